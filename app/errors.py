@@ -1,0 +1,49 @@
+"""Errors that a client is told about. Each has a stable code and a detail that says what to do."""
+
+from typing import Any
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, code: str, detail: str, *, retry_after: float | None = None, **members: Any
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.retry_after = retry_after
+        self.members = members
+
+
+class NotFound(Problem):
+    def __init__(self, thing: str, name: object) -> None:
+        super().__init__(404, f"{thing}_not_found", f"There is no {thing} {name!r}.")
+
+
+class Conflict(Problem):
+    def __init__(self, code: str, detail: str, *, retry_after: float | None = None) -> None:
+        super().__init__(409, code, detail, retry_after=retry_after)
+
+
+class Invalid(Problem):
+    def __init__(self, code: str, detail: str, **members: Any) -> None:
+        super().__init__(422, code, detail, **members)
+
+
+class BrokenProfile(Invalid):
+    """`file` is relative to the home, so that no client learns the server's paths."""
+
+    def __init__(self, file: str, cause: str, line: int | None = None) -> None:
+        place = file if line is None else f"{file}, line {line}"
+        super().__init__("broken_profile", f"{place}: {cause}", file=file, line=line)
+
+
+class StoreUnavailable(Problem):
+    def __init__(self) -> None:
+        super().__init__(
+            503, "store_unavailable", "The database could not be read or written. Try again.", retry_after=1
+        )
+
+
+class StartupError(Exception):
+    """The service or a command cannot start. The message is for the operator."""

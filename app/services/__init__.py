@@ -1,0 +1,1 @@
+"""The rules: turns, prompts, parity, refresh, compaction, tools and memory."""

@@ -1,0 +1,100 @@
+"""One call to a model: what goes out and what comes back."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from app.values.base import Value
+from app.values.messages import Entry, ToolCall
+from app.values.prefix import Settings
+
+
+class Purpose(StrEnum):
+    TURN = "turn"
+    COMPACTION = "compaction"
+    REVIEW = "review"
+    KEEP_WARM = "keep_warm"
+
+
+class Request(Value):
+    """The segments of a body, without cache markers. Parity hashes these and the body is made of them."""
+
+    settings: Settings
+    tools: bytes
+    system: tuple[bytes, ...]
+    """The blocks of the system prompt, as the wire format spells them."""
+    history: bytes
+    """The entries' fragments, joined by commas."""
+    breakpoints: tuple[int, ...] = ()
+    """Offsets in `history` at which an entry ends that gets a cache marker, ascending."""
+
+
+class Sampling(Value):
+    """Settings of one call that no provider's cache depends on."""
+
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    seed: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+
+
+class CallOptions(Value):
+    sampling: Sampling = Sampling()
+    stream: bool = False
+    ping: bool = False
+    """Only renew the cache: ask for the smallest output that the provider allows."""
+    markers: bool = True
+    """False for a request that nothing will extend, so that no cache write is paid for."""
+    diagnose: bool = False
+    previous_response_id: str | None = None
+    """The response that the provider's cache diagnostics compare this request with."""
+
+
+class Usage(Value):
+    """A figure that the provider left out is None, never zero."""
+
+    input_tokens: int | None = None
+    """The whole prompt, cached and written tokens included."""
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """Sum two calls. A figure that either lacks is unknown for both together."""
+
+        def both(mine: Any, theirs: Any) -> Any:
+            return None if mine is None or theirs is None else mine + theirs
+
+        return Usage(*(both(getattr(self, name), getattr(other, name)) for name in self.__struct_fields__))
+
+
+class Stop(StrEnum):
+    END = "end"
+    TOOLS = "tools"
+    LENGTH = "length"
+    REFUSAL = "refusal"
+
+
+class Delta(Value):
+    """A piece of a streamed reply. For `arguments`, `index` counts the reply's tool calls from zero."""
+
+    kind: Literal["text", "reasoning", "arguments"]
+    text: str
+    index: int = 0
+
+
+class Reply(Value):
+    entry: Entry | None
+    """What joins the log. None when the reply has neither text nor tool calls."""
+    text: str
+    calls: tuple[ToolCall, ...]
+    """Every call in `entry`, with the id and name that it has there."""
+    malformed: dict[str, str]
+    """By call id, why a call must not be run. `entry` holds it in a form that the provider accepts."""
+    stop: Stop
+    usage: Usage
+    response_id: str | None = None
+    diagnostics: dict[str, Any] | None = None

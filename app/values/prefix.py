@@ -1,0 +1,46 @@
+"""The part of a request that comes before its history, pinned for a session."""
+
+from typing import Any
+
+from app.values.base import Value
+from app.values.messages import Tool
+from app.values.profile import Kind
+
+
+class Choices(Value):
+    """A client's own settings that are part of a provider's cache key, in Chat Completions' shapes."""
+
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: dict[str, Any] | None = None
+    reasoning_effort: str | None = None
+
+
+class Settings(Value):
+    """Everything in a provider's cache key that is neither prompt, tools nor history."""
+
+    kind: Kind
+    model: str
+    """The pinned spelling, which is what is sent."""
+    fields: str = "{}"
+    """A JSON object of the other body fields, already in the wire format."""
+    headers: dict[str, str] = {}
+    marker: str = ""
+    """The JSON member that marks a cache breakpoint; empty where the provider takes none."""
+
+
+class Pin(Value):
+    """A session's tools, sorted by name."""
+
+    tools: tuple[Tool, ...] = ()
+    rendered: str = ""
+    """The `tools` array as sent; empty when there are none."""
+
+
+class Prefix(Value):
+    static: str
+    """The system block that every session of a profile version shares."""
+    session: str
+    """The system block of this session alone."""
+    pin: Pin
+    settings: Settings
