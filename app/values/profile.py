@@ -1,12 +1,27 @@
-"""A profile's settings, and the immutable version that reading its files gives."""
+"""A profile's settings, and the immutable version that reading its files gives.
+
+Stored settings are validated again when loaded, so no check here may depend on the machine.
+"""
 
 import re
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from app.values import profile_checks as checks
 from app.values.base import Value
+
+BUILT_IN_TOOLSETS = ("memory", "skills")
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -24,8 +39,27 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(parse_duration)]
+Seconds = Annotated[float, Field(gt=0, le=3650 * 86400, allow_inf_nan=False), BeforeValidator(parse_duration)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Name = Annotated[str, AfterValidator(checks.name)]
+Variable = Annotated[str, AfterValidator(checks.variable)]
+Argument = Annotated[str, AfterValidator(checks.argument)]
+BaseUrl = Annotated[str, AfterValidator(checks.base_url)]
+HeaderName = Annotated[str, AfterValidator(checks.header_name)]
+HeaderValue = Annotated[str, AfterValidator(checks.header_value)]
+ExtraName = Annotated[str, AfterValidator(checks.extra_name)]
+Json = Annotated[Any, AfterValidator(checks.json_value)]
+
+
+def _server_name(name: str) -> str:
+    if name.lower() in (*BUILT_IN_TOOLSETS, "client"):
+        raise ValueError("is the name of a built-in source of tools; give the server another")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError("must be named with 1 to 64 letters, digits, hyphens or underscores")
+    return name
+
+
+ServerName = Annotated[str, AfterValidator(_server_name)]
 
 
 class Kind(StrEnum):
@@ -38,61 +72,96 @@ class Kind(StrEnum):
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: object, info: ValidationInfo) -> object:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and kind not in (bool, bool | None):
+            raise ValueError("cannot be true or false")
+        return value
 
 
 class ProviderConfig(Section):
     kind: Kind
-    base_url: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    api_key_env: str | None = None
-    context_window: int | None = Field(None, gt=0)
-    max_output_tokens: int = Field(4096, gt=0)
-    extra: dict[str, Any] = {}
-    headers: dict[str, str] = {}
+    base_url: Annotated[tuple[BaseUrl, ...], BeforeValidator(_listed)] = ()
+    api_key_env: Variable | None = None
+    context_window: int | None = Field(default=None, gt=0)
+    max_output_tokens: int = Field(default=4096, gt=0)
+    extra: dict[ExtraName, Json] = {}
+    headers: dict[HeaderName, HeaderValue] = {}
     timeout: Seconds = 600
     """The longest silence from the provider."""
-    retries: int = Field(2, ge=0, le=10)
+    retries: int = Field(default=2, ge=0, le=10)
+
+    @field_validator("max_output_tokens")
+    @classmethod
+    def _leaves_room_for_input(cls, tokens: int, info: ValidationInfo) -> int:
+        window = info.data.get("context_window")
+        if window is not None and tokens >= window:
+            raise ValueError(f"must be below context_window ({window}), which also holds the prompt")
+        return tokens
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.kind is Kind.OPENAI_COMPATIBLE and not self.base_url:
+            raise ValueError('needs a base_url, such as "http://localhost:8080/v1", for this kind')
+        return self
 
 
 class CacheConfig(Section):
     """What is None here comes from the table of models."""
 
     lifetime: Seconds | None = None
-    keep_warm_pings: int = Field(0, ge=0)
+    keep_warm_pings: int = Field(default=0, ge=0)
     diagnostics: bool = False
-    min_tokens: int | None = Field(None, ge=0)
-    block_tokens: int | None = Field(None, gt=0)
+    min_tokens: int | None = Field(default=None, ge=0)
+    block_tokens: int | None = Field(default=None, gt=0)
     markers: bool | None = None
     binds_reasoning: bool | None = None
     system_messages: bool | None = None
 
 
 class CompactionConfig(Section):
-    threshold: float = Field(0.75, gt=0, le=1)
+    threshold: float = Field(default=0.75, gt=0, le=1)
 
 
 class ReviewConfig(Section):
-    every_turns: int = Field(10, gt=0)
-    model: str | None = None
+    every_turns: int = Field(default=10, gt=0)
+    model: Name | None = None
     provider: ProviderConfig | None = None
     notifications: Literal["off", "on", "verbose"] = "on"
-    max_steps: int = Field(8, gt=0)
+    max_steps: int = Field(default=8, gt=0)
 
 
 class ResetConfig(Section):
     idle: Seconds | None = None
-    daily_at: str | None = None
+    daily_at: Annotated[str, BeforeValidator(checks.time_of_day)] | None = None
+    """HH:MM in the profile's time zone."""
 
 
 class McpConfig(Section):
-    command: tuple[str, ...] = ()
-    url: str | None = None
-    env: dict[str, str] = {}
-    pass_env: tuple[str, ...] = ()
+    command: tuple[Argument, ...] = ()
+    url: Annotated[str, AfterValidator(checks.http_url)] | None = None
+    env: dict[Variable, Argument] = {}
+    pass_env: tuple[Variable, ...] = ()
     """Variables of the service's environment that the child process gets."""
-    token_env: str | None = None
+    token_env: Variable | None = None
     """The variable that holds a bearer token for `url`."""
     timeout: Seconds = 60
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs exactly one of command and url")
+        if self.command and not self.command[0].strip():
+            raise ValueError("needs a program as the first item of command")
+        if self.command and self.token_env:
+            raise ValueError("has token_env, which goes with url; a command takes pass_env")
+        if self.url and (self.env or self.pass_env):
+            raise ValueError("has env or pass_env, which go with command; a url takes token_env")
+        return self
 
 
 class Prices(Section):
@@ -111,26 +180,34 @@ class Budget(Section):
 
 
 class ProfileConfig(Section):
-    model: str | None = None
+    model: Name | None = None
     timezone: str = "UTC"
     toolsets: tuple[str, ...] = ()
     tool_updates: Literal["boundary", "between_turns"] = "boundary"
-    max_steps: int = Field(25, gt=0)
-    max_result_chars: int = Field(50_000, ge=200)
+    max_steps: int = Field(default=25, gt=0)
+    max_result_chars: int = Field(default=50_000, ge=200)
     publish: Literal["auto", "refresh"] = "auto"
     turn_clock: bool = True
     session_id_in_prompt: bool = False
     absorb_drift: bool = True
-    tenants: tuple[str, ...] | None = None
-    models: tuple[str, ...] | None = None
+    tenants: tuple[Name, ...] | None = None
+    models: tuple[Name, ...] | None = None
     provider: ProviderConfig | None = None
     cache: CacheConfig = CacheConfig()
     compaction: CompactionConfig = CompactionConfig()
     review: ReviewConfig | None = None
     reset: ResetConfig | None = None
-    mcp: dict[str, McpConfig] = {}
+    mcp: dict[ServerName, McpConfig] = Field(default_factory=dict)
     prices: Prices | None = None
     budget: Budget = Budget()
+
+    @field_validator("review")
+    @classmethod
+    def _can_save_something(cls, review: ReviewConfig | None, info: ValidationInfo) -> ReviewConfig | None:
+        toolsets = info.data.get("toolsets", BUILT_IN_TOOLSETS)  # absent when it has an error of its own
+        if review is not None and not set(toolsets) & set(BUILT_IN_TOOLSETS):
+            raise ValueError('needs "memory" or "skills" in toolsets, or it has nowhere to save anything')
+        return review
 
 
 class Skill(Value):

@@ -1,0 +1,85 @@
+"""Checks of single settings. A message follows the key's name and quotes no value, which may be secret."""
+
+import json
+import re
+from datetime import time
+from urllib.parse import urlsplit
+
+_ASSEMBLED_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
+_TRANSPORT_HEADERS = ("connection", "content-length", "content-type", "host", "transfer-encoding")
+_CREDENTIAL_HEADERS = ("api-key", "authorization", "cookie", "proxy-authorization", "x-api-key")
+
+
+def name(value: str) -> str:
+    if not value.strip() or not value.isprintable():
+        raise ValueError("must be a name: not blank, and on one line")
+    return value.strip()
+
+
+def variable(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+        raise ValueError("must be the name of an environment variable, such as MY_KEY, and not its value")
+    return value
+
+
+def argument(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("cannot hold a NUL character")
+    return value
+
+
+def http_url(value: str) -> str:
+    try:
+        url = urlsplit(value)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in value or not value.isprintable():
+        raise ValueError('must be an http or https URL, such as "https://example.com/v1"')
+    if "@" in url.netloc:
+        raise ValueError("must not hold credentials; keep them in an environment variable")
+    return value
+
+
+def base_url(value: str) -> str:
+    if re.search(r"[?#]", http_url(value)):
+        raise ValueError("must end with its path: no query, credentials or fragment")
+    return value
+
+
+def header_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", value):
+        raise ValueError("is not a valid header name")
+    if value.lower() in _TRANSPORT_HEADERS:
+        raise ValueError("is set by the service")
+    if value.lower() in _CREDENTIAL_HEADERS:
+        raise ValueError("would store a credential in the database; use api_key_env")
+    return value
+
+
+def header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()) or value != value.strip():
+        raise ValueError("must be printable ASCII on one line, with no space at either end")
+    return value
+
+
+def extra_name(value: str) -> str:
+    if value in _ASSEMBLED_FIELDS:
+        raise ValueError("is set by the service, so extra cannot set it")
+    return value
+
+
+def json_value(value: object) -> object:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("must be JSON, which has no dates, times, nan or inf") from None
+    return value
+
+
+def time_of_day(value: object) -> str:
+    text = value.isoformat() if isinstance(value, time) else str(value)
+    match = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?", text.strip())
+    if match is None:
+        raise ValueError('must be a time of day from "00:00" to "23:59"')
+    return f"{match[1]:0>2}:{match[2]}"
