@@ -1,0 +1,52 @@
+"""llama.cpp's server with the test model: a real KV cache on a free loopback port."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+START_SECONDS = 120
+
+
+@contextmanager
+def llama_server(*options: str) -> Iterator[str]:
+    """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache."""
+    program, model = _file_named_by("LLAMA_SERVER"), _file_named_by("TEST_MODEL")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
+    with (
+        tempfile.NamedTemporaryFile(prefix="llama-server-") as log,
+        subprocess.Popen([*command, *options], stdout=log, stderr=log) as process,
+    ):
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _is_ready(url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    output = Path(log.name).read_text(errors="replace")
+                    raise RuntimeError(f"llama-server did not start:\n{output}")
+                time.sleep(0.1)
+            yield url
+        finally:
+            process.kill()
+
+
+def _file_named_by(variable: str) -> str:
+    path = os.environ.get(variable, "")
+    if not Path(path).is_file():
+        raise RuntimeError(f"{variable} must name a file, but is {path!r}; `make test-model` sets it up")
+    return path
+
+
+def _is_ready(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    except httpx.TransportError:
+        return False

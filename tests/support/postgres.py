@@ -1,0 +1,141 @@
+"""A throwaway PostgreSQL server on a free loopback port."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+
+START_SECONDS = 60
+
+
+class Postgres:
+    """Starts on entry; stops and erases its data on exit.
+
+    `fsync=False` is quicker and loses nothing unless the machine itself dies. Benchmarks need `True`.
+    """
+
+    def __init__(self, *, fsync: bool = False) -> None:
+        self._fsync = fsync
+        self._programs = _find_programs()
+        self._account = _unprivileged_account()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        self.port = _free_port()
+        self._directory = Path(tempfile.mkdtemp(prefix="warmprefix-postgres-"))
+        try:
+            self._initialise()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(crash=True)
+        shutil.rmtree(self._directory)
+
+    @property
+    def pid(self) -> int:
+        assert self._process, "the server is stopped"
+        return self._process.pid
+
+    def new_database(self) -> str:
+        """Create an empty database and return its URL."""
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def start(self) -> None:
+        """Start on the same port and data, and return once connections are accepted."""
+        if self._process:
+            return
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "fsync": "on" if self._fsync else "off",
+        }
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        log_path = self._directory / "server.log"
+        with log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                [self._programs / "postgres", "-D", "data", *options],
+                cwd=self._directory,
+                stdout=log,
+                stderr=log,
+                **self._account,
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while not self._accepts_connections():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"PostgreSQL did not start:\n{log_path.read_text()}")
+            time.sleep(0.05)
+
+    def stop(self, *, crash: bool = False) -> None:
+        """Drop every connection and stop. After `crash`, the next start recovers from the write-ahead log."""
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._process.wait(START_SECONDS)
+            self._process = None
+
+    def restart(self, *, crash: bool = False) -> None:
+        self.stop(crash=crash)
+        self.start()
+
+    def _initialise(self) -> None:
+        if self._account:
+            os.chown(self._directory, self._account["user"], self._account["group"])
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        done = subprocess.run(
+            [self._programs / "initdb", "-D", "data", *options],
+            cwd=self._directory,
+            capture_output=True,
+            text=True,
+            **self._account,
+        )
+        if done.returncode:
+            raise RuntimeError(f"initdb failed:\n{done.stderr}")
+
+    def _accepts_connections(self) -> bool:
+        try:
+            psycopg.connect(self._url("postgres"), connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def _url(self, database: str) -> str:
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+
+def _find_programs() -> Path:
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    # Debian keeps the server's programs off PATH, in one folder for each major version.
+    if installed := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return max(installed, key=lambda path: float(path.parts[-3])).parent
+    raise RuntimeError("PostgreSQL's initdb was not found: install the server, or put its programs on PATH")
+
+
+def _unprivileged_account() -> dict[str, Any]:
+    """Arguments for `subprocess`: PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
