@@ -1,0 +1,101 @@
+"""What the Messages API refuses, cache markers and signatures apart."""
+
+from collections.abc import Mapping
+
+from app.simulator.anthropic import shapes
+from app.simulator.anthropic.shapes import Body, Message, Text, ToolResult, ToolUse
+from app.simulator.exchange import Json, first_unknown
+from app.simulator.models import Claude
+from app.simulator.script import Refusal
+
+NO_SAMPLING_FROM = "2026-10-21"
+ALLOWED_BLOCKS = {
+    "user": (Text, ToolResult, shapes.Image, shapes.Document),
+    "assistant": (Text, ToolUse, shapes.Thinking, shapes.RedactedThinking),
+    "system": (Text, shapes.ToolAddition, shapes.ToolRemoval),
+}
+
+
+def check_fields(raw: Json, headers: Mapping[str, str]) -> None:
+    version = headers.get("anthropic-version")
+    if not version:
+        raise Refusal("anthropic-version: header is required")
+    known = shapes.BETA_FIELDS if "anthropic-beta" in headers else shapes.FIELDS
+    if name := first_unknown(raw, known - shapes.SAMPLING if version >= NO_SAMPLING_FROM else known):
+        raise Refusal(f"{name}: Extra inputs are not permitted")
+
+
+def check_settings(body: Body, model: Claude) -> None:
+    thinking = body.thinking.type if body.thinking else None
+    forced = body.tool_choice is not None and body.tool_choice.type in ("any", "tool")
+    if forced and (thinking == "enabled" or not model.forced_tools):
+        raise Refusal("tool_choice: forced tool use is not supported with this model or thinking setting")
+    if thinking == "disabled" and model.always_thinks:
+        raise Refusal("thinking.type: `disabled` is not supported for this model")
+    if body.max_tokens == 0 and (
+        body.stream or forced or thinking == "enabled" or body.output_config.get("format")
+    ):
+        raise Refusal(
+            "max_tokens: 0 excludes streaming, a thinking budget, an output format and forced tools"
+        )
+    if body.thinking and thinking == "enabled" and not 1024 <= body.thinking.budget_tokens < body.max_tokens:
+        raise Refusal("thinking.budget_tokens: must be at least 1024 and less than `max_tokens`")
+
+
+def check_tools(body: Body) -> None:
+    names = {tool.name for tool in body.tools}
+    if len(names) < len(body.tools):
+        raise Refusal("tools: Tool names must be unique.")
+    for index, tool in enumerate(body.tools):
+        if tool.type in (None, "custom") and (tool.input_schema or {}).get("type") != "object":
+            raise Refusal(f"tools.{index}.custom.input_schema.type: Input should be 'object'")
+    if body.tool_choice and body.tool_choice.type == "tool" and body.tool_choice.name not in names:
+        raise Refusal(f"tool_choice: Tool '{body.tool_choice.name}' not found in provided tools")
+
+
+def check_messages(messages: list[Message], model: Claude) -> None:
+    seen: set[str] = set()
+    waiting: set[str] = set()
+    for index, message in enumerate(messages):
+        if message.role == "system":
+            _check_system_message(messages, index, model)
+        if not message.content:
+            raise Refusal(f"messages.{index}: all messages must have non-empty content")
+        allowed = ALLOWED_BLOCKS[message.role]
+        asked: set[str] = set()
+        for position, block in enumerate(message.blocks):
+            problem = None
+            if not isinstance(block, allowed):
+                problem = f"this type of block cannot be in a `{message.role}` message"
+            elif isinstance(block, ToolResult):
+                if block.tool_use_id not in waiting:
+                    problem = f"unexpected `tool_use_id` found in `tool_result` blocks: {block.tool_use_id}"
+                waiting.discard(block.tool_use_id)
+            elif waiting:
+                raise _unanswered(index, waiting)
+            elif isinstance(block, ToolUse):
+                if block.id in seen:
+                    problem = "`tool_use` ids must be unique"
+                seen.add(block.id)
+                asked.add(block.id)
+            if problem:
+                raise Refusal(f"messages.{index}.content.{position}: {problem}")
+        # Consecutive user messages are one turn, so results may be spread over several.
+        waiting |= asked
+    if waiting:
+        raise _unanswered(len(messages), waiting)
+
+
+def _check_system_message(messages: list[Message], index: int, model: Claude) -> None:
+    if not model.system_messages:
+        raise Refusal(f"messages.{index}: role 'system' is not supported on this model")
+    follows_user = index > 0 and messages[index - 1].role == "user"
+    if not follows_user or any(message.role == "user" for message in messages[index + 1 : index + 2]):
+        raise Refusal(f"messages.{index}: role 'system' must follow a user message and not precede one")
+
+
+def _unanswered(index: int, ids: set[str]) -> Refusal:
+    return Refusal(
+        f"messages.{index - 1}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+        + ", ".join(sorted(ids))
+    )

@@ -1,0 +1,59 @@
+"""What differs from model to model, worked out from the name."""
+
+import re
+from dataclasses import dataclass
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Claude:
+    """The defaults are those of `simulator` and of any other name that is not Claude's."""
+
+    min_tokens: int = 0
+    system_messages: bool = True
+    binds_thinking: bool = False
+    keeps_thinking: bool = True
+    """False where a new user turn removes earlier thinking from the prompt."""
+    forced_tools: bool = True
+    always_thinks: bool = False
+
+
+def claude(model: str) -> Claude:
+    match = re.search(r"claude-([a-z]+)-(\d+)(?:[-.](\d)(?!\d))?", model.lower())
+    if not match:
+        return Claude(min_tokens=1024, system_messages=False) if "claude" in model.lower() else Claude()
+    family, version = match[1], (int(match[2]), int(match[3] or 0))
+    frontier = family in ("fable", "mythos")
+    latest = version >= ((5, 1) if frontier else (5, 5))
+    if frontier or latest or (family == "opus" and version >= (5, 0)):
+        min_tokens = 512
+    elif family == "opus":
+        min_tokens = {(4, 5): 4096, (4, 6): 4096, (4, 7): 2048}.get(version, 1024)
+    else:
+        min_tokens = 4096 if family == "haiku" else 1024
+    return Claude(
+        min_tokens=min_tokens,
+        system_messages=frontier or latest or (family == "opus" and version >= (4, 8)),
+        binds_thinking=latest,
+        keeps_thinking=family == "opus" or version > (4, 5),
+        forced_tools=not latest or family == "haiku",
+        always_thinks=family == "fable" or (family == "opus" and latest),
+    )
+
+
+def gpt_version(model: str) -> Version | None:
+    """None for a model that OpenAI does not host. The o-series counts as version 4."""
+    name = model.lower().rpartition("/")[2]
+    if match := re.match(r"gpt-(\d+)(?:\.(\d+))?", name):
+        return int(match[1]), int(match[2] or 0)
+    return (4, 0) if re.match(r"o\d", name) else None
+
+
+def is_deepseek(model: str) -> bool:
+    return model.lower().startswith("deepseek")
+
+
+def template_takes_late_system_messages(model: str) -> bool:
+    match = re.search(r"qwen(\d+)(?:\.(\d+))?", model.lower())
+    return not match or (int(match[1]), int(match[2] or 0)) < (3, 5)

@@ -1,0 +1,41 @@
+"""Decides what the simulated model says and what usage is reported for it."""
+
+from dataclasses import replace
+
+from app.simulator.cache import Lookup
+from app.simulator.exchange import Request, Usage
+from app.simulator.prompt import BYTES_PER_TOKEN, count_tokens
+from app.simulator.script import Reply
+
+REASONING = "The simulator is thinking."
+
+
+def complete(reply: Reply | None, request: Request) -> Reply:
+    """Fill in what the script leaves open. Only the default reply obeys the output cap."""
+    reply = reply or _echo(request)
+    if request.prewarm:
+        return Reply(stop="length", usage=reply.usage, gate=reply.gate)
+    if request.thinking and reply.reasoning is None:
+        return replace(reply, reasoning=REASONING)
+    return reply
+
+
+def measure(reply: Reply, request: Request, lookup: Lookup) -> Usage:
+    said = (reply.reasoning or "") + reply.text + "".join(call.name + call.arguments for call in reply.calls)
+    output = count_tokens(len(said.encode(errors="replace")))
+    if isinstance(reply.usage, bool):
+        return Usage(request.tokens, lookup.cached, lookup.written, output, lookup.written_long)
+    given = reply.usage
+    return Usage(
+        given.get("input", request.tokens),
+        given.get("cached", 0),
+        given.get("write", 0),
+        given.get("output", output),
+    )
+
+
+def _echo(request: Request) -> Reply:
+    text = f"(Simulated reply.) You said: {request.user_text}".rstrip()
+    if request.max_tokens is not None and len(text) > request.max_tokens * BYTES_PER_TOKEN:
+        return Reply(text[: request.max_tokens * BYTES_PER_TOKEN], stop="length")
+    return Reply(text)

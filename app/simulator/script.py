@@ -1,0 +1,59 @@
+"""What a caller can tell the simulator to answer."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str = "{}"
+    """Sent as written, valid JSON or not."""
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    reasoning: str | None = None
+    calls: Sequence[Call] = ()
+    stop: Literal["length", "refusal"] | None = None
+    usage: bool | Mapping[str, int | None] = True
+    """False omits usage. A mapping of `input`, `cached`, `write` and `output` is reported as given."""
+    chunks: int | None = None
+    """The number of text deltas in a stream."""
+    gate: threading.Event | None = None
+    """Waited for before the reply or, in a stream, after the first text delta."""
+    extra: Mapping[str, Any] | None = None
+    """Unknown fields for each content block, output item, or Chat message and tool call."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    status: int = 500
+    message: str = "The simulator was told to fail."
+    type: str | None = None
+    code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    cut: bool = False
+    """Answer 200 and end the body early."""
+    in_stream: bool = False
+    """Answer a streamed request with 200 and send the error as an event."""
+    before_output: bool = False
+    stall: float = 0.0
+    """Seconds of silence before the failure."""
+    partial: Reply = field(default=Reply("This reply stops before"))
+    """The output that precedes a cut or an error event."""
+    param: str | None = None
+
+
+class Refusal(Exception):
+    """A request that a real provider would turn down."""
+
+    def __init__(
+        self, message: str, *, status: int = 400, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.fault = Fault(status, message, code=code, param=param)

@@ -1,0 +1,142 @@
+"""Checks on recorded bytes that a request extends an earlier one. Shares no code with the service."""
+
+import json
+import re
+from collections import defaultdict
+from itertools import takewhile
+
+import msgspec
+
+MARKERS = ("cache_control", "prompt_cache_breakpoint")
+PER_CALL = {
+    *("stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"),
+    *("temperature", "top_p", "top_k", "seed", "stop", "stop_sequences"),
+    *("frequency_penalty", "presence_penalty", "diagnostics"),
+    # These place or time the automatic marker, ask for a pre-warm, or name a response to compare with.
+    *("cache_control", "prompt_cache_options"),
+}
+CONTENT = {"model", "tools", "system", "instructions", "messages", "input"}
+
+_MEMBER = rb'"(?:%b)"\s*:\s*\{[^{}]*\}' % "|".join(MARKERS).encode()
+MARKER = re.compile(rb",\s*%b|%b\s*,\s*" % (_MEMBER, _MEMBER))
+
+
+def divergence(earlier, later):
+    """None when `later` extends `earlier`; otherwise the first segment that differs, with an excerpt."""
+    if earlier.format != later.format:
+        return f"format: {earlier.format} became {later.format}"
+    (old_head, old_messages), (new_head, new_messages) = _segments(earlier), _segments(later)
+    for name in old_head | new_head:
+        if found := _difference(name, old_head.get(name, b""), new_head.get(name, b"")):
+            return found
+    for index, old in enumerate(old_messages):
+        if index == len(new_messages):
+            return f"messages[{index}]: missing; {len(old_messages)} messages became {index}"
+        if found := _difference(f"messages[{index}]", old, new_messages[index]):
+            return found
+    return None
+
+
+def breaks(requests, uncommitted=frozenset()):
+    """Each request that does not extend its session's last answered turn request, with the reason.
+
+    `uncommitted` names turns that the provider answered but the service never stored.
+    """
+    found = []
+    answered = defaultdict(list)
+    unanswered_break = {}
+    for request in requests:
+        session = request.session_id
+        if session is None:
+            continue
+        reason = _against(answered[session], request, uncommitted)
+        if reason and not _repeats(unanswered_break.get(session), request, reason):
+            found.append((request, reason))
+        if reason and not request.answered:
+            unanswered_break[session] = (request, reason)
+        if request.answered and request.purpose == "turn":
+            answered[session].append(request)
+            unanswered_break.pop(session, None)
+    return found
+
+
+def _against(answered, request, uncommitted):
+    for earlier in reversed(answered):
+        reason = divergence(earlier, request)
+        lost = earlier.turn_id in uncommitted and earlier.turn_id != request.turn_id
+        if not (reason and lost and reason.startswith("messages")):
+            return reason
+    return None
+
+
+def _repeats(previous, request, reason):
+    """Whether this is the break that an unanswered request already made: a retry, or the next turn."""
+    if previous is None:
+        return False
+    failed, failed_reason = previous
+    return divergence(failed, request) is None or (
+        failed.turn_id != request.turn_id and failed_reason == reason
+    )
+
+
+def _segments(request):
+    """The raw bytes of everything before the history, by name, and of each message."""
+    try:
+        fields = {
+            k: bytes(v) for k, v in msgspec.json.decode(request.body, type=dict[str, msgspec.Raw]).items()
+        }
+        history = fields.get("messages") or fields.get("input") or b"[]"
+        items = [history]
+        if history.startswith(b"["):
+            items = [bytes(item) for item in msgspec.json.decode(history, type=list[msgspec.Raw])]
+    except ValueError:
+        return {"body": request.body}, []
+    leading = list(takewhile(_is_system, items))
+    system = [fields[name] for name in ("system", "instructions") if name in fields] + leading
+    settings = {
+        name: value for name, value in sorted(fields.items()) if name not in PER_CALL and name not in CONTENT
+    }
+    head = {
+        "model": fields.get("model", b""),
+        **{f"settings ({name})": value for name, value in settings.items()},
+        "tools": fields.get("tools", b""),
+        "system": b"[%b]" % b",".join(system),
+    }
+    return head, items[len(leading) :]
+
+
+def _is_system(raw):
+    item = json.loads(raw)
+    return isinstance(item, dict) and item.get("role") in ("system", "developer")
+
+
+def _difference(name, old, new):
+    if old == new:
+        return None
+    old, new = _unmarked(old), _unmarked(new)
+    if old == new:
+        return None
+    at = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    window = slice(max(at - 30, 0), at + 50)
+    return f"{name}: differs at byte {at}: {old[window]!r} became {new[window]!r}"
+
+
+def _unmarked(raw):
+    """Cut out the markers and nothing else: a tool's schema or input may use the same key."""
+    for match in reversed(list(MARKER.finditer(raw))):
+        shorter = raw[: match.start()] + raw[match.end() :]
+        if _without_markers(json.loads(shorter)) == _without_markers(json.loads(raw)):
+            raw = shorter
+    return raw
+
+
+def _without_markers(value):
+    if isinstance(value, list):
+        return [_without_markers(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _without_markers(item) if name in ("content", "output") else item
+        for name, item in value.items()
+        if name not in MARKERS
+    }
