@@ -90,16 +90,15 @@ def _argument_steps(item: Json, at: Json) -> Iterator[tuple[str, Json]]:
 
 
 def _items(answer: Answer) -> Iterator[Json]:
-    reply, body = answer.reply, answer.request.body
+    reply = answer.reply
     if reply.reasoning is not None:
         item_id = new_id("rs_")
-        wanted = body.get("store") is False or "reasoning.encrypted_content" in (body.get("include") or ())
-        yield present(
-            type="reasoning",
-            id=item_id,
-            summary=[{"type": "summary_text", "text": reply.reasoning}] if reply.reasoning else [],
-            encrypted_content=seal(item_id, Binding()) if wanted else None,
-        )
+        yield {
+            "type": "reasoning",
+            "id": item_id,
+            "summary": [{"type": "summary_text", "text": reply.reasoning}] if reply.reasoning else [],
+            "encrypted_content": seal(item_id, Binding()),
+        }
     if reply.text:
         yield {
             "type": "message",
