@@ -1,0 +1,142 @@
+"""How each contender is installed, configured and started."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.speed.conversations import Agno, Conversation, KeyedChat, Native, ProfileChat
+from benchmarks.speed.processes import ROOT, Server, serve
+from benchmarks.speed.text import MODEL, SYSTEM_PROMPT
+from tests.support.postgres import Postgres
+
+PEERS = Path(__file__).parent / "peers"
+PEER_NAMES = ("litellm", "agno")
+
+PROFILE = """\
+model = "{model}"
+
+[provider]
+kind = "openai-compatible"
+base_url = "{provider}/v1"
+# Room for the longest history here, so that none is compacted.
+context_window = 2000000
+"""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    servers: list[Server]
+    protocol: type[Conversation]
+    # A database server's CPU counts. Its memory does not: each of its processes maps the same buffers.
+    database_pids: tuple[int, ...] = ()
+
+    @property
+    def urls(self) -> list[str]:
+        return [server.url for server in self.servers]
+
+    @property
+    def pids(self) -> list[int]:
+        return [server.pid for server in self.servers]
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    deploy: Callable[[Path, Server], AbstractContextManager[Deployment]]
+
+
+def install_peer(name: str) -> None:
+    """Build the peer's own environment, unless it already holds the pinned versions."""
+    folder, pins = ROOT / ".tools" / name, PEERS / f"{name}.txt"
+    installed = folder / "installed.txt"
+    if installed.exists() and installed.read_text() == pins.read_text():
+        return
+    print(f"Installing {name} in {folder}", file=sys.stderr)
+    subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-deps", "-r", pins], check=True)
+    installed.write_text(pins.read_text())
+
+
+@contextmanager
+def warmprefix(
+    folder: Path, stub: Server, env: Mapping[str, str] | None = None, *, soul: str = SYSTEM_PROMPT
+) -> Iterator[Deployment]:
+    """The service with its default settings. `folder` is its home, and may hold an earlier run's database."""
+    profile = folder / "profiles" / "default"
+    profile.mkdir(parents=True, exist_ok=True)
+    (profile / "profile.toml").write_text(PROFILE.format(model=MODEL, provider=stub.url))
+    (profile / "SOUL.md").write_text(soul)
+    command = [sys.executable, "-m", "app", "serve"]
+    settings = {"WARMPREFIX_HOME": str(folder), **(env or {})}
+    with serve(command, ready="/readyz", folder=folder, env=settings) as server:
+        yield Deployment([server], Native)
+
+
+@contextmanager
+def warmprefix_v1(folder: Path, stub: Server) -> Iterator[Deployment]:
+    # The client sends the system prompt, as it does to LiteLLM.
+    with warmprefix(folder, stub, soul="") as service:
+        yield Deployment(service.servers, ProfileChat)
+
+
+@contextmanager
+def warmprefix_replicas(folder: Path, stub: Server) -> Iterator[Deployment]:
+    with Postgres(fsync=True) as postgres:
+        env = {"WARMPREFIX_DATABASE_URL": postgres.new_database()}
+        with warmprefix(folder, stub, env) as first, warmprefix(folder, stub, env) as second:
+            yield Deployment(first.servers + second.servers, Native, (postgres.pid,))
+
+
+@contextmanager
+def bare(folder: Path, stub: Server) -> Iterator[Deployment]:
+    options = ["--database", str(folder / "bare.db"), "--provider", f"{stub.url}/v1"]
+    with serve(
+        [sys.executable, "-m", "benchmarks.speed.bare", *options], ready="/readyz", folder=folder
+    ) as server:
+        yield Deployment([server], Native)
+
+
+@contextmanager
+def litellm(folder: Path, stub: Server) -> Iterator[Deployment]:
+    upstream = {"model": f"openai/{MODEL}", "api_base": f"{stub.url}/v1", "api_key": "unused"}
+    config = {
+        "model_list": [{"model_name": MODEL, "litellm_params": upstream}],
+        "litellm_settings": {"telemetry": False},
+    }
+    (folder / "litellm.yaml").write_text(json.dumps(config))
+    command = [str(ROOT / ".tools/litellm/bin/litellm"), "--config", "litellm.yaml", "--host", "127.0.0.1"]
+    # Each of these would otherwise be downloaded.
+    bundled = (
+        "MODEL_COST_MAP",
+        "ANTHROPIC_BETA_HEADERS",
+        "AUTOROUTER_PRESETS",
+        "BLOG_POSTS",
+        "POLICY_TEMPLATES",
+    )
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in bundled}
+    env |= {"LITELLM_MASTER_KEY": KeyedChat.key, "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+    with serve(command, ready="/health/readiness", folder=folder, env=env) as server:
+        yield Deployment([server], KeyedChat)
+
+
+@contextmanager
+def agno(folder: Path, stub: Server) -> Iterator[Deployment]:
+    (folder / "system.txt").write_text(SYSTEM_PROMPT)
+    program = [str(ROOT / ".tools/agno/bin/python"), str(PEERS / "agno_server.py")]
+    options = ["--folder", str(folder), "--provider", f"{stub.url}/v1", "--model", MODEL]
+    with serve(program + options, ready="/health", folder=folder, env={"AGNO_TELEMETRY": "false"}) as server:
+        yield Deployment([server], Agno)
+
+
+CONTENDERS = {
+    "bare": Contender("Bare FastAPI route", bare),
+    "warmprefix": Contender("warmprefix", warmprefix),
+    "warmprefix-v1": Contender("warmprefix, through /v1", warmprefix_v1),
+    "warmprefix-replicas": Contender("warmprefix, 2 replicas and PostgreSQL", warmprefix_replicas),
+    "litellm": Contender("LiteLLM proxy (stores nothing)", litellm),
+    "agno": Contender("Agno AgentOS on SQLite", agno),
+}

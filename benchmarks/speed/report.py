@@ -1,0 +1,125 @@
+"""The results as Markdown: the contenders side by side, then each target and whether it holds."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from benchmarks.speed.contenders import CONTENDERS, PEER_NAMES
+from benchmarks.speed.results import Results
+
+COLUMNS = {
+    "cpu_ms": "CPU per turn, ms",
+    "streamed_cpu_ms": "Streamed, ms",
+    "turns_per_second": "Turns a second",
+    "added_p50_ms": "Added p50, ms",
+    "added_p99_ms": "Added p99, ms",
+    "added_first_token_ms": "Added first token, ms",
+    "memory_mb": "Memory, MB",
+    "start_seconds": "Start, s",
+}
+COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+
+Figure = Callable[[Results], float]
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    figure: Figure
+    comparison: str
+    limit: float
+    unit: str = " times"
+
+
+def median(subject: str, measure: str) -> Figure:
+    return lambda results: results.median(subject, measure)
+
+
+def growth(subject: str, large: str, small: str) -> Figure:
+    return lambda results: results.median(subject, large) / results.median(subject, small)
+
+
+def relative_to(other: str, measure: str) -> Figure:
+    return lambda results: results.median("warmprefix", measure) / results.median(other, measure)
+
+
+def lead_over_faster_peer(measure: str) -> Figure:
+    return lambda results: min(1 / relative_to(peer, measure)(results) for peer in PEER_NAMES)
+
+
+def bytes_beyond_twice_the_text(results: Results) -> float:
+    stored = max(results.median("size", f"{half}_half_bytes") for half in ("first", "second"))
+    return stored - 2 * results.median("size", "text_bytes")
+
+
+def most_stream_errors(results: Results) -> float:
+    return max(results.samples["streams"]["errors"])
+
+
+TARGETS = [
+    Target("CPU per turn: the faster peer over ours", lead_over_faster_peer("cpu_ms"), "at least", 6),
+    Target("CPU per turn: ours over the bare route", relative_to("bare", "cpu_ms"), "at most", 1.7),
+    Target("Streamed: the faster peer over ours", lead_over_faster_peer("streamed_cpu_ms"), "at least", 6),
+    Target(
+        "1,000 turns over 10, warm", growth("history", "warm_long_cpu_ms", "warm_short_cpu_ms"), "at most", 2
+    ),
+    Target(
+        "1,000 turns over 10, cold", growth("history", "cold_long_cpu_ms", "cold_short_cpu_ms"), "at most", 5
+    ),
+    Target("Stored per turn, beyond twice its text", bytes_beyond_twice_the_text, "at most", 2000, " bytes"),
+    Target(
+        "Stored per turn, late over early",
+        growth("size", "second_half_bytes", "first_half_bytes"),
+        "at most",
+        1.1,
+    ),
+    Target("1,000 open streams: errors in the worst round", most_stream_errors, "at most", 0, ""),
+    Target("1,000 open streams: memory", median("streams", "memory_mb"), "under", 400, " MB"),
+    Target(
+        "100,000 sessions over 1,000: turn", growth("sessions", "many_turn_ms", "few_turn_ms"), "at most", 1.3
+    ),
+    Target(
+        "100,000 sessions over 1,000: list", growth("sessions", "many_list_ms", "few_list_ms"), "at most", 1.3
+    ),
+    # The whole request is an upper bound on the writer's time.
+    Target("100,000 sessions: a whole refresh", median("sessions", "many_refresh_ms"), "under", 50, " ms"),
+    Target("Start to ready: ours over LiteLLM's", relative_to("litellm", "start_seconds"), "at most", 0.25),
+]
+
+
+def markdown(results: Results) -> str:
+    contenders = [
+        [contender.title, *(number(results.median(name, measure)) for measure in COLUMNS)]
+        for name, contender in CONTENDERS.items()
+        if COLUMNS.keys() <= results.samples.get(name, {}).keys()
+    ]
+    sections = [
+        "; ".join(f"{name}: {value}" for name, value in results.conditions.items()),
+        table(["", *COLUMNS.values()], contenders),
+        table(["Measure", "Result", "Target", "Holds"], (judge(target, results) for target in TARGETS)),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def judge(target: Target, results: Results) -> list[str]:
+    wanted = f"{target.comparison} {target.limit:,g}{target.unit}"
+    try:
+        figure = target.figure(results)
+    except KeyError:
+        return [target.title, "not measured", wanted, ""]
+    verdict = "yes" if COMPARISONS[target.comparison](figure, target.limit) else "**no**"
+    # A scaled-down run has not met the sizes that the targets name.
+    return [
+        target.title,
+        number(figure) + target.unit,
+        wanted,
+        verdict if results.conditions["scale"] == 1 else "",
+    ]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
