@@ -1,0 +1,26 @@
+"""Talking to model providers: three wire formats, one transport, and what is known about each model."""
+
+from app.providers.endpoints import SIMULATOR_URL, endpoints
+from app.providers.errors import Failure, ProviderError
+from app.providers.formats import wire_for
+from app.providers.models import Traits, default_model, normalise_model, traits
+from app.providers.prices import Rates, context_window, rates
+from app.providers.transport import Transport
+from app.providers.wire import Wire
+
+__all__ = [
+    "SIMULATOR_URL",
+    "Failure",
+    "ProviderError",
+    "Rates",
+    "Traits",
+    "Transport",
+    "Wire",
+    "context_window",
+    "default_model",
+    "endpoints",
+    "normalise_model",
+    "rates",
+    "traits",
+    "wire_for",
+]

@@ -1,0 +1,88 @@
+"""Making what a model wrote fit to be sent again. Whatever is already acceptable stays as it is."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from app.values.base import dumps, sendable
+from app.values.messages import ToolCall
+
+# The strictest rule of the three formats, so that an id survives a change of format.
+_IDENTIFIER = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+def mend_escapes(json_text: str) -> str:
+    """Replace the escapes of lone surrogates in JSON text, and touch nothing else."""
+    return _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], json_text)
+
+
+def mend_strings(value: Any) -> Any:
+    if isinstance(value, str):
+        return sendable(value)
+    if isinstance(value, list):
+        return [mend_strings(item) for item in value]
+    if isinstance(value, dict):
+        return {sendable(key): mend_strings(item) for key, item in value.items()}
+    return value
+
+
+def portable_id(call_id: str) -> str:
+    """The same for a call and its result, which are encoded apart."""
+    return call_id if _IDENTIFIER.fullmatch(call_id) else _derived_id(call_id)
+
+
+def portable_call(call: ToolCall) -> ToolCall:
+    return ToolCall(portable_id(call.id), _name(call.name), _arguments(call.arguments) or "{}")
+
+
+class Calls:
+    """The tool calls of one reply, repaired as they are added."""
+
+    def __init__(self, taken: Callable[[str], bool]) -> None:
+        self._taken = taken
+        self.by_id: dict[str, ToolCall] = {}
+        self.malformed: dict[str, str] = {}
+
+    def add(self, call_id: object, name: object, arguments: object, *, cut_off: bool = False) -> ToolCall:
+        name = name if isinstance(name, str) else ""
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        valid = None if cut_off else _arguments(arguments)
+        call = ToolCall(self._unused(call_id, name, arguments), _name(name), valid or "{}")
+        self.by_id[call.id] = call
+        if call.name != name:
+            self.malformed[call.id] = "The tool's name is not valid."
+        elif cut_off:
+            self.malformed[call.id] = "The arguments were cut off by the output limit."
+        elif valid is None:
+            self.malformed[call.id] = "The arguments are not a complete JSON object."
+        return call
+
+    def _unused(self, wanted: object, name: str, arguments: str) -> str:
+        call_id = wanted if isinstance(wanted, str) else ""
+        while not _IDENTIFIER.fullmatch(call_id) or call_id in self.by_id or self._taken(call_id):
+            call_id = _derived_id(f"{call_id} {len(self.by_id)} {name} {arguments}")
+        return call_id
+
+
+def _derived_id(seed: str) -> str:
+    return "call_" + hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:24]
+
+
+def _name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
+
+
+def _arguments(text: str) -> str | None:
+    """None unless the text is a JSON object. Servers parse arguments on replay, so nothing else may stay."""
+    if not text.strip():
+        return "{}"
+    text = mend_escapes(sendable(text))
+    try:
+        return text if isinstance(msgspec.json.decode(text), dict) else None
+    except (msgspec.DecodeError, RecursionError):
+        return None

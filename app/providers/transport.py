@@ -1,0 +1,220 @@
+"""Sends one request to one endpoint, with retries, and reads the reply."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, cast
+from urllib.parse import quote
+
+import httpx
+from starlette.types import ASGIApp
+
+from app.providers.endpoints import SIMULATOR_URL, api_key, proxy_for
+from app.providers.errors import Failure, ProviderError, ReportedError, refusal
+from app.providers.formats import wire_for
+from app.providers.in_process import InProcessTransport
+from app.providers.reader import Reader
+from app.providers.sse import EventParser
+from app.values.base import loads
+from app.values.calls import CallOptions, Delta, Reply, Request
+from app.values.profile import Kind, ProviderConfig
+
+_CONNECT_TIMEOUT = 10.0
+_LONGEST_WAIT = 60.0
+_LARGEST_ERROR = 65_536
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "warmprefix"}
+
+
+class Transport:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        *,
+        max_reply_bytes: int,
+        simulator: Callable[[], ASGIApp],
+        sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
+    ) -> None:
+        self._environ = environ
+        self._max_reply_bytes = max_reply_bytes
+        self._simulator = simulator
+        self._sleep = sleep
+        self._pools: dict[str | None, httpx.AsyncBaseTransport] = {}
+        self._route = lru_cache(maxsize=256)(self._find_route)
+
+    async def aclose(self) -> None:
+        self._route.cache_clear()
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
+
+    async def send(
+        self,
+        provider: ProviderConfig,
+        endpoint: str,
+        request: Request,
+        options: CallOptions,
+        *,
+        trace_id: str,
+        affinity: str,
+        taken: Callable[[str], bool],
+        on_delta: Callable[[Delta], None] | None = None,
+    ) -> Reply:
+        """`taken` says whether a tool call's id already occurs in the history."""
+        wire = wire_for(provider.kind)
+        url, pool = self._route(endpoint, wire.path)
+        key = api_key(provider, self._environ)
+        headers = _HEADERS | request.settings.headers | {"x-client-request-id": _header_text(trace_id)}
+        if key:
+            headers.update([wire.credentials(key)])
+        if provider.kind is Kind.OPENROUTER:
+            headers["x-session-id"] = _header_text(affinity)
+        outgoing = httpx.Request(
+            "POST",
+            url,
+            headers=headers,
+            content=wire.body(request, options, provider.max_output_tokens),
+            extensions={
+                "timeout": {"connect": min(provider.timeout, _CONNECT_TIMEOUT), "read": provider.timeout}
+            },
+        )
+        streamed = options.stream and not options.ping
+        retries = 0
+        while True:
+            attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host))
+            try:
+                return await attempt.run(pool, outgoing, streamed)
+            except ProviderError as error:
+                error.output_began = attempt.output_began
+                wait = error.retry_after
+                if wait is None:
+                    wait = min(0.5 * 2**retries, 8) * random.uniform(0.75, 1)
+                if (
+                    error.output_began
+                    or not error.transient
+                    or retries == provider.retries
+                    or wait > _LONGEST_WAIT
+                ):
+                    if error.failure is Failure.RATE_LIMITED and error.retry_after is None:
+                        error.retry_after = 1
+                    raise
+            retries += 1
+            await self._sleep(wait)
+
+    def _find_route(self, endpoint: str, path: str) -> tuple[httpx.URL, httpx.AsyncBaseTransport]:
+        try:
+            base = httpx.URL(endpoint)
+            url = base.copy_with(path=base.path.rstrip("/") + path)
+            if url.scheme not in ("http", "https") or not url.host or url.userinfo:
+                raise ValueError("not a plain HTTP address")
+            in_process = endpoint == SIMULATOR_URL
+            way = SIMULATOR_URL if in_process else proxy_for(url.scheme, url.host, url.port, self._environ)
+            proxy = httpx.Proxy(way) if way and not in_process else None
+        except (httpx.InvalidURL, ValueError):
+            detail = "The provider's `base_url` must be an http(s) URL with no password, and its proxy a URL."
+            raise ProviderError(Failure.AUTH, detail) from None
+        if way not in self._pools:
+            self._pools[way] = InProcessTransport(self._simulator()) if in_process else _pool(proxy)
+        return url, self._pools[way]
+
+
+class _Attempt:
+    def __init__(
+        self, reader: Reader, on_delta: Callable[[Delta], None] | None, limit: int, private: tuple[str, ...]
+    ) -> None:
+        self.output_began = False
+        self._reader = reader
+        self._on_delta = on_delta
+        self._limit = limit
+        self._private = private
+
+    async def run(self, pool: httpx.AsyncBaseTransport, request: httpx.Request, streamed: bool) -> Reply:
+        try:
+            # Straight to the transport: a client's cookies, redirects and hooks are only cost here.
+            response = await pool.handle_async_request(request)
+            stream = cast(httpx.AsyncByteStream, response.stream)
+            try:
+                chunks = aiter(stream)
+                if response.status_code != 200:
+                    raise refusal(response.status_code, await _error(chunks), response.headers, self._private)
+                if streamed and not response.headers.get("content-type", "").startswith("application/json"):
+                    return await self._read_stream(chunks)
+                return await self._read_whole(chunks, streamed)
+            finally:
+                await stream.aclose()
+        except ReportedError as error:
+            raise refusal(None, error.document, {}, self._private) from None
+        except (httpx.ConnectTimeout, httpx.ConnectError, httpx.ProxyError) as error:
+            detail = "The provider could not be reached, or closed the connection."
+            raise ProviderError(Failure.OUTAGE, detail) from error
+        except (httpx.TimeoutException, TimeoutError) as error:
+            raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
+        except _broken_connection() as error:
+            raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
+
+    async def _read_whole(self, chunks: AsyncIterator[bytes], streamed: bool) -> Reply:
+        pieces, size = [], 0
+        async for chunk in chunks:
+            size += len(chunk)
+            if size > self._limit:
+                raise self._too_large()
+            pieces.append(chunk)
+        reply = self._reader.whole(b"".join(pieces))
+        if streamed and reply.text and self._on_delta:  # the server ignored `stream`
+            self._on_delta(Delta("text", reply.text))
+        return reply
+
+    async def _read_stream(self, chunks: AsyncIterator[bytes]) -> Reply:
+        reader, on_delta, parser, size = self._reader, self._on_delta, EventParser(), 0
+        async for chunk in chunks:
+            size += len(chunk)
+            if size > self._limit:
+                raise self._too_large()
+            for event in parser.feed(chunk):
+                for delta in reader.feed(event):
+                    if on_delta:
+                        self.output_began = True
+                        on_delta(delta)
+            if reader.ended:
+                # The connection can be used again only once its body has been read to the end.
+                with suppress(TimeoutError, httpx.TransportError):
+                    async with asyncio.timeout(0.25):
+                        await anext(chunks, None)
+                break
+        return reader.finish()
+
+    def _too_large(self) -> ProviderError:
+        error = ProviderError(Failure.OUTAGE, f"The provider's reply is larger than {self._limit} bytes.")
+        error.transient = False
+        return error
+
+
+async def _error(chunks: AsyncIterator[bytes]) -> Any:
+    body = b""
+    with suppress(httpx.TransportError):  # the status alone still says enough
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > _LARGEST_ERROR:
+                break
+    try:
+        return loads(body)
+    except (ValueError, RecursionError):
+        return None if b"<" in body else {"message": body.decode(errors="replace")}
+
+
+def _header_text(text: str) -> str:
+    return quote(text, safe=":/=@+", errors="replace")[:256]
+
+
+def _pool(proxy: httpx.Proxy | None) -> httpx.AsyncBaseTransport:
+    from httpx_aiohttp import AiohttpTransport  # slow to import, and the simulator needs none of it
+
+    return AiohttpTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=30), proxy=proxy)
+
+
+def _broken_connection() -> tuple[type[Exception], ...]:
+    """httpx-aiohttp lets some of aiohttp's errors through, such as an answer that is not HTTP."""
+    from aiohttp import ClientError
+    from aiohttp.http import HttpProcessingError
+
+    return httpx.TransportError, ClientError, HttpProcessingError, OSError
