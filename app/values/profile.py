@@ -43,6 +43,7 @@ Seconds = Annotated[float, Field(gt=0, le=3650 * 86400, allow_inf_nan=False), Be
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(checks.name)]
 Variable = Annotated[str, AfterValidator(checks.variable)]
+SharedVariable = Annotated[str, AfterValidator(checks.shared_variable)]
 Argument = Annotated[str, AfterValidator(checks.argument)]
 BaseUrl = Annotated[str, AfterValidator(checks.base_url)]
 HeaderName = Annotated[str, AfterValidator(checks.header_name)]
@@ -145,9 +146,9 @@ class McpConfig(Section):
     command: tuple[Argument, ...] = ()
     url: Annotated[str, AfterValidator(checks.http_url)] | None = None
     env: dict[Variable, Argument] = {}
-    pass_env: tuple[Variable, ...] = ()
+    pass_env: tuple[SharedVariable, ...] = ()
     """Variables of the service's environment that the child process gets."""
-    token_env: Variable | None = None
+    token_env: SharedVariable | None = None
     """The variable that holds a bearer token for `url`."""
     timeout: Seconds = 60
 
@@ -208,6 +209,16 @@ class ProfileConfig(Section):
         if review is not None and not set(toolsets) & set(BUILT_IN_TOOLSETS):
             raise ValueError('needs "memory" or "skills" in toolsets, or it has nowhere to save anything')
         return review
+
+    @field_validator("mcp")
+    @classmethod
+    def _keeps_provider_keys(cls, mcp: dict[str, McpConfig], info: ValidationInfo) -> dict[str, McpConfig]:
+        review = info.data.get("review")
+        providers = (info.data.get("provider"), review.provider if review else None)
+        keys = {provider.api_key_env for provider in providers if provider and provider.api_key_env}
+        if any(keys & {*server.pass_env, server.token_env} for server in mcp.values()):
+            raise ValueError(checks.NOT_FOR_SERVERS)
+        return mcp
 
 
 class Skill(Value):

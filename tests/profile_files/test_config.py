@@ -52,6 +52,8 @@ def config(home, text, *known):
         ("[mcp.a]\ntimeout = 1", 1, "exactly one of command and url"),
         ('[mcp.a]\nurl = "http://h"\ncommand = ["x"]', 1, "exactly one of command and url"),
         ('[mcp.a]\ncommand = "python x.py"', 2, "must be a list"),
+        ('[mcp.a]\ncommand = ["x"]\npass_env = ["OPENAI_API_KEY"]', 3, "a key of its own"),
+        (PROVIDER + 'api_key_env = "K"\n[mcp.a]\ncommand = ["x"]\npass_env = ["K"]', 4, "a key of its own"),
         ('[mcp.client]\ncommand = ["x"]', 1, "built-in"),
         ('model = "m"\n[review]', 2, 'needs "memory" or "skills"'),
     ],

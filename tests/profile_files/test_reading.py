@@ -48,7 +48,7 @@ def test_a_folder_is_read_whole(clean):
     assert clean.warnings == ()
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \t\n"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encoding_and_line_ends_change_nothing(tmp_path, clean, encoding, newline):
     saved = {path: (text + "\n\n").replace("\n", newline).encode(encoding) for path, text in CLEAN.items()}

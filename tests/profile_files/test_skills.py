@@ -38,6 +38,7 @@ def test_a_description_is_one_line_and_other_fields_are_allowed():
         ("name: a\ndescription: [d]", "line 3: description must be given once, as text"),
         ("name: a\nname: b\ndescription: d", "line 3: name must be given once"),
         ("name: a\ndescription: Use when: asked", "line 3: front matter is not valid YAML"),
+        ("name: a\ndescription: \x1b[32md", "line 3: front matter holds a control character"),
         ("name: " + "[" * 600, "not valid YAML"),
     ],
     ids=lambda value: value[:24],

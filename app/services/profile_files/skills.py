@@ -78,10 +78,13 @@ def _fields(front: str, first_line: int) -> dict[str, tuple[str, int]]:
         root = yaml.compose(front, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        hint = "Quote a value that holds a colon, and indent with spaces."
+        hint = "Quote a value that holds a colon, and use plain spaces, not tabs or non-breaking ones."
         raise Flaw(f"front matter is not valid YAML: {error.problem}. {hint}", line) from None
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
-        raise Flaw("front matter is not valid YAML: bad characters or too deep.", first_line) from None
+    except yaml.reader.ReaderError as error:
+        line = first_line + front.count("\n", 0, error.position)
+        raise Flaw("front matter holds a control character, which YAML does not allow.", line) from None
+    except (RecursionError, ValueError, OverflowError):
+        raise Flaw("front matter is not valid YAML: too deep, or a bad escape.", first_line) from None
     fields: dict[str, tuple[str, int]] = {}
     for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
         if key.value in ("name", "description"):

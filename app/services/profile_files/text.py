@@ -39,6 +39,7 @@ def normalise(text: str) -> str:
     """Drop byte-order marks and trailing blanks, and end lines with LF. Lines keep their numbers."""
     text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip().removesuffix("\x1a").rstrip()  # DOS tools end a file with Ctrl-Z
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))  # many editors trim these on saving
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise Flaw(f"is binary or damaged: it holds the control character U+{ord(control[0]):04X}.", line)
