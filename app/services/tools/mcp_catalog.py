@@ -1,0 +1,48 @@
+"""An MCP server's tools, under names and schemas that every provider accepts."""
+
+import hashlib
+import json
+import re
+from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
+
+from app.values.base import Value, loads, sendable
+from app.values.messages import Tool
+
+if TYPE_CHECKING:
+    from mcp import types
+
+_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+class Catalog(Value):
+    tools: tuple[Tool, ...]
+    own_names: dict[str, str]
+    """What the server calls each of `tools`."""
+
+    @classmethod
+    def of(cls, source: str, listed: Iterable["types.Tool"]) -> "Catalog":
+        offered = {tool.name: tool for tool in listed}
+        own_names = {name: name for name in offered if _VALID_NAME.fullmatch(name)}
+        for name in sorted(offered.keys() - own_names.keys()):
+            own_names[_alias(name, own_names)] = name
+        return cls(
+            tuple(_tool(name, offered[own], source) for name, own in sorted(own_names.items())), own_names
+        )
+
+
+def _alias(name: str, taken: Container[str]) -> str:
+    """Always with a digest: a plain `a_b` for `a.b` would change its meaning once the server added `a_b`."""
+    stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:55]
+    digest = hashlib.sha256(sendable(name).encode())
+    while (alias := f"{stem}_{digest.hexdigest()[:8]}") in taken:
+        digest.update(b"+")
+    return alias
+
+
+def _tool(name: str, tool: "types.Tool", source: str) -> Tool:
+    finite = json.loads(json.dumps(tool.input_schema), parse_constant=lambda _: None)
+    schema = loads(json.dumps(finite))
+    schema.setdefault("type", "object")
+    schema.setdefault("properties", {})  # OpenAI refuses an object schema without it
+    return Tool(name, sendable(tool.description or ""), schema, source)

@@ -1,0 +1,171 @@
+"""What the HTTP API cannot show of MCP connections: transports, protocol eras and the lives of processes."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from app.services.tools.mcp import McpPool
+from app.values.profile import McpConfig
+from tests.support.mcp import ROOT, SteeredServer, is_running, time_server_command, tool
+
+pytestmark = pytest.mark.anyio
+PATIENCE = 60
+ENVIRON = {"PATH": os.environ["PATH"], "STEERED_SECRET": "s3cret", "ANTHROPIC_API_KEY": "provider-key"}
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture
+async def pool(tmp_path):
+    (tmp_path / "profiles/p").mkdir(parents=True)
+    pool = McpPool(ENVIRON, tmp_path, retire_after=0.1)
+    yield pool
+    await pool.aclose()
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not (await result if asyncio.iscoroutine(result := condition()) else result):
+            await asyncio.sleep(0.02)
+
+
+async def offers(pool, config, *names):
+    return [each.name for each in await pool.tools("p", "s", config, PATIENCE) or ()] == list(names)
+
+
+@pytest.mark.parametrize("legacy", [False, True], ids=["current", "legacy"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_the_list_follows_the_server_and_a_call_is_sent_once(pool, tmp_path, transport, legacy):
+    server = SteeredServer(tmp_path, ["huge", "die", "about"], legacy=legacy, page_size=2)
+    with ExitStack() as running:
+        config = McpConfig(command=server.command)
+        if transport == "http":
+            config = McpConfig(url=running.enter_context(server.over_http()), token_env="STEERED_SECRET")
+        assert await offers(pool, config, "about", "die", "huge")
+        about = json.loads((await pool.call("p", "s", config, "about", {}))[0])
+        assert about["token"] == ("Bearer s3cret" if transport == "http" else None)
+        assert await pool.call("p", "s", config, "huge", {}) == ("x" * 2_000_000, False)
+
+        server.offer("echo", "die")
+        await until(lambda: offers(pool, config, "die", "echo"))
+
+        server.break_starts()
+        text, is_error = await pool.call("p", "s", config, "die", {})
+        assert is_error and "outcome is unknown" in text
+        text, is_error = await pool.call("p", "s", config, "echo", {})
+        assert is_error and "was not run" in text
+        assert await offers(pool, config, "die", "echo")
+
+        server.offer("echo")
+        server.mend()
+        if transport == "http":
+            running.enter_context(server.over_http())
+        await until(lambda: offers(pool, config, "echo"))
+        assert await pool.call("p", "s", config, "echo", {"text": "back\ud800"}) == ("back\ufffd", False)
+        assert [call["name"] for call in server.calls] == ["about", "huge", "die", "echo"]
+
+
+async def test_odd_names_and_results_are_made_fit_for_a_model(pool, tmp_path):
+    odd = ["a.b", "a/b", "a_b", "é" * 70]
+    server = SteeredServer(tmp_path, [*odd, "raw", "refuse"])
+    config = McpConfig(command=server.command)
+    names = [each.name for each in await pool.tools("p", "s", config, PATIENCE)][:-2]
+    assert all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name) for name in names)
+    meanings = {(await pool.call("p", "s", config, name, {}))[0]: name for name in names}
+    assert (sorted(meanings), meanings["a_b"]) == (odd, "a_b")
+
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    result = {"content": [image], "structuredContent": {"n": 1}}
+    assert await pool.call("p", "s", config, "raw", result) == (
+        '[image not shown: image/png]\n{"n": 1}',
+        False,
+    )
+    assert await pool.call("p", "s", config, "refuse", {}) == ("The call failed: Not like that.", True)
+
+    server.offer(tool("a/b") | {"inputSchema": {"type": "object"}}, announce=False)
+    [left] = await pool.rediscover("p", "s", config, PATIENCE)
+    assert (left.name, left.source) == (meanings["a/b"], "s")
+    assert left.parameters == {"type": "object", "properties": {}}
+
+
+async def test_a_call_that_hangs_or_is_cancelled_leaves_the_connection_usable(pool, tmp_path):
+    server = SteeredServer(tmp_path, ["hang", "echo"])
+    config = McpConfig(command=server.command, timeout=1)
+    await pool.tools("p", "s", config, PATIENCE)
+    timed_out, cancelled = (asyncio.create_task(pool.call("p", "s", config, "hang", {})) for _ in range(2))
+    await until(lambda: len(server.calls) == 2)
+    cancelled.cancel()
+    text, is_error = await timed_out
+    assert is_error and "timed out" in text and cancelled.cancelled()
+    assert await pool.call("p", "s", config, "echo", {}) == ("echo", False)
+    assert len(server.pids) == 1
+
+
+async def test_a_server_that_cannot_start_is_logged_and_makes_nobody_wait(pool, tmp_path, caplog):
+    server = SteeredServer(tmp_path)
+    server.break_starts()
+    configs = {
+        "Broken on purpose. $STEERED_SECRET": McpConfig(command=server.command, pass_env=["STEERED_SECRET"]),
+        "Cannot run ./absent": McpConfig(command=["./absent"]),
+        "UNSET holds no token": McpConfig(url="http://mcp.invalid/", token_env="UNSET"),
+    }
+    async with asyncio.timeout(PATIENCE):
+        for cause, config in configs.items():
+            assert await pool.tools("p", cause[:3], config, 3600) is None
+            assert await pool.tools("p", cause[:3], config, 3600) is None
+            assert cause in caplog.text
+    assert "s3cret" not in caplog.text
+
+
+async def test_a_child_gets_only_what_it_is_given_and_ends_once_replaced(pool, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "provider-key")
+    server = SteeredServer(tmp_path, ["about"], gated=True)
+    config = McpConfig(command=server.command, env={"MODE": "a"}, pass_env=["STEERED_SECRET"])
+    assert await pool.tools("p", "s", config, 0.01) is None
+    server.open_gate()
+    about = json.loads((await pool.call("p", "s", config, "about", {}))[0])
+    assert about["cwd"] == str(tmp_path / "profiles/p")
+    assert (about["env"]["MODE"], about["env"]["STEERED_SECRET"]) == ("a", "s3cret")
+    assert "provider-key" not in about["env"].values()
+
+    assert await offers(pool, McpConfig(command=server.command), "about")
+    await until(lambda: not is_running(about["pid"]))
+    assert is_running(server.pids[1])
+    await pool.aclose()
+    assert not is_running(server.pids[1])
+
+
+async def test_a_frozen_child_ends_when_the_service_is_killed(tmp_path):
+    server = SteeredServer(tmp_path, ["freeze"])
+    program = f"""
+import asyncio, pathlib, sys, uvloop
+from app.services.tools.mcp import McpPool
+from app.values.profile import McpConfig
+assert "mcp" not in sys.modules, "the SDK slows start-up"
+config = McpConfig(command={server.command!r})
+uvloop.run(McpPool({{}}, pathlib.Path()).call("p", "s", config, "freeze", {{}}))
+"""
+    with subprocess.Popen([sys.executable, "-c", program], cwd=ROOT) as service:
+        try:
+            await until(lambda: server.calls or service.poll() is not None)
+            assert is_running(server.pids[0])
+        finally:
+            service.kill()
+    await until(lambda: not is_running(server.pids[0]))
+
+
+async def test_the_published_time_server_answers(pool):
+    config = McpConfig(command=time_server_command())
+    assert await offers(pool, config, "convert_time", "get_current_time")
+    arguments = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+    text, is_error = await pool.call("p", "s", config, "convert_time", arguments)
+    assert not is_error and "T21:00:00+09:00" in text
