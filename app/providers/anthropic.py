@@ -36,7 +36,6 @@ class _Block(msgspec.Struct):
 class Anthropic(Wire):
     name = "anthropic"
     path = "/v1/messages"
-    _reserved = frozenset({"model", "messages", "system", "tools"})
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 
     def decode(self, entry: Entry) -> Message:

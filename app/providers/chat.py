@@ -20,7 +20,6 @@ _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_pena
 class Chat(Wire):
     name = "chat"
     path = "/chat/completions"
-    _reserved = frozenset({"model", "messages", "tools"})
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
 
     def __init__(self, kind: Kind) -> None:

@@ -13,7 +13,6 @@ SIMULATOR_URL = "http://simulator.invalid"
 _DEFAULT_URLS = {
     Kind.ANTHROPIC: "https://api.anthropic.com",
     Kind.OPENAI: "https://api.openai.com/v1",
-    Kind.OPENAI_COMPATIBLE: "http://127.0.0.1:9931/v1",  # llama.cpp's default
     Kind.OPENROUTER: "https://openrouter.ai/api/v1",
     Kind.DEEPSEEK: "https://api.deepseek.com",
     Kind.SIMULATOR: SIMULATOR_URL,

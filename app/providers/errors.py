@@ -84,7 +84,7 @@ def refusal(
     error = _innermost(document)
     message = str(error.get("message") or error.get("detail") or "")
     for secret in filter(None, private):
-        message = message.replace(secret, "[hidden]")
+        message = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", message)
     message = " ".join(sendable(message[:2000]).split())
     labels = f"{error.get('type')} {error.get('code')} {error.get('details')}"[:500].lower()
     upstream = str(error.get("metadata") or "")[:2000]  # where OpenRouter puts the vendor's own error

@@ -9,8 +9,17 @@ import msgspec
 from app.providers.models import GPT_LIFETIME, Traits, known_traits
 from app.providers.reader import Json, Reader
 from app.providers.responses_reader import ResponsesReader, text_of
-from app.providers.wire import Wire, elements_of, flagged, member, merge, object_schema, unsupported
-from app.values.calls import CallOptions
+from app.providers.wire import (
+    Wire,
+    elements_of,
+    flagged,
+    member,
+    merge,
+    object_schema,
+    split_fields,
+    unsupported,
+)
+from app.values.calls import CallOptions, Reply, Stop
 from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
 from app.values.prefix import Choices, Settings
 
@@ -26,8 +35,7 @@ class Responses(Wire):
     name = "responses"
     path = "/responses"
     _history_key = b"input"
-    # Newer models render `instructions` after the input, where it is never cached.
-    _reserved = frozenset({"model", "input", "instructions", "tools", "previous_response_id", "conversation"})
+    _reserved = frozenset({"previous_response_id", "conversation"})
     _per_call = frozenset(
         {"max_output_tokens", "temperature", "top_p", "prompt_cache_options", "stream_options"}
     )
@@ -54,6 +62,12 @@ class Responses(Wire):
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ResponsesReader(taken)
+
+    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+        # llama.cpp calls a reply completed even when the limit has cut it off.
+        fields = split_fields(settings.model, settings.fields, self._per_call)[1]
+        at_limit = reply.usage.output_tokens == _output_limit(fields, options, max_output_tokens)
+        return Stop.LENGTH if at_limit and reply.stop is Stop.END else reply.stop
 
     def _elements(self, message: Message) -> list[Json]:
         # An output is a list of parts, because only a part can carry a marker.
@@ -89,6 +103,7 @@ class Responses(Wire):
         }
 
     def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+        # Not `instructions`: newer models render that after the input, where it is never cached.
         return [{"type": "message", "role": "developer", "content": [_part(Text(b))]} for b in blocks]
 
     def _marker(self, traits: Traits) -> str:
@@ -118,8 +133,7 @@ class Responses(Wire):
 
     def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling, known = options.sampling, known_traits(settings.kind, settings.model)
-        limit = 0 if options.ping else sampling.max_output_tokens or fields.get("max_output_tokens") or limit
-        call: Json = {"max_output_tokens": max(limit, _SMALLEST_OUTPUT)}
+        call: Json = {"max_output_tokens": _output_limit(fields, options, limit)}
         if not known.encrypts_reasoning or member(fields, "reasoning", "effort") == "none":
             call |= {"temperature": sampling.temperature, "top_p": sampling.top_p}
         if settings.marker or known.markers:
@@ -130,6 +144,11 @@ class Responses(Wire):
                 cache["comparison_response_id"] = options.previous_response_id
             call["prompt_cache_options"] = cache or None
         return call
+
+
+def _output_limit(fields: Json, options: CallOptions, default: int) -> int:
+    wanted: int = options.sampling.max_output_tokens or fields.get("max_output_tokens") or default
+    return _SMALLEST_OUTPUT if options.ping else max(wanted, _SMALLEST_OUTPUT)
 
 
 def _part(part: Part) -> Json:

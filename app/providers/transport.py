@@ -83,7 +83,8 @@ class Transport:
         while True:
             attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host))
             try:
-                return await attempt.run(pool, outgoing, streamed)
+                reply = await attempt.run(pool, outgoing, streamed)
+                return reply.but(stop=wire.stop(reply, request.settings, options, provider.max_output_tokens))
             except ProviderError as error:
                 error.output_began = attempt.output_began
                 wait = error.retry_after
@@ -107,7 +108,7 @@ class Transport:
             url = base.copy_with(path=base.path.rstrip("/") + path)
             if url.scheme not in ("http", "https") or not url.host or url.userinfo:
                 raise ValueError("not a plain HTTP address")
-            in_process = endpoint == SIMULATOR_URL
+            in_process = endpoint.removesuffix("/v1") == SIMULATOR_URL
             way = SIMULATOR_URL if in_process else proxy_for(url.scheme, url.host, url.port, self._environ)
             proxy = httpx.Proxy(way) if way and not in_process else None
         except (httpx.InvalidURL, ValueError):

@@ -1,6 +1,5 @@
 """What the three wire formats share: history is joined, never parsed, and markers go in by offset."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -13,7 +12,7 @@ from app.providers.models import CLAUDE_LIFETIME, Traits
 from app.providers.reader import Json, Reader, present
 from app.providers.repair import mend_strings, portable_call, portable_id
 from app.values.base import dumps, sendable
-from app.values.calls import CallOptions, Request
+from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolResult, estimate_tokens
 from app.values.prefix import Choices, Pin, Prefix, Settings
 from app.values.profile import ProviderConfig
@@ -21,7 +20,6 @@ from app.values.profile import ProviderConfig
 _IMAGE_TOKENS = 1600
 _MARKABLE = b"}]}"
 """How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[ -~]*", re.ASCII)
 
 
 class Wire(ABC):
@@ -29,8 +27,8 @@ class Wire(ABC):
     path: ClassVar[str]
     """What follows the base URL."""
     _history_key: ClassVar[bytes] = b"messages"
-    _reserved: ClassVar[frozenset[str]]
-    """Body fields that a profile's `extra` may not set."""
+    _reserved: ClassVar[frozenset[str]] = frozenset()
+    """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
     _per_call: ClassVar[frozenset[str]]
     """Body fields that may differ between calls, and so come after the history."""
 
@@ -68,10 +66,7 @@ class Wire(ABC):
             # A top-level `cache_control` would be a fifth breakpoint.
             if key in self._reserved or (key == "cache_control" and marker):
                 raise Invalid("invalid_extra", f"The profile's provider.extra may not set {key!r}.")
-        for name, value in provider.headers.items():
-            if not _HEADER.fullmatch(f"{name}\n{value}"):
-                raise Invalid("invalid_header", f"The profile's header {name!r} is not valid in HTTP.")
-        fields = {key: value for key, value in provider.extra.items() if key != "stream"}
+        fields = dict(provider.extra)
         if not has_tools:
             choices = choices.but(tool_choice=None, parallel_tool_calls=None)
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
@@ -98,7 +93,7 @@ class Wire(ABC):
     def body(self, request: Request, options: CallOptions, max_output_tokens: int = 4096) -> bytes:
         """`max_output_tokens` holds where neither the call nor the profile's `extra` sets a limit."""
         settings = request.settings
-        head, fields, defaults = _split(settings.model, settings.fields, self._per_call)
+        head, fields, defaults = split_fields(settings.model, settings.fields, self._per_call)
         marker = b"," + settings.marker.encode() if settings.marker and options.markers else b""
         pieces: list[bytes | memoryview] = [head]
         if request.tools:
@@ -118,6 +113,10 @@ class Wire(ABC):
 
     @abstractmethod
     def reader(self, taken: Callable[[str], bool]) -> Reader: ...
+
+    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+        """Why the reply ended, for formats whose servers do not always say."""
+        return reply.stop
 
     def credentials(self, key: str) -> tuple[str, str]:
         return "authorization", f"Bearer {key}"
@@ -227,7 +226,7 @@ def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int
 
 
 @lru_cache(maxsize=512)
-def _split(model: str, fields_json: str, per_call: frozenset[str]) -> tuple[bytes, Json, Json]:
+def split_fields(model: str, fields_json: str, per_call: frozenset[str]) -> tuple[bytes, Json, Json]:
     """The start of a body, all its settings, and those among them that a call may override."""
     fields = msgspec.json.decode(fields_json, type=Json)
     head = {"model": sendable(model)} | {key: value for key, value in fields.items() if key not in per_call}
