@@ -2,11 +2,19 @@
 
 import json
 import secrets
+import time
+from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
 import msgspec
 
+Clock = Callable[[], float]
+
 dumps = msgspec.json.Encoder().encode
+
+
+def dumps_text(value: object) -> str:
+    return dumps(value).decode()
 
 
 @dataclass_transform(frozen_default=True)
@@ -18,7 +26,8 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def new_id(kind: str) -> str:
-    return f"{kind}_{secrets.token_hex(12)}"
+    """Ids sort by age, which orders lists and keeps index writes together."""
+    return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
 
 
 def sendable(text: str) -> str:

@@ -72,6 +72,8 @@ class Tool(Value):
     source: str = "client"
     """`client`, or the name of the toolset that serves it."""
     strict: bool = False
+    served_as: str | None = None
+    """Its name at the source, when another source's tool had taken that name."""
 
 
 CLIENT = "client"

@@ -1,0 +1,1 @@
+"""The tables, the queries and the migrations: the only SQL in the project."""

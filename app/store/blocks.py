@@ -1,0 +1,76 @@
+"""Content-addressed blocks. Sessions with the same static block or pin store it once."""
+
+import hashlib
+
+import msgspec
+
+from app.store.tx import Tx
+from app.values.base import Value, dumps
+from app.values.prefix import Pin, Prefix, Settings
+from app.values.sessions import Setup
+
+
+class _StoredPrefix(Value):
+    static: str
+    session: str
+    pin: str
+    settings: Settings
+
+
+def block_id(data: bytes) -> str:
+    """The first 128 bits of SHA-256."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _put(tx: Tx, session_id: str, data: bytes) -> str:
+    block = block_id(data)
+    tx.run(
+        "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING", block=block, data=data
+    )
+    tx.run(
+        "INSERT INTO block_uses (session_id, block_id) VALUES (:session_id, :block) ON CONFLICT DO NOTHING",
+        session_id=session_id,
+        block=block,
+    )
+    return block
+
+
+def _get(tx: Tx, block: str | None) -> bytes | None:
+    data: bytes | None = tx.value("SELECT data FROM blocks WHERE id = :block", block=block)
+    return data
+
+
+def put_setup(tx: Tx, session_id: str, setup: Setup) -> str:
+    return _put(tx, session_id, dumps(setup))
+
+
+def get_setup(tx: Tx, block: str) -> Setup:
+    return msgspec.json.decode(_get(tx, block) or b"{}", type=Setup)
+
+
+def put_prefix(tx: Tx, session_id: str, prefix: Prefix) -> str:
+    static, pin = _put(tx, session_id, prefix.static.encode()), _put(tx, session_id, dumps(prefix.pin))
+    return _put(tx, session_id, dumps(_StoredPrefix(static, prefix.session, pin, prefix.settings)))
+
+
+def get_prefix(tx: Tx, block: str | None) -> Prefix | None:
+    """None if any part of it is gone."""
+    if not (data := _get(tx, block)):
+        return None
+    stored = msgspec.json.decode(data, type=_StoredPrefix)
+    static, pin = _get(tx, stored.static), _get(tx, stored.pin)
+    if static is None or not pin:
+        return None
+    return Prefix(static.decode(), stored.session, msgspec.json.decode(pin, type=Pin), stored.settings)
+
+
+def release(tx: Tx, session_id: str) -> None:
+    """Erase the blocks that only this session uses."""
+    used = tx.all("DELETE FROM block_uses WHERE session_id = :id RETURNING block_id", id=session_id)
+    blocks = [block for (block,) in used]
+    if not tx.sqlite:  # two sessions erased at once would each see the other's use, and both keep the block
+        tx.all("SELECT id FROM blocks WHERE id IN :blocks ORDER BY id FOR NO KEY UPDATE", blocks=blocks)
+    tx.run(
+        "DELETE FROM blocks WHERE id IN :blocks AND NOT EXISTS (SELECT 1 FROM block_uses WHERE block_id = id)",
+        blocks=blocks,
+    )

@@ -1,0 +1,76 @@
+"""Writes to the ledger, and what budgets are checked against."""
+
+from typing import Any
+
+import msgspec
+
+from app.store.tx import Tx
+from app.values.base import Value, dumps_text
+from app.values.parity import Excerpt, Verdict
+from app.values.turns import Call
+
+_DAY = 86_400
+
+
+class Detail(Value):
+    """The `detail` column, which an uneventful call leaves null."""
+
+    verdict: Verdict | None = None
+    excerpt: Excerpt | None = None
+    diagnostics: dict[str, Any] | None = None
+
+
+def book(tx: Tx, call: Call, *, touched: bool, daily: bool) -> None:
+    """`touched`: the call renewed the session's cache entry. `daily`: its profile has a daily budget."""
+    usage, verdict = msgspec.structs.asdict(call.usage), call.verdict
+    exists = tx.run(
+        """UPDATE sessions SET touched_at = COALESCE(:at, touched_at),
+               input_tokens = COALESCE(input_tokens + :input_tokens, input_tokens, :input_tokens),
+               cached_tokens = COALESCE(cached_tokens + :cached_tokens, cached_tokens, :cached_tokens),
+               cache_write_tokens =
+                   COALESCE(cache_write_tokens + :cache_write_tokens, cache_write_tokens, :cache_write_tokens),
+               output_tokens = COALESCE(output_tokens + :output_tokens, output_tokens, :output_tokens),
+               cost_usd = COALESCE(cost_usd + :cost_usd, cost_usd, :cost_usd)
+           WHERE id = :id""",
+        id=call.session_id,
+        at=call.at if touched else None,
+        **usage,
+    )
+    if not exists:  # erased while a side request was under way
+        call = call.but(session_id=None, turn_id=None, response_id=None, diagnostics=None)
+    eventful = call.diagnostics is not None or (verdict is not None and (verdict.cause or verdict.rebuilt))
+    tx.run(
+        """INSERT INTO calls (session_id, turn_id, tenant, profile, version, epoch, purpose, model, at,
+               input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, uncached_cost_usd,
+               prefix, cause, lost_tokens, lost_usd, response_id, detail)
+           VALUES (:session_id, :turn_id, :tenant, :profile, :version, :epoch, :purpose, :model, :at,
+               :input_tokens, :cached_tokens, :cache_write_tokens, :output_tokens, :cost_usd,
+               :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail)""",
+        **msgspec.structs.asdict(call) | {"purpose": call.purpose.value},
+        **usage,
+        prefix=verdict and verdict.prefix,
+        cause=verdict and verdict.cause and verdict.cause.value,
+        lost_tokens=verdict and verdict.lost_tokens,
+        detail=dumps_text(Detail(verdict, call.excerpt, call.diagnostics)) if eventful else None,
+    )
+    if daily and call.usage.cost_usd:
+        tx.run(
+            """INSERT INTO spend (tenant, profile, day, usd) VALUES (:tenant, :profile, :day, :usd)
+               ON CONFLICT (tenant, profile, day) DO UPDATE SET usd = spend.usd + excluded.usd""",
+            tenant=call.tenant,
+            profile=call.profile,
+            day=int(call.at // _DAY),
+            usd=call.usage.cost_usd,
+        )
+
+
+def spent(tx: Tx, session_id: str, now: float) -> tuple[float, float]:
+    """Dollars spent by the session, and today by its tenant on its profile."""
+    row = tx.one(
+        """SELECT cost_usd, (SELECT usd FROM spend
+               WHERE spend.tenant = sessions.tenant AND spend.profile = sessions.profile AND day = :day)
+           FROM sessions WHERE id = :id""",
+        id=session_id,
+        day=int(now // _DAY),
+    )
+    return (0.0, 0.0) if row is None else (row[0] or 0.0, row[1] or 0.0)

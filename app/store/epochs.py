@@ -1,0 +1,64 @@
+"""Epoch rows. Recording one touches no session."""
+
+import msgspec
+
+from app.store.tx import Row, Tx, matching
+from app.values.base import dumps_text
+from app.values.epochs import Epoch, Mode
+
+_COLUMNS = """number, profile, session_id, version, previous_version, mode, percent, due_at, requested_by,
+    created_at, sessions, estimate"""
+
+
+def _from_row(row: Row) -> Epoch:
+    return Epoch(*row).but(mode=Mode(row[5]), estimate=row[-1] and msgspec.json.decode(row[-1]))
+
+
+def advance(tx: Tx, by: int) -> int:
+    """Lock the epoch counter, which orders all publishing, and return its new value."""
+    number: int = tx.value(
+        """INSERT INTO counters (name, value) VALUES ('epoch', :by)
+           ON CONFLICT (name) DO UPDATE SET value = counters.value + :by RETURNING value""",
+        by=by,
+    )
+    return number
+
+
+def current(tx: Tx) -> int:
+    return tx.value("SELECT value FROM counters WHERE name = 'epoch'") or 0
+
+
+def insert(tx: Tx, epoch: Epoch) -> None:
+    tx.run(
+        f"""INSERT INTO epochs (scope, {_COLUMNS})
+            VALUES (:scope, :number, :profile, :session_id, :version, :previous_version, :mode, :percent,
+                :due_at, :requested_by, :created_at, :sessions, :estimate)""",
+        **msgspec.structs.asdict(epoch)
+        | {"mode": epoch.mode.value, "estimate": epoch.estimate and dumps_text(epoch.estimate)},
+        scope=epoch.session_id or f"/{epoch.profile}",
+    )
+
+
+def between(tx: Tx, profile: str, session_id: str, after: int, last: int) -> list[Epoch]:
+    """The epochs of a session and of its profile, oldest first."""
+    rows = tx.all(
+        f"""SELECT {_COLUMNS} FROM epochs
+            WHERE scope IN (:of_profile, :session_id) AND number > :after AND number <= :last ORDER BY number""",
+        of_profile=f"/{profile}",
+        session_id=session_id,
+        after=after,
+        last=last,
+    )
+    return [_from_row(row) for row in rows]
+
+
+def find(tx: Tx, number: int) -> Epoch | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM epochs WHERE number = :number", number=number)
+    return None if row is None else _from_row(row)
+
+
+def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Epoch]:
+    """Newest first."""
+    older = "" if before is None else "AND number < :before"
+    sql = f"SELECT {_COLUMNS} FROM epochs WHERE {matching(profile=profile)} {older} ORDER BY number DESC LIMIT :limit"
+    return [_from_row(row) for row in tx.all(sql, profile=profile, before=before, limit=limit)]

@@ -1,0 +1,112 @@
+"""A session's queue and lease. Expiry is judged by the database's clock, never a replica's."""
+
+from app.errors import NotFound
+from app.store import sessions
+from app.store.tx import Row, Tx, matching
+from app.values.base import Value
+from app.values.epochs import Head
+from app.values.sessions import Session
+
+
+class Standing(Value):
+    """A session with all that a turn has to check, read in one statement."""
+
+    session: Session
+    fence: int
+    tickets: int
+    newest_epoch: int
+    head: Head
+
+
+_STANDING = f"""{sessions.COLUMNS}, fence, tickets,
+    (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile),
+    (SELECT max(number) FROM epochs WHERE scope = sessions.id),
+    (SELECT default_version FROM profiles WHERE name = sessions.profile),
+    (SELECT default_epoch FROM profiles WHERE name = sessions.profile),
+    (SELECT files_version FROM profiles WHERE name = sessions.profile)"""
+
+
+def _standing(row: Row | None, session_id: str) -> Standing:
+    if row is None:
+        raise NotFound("session", session_id)
+    fence, tickets, of_profile, of_session, *head = row[-7:]
+    return Standing(
+        sessions.from_row(row), fence, tickets, max(of_profile or 0, of_session or 0), Head(*head)
+    )
+
+
+def standing(tx: Tx, session_id: str, tenant: str | None = None) -> Standing:
+    sql = f"SELECT {_STANDING} FROM sessions WHERE {matching(id=session_id, tenant=tenant)}"
+    return _standing(tx.one(sql, id=session_id, tenant=tenant), session_id)
+
+
+def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> Standing:
+    """Lock the session and draw its next ticket, which has the lease at once if nobody else does."""
+    row = tx.one(
+        f"""UPDATE sessions SET tickets = tickets + 1, fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
+            WHERE {matching(id=session_id, tenant=tenant)} RETURNING {_STANDING}""",
+        id=session_id,
+        tenant=tenant,
+    )
+    return _standing(row, session_id)
+
+
+def insert(tx: Tx, session_id: str, ticket: int, hold_id: str, seconds: float) -> None:
+    tx.run(
+        """INSERT INTO holds (session_id, ticket, id, expires_at)
+           VALUES (:session_id, :ticket, :id, NOW() + :seconds)""",
+        session_id=session_id,
+        ticket=ticket,
+        id=hold_id,
+        seconds=seconds,
+    )
+
+
+def ahead(tx: Tx, session_id: str, ticket: int) -> list[str]:
+    rows = tx.all(
+        "SELECT id FROM holds WHERE session_id = :id AND ticket < :ticket", id=session_id, ticket=ticket
+    )
+    return [hold_id for (hold_id,) in rows]
+
+
+def release(tx: Tx, session_id: str, ticket: int) -> None:
+    """The session's row must be locked."""
+    tx.run("DELETE FROM holds WHERE session_id = :id AND ticket = :ticket", id=session_id, ticket=ticket)
+    _hand_on(tx, session_id)
+
+
+def remove_expired(tx: Tx, session_id: str) -> list[str]:
+    """The session's row must be locked."""
+    rows = tx.all(
+        "DELETE FROM holds WHERE session_id = :id AND expires_at < NOW() RETURNING id", id=session_id
+    )
+    _hand_on(tx, session_id)
+    return [hold_id for (hold_id,) in rows]
+
+
+def _hand_on(tx: Tx, session_id: str) -> None:
+    tx.run(
+        """UPDATE sessions SET fence = COALESCE((SELECT min(ticket) FROM holds WHERE session_id = :id), 0)
+           WHERE id = :id""",
+        id=session_id,
+    )
+
+
+def sessions_with_expired(tx: Tx) -> list[str]:
+    return [row[0] for row in tx.all("SELECT DISTINCT session_id FROM holds WHERE expires_at < NOW()")]
+
+
+def renew(tx: Tx, hold_ids: list[str], seconds: float) -> dict[str, bool]:
+    """For each hold that still exists, whether it has been asked to stop."""
+    rows = tx.all(
+        "UPDATE holds SET expires_at = NOW() + :seconds WHERE id IN :ids RETURNING id, cancelled",
+        ids=hold_ids,
+        seconds=seconds,
+    )
+    return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
+
+
+def cancel(tx: Tx, session_id: str, hold_ids: list[str]) -> None:
+    tx.run(
+        "UPDATE holds SET cancelled = 1 WHERE session_id = :id AND id IN :ids", id=session_id, ids=hold_ids
+    )

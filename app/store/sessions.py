@@ -1,0 +1,136 @@
+"""Session rows."""
+
+from typing import Any
+
+import msgspec
+
+from app.errors import NotFound
+from app.store import blocks
+from app.store.tx import Row, Tx, matching
+from app.values.base import dumps_text
+from app.values.calls import Usage
+from app.values.sessions import Session, State
+
+COLUMNS = """id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
+    started_at, updated_at, touched_at, revision, state,
+    input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd"""
+
+decode_state = msgspec.json.Decoder(State).decode
+
+
+def from_row(row: Row) -> Session:
+    fields: list[Any] = [*row[:8], msgspec.json.decode(row[8]), *row[9:14], decode_state(row[14])]
+    fields.append(Usage(*row[15:20]))
+    return Session(*fields)
+
+
+def _state_columns(state: State) -> dict[str, Any]:
+    return {
+        "state": dumps_text(state),
+        "version": state.version,
+        "epoch": state.epoch,
+        "tokens": state.baseline and state.baseline.input_tokens,
+    }
+
+
+def insert(tx: Tx, session: Session, bucket: int) -> bool:
+    """False if its id, or its conversation key, is taken."""
+    return bool(
+        tx.run(
+            """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
+                   created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
+                   client_metadata)
+               VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
+                   :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
+                   :state, :metadata)
+               ON CONFLICT DO NOTHING""",
+            **msgspec.structs.asdict(session)
+            | _state_columns(session.state)
+            | {"bucket": bucket, "metadata": dumps_text(session.metadata)},
+        )
+    )
+
+
+def save(tx: Tx, session: Session, fence: int) -> int | None:
+    """Returns the number of unread notices, or None if the lease has passed to another."""
+    unread: int | None = tx.value(
+        """UPDATE sessions SET state = :state, version = :version, epoch = :epoch, tokens = :tokens,
+               revision = :revision, updated_at = :updated_at
+           WHERE id = :id AND fence = :fence RETURNING unread""",
+        id=session.id,
+        fence=fence,
+        revision=session.revision,
+        updated_at=session.updated_at,
+        **_state_columns(session.state),
+    )
+    return unread
+
+
+def find(tx: Tx, session_id: str, tenant: str | None) -> Session | None:
+    where = matching(id=session_id, tenant=tenant)
+    row = tx.one(f"SELECT {COLUMNS} FROM sessions WHERE {where}", id=session_id, tenant=tenant)
+    return None if row is None else from_row(row)
+
+
+def get(tx: Tx, session_id: str, tenant: str | None) -> Session:
+    """Another tenant's session does not exist, as far as this one can tell."""
+    if (session := find(tx, session_id, tenant)) is None:
+        raise NotFound("session", session_id)
+    return session
+
+
+def by_key(tx: Tx, tenant: str, profile: str, key: str) -> Session | None:
+    row = tx.one(
+        f"""SELECT {COLUMNS} FROM sessions
+            WHERE tenant = :tenant AND profile = :profile AND key = :key AND status = 'open'""",
+        tenant=tenant,
+        profile=profile,
+        key=key,
+    )
+    return None if row is None else from_row(row)
+
+
+def page(tx: Tx, before: str | None, limit: int, **filters: str | None) -> list[Session]:
+    """Newest first. `filters` are columns."""
+    older = "" if before is None else "AND id < :before"
+    rows = tx.all(
+        f"SELECT {COLUMNS} FROM sessions WHERE {matching(**filters)} {older} ORDER BY id DESC LIMIT :limit",
+        before=before,
+        limit=limit,
+        **filters,
+    )
+    return [from_row(row) for row in rows]
+
+
+def lock(tx: Tx, session_id: str) -> int | None:
+    """Every write that concerns a session locks its row first. Returns the fence, or None if it is gone."""
+    fence: int | None = tx.value(
+        "UPDATE sessions SET fence = fence WHERE id = :id RETURNING fence", id=session_id
+    )
+    return fence
+
+
+def end(tx: Tx, session_id: str) -> None:
+    tx.run("UPDATE sessions SET status = 'ended' WHERE id = :id", id=session_id)
+    tx.run("DELETE FROM jobs WHERE session_id = :id AND kind = 'keep_warm'", id=session_id)
+
+
+def erase(tx: Tx, session: Session) -> None:
+    """Foreign keys take the session's other rows with it."""
+    tx.run(
+        """UPDATE calls SET session_id = NULL, turn_id = NULL, response_id = NULL, detail = NULL
+           WHERE session_id = :id""",
+        id=session.id,
+    )
+    for table in ("memories", "skills"):
+        tx.run(
+            f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner",
+            tenant=session.tenant,
+            owner=f"session:{session.id}",
+        )
+    blocks.release(tx, session.id)
+    tx.run("DELETE FROM sessions WHERE id = :id", id=session.id)
+
+
+def set_touched(tx: Tx, session_id: str, at: float | None) -> None:
+    tx.run("UPDATE sessions SET touched_at = :at WHERE id = :id", id=session_id, at=at)

@@ -1,0 +1,301 @@
+"""The schema. A test holds the migrations to it. Times are seconds since 1970; JSON is kept as text."""
+
+from typing import Any, ClassVar
+
+from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, Text, text
+from sqlmodel import Field, SQLModel
+
+_TYPES = {str: Text, int: BigInteger, float: Double, bytes: LargeBinary}
+_COMPACT = {"sqlite_with_rowid": False}
+
+
+def column(kind: type, **options: Any) -> Any:
+    """SQLModel's own choice for `int` has 32 bits on PostgreSQL."""
+    return Field(sa_type=_TYPES[kind], **options)
+
+
+def key(kind: type) -> Any:
+    return column(kind, primary_key=True, sa_column_kwargs={"autoincrement": False})
+
+
+def counter() -> Any:
+    return column(int, sa_column_kwargs={"server_default": "0"})
+
+
+def of_session(**options: Any) -> Any:
+    """A row that is erased with its session."""
+    return column(str, foreign_key="sessions.id", ondelete="CASCADE", **options)
+
+
+def partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+class Table(SQLModel):
+    __tablename__: ClassVar[Any]
+
+
+class VersionRow(Table, table=True):
+    __tablename__ = "versions"
+    profile: str = key(str)
+    id: str = key(str)
+    content: str = column(str)
+    created_at: float = column(float)
+
+
+class ProfileRow(Table, table=True):
+    __tablename__ = "profiles"
+    name: str = key(str)
+    default_version: str = column(str)
+    default_epoch: int = column(int)
+    files_version: str = column(str)
+
+
+class CounterRow(Table, table=True):
+    """Its row lock makes epochs visible in the order of their numbers."""
+
+    __tablename__ = "counters"
+    name: str = key(str)
+    value: int = column(int)
+
+
+class EpochRow(Table, table=True):
+    __tablename__ = "epochs"
+    __table_args__ = (Index("epochs_by_scope", "scope", "number"),)
+    number: int = key(int)
+    scope: str = column(str)
+    """The session's id, or "/" and the profile's name."""
+    profile: str = column(str)
+    session_id: str | None = of_session(index=True)
+    version: str = column(str)
+    previous_version: str | None = column(str)
+    mode: str = column(str)
+    percent: float = column(float)
+    due_at: float | None = column(float)
+    requested_by: str = column(str)
+    created_at: float = column(float)
+    sessions: int = column(int)
+    estimate: str | None = column(str)
+
+
+class SessionRow(Table, table=True):
+    """No index covers a column that a turn changes."""
+
+    __tablename__ = "sessions"
+    __table_args__ = (
+        Index("sessions_by_tenant", "tenant", "id"),
+        Index("sessions_by_profile", "profile", "id"),
+        partial("sessions_by_user", "tenant", "user_id", "id", where="user_id IS NOT NULL"),
+        partial(
+            "sessions_by_key",
+            "tenant",
+            "profile",
+            "key",
+            where="key IS NOT NULL AND status = 'open'",
+            unique=True,
+        ),
+    )
+    id: str = key(str)
+    tenant: str = column(str)
+    profile: str = column(str)
+    user_id: str | None = column(str)
+    conversation_key: str | None = column(str, sa_column_kwargs={"name": "key"})
+    lineage: str = column(str)
+    bucket: int = column(int)
+    """The lineage's place among cohorts, from 0 to 9,999."""
+    parent_id: str | None = column(str)
+    status: str = column(str)
+    created_at: float = column(float)
+    started_at: float = column(float)
+    updated_at: float = column(float)
+    touched_at: float | None = column(float)
+    revision: int = column(int)
+    tickets: int = counter()
+    fence: int = counter()
+    """The ticket that holds the lease, or 0."""
+    unread: int = counter()
+    """Notices that no turn has carried yet."""
+    version: str | None = column(str)
+    epoch: int = column(int)
+    tokens: int | None = column(int)
+    """With `version` and `epoch`, a copy of what `state` says, for queries over many sessions."""
+    input_tokens: int | None = column(int)
+    cached_tokens: int | None = column(int)
+    cache_write_tokens: int | None = column(int)
+    output_tokens: int | None = column(int)
+    cost_usd: float | None = column(float)
+    state: str = column(str)
+    client_metadata: str = column(str)
+
+
+class HoldRow(Table, table=True):
+    """A place in a session's queue. The lowest ticket has the lease."""
+
+    __tablename__ = "holds"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    ticket: int = key(int)
+    id: str = column(str)
+    expires_at: float = column(float)
+    cancelled: int = counter()
+
+
+class BlockRow(Table, table=True):
+    """Content-addressed bytes that sessions share: setups, prefixes, static blocks and pins."""
+
+    __tablename__ = "blocks"
+    id: str = key(str)
+    data: bytes = column(bytes)
+
+
+class BlockUseRow(Table, table=True):
+    __tablename__ = "block_uses"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    block_id: str = column(str, primary_key=True, foreign_key="blocks.id", index=True)
+
+
+class EntryRow(Table, table=True):
+    __tablename__ = "entries"
+    session_id: str = of_session(primary_key=True)
+    generation: int = key(int)
+    position: int = key(int)
+    role: str = column(str)
+    tokens: int = column(int)
+    fragment: bytes = column(bytes)
+
+
+class MessageRow(Table, table=True):
+    __tablename__ = "messages"
+    session_id: str = of_session(primary_key=True)
+    number: int = key(int)
+    turn_id: str | None = column(str)
+    created_at: float = column(float)
+    rewound: int = counter()
+    said: str = column(str)
+
+
+class TurnRow(Table, table=True):
+    __tablename__ = "turns"
+    __table_args__ = (
+        partial(
+            "turns_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True
+        ),
+    )
+    session_id: str = of_session(primary_key=True)
+    id: str = key(str)
+    ticket: int = column(int)
+    tenant: str | None = column(str)
+    idempotency_key: str | None = column(str)
+    request_digest: str | None = column(str)
+    status: str = column(str)
+    created_at: float = column(float)
+    outcome: str = column(str)
+    error: str | None = column(str)
+    checkpoint: str | None = column(str)
+    input: str | None = column(str)
+
+
+class CallRow(Table, table=True):
+    """The ledger. Erasing a session leaves its figures here and clears all that points to it."""
+
+    __tablename__ = "calls"
+    id: int = Field(sa_type=BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    session_id: str | None = column(str, foreign_key="sessions.id", index=True)
+    turn_id: str | None = column(str)
+    tenant: str = column(str)
+    profile: str = column(str)
+    version: str | None = column(str)
+    epoch: int = column(int)
+    purpose: str = column(str)
+    model: str = column(str)
+    at: float = column(float, index=True)
+    input_tokens: int | None = column(int)
+    cached_tokens: int | None = column(int)
+    cache_write_tokens: int | None = column(int)
+    output_tokens: int | None = column(int)
+    cost_usd: float | None = column(float)
+    uncached_cost_usd: float | None = column(float)
+    prefix: str | None = column(str)
+    cause: str | None = column(str)
+    lost_tokens: int | None = column(int)
+    lost_usd: float | None = column(float)
+    response_id: str | None = column(str)
+    detail: str | None = column(str)
+
+
+class SpendRow(Table, table=True):
+    """Kept only for profiles that have a daily budget."""
+
+    __tablename__ = "spend"
+    tenant: str = key(str)
+    profile: str = key(str)
+    day: int = key(int)
+    usd: float = column(float)
+
+
+class NoticeRow(Table, table=True):
+    __tablename__ = "notices"
+    session_id: str = of_session(primary_key=True)
+    id: str = key(str)
+    text: str = column(str)
+    created_at: float = column(float)
+    delivered: int = counter()
+
+
+class JobRow(Table, table=True):
+    __tablename__ = "jobs"
+    session_id: str = of_session(primary_key=True)
+    kind: str = key(str)
+    id: str = column(str)
+    due_at: float = column(float, index=True)
+    runner: str | None = column(str)
+    expires_at: float | None = column(float)
+    attempts: int = counter()
+    payload: str = column(str)
+
+
+class MemoryRow(Table, table=True):
+    __tablename__ = "memories"
+    tenant: str = key(str)
+    owner: str = key(str)
+    """Starts with "user:" or "session:"."""
+    profile: str = key(str)
+    target: str = key(str)
+    revision: str = column(str)
+    entries: str = column(str)
+
+
+class SkillRow(Table, table=True):
+    """A learned skill, or with empty `tenant` and `owner` one that an admin installed."""
+
+    __tablename__ = "skills"
+    tenant: str = key(str)
+    owner: str = key(str)
+    profile: str = key(str)
+    name: str = key(str)
+    revision: str = column(str)
+    pinned: int = counter()
+    written_by: str = column(str)
+    updated_at: float = column(float)
+    content: str = column(str)
+
+
+class MarkRow(Table, table=True):
+    """Finds the turn at which a chat client's copy of a history ends."""
+
+    __tablename__ = "marks"
+    __table_args__ = _COMPACT
+    digest: str = key(str)
+    session_id: str = of_session(primary_key=True, index=True)
+    turn_id: str = column(str)
+
+
+class TokenRow(Table, table=True):
+    """A short-lived credential, for one session or for the console, known by its digest alone."""
+
+    __tablename__ = "tokens"
+    digest: str = key(str)
+    session_id: str | None = of_session(index=True)
+    subject: str = column(str)
+    expires_at: float = column(float, index=True)

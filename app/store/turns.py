@@ -1,0 +1,124 @@
+"""Turn rows."""
+
+import msgspec
+
+from app.store import transcript
+from app.store.sessions import decode_state
+from app.store.tx import Row, Tx
+from app.values.base import dumps_text
+from app.values.sessions import State
+from app.values.turns import Outcome, Status, Turn, TurnError, TurnInput
+
+_COLUMNS = "id, session_id, status, created_at, outcome, error, input"
+_UNFINISHED = "status IN ('queued', 'running')"
+
+
+def _from_row(tx: Tx, row: Row) -> Turn:
+    turn_id, session_id, status, created_at, stored, error, given = row[:7]
+    outcome = msgspec.json.decode(stored, type=Outcome)
+    return Turn(
+        turn_id,
+        session_id,
+        Status(status),
+        created_at,
+        outcome,
+        error and msgspec.json.decode(error, type=TurnError),
+        given and msgspec.json.decode(given, type=TurnInput),
+        "\n\n".join(transcript.replies(tx, session_id, *outcome.said)) if outcome.said else "",
+    )
+
+
+def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest: str | None) -> None:
+    tx.run(
+        """INSERT INTO turns (session_id, id, ticket, tenant, idempotency_key, request_digest, status,
+               created_at, outcome, input)
+           VALUES (:session_id, :id, :ticket, :tenant, :key, :digest, :status, :created_at, '{}', :input)""",
+        session_id=turn.session_id,
+        id=turn.id,
+        ticket=ticket,
+        tenant=key and tenant,
+        key=key,
+        digest=digest,
+        status=turn.status.value,
+        created_at=turn.created_at,
+        input=dumps_text(turn.input),
+    )
+
+
+def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
+    """Record progress. Once a turn has a checkpoint, its input is in the log."""
+    tx.run(
+        """UPDATE turns SET status = :status, outcome = :outcome, checkpoint = :checkpoint,
+               input = CASE WHEN :committed = 1 THEN NULL ELSE input END
+           WHERE session_id = :session_id AND id = :id""",
+        session_id=turn.session_id,
+        id=turn.id,
+        status=turn.status.value,
+        outcome=dumps_text(turn.outcome),
+        checkpoint=checkpoint and dumps_text(checkpoint),
+        committed=int(checkpoint is not None),
+    )
+
+
+def mark_running(tx: Tx, session_id: str, turn_id: str) -> None:
+    tx.run(
+        "UPDATE turns SET status = 'running' WHERE session_id = :session_id AND id = :id AND status = 'queued'",
+        session_id=session_id,
+        id=turn_id,
+    )
+
+
+def abandon(tx: Tx, session_id: str, turn_id: str, status: Status, error: TurnError | None) -> bool:
+    """End a turn short of its answer. False if it had ended already."""
+    return bool(
+        tx.run(
+            f"""UPDATE turns SET status = :status, error = :error
+                WHERE session_id = :session_id AND id = :id AND {_UNFINISHED}""",
+            session_id=session_id,
+            id=turn_id,
+            status=status.value,
+            error=error and dumps_text(error),
+        )
+    )
+
+
+def discard(tx: Tx, session_id: str, turn_id: str) -> None:
+    tx.run("DELETE FROM turns WHERE session_id = :session_id AND id = :id", session_id=session_id, id=turn_id)
+
+
+def find(tx: Tx, session_id: str, turn_id: str) -> Turn | None:
+    sql = f"SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND id = :id"
+    row = tx.one(sql, session_id=session_id, id=turn_id)
+    return None if row is None else _from_row(tx, row)
+
+
+def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
+    """The turn that has this idempotency key, and the digest of its request."""
+    sql = f"SELECT {_COLUMNS}, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"
+    row = tx.one(sql, tenant=tenant, key=key)
+    return None if row is None else (_from_row(tx, row), row[-1])
+
+
+def free_key(tx: Tx, turn: Turn) -> None:
+    sql = "UPDATE turns SET idempotency_key = NULL WHERE session_id = :session_id AND id = :id"
+    tx.run(sql, session_id=turn.session_id, id=turn.id)
+
+
+def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Turn]:
+    """In the order in which they ran. `after` is a turn's id."""
+    rows = tx.all(
+        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id
+                AND ticket > COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), 0)
+            ORDER BY ticket LIMIT :limit""",
+        session_id=session_id,
+        after=after,
+        limit=limit,
+    )
+    return [_from_row(tx, row) for row in rows]
+
+
+def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
+    """The session's state when the turn ended; None if the turn is unfinished or committed nothing."""
+    sql = f"SELECT checkpoint FROM turns WHERE session_id = :session_id AND id = :id AND NOT {_UNFINISHED}"
+    stored = tx.value(sql, session_id=session_id, id=turn_id)
+    return None if stored is None else decode_state(stored)

@@ -1,0 +1,66 @@
+"""A transaction, in which the same SQL runs on SQLite and on PostgreSQL.
+
+Statements go straight to the driver, because a turn's statements would otherwise cost more in
+SQLAlchemy than in the database. They use `:name` parameters and two spellings that are translated:
+`NOW()` is the database's clock in seconds, and `IN :names` takes a list.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from app.values.base import dumps_text
+
+Row = tuple[Any, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _for_sqlite(sql: str) -> str:
+    sql = sql.replace("NOW()", "((julianday('now') - 2440587.5) * 86400.0)")
+    return re.sub(r"\bIN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
+
+
+@functools.lru_cache(maxsize=1024)
+def _for_postgresql(sql: str) -> str:
+    sql = sql.replace("NOW()", "date_part('epoch', clock_timestamp())").replace("%", "%%")
+    return re.sub(r":(\w+)", r"%(\1)s", re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql))
+
+
+class Tx:
+    def __init__(self, connection: Any, *, sqlite: bool) -> None:
+        self.sqlite = sqlite
+        self._cursor = connection.cursor()
+        self._translate = _for_sqlite if sqlite else _for_postgresql
+
+    def _execute(self, sql: str, parameters: dict[str, Any]) -> Any:
+        if self.sqlite and "IN :" in sql:
+            parameters = {k: dumps_text(v) if isinstance(v, list) else v for k, v in parameters.items()}
+        return self._cursor.execute(self._translate(sql), parameters)
+
+    def run(self, sql: str, /, **parameters: Any) -> int:
+        """Returns the number of rows changed."""
+        return int(self._execute(sql, parameters).rowcount)
+
+    def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> None:
+        self._cursor.executemany(self._translate(sql), rows)
+
+    def all(self, sql: str, /, **parameters: Any) -> list[Row]:
+        rows: list[Row] = self._execute(sql, parameters).fetchall()
+        return rows
+
+    def one(self, sql: str, /, **parameters: Any) -> Row | None:
+        rows = self.all(sql, **parameters)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, /, **parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.one(sql, **parameters)
+        return None if row is None else row[0]
+
+
+def matching(**columns: Any) -> str:
+    """A condition that each named column equals its parameter, leaving out those whose value is None."""
+    return (
+        " AND ".join(f"{name} = :{name}" for name, value in columns.items() if value is not None) or "1 = 1"
+    )

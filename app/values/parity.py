@@ -1,0 +1,94 @@
+"""What changed between two requests, why, and what it cost."""
+
+from enum import StrEnum
+from typing import Literal
+
+from app.values.base import Value
+
+
+class Cause(StrEnum):
+    """In order of precedence: a request counts the first that applies."""
+
+    COMPRESSION = "compression"
+    MODEL_SWITCH = "model_switch"
+    SYSTEM_PROMPT_REBUILD = "system_prompt_rebuild"
+    TOOLSET_CHANGE = "toolset_change"
+    SETTINGS_CHANGE = "settings_change"
+    HISTORY_EDIT = "history_edit"
+    ROUTE_CHANGE = "route_change"
+    CACHE_EXPIRED = "cache_expired"
+    PROVIDER_REPORTED_MISS = "provider_reported_miss"
+    UNEXPLAINED = "unexplained"
+
+
+class Segment(StrEnum):
+    """In the order in which a provider reads them."""
+
+    MODEL = "model"
+    TOOLS = "tools"
+    SYSTEM = "system"
+    SETTINGS = "settings"
+    MESSAGES = "messages"
+
+
+class Timing(StrEnum):
+    FORCED = "forced"
+    WAITED = "waited"
+    """The change only waited for a moment when the cache was lost anyway."""
+    IMPLIED = "implied"
+    """The change is part of another, and is named only if that one comes to nothing."""
+
+
+class Declared(Value, array_like=True):
+    cause: Cause
+    timing: Timing = Timing.FORCED
+
+
+class Fingerprint(Value, array_like=True):
+    """A request's segments, each as an XXH3-64 digest of its bytes in order."""
+
+    model: str
+    tools: str
+    system: str
+    settings: str
+    messages: str
+    size: int
+    """How many bytes of history `messages` covers."""
+
+
+class Baseline(Value, array_like=True):
+    """The last request whose reply was committed."""
+
+    fingerprint: Fingerprint
+    prefix: str
+    generation: int
+    length: int
+    endpoint: str
+    """A digest of the address."""
+    at: float
+    input_tokens: int | None
+    held_tokens: int
+    """How much of it the provider's cache can be expected to hold."""
+    response_id: str | None
+
+
+class Divergence(Value):
+    segment: Segment
+    offset: int | None
+
+
+class Excerpt(Value):
+    """Both requests around the first byte that differs. It holds prompt text, so only admins see it."""
+
+    shared: str
+    before: str
+    after: str
+
+
+class Verdict(Value):
+    prefix: Literal["new", "extended", "changed"]
+    rebuilt: bool = False
+    cause: Cause | None = None
+    also: tuple[Cause, ...] = ()
+    lost_tokens: int | None = 0
+    divergence: Divergence | None = None

@@ -1,0 +1,145 @@
+"""A session: who owns it, where its conversation stands, and what its transcript shows."""
+
+from typing import Any, Literal
+
+from app.values.base import Value
+from app.values.calls import Usage
+from app.values.messages import Role, Tool, ToolCall, ToolResult
+from app.values.parity import Baseline, Declared
+from app.values.prefix import Choices
+from app.values.profile import Kind
+
+DEFAULT = "default"
+"""The name of the tenant and of the profile that a request means when it names none."""
+
+
+class Caller(Value):
+    tenant: str | None
+    """None for an admin who has not chosen one, and so sees all."""
+    admin: str | None = None
+    """The admin key's name."""
+
+    @property
+    def own_tenant(self) -> str:
+        """The tenant in which this caller creates things."""
+        return self.tenant or DEFAULT
+
+
+class Setup(Value):
+    """What the client asks of a session. The prefix follows it at a boundary."""
+
+    instructions: str = ""
+    model: str | None = None
+    choices: Choices = Choices()
+    tools: tuple[Tool, ...] = ()
+    toolsets: tuple[str, ...] | None = None
+    """None: all that the profile offers."""
+
+
+class OpenCall(Value):
+    """A tool call in the log whose result is not in the log yet."""
+
+    call: ToolCall
+    for_client: bool = False
+    result: ToolResult | None = None
+
+
+class State(Value):
+    """Where a conversation stands. Each turn keeps a copy, which is all that a fork or rewind needs."""
+
+    setup: str
+    """The block that holds the `Setup`."""
+    prefix: str | None = None
+    """The block that holds the `Prefix`."""
+    version: str | None = None
+    kind: Kind | None = None
+    """The provider for which the log is written."""
+    generation: int = 0
+    length: int = 0
+    said: int = 0
+    """The number of the transcript's newest message."""
+    turns: int = 0
+    """How many turns have completed."""
+    last_turn: str | None = None
+    started: bool = False
+    """Whether `on_session_start` has fired."""
+
+    stamp: int = 0
+    """The epoch that the prefix reflects."""
+    seen: int = 0
+    """No epoch up to this one is pending."""
+    noted_epoch: int = 0
+    noted_version: str | None = None
+    """The version that notes appended to the history have told the model of."""
+
+    baseline: Baseline | None = None
+    declared: tuple[Declared, ...] = ()
+    rebuilt: bool = False
+    """Like `declared`, this waits for the next committed reply to report it."""
+
+    round: tuple[OpenCall, ...] = ()
+    opening_note: str | None = None
+    compactions: int = 0
+    compacted_at: float | None = None
+    compact_after: int = 0
+    """After a failed compaction, the log length before which no other is tried unasked."""
+
+    @property
+    def epoch(self) -> int:
+        """The newest epoch that the model knows of."""
+        return max(self.stamp, self.noted_epoch)
+
+    @property
+    def awaited(self) -> tuple[ToolCall, ...]:
+        """The calls that the client has to answer."""
+        return tuple(open_call.call for open_call in self.round if open_call.for_client)
+
+
+class Session(Value):
+    id: str
+    tenant: str
+    profile: str
+    user: str | None
+    key: str | None
+    lineage: str
+    parent_id: str | None
+    status: Literal["open", "ended"]
+    metadata: dict[str, Any]
+    created_at: float
+    started_at: float
+    """The date in the prompt, which a fork inherits."""
+    updated_at: float
+    touched_at: float | None
+    """When the provider last read this session's prefix, side requests included."""
+    revision: int
+    state: State
+    totals: Usage = Usage()
+    """The sum of the figures that providers reported."""
+
+
+class Said(Value):
+    """A message of the transcript."""
+
+    role: Role
+    text: str
+    images: tuple[str, ...] = ()
+    """Each image's URL, or the media type of an inline one."""
+    context: dict[str, Any] = {}
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    is_error: bool = False
+
+
+class Line(Value):
+    """A message in its place in the transcript."""
+
+    number: int
+    turn_id: str | None
+    created_at: float
+    said: Said
+
+
+class Notice(Value):
+    id: str
+    text: str
+    created_at: float

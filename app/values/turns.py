@@ -1,0 +1,94 @@
+"""A turn's record, and the ledger's record of a model call."""
+
+from enum import StrEnum
+from typing import Any
+
+from app.errors import Problem
+from app.values.base import Value
+from app.values.calls import Purpose, Usage
+from app.values.messages import Part, ToolCall, ToolResult
+from app.values.parity import Excerpt, Verdict
+from app.values.sessions import Notice
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    REQUIRES_ACTION = "requires_action"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self not in (Status.QUEUED, Status.RUNNING)
+
+
+class TurnInput(Value):
+    parts: tuple[Part, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    context: dict[str, Any] = {}
+
+
+class TurnError(Value):
+    status: int
+    code: str
+    detail: str
+    retry_after: float | None = None
+    members: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, problem: Problem) -> "TurnError":
+        return cls(problem.status, problem.code, problem.detail, problem.retry_after, problem.members)
+
+    def problem(self, turn_id: str) -> Problem:
+        members = {**self.members, "turn_id": turn_id}
+        return Problem(self.status, self.code, self.detail, retry_after=self.retry_after, **members)
+
+
+class Outcome(Value):
+    """What a turn has come to so far. Its text is in the transcript."""
+
+    model: str | None = None
+    epoch: int | None = None
+    said: tuple[int, int] | None = None
+    """The first and last transcript message that it committed."""
+    stop_reason: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage | None = None
+    cache: Verdict | None = None
+    notices: tuple[Notice, ...] = ()
+
+
+class Turn(Value):
+    id: str
+    session_id: str
+    status: Status
+    created_at: float
+    outcome: Outcome = Outcome()
+    error: TurnError | None = None
+    input: TurnInput | None = None
+    """Kept here until it joins the log."""
+    text: str = ""
+
+
+class Call(Value):
+    session_id: str
+    turn_id: str | None
+    tenant: str
+    profile: str
+    version: str | None
+    epoch: int
+    purpose: Purpose
+    model: str
+    at: float
+    usage: Usage
+    uncached_cost_usd: float | None
+    """What the call would have cost with no cache."""
+    response_id: str | None = None
+    diagnostics: dict[str, Any] | None = None
+    verdict: Verdict | None = None
+    """Only on a turn's call whose reply was committed."""
+    lost_usd: float | None = None
+    """What the verdict's lost tokens cost above reading them from cache."""
+    excerpt: Excerpt | None = None
