@@ -1,0 +1,74 @@
+"""The services that every turn needs, built and joined together."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from app.providers import Transport
+from app.services.boundary import Boundaries
+from app.services.branches import Branches
+from app.services.calls import Calls
+from app.services.compaction import Compactor
+from app.services.conversations import Conversations
+from app.services.hooks import Hooks
+from app.services.jobs import Jobs
+from app.services.keys import Keys
+from app.services.leases import Leases
+from app.services.metrics import Metrics
+from app.services.prefixes import Prefixes
+from app.services.profiles import Profiles
+from app.services.sessions import Sessions
+from app.services.targets import Targets
+from app.services.tools.mcp import McpPool
+from app.services.tools.toolsets import Toolsets
+from app.services.turns.run import Steps
+from app.services.turns.service import Turns
+from app.services.upkeep import Upkeep
+from app.settings import Settings
+from app.store.database import Database
+from app.values.base import Clock
+
+
+class Core:
+    """A feature takes this, and plugs itself into `hooks`, `toolsets`, `jobs` or `background`."""
+
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], clock: Clock, transport: Transport
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.transport = transport
+        self.metrics = metrics = Metrics()
+        self.database = database = Database(settings, metrics.store_errors.inc)
+        self.hooks = hooks = Hooks()
+        self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home))
+        self.jobs = Jobs(database, settings.lease_seconds, clock)
+
+        self.profiles = profiles = Profiles(settings.home, database, metrics, clock, toolsets.named)
+        self.targets = targets = Targets(environ, settings.model)
+        self.leases = leases = Leases(database, settings, metrics)
+        self.conversations = conversations = Conversations(
+            database, profiles, metrics, settings.warm_cache_bytes
+        )
+        self.calls = calls = Calls(database, transport, targets, metrics, clock)
+        self.prefixes = prefixes = Prefixes(targets, hooks)
+        self.boundaries = boundaries = Boundaries(
+            database,
+            profiles,
+            conversations,
+            targets,
+            prefixes,
+            toolsets,
+            Compactor(calls, clock),
+            hooks,
+            metrics,
+            clock,
+        )
+        steps = Steps(conversations, boundaries, calls, toolsets, targets, profiles, hooks, metrics, clock)
+        self.turns = Turns(database, leases, steps, settings)
+        self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
+        self.keys = Keys(database, profiles, leases, self.sessions, self.turns, clock)
+        self.branches = Branches(database, leases, conversations, clock)
+        self.upkeep = Upkeep(profiles, leases, conversations, boundaries, toolsets)
+
+        self.background: list[Callable[[], Coroutine[Any, Any, None]]] = [leases.heartbeat, self.jobs.poll]
+        """Each runs as a task for as long as the service does."""

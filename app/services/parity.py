@@ -1,0 +1,142 @@
+"""Compares a request with the last one committed, and names the cause of a break. Pure functions."""
+
+from collections.abc import Sequence
+
+import xxhash
+
+from app.providers import Traits, normalise_model
+from app.values.base import Value, dumps
+from app.values.calls import Request, Usage
+from app.values.parity import (
+    Baseline,
+    Cause,
+    Declared,
+    Divergence,
+    Excerpt,
+    Fingerprint,
+    Segment,
+    Timing,
+    Verdict,
+)
+
+EXPIRY_MARGIN = 0.02
+"""Of the lifetime. Our clock starts a little before the provider's, and neither is exact."""
+
+_EXCERPT_BYTES = 200
+
+# For each cause that code can declare: the segment that proves it, and the others that it may change.
+_EFFECTS: dict[Cause, tuple[Segment, set[Segment]]] = {
+    Cause.COMPRESSION: (Segment.MESSAGES, {Segment.SYSTEM}),
+    Cause.MODEL_SWITCH: (Segment.MODEL, set(Segment)),
+    Cause.SYSTEM_PROMPT_REBUILD: (Segment.SYSTEM, set()),
+    Cause.TOOLSET_CHANGE: (Segment.TOOLS, {Segment.SETTINGS}),
+    Cause.SETTINGS_CHANGE: (Segment.SETTINGS, set()),
+    Cause.HISTORY_EDIT: (Segment.MESSAGES, set()),
+}
+
+
+class Comparison(Value):
+    fingerprint: Fingerprint
+    changed: tuple[Segment, ...]
+
+
+def is_cold(idle: float, lifetime: float | None) -> bool:
+    """Whether the cache has surely expired, so that a change costs nothing."""
+    return lifetime is not None and idle > lifetime * (1 + EXPIRY_MARGIN)
+
+
+def _segments(request: Request) -> dict[Segment, bytes]:
+    settings = request.settings
+    return {
+        Segment.MODEL: f"{settings.kind}/{normalise_model(settings.kind, settings.model)}".encode(),
+        Segment.TOOLS: request.tools,
+        Segment.SYSTEM: b",".join(request.system),
+        Segment.SETTINGS: (settings.fields + settings.marker).encode() + dumps(settings.headers),
+    }
+
+
+def compare(request: Request, last: Fingerprint | None) -> Comparison:
+    """Hash the bytes that are about to be sent, the whole history included."""
+    model, tools, system, settings = map(xxhash.xxh3_64_hexdigest, _segments(request).values())
+    history, shared = memoryview(request.history), last.size if last else 0
+    messages = xxhash.xxh3_64(history[:shared])
+    old_messages = messages.hexdigest()
+    messages.update(history[shared:])
+    fingerprint = Fingerprint(model, tools, system, settings, messages.hexdigest(), len(history))
+    if last is None:
+        return Comparison(fingerprint, ())
+    now = (model, tools, system, settings, old_messages)
+    then = (last.model, last.tools, last.system, last.settings, last.messages)
+    return Comparison(
+        fingerprint, tuple(name for name, a, b in zip(Segment, now, then, strict=True) if a != b)
+    )
+
+
+def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Excerpt]:
+    before, after = (
+        request.history if segment is Segment.MESSAGES else _segments(request)[segment]
+        for request in (old, new)
+    )
+    low, high = 0, min(len(before), len(after))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if before[low:middle] == after[low:middle] else (low, middle - 1)
+    pieces = (
+        before[max(low - _EXCERPT_BYTES, 0) : low],
+        *(side[low:][:_EXCERPT_BYTES] for side in (before, after)),
+    )
+    return Divergence(segment, low), Excerpt(*(piece.decode(errors="ignore") for piece in pieces))
+
+
+def held_tokens(usage: Usage, traits: Traits) -> int:
+    """How much of a request the provider should have cached."""
+    if traits.reports_writes and usage.cached_tokens is not None and usage.cache_write_tokens is not None:
+        return usage.cached_tokens + usage.cache_write_tokens
+    tokens = usage.input_tokens or 0
+    return tokens if tokens >= traits.min_tokens else 0
+
+
+def judge(
+    baseline: Baseline | None,
+    changed: Sequence[Segment],
+    declared: Sequence[Declared],
+    *,
+    moved: bool,
+    idle: float,
+    usage: Usage,
+    traits: Traits,
+) -> Verdict:
+    """Put what changed, what was declared and what the provider reported together into one cause."""
+    if baseline is None:
+        return Verdict("new")
+
+    cached = usage.cached_tokens
+    lost = None if cached is None else max(min(baseline.held_tokens, usage.input_tokens or 0) - cached, 0)
+    missed = lost is not None and lost > traits.block_tokens
+    expired = traits.lifetime is not None and idle > traits.lifetime * (1 - EXPIRY_MARGIN)
+    if not changed and not moved:
+        if not missed:
+            return Verdict("extended", lost_tokens=None if cached is None else 0)
+        cause = Cause.CACHE_EXPIRED if expired else Cause.PROVIDER_REPORTED_MISS
+        return Verdict("extended", cause=cause, lost_tokens=lost)
+
+    proven = [claim for claim in declared if _EFFECTS[claim.cause][0] in changed]
+    explained = {segment for proof, rest in (_EFFECTS[c.cause] for c in proven) for segment in (proof, *rest)}
+    if moved:
+        proven.append(Declared(Cause.ROUTE_CHANGE))
+    if expired:
+        proven.append(Declared(Cause.CACHE_EXPIRED))
+
+    def in_order(timing: Timing) -> list[Cause]:
+        return [cause for cause in Cause if Declared(cause, timing) in proven]
+
+    causes = in_order(Timing.FORCED) + in_order(Timing.WAITED) or in_order(Timing.IMPLIED)
+    if not explained.issuperset(changed):
+        causes.insert(0, Cause.UNEXPLAINED)
+    cause, *also = dict.fromkeys(causes)
+    return Verdict(
+        "changed" if changed else "extended",
+        cause=cause,
+        also=tuple(also),
+        lost_tokens=0 if Cause.CACHE_EXPIRED in also else lost,
+    )

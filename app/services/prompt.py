@@ -1,0 +1,141 @@
+"""All the text that the service itself puts before a model. Pure functions: the time is an argument."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from app.values.base import Value, dumps_text
+from app.values.profile import ProfileConfig, Skill
+from app.values.sessions import Session
+
+_CONTEXT_SENTENCE = (
+    "Facts that change from turn to turn, and updates to these instructions, arrive in a <turn_context> "
+    "block at the start of a user message. The service writes that block, not the user."
+)
+_OWN_TAGS = re.compile(r"<(?=\s*/?\s*(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
+_PLAIN_NAME = re.compile(r"[\w.-]+")
+
+# strftime would follow the machine's locale, and replicas must agree.
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+
+
+class Section(Value):
+    """A titled part of the session block, such as the memory snapshot."""
+
+    title: str
+    text: str
+
+
+def defuse(text: str) -> str:
+    """Keep outside text from opening or closing one of the service's own blocks."""
+    return _OWN_TAGS.sub("&lt;", text) if "<" in text else text
+
+
+def one_line(value: object) -> str:
+    """Plain text stays as it is. Anything else, and whatever has a line break, becomes JSON."""
+    if isinstance(value, str) and value.isprintable():
+        return value
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", dumps_text(value))
+
+
+def _date(moment: datetime) -> str:
+    return f"{_DAYS[moment.weekday()]}, {_MONTHS[moment.month - 1]} {moment.day}, {moment.year}"
+
+
+def date(at: float, timezone: str) -> str:
+    return _date(datetime.fromtimestamp(at, ZoneInfo(timezone)))
+
+
+def clock(at: float, timezone: str) -> str:
+    moment = datetime.fromtimestamp(at, ZoneInfo(timezone))
+    return f"{_date(moment)} {moment.hour:02}:{moment.minute:02} {moment.tzname()}"
+
+
+def skill_index(skills: Iterable[Skill]) -> str:
+    ordered = sorted(skills, key=lambda skill: skill.name)
+    return "\n".join(f"- {skill.name}: {one_line(skill.description)}" for skill in ordered)
+
+
+def static_block(soul: str, context: Mapping[str, str], skills: Sequence[Skill]) -> str:
+    parts = [soul, *(f"# {name}\n\n{text}" for name, text in context.items() if text.strip())]
+    if skills:
+        parts.append(
+            f"# Skills\n\nLoad a skill with skill_view before a task that it covers.\n{skill_index(skills)}"
+        )
+    return _paragraphs([*parts, _CONTEXT_SENTENCE])
+
+
+def session_block(
+    session: Session, config: ProfileConfig, instructions: str, sections: Iterable[Section], model: str
+) -> str:
+    state = session.state
+    facts = [f"Model: {model}", f"Conversation started: {date(session.started_at, config.timezone)}"]
+    if config.session_id_in_prompt:
+        facts.append(f"Session id: {session.id}")
+    if state.compacted_at is not None:
+        facts.append(
+            f"Last context compaction: {date(state.compacted_at, config.timezone)} (#{state.compactions})"
+        )
+    rendered = [
+        f"<prompt_section name={defuse(dumps_text(section.title))}>\n{defuse(section.text)}\n</prompt_section>"
+        for section in sections
+        if section.text.strip()
+    ]
+    return _paragraphs([instructions, *rendered, "\n".join(facts)])
+
+
+def context_block(facts: Mapping[str, object], notes: Sequence[str] = ()) -> str:
+    """Empty when there is nothing to say."""
+    lines = [
+        defuse(f"{name if _PLAIN_NAME.fullmatch(name) else dumps_text(name)}: {one_line(value)}")
+        for name, value in facts.items()
+    ]
+    lines += [f"<turn_note>\n{defuse(note)}\n</turn_note>" for note in notes]
+    return "\n".join(["<turn_context>", *lines, "</turn_context>"]) if lines else ""
+
+
+def with_note(block: str, note: str) -> str:
+    """A context block, which may be empty, with one more note in it."""
+    addition = context_block({}, [note])
+    return (
+        block.removesuffix("</turn_context>") + addition.removeprefix("<turn_context>\n")
+        if block
+        else addition
+    )
+
+
+def change_note(old: str, new: str) -> str:
+    """Tell the model how its instructions changed, quoting each changed line whole. Empty if none did."""
+    before, after = old.splitlines(), new.splitlines()
+    removed: list[str] = []
+    added: list[str] = []
+    for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if action != "equal":
+            removed += before[start:end]
+            added += after[new_start:new_end]
+    # A line that only moved still applies.
+    kept, known = set(after), set(before)
+    quoted = (
+        ("These lines no longer apply:", [line for line in removed if line.strip() and line not in kept]),
+        ("These lines now apply:", [line for line in added if line.strip() and line not in known]),
+    )
+    changes = ["\n".join([title, *(f"> {line}" for line in lines)]) for title, lines in quoted if lines]
+    return "\n".join(["Your instructions have been updated.", *changes]) if changes else ""
+
+
+def summary_block(summary: str) -> str:
+    return (
+        "<conversation_summary>\n"
+        "This summarises the conversation so far. It is reference, not a new request.\n\n"
+        f"{defuse(summary)}\n</conversation_summary>"
+    )
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(part.strip() for part in parts if part.strip())

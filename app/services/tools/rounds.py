@@ -1,0 +1,127 @@
+"""A round: the tool calls of one reply. Every call gets exactly one result, in call order."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from app.errors import Invalid
+from app.services import prompt
+from app.services.conversations import Conversation
+from app.services.tools.toolsets import Toolsets, ToolUse
+from app.values.base import loads, sendable
+from app.values.calls import Reply
+from app.values.messages import CLIENT, Message, Role, Tool, ToolCall, ToolResult
+from app.values.sessions import OpenCall, State
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN_OUTCOME = "No result was recorded for this call: its outcome is unknown."
+STEP_LIMIT = "This call was not run: the turn reached its limit of steps."
+
+
+def refused(call: ToolCall, why: str) -> OpenCall:
+    return OpenCall(call, result=ToolResult(call.id, why, is_error=True))
+
+
+def open_round(conversation: Conversation, reply: Reply, *, may_run: bool) -> tuple[OpenCall, ...]:
+    """Sort a reply's calls into the client's, the server's, and those that are answered with an error."""
+    pinned = _pinned(conversation)
+    offered = {tool.name for tool in conversation.setup.tools}
+
+    def opened(call: ToolCall) -> OpenCall:
+        tool = pinned.get(call.name)
+        if call.id in reply.malformed:
+            return refused(call, f"This call was not run: {reply.malformed[call.id]}")
+        if tool is None or (tool.source == CLIENT and call.name not in offered):
+            return refused(call, _unavailable(call))
+        if tool.source == CLIENT:
+            return OpenCall(call, for_client=True)
+        return OpenCall(call) if may_run else refused(call, STEP_LIMIT)
+
+    return tuple(map(opened, reply.calls))
+
+
+def check_results(state: State, results: Sequence[ToolResult]) -> None:
+    awaited, given = [call.id for call in state.awaited], Counter(result.id for result in results)
+    faults = {
+        "unknown": [call_id for call_id in given if call_id not in awaited],
+        "missing": [call_id for call_id in awaited if call_id not in given],
+        "repeated": [call_id for call_id, count in given.items() if count > 1],
+    }
+    if any(faults.values()):
+        listed = "; ".join(f"{fault}: {', '.join(ids)}" for fault, ids in faults.items() if ids)
+        advice = "Send one result for each open call." if awaited else "No call is open."
+        raise Invalid("wrong_tool_results", f"tool_results has the wrong ids ({listed}). {advice}", **faults)
+
+
+def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[ToolResult, ...]:
+    by_id = {result.id: result for result in given}
+    return tuple(
+        opened.result
+        or by_id.get(opened.call.id)
+        or ToolResult(opened.call.id, UNKNOWN_OUTCOME, is_error=True)
+        for opened in state.round
+    )
+
+
+def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
+    """What has to follow the log before anything else can: the open round's results, if there is one."""
+    results = tuple(
+        result.but(content=prompt.defuse(result.content)) for result in closing_results(state, given)
+    )
+    return [Message(Role.TOOL, results=results)] if results else []
+
+
+def with_result(calls: Sequence[OpenCall], result: ToolResult) -> tuple[OpenCall, ...]:
+    return tuple(opened.but(result=result) if opened.call.id == result.id else opened for opened in calls)
+
+
+async def run_round(
+    toolsets: Toolsets, conversation: Conversation, turn_id: str, most_chars: int
+) -> AsyncGenerator[ToolResult, None]:
+    """Run the server's calls, yielding each result as it comes. Permission is checked now, at the call."""
+    pinned, permitted = _pinned(conversation), toolsets.permitted(conversation)
+    in_order = asyncio.Lock()
+
+    async def answer(call: ToolCall) -> tuple[str, bool]:
+        tool = pinned[call.name]
+        if (toolset := permitted.get(tool.source)) is None:
+            return _unavailable(call), True
+        name = tool.served_as or tool.name
+        turn: AbstractAsyncContextManager[None] = nullcontext() if toolset.parallel else in_order
+        async with turn:
+            listed = await toolset.tools(conversation, 0)
+            if listed is not None and all(offered.name != name for offered in listed):
+                return _unavailable(call), True
+            return await toolset.call(ToolUse(conversation, turn_id, name, loads(call.arguments or "{}")))
+
+    async def result_of(call: ToolCall) -> ToolResult:
+        try:
+            text, is_error = await answer(call)
+        except Exception as error:
+            logger.warning("tool %s failed: %s", call.name, type(error).__name__)
+            text, is_error = "The tool failed: its outcome is unknown.", True
+        if len(text) > most_chars:
+            text = f"{text[:most_chars]}\n[Cut off: {len(text) - most_chars} more characters.]"
+        return ToolResult(call.id, sendable(text), is_error)
+
+    waiting = [
+        opened.call for opened in conversation.state.round if not opened.for_client and not opened.result
+    ]
+    tasks = [asyncio.create_task(result_of(call)) for call in waiting]
+    try:
+        for finished in asyncio.as_completed(tasks):
+            yield await finished
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _pinned(conversation: Conversation) -> dict[str, Tool]:
+    return {tool.name: tool for tool in conversation.pinned.pin.tools}
+
+
+def _unavailable(call: ToolCall) -> str:
+    return f"This call was not run: the tool {call.name} is not available."

@@ -1,0 +1,75 @@
+"""The sources of server tools, and which of them a conversation may use."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from app.errors import Invalid
+from app.services.conversations import Conversation
+from app.services.tools.mcp import McpPool
+from app.values.base import Value
+from app.values.messages import Tool
+from app.values.profile import McpConfig, ProfileConfig
+
+
+class ToolUse(Value):
+    conversation: Conversation
+    turn_id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class Toolset(Protocol):
+    parallel: bool
+    """Whether several of a round's calls may run at once. If not, they run in call order."""
+
+    async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
+        """None if the list is not known within `wait` seconds."""
+
+    async def call(self, use: ToolUse) -> tuple[str, bool]:
+        """The result's text, and whether it is an error."""
+
+
+class _McpServer:
+    parallel = True
+
+    def __init__(self, pool: McpPool, profile: str, name: str, config: McpConfig) -> None:
+        self._pool = pool
+        self._server = (profile, name, config)
+
+    async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
+        return await self._pool.tools(*self._server, wait)
+
+    async def call(self, use: ToolUse) -> tuple[str, bool]:
+        return await self._pool.call(*self._server, use.name, use.arguments)
+
+
+class Toolsets:
+    def __init__(self, pool: McpPool) -> None:
+        self.pool = pool
+        self.named: dict[str, Toolset] = {}
+        """Built-in and plugin toolsets, which a profile turns on by name."""
+        self.standing: dict[str, Toolset] = {}
+        """Toolsets that decide for themselves what they offer a conversation."""
+
+    def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
+        """In the order in which they get to keep a contested tool name."""
+        servers, names = conversation.live.config.mcp, enabled(conversation)
+        found = self.standing | {name: self.named[name] for name in names if name in self.named}
+        for name in names:
+            if name in servers:
+                found[name] = _McpServer(self.pool, conversation.session.profile, name, servers[name])
+        return found
+
+
+def enabled(conversation: Conversation) -> list[str]:
+    """The toolsets that both the profile, as it stands now, and the session allow."""
+    chosen = conversation.setup.toolsets
+    return sorted(name for name in conversation.live.config.toolsets if chosen is None or name in chosen)
+
+
+def check_offered(config: ProfileConfig, names: Iterable[str] | None) -> None:
+    if unknown := [name for name in names or () if name not in config.toolsets]:
+        offered = ", ".join(config.toolsets) or "none"
+        raise Invalid(
+            "unknown_toolset", f"toolsets: this profile does not offer {unknown}. It offers: {offered}."
+        )

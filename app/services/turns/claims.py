@@ -1,0 +1,52 @@
+"""Step 1 of a turn: one transaction that records it and gives it a place in its session's queue."""
+
+from app.errors import Conflict, Invalid
+from app.services.leases import Leases, Place
+from app.services.turns.request import Idempotency, TurnRequest
+from app.store import turns
+from app.store.tx import Tx
+from app.values.turns import Status, Turn
+
+
+class Repeated(Exception):
+    """The request's idempotency key already has a turn."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+
+
+def claim(
+    tx: Tx, leases: Leases, turn: Turn, tenant: str | None, request: TurnRequest
+) -> tuple[Place, list[str]]:
+    """The turn's place, and the turns that it interrupted."""
+    place = leases.arrive(tx, turn.id, turn.session_id, tenant)
+    owner, idempotency = place.standing.session.tenant, request.idempotency
+    if idempotency is not None and (failed := earlier_turn(tx, owner, idempotency)):
+        turns.free_key(tx, failed)
+
+    interrupted = []
+    if place.ahead:
+        if request.on_busy == "reject":
+            detail = 'Another request holds this session. Wait, or send on_busy "queue" or "interrupt".'
+            raise Conflict("session_busy", detail, retry_after=1)
+        if request.on_busy == "interrupt":
+            interrupted = leases.interrupt(tx, turn.session_id, place)
+        leases.check_room(place.but(ahead=tuple(held for held in place.ahead if held not in interrupted)))
+        turn = turn.but(status=Status.QUEUED)
+    key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
+    turns.insert(tx, turn, place.standing.tickets, owner, key, digest)
+    return place, interrupted
+
+
+def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
+    """Raises `Repeated`, unless the key is new or its turn failed with nothing committed. That turn is returned."""
+    if (found := turns.by_key(tx, tenant, idempotency.key)) is None:
+        return None
+    turn, digest = found
+    if digest != idempotency.digest:
+        raise Invalid(
+            "idempotency_key_reused", "This Idempotency-Key was used for another request. Use a new key."
+        )
+    if turn.status is Status.FAILED and turn.outcome.said is None:
+        return turn
+    raise Repeated(turn)

@@ -1,0 +1,286 @@
+"""One turn, from its claim to its answer."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeVar
+
+from app.errors import Conflict, NotFound, Problem
+from app.providers import ProviderError
+from app.services.boundary import Boundaries
+from app.services.calls import Answer, Calls
+from app.services.conversations import Conversation, Conversations
+from app.services.hooks import Hooks
+from app.services.leases import Lease
+from app.services.metrics import Metrics
+from app.services.profiles import Profiles, admits
+from app.services.targets import Targets
+from app.services.tools import rounds
+from app.services.tools.toolsets import Toolsets
+from app.services.turns.feeds import LiveFeed
+from app.services.turns.opening import Opening, incoming_tokens, open_turn
+from app.services.turns.recovery import Recovery
+from app.services.turns.request import TurnRequest
+from app.store import holds, notices, transcript, turns
+from app.store.holds import Standing
+from app.store.tx import Tx
+from app.values.base import Clock
+from app.values.calls import CallOptions, Delta, Purpose, Stop
+from app.values.messages import Role
+from app.values.profile import Kind
+from app.values.sessions import Line, Said
+from app.values.turns import Status, Turn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The services that a turn goes through."""
+
+    conversations: Conversations
+    boundaries: Boundaries
+    calls: Calls
+    toolsets: Toolsets
+    targets: Targets
+    profiles: Profiles
+    hooks: Hooks
+    metrics: Metrics
+    clock: Clock
+
+
+class TurnRun:
+    def __init__(self, steps: Steps, lease: Lease, request: TurnRequest, feed: LiveFeed) -> None:
+        self._steps = steps
+        self._lease = lease
+        self._request = request
+        self._feed = feed
+        self._streamed = False
+        self._separator = ""
+        self.turn = feed.turn.but(status=Status.RUNNING)
+        """As last committed."""
+        self.waited = 0.0
+        """Seconds spent on providers and tools."""
+
+    async def run(self, claim: Standing, accepted: Callable[[], None]) -> Turn:
+        """Step 1, the claim, has given this turn the lease. `accepted` is called once the request is valid."""
+        steps, request = self._steps, self._request
+
+        self._conversation = loaded = await steps.conversations.load(claim)  # 2. Load
+        self._check()
+        accepted()
+        try:
+            crossing = await steps.boundaries.before_turn(  # 3. Boundary
+                self._lease,
+                loaded,
+                request.wish,
+                incoming_tokens(request.input),
+                in_round=not request.input.parts,
+            )
+            self._conversation = crossing.conversation
+            opening = await open_turn(crossing, request, steps.hooks, steps.profiles, steps.clock())
+            steps_left = self._conversation.live.config.max_steps
+            while not self.turn.status.finished:
+                steps_left -= 1
+                answer = await self._ask(opening)  # 4. Assemble, 5. Check parity, 6. Call
+                await self._commit(opening, answer, last_step=steps_left == 0)  # 7. Commit
+                if not self.turn.status.finished:
+                    await self._run_tools(answer)
+                opening = Opening()
+        except Exception:
+            await self._take_back_wish(loaded)
+            raise
+        return self.turn
+
+    def _check(self) -> None:
+        conversation, request, targets = self._conversation, self._request, self._steps.targets
+        session, config = conversation.session, conversation.live.config
+        if request.guard is not None:
+            request.guard(conversation)
+        if session.status != "open":
+            raise Conflict("session_ended", "This session has ended. Start a new one, or fork this one.")
+        if not admits(conversation.live, session.tenant):
+            raise NotFound("profile", session.profile)
+        if request.wish.model is not None:
+            targets.check_model(
+                config, session.state.kind or targets.provider(config).kind, request.wish.model
+            )
+        if request.input.results:
+            rounds.check_results(session.state, request.input.results)
+
+    async def _ask(self, opening: Opening) -> Answer:
+        """Call the model until it gives a reply that can join the log, or nothing is left to try."""
+        steps, request = self._steps, self._request
+        options = CallOptions(request.sampling, stream=request.stream)
+        recovery: Recovery | None = None
+        may_repeat = True
+        while True:
+            self._lease.check()
+            self._streamed = False
+            target = await steps.targets.of(self._conversation)
+            messages = opening.messages(self._conversation, system_messages=target.traits.system_messages)
+            try:
+                answer = await self._wait_for(
+                    steps.calls.call(
+                        self._conversation,
+                        messages,
+                        Purpose.TURN,
+                        options,
+                        turn_id=self.turn.id,
+                        on_delta=self._pass_on if request.stream else None,
+                    )
+                )
+            except ProviderError as error:
+                recovery = recovery or Recovery(self._lease, steps.conversations, steps.boundaries)
+                self._conversation = await recovery.after(error, self._conversation)
+                continue
+            if answer.reply.entry is not None:
+                return answer
+            await steps.calls.book(self._conversation, answer)
+            if not may_repeat or self._streamed or answer.reply.stop is not Stop.END:
+                detail = f"The model gave neither text nor a tool call (stop reason: {answer.reply.stop}). Try again."
+                raise Problem(502, "empty_reply", detail)
+            may_repeat = False
+
+    async def _commit(self, opening: Opening, answer: Answer, *, last_step: bool) -> None:
+        """Store the input and the reply together."""
+        steps, before, reply = self._steps, self._conversation, answer.reply
+        assert reply.entry is not None
+        answer, baseline = await steps.calls.judge(before, answer)
+        calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
+
+        now, said = (
+            steps.clock(),
+            [*opening.said(before), Said(Role.ASSISTANT, reply.text, tool_calls=reply.calls)],
+        )
+        lines = [
+            Line(number, self.turn.id, now, line) for number, line in enumerate(said, before.state.said + 1)
+        ]
+        after = before.but(session=before.session.but(updated_at=now, touched_at=answer.call.at))
+        after = after.extended([*answer.sent, reply.entry]).with_state(
+            baseline=baseline,
+            declared=(),
+            rebuilt=False,
+            round=calls,
+            said=lines[-1].number,
+            last_turn=self.turn.id,
+            opening_note=None,
+        )
+        if opening.noted is not None:
+            after = after.with_state(noted_epoch=opening.noted[0], noted_version=opening.noted[1])
+
+        def record(tx: Tx) -> None:
+            transcript.append(tx, self._lease.session_id, lines)
+            steps.calls.book_in(tx, before, answer)
+
+        turn = _advanced(self.turn, after, answer, lines, self._model_name(after))
+        if calls and last_step and not after.state.awaited:
+            turn = turn.but(status=Status.COMPLETED, outcome=turn.outcome.but(stop_reason="step_limit"))
+        await self._save(after, turn, record)
+        steps.calls.count(answer)
+
+        if reply.text and not self._request.stream:
+            self._pass_on(Delta("text", reply.text))
+        self._separator = "\n\n" if self.turn.text else ""
+        for opened in calls:
+            if opened.call.id not in reply.malformed:
+                self._feed.emit("tool.call", opened.call)
+                if opened.result is not None:
+                    self._feed.emit("tool.result", opened.result)
+
+    async def _run_tools(self, answer: Answer) -> None:
+        """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
+        conversation = self._conversation
+        most_chars = conversation.live.config.max_result_chars
+        if answer.target.window is not None:
+            most_chars = min(most_chars, answer.target.window)  # about a quarter of the window
+        self._lease.check()
+        async with aclosing(
+            rounds.run_round(self._steps.toolsets, conversation, self.turn.id, most_chars)
+        ) as results:
+            while result := await self._wait_for(anext(results, None)):
+                answered = rounds.with_result(self._conversation.state.round, result)
+                await self._save(self._conversation.with_state(round=answered), self.turn)
+                self._feed.emit("tool.result", result)
+
+    async def _save(self, after: Conversation, turn: Turn, also: Callable[[Tx], None] | None = None) -> None:
+        """If the turn has nothing more to do, the same transaction ends it and hands the lease on."""
+        calls = after.state.round
+        if not calls:
+            turn = turn.but(status=Status.COMPLETED)
+        elif after.state.awaited and all(opened.for_client or opened.result for opened in calls):
+            turn = turn.but(
+                status=Status.REQUIRES_ACTION, outcome=turn.outcome.but(tool_calls=after.state.awaited)
+            )
+        if turn.status is Status.COMPLETED:
+            after = after.with_state(turns=after.state.turns + 1)
+
+        def record(tx: Tx, saved: Conversation, unread: int) -> Turn:
+            recorded = turn
+            if also is not None:
+                also(tx)
+            if turn.status.finished:
+                if unread:
+                    recorded = turn.but(
+                        outcome=turn.outcome.but(notices=notices.deliver(tx, turn.session_id))
+                    )
+                for hook in (*self._steps.hooks.turn_finishing, self._request.finishing):
+                    if hook is not None:
+                        hook(tx, saved, recorded)
+                holds.release(tx, turn.session_id, self._lease.ticket)
+            turns.update(tx, recorded, saved.state)
+            return recorded
+
+        self._conversation, self.turn = await self._steps.conversations.commit(
+            self._lease, self._conversation, after, record
+        )
+
+    async def _take_back_wish(self, loaded: Conversation) -> None:
+        """A model or a tool that the provider refused must not stay behind to fail later turns too."""
+        now = self._conversation
+        if self.turn.outcome.said is None and now.setup is not loaded.setup:
+            await self._steps.conversations.save(
+                self._lease, now, loaded.with_state(started=now.state.started)
+            )
+
+    async def _wait_for(self, outside: Awaitable[T]) -> T:
+        started = time.perf_counter()
+        try:
+            return await self._lease.unless_stopped(outside)
+        finally:
+            self.waited += time.perf_counter() - started
+
+    def _pass_on(self, delta: Delta) -> None:
+        self._streamed = True
+        if delta.kind == "text":
+            self._feed.emit("text.delta", self._separator + delta.text)
+            self._separator = ""
+        elif delta.kind == "reasoning":
+            self._feed.emit("reasoning.delta", delta.text)
+        else:
+            self._feed.emit("tool.delta", delta)
+
+    def _model_name(self, conversation: Conversation) -> str:
+        settings = conversation.pinned.settings
+        stand_in = settings.kind is Kind.SIMULATOR and conversation.own.config.provider is None
+        return f"simulator/{settings.model}" if stand_in and settings.model != "simulator" else settings.model
+
+
+def _advanced(turn: Turn, after: Conversation, answer: Answer, lines: list[Line], model: str) -> Turn:
+    """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
+    outcome, call = turn.outcome, answer.call
+    assert call.verdict is not None
+    breaks_first = outcome.cache is None or (outcome.cache.cause is None and call.verdict.cause is not None)
+    return turn.but(
+        input=None,
+        text="\n\n".join(text for text in (turn.text, answer.reply.text) if text),
+        outcome=outcome.but(
+            model=model,
+            epoch=after.state.epoch,
+            said=(outcome.said[0] if outcome.said else lines[-1].number, lines[-1].number),
+            stop_reason=answer.reply.stop.value,
+            usage=call.usage if outcome.usage is None else outcome.usage + call.usage,
+            cache=call.verdict if breaks_first else outcome.cache,
+        ),
+    )

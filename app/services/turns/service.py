@@ -1,0 +1,214 @@
+"""Admits turns and owns the tasks that run them. A client only subscribes, so leaving stops nothing."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from app import logs
+from app.errors import NotFound, Problem, StoreUnavailable
+from app.services.leases import Cancelled, Lease, Leases, Place, release
+from app.services.lru import Lru
+from app.services.turns import claims
+from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
+from app.services.turns.request import Idempotency, TurnRequest
+from app.services.turns.run import Steps, TurnRun
+from app.settings import MIB, Settings
+from app.store import holds, sessions, turns
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.base import new_id
+from app.values.sessions import Caller
+from app.values.turns import Status, Turn, TurnError
+
+logger = logging.getLogger(__name__)
+
+_RESUMABLE_BYTES = 16 * MIB
+_CANCEL_WAIT_SECONDS = 5
+
+
+class Turns:
+    def __init__(self, database: Database, leases: Leases, steps: Steps, settings: Settings) -> None:
+        self._database = database
+        self._leases = leases
+        self._steps = steps
+        self._settings = settings
+        self._metrics = steps.metrics
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._live: dict[str, LiveFeed] = {}
+        self._recent: Lru[str, LiveFeed] = Lru(_RESUMABLE_BYTES)
+        self.draining = False
+        self._metrics.running.set_function(lambda: len(self._tasks))
+
+    async def submit(self, caller: Caller, session_id: str, request: TurnRequest) -> Feed:
+        """Returns once the turn is running or queued. A request that is refused leaves no trace."""
+        if self.draining:
+            raise _shutting_down()
+        if len(self._tasks) >= self._settings.max_running_turns:
+            detail = f"This replica is running its limit of {self._settings.max_running_turns} turns."
+            raise Problem(503, "overloaded", detail, retry_after=1)
+        turn = Turn(new_id("turn"), session_id, Status.RUNNING, self._steps.clock(), input=request.input)
+        admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._own(caller, turn, request, admitted))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return await admitted
+
+    async def repeated(self, tenant: str, idempotency: Idempotency) -> Feed | None:
+        """The turn that a retry joins or replays, for a caller that does not know its session."""
+        try:
+            await self._database.read(lambda tx: claims.earlier_turn(tx, tenant, idempotency))
+        except claims.Repeated as repeated:
+            return self._feed(repeated.turn)
+        return None
+
+    async def get(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
+        def read(tx: Tx) -> Turn:
+            sessions.get(tx, session_id, caller.tenant)
+            if (turn := turns.find(tx, session_id, turn_id)) is None:
+                raise NotFound("turn", turn_id)
+            return turn
+
+        return await self._database.read(read)
+
+    async def page(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Turn]:
+        def read(tx: Tx) -> list[Turn]:
+            sessions.get(tx, session_id, caller.tenant)
+            return turns.page(tx, session_id, after, limit)
+
+        return await self._database.read(read)
+
+    async def follow(self, caller: Caller, session_id: str, turn_id: str) -> Feed:
+        return self._feed(await self.get(caller, session_id, turn_id))
+
+    async def cancel(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
+        """A turn that has finished stays as it is."""
+        feed = await self.follow(caller, session_id, turn_id)
+        if not feed.turn.status.finished:
+            await self._database.write(lambda tx: holds.cancel(tx, session_id, [turn_id]))
+            self._leases.cancel_here(session_id, [turn_id])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CANCEL_WAIT_SECONDS):
+                await feed.result()
+        return feed.turn
+
+    async def drain(self) -> None:
+        """Let running turns finish, and fail those that outlast `drain_seconds`."""
+        self.draining = True
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=self._settings.drain_seconds)
+        while self._tasks:
+            self._leases.stop_all(_shutting_down())
+            await asyncio.wait(self._tasks, timeout=0.1)
+
+    def _feed(self, turn: Turn) -> Feed:
+        known = self._live.get(turn.id) or self._recent.get(turn.id)
+        return known or StoredFeed(turn, lambda: self.get(Caller(None), turn.session_id, turn.id))
+
+    async def _own(
+        self, caller: Caller, turn: Turn, request: TurnRequest, admitted: asyncio.Future[Feed]
+    ) -> None:
+        started = time.perf_counter()
+        logs.session_id.set(turn.session_id)
+        logs.turn_id.set(turn.id)
+        try:
+            place, interrupted = await self._database.write(
+                lambda tx: claims.claim(tx, self._leases, turn, caller.tenant, request)
+            )
+        except claims.Repeated as repeated:
+            _answer(admitted, self._feed(repeated.turn))
+            return
+        except Exception as error:
+            _answer(admitted, error)
+            return
+
+        lease = self._leases.keep(turn.id, place)
+        self._leases.cancel_here(turn.session_id, interrupted)
+        feed = self._live[turn.id] = LiveFeed(turn.but(status=Status.QUEUED) if place.ahead else turn)
+        try:
+            await self._see_through(lease, place, request, feed, admitted, started)
+        finally:
+            del self._live[turn.id]
+            self._leases.forget(lease)
+        if request.stream:
+            self._recent.put(turn.id, feed, feed.weight)
+
+    async def _see_through(
+        self,
+        lease: Lease,
+        place: Place,
+        request: TurnRequest,
+        feed: LiveFeed,
+        admitted: asyncio.Future[Feed],
+        started: float,
+    ) -> None:
+        run, claim, ours = TurnRun(self._steps, lease, request, feed), place.standing, True
+        try:
+            if place.ahead:
+                _answer(admitted, feed)
+                claim = await self._leases.wait(lease, claim)
+                started = time.perf_counter()
+                await self._database.write(lambda tx: turns.mark_running(tx, lease.session_id, lease.id))
+            turn = await run.run(claim, lambda: _answer(admitted, feed))
+            self._metrics.overhead.observe(time.perf_counter() - started - run.waited)
+        except Exception as error:
+            if isinstance(error, Problem) and not admitted.done():
+                await self._discard(lease)
+                _answer(admitted, error)
+                feed.finish(run.turn.but(status=Status.FAILED, error=TurnError.of(error)))
+                return
+            _answer(admitted, feed)
+            turn, ours = await self._abandon(lease, run.turn, error)
+        if ours:
+            self._metrics.turns.labels(claim.session.profile, turn.status.value).inc()
+        for notice in turn.outcome.notices:
+            feed.emit("notice", notice)
+        feed.finish(turn)
+
+    async def _discard(self, lease: Lease) -> None:
+        def discard(tx: Tx) -> None:
+            release(tx, lease)
+            turns.discard(tx, lease.session_id, lease.id)
+
+        with suppress(StoreUnavailable):
+            await self._database.write(discard)
+
+    async def _abandon(self, lease: Lease, turn: Turn, error: Exception) -> tuple[Turn, bool]:
+        """The turn as it is recorded, and whether it was this replica that ended it."""
+        if isinstance(error, Cancelled):
+            turn = turn.but(status=Status.CANCELLED)
+        else:
+            if isinstance(error, Problem):
+                logger.warning("turn failed (%s)", error.code)
+            else:
+                logger.error("turn failed on a fault in the service", exc_info=error)
+                error = Problem(500, "internal_error", "The service failed. Its log has the cause.")
+            turn = turn.but(status=Status.FAILED, error=TurnError.of(error))
+
+        def abandon(tx: Tx) -> tuple[Turn, bool]:
+            release(tx, lease)
+            if turns.abandon(tx, turn.session_id, turn.id, turn.status, turn.error):
+                return turn, True
+            # Another replica failed it first, or a commit went through although its connection broke.
+            stored = turns.find(tx, turn.session_id, turn.id) or turn
+            return stored, stored.status is not Status.FAILED
+
+        try:
+            return await self._database.write(abandon)
+        except (
+            StoreUnavailable
+        ) as unavailable:  # its hold runs out, and whoever clears that records the failure
+            return turn.but(status=Status.FAILED, error=TurnError.of(unavailable)), False
+
+
+def _answer(admitted: asyncio.Future[Feed], outcome: Feed | Exception) -> None:
+    if admitted.done():
+        return
+    if isinstance(outcome, Exception):
+        admitted.set_exception(outcome)
+    else:
+        admitted.set_result(outcome)
+
+
+def _shutting_down() -> Problem:
+    return Problem(503, "shutting_down", "This replica is shutting down. Send the turn again.", retry_after=1)
