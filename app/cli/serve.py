@@ -1,0 +1,33 @@
+"""The commands that listen on a port."""
+
+from typing import Annotated
+
+import typer
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
+
+
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Start the service. Off loopback it needs keys and a provider."""
+    from app import logs
+    from app.cli.server import Server, bind
+    from app.main import create_app
+    from app.settings import Settings, is_loopback
+
+    settings = Settings.from_environment()
+    logs.configure(settings.log_level)
+    with bind(host, port) as listener:
+        service = create_app(settings, public=not is_loopback(host))
+        Server(service, drain=service.state.services.turns.drain).run([listener])
+
+
+def simulate(host: Host = "127.0.0.1", port: Port = 8100) -> None:
+    """Run a stand-in model provider that speaks all three wire formats and keeps a prompt cache."""
+    from app import logs
+    from app.cli.server import Server, bind
+    from app.simulator import Simulator
+
+    logs.configure("INFO")
+    with bind(host, port) as listener:
+        Server(Simulator(record=False).app, lifespan="off").run([listener])

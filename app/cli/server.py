@@ -1,0 +1,96 @@
+"""uvicorn, set up for many long connections and for stopping without cutting a turn short."""
+
+import asyncio
+import gc
+import logging
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from types import FrameType
+from typing import Any, Literal
+
+import uvicorn
+
+from app.errors import StartupError
+
+logger = logging.getLogger(__name__)
+
+# Longer than the 60 s for which load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+_BACKLOG = 4096
+_OPEN_FILES = 65536
+_FLUSH_SECONDS = 3
+"""How long clients get to read their last bytes once every turn has ended."""
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Take the address before anything else is opened. It accepts nothing until the server starts."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    if sys.platform != "win32":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host.strip("[]"), port))
+    except OSError as error:
+        listener.close()
+        raise StartupError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(
+        self,
+        application: Callable[..., Any],
+        *,
+        drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
+        lifespan: Literal["on", "off"] = "on",
+    ) -> None:
+        config = uvicorn.Config(
+            application,
+            loop="auto",  # uvloop, wherever it exists
+            http="httptools",
+            ws="none",
+            lifespan=lifespan,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_FLUSH_SECONDS,
+        )
+        super().__init__(config)
+        self._drain = drain
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        _allow_more_open_files()
+        await super().startup(sockets)
+        gc.freeze()  # what start-up made lives for ever, and would only lengthen each collection
+        for listener in sockets or ():
+            host, port = listener.getsockname()[:2]
+            logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second signal stops at once. Unlike uvicorn's, this does not raise the signal again to exit."""
+        self.force_exit = self.should_exit
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Drain while still listening, so that a client can follow or cancel its turn until it ends."""
+        if self._drain is not None:
+            logger.info("stopping once running turns have finished")
+            draining = asyncio.create_task(self._drain())
+            while not draining.done() and not self.force_exit:
+                await asyncio.wait([draining], timeout=0.1)
+        await super().shutdown(sockets)
+
+
+def _allow_more_open_files() -> None:
+    """A running turn holds two sockets, and the usual soft limit is 1,024 files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

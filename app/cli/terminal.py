@@ -1,0 +1,67 @@
+"""Output for people. Text from files, users and models is shown as text, never as markup or escapes."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+# Control characters but tab and line feed, the overrides that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Spell out whatever a terminal would obey instead of showing."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", colour: str | None = None, *, end: str = "\n") -> None:
+    typer.secho(visible(text) + end, fg=colour, nl=False)
+
+
+def complain(text: str) -> None:
+    typer.secho(visible(" ".join(text.splitlines())), fg="red", err=True)
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    _print(Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), rows)
+
+
+def say_facts(facts: Iterable[tuple[str, object]]) -> None:
+    from rich.table import Column, Table
+
+    _print(Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2)), facts)
+
+
+def _print(table: "Table", rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    for row in rows:
+        table.add_row(*(Text(visible(_cell(value))) for value in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a pipe gets whole rows
+    console.print(table)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.4f}"
