@@ -1,0 +1,181 @@
+"""Messages in the Chat Completions shape, and the conversation that they spell.
+
+They are typed dicts, which pydantic checks at a fraction of a model's cost: a client resends them all.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from app.errors import Invalid
+from app.values.messages import Image, Message, Part, Role, Text, ToolCall, ToolResult
+
+_IMAGE_SCHEMES = ("https://", "http://", "data:image/")
+
+
+class ChatImage(TypedDict):
+    url: str
+
+
+class ChatPart(TypedDict):
+    type: str
+    text: NotRequired[str | None]
+    refusal: NotRequired[str | None]
+    image_url: NotRequired[ChatImage | str | None]
+
+
+class ChatFunctionCall(TypedDict):
+    name: str
+    arguments: NotRequired[str | None]
+
+
+class ChatToolCall(TypedDict):
+    id: str
+    type: NotRequired[Literal["function"] | None]
+    function: ChatFunctionCall
+
+
+class ChatMessage(TypedDict):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: NotRequired[str | list[ChatPart] | None]
+    tool_calls: NotRequired[list[ChatToolCall] | None]
+    tool_call_id: NotRequired[str | None]
+
+
+def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
+    """The leading system text, and the rest in an order that providers accept. The last may have open calls."""
+    instructions, found = read_messages(messages)
+    return instructions, tuple(m.but(role=Role.USER) if m.role is Role.SYSTEM else m for m in found)
+
+
+def read_messages(
+    messages: Sequence[ChatMessage], *, mid_round: bool = False
+) -> tuple[str, tuple[Message, ...]]:
+    """Like `conversation_of`, but later system messages keep their role.
+
+    With `mid_round`, the list may start with the results of calls that it does not show.
+    """
+    reader = _Reader(mid_round)
+    for index, message in enumerate(messages):
+        role = message["role"]
+        if role == "user":
+            reader.user(index, message)
+        elif role == "assistant":
+            reader.assistant(index, message)
+        elif role == "tool":
+            reader.result(index, message)
+        else:
+            reader.system(index, message)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, mid_round: bool) -> None:
+        self._mid_round = mid_round
+        self._instructions: list[str] = []
+        self._found: list[Message] = []
+        self._open: dict[str, str] = {}
+        """The round's calls: each id as the client spells it, and the id that it is stored under."""
+        self._results: dict[str, str] = {}
+        self._asides: list[Message] = []
+        """System messages that wait for the round to close."""
+        self._used: set[str] = set()
+        self._asked_at = 0
+
+    def system(self, index: int, message: ChatMessage) -> None:
+        if not (text := _text(index, message)).strip():
+            return
+        if self._open:
+            self._asides.append(Message.of(Role.SYSTEM, text))
+        elif self._found:
+            self._found.append(Message.of(Role.SYSTEM, text))
+        else:
+            self._instructions.append(text)
+
+    def user(self, index: int, message: ChatMessage) -> None:
+        self._close_round()
+        if not (parts := _parts(index, message)):
+            raise _invalid(index, "a user message needs text or an image")
+        self._found.append(Message(Role.USER, parts))
+
+    def assistant(self, index: int, message: ChatMessage) -> None:
+        if self._results:
+            self._close_round()
+        parts, found = _parts(index, message), self._found
+        listed = message.get("tool_calls")
+        calls = tuple(self._call(index, call) for call in listed) if listed else ()
+        if found and found[-1].role is Role.ASSISTANT:  # some clients split one reply into several messages
+            found[-1] = Message(Role.ASSISTANT, found[-1].parts + parts, found[-1].calls + calls)
+        elif parts or calls:
+            found.append(Message(Role.ASSISTANT, parts, calls))
+
+    def result(self, index: int, message: ChatMessage) -> None:
+        if not (call_id := message.get("tool_call_id")):
+            raise _invalid(index, "a tool message needs a tool_call_id")
+        if self._mid_round and not self._found:
+            self._open[call_id] = call_id
+        if call_id not in self._open:
+            raise _invalid(index, f"the assistant message before this result has no tool call {call_id!r}")
+        if call_id in self._results:
+            raise _invalid(index, f"the tool call {call_id!r} has a result already")
+        self._results[call_id] = _text(index, message)
+
+    def finish(self) -> tuple[str, tuple[Message, ...]]:
+        if self._results or self._asides:
+            self._close_round()
+        return "\n\n".join(self._instructions), tuple(self._found)
+
+    def _call(self, index: int, call: ChatToolCall) -> ToolCall:
+        given = unique = call["id"]
+        if not given or given in self._open:
+            raise _invalid(index, "each tool call needs an id of its own")
+        while unique in self._used:  # some servers number each reply's calls afresh, which others refuse
+            unique = f"{unique}_{len(self._used)}"
+        self._used.add(unique)
+        self._open[given], self._asked_at = unique, index
+        return ToolCall(unique, call["function"]["name"], call["function"].get("arguments") or "{}")
+
+    def _close_round(self) -> None:
+        if not self._open:
+            return
+        if missing := [call_id for call_id in self._open if call_id not in self._results]:
+            raise _invalid(self._asked_at, f"no tool message answers the tool call {missing[0]!r}")
+        results = tuple(ToolResult(unique, self._results[given]) for given, unique in self._open.items())
+        self._found += [Message(Role.TOOL, results=results), *self._asides]
+        self._open, self._results, self._asides = {}, {}, []
+
+
+def _parts(index: int, message: ChatMessage) -> tuple[Part, ...]:
+    """Without blank text, which providers refuse."""
+    content = message.get("content")
+    if isinstance(content, str):
+        return (Text(content),) if content and not content.isspace() else ()
+    parts: list[Part] = []
+    for part in content or ():
+        kind = part["type"]
+        if kind in ("text", "refusal"):
+            if (text := part.get("text") or part.get("refusal") or "").strip():
+                parts.append(Text(text))
+        elif kind == "image_url" and message["role"] == "user":
+            parts.append(_image(index, part))
+        elif message["role"] != "assistant" or kind not in ("reasoning", "thinking"):
+            raise _invalid(index, f"a {message['role']} message cannot hold a part of type {kind!r}")
+    return tuple(parts)
+
+
+def _text(index: int, message: ChatMessage) -> str:
+    return Message(Role.SYSTEM, _parts(index, message)).text
+
+
+def _image(index: int, part: ChatPart) -> Image:
+    image = part.get("image_url") or ""
+    url = image if isinstance(image, str) else image["url"]
+    start = url[:100].lower()
+    if not start.startswith(_IMAGE_SCHEMES) or (start.startswith("data:") and ";base64," not in start):
+        raise _invalid(index, "an image needs an http(s) URL or a base64 data URL")
+    return Image(url)
+
+
+def _invalid(index: int, cause: str) -> Invalid:
+    return Invalid("invalid_messages", f"messages[{index}]: {cause}.", param=f"messages[{index}]")
