@@ -1,0 +1,126 @@
+"""What a refresh would cost in each mode, if every session that is warm now comes back in time."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import pairwise
+
+from app.errors import Problem
+from app.services import prompt
+from app.services.calls import rewrite_cost
+from app.services.core import Core
+from app.services.parity import EXPIRY_MARGIN, is_cold
+from app.services.refresh import changes
+from app.services.targets import Target
+from app.store import rollouts
+from app.store.rollouts import Group, Scope
+from app.values.base import Value
+from app.values.calls import Usage
+from app.values.epochs import Mode
+from app.values.messages import estimate_tokens
+from app.values.profile import Version
+from app.values.rollouts import Cost
+
+FREE = Cost(0, 0.0)
+_SAMPLE = 500
+
+
+class Survey(Value):
+    groups: dict[str, Group]
+    """The covered sessions, by the version that they are on."""
+    costs: dict[Mode, Cost]
+
+
+class Estimator:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def survey(self, scope: Scope, new: Version, deadline: float | None) -> Survey:
+        now, target = self._core.clock(), await self._target(new)
+        lifetime = target.traits.lifetime
+        by_lifetime = {lifetime: await self._census(scope, now, lifetime)}
+
+        groups: dict[str, Group] = {}
+        rewrites, notes, stale = [], [], 0
+        for version_id in by_lifetime[lifetime]:
+            old = await self._core.profiles.version(scope.profile, version_id)
+            try:
+                old_lifetime = (await self._target(old)).traits.lifetime
+            except Problem:
+                old_lifetime = lifetime
+            if old_lifetime not in by_lifetime:
+                by_lifetime[old_lifetime] = await self._census(scope, now, old_lifetime)
+            groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
+            if group.warm and changes.alters_prefix(old, new):
+                rewrites.append(_rewriting(target, new, group, first=not stale))
+                notes.append(_noting(target, prompt.change_note(old.static, new.static), group.warm))
+                stale += group.warm
+
+        rewrite = _total(rewrites)
+        forced = _scaled(rewrite, await self._share_forced(scope, now, lifetime, deadline) if stale else 0)
+        costs = {
+            Mode.NEXT_TURN: rewrite,
+            Mode.WHEN_COLD: forced,
+            Mode.APPEND: _total([*notes, forced]),
+            Mode.NEW_SESSIONS: FREE,
+        }
+        return Survey(groups, costs)
+
+    async def _target(self, version: Version) -> Target:
+        targets, config = self._core.targets, version.config
+        return await targets.describe(config, config, targets.provider(config).kind, targets.model(config))
+
+    async def _census(self, scope: Scope, now: float, lifetime: float | None) -> dict[str, Group]:
+        since = _warm_since(now, lifetime)
+        return await self._core.database.read(partial(rollouts.census, scope=scope, warm_since=since))
+
+    async def _share_forced(
+        self, scope: Scope, now: float, lifetime: float | None, deadline: float | None
+    ) -> float:
+        """The share of warm sessions that the deadline will catch: those that have been warm for as long."""
+        if deadline is None:
+            return 0
+        if lifetime is None or deadline <= lifetime:
+            return 1
+        start = now - deadline
+        sample = await self._core.database.read(
+            lambda tx: rollouts.recent_calls(tx, scope, _warm_since(now, lifetime), start - lifetime, _SAMPLE)
+        )
+        return sum(_warm_throughout(times, start, lifetime) for times in sample) / max(len(sample), 1)
+
+
+def _warm_since(now: float, lifetime: float | None) -> float:
+    return 0 if lifetime is None else now - lifetime * (1 + EXPIRY_MARGIN)
+
+
+def _warm_throughout(times: Sequence[float], start: float, lifetime: float) -> bool:
+    return times[0] <= start and not any(is_cold(later - at, lifetime) for at, later in pairwise(times))
+
+
+def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Cost:
+    """The first session to rebuild writes the new static block, and the others read it from cache."""
+    static = estimate_tokens(len(new.static))
+    shared = static * (group.warm - first) if static >= target.traits.min_tokens else 0
+    each = max(group.warm_tokens - shared, 0) // group.warm
+    # Priced a session at a time, because some prices rise with the length of the prompt.
+    return _scaled(Cost(each, rewrite_cost(target, each)), group.warm)
+
+
+def _noting(target: Target, note: str, sessions: int) -> Cost:
+    tokens = estimate_tokens(len(note)) if note else 0
+    usd = (
+        target.rates.cost(Usage(tokens, 0, tokens if target.traits.markers else 0, 0))
+        if target.rates
+        else None
+    )
+    return _scaled(Cost(tokens, usd), sessions)
+
+
+def _scaled(cost: Cost, factor: float) -> Cost:
+    if not factor or not cost.tokens:
+        return FREE
+    return Cost(round(cost.tokens * factor), None if cost.usd is None else cost.usd * factor)
+
+
+def _total(costs: Iterable[Cost]) -> Cost:
+    total = sum((Usage(cost.tokens, cost_usd=cost.usd) for cost in costs), Usage(0, cost_usd=0.0))
+    return Cost(total.input_tokens, total.cost_usd)

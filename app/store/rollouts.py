@@ -1,0 +1,120 @@
+"""Counts over the sessions that a refresh covers. Each is one aggregate, and none takes a lock."""
+
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.epochs import Epoch
+from app.values.rollouts import Cost
+
+
+class Scope(Value):
+    profile: str
+    session_id: str | None
+    buckets: int
+    """The size of the cohort."""
+
+
+class Group(Value):
+    """The covered sessions that are on one version."""
+
+    sessions: int
+    warm: int
+    warm_tokens: int
+
+
+def _prompted(scope: Scope) -> tuple[str, dict[str, object]]:
+    if scope.session_id is not None:
+        return "id = :id AND version IS NOT NULL", {"id": scope.session_id}
+    where = "profile = :profile AND bucket < :buckets AND version IS NOT NULL"
+    return where, {"profile": scope.profile, "buckets": scope.buckets}
+
+
+def census(tx: Tx, scope: Scope, warm_since: float) -> dict[str, Group]:
+    where, parameters = _prompted(scope)
+    rows = tx.all(
+        f"""SELECT version, COUNT(*), COUNT(*) FILTER (WHERE touched_at >= :since),
+                SUM(tokens) FILTER (WHERE touched_at >= :since)
+            FROM sessions WHERE {where} AND status = 'open' GROUP BY version""",
+        since=warm_since,
+        **parameters,
+    )
+    return {version: Group(count, warm, int(tokens or 0)) for version, count, warm, tokens in rows}
+
+
+def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: int) -> list[list[float]]:
+    """For a sample of the warm sessions, the times of each one's calls in order."""
+    where, parameters = _prompted(scope)
+    rows = tx.all(
+        f"""SELECT session_id, at FROM calls WHERE session_id IN (
+                SELECT id FROM sessions WHERE {where} AND status = 'open' AND touched_at >= :warm_since
+                ORDER BY bucket LIMIT :sample
+            ) AND at + 0 >= :since ORDER BY at + 0""",  # + 0: go by the index of sessions, not that of times
+        warm_since=warm_since,
+        since=since,
+        sample=sample,
+        **parameters,
+    )
+    times: dict[str, list[float]] = {}
+    for session_id, at in rows:
+        times.setdefault(session_id, []).append(at)
+    return list(times.values())
+
+
+def standing(tx: Tx, scope: Scope, epoch: Epoch) -> tuple[int, int]:
+    """How many sessions that are older than the epoch have it, and how many open ones lack it."""
+    where, parameters = _prompted(scope)
+    [(have, lack)] = tx.all(
+        f"""SELECT COUNT(*) FILTER (WHERE epoch >= :number AND created_at <= :at),
+                COUNT(*) FILTER (WHERE epoch < :number AND status = 'open')
+            FROM sessions WHERE {where}""",
+        number=epoch.number,
+        at=epoch.created_at,
+        **parameters,
+    )
+    return have, lack
+
+
+def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
+    """The breaks on the calls with which sessions took up the epoch's prompt."""
+    [(breaks, measured, tokens, priced, usd)] = tx.all(
+        """SELECT COUNT(*), COUNT(lost_tokens), SUM(lost_tokens),
+               COUNT(*) FILTER (WHERE lost_usd IS NOT NULL OR lost_tokens = 0), SUM(lost_usd)
+           FROM calls WHERE at >= :at AND profile = :profile AND epoch = :number AND version = :version
+               AND cause IN ('system_prompt_rebuild', 'model_switch', 'settings_change')
+               AND NOT EXISTS (SELECT 1 FROM calls AS earlier
+                   WHERE earlier.session_id = calls.session_id AND earlier.id < calls.id
+                       AND earlier.prefix IS NOT NULL AND earlier.epoch = :number AND earlier.version = :version)""",
+        at=epoch.created_at - 60,  # replicas' clocks differ a little
+        profile=epoch.profile,
+        number=epoch.number,
+        version=epoch.version,
+    )
+    return Cost(int(tokens or 0) if measured == breaks else None, usd or 0.0 if priced == breaks else None)
+
+
+def overdue(tx: Tx, *, active_since: float, grace: float, patience: float, buckets: int) -> dict[str, int]:
+    """By profile, the sessions that still took turns `grace` after an epoch was due, and lack it.
+
+    An epoch without a deadline is due `patience` after it was recorded.
+    """
+    rows = tx.all(
+        """SELECT profile, COUNT(*) FROM sessions
+           WHERE updated_at >= :since AND status = 'open' AND version IS NOT NULL AND EXISTS (
+               SELECT 1 FROM epochs
+               WHERE scope IN (sessions.id, '/' || sessions.profile) AND number > sessions.epoch
+                   AND mode <> 'new_sessions' AND sessions.bucket + 0.5 < percent * :buckets / 100
+                   AND sessions.updated_at > COALESCE(due_at, epochs.created_at + :patience) + :grace)
+           GROUP BY profile""",
+        since=active_since,
+        grace=grace,
+        patience=patience,
+        buckets=buckets,
+    )
+    return {profile: count for profile, count in rows}
+
+
+def open_sessions(tx: Tx, profile: str) -> dict[str | None, int]:
+    """By version. A session that has no prompt yet has none."""
+    sql = (
+        "SELECT version, COUNT(*) FROM sessions WHERE profile = :profile AND status = 'open' GROUP BY version"
+    )
+    return {version: count for version, count in tx.all(sql, profile=profile)}

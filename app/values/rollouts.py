@@ -1,0 +1,90 @@
+"""What an operator asks of a refresh, and what they are told about it."""
+
+from app.values.base import Value
+from app.values.epochs import Mode
+
+
+class RefreshRequest(Value):
+    profile: str | None = None
+    session_id: str | None = None
+    mode: Mode = Mode.NEXT_TURN
+    deadline: float | None = None
+    """Seconds from now."""
+    percent: float = 100
+    version: str | None = None
+    """A published version to roll out in place of the files."""
+    dry_run: bool = False
+
+
+class Cost(Value):
+    """Tokens prefilled only because of a refresh, and their price above leaving the cache alone."""
+
+    tokens: int | None
+    usd: float | None
+
+
+class Change(Value):
+    diff: str
+    """A unified diff of the static block."""
+    settings: tuple[str, ...]
+    """The keys of profile.toml that differ. Their values may be secret."""
+    skills: tuple[str, ...]
+    """The skills that were added, removed or edited."""
+
+
+class RefreshReport(Value):
+    epoch: int | None
+    """None for a dry run."""
+    dry_run: bool
+    profile: str
+    session_id: str | None
+    version: str
+    previous_version: str | None
+    mode: Mode
+    percent: float
+    due_at: float | None
+    sessions: int
+    warm_sessions: int
+    change: Change
+    estimate: Cost
+    estimates: dict[Mode, Cost]
+
+
+class Rollout(Value):
+    """An epoch, and how far it has come."""
+
+    epoch: int
+    profile: str
+    session_id: str | None
+    version: str
+    previous_version: str | None
+    mode: Mode
+    percent: float
+    due_at: float | None
+    requested_by: str
+    created_at: float
+    sessions: int
+    applied: int
+    pending: int
+    change: Change
+    estimate: Cost | None
+    actual: Cost | None = None
+    """Left out of lists, because it is summed from the ledger."""
+
+
+class ProfileSummary(Value):
+    name: str
+    version: str
+    provider: str
+    model: str
+    publish: str
+    toolsets: tuple[str, ...]
+    skills: tuple[str, ...]
+    sessions: int
+
+
+class VersionSummary(Value):
+    id: str
+    created_at: float
+    default: bool
+    sessions: int
