@@ -6,7 +6,8 @@ import secrets
 from app.errors import Problem
 from app.services.core import Core
 from app.settings import named_keys
-from app.store import tokens
+from app.store import sessions, tokens
+from app.store.tx import Tx
 from app.values.sessions import Caller
 
 TOKEN_PREFIX = "wpt_"
@@ -44,6 +45,22 @@ class Access:
             if found is not None and found[0] == session_id:
                 return Visitor(found[1])
         raise Problem(401, "invalid_token", "This token has expired, or does not open this session or route.")
+
+    async def issue(self, caller: Caller, session_id: str, seconds: float) -> tuple[str, float]:
+        """A token for the session, and when it expires. Only its digest is kept."""
+        token, now = TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
+
+        def add(tx: Tx) -> None:
+            tenant = sessions.get(tx, session_id, caller.tenant).tenant
+            tokens.add(tx, _digest(token), session_id, tenant, now, now + seconds)
+
+        await self._database.write(add)
+        return token, now + seconds
+
+    async def revoke(self, caller: Caller, session_id: str) -> None:
+        await self._database.write(
+            lambda tx: tokens.revoke(tx, sessions.get(tx, session_id, caller.tenant).id)
+        )
 
     def _blinded(self, key: str) -> bytes:
         """Keys are looked up by a salted hash, so the time taken says nothing about how near a guess is."""

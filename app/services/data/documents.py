@@ -1,0 +1,128 @@
+"""Reads a document into values, refusing what no export would hold."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from app.errors import Invalid
+from app.providers import wire_for
+from app.services.data.fragments import checked_log
+from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
+from app.settings import Settings
+from app.values.export import ExportedBaseline, ExportedTool, SessionExport
+from app.values.messages import CLIENT, Entry, Role, Tool
+from app.values.nesting import deeper_than
+from app.values.parity import Baseline, Declared, Fingerprint
+from app.values.prefix import Choices
+from app.values.sessions import Caller, Line, OpenCall, Said, Session, Setup, State
+
+T = TypeVar("T")
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_NO_GENERATION = -1
+
+
+def _invalid(place: str, cause: str) -> Invalid:
+    return Invalid("invalid_export", f"{place}: {cause}.")
+
+
+class Reading:
+    """What a document says, before it is fitted to this service's profile. Costs CPU, and does no I/O."""
+
+    def __init__(self, document: SessionExport, caller: Caller, settings: Settings, now: float) -> None:
+        self._document = document
+        self._limits = settings
+        if document.kind is None and (document.log or document.prefix):
+            raise _invalid("kind", "a session with a log or a prefix needs one")
+        self.log: tuple[Entry, ...] = ()
+        if document.kind is not None:
+            wire, trusted = wire_for(document.kind), caller.admin is not None
+            self.log = checked_log(wire, document.log, settings.max_json_depth, trusted=trusted)
+        self.setup = self._setup()
+        self.pinned = self._tools(document.prefix.tools, "prefix.tools") if document.prefix else ()
+        self.lines = [
+            Line(number, message.turn_id, message.created_at, msgspec.convert(message.model_dump(), Said))
+            for number, message in enumerate(document.transcript, 1)
+        ]
+        self.session = Session(
+            **document.model_dump(include={"id", "profile", "user", "key", "lineage", "status", "metadata"}),
+            tenant=caller.own_tenant,
+            parent_id=None,
+            created_at=document.created_at,
+            started_at=document.started_at,
+            updated_at=now,
+            touched_at=document.touched_at and min(document.touched_at, now),
+            # A replica may still hold an erased session of this id warm, under any revision that it reached.
+            revision=time.time_ns() // 1000,
+            state=self._state(),
+        )
+
+    def _setup(self) -> Setup:
+        given = self._document.setup
+        tools = self._tools(given.tools, "setup.tools")
+        if any(tool.source != CLIENT or tool.served_as for tool in tools):
+            raise _invalid("setup.tools", "these can only be the client's own tools")
+        toolsets = None if given.toolsets is None else tuple(given.toolsets)
+        choices = self._parsed(given.choices, Choices, "setup.choices")
+        return Setup(given.instructions, given.model, choices, tools, toolsets)
+
+    def _tools(self, given: Sequence[ExportedTool], place: str) -> tuple[Tool, ...]:
+        if sum(tool.source == CLIENT for tool in given) > self._limits.max_tools:
+            raise Invalid("too_many_tools", f"{place}: a session may have {self._limits.max_tools} tools.")
+        names = [tool.name for tool in given]
+        if names != sorted(set(names)) or not all(map(_TOOL_NAME.fullmatch, names)):
+            raise _invalid(place, "names must be valid, distinct and in order")
+        schemas = (
+            self._parsed(tool.parameters, dict[str, Any], f"{place}.{index}.parameters")
+            for index, tool in enumerate(given)
+        )
+        return tuple(
+            Tool(**tool.model_dump() | {"parameters": schema})
+            for tool, schema in zip(given, schemas, strict=True)
+        )
+
+    def _parsed(self, text: str, kind: type[T], place: str) -> T:
+        if deeper_than(text.encode(), self._limits.max_json_depth):
+            raise _invalid(place, f"this is nested more than {self._limits.max_json_depth} deep")
+        try:
+            return msgspec.json.decode(text, type=kind)
+        except msgspec.DecodeError as fault:
+            raise _invalid(place, str(fault)) from None
+
+    def _state(self) -> State:
+        given = self._document.state
+        return State(
+            **given.model_dump(include={"turns", "started", "opening_note", "compactions", "compacted_at"}),
+            setup="",
+            kind=self._document.kind,
+            length=len(self.log),
+            said=len(self.lines),
+            baseline=given.baseline and self._baseline(given.baseline),
+            declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),
+            round=self._round(),
+        )
+
+    def _baseline(self, given: ExportedBaseline) -> Baseline:
+        return Baseline(
+            **given.model_dump(exclude={"fingerprint"}),
+            fingerprint=Fingerprint(**given.fingerprint.model_dump()),
+            prefix="",
+            generation=0 if 0 < given.length <= len(self.log) else _NO_GENERATION,
+        )
+
+    def _round(self) -> tuple[OpenCall, ...]:
+        """A server's call that has no result may have run at the source, so it never runs here."""
+        calls = [msgspec.convert(opened.model_dump(), OpenCall) for opened in self._document.state.round]
+        kind, awaited = self._document.kind, []
+        if kind is not None and self.log and self.log[-1].role is Role.ASSISTANT:
+            awaited = [call.id for call in wire_for(kind).decode(self.log[-1]).calls]
+        answers_others = any(opened.result and opened.result.id != opened.call.id for opened in calls)
+        if answers_others or [opened.call.id for opened in calls] != awaited:
+            raise _invalid("state.round", "this must list the tool calls of the log's last entry")
+        return tuple(
+            opened if opened.for_client or opened.result else refused(opened.call, UNKNOWN_OUTCOME)
+            for opened in calls
+        )

@@ -1,0 +1,58 @@
+"""Erases a user on request, and sessions that have outlived the retention period."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from app.errors import NotFound, StoreUnavailable
+from app.services.core import Core
+from app.store import erasure
+from app.values.sessions import Caller
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 200
+_LONGEST_PAUSE = 3600
+
+
+class Eraser:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        if (retention := core.settings.retention) is not None:
+            core.background.append(partial(self._retain, retention))
+
+    async def erase_user(self, tenant: str, user: str) -> None:
+        """Sessions go first, so that no turn or review is left to write the memory again."""
+        core, owner = self._core, Caller(tenant)
+        while found := await core.sessions.page(owner, None, _BATCH, user=user):
+            for session in found:
+                with suppress(NotFound):
+                    await core.sessions.delete(owner, session.id, scrub=False)
+        await core.database.write(lambda tx: erasure.erase_learning(tx, tenant, user))
+        await core.database.scrub()
+
+    async def erase_idle(self, retention: float) -> int:
+        """Returns how many sessions went. Replicas may do this at the same time."""
+        core, erased, after = self._core, 0, ""
+        since = core.clock() - retention
+        while idle := await core.database.read(
+            partial(erasure.idle_sessions, since=since, after=after, limit=_BATCH)
+        ):
+            after = idle[-1]
+            for session_id in idle:
+                if session := await core.database.write(
+                    partial(erasure.erase_if_idle, session_id=session_id, since=since)
+                ):
+                    await core.sessions.ended(session)
+                    erased += 1
+        if erased:
+            await core.database.scrub()
+            logger.info("erased %d session(s) past their retention", erased)
+        return erased
+
+    async def _retain(self, retention: float) -> None:
+        while True:
+            with suppress(StoreUnavailable):
+                await self.erase_idle(retention)
+            await asyncio.sleep(min(max(retention / 10, 1), _LONGEST_PAUSE))

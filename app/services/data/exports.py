@@ -1,0 +1,90 @@
+"""Writes a session as a document."""
+
+import msgspec
+
+from app.errors import StoreUnavailable
+from app.store import blocks, log, sessions, transcript
+from app.store.tx import Tx
+from app.values.base import dumps_text
+from app.values.export import (
+    FORMAT,
+    ExportedMessage,
+    ExportedPrefix,
+    ExportedSetup,
+    ExportedState,
+    ExportedTool,
+    SessionExport,
+)
+from app.values.messages import Tool
+from app.values.prefix import Prefix
+from app.values.sessions import Caller, Line, Setup, State
+
+
+def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
+    """The session as of its last commit. A turn that is running adds only what lies beyond its state."""
+    session = sessions.get(tx, session_id, caller.tenant)
+    state = session.state
+    prefix = blocks.get_prefix(tx, state.prefix)
+    entries = log.read(tx, session_id, state.generation, state.length)
+    lines = transcript.page(tx, session_id, 0, state.said)
+    if (
+        len(entries) != state.length
+    ):  # erased meanwhile, or damaged: a partial export would pass for a whole one
+        raise StoreUnavailable
+    return SessionExport.model_validate(
+        {
+            "format": FORMAT,
+            "id": session.id,
+            "lineage": session.lineage,
+            "tenant": session.tenant,
+            "profile": session.profile,
+            "version": state.version,
+            "user": session.user,
+            "key": session.key,
+            "status": session.status,
+            "metadata": session.metadata,
+            "created_at": session.created_at,
+            "started_at": session.started_at,
+            "touched_at": session.touched_at,
+            "kind": state.kind,
+            "setup": _setup(blocks.get_setup(tx, state.setup)),
+            "prefix": prefix and _prefix(prefix, with_static=caller.admin is not None),
+            "log": entries,
+            "transcript": [_message(line) for line in lines if line.number <= state.said],
+            "state": _state(state),
+        }
+    )
+
+
+def _tools(tools: tuple[Tool, ...]) -> list[ExportedTool]:
+    return [
+        ExportedTool(**msgspec.structs.asdict(tool) | {"parameters": dumps_text(tool.parameters)})
+        for tool in tools
+    ]
+
+
+def _setup(setup: Setup) -> ExportedSetup:
+    as_text = {"choices": dumps_text(setup.choices), "tools": _tools(setup.tools)}
+    return ExportedSetup.model_validate(msgspec.structs.asdict(setup) | as_text)
+
+
+def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
+    return ExportedPrefix(
+        model=prefix.settings.model,
+        static=prefix.static if with_static else None,
+        static_digest=blocks.block_id(prefix.static.encode()),
+        session=prefix.session,
+        tools=_tools(prefix.pin.tools),
+    )
+
+
+def _message(line: Line) -> ExportedMessage:
+    return ExportedMessage(
+        **msgspec.structs.asdict(line.said), turn_id=line.turn_id, created_at=line.created_at
+    )
+
+
+def _state(state: State) -> ExportedState:
+    if (baseline := state.baseline) is not None and baseline.generation != state.generation:
+        state = state.but(baseline=baseline.but(length=0))
+    return ExportedState.model_validate(state)

@@ -1,0 +1,89 @@
+"""Checks an imported log. Its bytes go to the provider as they are, under the operator's key."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from app.errors import Invalid
+from app.providers import Wire
+from app.values.export import ExportedEntry
+from app.values.messages import Entry, Image, Role
+from app.values.nesting import deeper_than
+
+_IMAGE_URL = re.compile(r"https?://|data:image/", re.IGNORECASE)
+_REPLY_ITEMS = ("message", "function_call", "reasoning")
+_REPLY_BLOCKS = (
+    "text",
+    "thinking",
+    "redacted_thinking",
+    "tool_use",
+    "output_text",
+    "reasoning_text",
+    "refusal",
+)
+_FORBIDDEN = frozenset({"cache_control", "prompt_cache_breakpoint", "audio", "file", "file_id", "source"})
+_DECIDING = ("role", "type", "content")
+
+
+class _Refused(Exception):
+    """The message completes "This entry ..."."""
+
+
+def checked_log(
+    wire: Wire, given: Sequence[ExportedEntry], depth: int, *, trusted: bool
+) -> tuple[Entry, ...]:
+    """`trusted` lets replies keep kinds of content that this release does not know."""
+    entries = tuple(Entry(entry.role, entry.fragment.encode(), entry.tokens) for entry in given)
+    for index, entry in enumerate(entries):
+        try:
+            _check(wire, entry, depth, trusted=trusted)
+        except _Refused as refusal:
+            raise Invalid("invalid_export", f"log.{index}: this entry {refusal}.") from None
+        except (ValueError, LookupError, TypeError, AttributeError):  # decoders expect what encoders wrote
+            detail = f"log.{index}: this entry is not a {entry.role} message in the {wire.name} format."
+            raise Invalid("invalid_export", detail) from None
+    return entries
+
+
+def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
+    if deeper_than(entry.fragment, depth):
+        raise _Refused(f"is nested more than {depth} deep")
+    # Whatever parses inside brackets cannot close the body's array and add fields of its own.
+    elements = json.loads(b"[" + entry.fragment + b"]", object_pairs_hook=_unambiguous)
+    if not elements:
+        raise _Refused("is empty")
+    message = wire.decode(entry)
+    encoded = wire.encode(message)
+    if entry.role is not Role.ASSISTANT:
+        if encoded.fragment != entry.fragment:
+            raise _Refused("is not written as the service writes it")
+        if not all(_IMAGE_URL.match(part.url) for part in message.parts if isinstance(part, Image)):
+            raise _Refused("has an image that is neither an http(s) URL nor a data URL")
+        return
+    wire.without_reasoning(entry)
+    for element in elements:
+        if element.get("role", "assistant") != "assistant":
+            raise _Refused("speaks in another role than its own")
+        if not trusted:
+            _check_reply(element)
+
+
+def _check_reply(element: dict[str, Any]) -> None:
+    """Other kinds of content can name files, or things stored in the operator's account at the provider."""
+    content = element.get("content")
+    blocks = content if isinstance(content, list) else []
+    kind = element.get("type", "message" if "role" in element else None)
+    known = kind in _REPLY_ITEMS and all(block.get("type") in _REPLY_BLOCKS for block in blocks)
+    if isinstance(content, dict) or not known:
+        raise _Refused("holds more than text, reasoning and tool calls, so only an admin may import it")
+    if found := sorted(name for part in (element, *blocks) for name in _FORBIDDEN if part.get(name)):
+        raise _Refused(f"has the field {found[0]}, so only an admin may import it")
+
+
+def _unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsers disagree on which of two members of one name counts."""
+    found = dict(members)
+    if len(found) < len(members) and any([key for key, _ in members].count(name) > 1 for name in _DECIDING):
+        raise _Refused("repeats a field")
+    return found

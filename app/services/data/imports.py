@@ -1,0 +1,129 @@
+"""Makes a session of a document. All that the operator decides comes from the profile, never from it."""
+
+import asyncio
+from contextlib import suppress
+
+from app.errors import NotFound
+from app.providers import wire_for
+from app.services import epochs, parity
+from app.services.conversations import Conversation, put_blocks
+from app.services.core import Core
+from app.services.data.documents import Reading
+from app.services.prefixes import same_model
+from app.services.tools.toolsets import check_offered
+from app.store import blocks, imports, log, sessions, transcript
+from app.store.tx import Tx
+from app.values.base import new_id
+from app.values.export import ExportedPrefix, SessionExport
+from app.values.messages import Tool
+from app.values.parity import Cause, Declared, Segment, Timing
+from app.values.prefix import Prefix, Settings
+from app.values.profile import Kind, Version
+from app.values.sessions import Caller, Line, Session
+
+_CAUSES = {
+    Segment.MODEL: Cause.MODEL_SWITCH,
+    Segment.TOOLS: Cause.TOOLSET_CHANGE,
+    Segment.SYSTEM: Cause.SYSTEM_PROMPT_REBUILD,
+    Segment.SETTINGS: Cause.SETTINGS_CHANGE,
+    Segment.MESSAGES: Cause.HISTORY_EDIT,
+}
+
+
+class Importer:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def load(self, caller: Caller, document: SessionExport) -> Session:
+        core = self._core
+        live = await core.profiles.default(document.profile, caller.own_tenant)
+        read = await asyncio.to_thread(Reading, document, caller, core.settings, core.clock())
+        check_offered(live.config, read.setup.toolsets)
+        own = await self._known(document.profile, document.version) or live
+        head = await core.profiles.head(document.profile)
+        conversation = Conversation(read.session, read.setup, None, read.log, own, live, head, 0)
+        self._check_model(conversation, read.setup.model)
+
+        if document.prefix is not None and document.kind is not None:
+            conversation = await self._stamped(conversation, document.state.noted_version)
+            conversation = await self._with_prefix(
+                conversation, caller, document.prefix, document.kind, read.pinned
+            )
+            conversation = _declaring_differences(conversation)
+        else:
+            conversation = conversation.with_state(baseline=None, declared=())
+        return await core.database.write(lambda tx: _insert(tx, conversation, read.lines))
+
+    async def _known(self, profile: str, version_id: str | None) -> Version | None:
+        with suppress(NotFound):
+            return await self._core.profiles.version(profile, version_id) if version_id else None
+        return None
+
+    def _check_model(self, conversation: Conversation, model: str | None) -> None:
+        """The model of the session's own version stays allowed, as it does for a session that never moved."""
+        targets, live = self._core.targets, conversation.live.config
+        kind = conversation.state.kind or targets.provider(live).kind
+        if model is not None and not same_model(kind, model, targets.model(conversation.own.config)):
+            targets.check_model(live, kind, model)
+
+    async def _stamped(self, conversation: Conversation, noted_version: str | None) -> Conversation:
+        """Refreshes that this database recorded after the session's version apply to it as to any other."""
+        own, stamp = conversation.own, conversation.head.default_epoch
+        if own.id != conversation.live.id:
+            reflected = await self._core.database.read(
+                lambda tx: imports.last_epoch_within(tx, own.profile, own.id)
+            )
+            stamp = min(stamp, reflected)
+        noted = await self._known(own.profile, noted_version)
+        return conversation.with_state(
+            version=own.id, stamp=stamp, noted_version=noted and noted.id, noted_epoch=stamp if noted else 0
+        )
+
+    async def _with_prefix(
+        self,
+        conversation: Conversation,
+        caller: Caller,
+        given: ExportedPrefix,
+        kind: Kind,
+        tools: tuple[Tool, ...],
+    ) -> Conversation:
+        """The document's prefix, or a new one if its static block or its kind of provider is not to be had."""
+        own, live, prefixes = conversation.own, conversation.live, self._core.prefixes
+        statics = {blocks.block_id(version.static.encode()): version.static for version in (own, live)}
+        static = (given.static if caller.admin else None) or statics.get(given.static_digest)
+        # Body fields and headers are left out here, and worked out from the profile below.
+        prefix = Prefix(static or "", given.session, wire_for(kind).pin(tools), Settings(kind, given.model))
+        conversation = conversation.but(prefix=prefix)
+        own_kind, live_kind = (self._core.targets.provider(version.config).kind for version in (own, live))
+        if static is None or kind not in (own_kind, live_kind):
+            if kind is not own_kind:
+                conversation = conversation.but(setup=conversation.setup.but(model=None))
+            return await prefixes.rebuild(conversation, tools, refreshed=True)
+        self._check_model(conversation, given.model)
+        return prefixes.repin(conversation, tools)
+
+
+def _declaring_differences(conversation: Conversation) -> Conversation:
+    """Whatever the move, or an edit of the document, has changed gets its cause before the next turn."""
+    if (baseline := conversation.state.baseline) is None:
+        return conversation
+    request = conversation.wire.assemble(conversation.pinned, conversation.log, 0)
+    changed = parity.compare(request, baseline.fingerprint).changed
+    return conversation.declaring(*(Declared(_CAUSES[segment], Timing.IMPLIED) for segment in changed))
+
+
+def _insert(tx: Tx, conversation: Conversation, lines: list[Line]) -> Session:
+    """Keeps the id and the conversation key where they are free."""
+    session = conversation.session
+    if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
+        session = session.but(key=None)
+    if sessions.find(tx, session.id, None) is not None:
+        session = session.but(id=new_id("ses"))
+    bucket = epochs.bucket(session.lineage)
+    while not sessions.insert(tx, session, bucket):  # another request took one of them just now
+        session = session.but(id=new_id("ses"), key=None)
+    stored = put_blocks(tx, conversation.but(session=session))
+    sessions.save(tx, stored.session, fence=0)
+    log.append(tx, session.id, stored.state.generation, 0, stored.log)
+    transcript.append(tx, session.id, lines)
+    return stored.session

@@ -1,0 +1,154 @@
+"""The document that carries a session to another database. Releases only add optional fields to it.
+
+JSON whose bytes matter is held as text, so a tool that reformats the document changes no request.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.values.messages import CLIENT, Role
+from app.values.parity import Cause, Timing
+from app.values.profile import Kind
+
+FORMAT: Literal["warmprefix.session/1"] = "warmprefix.session/1"
+
+Label = Annotated[str, Field(min_length=1, max_length=1024, pattern=r"^[^\x00]*$")]
+SessionId = Annotated[str, Field(pattern=r"^ses_[0-9a-f]{30}$")]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+Count = Annotated[int, Field(ge=0, le=2_000_000_000)]
+Moment = Annotated[float, Field(ge=0, le=10_000_000_000, description="Seconds since 1970.")]
+
+
+class Piece(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", from_attributes=True)
+
+
+class ExportedTool(Piece):
+    name: Label
+    description: str
+    parameters: str = Field(description="The JSON Schema, as JSON text.")
+    source: Label = CLIENT
+    strict: bool = False
+    served_as: Label | None = None
+
+
+class ExportedSetup(Piece):
+    """What the client asked of the session."""
+
+    instructions: str = ""
+    model: Label | None = None
+    choices: str = Field("{}", description="Tool choice, response format and effort, as JSON text.")
+    tools: list[ExportedTool] = []
+    toolsets: list[Label] | None = None
+
+
+class ExportedPrefix(Piece):
+    model: Label
+    static: str | None = Field(None, description="The operator's block. Only an admin's export has it.")
+    static_digest: Digest
+    session: str
+    tools: list[ExportedTool] = []
+
+
+class ExportedEntry(Piece):
+    role: Role
+    fragment: str = Field(description="The bytes that the provider received.")
+    tokens: Count
+
+
+class ExportedCall(Piece):
+    id: Label
+    name: Label
+    arguments: str
+
+
+class ExportedResult(Piece):
+    id: Label
+    content: str
+    is_error: bool = False
+
+
+class ExportedOpenCall(Piece):
+    call: ExportedCall
+    for_client: bool = False
+    result: ExportedResult | None = None
+
+
+class ExportedMessage(Piece):
+    role: Role
+    text: str
+    created_at: Moment
+    turn_id: Label | None = None
+    images: list[str] = []
+    context: dict[str, Any] = {}
+    tool_calls: list[ExportedCall] = []
+    tool_call_id: Label | None = None
+    is_error: bool = False
+
+
+class ExportedFingerprint(Piece):
+    model: Digest
+    tools: Digest
+    system: Digest
+    settings: Digest
+    messages: Digest
+    size: Count
+
+
+class ExportedBaseline(Piece):
+    """The last request whose reply was stored, against which the next is checked."""
+
+    fingerprint: ExportedFingerprint
+    length: Count = Field(description="How many entries of `log` it had; 0 if the log was rewritten since.")
+    endpoint: Digest
+    at: Moment
+    input_tokens: Count | None = None
+    held_tokens: Count
+    response_id: Label | None = None
+
+
+class ExportedChange(Piece):
+    cause: Literal[
+        Cause.COMPRESSION,
+        Cause.MODEL_SWITCH,
+        Cause.SYSTEM_PROMPT_REBUILD,
+        Cause.TOOLSET_CHANGE,
+        Cause.SETTINGS_CHANGE,
+        Cause.HISTORY_EDIT,
+    ]
+    timing: Timing
+
+
+class ExportedState(Piece):
+    baseline: ExportedBaseline | None = None
+    declared: list[ExportedChange] = []
+    round: list[ExportedOpenCall] = []
+    turns: Count = 0
+    started: bool = False
+    noted_version: Label | None = None
+    opening_note: str | None = None
+    compactions: Count = 0
+    compacted_at: Moment | None = None
+
+
+class SessionExport(Piece):
+    format: Literal["warmprefix.session/1"]
+    id: SessionId
+    lineage: SessionId
+    tenant: Label | None = Field(None, description="For the reader. An import goes to the caller's tenant.")
+    profile: Label
+    version: Label | None = None
+    user: Label | None = None
+    key: Label | None = None
+    status: Literal["open", "ended"] = "open"
+    metadata: dict[str, Any] = {}
+    created_at: Moment
+    started_at: Moment
+    touched_at: Moment | None = None
+    kind: Kind | None = Field(None, description="The kind of provider for which `log` is written.")
+    setup: ExportedSetup
+    prefix: ExportedPrefix | None = None
+    log: list[ExportedEntry]
+    transcript: list[ExportedMessage]
+    state: ExportedState
