@@ -3,8 +3,9 @@
 from app.errors import Conflict, NotFound
 from app.services import epochs
 from app.services.conversations import Conversation, Conversations, put_blocks
+from app.services.hooks import Hooks
 from app.services.leases import Leases
-from app.store import holds, log, sessions, transcript, turns
+from app.store import branches, holds, log, sessions, transcript, turns
 from app.store.database import Database
 from app.store.holds import Standing
 from app.store.tx import Tx
@@ -15,16 +16,27 @@ from app.values.sessions import Caller, Session, State
 
 class Branches:
     def __init__(
-        self, database: Database, leases: Leases, conversations: Conversations, clock: Clock
+        self,
+        database: Database,
+        leases: Leases,
+        conversations: Conversations,
+        clock: Clock,
+        hooks: Hooks | None = None,
     ) -> None:
         self._database = database
         self._leases = leases
         self._conversations = conversations
         self._clock = clock
+        self._hooks = hooks or Hooks()
 
     async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
-        """A new session that keeps the turns up to `turn_id`, or all. The parent is only read."""
-        standing = await self._database.read(lambda tx: holds.standing(tx, session_id, caller.tenant))
+        """A new session that keeps the turns up to `turn_id`, or all finished ones. The parent is only read."""
+
+        def read(tx: Tx) -> tuple[Standing, str | None]:
+            standing = holds.standing(tx, session_id, caller.tenant)
+            return standing, turn_id or _before_running_turn(tx, standing.session)
+
+        standing, turn_id = await self._database.read(read)
         parent, now = standing.session, self._clock()
         kept = await self._kept(standing, turn_id)
         child = kept.but(
@@ -49,6 +61,9 @@ class Branches:
             transcript.copy(tx, parent.id, child.session.id, child.state.said)
 
         await self._database.write(insert)
+        if child.state.started:  # it has its prompt already, so its first turn will not announce it
+            for hook in self._hooks.session_started:
+                await hook(child.session)
         return child.session
 
     async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
@@ -86,6 +101,16 @@ class Branches:
                 touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
             )
         return kept.but(session=session.but(state=state, touched_at=touched_at))
+
+
+def _before_running_turn(tx: Tx, session: Session) -> str | None:
+    """The last finished turn, if a running one has stored some of its steps. Otherwise None."""
+    last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
+    if last is None or last.status.finished:
+        return None
+    if (earlier := branches.turn_before(tx, session.id, last.id)) is None:
+        raise Conflict("session_busy", "The session's first turn is still running. Try again.", retry_after=1)
+    return earlier
 
 
 def _checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services import history, prompt
+from app.services import history, log_parts, prompt
 from app.services.calls import Calls
 from app.services.conversations import Conversation
 from app.services.leases import Lease
+from app.services.log_parts import tokens
 from app.services.targets import Target
-from app.services.tools import rounds
 from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Stop
-from app.values.messages import Entry, Message, Role, estimate_tokens
+from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens
 from app.values.parity import Cause, Declared
 
 _INSTRUCTION = """\
@@ -20,12 +20,19 @@ This conversation is about to be shortened. Write the summary that will replace 
 the summary and the last few messages alone, so keep all that you would need: the user's goals and \
 constraints, decisions and their reasons, names, numbers and identifiers exactly as given, what tools \
 returned that still matters, what is done and what is still open. If an earlier summary stands above, \
-carry forward what still holds. Be brief. Reply with the summary only, and call no tool."""
+carry forward what still holds. Use at most {words} words. Reply with the summary only, and call no tool."""
 _ACKNOWLEDGEMENT = "I have read the summary and will go on from it."
+_RESULT_FOLLOWS = "This call's result will follow the summary."
+_NO_TOOLS_NOW = "This call was not run: only the summary is wanted now."
 
 _TAIL_SHARE = 0.2
+_OPENING_ENTRIES = 2
+_PAUSE_ENTRIES = 8
+_FEWEST_WORDS = 20
 _ATTEMPTS = 2
-_HALVINGS = 4
+_SIZES = 8
+_SHRINK = 0.6
+"""A summary request that overflows is tried in up to `_SIZES` sizes, each this share of the last."""
 
 
 class NothingToCompact(Problem):
@@ -47,8 +54,8 @@ def prompt_tokens(conversation: Conversation) -> int:
     """The provider's last count, plus an estimate for the entries since."""
     baseline = conversation.state.baseline
     if baseline and baseline.input_tokens and baseline.generation == conversation.state.generation:
-        return baseline.input_tokens + _tokens(conversation.log[baseline.length :])
-    return prefix_tokens(conversation) + _tokens(conversation.log)
+        return baseline.input_tokens + tokens(conversation.log[baseline.length :])
+    return prefix_tokens(conversation) + tokens(conversation.log)
 
 
 def threshold(conversation: Conversation, target: Target) -> int | None:
@@ -98,89 +105,77 @@ class Compactor:
         self, lease: Lease, conversation: Conversation, target: Target, *, keep_tail: bool = True
     ) -> Conversation:
         """The conversation with a shorter log. Only the calls' cost is stored here."""
-        log = conversation.log
+        log, state = conversation.log, conversation.state
         room = (threshold(conversation, target) or prompt_tokens(conversation)) - prefix_tokens(conversation)
-        tail = _tail_start(
-            log, min(room, _tokens(log)) * _TAIL_SHARE if keep_tail else 0, room / 3 * keep_tail
-        )
-        if conversation.state.round:
+        tail = len(log)
+        if keep_tail:
+            tail = log_parts.tail_start(log, min(room, tokens(log)) * _TAIL_SHARE, room / 3)
+        if state.round:
             tail = min(tail, len(log) - 1)  # the open calls stay, for their results to follow
-        if tail == 0:
+        if tail <= (_OPENING_ENTRIES if just_compacted(conversation) else 0):
             raise NothingToCompact("it is too short")
 
-        summary, covered = await self._summarise(lease, conversation)
+        summary, covered = await self._summarise(lease, conversation, _instruction(conversation, target))
         tail = min(tail, covered)
         opening = [Message.of(Role.USER, prompt.summary_block(summary))]
         if tail == len(log) or log[tail].role is not Role.ASSISTANT:
             opening.append(Message.of(Role.ASSISTANT, _ACKNOWLEDGEMENT))
         entries = [conversation.wire.encode(message) for message in opening]
-        if _tokens(entries) >= _tokens(log[:tail]):
+        if tokens(entries) >= tokens(log[:tail]):
             raise NothingToCompact("the summary is no shorter than the messages that it would replace")
 
         compacted = conversation.rewritten([*entries, *log[tail:]]).declaring(Declared(Cause.COMPRESSION))
         if target.traits.binds_reasoning:
             compacted = history.without_reasoning(compacted)
-        count = conversation.state.compactions + 1
-        return compacted.with_state(compactions=count, compacted_at=self._clock(), compact_after=0)
+        # Where a summary alone fills the room, every turn would otherwise pay for a summary and a miss.
+        pause = len(compacted.log) + _PAUSE_ENTRIES if tokens(entries) > room / 2 else 0
+        return compacted.with_state(
+            compactions=state.compactions + 1, compacted_at=self._clock(), compact_after=pause
+        )
 
-    async def _summarise(self, lease: Lease, conversation: Conversation) -> tuple[str, int]:
+    async def _summarise(
+        self, lease: Lease, conversation: Conversation, instruction: Message
+    ) -> tuple[str, int]:
         """The summary, and how many entries it covers: all, unless that request would itself overflow."""
-        instruction = Message.of(Role.USER, prompt.context_block({}, [_INSTRUCTION]))
-        part, closing = conversation, rounds.closing_messages(conversation.state)
-        attempts = halvings = 0
-        while True:
-            call = self._calls.call(part, [*closing, instruction], Purpose.COMPACTION, CallOptions())
+        log, waiting = conversation.log, [opened.call for opened in conversation.state.round]
+        for _ in range(_SIZES):
+            part = conversation.but(log=log)
             try:
-                answer = await lease.unless_stopped(call)
+                pending = _results(waiting if len(log) == len(conversation.log) else (), _RESULT_FOLLOWS)
+                return await self._ask(lease, part, pending, instruction), len(log)
             except ProviderError as error:
-                end = _older_part(part.log)
-                halvings += 1
-                if error.failure is not Failure.OVERFLOW or end == 0 or halvings > _HALVINGS:
+                if error.failure is not Failure.OVERFLOW:
                     raise SummaryFailed(f"the summary request failed ({error.detail})") from None
-                part, closing = part.but(log=part.log[:end]), []
-                continue
-            await self._calls.book(conversation, answer)
+            log = log_parts.oldest_part(conversation.wire, log, int(log_parts.size(log) * _SHRINK))
+        raise SummaryFailed("even a small part of it is too large for the provider")
+
+    async def _ask(
+        self, lease: Lease, part: Conversation, pending: list[Message], instruction: Message
+    ) -> str:
+        for _ in range(_ATTEMPTS):
+            call = self._calls.call(part, [*pending, instruction], Purpose.COMPACTION, CallOptions())
+            answer = await lease.unless_stopped(call)
+            await self._calls.book(part, answer)
             reply = answer.reply
             if reply.text.strip() and not reply.calls and reply.stop is Stop.END:
-                return reply.text.strip(), len(part.log)
-            attempts += 1
-            if attempts == _ATTEMPTS or reply.stop is Stop.LENGTH:
-                why = "called a tool" if reply.calls else "was cut off" if reply.text.strip() else "was blank"
-                raise SummaryFailed(f"the model's summary {why}")
+                return reply.text.strip()
+            if reply.stop is Stop.LENGTH:
+                raise SummaryFailed("the model's summary was cut off; max_output_tokens may be too low")
+            if reply.entry is not None and reply.calls:
+                # The same request would get the same call, and taking the tools away would lose the cache.
+                part = part.but(log=(*part.log, *answer.sent, reply.entry))
+                pending = _results(reply.calls, _NO_TOOLS_NOW)
+        why = "called a tool" if reply.calls else "refused" if reply.stop is Stop.REFUSAL else "wrote nothing"
+        raise SummaryFailed(f"asked for a summary, the model {why}")
 
 
-def _tokens(entries: Sequence[Entry]) -> int:
-    return sum([entry.tokens for entry in entries])
+def _instruction(conversation: Conversation, target: Target) -> Message:
+    most = target.max_output_tokens
+    if (limit := threshold(conversation, target)) is not None:
+        most = min(most, (limit - prefix_tokens(conversation)) // 3)
+    text = _INSTRUCTION.format(words=max(most // 2, _FEWEST_WORDS))
+    return Message.of(Role.USER, prompt.context_block({}, [text]))
 
 
-def _cuts(log: Sequence[Entry]) -> list[int]:
-    """Where a log can be split without parting a call from its result, or a note from its message."""
-    return [
-        position
-        for position in range(1, len(log))
-        if log[position].role is Role.USER
-        or (log[position].role, log[position - 1].role) == (Role.ASSISTANT, Role.TOOL)
-    ]
-
-
-def _tail_start(log: Sequence[Entry], wanted: float, most: float) -> int:
-    """The longest tail within `wanted` tokens, or else the last exchange if that is within `most`."""
-    start, size = len(log), 0
-    for cut in reversed(_cuts(log)):
-        size += _tokens(log[cut:start])
-        if size > (most if start == len(log) else wanted):
-            break
-        start = cut
-    return start
-
-
-def _older_part(log: Sequence[Entry]) -> int:
-    """The length of the log's first two thirds by tokens, at a place where it can be split; 0 if there is none."""
-    cuts, limit = _cuts(log), _tokens(log) * 2 / 3
-    end = size = 0
-    for cut in cuts:
-        size += _tokens(log[end:cut])
-        if size > limit and end:
-            break
-        end = cut
-    return end
+def _results(calls: Sequence[ToolCall], text: str) -> list[Message]:
+    return [Message(Role.TOOL, results=tuple(ToolResult(call.id, text) for call in calls))] if calls else []

@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from app.services.tools.mcp_server import Server
+from app.values.base import Clock
 from app.values.messages import Tool
 from app.values.profile import McpConfig
 
 
 class McpPool:
-    def __init__(self, environ: Mapping[str, str], home: Path, *, retire_after: float = 600) -> None:
-        """A server whose config was replaced is closed once it has gone unused for `retire_after` seconds."""
+    def __init__(self, environ: Mapping[str, str], home: Path, clock: Clock = time.monotonic) -> None:
         self._environ = environ
         self._home = home
-        self._retire_after = retire_after
+        self._clock = clock
         # Sessions keep their version of a profile, so several configs of one server can be in use at once.
         self._servers: dict[tuple[str, str], list[Server]] = {}
         self._retiring: set[Server] = set()
-        self._sweeper: asyncio.Task[None] | None = None
         self._closed = False
 
     async def tools(self, profile: str, name: str, config: McpConfig, wait: float) -> tuple[Tool, ...] | None:
@@ -45,10 +44,23 @@ class McpPool:
             return "The service is shutting down. The tool was not run.", True
         return await self._server(profile, name, config).call(tool, arguments)
 
+    def start(self, profile: str, name: str, config: McpConfig) -> None:
+        if not self._closed:
+            self._server(profile, name, config)
+
+    async def retire(self, unused_for: float) -> None:
+        """Stop the servers that nothing has asked for in that many seconds. The next use starts one again."""
+        now = self._clock()
+        for servers in self._servers.values():
+            for server in [each for each in servers if not each.busy and now - each.used >= unused_for]:
+                servers.remove(server)
+                self._retiring.add(server)
+        stopping = set(self._retiring)
+        await asyncio.gather(*(server.aclose() for server in stopping))
+        self._retiring -= stopping
+
     async def aclose(self) -> None:
         self._closed = True
-        if self._sweeper:
-            self._sweeper.cancel()
         servers = [server for configs in self._servers.values() for server in configs]
         await asyncio.gather(*(server.aclose() for server in (*servers, *self._retiring)))
 
@@ -58,19 +70,5 @@ class McpPool:
         if server is None:
             server = Server(name, config, self._home / "profiles" / profile, self._environ)
             servers.append(server)
-            if len(servers) > 1 and self._sweeper is None:
-                self._sweeper = asyncio.create_task(self._sweep())
-        server.used = time.monotonic()
+        server.used = self._clock()
         return server
-
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(self._retire_after / 4)
-            for servers in self._servers.values():
-                # The last used stays, not the last added: a rollback brings an older config back.
-                for server in sorted(servers, key=lambda server: server.used)[:-1]:
-                    if not server.busy and time.monotonic() - server.used > self._retire_after:
-                        servers.remove(server)
-                        self._retiring.add(server)
-            await asyncio.gather(*(server.aclose() for server in self._retiring))
-            self._retiring.clear()

@@ -1,6 +1,6 @@
 """The sources of server tools, and which of them a conversation may use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from app.errors import Invalid
@@ -8,7 +8,7 @@ from app.services.conversations import Conversation
 from app.services.tools.mcp import McpPool
 from app.values.base import Value
 from app.values.messages import Tool
-from app.values.profile import McpConfig, ProfileConfig
+from app.values.profile import McpConfig, ProfileConfig, Version
 
 
 class ToolUse(Value):
@@ -50,6 +50,13 @@ class Toolsets:
         """Built-in and plugin toolsets, which a profile turns on by name."""
         self.standing: dict[str, Toolset] = {}
         """Toolsets that decide for themselves what they offer a conversation."""
+
+    async def warm_up(self, versions: Sequence[Version]) -> None:
+        """Start the MCP servers that these versions enable, without waiting for them."""
+        for version in versions:
+            for name, server in version.config.mcp.items():
+                if name in version.config.toolsets:
+                    self.pool.start(version.profile, name, server)
 
     def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
         """In the order in which they get to keep a contested tool name."""

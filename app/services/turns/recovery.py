@@ -1,19 +1,29 @@
-"""What a turn changes in its conversation when the provider refuses it. Each remedy is tried once."""
+"""What a turn changes in its conversation when the provider refuses it. Each remedy is bounded."""
 
 import logging
 
+from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services import history
+from app.services import history, log_parts
 from app.services.boundary import Boundaries
 from app.services.compaction import NothingToCompact, SummaryFailed
 from app.services.conversations import Conversation, Conversations
 from app.services.leases import Lease
-from app.services.tools import rounds
 from app.values.parity import Cause, Declared
 
 logger = logging.getLogger(__name__)
 
-_TOO_LARGE = "The call ran, but its result was too large for the context window."
+_COMPACTIONS = 4
+_CUTS = 3
+_SMALL_RESULT = 200
+
+
+class InputTooLarge(Problem):
+    """No compaction was of any use, so the turn should take back those that it made."""
+
+    def __init__(self, refusal: ProviderError) -> None:
+        detail = f"This input does not fit even without the history. Send less at once. {refusal.detail}"
+        super().__init__(413, "input_too_large", detail)
 
 
 class Recovery:
@@ -21,43 +31,60 @@ class Recovery:
         self._lease = lease
         self._conversations = conversations
         self._boundaries = boundaries
-        self._remedies = {
-            Failure.OVERFLOW: [self._compact, self._compact_fully, self._shed_results],
-            Failure.BAD_REASONING: [self._drop_reasoning],
-        }
+        self._compactions = self._cuts = 0
+        self._log_is_minimal = False
+        self._summary_failed: SummaryFailed | None = None
 
     async def after(self, error: ProviderError, conversation: Conversation) -> Conversation:
-        """The stored conversation to try again with. Raises `error` if nothing is left to try."""
-        remedies = [] if error.output_began else self._remedies.get(error.failure, [])
-        while remedies:
-            if repaired := await remedies.pop(0)(conversation):
-                return repaired
-        raise error
+        """The stored conversation to try again with. Raises if nothing is left to try."""
+        repaired = None
+        if error.failure is Failure.BAD_REASONING and not error.output_began:
+            repaired = await self._drop_reasoning(conversation)
+        elif error.failure is Failure.OVERFLOW and not error.output_began:
+            repaired = await self._make_room(conversation)
+            if repaired is None and self._summary_failed:
+                raise self._summary_failed  # a 413 would blame the input
+            if repaired is None and self._log_is_minimal:
+                raise InputTooLarge(error)
+        if repaired is None:
+            raise error
+        return repaired
 
-    async def _compact(self, conversation: Conversation, *, keep_tail: bool = True) -> Conversation | None:
-        try:
-            return await self._boundaries.compact(self._lease, conversation, keep_tail=keep_tail)
-        except (NothingToCompact, SummaryFailed) as problem:
-            logger.warning(
-                "session %s overflows and was not compacted (%s)", self._lease.session_id, problem.code
-            )
-            return None
+    async def _make_room(self, conversation: Conversation) -> Conversation | None:
+        """Shrink the larger first: the log, or the results that are waiting to join it."""
+        results = sum(len(opened.result.content) for opened in conversation.state.round if opened.result)
+        if results > log_parts.size(conversation.log):
+            return await self._cut_results(conversation) or await self._compact(conversation)
+        return await self._compact(conversation) or await self._cut_results(conversation)
 
-    async def _compact_fully(self, conversation: Conversation) -> Conversation | None:
-        return await self._compact(conversation, keep_tail=False)
+    async def _compact(self, conversation: Conversation) -> Conversation | None:
+        """Only the first keeps a tail. More than two are for a log several times the size of the window."""
+        while self._compactions < _COMPACTIONS and not (self._summary_failed or self._log_is_minimal):
+            keep_tail = self._compactions == 0
+            self._compactions += 1
+            try:
+                return await self._boundaries.compact(self._lease, conversation, keep_tail=keep_tail)
+            except NothingToCompact:
+                self._log_is_minimal = not keep_tail
+            except SummaryFailed as problem:
+                self._summary_failed = problem
+        return None
 
-    async def _shed_results(self, conversation: Conversation) -> Conversation | None:
-        """Server results are stored before they are sent, so one that never fits would block the session."""
+    async def _cut_results(self, conversation: Conversation) -> Conversation | None:
+        """Server results are stored before they are sent, so ones that never fit would block the session."""
         calls = conversation.state.round
-        shed = tuple(
-            rounds.refused(opened.call, _TOO_LARGE)
-            if opened.result and len(opened.result.content) > 500
+        longest = max((len(opened.result.content) for opened in calls if opened.result), default=0)
+        if longest <= 2 * _SMALL_RESULT:
+            return None
+        self._cuts += 1
+        most = max(longest // 3, _SMALL_RESULT) if self._cuts < _CUTS else _SMALL_RESULT
+        cut = tuple(
+            opened.but(result=opened.result.but(content=log_parts.shortened(opened.result.content, most)))
+            if opened.result
             else opened
             for opened in calls
         )
-        if shed == calls:
-            return None
-        return await self._conversations.save(self._lease, conversation, conversation.with_state(round=shed))
+        return await self._conversations.save(self._lease, conversation, conversation.with_state(round=cut))
 
     async def _drop_reasoning(self, conversation: Conversation) -> Conversation | None:
         repaired = history.without_reasoning(conversation)
