@@ -4,7 +4,6 @@ import logging
 
 from app import providers
 from app.errors import Problem, StoreUnavailable
-from app.providers import ProviderError
 from app.services import epochs
 from app.services.conversations import Conversation
 from app.services.core import Core
@@ -52,9 +51,8 @@ class KeepWarm:
             answer = await core.calls.call(last_request, (), Purpose.KEEP_WARM, CallOptions(ping=True))
         except StoreUnavailable:
             raise
-        except (Problem, ProviderError) as problem:
-            reason = problem.failure if isinstance(problem, ProviderError) else problem.code
-            logger.info("stopped keeping session %s warm (%s)", job.session_id, reason)
+        except Problem as problem:
+            logger.info("stopped keeping session %s warm (%s)", job.session_id, problem.code)
             return
 
         def book(tx: Tx) -> None:

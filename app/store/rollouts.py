@@ -82,7 +82,8 @@ def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
                AND cause IN ('system_prompt_rebuild', 'model_switch', 'settings_change')
                AND NOT EXISTS (SELECT 1 FROM calls AS earlier
                    WHERE earlier.session_id = calls.session_id AND earlier.id < calls.id
-                       AND earlier.prefix IS NOT NULL AND earlier.epoch = :number AND earlier.version = :version)""",
+                       AND earlier.prefix IS NOT NULL
+                       AND earlier.epoch = :number AND earlier.version = :version)""",
         at=epoch.created_at - 60,  # replicas' clocks differ a little
         profile=epoch.profile,
         number=epoch.number,
@@ -109,7 +110,7 @@ def overdue(tx: Tx, *, active_since: float, grace: float, patience: float, bucke
         patience=patience,
         buckets=buckets,
     )
-    return {profile: count for profile, count in rows}
+    return dict(rows)
 
 
 def open_sessions(tx: Tx, profile: str) -> dict[str | None, int]:
@@ -117,4 +118,4 @@ def open_sessions(tx: Tx, profile: str) -> dict[str | None, int]:
     sql = (
         "SELECT version, COUNT(*) FROM sessions WHERE profile = :profile AND status = 'open' GROUP BY version"
     )
-    return {version: count for version, count in tx.all(sql, profile=profile)}
+    return dict(tx.all(sql, profile=profile))

@@ -41,7 +41,7 @@ class Progress:
         return [await self._rollout(epoch) for epoch in found]
 
     async def observe(self) -> None:
-        """While the database is down the gauges keep their values, so that the other metrics still get out."""
+        """While the database is down the gauges keep their values, so that a scrape still succeeds."""
         database, now = self._core.database, self._core.clock()
         with suppress(StoreUnavailable):
             self._core.metrics.epoch.set(await database.read(epochs.current))
