@@ -1,0 +1,127 @@
+"""Builds the application."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+from app import __version__
+from app.errors import Problem, StartupError
+from app.providers import Transport
+from app.routers import console, data, learning, openai, ops, refresh, sessions, tokens, turns, usage
+from app.routers.document import describe
+from app.routers.middleware import add_middleware
+from app.routers.problems import add_handlers
+from app.services.container import Services
+from app.services.profile_files import profile_names, read_profile, write_starter
+from app.settings import Settings
+from app.values.base import Clock
+
+Sleep = Callable[[float], Awaitable[object]]
+
+# Routes are tried in order, so the busiest come first.
+_ROUTERS = (turns, openai, data, sessions, tokens, learning, refresh, usage, ops, console)
+
+
+def create_app(
+    settings: Settings,
+    *,
+    environ: Mapping[str, str] = os.environ,
+    clock: Clock = time.time,
+    sleep: Sleep = asyncio.sleep,
+    public: bool = False,
+) -> FastAPI:
+    """`public`: it will listen beyond loopback. `sleep` waits between a provider call's attempts."""
+    if public and not settings.has_keys:
+        raise StartupError(
+            "Without keys the service is open to anyone, so it listens on loopback only. "
+            "Set WARMPREFIX_API_KEYS and WARMPREFIX_ADMIN_KEYS."
+        )
+    services = _open(settings, environ, clock, sleep, public=public)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            async with services.serving():
+                yield
+        finally:
+            await services.aclose()
+
+    app = _routes(lifespan=lifespan)
+    app.state.services = services
+    add_handlers(app)
+    add_middleware(app, settings)
+    return app
+
+
+@asynccontextmanager
+async def open_services(
+    settings: Settings, *, environ: Mapping[str, str] = os.environ, clock: Clock = time.time
+) -> AsyncIterator[Services]:
+    """The services without a server or background work, for commands that act on the database."""
+    services = _open(settings, environ, clock, asyncio.sleep, public=False)
+    try:
+        yield services
+    finally:
+        await services.aclose()
+
+
+def openapi_document() -> dict[str, Any]:
+    return _routes().openapi()
+
+
+def _routes(**options: Any) -> FastAPI:
+    app = FastAPI(
+        title="warmprefix",
+        summary="Holds LLM conversations and keeps their prompt cache warm.",
+        version=__version__,
+        # FastAPI's own pages load scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        **options,
+    )
+    for module in _ROUTERS:
+        app.include_router(module.router)
+    app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
+    return app
+
+
+def _open(
+    settings: Settings, environ: Mapping[str, str], clock: Clock, sleep: Sleep, *, public: bool
+) -> Services:
+    def simulator() -> ASGIApp:
+        from app.simulator import Simulator
+
+        return Simulator(clock, record=False).app
+
+    try:
+        if not profile_names(settings.home):
+            write_starter(settings.home)
+    except OSError as error:
+        raise StartupError(
+            f"WARMPREFIX_HOME ({settings.home}) cannot be written: {error.strerror}."
+        ) from None
+    transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
+    services = Services(settings, environ, clock, transport)
+    if public:
+        _refuse_fallback(services)
+    services.database.open()
+    return services
+
+
+def _refuse_fallback(services: Services) -> None:
+    home = services.settings.home
+    for name in profile_names(home):
+        with suppress(Problem):  # a broken profile is reported when it is published
+            if services.targets.is_fallback(read_profile(home, name, services.toolsets.named).config):
+                raise StartupError(
+                    f"Profile {name} has no provider, and the simulator stands in on loopback only. Add "
+                    "[provider] to its profile.toml, or set OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY."
+                )

@@ -1,0 +1,61 @@
+"""What a route can ask for."""
+
+from typing import Annotated
+
+from fastapi import Depends, Header, Path, Query, Request
+
+from app.errors import Invalid, NotFound, Problem
+from app.schemas.common import PRINTABLE
+from app.services.container import Services
+from app.values.sessions import Caller
+
+Id = Annotated[str, Path(pattern=PRINTABLE)]
+Filter = Annotated[str | None, Query(max_length=256, pattern=PRINTABLE)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[
+    str | None, Query(max_length=256, pattern=PRINTABLE, description="The last page's `next_cursor`.")
+]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
+PAGE = 100
+"""The default `limit`."""
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+async def _caller(
+    request: Request,
+    tenant: Annotated[
+        str | None, Query(max_length=256, pattern=PRINTABLE, description="For admins: the tenant to act as.")
+    ] = None,
+) -> Caller:
+    caller: Caller = request.state.caller
+    if tenant is None or tenant == caller.tenant:
+        return caller
+    if caller.admin is None:
+        raise NotFound("tenant", tenant)
+    return caller.but(tenant=tenant)
+
+
+ServicesDep = Annotated[Services, Depends(_services)]
+CallerDep = Annotated[Caller, Depends(_caller)]
+
+
+async def _admin(caller: CallerDep) -> Caller:
+    if caller.admin is None:
+        raise Problem(403, "admin_only", "This route needs an admin key.")
+    return caller
+
+
+AdminDep = Annotated[Caller, Depends(_admin)]
+
+
+def numeric(cursor: str | None) -> int | None:
+    """For lists whose cursor is a number."""
+    if cursor is None:
+        return None
+    if not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
+        raise Invalid("invalid_request", "cursor: this is no next_cursor of this list.")
+    return int(cursor)

@@ -1,0 +1,83 @@
+"""Errors on the wire: problem+json, or OpenAI's shape under /v1."""
+
+import difflib
+import math
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from app.errors import Invalid, Problem
+from app.values.base import dumps, sendable
+
+_MOST_ERRORS = 10
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def openai_error(problem: Problem) -> dict[str, Any]:
+    kind = _OPENAI_TYPES.get(
+        problem.status, "server_error" if problem.status >= 500 else "invalid_request_error"
+    )
+    param = problem.members.get("param")
+    return {
+        "error": {"message": sendable(problem.detail), "type": kind, "param": param, "code": problem.code}
+    }
+
+
+def problem_response(problem: Problem, path: str) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
+    if problem.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(problem.retry_after))
+    if path.startswith("/v1/"):
+        return Response(dumps(openai_error(problem)), problem.status, headers, "application/json")
+    body = {
+        "type": "about:blank",
+        "title": HTTPStatus(problem.status).phrase,
+        "status": problem.status,
+        "code": problem.code,
+        "detail": sendable(problem.detail),
+        **problem.members,
+    }
+    return Response(dumps(body), problem.status, headers, "application/problem+json")
+
+
+def add_handlers(app: FastAPI) -> None:
+    @app.exception_handler(Problem)
+    async def problem(request: Request, error: Problem) -> Response:
+        return problem_response(error, request.scope["path"])
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = [_fault(request, found) for found in error.errors()[:_MOST_ERRORS]]
+        detail = "; ".join(f"{fault['field']}: {fault['message']}" for fault in faults)
+        return await problem(request, Invalid("invalid_request", detail, errors=faults))
+
+    @app.exception_handler(HTTPException)
+    async def http(request: Request, error: HTTPException) -> Response:
+        code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+        detail = f"{error.detail}. The routes are listed at /openapi.json."
+        response = await problem(request, Problem(error.status_code, code, detail))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(ClientDisconnect)
+    async def left(request: Request, error: ClientDisconnect) -> Response:
+        return await problem(request, Problem(400, "incomplete_body", "The body ended early."))
+
+
+def _fault(request: Request, error: dict[str, Any]) -> dict[str, str]:
+    # Pydantic puts the names of a union's branches in the path too.
+    path = [str(step)[:80] for step in error["loc"][1:] if "[" not in str(step) and step not in _BRANCHES]
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        body = getattr(request.scope.get("route"), "body_field", None)
+        known = getattr(body and body.field_info.annotation, "model_fields", ())
+        close = difflib.get_close_matches(path[-1], known, n=1) if len(path) == 1 else []
+        message = f"unknown field; did you mean {close[0]}?" if close else "unknown field"
+    return {"field": ".".join(path) or str(error["loc"][0]), "message": message}
+
+
+_BRANCHES = ("str", "bool", "int", "float")

@@ -1,0 +1,51 @@
+"""Server-sent events."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi.responses import StreamingResponse
+
+from app.schemas.turns import NoticeOut, TurnOut
+from app.services.turns.feeds import Event, Feed
+from app.values.base import dumps
+
+KEEP_ALIVE = b": keep-alive\n\n"
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+}
+
+
+def event_stream(chunks: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> StreamingResponse:
+    unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(chunks, media_type="text/event-stream", headers=unbuffered | (headers or {}))
+
+
+def data_line(payload: bytes) -> bytes:
+    """JSON allows U+2028, U+2029 and U+0085 unescaped, and some clients end a line at them."""
+    if not payload.isascii():
+        for separator in "\u2028\u2029\x85":
+            payload = payload.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return b"data: %b\n\n" % payload
+
+
+async def turn_events(feed: Feed, after: int = 0) -> AsyncIterator[bytes]:
+    async for batch in feed.events(after):
+        frames = [b"id: %d\nevent: %b\n%b" % (e.id, e.name.encode(), data_line(_payload(e))) for e in batch]
+        yield b"".join(frames) or KEEP_ALIVE
+
+
+def _payload(event: Event) -> bytes:
+    data = event.data
+    match event.name:
+        case "text.delta" | "reasoning.delta":
+            return b'{"text":%b}' % dumps(data)
+        case "turn.started" | "turn.finished":
+            return TurnOut.of(data).model_dump_json().encode()
+        case "notice":
+            return NoticeOut.of(data).model_dump_json().encode()
+        case "tool.delta":
+            return dumps({"index": data.index, "arguments": data.text})
+        case "tool.result":
+            return dumps({"id": data.id, "content": data.content, "is_error": data.is_error})
+        case _:
+            return dumps(data)

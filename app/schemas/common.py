@@ -1,0 +1,68 @@
+"""Field types and shapes that several routes share."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.values.calls import Usage
+
+T = TypeVar("T")
+Row = TypeVar("Row")
+
+PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=PRINTABLE)]
+
+
+class Body(BaseModel):
+    """A request. A misspelt field is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Page(BaseModel, Generic[T]):
+    data: list[T]
+    next_cursor: str | None
+
+
+def page_of(
+    rows: Sequence[Row], limit: int, shape: Callable[[Row], T], cursor: Callable[[Row], object]
+) -> dict[str, object]:
+    """`rows` were read with `limit + 1`, which tells whether there is another page."""
+    shown = rows[:limit]
+    return {
+        "data": list(map(shape, shown)),
+        "next_cursor": str(cursor(shown[-1])) if len(rows) > limit else None,
+    }
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+class UsageOut(BaseModel):
+    """A figure that is unknown is null."""
+
+    input_tokens: int | None = Field(description="The whole prompt, cached tokens included.")
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+
+    @classmethod
+    def of(cls, usage: Usage) -> "UsageOut":
+        return cls.model_validate(usage, from_attributes=True)
+
+
+class ProblemOut(BaseModel):
+    """An error, as RFC 9457 describes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    turn_id: str | None = None

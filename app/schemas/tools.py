@@ -1,0 +1,99 @@
+"""Tools, their calls and their results."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+
+from app.errors import Invalid
+from app.schemas.common import Body, Name
+from app.values.base import dumps_text
+from app.values.messages import Tool, ToolCall, ToolResult
+
+
+class ToolIn(Body):
+    """OpenAI's shapes, and Anthropic's with `input_schema`, are accepted too."""
+
+    name: str = Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = Field(default=None, description="A JSON Schema of type object.")
+    strict: bool | None = None
+    type: Literal["function", "custom"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_shape(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = dict(given["function"] if isinstance(given.get("function"), dict) else given)
+        fields.pop("cache_control", None)
+        if "input_schema" in fields:
+            fields["parameters"] = fields.pop("input_schema")
+        return fields
+
+    @field_validator("parameters")
+    @classmethod
+    def _of_an_object(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema and schema.get("type", "object") != "object":
+            raise ValueError('must be a JSON Schema of type "object"')
+        return schema
+
+    def value(self) -> Tool:
+        schema = self.parameters or {"type": "object", "properties": {}}
+        schema = schema if "type" in schema else {"type": "object", **schema}
+        return Tool(self.name, self.description or "", schema, strict=bool(self.strict))
+
+
+def _distinct(tools: list[ToolIn]) -> list[ToolIn]:
+    if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+        raise ValueError(f"names {', '.join(repeated)} more than once")
+    return tools
+
+
+ToolsIn = Annotated[list[ToolIn], AfterValidator(_distinct)]
+
+
+def tools_of(tools: list[ToolIn] | None, most: int) -> tuple[Tool, ...] | None:
+    if tools is None:
+        return None
+    if len(tools) > most:
+        raise Invalid("too_many_tools", f"tools: there are {len(tools)}, and the limit is {most}.")
+    return tuple(tool.value() for tool in tools)
+
+
+class ToolResultIn(Body):
+    id: Name
+    content: Any = Field(description="Text. Any other JSON value reaches the model as JSON text.")
+    is_error: bool = False
+
+    def value(self) -> ToolResult:
+        text = self.content if isinstance(self.content, str) else dumps_text(self.content)
+        return ToolResult(self.id, text, self.is_error)
+
+
+class ToolCallOut(BaseModel):
+    id: str
+    name: str
+    arguments: str = Field(description="JSON text, exactly as the model wrote it.")
+
+    @classmethod
+    def of(cls, call: ToolCall) -> "ToolCallOut":
+        return cls(id=call.id, name=call.name, arguments=call.arguments)
+
+
+class ToolOut(BaseModel):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    source: str
+
+
+class ReloadIn(Body):
+    tools: ToolsIn | None = None
+    toolsets: list[Name] | None = None
+
+
+class ToolChangesOut(BaseModel):
+    added: list[str]
+    removed: list[str]
+    changed: list[str]

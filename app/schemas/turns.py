@@ -1,0 +1,130 @@
+"""Turns."""
+
+import hashlib
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from app.errors import Invalid
+from app.schemas.common import Body, Name, UsageOut, moment
+from app.schemas.parts import PartIn, parts_of
+from app.schemas.tools import ToolCallOut, ToolResultIn, ToolsIn, tools_of
+from app.services.boundary import Wish
+from app.services.turns.request import Idempotency, OnBusy, TurnRequest
+from app.values.base import dumps
+from app.values.calls import Usage
+from app.values.parity import Cause, Segment
+from app.values.sessions import DEFAULT, Notice
+from app.values.turns import Status, Turn, TurnInput
+
+
+class TurnIn(Body):
+    input: str | list[PartIn] | None = None
+    tool_results: list[ToolResultIn] | None = None
+    context: dict[Name, str | bool | int | float | None] | None = Field(
+        default=None,
+        description="Facts for this turn. The model sees them, and the transcript's text does not.",
+    )
+    model: Name | None = Field(default=None, description="Stays for later turns.")
+    tools: ToolsIn | None = Field(
+        default=None, description="Replaces the client's tools at the pin's next update."
+    )
+    stream: bool = False
+    on_busy: OnBusy = "queue"
+
+    def request(self, scope: str, idempotency_key: str | None, most_tools: int) -> TurnRequest:
+        """`scope` is what the request was sent to, which an idempotency key is bound to as well."""
+        results = tuple(result.value() for result in self.tool_results or ())
+        given = TurnInput(parts_of(self.input), results, self.context or {})
+        if not given.parts and not results:
+            raise Invalid("empty_turn", "input is empty. Send input, tool_results or both.")
+        idempotency = None
+        if idempotency_key is not None:
+            asked = self.model_dump(exclude={"stream", "on_busy"}, exclude_defaults=True)
+            digest = hashlib.sha256(dumps(scope) + msgspec.json.encode(asked, order="sorted")).hexdigest()[
+                :32
+            ]
+            idempotency = Idempotency(idempotency_key, digest)
+        wish = Wish(model=self.model, tools=tools_of(self.tools, most_tools))
+        return TurnRequest(given, wish, self.stream, self.on_busy, idempotency)
+
+
+class KeyedTurnIn(TurnIn):
+    key: Name = Field(description="The conversation's name in the frontend, such as a chat's id.")
+    profile: Name = DEFAULT
+    user: Name | None = None
+
+
+class DivergenceOut(BaseModel):
+    segment: Segment
+    offset: int | None = Field(description="Bytes into the segment; null if the earlier bytes are lost.")
+
+
+class CacheOut(BaseModel):
+    prefix: Literal["new", "extended", "changed"]
+    rebuilt: bool
+    cause: Cause | None
+    also: list[Cause]
+    lost_tokens: int | None
+    divergence: DivergenceOut | None
+
+
+class NoticeOut(BaseModel):
+    id: str
+    text: str
+    created_at: datetime
+
+    @classmethod
+    def of(cls, notice: Notice) -> "NoticeOut":
+        return cls(id=notice.id, text=notice.text, created_at=moment(notice.created_at))
+
+
+class TurnErrorOut(BaseModel):
+    status: int
+    code: str
+    detail: str
+
+
+class TurnOut(BaseModel):
+    id: str
+    session_id: str
+    model: str | None
+    epoch: int | None
+    status: Status
+    stop_reason: Literal["end", "tools", "length", "refusal", "step_limit"] | None
+    text: str
+    tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
+    usage: UsageOut
+    cache: CacheOut | None = Field(description="Null until a reply is committed.")
+    notices: list[NoticeOut]
+    error: TurnErrorOut | None
+    input: str | list[dict[str, Any]] | None = Field(description="Only while it has not joined the history.")
+    tool_results: list[dict[str, Any]] | None = Field(description="Likewise.")
+    context: dict[str, Any] | None = Field(description="Likewise.")
+    created_at: datetime
+
+    @classmethod
+    def of(cls, turn: Turn) -> "TurnOut":
+        outcome, given = turn.outcome, turn.input
+        parts = msgspec.to_builtins(given.parts) if given and given.parts else None
+        fields = {
+            "id": turn.id,
+            "session_id": turn.session_id,
+            "model": outcome.model,
+            "epoch": outcome.epoch,
+            "status": turn.status,
+            "stop_reason": outcome.stop_reason,
+            "text": turn.text,
+            "tool_calls": outcome.tool_calls,
+            "usage": outcome.usage or Usage(),
+            "cache": outcome.cache,
+            "notices": outcome.notices,
+            "error": turn.error,
+            "input": parts[0]["text"] if parts and len(parts) == 1 and "text" in parts[0] else parts,
+            "tool_results": msgspec.to_builtins(given.results) if given and given.results else None,
+            "context": given.context if given and given.context else None,
+            "created_at": moment(turn.created_at),
+        }
+        return cls.model_validate(fields, from_attributes=True)

@@ -1,0 +1,79 @@
+"""The core with every feature plugged into it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from app.errors import Problem, StoreUnavailable
+from app.providers import Transport
+from app.services.access import Access
+from app.services.chat import Chat
+from app.services.core import Core
+from app.services.data import UserData
+from app.services.insights import Insights
+from app.services.keep_warm import KeepWarm
+from app.services.learning import Learning
+from app.services.plugins import Plugins
+from app.services.refresh import Refreshes
+from app.services.usage import Ledger
+from app.settings import Settings
+from app.store import epochs, profiles
+from app.values.base import Clock
+
+logger = logging.getLogger(__name__)
+
+
+class Services(Core):
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], clock: Clock, transport: Transport
+    ) -> None:
+        super().__init__(settings, environ, clock, transport)
+        self.access = Access(self)
+        self.refreshes = Refreshes(self)
+        self.keep_warm = KeepWarm(self)
+        self.ledger = Ledger(self)
+        self.learning = Learning(self)
+        self.plugins = Plugins(self, self.learning)
+        self.data = UserData(self)
+        self.chat = Chat(self)
+        self.insights = Insights(self)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Publish the profiles and run the background work. On the way out, let running turns finish."""
+        versions = await self.profiles.defaults()
+        for version in versions:
+            if self.targets.is_fallback(version.config):
+                logger.warning(
+                    "profile %s has no provider, so it runs on the simulator. For a real model, set "
+                    "OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY, or add [provider] to its profile.toml.",
+                    version.profile,
+                )
+        await self.toolsets.warm_up(versions)
+        tasks = [asyncio.create_task(work()) for work in self.background]
+        try:
+            yield
+        finally:
+            await self.turns.drain()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def check_ready(self) -> None:
+        if self.turns.draining:
+            raise Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)
+        await self.database.read(epochs.current)
+
+    async def observe(self) -> None:
+        """Update the gauges that come from the database. A scrape must still answer when that is down."""
+        with suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(1):
+                for profile in await self.database.read(profiles.heads):
+                    self.metrics.add_profile(profile)
+                await self.refreshes.observe()
+
+    async def aclose(self) -> None:
+        await self.toolsets.pool.aclose()
+        await self.transport.aclose()
+        await asyncio.to_thread(self.database.close)
