@@ -123,5 +123,6 @@ def _refuse_fallback(services: Services) -> None:
             if services.targets.is_fallback(read_profile(home, name, services.toolsets.named).config):
                 raise StartupError(
                     f"Profile {name} has no provider, and the simulator stands in on loopback only. Add "
-                    "[provider] to its profile.toml, or set OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY."
+                    "[provider] to its profile.toml, or set OPENAI_BASE_URL, ANTHROPIC_API_KEY or "
+                    "OPENAI_API_KEY."
                 )

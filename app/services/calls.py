@@ -184,11 +184,10 @@ class Calls:
                 log.read(tx, conversation.session.id, baseline.generation, length),
             )
         )
-        if prefix is None or len(entries) != length:
-            return Divergence(segment, None), None
-        return parity.locate(
-            wire_for(prefix.settings.kind).assemble(prefix, entries, 0), answer.request, segment
-        )
+        old = None if prefix is None else wire_for(prefix.settings.kind).assemble(prefix, entries, 0)
+        if old is None or segment in parity.compare(old, baseline.fingerprint).changed:
+            return Divergence(segment, None), None  # the stored copy is itself what changed
+        return parity.locate(old, answer.request, segment)
 
 
 def rewrite_cost(target: Target, tokens: int) -> float | None:

@@ -47,7 +47,7 @@ class Services(Core):
             if self.targets.is_fallback(version.config):
                 logger.warning(
                     "profile %s has no provider, so it runs on the simulator. For a real model, set "
-                    "OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY, or add [provider] to its profile.toml.",
+                    "OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY, or give it a [provider].",
                     version.profile,
                 )
         await self.toolsets.warm_up(versions)

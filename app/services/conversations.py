@@ -176,7 +176,7 @@ def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None =
     session_id, setup, prefix = conversation.session.id, conversation.setup, conversation.prefix
     if stored is None or setup is not stored.setup:
         conversation = conversation.with_state(setup=blocks.put_setup(tx, session_id, setup))
-    if prefix is not None and (stored is None or prefix is not stored.prefix):
+    if prefix is not None and (stored is None or prefix is not stored.prefix or stored.state.prefix is None):
         conversation = conversation.with_state(prefix=blocks.put_prefix(tx, session_id, prefix))
     return conversation
 

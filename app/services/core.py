@@ -19,6 +19,7 @@ from app.services.profiles import Profiles
 from app.services.sessions import Sessions
 from app.services.targets import Targets
 from app.services.tools.mcp import McpPool
+from app.services.tools.mcp_roster import McpRoster
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.run import Steps
 from app.services.turns.service import Turns
@@ -40,7 +41,7 @@ class Core:
         self.metrics = metrics = Metrics()
         self.database = database = Database(settings, metrics.store_errors.inc)
         self.hooks = hooks = Hooks()
-        self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home))
+        self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home, clock))
         self.jobs = Jobs(database, settings.lease_seconds, clock)
 
         self.profiles = profiles = Profiles(settings.home, database, metrics, clock, toolsets.named)
@@ -67,8 +68,13 @@ class Core:
         self.turns = Turns(database, leases, steps, settings)
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
         self.keys = Keys(database, profiles, leases, self.sessions, self.turns, clock)
-        self.branches = Branches(database, leases, conversations, clock)
+        self.branches = Branches(database, leases, conversations, clock, hooks)
         self.upkeep = Upkeep(profiles, leases, conversations, boundaries, toolsets)
+        self.mcp_roster = McpRoster(database, profiles, toolsets)
 
-        self.background: list[Callable[[], Coroutine[Any, Any, None]]] = [leases.heartbeat, self.jobs.poll]
+        self.background: list[Callable[[], Coroutine[Any, Any, None]]] = [
+            leases.heartbeat,
+            self.jobs.poll,
+            self.mcp_roster.follow,
+        ]
         """Each runs as a task for as long as the service does."""

@@ -14,6 +14,7 @@ _CONTEXT_SENTENCE = (
     "Facts that change from turn to turn, and updates to these instructions, arrive in a <turn_context> "
     "block at the start of a user message. The service writes that block, not the user."
 )
+_SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
 _OWN_TAGS = re.compile(r"<(?=\s*/?\s*(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
 _PLAIN_NAME = re.compile(r"[\w.-]+")
 
@@ -65,9 +66,7 @@ def skill_index(skills: Iterable[Skill]) -> str:
 def static_block(soul: str, context: Mapping[str, str], skills: Sequence[Skill]) -> str:
     parts = [soul, *(f"# {name}\n\n{text}" for name, text in context.items() if text.strip())]
     if skills:
-        parts.append(
-            f"# Skills\n\nLoad a skill with skill_view before a task that it covers.\n{skill_index(skills)}"
-        )
+        parts.append(f"# Skills\n\n{_SKILLS_SENTENCE}\n{skill_index(skills)}")
     return _paragraphs([*parts, _CONTEXT_SENTENCE])
 
 

@@ -23,10 +23,11 @@ def block_id(data: bytes) -> str:
 
 
 def _put(tx: Tx, session_id: str, data: bytes) -> str:
+    """Storing a block again mends a damaged copy."""
     block = block_id(data)
-    tx.run(
-        "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING", block=block, data=data
-    )
+    insert = "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING"
+    if not tx.run(insert, block=block, data=data):
+        tx.run("UPDATE blocks SET data = :data WHERE id = :block AND data <> :data", block=block, data=data)
     tx.run(
         "INSERT INTO block_uses (session_id, block_id) VALUES (:session_id, :block) ON CONFLICT DO NOTHING",
         session_id=session_id,
@@ -71,6 +72,7 @@ def release(tx: Tx, session_id: str) -> None:
     if not tx.sqlite:  # two sessions erased at once would each see the other's use, and both keep the block
         tx.all("SELECT id FROM blocks WHERE id IN :blocks ORDER BY id FOR NO KEY UPDATE", blocks=blocks)
     tx.run(
-        "DELETE FROM blocks WHERE id IN :blocks AND NOT EXISTS (SELECT 1 FROM block_uses WHERE block_id = id)",
+        """DELETE FROM blocks
+           WHERE id IN :blocks AND NOT EXISTS (SELECT 1 FROM block_uses WHERE block_id = id)""",
         blocks=blocks,
     )

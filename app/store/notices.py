@@ -19,7 +19,8 @@ def add(tx: Tx, session_id: str, notices: Sequence[Notice]) -> None:
 def deliver(tx: Tx, session_id: str) -> tuple[Notice, ...]:
     tx.run("UPDATE sessions SET unread = 0 WHERE id = :id", id=session_id)
     rows = tx.all(
-        "UPDATE notices SET delivered = 1 WHERE session_id = :id AND delivered = 0 RETURNING id, text, created_at",
+        """UPDATE notices SET delivered = 1 WHERE session_id = :id AND delivered = 0
+           RETURNING id, text, created_at""",
         id=session_id,
     )
     return tuple(Notice(*row) for row in sorted(rows))
@@ -27,7 +28,8 @@ def deliver(tx: Tx, session_id: str) -> tuple[Notice, ...]:
 
 def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Notice]:
     rows = tx.all(
-        "SELECT id, text, created_at FROM notices WHERE session_id = :id AND id > :after ORDER BY id LIMIT :limit",
+        """SELECT id, text, created_at FROM notices WHERE session_id = :id AND id > :after
+           ORDER BY id LIMIT :limit""",
         id=session_id,
         after=after or "",
         limit=limit,

@@ -200,6 +200,7 @@ class CallRow(Table, table=True):
     """The ledger. Erasing a session leaves its figures here and clears all that points to it."""
 
     __tablename__ = "calls"
+    __table_args__ = (partial("calls_by_break", "at", where="cause IS NOT NULL"),)
     id: int = Field(sa_type=BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
     session_id: str | None = column(str, foreign_key="sessions.id", index=True)
     turn_id: str | None = column(str)
@@ -289,6 +290,10 @@ class MarkRow(Table, table=True):
     digest: str = key(str)
     session_id: str = of_session(primary_key=True, index=True)
     turn_id: str = column(str)
+    instructions: str = column(str)
+    """A digest of the system prompt that the client sent with that turn."""
+    replayed: int = counter()
+    """1 if the client sent earlier replies with it."""
 
 
 class TokenRow(Table, table=True):

@@ -62,7 +62,8 @@ def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
 
 def mark_running(tx: Tx, session_id: str, turn_id: str) -> None:
     tx.run(
-        "UPDATE turns SET status = 'running' WHERE session_id = :session_id AND id = :id AND status = 'queued'",
+        """UPDATE turns SET status = 'running'
+           WHERE session_id = :session_id AND id = :id AND status = 'queued'""",
         session_id=session_id,
         id=turn_id,
     )
@@ -107,8 +108,8 @@ def free_key(tx: Tx, turn: Turn) -> None:
 def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Turn]:
     """In the order in which they ran. `after` is a turn's id."""
     rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id
-                AND ticket > COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), 0)
+        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND ticket >
+                COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), 0)
             ORDER BY ticket LIMIT :limit""",
         session_id=session_id,
         after=after,

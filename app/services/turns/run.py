@@ -64,7 +64,7 @@ class TurnRun:
         """Seconds spent on providers and tools."""
 
     async def run(self, claim: Standing, accepted: Callable[[], None]) -> Turn:
-        """Step 1, the claim, has given this turn the lease. `accepted` is called once the request is valid."""
+        """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
         steps, request = self._steps, self._request
 
         self._conversation = loaded = await steps.conversations.load(claim)  # 2. Load
@@ -139,7 +139,7 @@ class TurnRun:
                 return answer
             await steps.calls.book(self._conversation, answer)
             if not may_repeat or self._streamed or answer.reply.stop is not Stop.END:
-                detail = f"The model gave neither text nor a tool call (stop reason: {answer.reply.stop}). Try again."
+                detail = f"The model gave neither text nor a tool call ({answer.reply.stop}). Try again."
                 raise Problem(502, "empty_reply", detail)
             may_repeat = False
 

@@ -159,6 +159,14 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(
+        "calls_by_break",
+        "calls",
+        ["at"],
+        unique=False,
+        sqlite_where=sa.text("cause IS NOT NULL"),
+        postgresql_where=sa.text("cause IS NOT NULL"),
+    )
     op.create_index("ix_calls_at", "calls", ["at"], unique=False)
     op.create_index("ix_calls_session_id", "calls", ["session_id"], unique=False)
     op.create_table(
@@ -222,6 +230,8 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
         sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("instructions", sa.Text(), nullable=False),
+        sa.Column("replayed", sa.BigInteger(), server_default="0", nullable=False),
         sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("digest", "session_id"),
         sqlite_with_rowid=False,

@@ -1,0 +1,220 @@
+"""Each break is counted once, with its cause and its cost."""
+
+import logging
+
+import pytest
+
+from app.simulator import Fault, Reply
+from app.values.parity import Cause
+from tests.support.world import SOUL, ok
+
+LONG = "Tell me more about it. " * 100
+
+
+@pytest.fixture
+def started(world):
+    """Call it once the profile is written: a session with two turns, and the second turn."""
+
+    def start():
+        session = world.session()
+        world.turn(session, LONG)
+        return session, world.turn(session, LONG)
+
+    return start
+
+
+def test_every_cause_is_present_at_zero_from_the_start(world):
+    assert {world.metric("cache_breaks_total", cause=cause, profile="default") for cause in Cause} == {0}
+
+
+def test_a_refresh_is_one_break_that_says_where_and_how_much(world, kind, started):
+    session, before = started()
+    world.write("SOUL.md", SOUL.replace("Rule 3:", "Rule three:"))
+    epoch = world.refresh()["epoch"]
+    world.expect_break("the refresh")
+    turn, after = world.turn(session, "three"), world.turn(session, "four")
+
+    lost = turn["cache"].pop("lost_tokens")
+    where = turn["cache"].pop("divergence")
+    assert turn["cache"] == {
+        "prefix": "changed",
+        "rebuilt": True,
+        "cause": "system_prompt_rebuild",
+        "also": [],
+    }
+    assert lost == pytest.approx(before["usage"]["input_tokens"] - turn["usage"]["cached_tokens"], abs=16)
+    assert where["segment"] == "system" and 0 <= where["offset"] - SOUL.index("3:") < 100
+    assert (turn["epoch"], after["cache"]["cause"], after["cache"]["rebuilt"]) == (epoch, None, False)
+    assert (
+        world.metric("cache_breaks_total")
+        == world.metric("cache_breaks_total", cause=Cause.SYSTEM_PROMPT_REBUILD)
+        == 1
+    )
+    assert world.metric("cache_lost_tokens_total") == lost
+
+
+def test_a_pause_past_the_lifetime_is_an_expiry(world, started):
+    session, before = started()
+    world.clock.advance(301)
+    cache = world.turn(session, "three")["cache"]
+
+    assert (cache["prefix"], cache["cause"]) == ("extended", "cache_expired")
+    assert cache["lost_tokens"] == pytest.approx(before["usage"]["input_tokens"], abs=16)
+
+
+def test_an_eviction_within_the_lifetime_is_the_providers_miss(world, kind, started):
+    session, _ = started()
+    world.sim.evict()
+
+    assert world.turn(session, "three")["cache"]["cause"] == "provider_reported_miss"
+    assert world.turn(session, "four")["cache"]["cause"] is None
+
+
+def test_a_hit_on_the_system_block_alone_is_a_miss(world, kind, started):
+    session, _ = started()
+    world.sim.evict()
+    world.turn(world.session(), "This warms the system block.")
+    turn = world.turn(session, "three")
+
+    assert turn["usage"]["cached_tokens"] > 0
+    assert turn["cache"]["cause"] == "provider_reported_miss"
+
+
+def test_a_prompt_too_short_to_cache_never_misses(world, kind):
+    world.profile(kind=kind, soul="Be kind.")
+    session = world.session()
+    for _ in range(3):
+        world.turn(session, "word " * 60)
+
+    assert world.metric("cache_breaks_total") == 0
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_absent_usage_is_unknown_and_no_break(world, kind, started, stream):
+    session, _ = started()
+    world.sim.script(Reply("Fine.", usage=False))
+    turn = world.turn(session, "three", stream=stream)
+
+    assert set(turn["usage"].values()) == {None}
+    assert (turn["cache"]["cause"], turn["cache"]["lost_tokens"]) == (None, None)
+    assert world.turn(session, "four")["cache"]["cause"] is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_same_usage_gives_the_same_totals_in_every_format(world, kind, stream):
+    world.profile(kind=kind, toml="[prices]\ninput = 3.0\ncached = 0.3\ncache_write = 3.75\noutput = 15.0")
+    world.sim.script(Reply("Hi.", usage={"input": 10_000, "cached": 8000, "write": 1500, "output": 100}))
+    session = world.session()
+    usage = world.turn(session, "hello", stream=stream)["usage"]
+
+    cost = (500 * 3.0 + 8000 * 0.3 + 1500 * 3.75 + 100 * 15.0) / 1e6
+    expected = {
+        "input_tokens": 10_000,
+        "cached_tokens": 8000,
+        "cache_write_tokens": 1500,
+        "output_tokens": 100,
+    }
+    assert usage == expected | {"cost_usd": pytest.approx(cost)}
+    assert ok(world.http.get(f"/sessions/{session}"))["totals"].items() >= usage.items()
+    assert world.metric("tokens_total", kind="cached", purpose="turn") == 8000
+    assert world.metric("cost_usd_total") == pytest.approx(cost)
+
+
+def test_a_model_switch_is_counted_once_and_stays(world, started):
+    session, _ = started()
+    world.expect_break("the switch")
+    switched, later = world.turn(session, "three", model="claude-haiku-5-5"), world.turn(session, "four")
+
+    assert (switched["cache"]["cause"], switched["cache"]["also"]) == ("model_switch", [])
+    assert switched["cache"]["divergence"]["segment"] == "model"
+    assert (later["model"], later["cache"]["cause"]) == ("claude-haiku-5-5", None)
+    assert "Model: claude-haiku-5-5" in world.last.system_text
+
+
+def test_a_model_that_the_provider_refuses_does_not_stay(world, started):
+    session, _ = started()
+    world.sim.script(Fault(404, "model: claude-typo", type="not_found_error"))
+    assert world.post_turn(session, "three", model="claude-typo").status_code == 502
+    world.expect_break("the refused request")
+    turn = world.turn(session, "three")
+
+    assert (turn["model"], turn["cache"]["prefix"]) == ("claude-sonnet-5-5", "extended")
+    assert world.metric("cache_breaks_total") == 0
+
+
+def test_new_settings_are_a_settings_change(world, started):
+    session, _ = started()
+    world.profile(provider='extra = { thinking = { type = "adaptive" } }')
+    world.refresh()
+    world.expect_break("the new setting")
+
+    assert world.turn(session, "three")["cache"]["cause"] == "settings_change"
+
+
+def test_a_break_whose_turn_failed_is_counted_by_the_next_reply(world, started):
+    session, _ = started()
+    world.write("SOUL.md", "New. " + SOUL)
+    world.refresh()
+    world.expect_break("the refresh")
+    world.sim.script(Fault(400, "no"))
+    assert world.post_turn(session, "three").status_code == 400
+    assert world.metric("cache_breaks_total") == 0
+    world.restart()
+
+    assert world.turn(session, "three")["cache"]["cause"] == "system_prompt_rebuild"
+    assert world.metric("cache_breaks_total") == 1
+
+
+def test_bytes_that_change_undeclared_are_unexplained_and_logged(world, started, caplog):
+    session, _ = started()
+    ((fragment,),) = world.sql("SELECT fragment FROM entries WHERE position = 0")
+    world.sql("UPDATE entries SET fragment = :new WHERE position = 0", new=fragment.replace(b"Tell", b"Show"))
+    world.restart()
+    world.expect_break("the damage")
+    cache = world.turn(session, "three")["cache"]
+
+    assert cache["cause"] == "unexplained"
+    assert cache["divergence"] == {"segment": "messages", "offset": None}
+    assert [session in record.message for record in caplog.records if record.levelno == logging.ERROR] == [
+        True
+    ]
+
+
+@pytest.mark.parametrize("state", ["null", "empty"])
+def test_a_lost_prompt_is_rebuilt_with_a_warning(world, started, caplog, state):
+    session, _ = started()
+    world.sql("UPDATE sessions SET started_at = started_at - 86400")  # so that the new prompt differs
+    if state == "null":
+        world.sql('UPDATE sessions SET state = replace(state, \'"prefix":"\', \'"prefix":"gone\')')
+    else:
+        world.sql("UPDATE blocks SET data = :empty WHERE length(data) > 5000", empty=b"")
+    world.restart()
+    world.expect_break("the recovery")
+    turn = world.turn(session, "three")
+
+    assert (turn["cache"]["rebuilt"], turn["cache"]["cause"]) == (True, "system_prompt_rebuild")
+    assert any(session in line and f"is {state}" in line for line in caplog.messages)
+    assert world.metric("prompt_restores_total", state=state) == 1
+    assert len(world.last.messages) == 5
+    world.restart()
+    assert world.turn(session, "four")["cache"] == turn["cache"] | {
+        "prefix": "extended",
+        "rebuilt": False,
+        "cause": None,
+        "lost_tokens": 0,
+        "divergence": None,
+    }
+
+
+def test_first_and_continuing_turns_count_their_prompt_states(world, started):
+    started()
+
+    assert [world.metric("prompt_restores_total", state=state) for state in ("missing", "present")] == [1, 1]
+
+
+def test_a_clients_model_name_is_no_label(world):
+    world.profile(kind="openai-compatible")
+    world.turn(world.session(model="alices-secret"), "hello")
+
+    assert "alices-secret" not in world.http.get("/metrics").text
+    assert world.metric("tokens_total", model="other", kind="input") > 0
