@@ -52,11 +52,11 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
 
 
 def save(tx: Tx, session: Session, fence: int) -> int | None:
-    """Returns the number of unread notices, or None if the lease has passed to another."""
+    """Returns the number of unread notices, or None if the lease or the revision has moved on."""
     unread: int | None = tx.value(
         """UPDATE sessions SET state = :state, version = :version, epoch = :epoch, tokens = :tokens,
                revision = :revision, updated_at = :updated_at
-           WHERE id = :id AND fence = :fence RETURNING unread""",
+           WHERE id = :id AND fence = :fence AND revision = :revision - 1 RETURNING unread""",
         id=session.id,
         fence=fence,
         revision=session.revision,

@@ -43,7 +43,11 @@ class Tx:
         return int(self._execute(sql, parameters).rowcount)
 
     def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> None:
-        self._cursor.executemany(self._translate(sql), rows)
+        if self.sqlite:
+            self._cursor.executemany(self._translate(sql), rows)
+        else:  # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks
+            for row in rows:
+                self._execute(sql, row)
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         rows: list[Row] = self._execute(sql, parameters).fetchall()

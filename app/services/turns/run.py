@@ -20,7 +20,7 @@ from app.services.tools import rounds
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.feeds import LiveFeed
 from app.services.turns.opening import Opening, incoming_tokens, open_turn
-from app.services.turns.recovery import Recovery
+from app.services.turns.recovery import InputTooLarge, Recovery
 from app.services.turns.request import TurnRequest
 from app.store import holds, notices, transcript, turns
 from app.store.holds import Standing
@@ -88,8 +88,8 @@ class TurnRun:
                 if not self.turn.status.finished:
                     await self._run_tools(answer)
                 opening = Opening()
-        except Exception:
-            await self._take_back_wish(loaded)
+        except Exception as error:
+            await self._take_back(loaded, error)
             raise
         return self.turn
 
@@ -236,10 +236,11 @@ class TurnRun:
             self._lease, self._conversation, after, record
         )
 
-    async def _take_back_wish(self, loaded: Conversation) -> None:
-        """A model or a tool that the provider refused must not stay behind to fail later turns too."""
+    async def _take_back(self, loaded: Conversation, error: Exception) -> None:
+        """A failed turn leaves neither its model and tools behind, nor a compaction that did not help it."""
         now = self._conversation
-        if self.turn.outcome.said is None and now.setup is not loaded.setup:
+        in_vain = isinstance(error, InputTooLarge) and now is not loaded
+        if self.turn.outcome.said is None and (in_vain or now.setup is not loaded.setup):
             await self._steps.conversations.save(
                 self._lease, now, loaded.with_state(started=now.state.started)
             )
