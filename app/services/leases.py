@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
+_MOST_DISOWNED = 4096
 
 
 class Cancelled(Exception):
@@ -59,6 +61,12 @@ class Lease:
         if self._stopped is not None:
             raise self._stopped
 
+    def heed(self, asked_to_stop: dict[str, bool]) -> None:
+        if self.id not in asked_to_stop:
+            self.stop(LeaseLost())
+        elif asked_to_stop[self.id]:
+            self.stop(Cancelled())
+
     async def unless_stopped(self, wait: Awaitable[T]) -> T:
         """Only waits for the queue, a provider or a tool can be cut short. A commit never is."""
         try:
@@ -78,6 +86,8 @@ class Leases:
         self._longest_queue = settings.max_queued_turns
         self._metrics = metrics
         self._held: dict[str, dict[str, Lease]] = {}
+        self._disowned: deque[str] = deque(maxlen=_MOST_DISOWNED)
+        self._beat_seconds = min(self._seconds / 4, 0.5)
 
     def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> Place:
         """Join the session's queue. Raising afterwards, in the same transaction, leaves it again."""
@@ -124,6 +134,10 @@ class Leases:
             if waiting.woken is not None and not waiting.woken.done():
                 waiting.woken.set_result(None)
 
+    def disown(self, hold_id: str) -> None:
+        """The hold may have been left behind. It expires as soon as the database answers again."""
+        self._disowned.append(hold_id)
+
     async def wait(self, lease: Lease, standing: Standing) -> Standing:
         while standing.fence != lease.ticket:
             lease.woken = asyncio.get_running_loop().create_future()
@@ -148,15 +162,20 @@ class Leases:
             self.check_room(place)
             return place, []
 
-        place, interrupted = await self._database.write(enter)
+        try:
+            place, interrupted = await self._database.write(enter)
+        except (StoreUnavailable, asyncio.CancelledError):
+            self.disown(hold_id)
+            raise
         lease = self.keep(hold_id, place)
         self.cancel_here(session_id, interrupted)
         try:
             yield lease, await self.wait(lease, place.standing)
         finally:
             try:
-                with suppress(StoreUnavailable):
-                    await self._database.write(lambda tx: release(tx, lease))
+                await self._database.write(lambda tx: release(tx, lease))
+            except StoreUnavailable:
+                self.disown(hold_id)
             finally:
                 self.forget(lease)
 
@@ -166,26 +185,47 @@ class Leases:
 
     async def heartbeat(self) -> None:
         """Renew this replica's holds, hear of cancellations, and clear away dead replicas' holds."""
+        async with asyncio.TaskGroup() as tasks:
+            # Apart, because clearing away may wait for a lock that a frozen replica holds.
+            tasks.create_task(self._keep_clearing())
+            while True:
+                await asyncio.sleep(self._beat_seconds)
+                with suppress(StoreUnavailable):
+                    await self._renew()
+
+    async def _keep_clearing(self) -> None:
+        """Acts on the second sighting: after an outage, living replicas need a moment to renew."""
+        suspects: set[str] = set()
         while True:
-            await asyncio.sleep(min(self._seconds / 4, 0.5))
-            with suppress(StoreUnavailable):
-                await self._renew()
-                for session_id in await self._database.read(holds.sessions_with_expired):
+            await asyncio.sleep(self._beat_seconds)
+            try:
+                expired = set(await self._database.read(holds.sessions_with_expired))
+            except StoreUnavailable:
+                expired = set()
+            for session_id in expired & suspects:
+                with suppress(StoreUnavailable):
                     await self._reap(session_id)
+            suspects = expired
 
     def _leases(self) -> list[Lease]:
         return [lease for of_session in self._held.values() for lease in of_session.values()]
 
     async def _renew(self) -> None:
-        if not (leases := self._leases()):
+        leases, disowned = self._leases(), list(self._disowned)
+        if not leases and not disowned:
             return
         hold_ids = [lease.id for lease in leases]
-        cancelled = await self._database.write(lambda tx: holds.renew(tx, hold_ids, self._seconds))
+
+        def beat(tx: Tx) -> dict[str, bool]:
+            holds.renew(tx, hold_ids, self._seconds)
+            if disowned:
+                holds.renew(tx, disowned, -1)
+            return holds.asked_to_stop(tx, hold_ids)
+
+        asked_to_stop = await self._database.write(beat, urgent=True)
         for lease in leases:
-            if lease.id not in cancelled:
-                lease.stop(LeaseLost())
-            elif cancelled[lease.id]:
-                lease.stop(Cancelled())
+            lease.heed(asked_to_stop)
+        self._disowned = deque(set(self._disowned).difference(disowned), maxlen=_MOST_DISOWNED)
 
     async def _reap(self, session_id: str) -> None:
         def reap(tx: Tx) -> tuple[str, int]:
@@ -193,7 +233,11 @@ class Leases:
                 return "", 0
             return sessions.get(tx, session_id, None).profile, _clear_dead(tx, session_id)
 
-        self._count_dead(*await self._database.write(reap))
+        logs.session_id.set(session_id)
+        try:
+            self._count_dead(*await self._database.write(reap))
+        finally:
+            logs.session_id.set(None)
 
     def _count_dead(self, profile: str, count: int) -> None:
         if count:

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
+_PATIENCE_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
 _LOST_RACES = {"40001", "40P01", "23503", "23505"}
 
@@ -38,6 +39,7 @@ class Database:
         self._faults = (self.engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
         self._on_error = on_error
         self._threads = ThreadPoolExecutor(settings.database_connections, thread_name_prefix="database")
+        self._reserve = ThreadPoolExecutor(1, thread_name_prefix="heartbeat")
         self._writer: Writer | None = None
 
     def open(self) -> None:
@@ -55,14 +57,17 @@ class Database:
             self._writer.close()
             self._writing.close()
         self._threads.shutdown()
+        self._reserve.shutdown()
         self.engine.dispose()
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self._guarded("read", self._in_thread(work))
+        return await self._guarded("read", self._in_thread(self._threads, work))
 
-    async def write(self, work: Callable[[Tx], T]) -> T:
+    async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
+        """`urgent` work has a thread to itself, so it runs even when all the others wait for locks."""
+        threads = self._reserve if urgent else self._threads
         return await self._guarded(
-            "write", self._writer.submit(work) if self._writer else self._in_thread(work)
+            "write", self._writer.submit(work) if self._writer else self._in_thread(threads, work)
         )
 
     async def scrub(self) -> None:
@@ -86,10 +91,12 @@ class Database:
             logger.warning("database %s failed (session %s): %s", action, session, _headline(fault))
             raise StoreUnavailable from None
 
-    def _in_thread(self, work: Callable[[Tx], T]) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work)
+    def _in_thread(self, threads: ThreadPoolExecutor, work: Callable[[Tx], T]) -> Awaitable[T]:
+        # Counted from now, or in an outage each transaction would also sit out the pauses of those ahead.
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        return asyncio.get_running_loop().run_in_executor(threads, self._transact, work, deadline)
 
-    def _transact(self, work: Callable[[Tx], T]) -> T:
+    def _transact(self, work: Callable[[Tx], T], deadline: float) -> T:
         pauses = iter(_RETRY_PAUSES)
         while True:
             pooled, committing = None, False
@@ -109,7 +116,8 @@ class Database:
                     self.engine.dispose()  # after a restart, the pool's other connections are dead too
                 # A commit that was cut off may have happened, so it is never repeated.
                 again = not committing and (disconnected or getattr(fault, "sqlstate", None) in _LOST_RACES)
-                if self.sqlite or not again or (pause := next(pauses, None)) is None:
+                given_up = pooled is None and time.monotonic() > deadline
+                if self.sqlite or not again or given_up or (pause := next(pauses, None)) is None:
                     raise
             finally:
                 if pooled is not None:

@@ -1,6 +1,7 @@
 """Connections to SQLite and PostgreSQL, each set up for durability."""
 
 import sqlite3
+import time
 from typing import Any
 
 from sqlalchemy import Engine, create_engine, event, make_url
@@ -8,7 +9,8 @@ from sqlalchemy.exc import ArgumentError
 
 from app.errors import StartupError
 
-_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
+_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
+_BUSY_SECONDS = 5
 _SETTING = "WARMPREFIX_DATABASE_URL"
 
 
@@ -26,7 +28,7 @@ def open_engine(address: str, *, connections: int, lease_seconds: float) -> Engi
         engine = create_engine(
             url.set(drivername="sqlite"),
             pool_size=connections + 1,
-            connect_args={"isolation_level": None, "check_same_thread": False, "timeout": 5},
+            connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _BUSY_SECONDS},
         )
         event.listen(engine, "connect", _prepare_sqlite)
         return engine
@@ -35,19 +37,35 @@ def open_engine(address: str, *, connections: int, lease_seconds: float) -> Engi
         raise StartupError(f"{_SETTING} names {url.get_backend_name()!r}. Use sqlite or postgresql.")
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
-        pool_size=connections,
+        pool_size=connections + 1,
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
     )
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
         # A replica that freezes inside a transaction must lose its row locks along with its leases.
-        connection.execute(f"SET idle_in_transaction_session_timeout = {int(max(lease_seconds, 1) * 1000)}")
+        lease = int(max(lease_seconds, 1) * 1000)
+        connection.execute(f"SET idle_in_transaction_session_timeout = {lease}")
+        connection.execute(f"SET lock_timeout = {max(2 * lease, _BUSY_SECONDS * 1000)}")
         connection.commit()
 
     return engine
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    _use_write_ahead_log(connection)
     for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}").fetchall()
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock, which two processes want when both find a new file."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)

@@ -43,7 +43,8 @@ def standing(tx: Tx, session_id: str, tenant: str | None = None) -> Standing:
 def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> Standing:
     """Lock the session and draw its next ticket, which has the lease at once if nobody else does."""
     row = tx.one(
-        f"""UPDATE sessions SET tickets = tickets + 1, fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
+        f"""UPDATE sessions SET tickets = tickets + 1,
+                fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
             WHERE {matching(id=session_id, tenant=tenant)} RETURNING {_STANDING}""",
         id=session_id,
         tenant=tenant,
@@ -96,13 +97,20 @@ def sessions_with_expired(tx: Tx) -> list[str]:
     return [row[0] for row in tx.all("SELECT DISTINCT session_id FROM holds WHERE expires_at < NOW()")]
 
 
-def renew(tx: Tx, hold_ids: list[str], seconds: float) -> dict[str, bool]:
-    """For each hold that still exists, whether it has been asked to stop."""
-    rows = tx.all(
-        "UPDATE holds SET expires_at = NOW() + :seconds WHERE id IN :ids RETURNING id, cancelled",
+def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
+    """A hold that is locked waits for the next heartbeat, so that it cannot hold up the others."""
+    skipping = "" if tx.sqlite else "FOR UPDATE SKIP LOCKED"
+    tx.run(
+        f"""UPDATE holds SET expires_at = NOW() + :seconds WHERE (session_id, ticket)
+            IN (SELECT session_id, ticket FROM holds WHERE id IN :ids {skipping})""",
         ids=hold_ids,
         seconds=seconds,
     )
+
+
+def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
+    """Leaves out the holds that no longer exist."""
+    rows = tx.all("SELECT id, cancelled FROM holds WHERE id IN :ids", ids=hold_ids)
     return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
 
 

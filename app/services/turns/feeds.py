@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from app.values.turns import Turn
+from app.errors import NotFound, StoreUnavailable
+from app.values.turns import Status, Turn, TurnError
 
 _QUIET_SECONDS = 15
 _POLL_SECONDS = 0.1
@@ -83,21 +84,27 @@ class StoredFeed:
     async def result(self) -> Turn:
         while not self.turn.status.finished:
             await asyncio.sleep(_POLL_SECONDS)
-            self.turn = await self._reread()
+            try:
+                self.turn = await self._reread()
+            except NotFound as erased:
+                self.turn = self.turn.but(status=Status.FAILED, error=TurnError.of(erased))
         return self.turn
 
     async def events(self, after: int = 0) -> AsyncIterator[list[Event]]:
         if after == 0:
             yield [Event(1, "turn.started", self.turn)]
         while not self.turn.status.finished:
-            with suppress(TimeoutError):
+            try:
                 async with asyncio.timeout(_QUIET_SECONDS):
                     await self.result()
+            except TimeoutError:
+                pass
+            except StoreUnavailable as outage:  # the turn itself may well outlast it
+                await asyncio.sleep(outage.retry_after or 0)
             yield []
         turn, told = self.turn, list[tuple[str, object]]()
-        if (
-            after <= 1
-        ):  # past that, the client has part of the text, and only the finished turn is safe to send
+        # Past the first event, the client has part of the text, and only the finished turn is safe to send.
+        if after <= 1:
             told += [("text.delta", turn.text)] if turn.text else []
             told += [("tool.call", call) for call in turn.outcome.tool_calls]
             told += [("notice", notice) for notice in turn.outcome.notices]

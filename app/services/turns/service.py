@@ -119,6 +119,8 @@ class Turns:
             _answer(admitted, self._feed(repeated.turn))
             return
         except Exception as error:
+            if isinstance(error, StoreUnavailable):  # its commit may have gone through
+                self._leases.disown(turn.id)
             _answer(admitted, error)
             return
 
@@ -130,7 +132,8 @@ class Turns:
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
-        if request.stream:
+        # What a turn that lost the database came to is known only to the database.
+        if request.stream and feed.turn.error != TurnError.of(StoreUnavailable()):
             self._recent.put(turn.id, feed, feed.weight)
 
     async def _see_through(
@@ -148,7 +151,8 @@ class Turns:
                 _answer(admitted, feed)
                 claim = await self._leases.wait(lease, claim)
                 started = time.perf_counter()
-                await self._database.write(lambda tx: turns.mark_running(tx, lease.session_id, lease.id))
+                await self._leave_queue(lease)
+                feed.turn = run.turn
             turn = await run.run(claim, lambda: _answer(admitted, feed))
             self._metrics.overhead.observe(time.perf_counter() - started - run.waited)
         except Exception as error:
@@ -165,13 +169,25 @@ class Turns:
             feed.emit("notice", notice)
         feed.finish(turn)
 
+    async def _leave_queue(self, lease: Lease) -> None:
+        """A cancellation from another replica counts even if no heartbeat has brought it yet."""
+
+        def start(tx: Tx) -> dict[str, bool]:
+            turns.mark_running(tx, lease.session_id, lease.id)
+            return holds.asked_to_stop(tx, [lease.id])
+
+        lease.heed(await self._database.write(start))
+        lease.check()
+
     async def _discard(self, lease: Lease) -> None:
         def discard(tx: Tx) -> None:
             release(tx, lease)
             turns.discard(tx, lease.session_id, lease.id)
 
-        with suppress(StoreUnavailable):
+        try:
             await self._database.write(discard)
+        except StoreUnavailable:
+            self._leases.disown(lease.id)
 
     async def _abandon(self, lease: Lease, turn: Turn, error: Exception) -> tuple[Turn, bool]:
         """The turn as it is recorded, and whether it was this replica that ended it."""
@@ -187,17 +203,15 @@ class Turns:
 
         def abandon(tx: Tx) -> tuple[Turn, bool]:
             release(tx, lease)
-            if turns.abandon(tx, turn.session_id, turn.id, turn.status, turn.error):
-                return turn, True
-            # Another replica failed it first, or a commit went through although its connection broke.
+            ended = turns.abandon(tx, turn.session_id, turn.id, turn.status, turn.error)
+            # Another replica may have failed it first, or a commit that was cut off may have gone through.
             stored = turns.find(tx, turn.session_id, turn.id) or turn
-            return stored, stored.status is not Status.FAILED
+            return stored, ended or stored.status is not Status.FAILED
 
         try:
             return await self._database.write(abandon)
-        except (
-            StoreUnavailable
-        ) as unavailable:  # its hold runs out, and whoever clears that records the failure
+        except StoreUnavailable as unavailable:
+            self._leases.disown(lease.id)  # whoever clears its hold away records the failure
             return turn.but(status=Status.FAILED, error=TurnError.of(unavailable)), False
 
 
