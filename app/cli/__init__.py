@@ -1,12 +1,13 @@
 """The `warmprefix` command. Each command imports what it needs when it runs, so that all start quickly."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import app
-from app.cli import serve
+from app.cli import chat, profiles, refresh, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 
@@ -25,12 +26,24 @@ def _options(
     """Hold LLM conversations and keep their prompt cache warm."""
 
 
+def _group(name: str, summary: str, listing: Callable[..., None], show: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(name=name, help=summary, no_args_is_help=True)
+    group.command("list")(listing)
+    group.command("show")(show)
+    return group
+
+
 def commands() -> typer.Typer:
     root = typer.Typer(
         callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
-    root.command()(serve.serve)
-    root.command()(serve.simulate)
+    for command in (
+        *(serve.serve, profiles.init, profiles.check, refresh.refresh),
+        *(chat.chat, serve.simulate, storage.migrate, storage.backup),
+    ):
+        root.command()(command)
+    root.add_typer(_group("sessions", "Read sessions.", sessions.list_sessions, sessions.show_session))
+    root.add_typer(_group("epochs", "Follow refreshes.", refresh.list_epochs, refresh.show_epoch))
     return root
 
 

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
     from rich.table import Table
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in the shape that the API gives.")]
 
 # Control characters but tab and line feed, the overrides that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -39,10 +42,10 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     _print(Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), rows)
 
 
-def say_facts(facts: Iterable[tuple[str, object]]) -> None:
+def say_facts(facts: Mapping[str, object]) -> None:
     from rich.table import Column, Table
 
-    _print(Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2)), facts)
+    _print(Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2)), facts.items())
 
 
 def _print(table: "Table", rows: Iterable[Sequence[object]]) -> None:
@@ -54,13 +57,19 @@ def _print(table: "Table", rows: Iterable[Sequence[object]]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 1000  # a pipe gets whole rows
-    console.print(table)
+    with console.capture() as drawn:
+        console.print(table)
+    typer.echo(re.sub(" +$", "", drawn.get(), flags=re.M), nl=False)
 
 
 def _cell(value: object) -> str:
     if value is None:
         return "-"
     return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M}Z"
 
 
 def dollars(amount: float | None) -> str:

@@ -1,0 +1,102 @@
+"""Reading sessions straight from the database."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from app.cli.database import on_database
+from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, say_table
+
+if TYPE_CHECKING:
+    from app.schemas.sessions import SessionOut, TotalsOut
+    from app.services.container import Services
+    from app.values.sessions import Line, Session
+
+_PAGE = 1000
+
+
+def list_sessions(
+    profile: Annotated[str | None, typer.Option(help="Only this profile's.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    status: Annotated[Literal["open", "ended"] | None, typer.Option(help="Only those that are so.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List sessions, newest first."""
+    from app.schemas.sessions import SessionOut
+    from app.values.sessions import Caller
+
+    page = on_database(
+        lambda services: services.sessions.page(
+            Caller(tenant), None, limit, profile=profile, user=user, status=status
+        )
+    )
+    found = [SessionOut.of(session) for session in page]
+    if as_json:
+        say_json([session.model_dump(mode="json") for session in found])
+    elif not found:
+        say("No sessions.")
+    else:
+        headings = ("Session", "Profile", "User", "Status", "Turns", "Cached", "Last active")
+        say_table(headings, map(_row, found))
+
+
+def show_session(
+    session_id: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show a session and its transcript."""
+    from app.schemas.sessions import MessageOut, SessionOut
+    from app.values.sessions import Caller
+
+    async def read(services: "Services") -> tuple["Session", list["Line"]]:
+        caller, lines = Caller(None), list["Line"]()
+        session = await services.sessions.get(caller, session_id)
+        while page := await services.sessions.messages(
+            caller, session_id, lines[-1].number if lines else 0, _PAGE
+        ):
+            lines += page
+        return session, lines
+
+    stored, lines = on_database(read)
+    session, messages = SessionOut.of(stored), [MessageOut.of(line) for line in lines]
+    if as_json:
+        transcript = [message.model_dump(mode="json") for message in messages]
+        say_json(session.model_dump(mode="json") | {"messages": transcript})
+        return
+    say_facts(
+        {
+            "Session": session.id,
+            "Tenant": session.tenant,
+            "Profile": session.profile,
+            "Version": session.version,
+            "Epoch": str(session.epoch),
+            "User": session.user,
+            "Status": session.status,
+            "Created": moment(session.created_at),
+            "Turns": session.totals.turns,
+            "Input tokens": session.totals.input_tokens,
+            "From cache": _cached_share(session.totals),
+            "Output tokens": session.totals.output_tokens,
+            "Cost": dollars(session.totals.cost_usd),
+        }
+    )
+    for message in messages:
+        say(f"\n{message.role.value}, {moment(message.created_at)}", "cyan")
+        calls = [f"[calls {call.name} with {call.arguments}]" for call in message.tool_calls]
+        images = ["[image]"] * len(message.images)
+        # Indented, so that no message can pass for the heading of another.
+        for text in "\n".join(filter(None, (message.text, *images, *calls))).split("\n"):
+            say(f"  {text}")
+
+
+def _row(session: "SessionOut") -> tuple[object, ...]:
+    share, active = _cached_share(session.totals), moment(session.updated_at)
+    return session.id, session.profile, session.user, session.status, session.totals.turns, share, active
+
+
+def _cached_share(totals: "TotalsOut") -> str | None:
+    if not totals.input_tokens or totals.cached_tokens is None:
+        return None
+    return f"{totals.cached_tokens / totals.input_tokens:.0%}"
