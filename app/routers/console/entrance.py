@@ -1,0 +1,57 @@
+"""What needs no sign-in: signing in and out, and the static files."""
+
+import re
+from importlib import resources
+
+from fastapi import Request, Response
+
+from app.errors import NotFound, Problem
+from app.routers.console.forms import Typed
+from app.routers.console.pages import COOKIE, OpenRoute, page_router, redirect, render, root_of
+from app.routers.deps import ServicesDep
+from app.services.sign_ins import LIFETIME, SignIns
+
+router = page_router(OpenRoute)
+
+_FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_OWN_PAGE = re.compile(r"/(console/(sessions|refresh|chat)[\w/]*)?(\?[!-~]*)?", re.ASCII)
+
+
+@router.get("/console")
+@router.get("/console/sign-in")
+async def home(request: Request) -> Response:
+    return redirect(request, "/")
+
+
+@router.post("/console/sign-in")
+async def sign_in(request: Request, services: ServicesDep, typed: Typed) -> Response:
+    then = typed["then"] if _OWN_PAGE.fullmatch(typed.get("then", "")) else "/"
+    response = redirect(request, then)
+    if services.access.open:
+        return response
+    try:
+        token = await SignIns(services, services.access).begin(typed.get("key", "").strip())
+    except Problem as problem:
+        return render(request, "sign_in.html", problem=problem, then=then)
+    # Behind a proxy that ends TLS, only the browser knows the scheme.
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
+    path = root_of(request) or "/"
+    response.set_cookie(COOKIE, token, LIFETIME, path=path, secure=secure, httponly=True, samesite="strict")
+    return response
+
+
+@router.post("/console/sign-out")
+async def sign_out(request: Request, services: ServicesDep) -> Response:
+    if token := request.cookies.get(COOKIE):
+        await SignIns(services, services.access).end(token)
+    response = redirect(request, "/")
+    response.delete_cookie(COOKIE, root_of(request) or "/")
+    return response
+
+
+@router.get("/console/static/{name}")
+def static(name: str) -> Response:
+    if name not in _FILES:
+        raise NotFound("file", name)
+    content = (resources.files("app.routers.console") / "static" / name).read_bytes()
+    return Response(content, headers={"Cache-Control": "max-age=600"}, media_type=_FILES[name])

@@ -1,0 +1,145 @@
+"""What every page does: refuse other sites' forms, find the admin, and answer in HTML, errors included."""
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from app.errors import Problem
+from app.routers.console import excerpts, wording
+from app.routers.console.forms import invalid
+from app.services.container import Services
+from app.services.sign_ins import SignIns
+from app.values.base import sendable
+from app.values.sessions import Caller
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+COOKIE = "warmprefix_console"
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    # Under "no-referrer", a browser would blank the Origin of the console's own forms.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class OpenRoute(APIRoute):
+    async def admit(self, request: Request) -> None:
+        if request.method == "POST" and _from_another_site(request):
+            raise Problem(403, "cross_site_form", "This form was sent from another site. Nothing was done.")
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                await self.admit(request)
+                response = await handle(request)
+            except RequestValidationError as error:
+                response = render(request, "problem.html", problem=invalid(error.errors()))
+            except Problem as problem:
+                page = _sign_in if problem.status == 401 else _problem
+                response = page(request, problem)
+            for name, value in _HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return guarded
+
+
+class AdminRoute(OpenRoute):
+    async def admit(self, request: Request) -> None:
+        await super().admit(request)
+        request.state.caller = await _admin(request)
+
+
+def page_router(route_class: type[OpenRoute] = AdminRoute) -> APIRouter:
+    return APIRouter(route_class=route_class, include_in_schema=False)
+
+
+def render(request: Request, template: str, *, problem: Problem | None = None, **context: object) -> Response:
+    """A page that shows a `problem` has its status."""
+    if not hasattr(request.app.state, "templates"):
+        request.app.state.templates = _templates()
+    caller: Caller | None = getattr(request.state, "caller", None)
+    html = request.app.state.templates.get_template(template).render(
+        context,
+        problem=problem,
+        root=root_of(request),
+        admin=caller and caller.admin,
+        signed_in=getattr(request.state, "signed_in", False),
+    )
+    status = problem.status if problem else 200
+    return HTMLResponse(sendable(html), status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+def redirect(request: Request, path: str) -> Response:
+    return RedirectResponse(root_of(request) + path, 303)
+
+
+def root_of(request: Request) -> str:
+    """The path under which a proxy serves the service."""
+    return str(request.scope.get("root_path", "")).rstrip("/")
+
+
+def _from_another_site(request: Request) -> bool:
+    """Every browser names a form's source in one of two headers. Other clients carry no ambient rights."""
+    if (site := request.headers.get("sec-fetch-site")) is not None:
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+async def _admin(request: Request) -> Caller:
+    services: Services = request.app.state.services
+    sign_ins = SignIns(services, services.access)
+    scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+    key = credential.strip() if scheme.lower() == "bearer" else None
+    if not key and (token := request.cookies.get(COOKIE)) and (caller := await sign_ins.resume(token)):
+        request.state.signed_in = True
+        return caller
+    return await sign_ins.admin(key)
+
+
+def _problem(request: Request, problem: Problem) -> Response:
+    return render(request, "problem.html", problem=problem)
+
+
+def _sign_in(request: Request, problem: Problem) -> Response:
+    path = quote(request.scope["path"].removeprefix(root_of(request)))
+    query = request.scope["query_string"].decode("latin-1")
+    return render(request, "sign_in.html", problem=problem, then=f"{path}?{query}" if query else path)
+
+
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader("app.routers.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(causes=wording.CAUSES, modes=wording.MODES)
+    templates.filters.update(
+        compact=wording.compact,
+        count=wording.count,
+        counted=wording.counted,
+        dollars=wording.dollars,
+        marked=excerpts.marked,
+        moment=wording.moment,
+        percent=wording.percent,
+        short=wording.short,
+    )
+    return templates

@@ -1,0 +1,108 @@
+"""The list of sessions, one session's timeline, and the chat box."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from app.errors import Problem
+from app.routers.console import charts
+from app.routers.console.forms import Typed, checked
+from app.routers.console.pages import page_router, redirect, render
+from app.routers.deps import CallerDep, Cursor, Id, ServicesDep
+from app.schemas.console import ChatForm
+from app.services.container import Services
+from app.services.playground import Playground, is_playground, turn_request
+from app.values.sessions import DEFAULT
+from app.values.turns import Turn
+
+router = page_router()
+
+_PAGE = 50
+
+
+@router.get("/console/sessions")
+async def sessions(
+    request: Request,
+    services: ServicesDep,
+    find: Annotated[str, Query(max_length=256, pattern=r"^[^\x00]*$")] = "",
+    before: Cursor = None,
+) -> Response:
+    found = await services.insights.sessions(find.strip() or None, before, _PAGE + 1)
+    return render(request, "sessions.html", sessions=found[:_PAGE], more=len(found) > _PAGE, find=find)
+
+
+@router.get("/console/sessions/{session_id}")
+async def session(
+    request: Request,
+    services: ServicesDep,
+    session_id: Id,
+    until: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+) -> Response:
+    return await _session_page(request, services, session_id, until=until)
+
+
+@router.post("/console/sessions/{session_id}")
+async def say(
+    request: Request, services: ServicesDep, caller: CallerDep, session_id: Id, typed: Typed
+) -> Response:
+    found = await services.sessions.get(caller, session_id)
+    try:
+        form = checked(ChatForm, typed)
+        asked = turn_request(form.message, form.instructions, form.nonce)
+        turn = await Playground(services).say(caller, found, asked)
+    except Problem as problem:
+        return await _session_page(request, services, session_id, typed=typed, problem=problem)
+    return await _after(request, services, turn, typed)
+
+
+@router.get("/console/chat")
+async def chat(request: Request, services: ServicesDep) -> Response:
+    return await _chat_page(request, services, {})
+
+
+@router.post("/console/chat")
+async def begin(request: Request, services: ServicesDep, caller: CallerDep, typed: Typed) -> Response:
+    try:
+        form = checked(ChatForm, typed)
+        asked = turn_request(form.message, form.instructions, form.nonce)
+        turn = await Playground(services).begin(caller, form.profile, asked)
+    except Problem as problem:
+        return await _chat_page(request, services, typed, problem)
+    return await _after(request, services, turn, typed)
+
+
+async def _after(request: Request, services: Services, turn: Turn, typed: Mapping[str, str]) -> Response:
+    if turn.error is None:
+        return redirect(request, f"/console/sessions/{turn.session_id}")
+    problem = turn.error.problem(turn.id)
+    return await _session_page(request, services, turn.session_id, typed=typed, problem=problem)
+
+
+async def _chat_page(
+    request: Request, services: Services, typed: Mapping[str, str], problem: Problem | None = None
+) -> Response:
+    profiles = await Playground(services).profiles()
+    return render(request, "chat.html", problem=problem, profiles=profiles, form=_box(typed))
+
+
+async def _session_page(
+    request: Request,
+    services: Services,
+    session_id: str,
+    *,
+    until: int | None = None,
+    typed: Mapping[str, str] | None = None,
+    problem: Problem | None = None,
+) -> Response:
+    timeline = await services.insights.timeline(session_id, until)
+    form, shown = None, timeline.session
+    if is_playground(shown) and shown.status == "open":
+        form = _box(typed or {"instructions": await Playground(services).instructions(shown)})
+    chart = charts.tokens(timeline)
+    return render(request, "session.html", problem=problem, timeline=timeline, chart=chart, form=form)
+
+
+def _box(typed: Mapping[str, str]) -> dict[str, str]:
+    return {"message": "", "instructions": "", "profile": DEFAULT, **typed, "nonce": secrets.token_hex(12)}

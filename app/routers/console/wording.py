@@ -1,0 +1,63 @@
+"""How the console spells figures, times, causes and modes."""
+
+from datetime import UTC, datetime
+
+from app.values.epochs import Mode
+from app.values.parity import Cause
+
+UNKNOWN = "\N{EN DASH}"
+
+CAUSES = {
+    Cause.COMPRESSION: "A compaction replaced old history with a summary.",
+    Cause.MODEL_SWITCH: "The model or the provider changed.",
+    Cause.SYSTEM_PROMPT_REBUILD: "A refresh, new instructions or a recovery changed the system prompt.",
+    Cause.TOOLSET_CHANGE: "The tools changed.",
+    Cause.SETTINGS_CHANGE: "A setting that is part of the provider's cache key changed.",
+    Cause.HISTORY_EDIT: "Stored history was repaired.",
+    Cause.ROUTE_CHANGE: "The session moved to another endpoint.",
+    Cause.CACHE_EXPIRED: "The session was idle for longer than the provider keeps a prompt.",
+    Cause.PROVIDER_REPORTED_MISS: "The request was intact and in time, yet the provider reused less of it.",
+    Cause.UNEXPLAINED: "The request changed and nothing declared why. This is a bug in warmprefix.",
+}
+
+MODES = {
+    Mode.NEXT_TURN: "Each session rebuilds on its next turn, for one miss.",
+    Mode.WHEN_COLD: "Each session waits until its cache is lost anyway.",
+    Mode.APPEND: "The changed lines are appended as a note, and the cache stays.",
+    Mode.NEW_SESSIONS: "Running sessions keep the prompt that they have.",
+}
+
+
+def count(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def counted(value: float | None, noun: str) -> str:
+    return f"{count(value)} {noun}{'' if value == 1 else 's'}"
+
+
+def compact(value: float | None) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value is not None and value >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return count(value)
+
+
+def dollars(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    sign, size = "\N{MINUS SIGN}" if value < 0 else "", abs(value)
+    return f"{sign}${size:,.{4 if 0 < size < 0.1 else 2}f}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def moment(at: float, pattern: str = "%b %d, %H:%M") -> str:
+    return datetime.fromtimestamp(at, UTC).strftime(pattern)
+
+
+def short(identifier: str) -> str:
+    """Ids of one age begin alike, so it is the end that tells them apart."""
+    return f"{identifier.partition('_')[0]}_\N{HORIZONTAL ELLIPSIS}{identifier[-8:]}"

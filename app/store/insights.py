@@ -1,0 +1,94 @@
+"""Reads of the ledger for the console. Each walks one index, over a stretch of time or over one session."""
+
+from typing import Any
+
+import msgspec
+
+from app.store.calls import Detail
+from app.store.tx import Row, Tx, matching
+from app.values.calls import Purpose, Usage
+from app.values.insights import Booking, Loss, SessionLoss, Totals
+from app.values.parity import Cause
+
+_TOTALS = """COUNT(*), SUM(CASE WHEN cached_tokens IS NOT NULL THEN input_tokens END), SUM(cached_tokens),
+    SUM(cost_usd), SUM(uncached_cost_usd - cost_usd)"""
+_LOSS = "COUNT(*) AS breaks, SUM(lost_tokens) AS lost, SUM(lost_usd) AS usd"
+_BOOKING = """id, session_id, turn_id, profile, epoch, purpose, model, at, input_tokens, cached_tokens,
+    cache_write_tokens, output_tokens, cost_usd, cause, lost_tokens, lost_usd, detail"""
+
+_detail = msgspec.json.Decoder(Detail).decode
+
+
+def totals(tx: Tx, profile: str | None, start: float, end: float) -> Totals:
+    sql = f"SELECT {_TOTALS} FROM calls WHERE at >= :start AND at < :end AND {matching(profile=profile)}"
+    [(calls, *sums)] = tx.all(sql, profile=profile, start=start, end=end)
+    return Totals(calls, *_floats(sums))
+
+
+def losses(tx: Tx, profile: str | None, start: float, end: float) -> dict[Cause, Loss]:
+    rows = tx.all(
+        f"""SELECT cause, {_LOSS} FROM calls
+            WHERE cause IS NOT NULL AND at >= :start AND at < :end AND {matching(profile=profile)}
+            GROUP BY cause""",
+        profile=profile,
+        start=start,
+        end=end,
+    )
+    return {Cause(cause): Loss(breaks, *_floats(sums)) for cause, breaks, *sums in rows}
+
+
+def worst_sessions(tx: Tx, profile: str | None, start: float, limit: int) -> list[SessionLoss]:
+    # Grouping by an expression keeps SQLite from walking the whole ledger in the order of its sessions.
+    rows = tx.all(
+        f"""SELECT sessions.id, sessions.profile, sessions.user_id, breaks, lost, usd
+            FROM (SELECT session_id || '' AS loser, {_LOSS} FROM calls
+                  WHERE cause IS NOT NULL AND at >= :start AND {matching(profile=profile)}
+                  GROUP BY session_id || '' HAVING SUM(lost_tokens) > 0 AND COUNT(session_id) > 0
+                  ORDER BY lost DESC LIMIT :limit) AS worst
+            JOIN sessions ON sessions.id = loser ORDER BY lost DESC, loser""",
+        profile=profile,
+        start=start,
+        limit=limit,
+    )
+    return [SessionLoss(row[0], row[1], row[2], Loss(row[3], *_floats(row[4:]))) for row in rows]
+
+
+def newest_breaks(tx: Tx, profile: str | None, start: float, limit: int) -> list[Booking]:
+    rows = tx.all(
+        f"""SELECT {_BOOKING} FROM calls
+            WHERE cause IS NOT NULL AND at >= :start AND {matching(profile=profile)}
+            ORDER BY at DESC, id DESC LIMIT :limit""",
+        profile=profile,
+        start=start,
+        limit=limit,
+    )
+    return [_booking(row) for row in rows]
+
+
+def session_totals(tx: Tx, session_id: str) -> tuple[Totals, Loss]:
+    [row] = tx.all(
+        f"SELECT {_TOTALS}, COUNT(cause), SUM(lost_tokens), SUM(lost_usd) FROM calls WHERE session_id = :id",
+        id=session_id,
+    )
+    return Totals(row[0], *_floats(row[1:5])), Loss(row[5], *_floats(row[6:]))
+
+
+def session_calls(tx: Tx, session_id: str, until: int | None, limit: int) -> tuple[int, list[Booking]]:
+    """The newest calls up to the id `until`, oldest first, and how many came before them."""
+    where = "session_id = :id" if until is None else "session_id = :id AND id <= :until"
+    count = tx.value(f"SELECT COUNT(*) FROM calls WHERE {where}", id=session_id, until=until)
+    sql = f"SELECT {_BOOKING} FROM calls WHERE {where} ORDER BY id DESC LIMIT :limit"
+    rows = tx.all(sql, id=session_id, until=until, limit=limit)
+    return max(count - len(rows), 0), [_booking(row) for row in reversed(rows)]
+
+
+def _booking(row: Row) -> Booking:
+    detail = _detail(row[16]) if row[16] else Detail()
+    fields: list[Any] = [*row[:5], Purpose(row[5]), *row[6:8], Usage(*row[8:13])]
+    fields += [row[13] and Cause(row[13]), *row[14:16], detail.verdict, detail.excerpt]
+    return Booking(*fields)
+
+
+def _floats(sums: Row | list[Any]) -> list[float | None]:
+    """PostgreSQL sums integers into decimals."""
+    return [None if value is None else float(value) for value in sums]
