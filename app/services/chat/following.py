@@ -1,0 +1,84 @@
+"""Whether a request that no mark matches carries on from where the session that it names stands.
+
+It does if its client trims old messages, sends only the new one, or has used the session's own routes.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from app.services.chat.digests import reply_text
+from app.services.chat.drift import small_drift
+from app.services.chat.request import ChatRequest
+from app.store import blocks, marks, transcript
+from app.store.marks import Mark
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.messages import Message, Role, Text
+from app.values.sessions import Said, Session
+
+_LINES_PER_MESSAGE = 4
+_SPARE_LINES = 200
+"""The transcript also has the server's tool rounds, which the client never saw."""
+_QUOTE = 80
+
+
+class Following(Value):
+    stored: int
+    """How many of the request's messages the session has already."""
+    whole: bool
+    """Whether the request holds all that was said in the session."""
+    mark: Mark | None = None
+
+
+def following(tx: Tx, session: Session, request: ChatRequest) -> Following | None:
+    state, past = session.state, request.past
+    if state.said == 0:
+        return Following(0, whole=True)
+
+    most = past * _LINES_PER_MESSAGE + _SPARE_LINES
+    skipped = max(state.said - most, 0)
+    shown = [line.said for line in transcript.page(tx, session.id, skipped, most)]
+    mark = marks.of_turn(tx, session.id, state.last_turn) if state.last_turn else None
+    if past == 0:
+        return None if _stands_alone(tx, session, request, shown, mark) else Following(0, False, mark)
+
+    theirs = _gist((m.role, m.text, _images(m)) for m in request.messages[:past])
+    ours = _gist((said.role, said.text, len(said.images)) for said in shown)
+    same_round = [call.id for call in request.messages[past - 1].calls] == [call.id for call in state.awaited]
+    if not same_round or ours[-len(theirs) :] != theirs:
+        return None
+    return Following(past, skipped == 0 and len(ours) == len(theirs), mark)
+
+
+def _stands_alone(
+    tx: Tx, session: Session, request: ChatRequest, shown: Sequence[Said], mark: Mark | None
+) -> bool:
+    """Whether a request with no reply in it is a side request or a new beginning, and not the next message."""
+    if request.messages[0].role is Role.TOOL:
+        return False
+    if mark is not None and mark.replayed:
+        return True
+    pinned = blocks.get_setup(tx, session.state.setup).instructions
+    if request.instructions and small_drift(pinned, request.instructions) is None:
+        return True
+    text = "\n".join(message.text for message in request.messages)
+    asked = [said.text.strip() for said in shown if said.role is Role.USER]
+    replies = [reply_text(said.text) for said in shown if said.role is Role.ASSISTANT and said.text]
+    regenerates = asked == [text.strip()]
+    quotes = bool(asked and replies) and asked[-1][:_QUOTE] in text and replies[-1][:_QUOTE] in text
+    return regenerates or quotes
+
+
+def _gist(said: Iterable[tuple[Role, str, int]]) -> list[tuple[Role, str, int]]:
+    """What both sides know of a conversation: the user's messages, and all the text between them."""
+    gist: list[tuple[Role, str, int]] = []
+    for role, text, images in said:
+        if role is Role.USER:
+            gist.append((role, text.strip(), images))
+        elif role is Role.ASSISTANT:
+            before = gist.pop()[1] if gist and gist[-1][0] is role else ""
+            gist.append((role, before + "".join(reply_text(text).split()), 0))
+    return gist
+
+
+def _images(message: Message) -> int:
+    return sum(not isinstance(part, Text) for part in message.parts)

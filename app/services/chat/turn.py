@@ -1,0 +1,83 @@
+"""The turn that takes a session from where it stands to the end of a client's request. Pure functions."""
+
+from app.errors import Invalid
+from app.services.boundary import Wish
+from app.services.chat.digests import digest_of
+from app.services.chat.drift import WITHDRAWN, small_drift
+from app.services.chat.matching import Place
+from app.services.chat.request import ChatRequest
+from app.services.conversations import Conversation
+from app.services.turns.request import TurnRequest
+from app.values.base import Value
+from app.values.messages import Message, Role, ToolResult
+from app.values.turns import TurnInput
+
+
+class Plan(Value):
+    turn: TurnRequest
+    instructions: str
+    """A digest of the system prompt that is in force once the turn has run."""
+    absorbs: bool = False
+
+
+def as_history(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Not every model takes a system message in mid-conversation."""
+    if messages and messages[0].role is Role.TOOL:
+        detail = "messages starts with a tool result, but the session has no open call for it."
+        raise Invalid("invalid_messages", detail, param="messages")
+    return tuple(m.but(role=Role.USER) if m.role is Role.SYSTEM else m for m in messages)
+
+
+def plan(request: ChatRequest, sent: str, place: Place, conversation: Conversation) -> Plan:
+    """`sent` is the digest of the request's system prompt."""
+    fresh = max(request.past, place.stored)
+    new = [*request.messages[place.stored : fresh]]
+    new += [message for message in request.messages[fresh:] if message.role is not Role.SYSTEM]
+    asides = [message.text for message in request.messages[fresh:] if message.role is Role.SYSTEM]
+
+    results: tuple[ToolResult, ...] = new.pop(0).results if new and new[0].role is Role.TOOL else ()
+    parts = new.pop().parts if new and new[-1].role is Role.USER else ()
+    turn = TurnRequest(
+        TurnInput(parts, results),
+        _wish(request, conversation),
+        stream=request.stream,
+        idempotency=request.idempotency,
+        sampling=request.sampling,
+        notes=tuple(asides),
+        earlier=as_history(tuple(new)),
+    )
+    return _with_instructions(turn, request, sent, place, conversation)
+
+
+def _wish(request: ChatRequest, conversation: Conversation) -> Wish:
+    """A withdrawn tool stays in the pin until a free moment, and a call to it is refused meanwhile."""
+    pinned = {tool.name: tool for tool in conversation.prefix.pin.tools} if conversation.prefix else {}
+    adds = any(pinned.get(tool.name) != tool for tool in request.tools)
+    # Made to call some tool, a model could pick a withdrawn one again and again.
+    forced = request.choices.tool_choice == "required"
+    keeps = request.session_id is not None and not request.tools and not request.past
+    return Wish(tools=None if keeps else request.tools, tools_now=adds or forced, choices=request.choices)
+
+
+def _with_instructions(
+    turn: TurnRequest, request: ChatRequest, sent: str, place: Place, conversation: Conversation
+) -> Plan:
+    pinned = conversation.setup.instructions
+    original = sent if pinned == request.instructions else digest_of(pinned)
+    last = place.mark.instructions if place.mark else original
+    if not request.instructions and (request.session_id or not place.whole):
+        return Plan(turn, last)
+
+    absorbing = conversation.prefix is not None and conversation.live.config.absorb_drift
+    drift = small_drift(pinned, request.instructions) if absorbing else None
+    if drift is not None and drift.size:
+        # Every user message repeats the note, since a compaction may take the last one away.
+        if sent == last and not turn.input.parts:
+            return Plan(turn, sent)
+        return Plan(turn.but(notes=(drift.note, *turn.notes)), sent, absorbs=True)
+
+    if drift is None:
+        turn = turn.but(wish=turn.wish.but(instructions=request.instructions))
+    if last not in (original, sent) or (drift is None and last != original):
+        turn = turn.but(notes=(WITHDRAWN, *turn.notes))
+    return Plan(turn, sent)
