@@ -1,0 +1,103 @@
+"""Clients that retry as the docs tell them to, and remember every turn that was acknowledged."""
+
+import asyncio
+import itertools
+import json
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import aiohttp
+
+PATIENCE_SECONDS = 180
+WORTH_RETRYING = {429, 502, 503, 504}
+_BROKEN = (aiohttp.ClientError, TimeoutError)
+
+
+@dataclass(frozen=True)
+class Acknowledged:
+    session_id: str
+    text: str
+    turn_id: str
+    reply: str
+
+
+class Clients:
+    def __init__(self, http, urls, plan, seed):
+        self.sessions = []
+        self.acknowledged = []
+        self.setbacks = Counter()
+        """Attempts that had to be repeated, by error code."""
+        self.started = 0
+        self.allowed = 0
+        """Turns wait here, so that the faults are spread over the run on a machine of any speed."""
+        self._http = http
+        self._urls = urls
+        self._plan = plan
+        self._random = random.Random(seed)
+        self._numbers = itertools.count(1)
+
+    async def converse(self):
+        """Hold one conversation after another. One turn in ten has a second sent on its heels."""
+        while self.started < self._plan.turns:
+            session_id, turns = await self.new_session(), 0
+            while turns < self._plan.turns_per_session:
+                while self.allowed <= self.started < self._plan.turns:
+                    await asyncio.sleep(0.05)
+                count = min(2 if self._random.random() < 0.1 else 1, self._plan.turns - self.started)
+                if count == 0:
+                    return
+                self.started += count
+                turns += count
+                await asyncio.gather(*(self.say(session_id, self.new_text()) for _ in range(count)))
+
+    def new_text(self):
+        return f"Message {next(self._numbers)}."
+
+    async def new_session(self):
+        self.sessions.append((await self.call("POST", "/sessions", {}))["id"])
+        return self.sessions[-1]
+
+    async def say(self, session_id, text, *, url=None, stream=None):
+        stream = self._random.random() < 0.4 if stream is None else stream
+        body, headers = {"input": text, "stream": stream}, {"Idempotency-Key": text.replace(" ", "-")}
+        turn = await self.call("POST", f"/sessions/{session_id}/turns", body, headers=headers, url=url)
+        assert turn["status"] == "completed", turn
+        self.acknowledged.append(Acknowledged(session_id, text, turn["id"], turn["text"]))
+
+    async def call(self, method, path, body=None, *, headers=None, url=None):
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
+        while True:
+            address = (url or self._random.choice(self._urls)) + path
+            try:
+                status, answer = await self._attempt(method, address, body, headers)
+            except aiohttp.ClientConnectorError:
+                status, answer = 503, {"code": "replica down"}
+            except _BROKEN:
+                status, answer = 503, {"code": "no answer"}
+            if status < 300:
+                return answer
+            assert status in WORTH_RETRYING, f"{method} {path} gave {status}: {answer}"
+            assert time.monotonic() < deadline, f"{method} {path} is stuck: {answer}"
+            self.setbacks[answer["code"]] += 1
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.5)
+
+    async def _attempt(self, method, address, body, headers):
+        async with self._http.request(method, address, json=body, headers=headers) as response:
+            raw = await response.text()
+        if response.content_type != "text/event-stream":
+            return response.status, json.loads(raw)
+        events = _events(raw)
+        name, turn = events[-1]
+        assert name == "turn.finished", raw
+        if turn["status"] == "failed":
+            return turn["error"]["status"], turn["error"]
+        assert "".join(data["text"] for name, data in events if name == "text.delta") == turn["text"], raw
+        return 200, turn
+
+
+def _events(raw):
+    blocks = (dict(line.partition(": ")[::2] for line in block.split("\n")) for block in raw.split("\n\n"))
+    return [(block["event"], json.loads(block["data"])) for block in blocks if "event" in block]

@@ -1,0 +1,28 @@
+"""The size of a run, and the order of its faults."""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Plan:
+    turns: int
+    kills: int
+    pauses: int
+    lease_seconds: float
+    turns_between_refreshes: int
+    provider_fault_share: float
+    clients: int = 16
+    turns_per_session: int = 20
+
+    def faults(self, database, seed):
+        own = "restart_database" if database == "postgresql" else "fill_disk"
+        faults = ["kill"] * self.kills + ["pause"] * self.pauses + [own]
+        random.Random(seed).shuffle(faults)
+        return faults
+
+
+FULL = Plan(
+    10_000, kills=50, pauses=3, lease_seconds=3, turns_between_refreshes=150, provider_fault_share=0.05
+)
+SHORT = Plan(320, kills=2, pauses=1, lease_seconds=1, turns_between_refreshes=40, provider_fault_share=0.1)

@@ -1,0 +1,66 @@
+"""The simulator on a socket, failing a share of its requests in every way that a provider does."""
+
+import asyncio
+import itertools
+import random
+import socket
+from collections import Counter
+from contextlib import asynccontextmanager, nullcontext
+
+import uvicorn
+
+from app.simulator import Fault, Reply, Simulator
+
+TIMEOUT_SECONDS = 2
+FAULTS = {
+    "429": Fault(429, headers={"retry-after": "0"}),
+    "500": Fault(500),
+    "cut": Fault(cut=True),
+    "error after 200": Fault(500, in_stream=True),
+    "stall": Fault(cut=True, stall=10 * TIMEOUT_SECONDS),
+}
+
+
+class Provider:
+    def __init__(self, fault_share, seed):
+        self.simulator = Simulator()
+        self.simulator.min_tokens = 0
+        self.simulator.responder = self._respond
+        self.faults = Counter()
+        self.gates = {}
+        """For a user's text, the event that holds back the first reply to it."""
+        self._share = fault_share
+        self._random = random.Random(seed)
+        self._kinds = itertools.cycle(FAULTS)
+
+    @asynccontextmanager
+    async def serving(self):
+        config = uvicorn.Config(
+            self.simulator.app,
+            log_level="critical",
+            lifespan="off",
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=1,
+        )
+        server = uvicorn.Server(config)
+        server.capture_signals = nullcontext
+        with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            task = asyncio.create_task(server.serve([listener]))
+            try:
+                yield self
+            finally:
+                server.should_exit = True
+                await task
+
+    def _respond(self, request):
+        """No two replies have the same text, so a transcript shows which call was committed."""
+        text = f"Reply {len(self.simulator.requests)}."
+        for held in list(self.gates):
+            if held.encode() in request.body:
+                return Reply(text, gate=self.gates.pop(held))
+        if self._random.random() >= self._share:
+            return Reply(text)
+        kind = next(self._kinds)
+        self.faults[kind] += 1
+        return FAULTS[kind]
