@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.errors import Problem
+from app.routers.origins import LocalOnly, allow_listed_origins
 from app.routers.problems import problem_response
 from app.settings import Settings
 
@@ -20,7 +21,12 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def add_middleware(app: FastAPI, settings: Settings) -> None:
+    """From the inside out. A request pays only for the layers that the settings need."""
+    if not settings.has_keys:
+        app.add_middleware(LocalOnly, settings)
     app.add_middleware(RequestLog)
+    if settings.cors_origins:
+        allow_listed_origins(app, settings)
 
 
 class RequestLog:

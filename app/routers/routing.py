@@ -1,22 +1,23 @@
 """What every API route does first: identify the caller, and only then read the body as JSON."""
 
-import json
-import re
+import hashlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
-from app.errors import Invalid, Problem
+from app.errors import Problem
+from app.routers.bodies import parse_body, read_body
+from app.services.access import TOKEN_PREFIX, Visitor
 from app.services.container import Services
-from app.settings import Settings
-from app.values.base import loads
+
+__all__ = ["FOR_BROWSERS", "ApiRoute", "api_router", "parse_body", "read_body"]
 
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
 
-_NOT_STRUCTURE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^\[\]{}"]++', re.S)
+_VISITORS_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
 
 
 class _ParsedRequest(Request):
@@ -34,18 +35,20 @@ class ApiRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
+        for_event_source = for_browsers and self.path.endswith("/events")
         has_body = self.body_field is not None
 
         async def identified(request: Request) -> Response:
             services: Services = request.app.state.services
-            scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+            credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
             session_id = request.path_params.get("session_id") if for_browsers else None
-            request.state.caller = await services.access.identify(
-                credential.strip() if scheme.lower() == "bearer" else None, session_id
-            )
+            request.state.caller = caller = await services.access.identify(credential, session_id)
             if has_body:
                 raw = await read_body(request, services.settings)
-                request = _ParsedRequest(request, raw, parse_body(raw, services.settings) if raw else None)
+                parsed = parse_body(raw, services.settings) if raw else None
+                if isinstance(caller, Visitor):
+                    _confine(request, parsed)
+                request = _ParsedRequest(request, raw, parsed)
             return await handle(request)
 
         return identified
@@ -60,38 +63,32 @@ def api_router(tag: str) -> APIRouter:
     )
 
 
-async def read_body(request: Request, settings: Settings) -> bytes:
-    limit, declared = settings.max_body_bytes, request.headers.get("content-length", "")
-    chunks, size = [], 0
-    if not (declared.isdecimal() and int(declared) > limit):
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                break
-        else:
-            return b"".join(chunks)
-    raise Problem(413, "body_too_large", f"The body is larger than the limit of {limit} bytes.")
+def _bearer(request: Request) -> str | None:
+    for name, value in request.scope["headers"]:
+        if name == b"authorization":
+            return (
+                str(value[7:].strip().decode(errors="replace")) if value[:7].lower() == b"bearer " else None
+            )
+    return None
 
 
-def check_depth(raw: bytes, settings: Settings) -> None:
-    limit = settings.max_json_depth
-    if raw.count(b"{") + raw.count(b"[") <= limit:
-        return
-    depth = 0
-    for bracket in _NOT_STRUCTURE.sub(b"", raw):
-        depth += 1 if bracket in b"[{" else -1
-        if depth > limit:
-            raise Invalid("json_too_deep", f"The body's JSON is nested deeper than the limit of {limit}.")
+def _token_in_query(request: Request) -> str | None:
+    """EventSource cannot set headers. URLs end up in logs, so an API key is never taken from one."""
+    token = request.query_params.get("access_token", "")
+    return token if token.startswith(TOKEN_PREFIX) else None
 
 
-def parse_body(raw: bytes, settings: Settings) -> Any:
-    check_depth(raw, settings)
-    try:
-        return loads(raw)
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
-    except UnicodeError:
-        cause = "it is not UTF-8"
-    except (ValueError, RecursionError):
-        cause = "it holds NaN, Infinity or a number that is out of range"
-    raise Problem(400, "malformed_json", f"The body is not valid JSON: {cause}.")
+def _confine(request: Request, body: Any) -> None:
+    """A token's holder is the end user: they talk, but set nothing that the application decides."""
+    given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
+    if others := given - _VISITORS_FIELDS:
+        detail = (
+            f"A session token may send only {', '.join(sorted(_VISITORS_FIELDS))}; not {min(others)[:80]}."
+        )
+        raise Problem(403, "token_not_allowed", detail)
+    # Idempotency keys are shared by a tenant, so a visitor could otherwise take or probe another's.
+    session = request.path_params["session_id"].encode()
+    request.scope["headers"] = [
+        (name, hashlib.sha256(session + value).hexdigest().encode() if name == b"idempotency-key" else value)
+        for name, value in request.scope["headers"]
+    ]

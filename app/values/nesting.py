@@ -1,15 +1,18 @@
-"""How deep JSON is nested, found without parsing it."""
+"""How deep JSON is nested and how many values it has, found before parsing multiplies its size."""
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+import sys
+from typing import Literal
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 _SQUARED = bytes.maketrans(b"{}", b"[]")
 _CHUNK = 64 * 1024
 
 
-def deeper_than(data: bytes, limit: int) -> bool:
-    """Exact for well-formed JSON, and for any other up to its first fault. Memory use is constant."""
-    if len(data) <= limit:
-        return False
-    depth, start, in_string = 0, 0, False
+def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Literal["depth", "values"] | None:
+    """Holds for well-formed JSON, and for any other up to its first fault. Memory use is constant."""
+    if len(data) <= most_values and data.count(b"{") + data.count(b"[") <= most_depth:
+        return None
+    start, depth, values, in_string = 0, 0, 0, False
     while start < len(data):
         chunk = data[start : start + _CHUNK]
         start += _CHUNK
@@ -18,14 +21,17 @@ def deeper_than(data: bytes, limit: int) -> bool:
             start += chunk.endswith(b"\\")  # what it escapes opens the next chunk
             chunk = chunk.replace(b'\\"', b"")
         pieces = chunk.translate(_SQUARED, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
-        brackets = b"".join(pieces[in_string::2])
+        structure = b"".join(pieces[in_string::2])
         in_string ^= len(pieces) % 2 == 0
-        # A stretch that cannot reach the limit even if it only opens is counted, not walked.
-        position = 0
+
+        brackets, position = structure.replace(b",", b""), 0
         while position < len(brackets):
-            stretch = brackets[position : position + max(limit - depth, 1)]
+            # A stretch too short to pass the limit even if it only opens is counted, not walked.
+            stretch = brackets[position : position + max(most_depth - depth, 1)]
             position += len(stretch)
             depth += 2 * stretch.count(b"[") - len(stretch)
-            if depth > limit:
-                return True
-    return False
+            if depth > most_depth:
+                return "depth"
+        if (values := values + len(structure) - brackets.count(b"]")) > most_values:
+            return "values"
+    return None

@@ -19,3 +19,7 @@ class UserData:
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
         return await self._importer.load(caller, document)
+
+    async def erase_user(self, caller: Caller, user: str) -> None:
+        """Never across tenants, where one name may be different people."""
+        await self.eraser.erase_user(caller.own_tenant, user)

@@ -14,7 +14,7 @@ from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
 from app.values.messages import CLIENT, Entry, Role, Tool
-from app.values.nesting import deeper_than
+from app.values.nesting import excess
 from app.values.parity import Baseline, Declared, Fingerprint
 from app.values.prefix import Choices
 from app.values.sessions import Caller, Line, OpenCall, Said, Session, Setup, State
@@ -85,7 +85,7 @@ class Reading:
         )
 
     def _parsed(self, text: str, kind: type[T], place: str) -> T:
-        if deeper_than(text.encode(), self._limits.max_json_depth):
+        if excess(text.encode(), self._limits.max_json_depth):
             raise _invalid(place, f"this is nested more than {self._limits.max_json_depth} deep")
         try:
             return msgspec.json.decode(text, type=kind)

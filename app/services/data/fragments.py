@@ -9,7 +9,7 @@ from app.errors import Invalid
 from app.providers import Wire
 from app.values.export import ExportedEntry
 from app.values.messages import Entry, Image, Role
-from app.values.nesting import deeper_than
+from app.values.nesting import excess
 
 _IMAGE_URL = re.compile(r"https?://|data:image/", re.IGNORECASE)
 _REPLY_ITEMS = ("message", "function_call", "reasoning")
@@ -47,7 +47,7 @@ def checked_log(
 
 
 def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
-    if deeper_than(entry.fragment, depth):
+    if excess(entry.fragment, depth):
         raise _Refused(f"is nested more than {depth} deep")
     # Whatever parses inside brackets cannot close the body's array and add fields of its own.
     elements = json.loads(b"[" + entry.fragment + b"]", object_pairs_hook=_unambiguous)

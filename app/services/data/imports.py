@@ -87,7 +87,7 @@ class Importer:
         kind: Kind,
         tools: tuple[Tool, ...],
     ) -> Conversation:
-        """The document's prefix, or a new one if its static block or its kind of provider is not to be had."""
+        """The document's prefix, or a new one if its static block or its kind of provider is not here."""
         own, live, prefixes = conversation.own, conversation.live, self._core.prefixes
         statics = {blocks.block_id(version.static.encode()): version.static for version in (own, live)}
         static = (given.static if caller.admin else None) or statics.get(given.static_digest)

@@ -1,0 +1,64 @@
+"""Reads a body as JSON. Each limit is checked before the step that would cost memory."""
+
+import codecs
+import json
+from typing import Any
+
+from fastapi import Request
+
+from app.errors import Invalid, Problem
+from app.settings import Settings
+from app.values.base import loads
+from app.values.nesting import excess
+
+# Parsed, a value takes some 64 bytes, however few it had in the body.
+_BYTES_A_VALUE = 64
+_FEWEST_VALUES = 65_536
+
+
+async def read_body(request: Request, settings: Settings) -> bytes:
+    limit, declared = settings.max_body_bytes, request.headers.get("content-length", "")
+    chunks, size = [], 0
+    if not (declared.isdecimal() and int(declared) > limit):
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > limit:
+                break
+            if chunk:
+                chunks.append(chunk)
+        else:
+            return b"".join(chunks)
+    raise Problem(413, "body_too_large", f"The body is larger than the limit of {limit} bytes.")
+
+
+def check_shape(raw: bytes, settings: Settings) -> None:
+    depth, values = settings.max_json_depth, max(settings.max_body_bytes // _BYTES_A_VALUE, _FEWEST_VALUES)
+    if b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise _malformed("it is not UTF-8")  # the parser would take UTF-16, which `excess` cannot read
+    match excess(raw, depth, values):
+        case "depth":
+            raise Invalid("json_too_deep", f"The body's JSON is nested deeper than the limit of {depth}.")
+        case "values":
+            raise Problem(
+                413, "too_many_values", f"The body's JSON has more than the limit of {values} values."
+            )
+
+
+def parse_body(raw: bytes, settings: Settings) -> Any:
+    check_shape(raw, settings)
+    try:
+        parsed = loads(raw)
+    except json.JSONDecodeError as error:
+        raise _malformed(f"{error.msg} at line {error.lineno}, column {error.colno}") from None
+    except UnicodeError:
+        raise _malformed("it is not UTF-8") from None
+    except ValueError:
+        raise _malformed("it holds NaN, Infinity or a number that is out of range") from None
+    tools = parsed.get("tools") if isinstance(parsed, dict) else None
+    if isinstance(tools, list) and len(tools) > settings.max_tools:
+        detail = f"tools: there are {len(tools)}, and the limit is {settings.max_tools}."
+        raise Invalid("too_many_tools", detail, param="tools")
+    return parsed
+
+
+def _malformed(cause: str) -> Problem:
+    return Problem(400, "malformed_json", f"The body is not valid JSON: {cause}.")

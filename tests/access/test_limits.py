@@ -1,0 +1,115 @@
+import json
+import socket
+import tracemalloc
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.values import nesting
+from tests.support.world import ok
+
+
+def first_reply(world, head, body=b""):
+    """The status line that comes while the request is still unfinished."""
+    with socket.create_connection((world.http.base_url.host, world.http.base_url.port), timeout=20) as peer:
+        peer.sendall(b"POST /sessions HTTP/1.1\r\nHost: localhost\r\n%b\r\n\r\n%b" % (head, body))
+        return peer.recv(12)
+
+
+def test_a_body_is_refused_by_its_declared_size_before_it_is_sent(world):
+    assert first_reply(world, b"Content-Length: %d" % (32 * 2**20 + 1)) == b"HTTP/1.1 413"
+
+
+def test_a_chunked_body_is_refused_as_soon_as_it_passes_the_limit(world):
+    world.settings["max_body_bytes"] = 1000
+    chunks = b"64\r\n%b\r\n" % (b" " * 100) * 11
+
+    assert first_reply(world, b"Transfer-Encoding: chunked", chunks) == b"HTTP/1.1 413"
+    ok(world.http.post("/sessions", content=iter([b"{", b" " * 998, b"}"])), 201)
+
+
+def test_a_strangers_body_is_never_read(locked):
+    assert first_reply(locked, b"Content-Length: 1000") == b"HTTP/1.1 401"
+
+
+def test_json_may_be_exactly_as_deep_as_the_limit(world):
+    def nested(depth):
+        return b'{"metadata":{"a":%b%b}}' % (b"[" * (depth - 2), b"]" * (depth - 2))
+
+    ok(world.http.post("/sessions", content=nested(128)), 201)
+    for path in ("/sessions", "/sessions/import", "/turns", "/v1/chat/completions"):
+        for depth in (129, 1_000_000):
+            response = world.http.post(path, content=nested(depth))
+            assert (response.status_code, "json_too_deep" in response.text) == (422, True)
+
+
+def test_brackets_in_text_are_no_nesting(world):
+    text = '\\"[{' * 500
+
+    world.turn(world.session(), text)
+
+    assert world.last.last_text.endswith(text)
+
+
+@pytest.mark.parametrize("value", [b"[],", b"0,"])
+def test_a_body_of_tiny_values_is_refused_before_parsing_swells_it(world, value):
+    body = b'{"metadata":{"a":[%b0]}}' % (value * 2_000_000)
+    world.session()
+
+    tracemalloc.start()
+    try:
+        refused = world.http.post("/sessions", content=body)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert ok(refused, 413)["code"] == "too_many_values"
+    assert peak < 5 * len(body)
+
+
+def test_tools_are_counted_on_every_route_that_takes_them(world):
+    tools = [{"name": f"tool_{number}"} for number in range(513)]
+    session = world.session(tools=tools[:512])
+    own = (f"/sessions/{session}/turns", f"/sessions/{session}/tools/reload")
+
+    for path in ("/sessions", "/sessions/import", "/turns", "/v1/chat/completions", *own):
+        response = world.http.post(path, json={"tools": tools})
+        assert (response.status_code, "too_many_tools" in response.text) == (422, True), path
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b'{"user": }', "line 1, column 10"),
+        (b'{"user": "\xff"}', "not UTF-8"),
+        ('{"user": "ada"}'.encode("utf-16"), "not UTF-8"),
+        (b'{"metadata": {"a": NaN}}', "NaN"),
+    ],
+)
+def test_a_malformed_body_is_told_why(world, body, cause):
+    assert cause in ok(world.http.post("/sessions", content=body), 400)["detail"]
+
+
+def depth_of(value):
+    if isinstance(value, dict | list):
+        return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
+    return 0
+
+
+TRICKY = st.text('[]{}",\\a', max_size=6)
+
+
+@settings(deadline=None, max_examples=150)
+@given(
+    st.recursive(
+        TRICKY, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY, inner, max_size=3)
+    ),
+    st.integers(1, 9),
+)
+def test_depth_is_exact_wherever_the_scan_cuts_the_body(value, chunk):
+    data, depth = json.dumps([value]).encode(), depth_of([value])
+
+    with mock.patch.object(nesting, "_CHUNK", chunk):
+        assert (nesting.excess(data, depth), nesting.excess(data, depth - 1)) == (None, "depth")
