@@ -23,8 +23,10 @@ class Detail(Value):
 def book(tx: Tx, call: Call, *, touched: bool, daily: bool) -> None:
     """`touched`: the call renewed the session's cache entry. `daily`: its profile has a daily budget."""
     usage, verdict = msgspec.structs.asdict(call.usage), call.verdict
+    # A slow side request may be booked after a later turn, and must not set `touched_at` back.
     exists = tx.run(
-        """UPDATE sessions SET touched_at = COALESCE(:at, touched_at),
+        """UPDATE sessions
+           SET touched_at = CASE WHEN touched_at > :at THEN touched_at ELSE COALESCE(:at, touched_at) END,
                input_tokens = COALESCE(input_tokens + :input_tokens, input_tokens, :input_tokens),
                cached_tokens = COALESCE(cached_tokens + :cached_tokens, cached_tokens, :cached_tokens),
                cache_write_tokens =
