@@ -108,8 +108,21 @@ async def stored_sessions(bench: Bench) -> None:
                 "turn_ms": turns.latency_ms(50),
                 "list_ms": await _median_ms(bench, "GET", f"{service.urls[0]}/sessions?limit=100", 31),
                 "refresh_ms": await _median_ms(bench, "POST", f"{service.urls[0]}/refresh", 5),
+                "write_during_refresh_ms": await _slowest_write_during_refresh(bench, service.urls[0]),
             }
             bench.results.add("sessions", **{f"{name}_{measure}": ms for measure, ms in measures.items()})
+
+
+async def _slowest_write_during_refresh(bench: Bench, url: str) -> float:
+    """Writes follow each other for as long as a refresh takes, so one of them waits out its transaction."""
+    slowest = []
+    for _ in range(5):
+        refresh, samples = asyncio.create_task(bench.call("POST", f"{url}/refresh")), []
+        while not refresh.done():
+            samples.append(await _median_ms(bench, "POST", f"{url}/sessions", 1))
+        await refresh
+        slowest.append(max(samples))
+    return percentile(slowest, 50)
 
 
 async def _median_ms(bench: Bench, method: str, url: str, times: int) -> float:

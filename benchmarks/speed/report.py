@@ -81,8 +81,14 @@ TARGETS = [
     Target(
         "100,000 sessions over 1,000: list", growth("sessions", "many_list_ms", "few_list_ms"), "at most", 1.3
     ),
-    # The whole request is an upper bound on the writer's time.
-    Target("100,000 sessions: a whole refresh", median("sessions", "many_refresh_ms"), "under", 50, " ms"),
+    # An upper bound on the time for which recording an epoch holds the writer.
+    Target(
+        "100,000 sessions: slowest write during a refresh",
+        median("sessions", "many_write_during_refresh_ms"),
+        "under",
+        50,
+        " ms",
+    ),
     Target("Start to ready: ours over LiteLLM's", relative_to("litellm", "start_seconds"), "at most", 0.25),
 ]
 
