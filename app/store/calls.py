@@ -29,8 +29,8 @@ def book(tx: Tx, call: Call, *, touched: bool, daily: bool) -> None:
            SET touched_at = CASE WHEN touched_at > :at THEN touched_at ELSE COALESCE(:at, touched_at) END,
                input_tokens = COALESCE(input_tokens + :input_tokens, input_tokens, :input_tokens),
                cached_tokens = COALESCE(cached_tokens + :cached_tokens, cached_tokens, :cached_tokens),
-               cache_write_tokens =
-                   COALESCE(cache_write_tokens + :cache_write_tokens, cache_write_tokens, :cache_write_tokens),
+               cache_write_tokens = COALESCE(
+                   cache_write_tokens + :cache_write_tokens, cache_write_tokens, :cache_write_tokens),
                output_tokens = COALESCE(output_tokens + :output_tokens, output_tokens, :output_tokens),
                cost_usd = COALESCE(cost_usd + :cost_usd, cost_usd, :cost_usd)
            WHERE id = :id""",

@@ -43,7 +43,8 @@ def between(tx: Tx, profile: str, session_id: str, after: int, last: int) -> lis
     """The epochs of a session and of its profile, oldest first."""
     rows = tx.all(
         f"""SELECT {_COLUMNS} FROM epochs
-            WHERE scope IN (:of_profile, :session_id) AND number > :after AND number <= :last ORDER BY number""",
+            WHERE scope IN (:of_profile, :session_id) AND number > :after AND number <= :last
+            ORDER BY number""",
         of_profile=f"/{profile}",
         session_id=session_id,
         after=after,
@@ -60,5 +61,6 @@ def find(tx: Tx, number: int) -> Epoch | None:
 def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Epoch]:
     """Newest first."""
     older = "" if before is None else "AND number < :before"
-    sql = f"SELECT {_COLUMNS} FROM epochs WHERE {matching(profile=profile)} {older} ORDER BY number DESC LIMIT :limit"
+    sql = f"""SELECT {_COLUMNS} FROM epochs WHERE {matching(profile=profile)} {older}
+              ORDER BY number DESC LIMIT :limit"""
     return [_from_row(row) for row in tx.all(sql, profile=profile, before=before, limit=limit)]
