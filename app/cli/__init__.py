@@ -10,6 +10,7 @@ import app
 from app.cli import chat, profiles, refresh, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
+from app.values.base import sendable
 
 
 def _print_version(asked: bool) -> None:
@@ -49,6 +50,8 @@ def commands() -> typer.Typer:
 
 def main() -> None:
     try:
+        if any(sendable(argument) != argument for argument in sys.argv[1:]):
+            raise StartupError("An argument is not valid UTF-8.")
         commands()(prog_name="warmprefix")
     except (StartupError, Problem, OSError) as error:
         complain(f"error: {error}")
