@@ -1,0 +1,100 @@
+"""Memory, skills and reviews."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel, Field, StrictBool
+
+from app.schemas.common import Body, moment
+from app.services.learning.memory_edits import MOST_OPERATIONS
+from app.services.profile_files import render_skill
+from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
+from app.values.profile import Skill
+
+
+class OperationIn(Body):
+    target: Target | None = Field(default=None, description="Default: the batch's.")
+    action: MemoryAction
+    content: str | None = Field(default=None, description="The whole new entry, for `add` and `replace`.")
+    old_text: str | None = Field(
+        default=None, description="A whole entry, or a part that no other entry has."
+    )
+
+
+class MemoryIn(Body):
+    target: Target = "memory"
+    operations: list[OperationIn] = Field(min_length=1, max_length=MOST_OPERATIONS)
+
+    def batch(self) -> list[Operation]:
+        return [Operation(o.target or self.target, o.action, o.content, o.old_text) for o in self.operations]
+
+
+class EntryOut(BaseModel):
+    text: str
+    written_by: WrittenBy
+    written_at: datetime
+
+
+class TargetOut(BaseModel):
+    entries: list[EntryOut]
+    used: int = Field(description="Characters.")
+    limit: int
+
+    @classmethod
+    def of(cls, memory: Memory, target: Target) -> Self:
+        entries = [
+            EntryOut(text=entry.text, written_by=entry.written_by, written_at=moment(entry.written_at))
+            for entry in memory.entries[target]
+        ]
+        return cls(entries=entries, used=memory.used(target), limit=LIMITS[target])
+
+
+class MemoryOut(BaseModel):
+    memory: TargetOut
+    user: TargetOut
+
+    @classmethod
+    def of(cls, memory: Memory) -> Self:
+        return cls(memory=TargetOut.of(memory, "memory"), user=TargetOut.of(memory, "user"))
+
+
+class SkillIn(Body):
+    content: str = Field(description="SKILL.md, with its front matter.")
+    files: dict[str, str] = Field(default={}, description="Supporting text files, by path.")
+
+
+class SkillOut(BaseModel):
+    name: str
+    description: str
+    content: str = Field(description="SKILL.md.")
+    files: dict[str, str]
+
+    @classmethod
+    def of(cls, skill: Skill) -> Self:
+        return cls(
+            name=skill.name, description=skill.description, content=render_skill(skill), files=skill.files
+        )
+
+
+class PinIn(Body):
+    pinned: StrictBool
+
+
+class LearnedSkillOut(SkillOut):
+    pinned: bool
+    written_by: WrittenBy
+    written_at: datetime
+
+    @classmethod
+    def of_learned(cls, found: LearnedSkill) -> Self:
+        return cls(
+            **SkillOut.of(found.skill).model_dump(),
+            pinned=found.pinned,
+            written_by=found.written_by,
+            written_at=moment(found.written_at),
+        )
+
+
+class ReviewOut(BaseModel):
+    id: str
+    session_id: str

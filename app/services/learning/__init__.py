@@ -1,0 +1,42 @@
+"""Memory, skills, and the review that fills them."""
+
+from app.services.conversations import Conversation
+from app.services.core import Core
+from app.services.learning import review
+from app.services.learning.memory import Memories
+from app.services.learning.skills import Skills
+from app.services.learning.snapshot import Snapshot
+from app.services.learning.tools import MemoryTool, SkillManage, SkillView
+from app.services.prompt import Section
+from app.services.tools.toolsets import enabled
+from app.values.learning import Owner
+from app.values.profile import BUILT_IN_TOOLSETS
+from app.values.sessions import Caller
+
+
+class Learning:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.memories = Memories(core.database, core.clock)
+        self.skills = Skills(core.database, core.profiles, core.clock)
+
+        named = {"memory": MemoryTool(self.memories), "skills": SkillManage(self.skills)}
+        standing = {"skill_view": SkillView(self.skills)}
+        self.reviews = review.Reviews(core, {**named, **standing})
+
+        core.toolsets.named.update(named)
+        core.toolsets.standing.update(standing)
+        core.hooks.sections.append(self._sections)
+        core.hooks.turn_finishing.append(self.reviews.schedule_if_due)
+        core.jobs.handlers[review.KIND] = self.reviews.run
+
+    async def owner(self, caller: Caller, profile: str, user: str) -> Owner:
+        """Raises NotFound for a profile that the caller cannot use."""
+        await self._core.profiles.default(profile, caller.tenant)
+        return Owner(caller.own_tenant, profile, user)
+
+    async def _sections(self, conversation: Conversation) -> list[Section]:
+        if set(enabled(conversation)).isdisjoint(BUILT_IN_TOOLSETS):
+            return []
+        owner = Owner.of(conversation.session)
+        return (await self._core.database.read(lambda tx: Snapshot.read(tx, owner))).sections(conversation)

@@ -1,0 +1,90 @@
+"""A review on another model has no cache to read, so it gets a short form of the conversation."""
+
+from collections.abc import Sequence
+
+from app import providers
+from app.services import prompt
+from app.services.conversations import Conversation
+from app.services.learning.notices import preview
+from app.services.prefixes import same_model
+from app.services.targets import Target, Targets
+from app.values.messages import Role, Tool
+from app.values.prefix import Choices, Prefix
+from app.values.profile import CacheConfig, ReviewConfig
+from app.values.sessions import Said
+
+MOST_MESSAGES = 1000
+
+_WHOLE = 24
+_CUTS = {Role.USER: 300, Role.ASSISTANT: 200}
+_UNKNOWN_WINDOW = 32_000
+_CHARACTERS_PER_TOKEN = 2
+"""Half the usual, which leaves room for the instruction, the tools and later steps."""
+
+_SYSTEM = (
+    "You are an assistant, looking back on one of your conversations. You get its transcript, a message on "
+    "each line and the older ones shortened, and then the service's instruction in a <turn_context> block."
+)
+
+
+def runs_elsewhere(review: ReviewConfig, parent: Conversation, target: Target) -> bool:
+    """Whether the review's model, or its provider, is another than the session's."""
+    settings, provider = parent.pinned.settings, review.provider
+    if review.model is not None and not same_model(settings.kind, review.model, settings.model):
+        return True
+    if provider is None:
+        return False
+    addresses = {address.rstrip("/") for address in providers.endpoints(provider)}
+    return provider.kind is not settings.kind or addresses.isdisjoint(
+        address.rstrip("/") for address in target.endpoints.values()
+    )
+
+
+async def blank_fork(
+    targets: Targets, review: ReviewConfig, parent: Conversation, tools: Sequence[Tool]
+) -> tuple[Conversation, Target]:
+    """A conversation on the review's model with an empty log, whose calls are booked to the parent."""
+    model = review.model or parent.pinned.settings.model
+    # The profile's window, prices and cache settings describe its own model.
+    provider = review.provider or (await targets.of(parent)).provider.model_copy(
+        update={"context_window": None}
+    )
+    config = parent.live.config.model_copy(
+        update={"provider": provider, "model": model, "prices": None, "cache": CacheConfig()}
+    )
+    target = await targets.describe(config, config, provider.kind, model)
+    wire = providers.wire_for(provider.kind)
+    settings = wire.settings(provider, model, target.traits, Choices(), parent.session.lineage, True)
+    index = prompt.skill_index(parent.own.skills)
+    prefix = Prefix(_SYSTEM, index and f"The operator's skills:\n{index}", wire.pin(tools), settings)
+    return parent.but(prefix=prefix, log=()).with_state(round=()), target
+
+
+def digest(messages: Sequence[Said], target: Target) -> str:
+    """The newest messages that fit the model's window."""
+    room = max((target.window or _UNKNOWN_WINDOW) - target.max_output_tokens, 1000) * _CHARACTERS_PER_TOKEN
+    longest = room // 4
+    lines: list[str] = []
+    for age, said in enumerate(reversed(messages)):
+        line = _whole(said, longest) if age < _WHOLE else _shortened(said)
+        if (room := room - len(line)) < 0:
+            break
+        lines += [line] if line else []
+    return prompt.defuse("\n".join(reversed(lines)))
+
+
+def _whole(said: Said, longest: int) -> str:
+    calls = [f"{call.name} {call.arguments}" for call in said.tool_calls]
+    return preview(_line(said.role, said.text, calls), longest)
+
+
+def _shortened(said: Said) -> str:
+    if said.role not in _CUTS:
+        return ""
+    return _line(said.role, preview(said.text, _CUTS[said.role]), [call.name for call in said.tool_calls])
+
+
+def _line(role: Role, text: str, calls: list[str]) -> str:
+    """One line, so that a tool's output cannot pass for the user's words."""
+    called = "".join(f" [calls {prompt.one_line(call)}]" for call in calls)
+    return f"{role.value}: {prompt.one_line(text)}{called}"

@@ -1,0 +1,178 @@
+"""The review: a fork of a conversation that saves what is worth keeping.
+
+It works on an immutable copy and holds no lease, and a conversation cannot be saved without one.
+That is why it cannot compact, refresh, reload tools, write to the log or hold up a turn.
+"""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+
+from app.errors import Conflict, NotFound
+from app.services import prompt
+from app.services.conversations import Conversation
+from app.services.core import Core
+from app.services.learning import digest
+from app.services.learning.authors import MEMORY, JobLost, Reviewer
+from app.services.learning.instruction import instruction
+from app.services.learning.snapshot import Snapshot, shown_in
+from app.services.learning.tools import LearningTool
+from app.services.profiles import admits
+from app.services.targets import Target
+from app.services.tools import rounds
+from app.services.tools.toolsets import enabled
+from app.store import jobs, sessions, transcript
+from app.store.jobs import Job
+from app.store.tx import Tx
+from app.values.base import Value, loads
+from app.values.calls import CallOptions, Purpose, Reply
+from app.values.learning import Owner
+from app.values.messages import Message, Role, Text, Tool, ToolCall, ToolResult
+from app.values.profile import BUILT_IN_TOOLSETS, ReviewConfig
+from app.values.sessions import Caller
+from app.values.turns import Status, Turn
+
+logger = logging.getLogger(__name__)
+
+KIND = "review"
+_FORBIDDEN = "This call was not run: a review may use only the memory and skill tools."
+
+
+class _Fork(Value):
+    conversation: Conversation
+    target: Target
+    options: CallOptions
+    messages: list[Message]
+    """What its next request adds."""
+
+
+class Reviews:
+    def __init__(self, core: Core, tools: Mapping[str, LearningTool]) -> None:
+        self._core = core
+        self._tools = tools
+
+    def schedule_if_due(self, tx: Tx, conversation: Conversation, turn: Turn) -> None:
+        review = conversation.live.config.review
+        if (
+            review is not None
+            and turn.status is Status.COMPLETED
+            and conversation.state.turns % review.every_turns == 0
+            and self._usable(conversation)
+        ):
+            jobs.schedule(tx, turn.session_id, KIND, self._core.clock())
+
+    async def request(self, caller: Caller, session_id: str) -> str:
+        """Returns the job's id."""
+        core = self._core
+        self._check(await core.conversations.peek(session_id, caller.tenant))
+
+        def schedule(tx: Tx) -> str:
+            if sessions.lock(tx, session_id) is None:
+                raise NotFound("session", session_id)
+            return jobs.schedule(tx, session_id, KIND, core.clock())
+
+        job_id = await core.database.write(schedule)
+        await core.jobs.start_due()
+        return job_id
+
+    async def run(self, job: Job) -> None:
+        core = self._core
+        # In this order: a turn that wrote before the snapshot is in the copy, and a later one wins.
+        stored = await core.database.read(
+            lambda tx: Snapshot.read(tx, Owner.of(sessions.get(tx, job.session_id, None)))
+        )
+        parent = await core.conversations.peek(job.session_id)
+        self._check(parent)
+
+        review = parent.live.config.review or ReviewConfig()
+        revisions = {found.skill.name: found.revision for found in stored.skills}
+        revisions[MEMORY] = stored.memory.revision
+        reviewer = Reviewer(job, revisions, review.notifications, core.settings.lease_seconds, core.clock)
+        with suppress(JobLost):
+            await self._converse(await self._fork(parent, review, stored), review.max_steps, reviewer)
+
+    def _check(self, conversation: Conversation) -> None:
+        if not admits(conversation.live, conversation.session.tenant):
+            raise NotFound("profile", conversation.session.profile)
+        if conversation.prefix is None or not conversation.log:
+            raise Conflict("nothing_to_review", "This session has no history yet. Send it a turn first.")
+        if not self._usable(conversation):
+            raise Conflict(
+                "review_unavailable",
+                "A review needs the memory or skills toolset among the session's tools. "
+                "Add one to the profile's toolsets, then reload the session's tools.",
+            )
+
+    def _usable(self, conversation: Conversation) -> dict[str, Tool]:
+        """The pinned tools that a review may call, by name. Empty if none of them can save anything."""
+        writers = set(enabled(conversation)).intersection(BUILT_IN_TOOLSETS)
+        pinned = conversation.pinned.pin.tools
+        if not any(tool.source in writers for tool in pinned):
+            return {}
+        return {tool.name: tool for tool in pinned if tool.source in (*writers, "skill_view")}
+
+    async def _fork(self, parent: Conversation, review: ReviewConfig, stored: Snapshot) -> _Fork:
+        core, tools = self._core, list(self._usable(parent).values())
+        names, sections = {tool.source: tool.name for tool in tools}, stored.sections(parent)
+        target = await core.targets.of(parent)
+        if not digest.runs_elsewhere(review, parent, target):
+            asked = instruction(names, None if shown_in(parent.pinned, sections) else sections)
+            messages = [*rounds.closing_messages(parent.state), Message.of(Role.USER, asked)]
+            return _Fork(parent, target, CallOptions(), messages)
+
+        blank, target = await digest.blank_fork(core.targets, review, parent, tools)
+        last = parent.state.said
+        lines = await core.database.read(
+            lambda tx: transcript.page(
+                tx, parent.session.id, last - digest.MOST_MESSAGES, digest.MOST_MESSAGES
+            )
+        )
+        text = digest.digest([line.said for line in lines if line.number <= last], target)
+        message = Message(Role.USER, (Text(text), Text(instruction(names, sections))))
+        return _Fork(blank, target, CallOptions(markers=False), [message])
+
+    async def _converse(self, fork: _Fork, most_steps: int, reviewer: Reviewer) -> None:
+        calls, conversation, messages = self._core.calls, fork.conversation, fork.messages
+        for step in range(1, most_steps + 1):
+            answer = await calls.call(
+                conversation, messages, Purpose.REVIEW, fork.options, target=fork.target
+            )
+            await calls.book(conversation, answer)
+            reply = answer.reply
+            if reply.entry is None or not reply.calls:
+                logger.info("review of session %s ended at step %d", reviewer.session_id, step)
+                return
+            results = [await self._dispatch(conversation, reply, call, reviewer) for call in reply.calls]
+            messages = [Message(Role.TOOL, results=tuple(results))]
+            conversation = _marked(conversation.extended(answer.sent)).extended([reply.entry])
+        logger.info("review of session %s reached its limit of %d steps", reviewer.session_id, most_steps)
+
+    async def _dispatch(
+        self, conversation: Conversation, reply: Reply, call: ToolCall, reviewer: Reviewer
+    ) -> ToolResult:
+        """The request offers all of the parent's tools, for the cache's sake, so the narrowing is here."""
+        tool = self._usable(conversation).get(call.name)
+        if tool is None:
+            text, is_error = _FORBIDDEN, True
+        elif call.id in reply.malformed:
+            text, is_error = f"This call was not run: {reply.malformed[call.id]}", True
+        else:
+            arguments = loads(call.arguments or "{}")
+            text, is_error = await self._tools[tool.source].answer(conversation, arguments, reviewer)
+        if is_error:
+            name = tool.name if tool else "a forbidden tool"
+            logger.info("review of session %s: refused a call of %s", reviewer.session_id, name)
+        most = conversation.live.config.max_result_chars
+        if len(text) > most:
+            text = f"{text[:most]}\n[Cut off: {len(text) - most} more characters.]"
+        return ToolResult(call.id, prompt.defuse(text), is_error)
+
+
+def _marked(conversation: Conversation) -> Conversation:
+    """Have the next request mark this one's end, which a wide round puts out of a provider's reach."""
+    state = conversation.state
+    if state.baseline is None:
+        return conversation
+    return conversation.with_state(
+        baseline=state.baseline.but(generation=state.generation, length=state.length)
+    )

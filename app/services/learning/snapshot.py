@@ -1,0 +1,42 @@
+"""All that an owner has learned, at one moment, and how a prompt shows it."""
+
+import re
+from collections.abc import Sequence
+from typing import Self
+
+from app.services import prompt
+from app.services.conversations import Conversation
+from app.services.learning.memory import TITLES, memory_sections
+from app.services.learning.skills import TITLE, skill_sections
+from app.services.prompt import Section
+from app.services.tools.toolsets import enabled
+from app.store import memories, skills
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.learning import LearnedSkill, Memory, Owner
+from app.values.prefix import Prefix
+
+_SECTION = re.compile(r'<prompt_section name="([^"]*)">\n(.*?)\n</prompt_section>', re.DOTALL)
+
+
+class Snapshot(Value):
+    memory: Memory
+    skills: list[LearnedSkill]
+
+    @classmethod
+    def read(cls, tx: Tx, owner: Owner) -> Self:
+        return cls(memories.get(tx, owner), skills.learned(tx, owner))
+
+    def sections(self, conversation: Conversation) -> list[Section]:
+        toolsets = enabled(conversation)
+        return [
+            *(memory_sections(self.memory) if "memory" in toolsets else ()),
+            *(skill_sections(conversation, self.skills) if "skills" in toolsets else ()),
+        ]
+
+
+def shown_in(prefix: Prefix, sections: Sequence[Section]) -> bool:
+    """Whether the prompt shows just these sections of memory and skills, no more and no older."""
+    ours = (*TITLES.values(), TITLE)
+    shown = [(title, text) for title, text in _SECTION.findall(prefix.session) if title in ours]
+    return shown == [(section.title, prompt.defuse(section.text)) for section in sections]

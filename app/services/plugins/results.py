@@ -1,0 +1,63 @@
+"""Checks what a hook returned, and copies it into values that can be stored and sent."""
+
+import json
+import re
+from typing import Any
+
+from app.services.plugins.plugin import BadResult
+from app.services.prompt import Section
+from app.values.base import dumps_text, loads, sendable
+from app.values.messages import Tool
+
+MOST_CHARACTERS = 32_000
+"""Of one plugin's sections, or its context for one turn."""
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def _as_json(result: object) -> Any:
+    try:
+        return loads(json.dumps(result, allow_nan=False))
+    except (TypeError, ValueError, RecursionError):
+        raise BadResult("only what JSON can hold") from None
+
+
+def ignored(result: object) -> None:
+    return None
+
+
+def facts(result: object) -> dict[str, Any]:
+    found = {} if result is None else _as_json(result)
+    if not isinstance(found, dict) or len(dumps_text(found)) > MOST_CHARACTERS:
+        raise BadResult(f"a dict of at most {MOST_CHARACTERS} characters, or None")
+    return found
+
+
+def sections(result: object) -> list[Section]:
+    found = facts(result)
+    if not all(isinstance(text, str) for text in found.values()):
+        raise BadResult("a dict of titles and texts, or None")
+    return [Section(title, text) for title, text in found.items()]
+
+
+def tools(result: object) -> tuple[Tool, ...]:
+    listed = [] if result is None else _as_json(result)
+    if not isinstance(listed, list):
+        raise BadResult("a list of tools, or None")
+    found = tuple(map(_tool, listed))
+    if len({tool.name for tool in found}) < len(found):
+        raise BadResult("each tool's name once")
+    return found
+
+
+def _tool(given: object) -> Tool:
+    match {"description": "", "parameters": {}} | given if isinstance(given, dict) else None:
+        case {"name": str(name), "description": str(description), "parameters": dict(parameters)} if (
+            _TOOL_NAME.fullmatch(name)
+        ):
+            return Tool(name, description, parameters or {"type": "object", "properties": {}})
+    raise BadResult("tools as {name, description, parameters}, named with 1 to 64 letters, digits, _ or -")
+
+
+def tool_result(result: object) -> str:
+    return sendable(result) if isinstance(result, str) else dumps_text(_as_json(result))
