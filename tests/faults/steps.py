@@ -1,0 +1,43 @@
+"""Steps that several of these tests take."""
+
+import threading
+
+from app.simulator import Reply
+from tests.support.world import events, ok, until
+
+
+def begin(replica, session, text, headers=None, **body):
+    """Start a streamed turn, hang up after its first event, and return the turn's address."""
+    body = {"input": text, "stream": True, **body}
+    with replica.http.stream("POST", f"/sessions/{session}/turns", json=body, headers=headers) as response:
+        assert response.status_code == 200, response.read()
+        _, _, turn = next(events(response.iter_lines()))
+    return f"/sessions/{session}/turns/{turn['id']}"
+
+
+def hold_up(world, session, text="first", *, on=None, headers=None):
+    """Start a turn whose reply stops after its first piece. Returns its address and the gate."""
+    gate, before = threading.Event(), len(world.sim.requests)
+    world.sim.script(Reply("one two three", chunks=3, gate=gate))
+    address = begin(on or world, session, text, headers)
+    until(lambda: len(world.sim.requests) > before and world.last.status)
+    return address, gate
+
+
+def finished(replica, address):
+    *_, (_, name, turn) = events(replica.http.get(f"{address}/events").text)
+    assert name == "turn.finished"
+    return turn
+
+
+def refused(response, status):
+    """The problem's code."""
+    return ok(response, status)["code"]
+
+
+def said(replica, session):
+    return [line["text"] for line in replica.messages(session) if line["role"] == "user"]
+
+
+def key(name):
+    return {"Idempotency-Key": name}
