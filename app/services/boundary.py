@@ -93,12 +93,12 @@ class Boundaries:
             logger.warning("the stored prompt of session %s is %s; rebuilding it", stored.session.id, found)
             return await self._cross(lease, stored, stored, wish, lost=True)
 
+        conversation = stored
         try:
-            conversation, target = stored, await self._targets.of(stored)
-        except Problem:  # its provider is gone, but a pending refresh may bring another
-            return await self._cross(lease, stored, stored, wish)
-        if _setup(stored, wish).model == stored.setup.model:  # another model has another window
+            target = await self._targets.of(stored)
             compaction.check_fits(stored, target, incoming)
+        except Problem:  # no compaction can help, but a pending refresh or another model may
+            return await self._cross(lease, stored, stored, wish, quiet=in_round)
         if not in_round and compaction.is_due(stored, target, incoming):
             try:
                 conversation = await self._compactor.compact(lease, stored, target)

@@ -114,7 +114,9 @@ def judge(
     lost = None if cached is None else max(min(baseline.held_tokens, usage.input_tokens or 0) - cached, 0)
     missed = lost is not None and lost > traits.block_tokens
     expired = traits.lifetime is not None and idle > traits.lifetime * (1 - EXPIRY_MARGIN)
-    if not changed and not moved:
+    # A repair counts even if it touched only the newest reply, which no committed request holds yet.
+    repaired = Declared(Cause.HISTORY_EDIT) in declared
+    if not (changed or moved or repaired):
         if not missed:
             return Verdict("extended", lost_tokens=None if cached is None else 0)
         cause = Cause.CACHE_EXPIRED if expired else Cause.PROVIDER_REPORTED_MISS
@@ -122,6 +124,8 @@ def judge(
 
     proven = [claim for claim in declared if _EFFECTS[claim.cause][0] in changed]
     explained = {segment for proof, rest in (_EFFECTS[c.cause] for c in proven) for segment in (proof, *rest)}
+    if repaired:
+        proven.append(Declared(Cause.HISTORY_EDIT))
     if moved:
         proven.append(Declared(Cause.ROUTE_CHANGE))
     if expired:

@@ -81,11 +81,7 @@ def session_block(
         facts.append(
             f"Last context compaction: {date(state.compacted_at, config.timezone)} (#{state.compactions})"
         )
-    rendered = [
-        f"<prompt_section name={defuse(dumps_text(section.title))}>\n{defuse(section.text)}\n</prompt_section>"
-        for section in sections
-        if section.text.strip()
-    ]
+    rendered = [_section(section) for section in sections if section.text.strip()]
     return _paragraphs([instructions, *rendered, "\n".join(facts)])
 
 
@@ -134,6 +130,11 @@ def summary_block(summary: str) -> str:
         "This summarises the conversation so far. It is reference, not a new request.\n\n"
         f"{defuse(summary)}\n</conversation_summary>"
     )
+
+
+def _section(section: Section) -> str:
+    name = defuse(dumps_text(section.title))
+    return f"<prompt_section name={name}>\n{defuse(section.text)}\n</prompt_section>"
 
 
 def _paragraphs(parts: Iterable[str]) -> str:

@@ -218,3 +218,16 @@ def test_a_clients_model_name_is_no_label(world):
 
     assert "alices-secret" not in world.http.get("/metrics").text
     assert world.metric("tokens_total", model="other", kind="input") > 0
+
+
+def test_a_refresh_frees_a_session_whose_prompt_outgrew_the_window(world, started):
+    window = "context_window = 8000\nmax_output_tokens = 100"
+    world.profile(provider=window)
+    session, _ = started()
+    world.profile(provider=window, soul=SOUL * 4)
+    world.refresh()
+    assert ok(world.post_turn(session, "three"), 413)["code"] == "prompt_too_large"
+    world.profile(provider=window)
+    world.refresh()
+
+    assert world.turn(session, "three")["cache"]["cause"] is None

@@ -10,6 +10,7 @@ from app.errors import Conflict, NotFound, Problem
 from app.providers import ProviderError
 from app.services.boundary import Boundaries
 from app.services.calls import Answer, Calls
+from app.services.compaction import check_fits
 from app.services.conversations import Conversation, Conversations
 from app.services.hooks import Hooks
 from app.services.leases import Lease
@@ -65,21 +66,11 @@ class TurnRun:
 
     async def run(self, claim: Standing, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
-        steps, request = self._steps, self._request
-
-        self._conversation = loaded = await steps.conversations.load(claim)  # 2. Load
+        self._conversation = loaded = await self._steps.conversations.load(claim)  # 2. Load
         self._check()
         accepted()
         try:
-            crossing = await steps.boundaries.before_turn(  # 3. Boundary
-                self._lease,
-                loaded,
-                request.wish,
-                incoming_tokens(request.input),
-                in_round=not request.input.parts,
-            )
-            self._conversation = crossing.conversation
-            opening = await open_turn(crossing, request, steps.hooks, steps.profiles, steps.clock())
+            opening = await self._cross_boundary()  # 3. Boundary
             steps_left = self._conversation.live.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
@@ -108,6 +99,16 @@ class TurnRun:
             )
         if request.input.results:
             rounds.check_results(session.state, request.input.results)
+
+    async def _cross_boundary(self) -> Opening:
+        steps, request = self._steps, self._request
+        incoming, in_round = incoming_tokens(request.input), not request.input.parts
+        crossing = await steps.boundaries.before_turn(
+            self._lease, self._conversation, request.wish, incoming, in_round=in_round
+        )
+        self._conversation = crossing.conversation
+        check_fits(self._conversation, await steps.targets.of(self._conversation), incoming)
+        return await open_turn(crossing, request, steps.hooks, steps.profiles, steps.clock())
 
     async def _ask(self, opening: Opening) -> Answer:
         """Call the model until it gives a reply that can join the log, or nothing is left to try."""
