@@ -3,9 +3,11 @@
 from typing import Annotated
 
 from fastapi import Body
+from starlette.routing import Match
+from starlette.types import Scope
 
 from app.routers.deps import CallerDep, Id, ServicesDep
-from app.routers.routing import api_router
+from app.routers.routing import ApiRoute, api_router
 from app.schemas.data import ImportIn, MessagesIn
 from app.schemas.sessions import SessionOut
 from app.values.export import SessionExport
@@ -29,7 +31,21 @@ async def import_session(
     return SessionOut.of(await services.data.load(caller, body))
 
 
-@router.delete("/users/{user}", status_code=204)
 async def erase_user(user: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Erase the user's sessions, memory and learned skills in one tenant. Doing it twice is harmless."""
+    await services.learning.memories.erase_user(caller.own_tenant, user)  # tells plugins' own stores
     await services.data.erase_user(caller, user)
+
+
+class _OneName(ApiRoute):
+    """A user's name may hold an escaped slash. A plain slash means one of the routes below the user."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if b"/" in scope["raw_path"].partition(b"/users/")[2]:
+            return Match.NONE, {}
+        return super().matches(scope)
+
+
+router.add_api_route(
+    "/users/{user:path}", erase_user, methods=["DELETE"], status_code=204, route_class_override=_OneName
+)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.values.learning import Target, WrittenBy
 from app.values.messages import CLIENT, Role
 from app.values.parity import Cause, Timing
 from app.values.profile import Kind
@@ -132,6 +133,20 @@ class ExportedState(Piece):
     compacted_at: Moment | None = None
 
 
+class ExportedMemoryEntry(Piece):
+    text: str = Field(min_length=1)
+    written_by: WrittenBy
+    written_at: Moment
+
+
+class ExportedSkill(Piece):
+    content: str = Field(description="The text of SKILL.md.")
+    files: dict[str, str] = {}
+    pinned: bool = False
+    written_by: WrittenBy
+    written_at: Moment
+
+
 class SessionExport(Piece):
     format: Literal["warmprefix.session/1"]
     id: SessionId
@@ -152,3 +167,5 @@ class SessionExport(Piece):
     log: list[ExportedEntry]
     transcript: list[ExportedMessage]
     state: ExportedState
+    memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Only of a session with no user.")
+    skills: dict[Label, ExportedSkill] = Field({}, description="Learned skills by name, likewise.")

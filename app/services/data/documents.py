@@ -10,6 +10,7 @@ import msgspec
 from app.errors import Invalid
 from app.providers import wire_for
 from app.services.data.fragments import checked_log
+from app.services.data.learned import Learned
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
@@ -43,6 +44,7 @@ class Reading:
             self.log = checked_log(wire, document.log, settings.max_json_depth, trusted=trusted)
         self.setup = self._setup()
         self.pinned = self._tools(document.prefix.tools, "prefix.tools") if document.prefix else ()
+        self.learned = Learned.of(document)
         self.lines = [
             Line(number, message.turn_id, message.created_at, msgspec.convert(message.model_dump(), Said))
             for number, message in enumerate(document.transcript, 1)

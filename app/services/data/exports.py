@@ -3,6 +3,7 @@
 import msgspec
 
 from app.errors import StoreUnavailable
+from app.services.data import learned
 from app.store import blocks, log, sessions, transcript
 from app.store.tx import Tx
 from app.values.base import dumps_text
@@ -52,6 +53,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "log": entries,
             "transcript": [_message(line) for line in lines if line.number <= state.said],
             "state": _state(state),
+            **learned.exported(tx, session),
         }
     )
 

@@ -19,7 +19,7 @@ from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Segment, Timing
 from app.values.prefix import Prefix, Settings
 from app.values.profile import Kind, Version
-from app.values.sessions import Caller, Line, Session
+from app.values.sessions import Caller, Session
 
 _CAUSES = {
     Segment.MODEL: Cause.MODEL_SWITCH,
@@ -52,7 +52,7 @@ class Importer:
             conversation = _declaring_differences(conversation)
         else:
             conversation = conversation.with_state(baseline=None, declared=())
-        return await core.database.write(lambda tx: _insert(tx, conversation, read.lines))
+        return await core.database.write(lambda tx: _insert(tx, conversation, read))
 
     async def _known(self, profile: str, version_id: str | None) -> Version | None:
         with suppress(NotFound):
@@ -112,7 +112,7 @@ def _declaring_differences(conversation: Conversation) -> Conversation:
     return conversation.declaring(*(Declared(_CAUSES[segment], Timing.IMPLIED) for segment in changed))
 
 
-def _insert(tx: Tx, conversation: Conversation, lines: list[Line]) -> Session:
+def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     """Keeps the id and the conversation key where they are free."""
     session = conversation.session
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
@@ -123,7 +123,11 @@ def _insert(tx: Tx, conversation: Conversation, lines: list[Line]) -> Session:
     while not sessions.insert(tx, session, bucket):  # another request took one of them just now
         session = session.but(id=new_id("ses"), key=None)
     stored = put_blocks(tx, conversation.but(session=session))
-    sessions.save(tx, stored.session, fence=0)
+    if (baseline := stored.state.baseline) is not None and not stored.state.declared:
+        stored = stored.with_state(baseline=baseline.but(prefix=stored.state.prefix or ""))
+    session = stored.session.but(revision=session.revision + 1)
+    sessions.save(tx, session, fence=0)
     log.append(tx, session.id, stored.state.generation, 0, stored.log)
-    transcript.append(tx, session.id, lines)
-    return stored.session
+    transcript.append(tx, session.id, read.lines)
+    read.learned.put(tx, session)
+    return session
