@@ -21,13 +21,13 @@ class Branches:
         leases: Leases,
         conversations: Conversations,
         clock: Clock,
-        hooks: Hooks | None = None,
+        hooks: Hooks,
     ) -> None:
         self._database = database
         self._leases = leases
         self._conversations = conversations
         self._clock = clock
-        self._hooks = hooks or Hooks()
+        self._hooks = hooks
 
     async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
         """A new session that keeps the turns up to `turn_id`, or all finished ones. The parent is only read."""

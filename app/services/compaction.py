@@ -25,7 +25,7 @@ _ACKNOWLEDGEMENT = "I have read the summary and will go on from it."
 _RESULT_FOLLOWS = "This call's result will follow the summary."
 _NO_TOOLS_NOW = "This call was not run: only the summary is wanted now."
 
-_TAIL_SHARE = 0.2
+_TAIL_SHARE = 0.15
 _OPENING_ENTRIES = 2
 _PAUSE_ENTRIES = 8
 _FEWEST_WORDS = 20

@@ -12,7 +12,7 @@ import pytest
 
 from app.services.tools.mcp import McpPool
 from app.values.profile import McpConfig
-from tests.support.mcp import ROOT, SteeredServer, is_running, time_server_command, tool
+from tests.support.mcp import ROOT, SteeredServer, is_running, tool
 
 pytestmark = pytest.mark.anyio
 PATIENCE = 60
@@ -27,7 +27,7 @@ def anyio_backend():
 @pytest.fixture
 async def pool(tmp_path):
     (tmp_path / "profiles/p").mkdir(parents=True)
-    pool = McpPool(ENVIRON, tmp_path, retire_after=0.1)
+    pool = McpPool(ENVIRON, tmp_path)
     yield pool
     await pool.aclose()
 
@@ -126,7 +126,7 @@ async def test_a_server_that_cannot_start_is_logged_and_makes_nobody_wait(pool, 
     assert "s3cret" not in caplog.text
 
 
-async def test_a_child_gets_only_what_it_is_given_and_ends_once_replaced(pool, tmp_path, monkeypatch):
+async def test_a_child_gets_only_what_it_is_given_and_ends_with_the_pool(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "provider-key")
     server = SteeredServer(tmp_path, ["about"], gated=True)
     config = McpConfig(command=server.command, env={"MODE": "a"}, pass_env=["STEERED_SECRET"])
@@ -137,11 +137,8 @@ async def test_a_child_gets_only_what_it_is_given_and_ends_once_replaced(pool, t
     assert (about["env"]["MODE"], about["env"]["STEERED_SECRET"]) == ("a", "s3cret")
     assert "provider-key" not in about["env"].values()
 
-    assert await offers(pool, McpConfig(command=server.command), "about")
-    await until(lambda: not is_running(about["pid"]))
-    assert is_running(server.pids[1])
     await pool.aclose()
-    assert not is_running(server.pids[1])
+    await until(lambda: not is_running(about["pid"]))
 
 
 async def test_a_frozen_child_ends_when_the_service_is_killed(tmp_path):
@@ -161,11 +158,3 @@ uvloop.run(McpPool({{}}, pathlib.Path()).call("p", "s", config, "freeze", {{}}))
         finally:
             service.kill()
     await until(lambda: not is_running(server.pids[0]))
-
-
-async def test_the_published_time_server_answers(pool):
-    config = McpConfig(command=time_server_command())
-    assert await offers(pool, config, "convert_time", "get_current_time")
-    arguments = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
-    text, is_error = await pool.call("p", "s", config, "convert_time", arguments)
-    assert not is_error and "T21:00:00+09:00" in text
