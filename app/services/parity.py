@@ -26,7 +26,7 @@ _EXCERPT_BYTES = 200
 
 # For each cause that code can declare: the segment that proves it, and the others that it may change.
 _EFFECTS: dict[Cause, tuple[Segment, set[Segment]]] = {
-    Cause.COMPRESSION: (Segment.MESSAGES, {Segment.SYSTEM}),
+    Cause.COMPRESSION: (Segment.SYSTEM, {Segment.MESSAGES}),  # the compaction line always changes
     Cause.MODEL_SWITCH: (Segment.MODEL, set(Segment)),
     Cause.SYSTEM_PROMPT_REBUILD: (Segment.SYSTEM, set()),
     Cause.TOOLSET_CHANGE: (Segment.TOOLS, {Segment.SETTINGS}),
