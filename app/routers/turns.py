@@ -80,6 +80,6 @@ async def _reply(feed: Feed, *, stream: bool) -> Response:
     if stream:
         return event_stream(turn_events(feed))
     turn = await feed.result()
-    if turn.error is not None:
-        raise turn.error.problem(turn.id)
+    if problem := turn.problem:
+        raise problem
     return Response(TurnOut.of(turn).model_dump_json(), media_type="application/json")

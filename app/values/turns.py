@@ -71,6 +71,18 @@ class Turn(Value):
     """Kept here until it joins the log."""
     text: str = ""
 
+    @property
+    def problem(self) -> Problem | None:
+        """What a client is told of a failed turn. One that has committed something is not worth a retry."""
+        if (error := self.error) is None:
+            return None
+        committed = self.outcome.said is not None
+        members = {**error.members, "turn_id": self.id, "committed": committed}
+        if not committed:
+            return Problem(error.status, error.code, error.detail, retry_after=error.retry_after, **members)
+        detail = f"{error.detail} This turn's input is already in the history, so go on with a new message."
+        return Problem(error.status, error.code, detail, **members)
+
 
 class Call(Value):
     session_id: str
