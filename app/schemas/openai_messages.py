@@ -44,7 +44,7 @@ class ChatMessage(TypedDict):
 
 
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
-    """The leading system text, and the rest in an order that providers accept. The last may have open calls."""
+    """The leading system text, and the rest as providers accept it. The last message may have open calls."""
     instructions, found = read_messages(messages)
     return instructions, tuple(m.but(role=Role.USER) if m.role is Role.SYSTEM else m for m in found)
 

@@ -31,8 +31,10 @@ def test_the_model_learns_once_that_drift_has_reverted(world):
     assert "The shop is closed today." in world.last.last_text
 
     chat.system = SYSTEM
-    assert chat.say("four") and WITHDRAWN in world.last.last_text
-    assert chat.say("five") and "turn_note" not in world.last.last_text
+    chat.say("four")
+    assert WITHDRAWN in world.last.last_text
+    chat.say("five")
+    assert "turn_note" not in world.last.last_text
 
 
 def test_drift_that_accumulates_ends_in_one_counted_rebuild(world):

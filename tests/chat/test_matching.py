@@ -108,6 +108,18 @@ def test_a_history_is_matched_only_within_its_tenant_user_and_profile(world):
         assert stranger.copy(name=chat.session).post(user("three")).status_code == 404
 
 
+def test_a_crowd_of_alike_chats_at_once_never_mixes(world):
+    def converse(number):
+        return Client(world).say("hi", "hello again", f"I am guest-{number}.", "bye")
+
+    with ThreadPoolExecutor(8) as pool:
+        world.http.get("/healthz")
+        chats = list(pool.map(converse, range(8)))
+    for number, chat in enumerate(chats):
+        asked = [message["text"] for message in world.messages(chat.session)][::2]
+        assert asked == ["hi", "hello again", f"I am guest-{number}.", "bye"]
+
+
 def test_an_unknown_history_is_imported_even_in_mid_round(world, kind):
     call = {"id": "call.0", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
     asks = {"role": "assistant", "content": None, "tool_calls": [call]}

@@ -70,6 +70,16 @@ def test_a_native_session_can_be_carried_on_with_its_own_instructions(world):
     assert "Speak French." in world.last.system_text
 
 
+def test_a_name_outlives_its_ended_session(world):
+    chat = Client(world, name="chat-17").say("one")
+    world.http.post(f"/sessions/{chat.session}/end")
+    fresh = chat.copy(0).say("two")
+
+    assert fresh.session != chat.session
+    assert fresh.copy(0).say("three").session == fresh.session
+    assert chat.copy(0, name=chat.session).post(user("two")).json()["error"]["code"] == "session_ended"
+
+
 def test_names_keep_alike_chats_apart(world):
     chats = [Client(world, name=name).say("hi") for name in ("a", "b", "c")]
     assert [chat.copy().say("next").session for chat in chats] == [chat.session for chat in chats]

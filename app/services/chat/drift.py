@@ -14,7 +14,7 @@ _SHORT_NOTE = 500
 _QUOTED_WHOLE = 300
 """Characters of changed lines, past which only their changed sentences are quoted."""
 
-_SENTENCE_END = re.compile(r"(?<=[.!?]) +|(?<=[。！？])")
+_SENTENCE_END = re.compile(r"(?<=[.!?]) +|(?<=[\u3002\uff01\uff1f])")
 _DIGITS = re.compile(r"\d+")
 
 

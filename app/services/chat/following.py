@@ -31,6 +31,8 @@ class Following(Value):
 
 def following(tx: Tx, session: Session, request: ChatRequest) -> Following | None:
     state, past = session.state, request.past
+    if session.status != "open" and (request.name or past):
+        return None  # only a lone message for an ended session's id is worth an error
     if state.said == 0:
         return Following(0, whole=True)
 
@@ -52,7 +54,7 @@ def following(tx: Tx, session: Session, request: ChatRequest) -> Following | Non
 def _stands_alone(
     tx: Tx, session: Session, request: ChatRequest, shown: Sequence[Said], mark: Mark | None
 ) -> bool:
-    """Whether a request with no reply in it is a side request or a new beginning, and not the next message."""
+    """Whether a request with no reply in it is a side request or a new start, and not the next message."""
     if request.messages[0].role is Role.TOOL:
         return False
     if mark is not None and mark.replayed:

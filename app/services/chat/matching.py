@@ -36,7 +36,7 @@ class Found(Value):
     past: tuple[Place, ...] = ()
     """Turns that could be forked, best first."""
     named: str | None = None
-    """The session that the request's name stands for."""
+    """The open session that the request's name stands for."""
 
 
 def check_named(session: Session, request: ChatRequest) -> None:
@@ -52,7 +52,7 @@ def check_named(session: Session, request: ChatRequest) -> None:
 def find(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instructions: str) -> Found:
     """`instructions` is the digest of the request's system prompt."""
     named = _named(tx, caller, request, chain)
-    named_id = named.session.id if named else None
+    named_id = named.session.id if named and named.session.status == "open" else None
 
     def places(digest: str) -> list[Place]:
         found = marks.find(tx, digest, _MOST_CANDIDATES, session_id=named_id or "", instructions=instructions)
