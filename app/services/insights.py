@@ -14,7 +14,7 @@ from app.values.sessions import Line, Session
 
 _HOUR = 3600
 _SETTLING = _HOUR
-"""A call is booked when it ends, under the time when it began, so a period grows for a while after its end."""
+"""A call is booked when it ends, under the time when it began, so a period still grows after its end."""
 
 _LISTED = 6
 _EPOCHS_LISTED = 10

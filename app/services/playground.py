@@ -8,13 +8,14 @@ from app.services.core import Core
 from app.services.profiles import admits
 from app.services.sessions import NewSession
 from app.services.turns.request import Idempotency, TurnRequest
-from app.store import blocks
+from app.store import blocks, insights
 from app.values.base import dumps
 from app.values.messages import Text
 from app.values.sessions import DEFAULT, Caller, Session, Setup
 from app.values.turns import Turn, TurnInput
 
 _MARK = {"origin": "console"}
+_LISTED = 5
 
 
 def is_playground(session: Session) -> bool:
@@ -38,6 +39,11 @@ class Playground:
         return [
             version.profile for version in await self._core.profiles.defaults() if admits(version, DEFAULT)
         ]
+
+    async def recent(self) -> list[Session]:
+        return await self._core.database.read(
+            lambda tx: insights.marked_sessions(tx, DEFAULT, _MARK, _LISTED)
+        )
 
     async def begin(self, caller: Caller, profile: str, request: TurnRequest) -> Turn:
         if request.idempotency and (earlier := await self._core.turns.repeated(DEFAULT, request.idempotency)):

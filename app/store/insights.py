@@ -4,11 +4,14 @@ from typing import Any
 
 import msgspec
 
+from app.store import sessions
 from app.store.calls import Detail
 from app.store.tx import Row, Tx, matching
+from app.values.base import dumps_text
 from app.values.calls import Purpose, Usage
 from app.values.insights import Booking, Loss, SessionLoss, Totals
 from app.values.parity import Cause
+from app.values.sessions import Session
 
 _TOTALS = """COUNT(*), SUM(CASE WHEN cached_tokens IS NOT NULL THEN input_tokens END), SUM(cached_tokens),
     SUM(cost_usd), SUM(uncached_cost_usd - cost_usd)"""
@@ -80,6 +83,19 @@ def session_calls(tx: Tx, session_id: str, until: int | None, limit: int) -> tup
     sql = f"SELECT {_BOOKING} FROM calls WHERE {where} ORDER BY id DESC LIMIT :limit"
     rows = tx.all(sql, id=session_id, until=until, limit=limit)
     return max(count - len(rows), 0), [_booking(row) for row in reversed(rows)]
+
+
+def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -> list[Session]:
+    """Open ones, newest first. No index covers metadata, so only the tenant's newest are looked at."""
+    rows = tx.all(
+        f"""SELECT {sessions.COLUMNS} FROM sessions
+            WHERE id IN (SELECT id FROM sessions WHERE tenant = :tenant ORDER BY id DESC LIMIT 2000)
+                AND client_metadata = :metadata AND status = 'open' ORDER BY id DESC LIMIT :limit""",
+        tenant=tenant,
+        metadata=dumps_text(metadata),
+        limit=limit,
+    )
+    return [sessions.from_row(row) for row in rows]
 
 
 def _booking(row: Row) -> Booking:

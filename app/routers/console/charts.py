@@ -80,8 +80,8 @@ def cost(overview: Overview) -> Chart:
         overview,
         [f"{dollars(total.cost_usd)} paid, {dollars(total.saved_usd)} saved" for total in totals],
         [(("paid", total.cost_usd), ("saved", total.saved_usd)) for total in totals],
-        lambda value: f"${compact(value)}" if value >= 1000 else f"${value:.6f}".rstrip("0").rstrip("."),
-        least=1e-5,
+        lambda value: f"${compact(value)}" if value % 1 == 0 else dollars(value),
+        least=1e-4,
     )
 
 

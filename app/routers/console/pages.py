@@ -137,6 +137,7 @@ def _templates() -> "Environment":
         count=wording.count,
         counted=wording.counted,
         dollars=wording.dollars,
+        lost=wording.lost,
         marked=excerpts.marked,
         moment=wording.moment,
         percent=wording.percent,

@@ -83,8 +83,9 @@ async def _after(request: Request, services: Services, turn: Turn, typed: Mappin
 async def _chat_page(
     request: Request, services: Services, typed: Mapping[str, str], problem: Problem | None = None
 ) -> Response:
-    profiles = await Playground(services).profiles()
-    return render(request, "chat.html", problem=problem, profiles=profiles, form=_box(typed))
+    playground = Playground(services)
+    profiles, recent = await playground.profiles(), await playground.recent()
+    return render(request, "chat.html", problem=problem, profiles=profiles, recent=recent, form=_box(typed))
 
 
 async def _session_page(

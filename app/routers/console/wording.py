@@ -23,7 +23,7 @@ CAUSES = {
 MODES = {
     Mode.NEXT_TURN: "Each session rebuilds on its next turn, for one miss.",
     Mode.WHEN_COLD: "Each session waits until its cache is lost anyway.",
-    Mode.APPEND: "The changed lines are appended as a note, and the cache stays.",
+    Mode.APPEND: "Changed lines are appended as a note. The cache stays.",
     Mode.NEW_SESSIONS: "Running sessions keep the prompt that they have.",
 }
 
@@ -47,7 +47,15 @@ def dollars(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     sign, size = "\N{MINUS SIGN}" if value < 0 else "", abs(value)
-    return f"{sign}${size:,.{4 if 0 < size < 0.1 else 2}f}"
+    return f"{sign}${size:,.{4 if 0 < size < 0.01 else 2}f}"
+
+
+def lost(tokens: float | None, usd: float | None) -> str:
+    if tokens is None:
+        return "loss not reported"
+    if not tokens:
+        return "no tokens lost"
+    return f"{counted(tokens, 'token')}{f' and {dollars(usd)}' if usd else ''} lost"
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,54 @@
+groups:
+  - name: warmprefix
+    rules:
+      # Only of models that report cached tokens, so that a silent provider does not look like a miss.
+      - record: profile:warmprefix_input_tokens:rate30m
+        expr: |
+          sum by (profile) (
+            rate(warmprefix_tokens_total{kind="input", purpose="turn"}[30m])
+            and ignoring (kind) rate(warmprefix_tokens_total{kind="cached", purpose="turn"}[30m])
+          )
+
+      - record: profile:warmprefix_cached_tokens:rate30m
+        expr: sum by (profile) (rate(warmprefix_tokens_total{kind="cached", purpose="turn"}[30m]))
+
+      # A profile is compared with its own past, because a good hit rate depends on how long its chats are.
+      # The floor of 50 tokens a second, 90,000 in the half hour, keeps a few first turns from firing it.
+      - alert: WarmprefixHitRateFalling
+        expr: |
+          profile:warmprefix_cached_tokens:rate30m / profile:warmprefix_input_tokens:rate30m
+            < 0.8 * sum_over_time(profile:warmprefix_cached_tokens:rate30m[1d] offset 1h)
+                  / sum_over_time(profile:warmprefix_input_tokens:rate30m[1d] offset 1h)
+          and profile:warmprefix_input_tokens:rate30m > 50
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The hit rate of profile {{ $labels.profile }} has fallen to {{ $value | humanizePercentage }}.
+          description: The console's overview shows which cause is losing the tokens.
+
+      - alert: WarmprefixUnexplainedBreak
+        expr: sum by (profile) (increase(warmprefix_cache_breaks_total{cause="unexplained"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A request of profile {{ $labels.profile }} changed, and nothing declared why.
+          description: This is a bug in warmprefix. The log names the session, and the console shows the bytes.
+
+      - alert: WarmprefixStoreErrors
+        expr: increase(warmprefix_store_errors_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Replica {{ $labels.instance }} is failing to read or write the database.
+          description: Requests that need it are answered with 503. The log has the driver's error.
+
+      # Every replica reports the same count.
+      - alert: WarmprefixRolloutStalled
+        expr: max by (profile) (warmprefix_rollout_overdue_sessions) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Active sessions of profile {{ $labels.profile }} without a refresh that is due: {{ $value }}."
+          description: Refresh again with a deadline, or with mode next_turn.

@@ -1,0 +1,109 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+
+rule_files:
+  - alerts.yml
+
+evaluation_interval: 1m
+
+tests:
+  - name: only a busy profile whose hit rate falls and stays down fires
+    interval: 1m
+    input_series:
+      # 90% for three hours, then 40%.
+      - series: warmprefix_tokens_total{profile="falling", model="a", purpose="turn", kind="input"}
+        values: 0+10000x300
+      - series: warmprefix_tokens_total{profile="falling", model="a", purpose="turn", kind="cached"}
+        values: 0+9000x180 1624000+4000x119
+      # Always 40%.
+      - series: warmprefix_tokens_total{profile="low", model="a", purpose="turn", kind="input"}
+        values: 0+10000x300
+      - series: warmprefix_tokens_total{profile="low", model="a", purpose="turn", kind="cached"}
+        values: 0+4000x300
+      # The same fall on little traffic.
+      - series: warmprefix_tokens_total{profile="quiet", model="a", purpose="turn", kind="input"}
+        values: 0+100x300
+      - series: warmprefix_tokens_total{profile="quiet", model="a", purpose="turn", kind="cached"}
+        values: 0+90x180 16240+40x119
+      # A refresh: ten minutes of misses.
+      - series: warmprefix_tokens_total{profile="refreshed", model="a", purpose="turn", kind="input"}
+        values: 0+10000x300
+      - series: warmprefix_tokens_total{profile="refreshed", model="a", purpose="turn", kind="cached"}
+        values: 0+9000x180 1620000x9 1629000+9000x109
+      # Traffic begins on a second model, which does not report cached tokens.
+      - series: warmprefix_tokens_total{profile="silent", model="a", purpose="turn", kind="input"}
+        values: 0+10000x300
+      - series: warmprefix_tokens_total{profile="silent", model="a", purpose="turn", kind="cached"}
+        values: 0+9000x300
+      - series: warmprefix_tokens_total{profile="silent", model="b", purpose="turn", kind="input"}
+        values: 0x180 50000+50000x119
+    alert_rule_test:
+      - alertname: WarmprefixHitRateFalling
+        eval_time: 210m
+      - alertname: WarmprefixHitRateFalling
+        eval_time: 225m
+        exp_alerts: &falling
+          - exp_labels: {profile: falling, severity: warning}
+            exp_annotations:
+              summary: The hit rate of profile falling has fallen to 40%.
+              description: The console's overview shows which cause is losing the tokens.
+      - alertname: WarmprefixHitRateFalling
+        eval_time: 290m
+        exp_alerts: *falling
+
+  - name: one unexplained break fires, and other causes do not
+    interval: 1m
+    input_series:
+      - series: warmprefix_cache_breaks_total{profile="web", cause="unexplained"}
+        values: 0x9 1x30
+      - series: warmprefix_cache_breaks_total{profile="web", cause="cache_expired"}
+        values: 0+5x40
+    alert_rule_test:
+      - alertname: WarmprefixUnexplainedBreak
+        eval_time: 9m
+      - alertname: WarmprefixUnexplainedBreak
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {profile: web, severity: warning}
+            exp_annotations:
+              summary: A request of profile web changed, and nothing declared why.
+              description: This is a bug in warmprefix. The log names the session, and the console shows the bytes.
+      - alertname: WarmprefixUnexplainedBreak
+        eval_time: 30m
+
+  - name: new store errors fire, and a restart that resets the count does not
+    interval: 1m
+    input_series:
+      - series: warmprefix_store_errors_total{instance="failing"}
+        values: 0x9 2x20
+      - series: warmprefix_store_errors_total{instance="restarted"}
+        values: 7x9 0x20
+    alert_rule_test:
+      - alertname: WarmprefixStoreErrors
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: failing, severity: critical}
+            exp_annotations:
+              summary: Replica failing is failing to read or write the database.
+              description: Requests that need it are answered with 503. The log has the driver's error.
+      - alertname: WarmprefixStoreErrors
+        eval_time: 20m
+
+  - name: a stalled rollout fires once for all replicas, and a passing delay does not
+    interval: 1m
+    input_series:
+      - series: warmprefix_rollout_overdue_sessions{profile="web", instance="one"}
+        values: 0x4 3x30
+      - series: warmprefix_rollout_overdue_sessions{profile="web", instance="two"}
+        values: 0x4 3x30
+      - series: warmprefix_rollout_overdue_sessions{profile="brief", instance="one"}
+        values: 0x14 2x8 0x10
+    alert_rule_test:
+      - alertname: WarmprefixRolloutStalled
+        eval_time: 19m
+      - alertname: WarmprefixRolloutStalled
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {profile: web, severity: warning}
+            exp_annotations:
+              summary: "Active sessions of profile web without a refresh that is due: 3."
+              description: Refresh again with a deadline, or with mode next_turn.

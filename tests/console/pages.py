@@ -1,0 +1,31 @@
+"""Reads the console's pages as a person would."""
+
+import html
+import re
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def shown(response, status=200):
+    assert (response.status_code, response.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    return response.text
+
+
+def tiles(page):
+    return {name: text_of(value) for name, value in re.findall(r"<dt>(.*?)</dt><dd><b>(.*?)</b>", page)}
+
+
+def rows(page, table):
+    body = re.search(rf'role="region" aria-label="{table}".*?<tbody>(.*?)</tbody>', page, re.S)[1]
+    return [list(map(text_of, re.findall(r"<td.*?</td>", row, re.S))) for row in body.split("<tr>")[1:]]
+
+
+def marked(page, tag):
+    return [html.unescape(text) for text in re.findall(rf"<{tag}>(.*?)</{tag}>", page, re.S)]
+
+
+def hidden(page):
+    fields = re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', page)
+    return {name: html.unescape(value) for name, value in fields}
