@@ -77,7 +77,8 @@ class KeepWarm:
             return False
         if state.declared or (baseline.prefix, baseline.generation) != (state.prefix, state.generation):
             return False
-        pending = await core.boundaries.pending(conversation)
+        # Tool results are no boundary, so they will read the cache whatever is pending.
+        pending = None if state.awaited else await core.boundaries.pending(conversation)
         if pending and pending.version != state.version and epochs.timing(pending, core.clock(), free=False):
             return False
         return baseline.endpoint in (await core.targets.of(conversation)).endpoints

@@ -22,7 +22,7 @@ async def replay(events: Iterable[Turn | Edit], *, clock_in_prompt: bool) -> Pro
     histories: dict[int, list[Json]] = defaultdict(list)
     known: dict[int, int] = {}
     prompts = [workload.prompt(count) for count in range(len(workload.EDITS) + 1)]
-    transport = httpx.ASGITransport(provider.simulator.app)  # type: ignore[arg-type]
+    transport = httpx.ASGITransport(provider.simulator.app)
     async with httpx.AsyncClient(transport=transport, base_url="http://simulator") as http:
         for event in events:
             if isinstance(event, Edit):

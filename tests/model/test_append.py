@@ -4,21 +4,22 @@ import pytest
 
 from tests.support.world import KINDS
 
-SOUL = "".join(f"Rule {number}: answer plainly and briefly.\n" for number in range(20))
+SOUL = "".join(f"Rule {number}: answer plainly and briefly.\n" for number in range(10))
 
 
 @pytest.mark.parametrize("wire", KINDS)
 def test_an_append_refresh_keeps_the_real_cache(world, llama, wire):
+    soul = SOUL.replace("briefly", f"briefly ({wire})")  # the server remembers other tests' prompts
     world.profile(
         kind=wire,
         model="local-model",
-        soul=SOUL,
+        soul=soul,
         url=llama + KINDS[wire][1],
         provider="max_output_tokens = 8",
     )
     session = world.session()
     first = world.turn(session, "Name a colour.")["usage"]
-    world.write("SOUL.md", SOUL.replace("Rule 0: answer plainly", "Rule 0: answer in French"))
+    world.write("SOUL.md", soul.replace("Rule 0: answer plainly", "Rule 0: answer in French"))
 
     report = world.refresh(mode="append")
     appended = world.turn(session, "Name another.")

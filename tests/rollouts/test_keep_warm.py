@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from app.simulator import Fault, Reply
+from app.simulator import Call, Fault, Reply
 from tests.rollouts.edits import PRICES, edit, started
 from tests.support.parity import divergence
 from tests.support.world import ok, until
@@ -97,6 +97,16 @@ def test_no_ping_is_sent_that_could_not_pay_off(world, reason):
             keep_warm(world, 0)
             world.refresh(mode="new_sessions")
     assert pings_after(world, 275) == world.sql("SELECT * FROM jobs") == []
+
+
+def test_a_slow_client_tool_is_kept_warm_although_a_refresh_is_due(world):
+    keep_warm(world, 1)
+    world.sim.script(Reply(calls=[Call("weather", id="call_1")]))
+    session = started(world, tools=[{"name": "weather", "description": "", "parameters": {"type": "object"}}])
+    edit(world)
+    world.refresh()
+    assert len(pings_after(world, 275, 275)) == 1
+    assert world.turn(session, tool_results=[{"id": "call_1", "content": "Rain"}])["cache"]["cause"] is None
 
 
 def test_pings_stop_when_the_budget_is_spent(world):
