@@ -100,6 +100,7 @@ async def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterato
 
 
 def _problem(turn: Turn) -> Problem | None:
+    """Unlike a native turn, one that has committed something can be sent again: it forks."""
     if turn.status is Status.CANCELLED:
         return Conflict("turn_cancelled", "This turn was cancelled before it finished.")
     return turn.error.problem(turn.id) if turn.error else None

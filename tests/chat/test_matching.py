@@ -141,6 +141,17 @@ def test_a_failed_turn_is_retried_in_the_same_session_and_its_message_is_sent_on
         assert sent(world).count("flaky") == 1
 
 
+def test_a_turn_that_failed_after_a_server_tool_round_is_retried_from_before_it(world):
+    world.profile(toml='toolsets = ["memory"]')
+    chat = Client(world).say("one")
+    world.sim.script(Reply("Half done.", calls=[Call("memory")]), Fault(400))
+    assert chat.post(user("flaky")).status_code >= 400
+
+    chat.say("flaky")
+    assert sent(world).count("flaky") == 1
+    assert "Half done." not in sent(world)
+
+
 @pytest.mark.store
 def test_a_request_does_not_wait_for_or_see_another_on_the_same_history(world):
     chat, gate = Client(world).say("one"), threading.Event()
