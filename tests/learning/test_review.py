@@ -63,9 +63,10 @@ def test_the_request_is_the_parents_last_with_its_reply_and_one_message(world, k
     assert remembered(world) == ["Likes tea."]
 
 
-def test_a_later_step_reads_all_of_the_one_before_even_after_a_wide_round(world):
+def test_a_later_step_marks_and_reads_all_of_the_one_before(world):
     review(world, started(world), *(add(f"Fact {number}.") for number in range(30)))
     first, second = reviews(world.sim)
+    assert "cache_control" in second.messages[len(first.messages) - 1]["content"][-1]
     assert second.cached_tokens == first.input_tokens
 
 
@@ -285,6 +286,7 @@ def test_a_review_starts_while_a_turn_is_running(world):
     turn = threading.Thread(target=world.turn, args=[session, "Take your time."])
     turn.start()
     until(lambda: len(world.sim.requests) == 2 and world.last.status)
+    world.expect_break("the review's two steps lack the turn that is not committed yet", times=2)
     try:
         review(world, session, add("Patient."))
     finally:
