@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from fastapi import Request
+from pydantic import TypeAdapter, ValidationError
 
 from app.errors import Invalid, Problem
 from app.settings import Settings
@@ -14,6 +15,7 @@ from app.values.nesting import excess
 # Parsed, a value takes some 64 bytes, however few it had in the body.
 _BYTES_A_VALUE = 64
 _FEWEST_VALUES = 65_536
+_MOST_FAULTS = 10_000
 
 
 async def read_body(request: Request, settings: Settings) -> bytes:
@@ -58,6 +60,17 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
         detail = f"tools: there are {len(tools)}, and the limit is {settings.max_tools}."
         raise Invalid("too_many_tools", detail, param="tools")
     return parsed
+
+
+def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:
+    """FastAPI describes every fault, at a kilobyte each. So a body that could have very many is tried first."""
+    if len(raw) > _MOST_FAULTS and raw.count(b",") > _MOST_FAULTS:
+        try:
+            TypeAdapter(kind).validate_python(parsed)
+        except ValidationError as invalid:
+            if (count := invalid.error_count()) > _MOST_FAULTS:
+                detail = f"The body has {count} faults, too many to list. Send a part of it to see them."
+                raise Invalid("invalid_request", detail) from None
 
 
 def _malformed(cause: str) -> Problem:

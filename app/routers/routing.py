@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from app.errors import Problem
-from app.routers.bodies import parse_body, read_body
+from app.routers.bodies import check_faults, parse_body, read_body
 from app.services.access import TOKEN_PREFIX, Visitor
 from app.services.container import Services
 
-__all__ = ["FOR_BROWSERS", "ApiRoute", "api_router", "parse_body", "read_body"]
+__all__ = ["FOR_BROWSERS", "ApiRoute", "api_router", "read_body"]
 
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
@@ -36,16 +36,17 @@ class ApiRoute(APIRoute):
         handle = super().get_route_handler()
         for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
         for_event_source = for_browsers and self.path.endswith("/events")
-        has_body = self.body_field is not None
+        body = self.body_field
 
         async def identified(request: Request) -> Response:
             services: Services = request.app.state.services
             credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
             session_id = request.path_params.get("session_id") if for_browsers else None
             request.state.caller = caller = await services.access.identify(credential, session_id)
-            if has_body:
+            if body is not None:
                 raw = await read_body(request, services.settings)
                 parsed = parse_body(raw, services.settings) if raw else None
+                check_faults(raw, parsed, body.field_info.annotation)
                 if isinstance(caller, Visitor):
                     _confine(request, parsed)
                 request = _ParsedRequest(request, raw, parsed)

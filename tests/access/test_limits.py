@@ -69,6 +69,15 @@ def test_a_body_of_tiny_values_is_refused_before_parsing_swells_it(world, value)
     assert peak < 5 * len(body)
 
 
+def test_a_flood_of_faults_is_counted_and_not_described(world):
+    refused = ok(world.http.post("/sessions", json={"toolsets": [0] * 20_000}), 422)
+    many = [{"role": "user", "content": "Hello"}] * 6000
+
+    assert ("20000 faults" in refused["detail"], "errors" in refused) == (True, False)
+    ok(world.http.post("/sessions/import", json={"messages": many}), 201)
+    assert ok(world.http.post("/sessions/import", json={"messages": many, "user": 1}), 422)["errors"]
+
+
 def test_tools_are_counted_on_every_route_that_takes_them(world):
     tools = [{"name": f"tool_{number}"} for number in range(513)]
     session = world.session(tools=tools[:512])

@@ -82,7 +82,7 @@ class Reading:
             for index, tool in enumerate(given)
         )
         return tuple(
-            Tool(**tool.model_dump() | {"parameters": schema})
+            Tool(**tool.model_dump(exclude={"parameters"}), parameters=schema)
             for tool, schema in zip(given, schemas, strict=True)
         )
 
@@ -102,7 +102,7 @@ class Reading:
             kind=self._document.kind,
             length=len(self.log),
             said=len(self.lines),
-            baseline=given.baseline and self._baseline(given.baseline),
+            baseline=self._baseline(given.baseline) if given.baseline else None,
             declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),
             round=self._round(),
         )

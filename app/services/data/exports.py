@@ -60,7 +60,9 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
 
 def _tools(tools: tuple[Tool, ...]) -> list[ExportedTool]:
     return [
-        ExportedTool(**msgspec.structs.asdict(tool) | {"parameters": dumps_text(tool.parameters)})
+        ExportedTool.model_validate(
+            msgspec.structs.asdict(tool) | {"parameters": dumps_text(tool.parameters)}
+        )
         for tool in tools
     ]
 
