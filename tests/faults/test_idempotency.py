@@ -70,7 +70,7 @@ def test_a_key_whose_turn_committed_nothing_runs_again(world):
     world.sim.script(Fault(500), Fault(500), Fault(500))
     failed = ok(world.post_turn(session, "hi", key("k")), 502)
     turn = world.turn(session, "hi", headers=key("k"))
-    assert turn["id"] != failed["turn_id"]
+    assert failed["committed"] is False and turn["id"] != failed["turn_id"]
     assert world.turn(session, "hi", headers=key("k")) == turn
     assert said(world, session) == ["hi"]
 
@@ -79,6 +79,7 @@ def test_a_key_whose_turn_failed_after_a_commit_replays_the_failure(world):
     session = world.session()
     world.sim.script(Reply(calls=[Call("absent")]), Fault(500), Fault(500), Fault(500))
     failed = ok(world.post_turn(session, "hi", key("k")), 502)
+    assert failed["committed"] is True
     assert ok(world.post_turn(session, "hi", key("k")), 502) == failed
     assert len(world.sim.requests) == 4
     assert said(world, session) == ["hi"]

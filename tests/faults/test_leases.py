@@ -32,6 +32,7 @@ def test_a_stalled_holder_cannot_commit_once_its_lease_has_passed_on(world, monk
     gate.set()
 
     assert finished(stalled, address)["error"]["code"] == "lease_lost"
+    assert stalled.metric("store_errors_total") == 0
     assert [line["text"] for line in world.messages(session)] == ["first", taken_over["text"]]
     world.uncommitted.add(address.rpartition("/")[2])
     assert stalled.turn(session, "next")["cache"]["prefix"] == "extended"

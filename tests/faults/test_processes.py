@@ -40,7 +40,8 @@ def test_after_kill_9_between_two_tool_results_nothing_runs_twice(world, process
         tools.release()
 
         world.sql("UPDATE holds SET expires_at = NOW() - 1")
-        assert refused(world.post_turn(session, "go", key("k")), 503) == "lease_lost"
+        retry = world.post_turn(session, "go", key("k"))
+        assert refused(retry, 503) == "lease_lost" and "retry-after" not in retry.headers
         assert world.turn(session, "what happened?")["cache"]["prefix"] == "extended"
         assert ok(world.http.get(address))["status"] == "failed"
         ran, unknown = [line["text"] for line in world.messages(session) if line["role"] == "tool"]
