@@ -30,7 +30,7 @@ class Branches:
         self._hooks = hooks
 
     async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
-        """A new session that keeps the turns up to `turn_id`, or all finished ones. The parent is only read."""
+        """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read."""
 
         def read(tx: Tx) -> tuple[Standing, str | None]:
             standing = holds.standing(tx, session_id, caller.tenant)

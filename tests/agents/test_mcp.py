@@ -1,4 +1,4 @@
-"""Sessions against real MCP servers. Each start of one takes a second, so a test follows it through several events."""
+"""Sessions against real MCP servers. One takes a second to start, so each test puts it through a lot."""
 
 import json
 

@@ -1,77 +1,18 @@
-"""What the HTTP API cannot show of MCP connections: transports, protocol eras and the lives of processes."""
+"""What the HTTP API cannot show of MCP connections: odd servers, hung calls and what a child is given."""
 
 import asyncio
 import json
-import os
 import re
-import subprocess
-import sys
-from contextlib import ExitStack
 
 import pytest
 
-from app.services.tools.mcp import McpPool
 from app.values.profile import McpConfig
-from tests.support.mcp import ROOT, SteeredServer, is_running, tool
+from tests.agents.pools import PATIENCE, until
+from tests.agents.pools import anyio_backend as anyio_backend
+from tests.agents.pools import pool as pool
+from tests.support.mcp import SteeredServer, is_running, tool
 
 pytestmark = pytest.mark.anyio
-PATIENCE = 60
-ENVIRON = {"PATH": os.environ["PATH"], "STEERED_SECRET": "s3cret", "ANTHROPIC_API_KEY": "provider-key"}
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio", {"use_uvloop": True}
-
-
-@pytest.fixture
-async def pool(tmp_path):
-    (tmp_path / "profiles/p").mkdir(parents=True)
-    pool = McpPool(ENVIRON, tmp_path)
-    yield pool
-    await pool.aclose()
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not (await result if asyncio.iscoroutine(result := condition()) else result):
-            await asyncio.sleep(0.02)
-
-
-async def offers(pool, config, *names):
-    return [each.name for each in await pool.tools("p", "s", config, PATIENCE) or ()] == list(names)
-
-
-@pytest.mark.parametrize("legacy", [False, True], ids=["current", "legacy"])
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_the_list_follows_the_server_and_a_call_is_sent_once(pool, tmp_path, transport, legacy):
-    server = SteeredServer(tmp_path, ["huge", "die", "about"], legacy=legacy, page_size=2)
-    with ExitStack() as running:
-        config = McpConfig(command=server.command)
-        if transport == "http":
-            config = McpConfig(url=running.enter_context(server.over_http()), token_env="STEERED_SECRET")
-        assert await offers(pool, config, "about", "die", "huge")
-        about = json.loads((await pool.call("p", "s", config, "about", {}))[0])
-        assert about["token"] == ("Bearer s3cret" if transport == "http" else None)
-        assert await pool.call("p", "s", config, "huge", {}) == ("x" * 2_000_000, False)
-
-        server.offer("echo", "die")
-        await until(lambda: offers(pool, config, "die", "echo"))
-
-        server.break_starts()
-        text, is_error = await pool.call("p", "s", config, "die", {})
-        assert is_error and "outcome is unknown" in text
-        text, is_error = await pool.call("p", "s", config, "echo", {})
-        assert is_error and "was not run" in text
-        assert await offers(pool, config, "die", "echo")
-
-        server.offer("echo")
-        server.mend()
-        if transport == "http":
-            running.enter_context(server.over_http())
-        await until(lambda: offers(pool, config, "echo"))
-        assert await pool.call("p", "s", config, "echo", {"text": "back\ud800"}) == ("back\ufffd", False)
-        assert [call["name"] for call in server.calls] == ["about", "huge", "die", "echo"]
 
 
 async def test_odd_names_and_results_are_made_fit_for_a_model(pool, tmp_path):
@@ -139,22 +80,3 @@ async def test_a_child_gets_only_what_it_is_given_and_ends_with_the_pool(pool, t
 
     await pool.aclose()
     await until(lambda: not is_running(about["pid"]))
-
-
-async def test_a_frozen_child_ends_when_the_service_is_killed(tmp_path):
-    server = SteeredServer(tmp_path, ["freeze"])
-    program = f"""
-import asyncio, pathlib, sys, uvloop
-from app.services.tools.mcp import McpPool
-from app.values.profile import McpConfig
-assert "mcp" not in sys.modules, "the SDK slows start-up"
-config = McpConfig(command={server.command!r})
-uvloop.run(McpPool({{}}, pathlib.Path()).call("p", "s", config, "freeze", {{}}))
-"""
-    with subprocess.Popen([sys.executable, "-c", program], cwd=ROOT) as service:
-        try:
-            await until(lambda: server.calls or service.poll() is not None)
-            assert is_running(server.pids[0])
-        finally:
-            service.kill()
-    await until(lambda: not is_running(server.pids[0]))

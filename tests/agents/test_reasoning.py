@@ -86,3 +86,10 @@ def test_reasoning_that_is_not_bound_survives_a_break(world):
     world.expect_break("the reload")
     world.turn(session, "Again.")
     assert THOUGHT in world.last.body
+
+
+def test_a_repair_of_the_newest_reply_is_counted_although_the_request_extends(world):
+    session = world.session()
+    world.sim.script(Reply("One.", reasoning="A thought."), REFUSALS["anthropic"])
+    cache = talk(world, session, 2)[-1]["cache"]
+    assert (cache["prefix"], cache["cause"], cache["lost_tokens"]) == ("extended", "history_edit", 0)
