@@ -63,7 +63,7 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
 
 
 def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:
-    """FastAPI describes every fault, at a kilobyte each. So a body that could have very many is tried first."""
+    """FastAPI describes every fault, at a kilobyte each, so a body that could have many is tried first."""
     if len(raw) > _MOST_FAULTS and raw.count(b",") > _MOST_FAULTS:
         try:
             TypeAdapter(kind).validate_python(parsed)

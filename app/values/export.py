@@ -59,13 +59,13 @@ class ExportedEntry(Piece):
 
 
 class ExportedCall(Piece):
-    id: Label
-    name: Label
+    id: str
+    name: str
     arguments: str
 
 
 class ExportedResult(Piece):
-    id: Label
+    id: str
     content: str
     is_error: bool = False
 
@@ -84,7 +84,7 @@ class ExportedMessage(Piece):
     images: list[str] = []
     context: dict[str, Any] = {}
     tool_calls: list[ExportedCall] = []
-    tool_call_id: Label | None = None
+    tool_call_id: str | None = None
     is_error: bool = False
 
 
@@ -106,7 +106,7 @@ class ExportedBaseline(Piece):
     at: Moment
     input_tokens: Count | None = None
     held_tokens: Count
-    response_id: Label | None = None
+    response_id: str | None = None
 
 
 class ExportedChange(Piece):

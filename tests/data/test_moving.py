@@ -205,7 +205,11 @@ def test_a_session_without_a_user_takes_its_memory_and_skills_along(world, elsew
 
 
 def test_a_list_of_openai_messages_becomes_a_session(world, kind):
-    call = {"id": "call_2", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    call = {
+        "id": "functions.weather:0",
+        "type": "function",
+        "function": {"name": "weather", "arguments": "{}"},
+    }
     messages = [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Will it rain?"},
@@ -213,7 +217,8 @@ def test_a_list_of_openai_messages_becomes_a_session(world, kind):
     ]
     session = load(world, {"messages": messages, "tools": [WEATHER], "user": "ada"})["id"]
 
-    go_on(world, load(world, export(world, session))["id"])
+    moved = load(world, export(world, session))["id"]
+    world.turn(moved, tool_results=[{"id": call["id"], "content": "Sun"}])
 
     assert "Be brief." in world.last.system_text
     assert b"Will it rain?" in world.last.body

@@ -9,6 +9,7 @@ import msgspec
 
 from app.errors import Invalid
 from app.providers import wire_for
+from app.providers.repair import portable_id
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _NO_GENERATION = -1
+_LARGEST_COUNTER = 10**9
+"""Leaves a counter room to grow and still fit the next export."""
 
 
 def _invalid(place: str, cause: str) -> Invalid:
@@ -97,7 +100,9 @@ class Reading:
     def _state(self) -> State:
         given = self._document.state
         return State(
-            **given.model_dump(include={"turns", "started", "opening_note", "compactions", "compacted_at"}),
+            **given.model_dump(include={"started", "opening_note", "compacted_at"}),
+            turns=min(given.turns, _LARGEST_COUNTER),
+            compactions=min(given.compactions, _LARGEST_COUNTER),
             setup="",
             kind=self._document.kind,
             length=len(self.log),
@@ -122,7 +127,7 @@ class Reading:
         if kind is not None and self.log and self.log[-1].role is Role.ASSISTANT:
             awaited = [call.id for call in wire_for(kind).decode(self.log[-1]).calls]
         answers_others = any(opened.result and opened.result.id != opened.call.id for opened in calls)
-        if answers_others or [opened.call.id for opened in calls] != awaited:
+        if answers_others or [portable_id(opened.call.id) for opened in calls] != awaited:
             raise _invalid("state.round", "this must list the tool calls of the log's last entry")
         return tuple(
             opened if opened.for_client or opened.result else refused(opened.call, UNKNOWN_OUTCOME)

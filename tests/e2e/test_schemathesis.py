@@ -1,0 +1,67 @@
+"""Schemathesis sends valid and invalid requests to every route of the OpenAPI document."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+)
+EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "10")
+"""For each route, on top of the boundary cases that Schemathesis derives from the schema."""
+
+# Made-up names only ever meet a 404, so requests get real ones. Routes that destroy get spares.
+CONFIG = """
+[parameters]
+"path.session_id" = "{session}"
+"path.turn_id" = "{turn}"
+"path.name" = "default"
+"query.tenant" = "default"
+"query.profile" = "default"
+"body.profile" = "default"
+
+[[operations]]
+include-operation-id = "create_chat_completion"
+parameters = {{ "body.model" = "default" }}
+
+[[operations]]
+include-operation-id = ["delete_session", "end_session"]
+parameters = {{ "path.session_id" = "{spare}" }}
+"""
+
+
+@pytest.mark.store
+def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
+    world.settings["admin_keys"] = "ops:admin-key"
+    world.profile(soul="Be brief.", toml='toolsets = ["memory", "skills"]')
+    world.expect_break("it refreshes, compacts and rewinds at will", None)
+    world.http.headers["authorization"] = "Bearer admin-key"
+    session, config = world.session(), tmp_path / "schemathesis.toml"
+    config.write_text(
+        CONFIG.format(session=session, turn=world.turn(session, "Hello")["id"], spare=world.session())
+    )
+
+    run = subprocess.run(
+        [
+            *(sys.executable, "-m", "schemathesis.cli", "--config-file", config, "--no-color"),
+            *("run", f"{world.url}/openapi.json", "--header", "Authorization: Bearer admin-key"),
+            *("--checks", ",".join(CHECKS), "--max-examples", EXAMPLES, "--phases", "coverage,fuzzing"),
+            *("--generation-database", "none", "--suppress-health-check", "all", "--request-timeout", "60"),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+    print(run.stdout, run.stderr)
+    assert run.returncode == 0
+    assert re.search(r"Selected: (\d+)/\1\s+Tested: \1\b", run.stdout)
+    assert len(world.sim.requests) > 1, "no generated turn reached the provider"
