@@ -8,7 +8,7 @@ from app.schemas.common import Page, page_of
 from app.schemas.sessions import CompactedOut, ForkIn, MessageOut, PromptOut, RewindIn, SessionIn, SessionOut
 from app.schemas.tools import ReloadIn, ToolChangesOut, tools_of
 from app.schemas.turns import NoticeOut
-from app.services.boundary import Wish
+from app.services.wishes import Wish
 
 router = api_router("sessions")
 

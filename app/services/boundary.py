@@ -1,46 +1,44 @@
 """Step 3 of a turn, and the only place where a prefix changes: everything pending rides on one break."""
 
 import logging
+from enum import Enum, auto
 from typing import Literal
 
 from app.errors import Problem
-from app.services import compaction, epochs, parity
+from app.services import compaction, epochs, parity, wishes
 from app.services.compaction import Compactor
 from app.services.conversations import Conversation, Conversations
 from app.services.epochs import Pending
 from app.services.hooks import Hooks
 from app.services.leases import Lease
 from app.services.metrics import Metrics
-from app.services.prefixes import Prefixes, same_model
+from app.services.prefixes import Prefixes
 from app.services.profiles import Profiles
 from app.services.targets import Targets
 from app.services.tools.pin import DISCOVERY_SECONDS, current_tools
 from app.services.tools.toolsets import Toolsets
+from app.services.wishes import Wish
 from app.store import epochs as epoch_rows
 from app.store.database import Database
 from app.values.base import Clock, Value
-from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
-from app.values.prefix import Choices
-from app.values.sessions import Setup
 
 logger = logging.getLogger(__name__)
 
 PromptState = Literal["present", "missing", "null", "empty"]
+_OF_A_REBUILD = [Cause.MODEL_SWITCH, Cause.SYSTEM_PROMPT_REBUILD, Cause.SETTINGS_CHANGE]
+"""What a rebuild may change. The verdict keeps those that the bytes bear out."""
 _RETRY_COMPACTION_AFTER = 4
 """Log entries."""
 
 
-class Wish(Value):
-    """What a client asks to change. None leaves a thing as it is."""
-
-    model: str | None = None
-    tools: tuple[Tool, ...] | None = None
-    toolsets: tuple[str, ...] | None = None
-    instructions: str | None = None
-    choices: Choices | None = None
-    tools_now: bool = False
-    """Update the pin at once, and not at the next free moment."""
+class Occasion(Enum):
+    TURN = auto()
+    """A turn's input, or a compaction."""
+    TOOL_ROUND = auto()
+    """No boundary: only the client's own wish can break the prefix."""
+    RELOAD = auto()
+    """No request follows, so epochs wait for the turn that does."""
 
 
 class Crossing(Value):
@@ -82,42 +80,32 @@ class Boundaries:
         self._clock = clock
 
     async def before_turn(
-        self, lease: Lease, stored: Conversation, wish: Wish, incoming: int, *, in_round: bool
+        self, lease: Lease, stored: Conversation, wish: Wish, incoming: int, occasion: Occasion
     ) -> Crossing:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
         found = prompt_state(stored)
         self._metrics.restores.labels(found).inc()
         if found == "missing":
             return Crossing(await self._first_prompt(lease, stored, wish, incoming))
+        conversation = stored
         if found != "present":
             logger.warning("the stored prompt of session %s is %s; rebuilding it", stored.session.id, found)
-            return await self._cross(lease, stored, stored, wish, lost=True)
-
-        conversation = stored
-        try:
-            target = await self._targets.of(stored)
-            compaction.check_fits(stored, target, incoming)
-        except Problem:  # no compaction can help, but a pending refresh or another model may
-            return await self._cross(lease, stored, stored, wish, quiet=in_round)
-        if not in_round and compaction.is_due(stored, target, incoming):
-            try:
-                conversation = await self._compactor.compact(lease, stored, target)
-            except (compaction.NothingToCompact, compaction.SummaryFailed) as problem:
-                logger.warning("session %s was not compacted (%s)", stored.session.id, problem.code)
-                conversation = stored.with_state(compact_after=len(stored.log) + _RETRY_COMPACTION_AFTER)
-        return await self._cross(lease, stored, conversation, wish, quiet=in_round)
+            occasion = Occasion.TURN
+        elif occasion is Occasion.TURN:
+            conversation = await self._compact_if_due(lease, stored, incoming)
+        return await self._cross(lease, stored, conversation, wish, occasion)
 
     async def compact(self, lease: Lease, stored: Conversation, *, keep_tail: bool = True) -> Conversation:
         target = await self._targets.of(stored)
         compacted = await self._compactor.compact(lease, stored, target, keep_tail=keep_tail)
-        return (await self._cross(lease, stored, compacted, Wish())).conversation
+        return (await self._cross(lease, stored, compacted, Wish(), Occasion.TURN)).conversation
 
     async def reload_tools(self, lease: Lease, stored: Conversation, wish: Wish) -> Conversation:
-        wish = wish.but(tools_now=True)
         if prompt_state(stored) == "missing":
             return await self._first_prompt(lease, stored, wish, 0)
-        lost = prompt_state(stored) != "present"
-        return (await self._cross(lease, stored, stored, wish, lost=lost, between_turns=True)).conversation
+        return (
+            await self._cross(lease, stored, stored, wish.but(tools_now=True), Occasion.RELOAD)
+        ).conversation
 
     async def pending(self, conversation: Conversation) -> Pending | None:
         """While no epoch is newer than the last one looked at, this reads nothing."""
@@ -139,7 +127,7 @@ class Boundaries:
             since = await self._database.read(
                 lambda tx: epoch_rows.between(tx, session.profile, session.id, head.default_epoch, newest)
             )
-        conversation = stored.but(head=head, setup=_setup(stored, wish))
+        conversation = wishes.granted(stored, wish).but(head=head)
         conversation = await self._on_version(
             conversation, epochs.first_version(head, since, session.lineage), newest
         )
@@ -154,67 +142,58 @@ class Boundaries:
                 await hook(saved.session)
         return saved
 
+    async def _compact_if_due(self, lease: Lease, stored: Conversation, incoming: int) -> Conversation:
+        try:
+            target = await self._targets.of(stored)
+            compaction.check_fits(stored, target, incoming)
+        except Problem:  # no compaction can help, but a pending refresh or another model may
+            return stored
+        if not compaction.is_due(stored, target, incoming):
+            return stored
+        try:
+            return await self._compactor.compact(lease, stored, target)
+        except (compaction.NothingToCompact, compaction.SummaryFailed) as problem:
+            logger.warning("session %s was not compacted (%s)", stored.session.id, problem.code)
+            return stored.with_state(compact_after=len(stored.log) + _RETRY_COMPACTION_AFTER)
+
     async def _cross(
-        self,
-        lease: Lease,
-        stored: Conversation,
-        conversation: Conversation,
-        wish: Wish,
-        *,
-        lost: bool = False,
-        quiet: bool = False,
-        between_turns: bool = False,
+        self, lease: Lease, stored: Conversation, conversation: Conversation, wish: Wish, occasion: Occasion
     ) -> Crossing:
-        """`lost`: the stored prompt is unusable. `quiet`: a tool round is open, so only a wish can break.
-
-        `between_turns`: no request follows, so epochs wait for the turn that does.
-        """
-        old, setup = stored.setup, _setup(stored, wish)
-        conversation = conversation if setup is old else conversation.but(setup=setup)
+        """`conversation` is `stored`, or its compaction."""
+        lost, in_round = prompt_state(stored) != "present", occasion is Occasion.TOOL_ROUND
         compacted = conversation.state.compactions > stored.state.compactions
-        switched = setup.model != old.model and not _runs_on(stored, setup.model)
-        reworded = lost or setup.instructions != old.instructions
-        declared = [
-            Declared(cause)
-            for cause, applies in (
-                (Cause.MODEL_SWITCH, switched or lost),
-                (Cause.SYSTEM_PROMPT_REBUILD, reworded),
-                (Cause.SETTINGS_CHANGE, setup.choices != old.choices or lost),
-            )
-            if applies
-        ]
-        cold, moving = (False, False) if quiet or lost else await self._cache_outlook(stored)
+        cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
 
+        # First what cannot wait: the client's wish, a lost prompt, and tools that are wanted at once.
+        conversation = wishes.granted(conversation, wish)
+        forced = _OF_A_REBUILD if lost else wishes.causes(stored, conversation)
+        declared = [Declared(cause) for cause in forced]
         tools = pinned = () if stored.prefix is None else stored.prefix.pin.tools
-        eager = (
-            wish.tools_now or lost or (conversation.live.config.tool_updates == "between_turns" and not quiet)
-        )
-        if eager:
+        every_turn = conversation.live.config.tool_updates == "between_turns" and not in_round
+        if eager := wish.tools_now or lost or every_turn:
             tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
 
-        free = cold or moving or bool(declared or conversation.state.declared) or tools != pinned
-        pending = None if between_turns or (quiet and not declared) else await self.pending(conversation)
-        if refresh := epochs.timing(pending, self._clock(), free=free):
-            assert pending is not None
-            conversation = await self._on_version(conversation, pending.version, pending.epoch)
-            conversation = self._without_stale_model(conversation, wish)
-            causes = (Cause.MODEL_SWITCH, Cause.SYSTEM_PROMPT_REBUILD, Cause.SETTINGS_CHANGE)
-            declared += [Declared(cause, refresh) for cause in causes]
-            pending = None
-        elif (
-            pending is None
-            and not (between_turns or quiet)
-            and conversation.newest_epoch > conversation.state.seen
-        ):
-            conversation = conversation.with_state(seen=conversation.newest_epoch)
+        # Then epochs, which come along for nothing if the cache is lost anyway.
+        pending = refresh = None
+        if occasion is Occasion.TURN or (in_round and forced):
+            free = cold or moving or tools != pinned or bool(forced or conversation.state.declared)
+            pending = await self.pending(conversation)
+            refresh = epochs.timing(pending, self._clock(), free=free)
+            if pending is not None and refresh is not None:
+                conversation, pending = await self._refreshed(conversation, pending, wish), None
+                declared += [Declared(cause, refresh) for cause in _OF_A_REBUILD]
+            elif pending is None and conversation.newest_epoch > conversation.state.seen:
+                conversation = conversation.with_state(seen=conversation.newest_epoch)
 
+        # Last the tools that waited, which a refresh alone leaves pinned.
         if (cold or compacted) and not eager:
             tools = await current_tools(self._toolsets, conversation, 0)
         if tools != pinned or lost:
             declared.append(Declared(Cause.TOOLSET_CHANGE, Timing.FORCED if eager else Timing.WAITED))
 
-        if rebuild := bool(refresh or compacted or switched or reworded):
-            conversation = await self._prefixes.rebuild(conversation, tools, refreshed=bool(refresh))
+        rewords = Cause.MODEL_SWITCH in forced or Cause.SYSTEM_PROMPT_REBUILD in forced
+        if rebuild := refresh is not None or compacted or rewords:
+            conversation = await self._prefixes.rebuild(conversation, tools, refreshed=refresh is not None)
             conversation = conversation.with_state(rebuilt=True)
         elif declared:
             conversation = self._prefixes.repin(conversation, tools)
@@ -244,41 +223,13 @@ class Boundaries:
         changed = conversation.with_state(version=version_id, stamp=stamp, seen=conversation.newest_epoch)
         return changed.but(own=own, live=live)
 
-    def _without_stale_model(self, conversation: Conversation, wish: Wish) -> Conversation:
+    async def _refreshed(self, conversation: Conversation, pending: Pending, wish: Wish) -> Conversation:
         """A client's earlier choice of model lapses with its provider, or when the profile withdraws it."""
+        conversation = await self._on_version(conversation, pending.version, pending.epoch)
         model, config = conversation.setup.model, conversation.own.config
+        if model is None or wish.model is not None:
+            return conversation
         kind = self._targets.provider(config).kind
-        if (
-            model is None
-            or wish.model
-            or (kind is conversation.state.kind and self._targets.offers(config, kind, model))
-        ):
+        if kind is conversation.state.kind and self._targets.offers(config, kind, model):
             return conversation
         return conversation.but(setup=conversation.setup.but(model=None))
-
-
-def _runs_on(conversation: Conversation, model: str | None) -> bool:
-    prefix = conversation.prefix
-    return (
-        prefix is not None
-        and model is not None
-        and same_model(prefix.settings.kind, model, prefix.settings.model)
-    )
-
-
-def _setup(conversation: Conversation, wish: Wish) -> Setup:
-    """The setup with the wish in it: the same object, if the wish changes nothing."""
-    old = conversation.setup
-    model = conversation.pinned.settings.model if _runs_on(conversation, wish.model) else wish.model
-    tools = wish.tools and tuple(sorted(wish.tools, key=lambda tool: tool.name))
-    wished = {
-        "model": model,
-        "tools": tools,
-        "toolsets": wish.toolsets,
-        "instructions": wish.instructions,
-        "choices": wish.choices,
-    }
-    changes = {
-        name: value for name, value in wished.items() if value is not None and value != getattr(old, name)
-    }
-    return old.but(**changes) if changes else old

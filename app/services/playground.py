@@ -3,11 +3,11 @@
 import hashlib
 
 from app.errors import Conflict
-from app.services.boundary import Wish
 from app.services.core import Core
 from app.services.profiles import admits
 from app.services.sessions import NewSession
 from app.services.turns.request import Idempotency, TurnRequest
+from app.services.wishes import Wish
 from app.store import blocks, insights
 from app.values.base import dumps
 from app.values.messages import Text

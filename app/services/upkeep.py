@@ -4,13 +4,14 @@ import asyncio
 
 from app.errors import Conflict
 from app.services import compaction
-from app.services.boundary import Boundaries, Wish
+from app.services.boundary import Boundaries
 from app.services.conversations import Conversation, Conversations
 from app.services.epochs import Pending
 from app.services.leases import Leases
 from app.services.profiles import Profiles
 from app.services.tools import pin
 from app.services.tools.toolsets import Toolsets, check_offered, enabled
+from app.services.wishes import Wish
 from app.store.holds import Standing
 from app.values.base import Value
 from app.values.sessions import Caller

@@ -1,13 +1,13 @@
 """The turn that takes a session from where it stands to the end of a client's request. Pure functions."""
 
 from app.errors import Invalid
-from app.services.boundary import Wish
 from app.services.chat.digests import digest_of
 from app.services.chat.drift import WITHDRAWN, small_drift
 from app.services.chat.matching import Place
 from app.services.chat.request import ChatRequest
 from app.services.conversations import Conversation
 from app.services.turns.request import TurnRequest
+from app.services.wishes import Wish
 from app.values.base import Value
 from app.values.messages import Message, Role, ToolResult
 from app.values.turns import TurnInput

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from app.errors import Conflict, NotFound, Problem
 from app.providers import ProviderError
-from app.services.boundary import Boundaries
+from app.services.boundary import Boundaries, Occasion
 from app.services.calls import Answer, Calls
 from app.services.compaction import check_fits
 from app.services.conversations import Conversation, Conversations
@@ -102,9 +102,10 @@ class TurnRun:
 
     async def _cross_boundary(self) -> Opening:
         steps, request = self._steps, self._request
-        incoming, in_round = incoming_tokens(request.input), not request.input.parts
+        incoming = incoming_tokens(request.input)
+        occasion = Occasion.TURN if request.input.parts else Occasion.TOOL_ROUND
         crossing = await steps.boundaries.before_turn(
-            self._lease, self._conversation, request.wish, incoming, in_round=in_round
+            self._lease, self._conversation, request.wish, incoming, occasion
         )
         self._conversation = crossing.conversation
         check_fits(self._conversation, await steps.targets.of(self._conversation), incoming)
