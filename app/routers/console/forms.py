@@ -8,8 +8,8 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ValidationError
 
 from app.errors import Invalid
+from app.routers.bodies import read_body
 from app.routers.deps import ServicesDep
-from app.routers.routing import read_body
 
 Form = TypeVar("Form", bound=BaseModel)
 

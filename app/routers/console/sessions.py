@@ -74,10 +74,9 @@ async def begin(request: Request, services: ServicesDep, caller: CallerDep, type
 
 
 async def _after(request: Request, services: Services, turn: Turn, typed: Mapping[str, str]) -> Response:
-    if turn.error is None:
+    if turn.problem is None:
         return redirect(request, f"/console/sessions/{turn.session_id}")
-    problem = turn.error.problem(turn.id)
-    return await _session_page(request, services, turn.session_id, typed=typed, problem=problem)
+    return await _session_page(request, services, turn.session_id, typed=typed, problem=turn.problem)
 
 
 async def _chat_page(
