@@ -60,18 +60,6 @@ def create_app(
     return app
 
 
-@asynccontextmanager
-async def open_services(
-    settings: Settings, *, environ: Mapping[str, str] = os.environ, clock: Clock = time.time
-) -> AsyncIterator[Services]:
-    """The services without a server or background work, for commands that act on the database."""
-    services = _open(settings, environ, clock, asyncio.sleep, public=False)
-    try:
-        yield services
-    finally:
-        await services.aclose()
-
-
 def openapi_document() -> dict[str, Any]:
     return _routes().openapi()
 

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 PromptState = Literal["present", "missing", "null", "empty"]
 _OF_A_REBUILD = [Cause.MODEL_SWITCH, Cause.SYSTEM_PROMPT_REBUILD, Cause.SETTINGS_CHANGE]
 """What a rebuild may change. The verdict keeps those that the bytes bear out."""
+_REPINS = (Cause.COMPRESSION, Cause.TOOLSET_CHANGE)
+"""Until a reply has paid for one of these, the pin can change again for nothing."""
 _RETRY_COMPACTION_AFTER = 4
 """Log entries."""
 
@@ -176,7 +178,7 @@ class Boundaries:
         # Then epochs, which come along for nothing if the cache is lost anyway.
         pending = refresh = None
         if occasion is Occasion.TURN or (in_round and forced):
-            free = cold or moving or tools != pinned or bool(forced or conversation.state.declared)
+            free = cold or moving or tools != pinned or bool(forced) or _already_broken(conversation)
             pending = await self.pending(conversation)
             refresh = epochs.timing(pending, self._clock(), free=free)
             if pending is not None and refresh is not None:
@@ -186,7 +188,8 @@ class Boundaries:
                 conversation = conversation.with_state(seen=conversation.newest_epoch)
 
         # Last the tools that waited, which a refresh alone leaves pinned.
-        if (cold or compacted) and not eager:
+        unpaid = not in_round and any(claim.cause in _REPINS for claim in conversation.state.declared)
+        if (cold or unpaid) and not eager:
             tools = await current_tools(self._toolsets, conversation, 0)
         if tools != pinned or lost:
             declared.append(Declared(Cause.TOOLSET_CHANGE, Timing.FORCED if eager else Timing.WAITED))
@@ -233,3 +236,9 @@ class Boundaries:
         if kind is conversation.state.kind and self._targets.offers(config, kind, model):
             return conversation
         return conversation.but(setup=conversation.setup.but(model=None))
+
+
+def _already_broken(conversation: Conversation) -> bool:
+    """Whether the next request will differ from the last, whatever else is decided."""
+    state, baseline = conversation.state, conversation.state.baseline
+    return baseline is None or (baseline.prefix, baseline.generation) != (state.prefix, state.generation)

@@ -96,7 +96,7 @@ class Branches:
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
         if then is not None and now is not None and then.fingerprint != now.fingerprint:
             # The provider need not have an entry that ends just here, and missing one is no break.
-            state = state.but(baseline=then.but(held_tokens=0))
+            state = state.but(baseline=then.but(held_tokens=0, endpoint=now.endpoint))
             touched_at = (
                 touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
             )

@@ -8,6 +8,7 @@ from app.errors import Problem
 from app.providers import Failure, ProviderError, Transport, wire_for
 from app.services import parity
 from app.services.conversations import Conversation
+from app.services.lru import Lru
 from app.services.metrics import Metrics
 from app.services.targets import Target, Targets
 from app.store import blocks, calls, log
@@ -22,6 +23,8 @@ from app.values.turns import Call
 logger = logging.getLogger(__name__)
 
 _LASTING = (Failure.OUTAGE, Failure.TIMEOUT)
+_CUTS_BEFORE_MOVING = 2
+"""A stream that breaks cannot be retried, so it takes turns in a row to show a lasting failure."""
 
 
 class Answer(Value):
@@ -44,6 +47,7 @@ class Calls:
         self._targets = targets
         self._metrics = metrics
         self._clock = clock
+        self._cut_streams: Lru[str, tuple[str, ...]] = Lru(10_000)
 
     async def call(
         self,
@@ -70,8 +74,8 @@ class Calls:
         comparison = parity.compare(request, baseline.fingerprint if baseline else None)
 
         options = _completed(options, conversation, target, purpose)
-        route = target.route(session.lineage, baseline.endpoint if baseline else None)
-        for endpoint in route if purpose is Purpose.TURN else route[:1]:
+        route = self._route(conversation, target, purpose)
+        for endpoint in route:
             at = self._clock()
             try:
                 reply = await self._transport.send(
@@ -84,27 +88,39 @@ class Calls:
                     taken=lambda call_id: f'"{call_id}"'.encode() in request.history,
                     on_delta=on_delta and self._timed(on_delta),
                 )
+                break
             except ProviderError as error:
-                may_move = purpose is Purpose.TURN and error.failure in _LASTING and not error.output_began
-                if not may_move or endpoint == route[-1]:
+                if error.failure in _LASTING and error.output_began:
+                    self._cut_streams.put(
+                        session.id, (*(self._cut_streams.get(session.id) or ()), endpoint)[-20:]
+                    )
+                if error.failure not in _LASTING or error.output_began or endpoint == route[-1]:
                     raise
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
-            else:
-                break
+        self._cut_streams.drop(session.id)
         call = _priced(conversation, target, reply, purpose, turn_id, at)
         return Answer(reply, call, sent, request, comparison, target, endpoint)
+
+    def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
+        """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
+        session, baseline = conversation.session, conversation.state.baseline
+        route = target.route(session.lineage, baseline.endpoint if baseline else None)
+        if purpose not in (Purpose.TURN, Purpose.COMPACTION):
+            return route[:1]
+        if cuts := self._cut_streams.get(session.id):
+            route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)
+        return route
 
     async def judge(self, conversation: Conversation, answer: Answer) -> tuple[Answer, Baseline]:
         """Give a turn's call its verdict, and make its request the baseline of the next."""
         state, call, target = conversation.state, answer.call, answer.target
         baseline, changed = state.baseline, answer.comparison.changed
+        moved = baseline is not None and baseline.endpoint != answer.endpoint and Segment.MODEL not in changed
         verdict = parity.judge(
             baseline,
             changed,
             state.declared,
-            moved=baseline is not None
-            and baseline.endpoint != answer.endpoint
-            and Segment.MODEL not in changed,
+            moved=moved,
             idle=call.at - (conversation.session.touched_at or call.at),
             usage=call.usage,
             traits=target.traits,
@@ -126,8 +142,9 @@ class Calls:
             endpoint=answer.endpoint,
             at=call.at,
             input_tokens=call.usage.input_tokens,
-            held_tokens=parity.held_tokens(call.usage, target.traits),
+            held_tokens=parity.held_tokens(call.usage, target.traits, None if changed or moved else baseline),
             response_id=answer.reply.response_id,
+            lifetime=target.traits.lifetime,
         )
 
     def book_in(self, tx: Tx, conversation: Conversation, answer: Answer) -> None:

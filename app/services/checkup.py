@@ -8,8 +8,7 @@ from app.services import prompt
 from app.services.core import Core
 from app.services.profile_files import lint, read_profile
 from app.values.base import Value
-
-_BYTES_PER_TOKEN = 4
+from app.values.messages import estimate_tokens
 
 
 class Checkup(Value):
@@ -25,8 +24,8 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     files = read_profile(core.settings.home, name, core.toolsets.named)
     config, targets, folder = files.config, core.targets, f"profiles/{name}"
     provider, model = targets.provider(config), targets.model(config)
-    target = await targets.describe(config, config, provider.kind, model)
-    tokens = len(prompt.static_block(files.soul, files.context, files.skills).encode()) // _BYTES_PER_TOKEN
+    target = await targets.of_profile(config)
+    tokens = estimate_tokens(len(prompt.static_block(files.soul, files.context, files.skills).encode()))
 
     advice = []
     if targets.is_fallback(config):

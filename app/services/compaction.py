@@ -14,6 +14,7 @@ from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Stop
 from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens
 from app.values.parity import Cause, Declared
+from app.values.profile import ProfileConfig
 
 _INSTRUCTION = """\
 This conversation is about to be shortened. Write the summary that will replace it. You will go on from \
@@ -58,15 +59,15 @@ def prompt_tokens(conversation: Conversation) -> int:
     return prefix_tokens(conversation) + tokens(conversation.log)
 
 
-def threshold(conversation: Conversation, target: Target) -> int | None:
+def threshold(config: ProfileConfig, target: Target) -> int | None:
     if target.window is None:
         return None
-    return int((target.window - target.max_output_tokens) * conversation.own.config.compaction.threshold)
+    return int((target.window - target.max_output_tokens) * config.compaction.threshold)
 
 
 def check_fits(conversation: Conversation, target: Target, incoming: int) -> None:
     """Refuse what no compaction could make room for."""
-    limit, fixed = threshold(conversation, target), prefix_tokens(conversation)
+    limit, fixed = threshold(conversation.own.config, target), prefix_tokens(conversation)
     if limit is None or target.window is None:
         return
     if fixed >= limit:
@@ -86,7 +87,7 @@ def check_fits(conversation: Conversation, target: Target, incoming: int) -> Non
 
 
 def is_due(conversation: Conversation, target: Target, incoming: int) -> bool:
-    limit, state = threshold(conversation, target), conversation.state
+    limit, state = threshold(conversation.own.config, target), conversation.state
     if limit is None or state.length <= state.compact_after or just_compacted(conversation):
         return False
     return prompt_tokens(conversation) + incoming > limit
@@ -106,7 +107,9 @@ class Compactor:
     ) -> Conversation:
         """The conversation with a shorter log. Only the calls' cost is stored here."""
         log, state = conversation.log, conversation.state
-        room = (threshold(conversation, target) or prompt_tokens(conversation)) - prefix_tokens(conversation)
+        room = (threshold(conversation.own.config, target) or prompt_tokens(conversation)) - prefix_tokens(
+            conversation
+        )
         tail = len(log)
         if keep_tail:
             tail = log_parts.tail_start(log, min(room, tokens(log)) * _TAIL_SHARE, room / 3)
@@ -121,7 +124,8 @@ class Compactor:
         if tail == len(log) or log[tail].role is not Role.ASSISTANT:
             opening.append(Message.of(Role.ASSISTANT, _ACKNOWLEDGEMENT))
         entries = [conversation.wire.encode(message) for message in opening]
-        if tokens(entries) >= tokens(log[:tail]):
+        # Only the last resort has to pay for the summary's wrapping too.
+        if (estimate_tokens(len(summary)) if keep_tail else tokens(entries)) >= tokens(log[:tail]):
             raise NothingToCompact("the summary is no shorter than the messages that it would replace")
 
         compacted = conversation.rewritten([*entries, *log[tail:]]).declaring(Declared(Cause.COMPRESSION))
@@ -171,7 +175,7 @@ class Compactor:
 
 def _instruction(conversation: Conversation, target: Target) -> Message:
     most = target.max_output_tokens
-    if (limit := threshold(conversation, target)) is not None:
+    if (limit := threshold(conversation.own.config, target)) is not None:
         most = min(most, (limit - prefix_tokens(conversation)) // 3)
     text = _INSTRUCTION.format(words=max(most // 2, _FEWEST_WORDS))
     return Message.of(Role.USER, prompt.context_block({}, [text]))

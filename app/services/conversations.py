@@ -165,10 +165,11 @@ class Conversations:
         )
 
     async def live_version(self, own: Version, stamp: int, head: Head) -> Version:
-        """The default version, unless a partial refresh has put the session ahead of it."""
-        if stamp > head.default_epoch or own.id == head.default_version:
+        """The default version, unless a partial refresh has put the session on a newer one."""
+        if own.id == head.default_version:
             return own
-        return await self._profiles.version(own.profile, head.default_version)
+        default = await self._profiles.version(own.profile, head.default_version)
+        return own if stamp > head.default_epoch and own.published_at >= default.published_at else default
 
 
 def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None = None) -> Conversation:

@@ -59,14 +59,14 @@ class Keys:
             return feed
         for _ in range(_ATTEMPTS):
             try:
-                if session := await self._current(caller, new, may_start=not request.input.results):
+                if session := await self._current(caller, new, request):
                     return await self._turns.submit(caller, session.id, request)
             except Problem as problem:
                 if problem.code not in ("session_ended", "session_not_found"):
                     raise
         raise Conflict("session_busy", "This key's session keeps being replaced. Try again.", retry_after=1)
 
-    async def _current(self, caller: Caller, new: NewSession, *, may_start: bool) -> Session | None:
+    async def _current(self, caller: Caller, new: NewSession, request: TurnRequest) -> Session | None:
         """None if another request replaced the key's session meanwhile."""
 
         def read(tx: Tx) -> tuple[Session | None, str | None]:
@@ -75,10 +75,12 @@ class Keys:
                 tx, caller.own_tenant, new.profile, new.key or ""
             ), head.default_version if head else None
 
+        may_start = not request.input.results
         session, version = await self._database.read(read)
         if session is None or version is None:
             if not may_start:
                 raise NotFound("key", new.key)
+            await self._sessions.check_model(caller, new.profile, request.wish.model)
             draft = await self._sessions.draft(caller, new)
             return draft.session if await self._database.write(draft.insert) else None
         if new.user not in (None, session.user):
@@ -87,6 +89,7 @@ class Keys:
             )
         config = (await self._profiles.version(new.profile, version)).config
         if may_start and session.state.length and reset_reason(config, session.updated_at, self._clock()):
+            await self._sessions.check_model(caller, new.profile, request.wish.model)
             return await self._reset(caller, session, new.but(user=session.user), config)
         return session
 

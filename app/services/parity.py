@@ -88,12 +88,13 @@ def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Ex
     return Divergence(segment, low), Excerpt(*(piece.decode(errors="ignore") for piece in pieces))
 
 
-def held_tokens(usage: Usage, traits: Traits) -> int:
-    """How much of a request the provider should have cached."""
+def held_tokens(usage: Usage, traits: Traits, extended: Baseline | None) -> int | None:
+    """How much of a request the provider should have cached. `extended` is the request that it extends."""
+    if usage.input_tokens is None:
+        return extended.held_tokens if extended else None
     if traits.reports_writes and usage.cached_tokens is not None and usage.cache_write_tokens is not None:
         return usage.cached_tokens + usage.cache_write_tokens
-    tokens = usage.input_tokens or 0
-    return tokens if tokens >= traits.min_tokens else 0
+    return usage.input_tokens if usage.input_tokens >= traits.min_tokens else 0
 
 
 def judge(
@@ -110,15 +111,16 @@ def judge(
     if baseline is None:
         return Verdict("new")
 
-    cached = usage.cached_tokens
-    lost = None if cached is None else max(min(baseline.held_tokens, usage.input_tokens or 0) - cached, 0)
+    lost = None
+    if usage.cached_tokens is not None and baseline.held_tokens is not None:
+        lost = max(min(baseline.held_tokens, usage.input_tokens or 0) - usage.cached_tokens, 0)
     missed = lost is not None and lost > traits.block_tokens
-    expired = traits.lifetime is not None and idle > traits.lifetime * (1 - EXPIRY_MARGIN)
+    expired = baseline.lifetime is not None and idle > baseline.lifetime * (1 - EXPIRY_MARGIN)
     # A repair counts even if it touched only the newest reply, which no committed request holds yet.
     repaired = Declared(Cause.HISTORY_EDIT) in declared
     if not (changed or moved or repaired):
         if not missed:
-            return Verdict("extended", lost_tokens=None if cached is None else 0)
+            return Verdict("extended", lost_tokens=None if lost is None else 0)
         cause = Cause.CACHE_EXPIRED if expired else Cause.PROVIDER_REPORTED_MISS
         return Verdict("extended", cause=cause, lost_tokens=lost)
 

@@ -27,8 +27,10 @@ class Prefixes:
         model = conversation.setup.model
         if model is None:
             model = old.settings.model if old and not refreshed else self._targets.model(config)
-        if old and old.settings.kind is kind and same_model(kind, model, old.settings.model):
-            model = old.settings.model
+        # The pinned spelling stays, and the profile's is safer than a client's.
+        pinned = [old.settings.model] if old and old.settings.kind is kind else []
+        spellings = (*pinned, self._targets.model(config), *(config.models or ()), model)
+        model = next(spelling for spelling in spellings if same_model(kind, spelling, model))
 
         sections = [section for hook in self._hooks.sections for section in await hook(conversation)]
         block = prompt.session_block(

@@ -107,21 +107,18 @@ def with_note(block: str, note: str) -> str:
 
 def change_note(old: str, new: str) -> str:
     """Tell the model how its instructions changed, quoting each changed line whole. Empty if none did."""
-    before, after = old.splitlines(), new.splitlines()
-    removed: list[str] = []
-    added: list[str] = []
+    before, after = ([line for line in text.splitlines() if line.strip()] for text in (old, new))
+    in_both, note = set(before) & set(after), []
     for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
-        if action != "equal":
-            removed += before[start:end]
-            added += after[new_start:new_end]
-    # A line that only moved still applies.
-    kept, known = set(after), set(before)
-    quoted = (
-        ("These lines no longer apply:", [line for line in removed if line.strip() and line not in kept]),
-        ("These lines now apply:", [line for line in added if line.strip() and line not in known]),
-    )
-    changes = ["\n".join([title, *(f"> {line}" for line in lines)]) for title, lines in quoted if lines]
-    return "\n".join(["Your instructions have been updated.", *changes]) if changes else ""
+        if action == "equal":
+            continue
+        removed, added = before[start:end], after[new_start:new_end]
+        # A line that also stands elsewhere means nothing without its place.
+        if not in_both.isdisjoint(removed + added):
+            note += ["Just after this line:", f"> {before[start - 1]}"] if start else ["At the very start:"]
+        for title, lines in (("These lines no longer apply:", removed), ("These lines now apply:", added)):
+            note += [title, *(f"> {line}" for line in lines)] if lines else []
+    return "\n".join(["Your instructions have been updated.", *note]) if note else ""
 
 
 def summary_block(summary: str) -> str:

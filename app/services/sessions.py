@@ -110,6 +110,12 @@ class Sessions:
             session, setup, entries, [Line(number, None, now, line) for number, line in enumerate(said, 1)]
         )
 
+    async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
+        """Whether a new session of the profile could run on the model."""
+        if model is not None:
+            config = (await self._profiles.default(profile, caller.own_tenant)).config
+            self._targets.check_model(config, self._targets.provider(config).kind, model)
+
     async def get(self, caller: Caller, session_id: str) -> Session:
         return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 

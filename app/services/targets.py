@@ -89,6 +89,10 @@ class Targets:
             self._known.put(key, target)
         return target
 
+    async def of_profile(self, config: ProfileConfig) -> Target:
+        """The target of a session that is built now, on the profile's own model."""
+        return await self.describe(config, config, self.provider(config).kind, self.model(config))
+
     async def describe(self, own: ProfileConfig, live: ProfileConfig, kind: Kind, model: str) -> Target:
         connection, pinned = self.provider_of_kind(kind, live, own), self.provider_of_kind(kind, own, live)
         traits = providers.traits(kind, model, own.cache)

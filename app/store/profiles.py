@@ -37,12 +37,12 @@ def put_version(tx: Tx, version: Version, now: float) -> None:
 
 
 def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:
-    sql = "SELECT content FROM versions WHERE profile = :profile AND id = :id"
-    if (stored := tx.value(sql, profile=profile, id=version_id)) is None:
+    sql = "SELECT content, created_at FROM versions WHERE profile = :profile AND id = :id"
+    if (row := tx.one(sql, profile=profile, id=version_id)) is None:
         return None
-    content = msgspec.json.decode(stored, type=_Content)
+    content = msgspec.json.decode(row[0], type=_Content)
     config = ProfileConfig.model_validate(content.config)
-    return Version(profile, version_id, config, content.static, content.skills)
+    return Version(profile, version_id, config, content.static, content.skills, published_at=row[1])
 
 
 def versions(tx: Tx, profile: str) -> list[tuple[str, float]]:

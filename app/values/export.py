@@ -105,8 +105,9 @@ class ExportedBaseline(Piece):
     endpoint: Digest
     at: Moment
     input_tokens: Count | None = None
-    held_tokens: Count
+    held_tokens: Count | None
     response_id: str | None = None
+    lifetime: float | None = Field(default=None, gt=0)
 
 
 class ExportedChange(Piece):

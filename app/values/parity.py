@@ -67,9 +67,11 @@ class Baseline(Value, array_like=True):
     """A digest of the address."""
     at: float
     input_tokens: int | None
-    held_tokens: int
+    held_tokens: int | None
     """How much of it the provider's cache can be expected to hold."""
     response_id: str | None
+    lifetime: float | None = None
+    """For how long, which a later change of profile or model does not alter."""
 
 
 class Divergence(Value):

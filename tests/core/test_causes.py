@@ -220,14 +220,51 @@ def test_a_clients_model_name_is_no_label(world):
     assert world.metric("tokens_total", model="other", kind="input") > 0
 
 
-def test_a_refresh_frees_a_session_whose_prompt_outgrew_the_window(world, started):
+def test_a_refresh_frees_a_session_whose_prompt_outgrew_the_window(world):
     window = "context_window = 8000\nmax_output_tokens = 100"
     world.profile(provider=window)
-    session, _ = started()
-    world.profile(provider=window, soul=SOUL * 4)
+    session = world.session(instructions=SOUL * 2)
+    world.turn(session, "one")
+    world.profile(provider=window, soul=SOUL * 2)
     world.refresh()
     assert ok(world.post_turn(session, "three"), 413)["code"] == "prompt_too_large"
     world.profile(provider=window)
     world.refresh()
 
     assert world.turn(session, "three")["cache"]["cause"] is None
+
+
+def test_a_reply_without_usage_does_not_hide_the_next_miss(world, started):
+    session, before = started()
+    world.sim.script(Reply("Fine.", usage=False))
+    world.turn(session, "three")
+    world.clock.advance(900)
+    cache = world.turn(session, "four")["cache"]
+
+    assert cache["cause"] == "cache_expired"
+    assert cache["lost_tokens"] == pytest.approx(before["usage"]["input_tokens"], abs=16)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "mode", "cause"),
+    [("5m", "1h", "when_cold", "cache_expired"), ("1h", "5m", "next_turn", "system_prompt_rebuild")],
+)
+def test_expiry_is_judged_by_the_lifetime_that_the_entry_was_written_with(
+    world, started, old, new, mode, cause
+):
+    world.profile(toml=f'[cache]\nlifetime = "{old}"')
+    session, _ = started()
+    world.profile(toml=f'[cache]\nlifetime = "{new}"', soul="New. " + SOUL)
+    world.refresh(mode=mode)
+    world.clock.advance(600)
+    world.expect_break("the refresh")
+    cache = world.turn(session, "three")["cache"]
+
+    assert cache["cause"] == cause
+    assert cache["lost_tokens"] > 1000 and "cache_expired" not in cache["also"]
+
+
+def test_the_profiles_spelling_of_a_model_is_what_is_sent(world):
+    world.turn(world.session(), "hello", model="Anthropic/Claude-Sonnet-5-5")
+
+    assert world.last.json["model"] == "claude-sonnet-5-5"

@@ -11,7 +11,10 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from app.errors import Invalid
+from app.providers import default_model, traits, wire_for
 from app.services.profile_files.text import Flaw
+from app.values.prefix import Choices
 from app.values.profile import BUILT_IN_TOOLSETS, ProfileConfig, Section
 
 Key = tuple[str, ...]
@@ -57,6 +60,14 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
             hint = _suggestion(toolset, {name: name for name in toolsets})
             cause = f"has the unknown toolset {toolset!r}. {hint or f'''Known: {', '.join(toolsets)}.'''}"
             raise _flaw(text, ("toolsets",), cause)
+
+    if (provider := config.provider) is not None:
+        model = config.model or default_model(provider.kind)
+        known = traits(provider.kind, model, config.cache)
+        try:
+            wire_for(provider.kind).settings(provider, model, known, Choices(), "", True)
+        except Invalid as problem:
+            raise _flaw(text, ("provider", "extra"), f"cannot be sent. {problem.detail}") from None
     return config
 
 

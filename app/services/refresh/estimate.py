@@ -35,7 +35,7 @@ class Estimator:
         self._core = core
 
     async def survey(self, scope: Scope, new: Version, deadline: float | None) -> Survey:
-        now, target = self._core.clock(), await self._target(new)
+        now, target = self._core.clock(), await self._core.targets.of_profile(new.config)
         lifetime = target.traits.lifetime
         by_lifetime = {lifetime: await self._census(scope, now, lifetime)}
 
@@ -44,7 +44,7 @@ class Estimator:
         for version_id in by_lifetime[lifetime]:
             old = await self._core.profiles.version(scope.profile, version_id)
             try:
-                old_lifetime = (await self._target(old)).traits.lifetime
+                old_lifetime = (await self._core.targets.of_profile(old.config)).traits.lifetime
             except Problem:
                 old_lifetime = lifetime
             if old_lifetime not in by_lifetime:
@@ -64,10 +64,6 @@ class Estimator:
             Mode.NEW_SESSIONS: FREE,
         }
         return Survey(groups, costs)
-
-    async def _target(self, version: Version) -> Target:
-        targets, config = self._core.targets, version.config
-        return await targets.describe(config, config, targets.provider(config).kind, targets.model(config))
 
     async def _census(self, scope: Scope, now: float, lifetime: float | None) -> dict[str, Group]:
         since = _warm_since(now, lifetime)

@@ -5,6 +5,7 @@ import logging
 import msgspec
 
 from app.errors import BrokenProfile, Conflict, Invalid, NotFound
+from app.services.compaction import threshold
 from app.services.core import Core
 from app.services.epochs import cohort_size
 from app.services.refresh import changes
@@ -15,6 +16,7 @@ from app.store import epochs, profiles, sessions
 from app.store.rollouts import Scope
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Head, Mode
+from app.values.messages import estimate_tokens
 from app.values.profile import Version
 from app.values.rollouts import RefreshReport, RefreshRequest, Rollout
 from app.values.sessions import DEFAULT, Caller, Session
@@ -40,6 +42,8 @@ class Refreshes:
         default = await core.profiles.version(profile, head.default_version) if head else None
         if request.percent < 100:
             _check_staged(default or version)
+
+        await self._check_fits(version)
 
         scope = Scope(profile, request.session_id, cohort_size(request.percent))
         survey = await self._estimator.survey(scope, version, request.deadline)
@@ -83,6 +87,16 @@ class Refreshes:
     async def observe(self) -> None:
         """Bring the gauges up to date. Other replicas and the command line record epochs too."""
         await self._progress.observe()
+
+    async def _check_fits(self, version: Version) -> None:
+        size = estimate_tokens(len(version.static))
+        limit = threshold(version.config, await self._core.targets.of_profile(version.config))
+        if limit is not None and size >= limit:
+            raise Invalid(
+                "prompt_too_large",
+                f"The prompt alone takes about {size} tokens, and a history is compacted at {limit}, so "
+                "every turn would fail. Shorten it, or raise context_window or the compaction threshold.",
+            )
 
     async def _session(self, caller: Caller, request: RefreshRequest) -> Session | None:
         if (session_id := request.session_id) is None:
