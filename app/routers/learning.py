@@ -71,7 +71,7 @@ async def erase_memory(owner: OwnerDep, services: ServicesDep) -> None:
 @router.put("/profiles/{name}/skills/{skill}")
 async def install_skill(name: Id, skill: Id, body: SkillIn, services: ServicesDep, _: AdminDep) -> SkillOut:
     """Add a skill to the profile's next version, or replace one. It is read-only to the model."""
-    return SkillOut.of(await services.learning.skills.install(name, skill, body.content, body.files))
+    return SkillOut.of(await services.learning.skills.install(name, skill, body.skill_md(skill), body.files))
 
 
 @router.delete("/profiles/{name}/skills/{skill}", status_code=204)

@@ -44,7 +44,8 @@ async def create_chat_completion(
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
     request = body.request(x_session_id or None, idempotency_key, services.settings.max_tools)
-    feed = await services.chat.complete(caller, request)
+    answer = await services.chat.complete(caller, request)
+    feed = answer.feed
     headers = {"X-Session-Id": feed.turn.session_id}
 
     if not request.stream:
@@ -55,7 +56,8 @@ async def create_chat_completion(
 
     if problem := _problem(feed.turn):
         response = problem_response(problem, _COMPLETIONS)
-        response.headers.update(headers)
+        if not await services.chat.withdraw(answer):
+            response.headers.update(headers)
         return response
     return Response(dumps(completion(feed.turn, request.profile)), 200, headers, "application/json")
 

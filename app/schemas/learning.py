@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Self
 
-from pydantic import BaseModel, Field, StrictBool
+from pydantic import AliasChoices, BaseModel, Field, StrictBool
 
 from app.schemas.common import Body, moment
 from app.services.learning.memory_edits import MOST_OPERATIONS
@@ -59,8 +59,17 @@ class MemoryOut(BaseModel):
 
 
 class SkillIn(Body):
-    content: str = Field(description="SKILL.md, with its front matter.")
+    content: str = Field(
+        validation_alias=AliasChoices("content", "body"),
+        description="SKILL.md. It may be sent as `body` instead.",
+    )
+    description: str | None = Field(default=None, description="For `content` that has no front matter.")
     files: dict[str, str] = Field(default={}, description="Supporting text files, by path.")
+
+    def skill_md(self, name: str) -> str:
+        if self.description is None or self.content.lstrip().startswith("---"):
+            return self.content
+        return render_skill(Skill(name, self.description, self.content))
 
 
 class SkillOut(BaseModel):

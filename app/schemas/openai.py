@@ -3,13 +3,13 @@
 import hashlib
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from app.errors import Invalid
 from app.schemas.common import Name
 from app.schemas.openai_messages import ChatMessage, ChatToolCall, read_messages
-from app.schemas.tools import ToolsIn, tools_of
+from app.schemas.tools import ToolIn, ToolsIn, tools_of
 from app.services.chat import ChatRequest
 from app.services.turns.request import Idempotency
 from app.values.base import dumps
@@ -29,6 +29,14 @@ _UNSUPPORTED: dict[str, tuple[object, str]] = {
     "function_call": (None, "send `tool_choice`"),
     "web_search_options": (None, "give the profile a search tool"),
 }
+_TOOL_KEYS = {*ToolIn.model_fields, "input_schema"}
+
+
+def _known_keys(tool: Any) -> Any:
+    if not isinstance(tool, dict):
+        return tool
+    fields = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    return {key: value for key, value in fields.items() if key in _TOOL_KEYS}
 
 
 class StreamOptions(BaseModel):
@@ -58,6 +66,11 @@ class ChatCompletionIn(BaseModel):
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
     stop: str | Annotated[list[str], Field(max_length=16)] | None = None
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _without_unknown_keys(cls, tools: Any) -> Any:
+        return list(map(_known_keys, tools)) if isinstance(tools, list) else tools
 
     def request(self, named: str | None, key: str | None, most_tools: int) -> ChatRequest:
         self._check_supported()

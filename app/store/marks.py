@@ -1,7 +1,5 @@
 """Marks: the index from a chat client's copy of a history to the turn at which it ends."""
 
-import msgspec
-
 from app.store.tx import Row, Tx
 from app.values.base import Value
 
@@ -15,20 +13,29 @@ class Mark(Value):
     instructions: str
     """A digest of the system prompt that the client sent with that turn."""
     replayed: bool = False
-    """Whether the client sent the session's earlier replies with it."""
+    """Whether the client keeps the history itself, so that a lone message from it is a new start."""
+    wording: str = ""
+    """A digest of that system prompt without its times and dates."""
+    extras: str = ""
+    """A digest of whatever else the model was told outside the history. Empty if nothing."""
 
 
 def _from_row(row: Row) -> Mark:
-    digest, session_id, turn_id, instructions, replayed = row
-    return Mark(digest, session_id, turn_id, instructions, bool(replayed))
+    digest, session_id, turn_id, told, replayed = row
+    instructions, *rest = told.split(":")
+    return Mark(digest, session_id, turn_id, instructions, bool(replayed), *rest)
 
 
 def put(tx: Tx, mark: Mark) -> None:
     tx.run(
-        f"""INSERT INTO marks ({_COLUMNS}) VALUES (:digest, :session_id, :turn_id, :instructions, :replayed)
+        f"""INSERT INTO marks ({_COLUMNS}) VALUES (:digest, :session_id, :turn_id, :told, :replayed)
             ON CONFLICT (digest, session_id) DO UPDATE
-            SET turn_id = :turn_id, instructions = :instructions, replayed = :replayed""",
-        **msgspec.structs.asdict(mark) | {"replayed": int(mark.replayed)},
+            SET turn_id = :turn_id, instructions = :told, replayed = :replayed""",
+        digest=mark.digest,
+        session_id=mark.session_id,
+        turn_id=mark.turn_id,
+        told=f"{mark.instructions}:{mark.wording}:{mark.extras}",
+        replayed=int(mark.replayed),
     )
 
 
@@ -38,19 +45,36 @@ def move(tx: Tx, mark: Mark) -> None:
     put(tx, mark)
 
 
-def find(tx: Tx, digest: str, limit: int, *, session_id: str = "", instructions: str = "") -> list[Mark]:
-    """Those of that session first, then those with these instructions, then the newest."""
+def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[Mark]:
+    """That session's first, then the newest."""
     rows = tx.all(
         f"""SELECT {_COLUMNS} FROM marks WHERE digest = :digest
-            ORDER BY session_id = :session_id DESC, instructions = :instructions DESC, turn_id DESC,
-                session_id DESC
-            LIMIT :limit""",
+            ORDER BY session_id = :session_id DESC, turn_id DESC, session_id DESC LIMIT :limit""",
         digest=digest,
         session_id=session_id,
-        instructions=instructions,
         limit=limit,
     )
     return list(map(_from_row, rows))
+
+
+def find_told(
+    tx: Tx, digest: str, limit: int, *, extras: str, instructions: str = "%", wording: str = "%"
+) -> list[Mark]:
+    """The newest of those whose model was told this."""
+    rows = tx.all(
+        f"""SELECT {_COLUMNS} FROM marks WHERE digest = :digest AND instructions LIKE :told
+            ORDER BY turn_id DESC, session_id DESC LIMIT :limit""",
+        digest=digest,
+        told=f"{instructions}:{wording}:{extras}",
+        limit=limit,
+    )
+    return list(map(_from_row, rows))
+
+
+def of_one_lineage(tx: Tx, digest: str) -> bool:
+    sql = """SELECT DISTINCT lineage FROM marks JOIN sessions ON sessions.id = marks.session_id
+             WHERE marks.digest = :digest LIMIT 2"""
+    return len(tx.all(sql, digest=digest)) == 1
 
 
 def known(tx: Tx, digests: list[str]) -> set[str]:
@@ -58,7 +82,8 @@ def known(tx: Tx, digests: list[str]) -> set[str]:
     return {digest for (digest,) in rows}
 
 
-def of_turn(tx: Tx, session_id: str, turn_id: str) -> Mark | None:
-    sql = f"SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id LIMIT 1"
-    row = tx.one(sql, session_id=session_id, turn_id=turn_id)
-    return None if row is None else _from_row(row)
+def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[Mark]:
+    """The history's mark, and the one for the chat's name if that turn moved it."""
+    sql = f"""SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id
+              ORDER BY digest"""
+    return list(map(_from_row, tx.all(sql, session_id=session_id, turn_id=turn_id)))

@@ -18,8 +18,8 @@ def test_a_named_client_may_trim_old_messages(world, chat):
     assert "oldest" in sent(world)
 
 
-def test_a_named_client_may_send_only_what_is_new(world, chat):
-    chat.body["tools"] = [tool("weather")]
+def test_a_client_of_a_session_that_it_made_may_send_only_what_is_new(world):
+    chat = Client(world, name=world.session(), tools=[tool("weather")])
     world.sim.script(Reply("Hello"), Reply(calls=[Call("weather")]))
     first = chat.say("one").session
     call = chat.copy(0).send(user("two"))["tool_calls"][0]
@@ -30,8 +30,9 @@ def test_a_named_client_may_send_only_what_is_new(world, chat):
 
 
 def test_part_of_a_named_history_leads_no_other_client_to_the_rest(world):
-    chat = Client(world).say("a secret")
-    partial = chat.copy(0, name=chat.session).say("yes")
+    chat = Client(world, name=world.session()).say("a secret")
+    partial = chat.copy(0).say("yes")
+    assert partial.session == chat.session
     partial.copy(name=None).say("go on")
     assert "a secret" not in sent(world)
 
@@ -61,6 +62,16 @@ def test_a_client_that_replays_its_history_starts_afresh_when_it_sends_none(worl
     assert len(world.last.messages) == 1
 
 
+@pytest.mark.parametrize("echoes_id", [False, True])
+def test_editing_the_only_message_starts_afresh(world, echoes_id):
+    chat = Client(world, name=None if echoes_id else "chat-17").say("a mistake")
+    edited = chat.copy(0, name=chat.name or chat.session).say("an edit")
+    assert "a mistake" not in sent(world)
+
+    assert edited.copy().say("more").session == edited.session != chat.session
+    assert "a mistake" not in sent(world)
+
+
 def test_a_native_session_can_be_carried_on_with_its_own_instructions(world):
     session = world.session(instructions="Speak French.", user="ann")
     chat = Client(world, system=None, name=session)
@@ -76,8 +87,13 @@ def test_a_name_outlives_its_ended_session(world):
     fresh = chat.copy(0).say("two")
 
     assert fresh.session != chat.session
-    assert fresh.copy(0).say("three").session == fresh.session
-    assert chat.copy(0, name=chat.session).post(user("two")).json()["error"]["code"] == "session_ended"
+    assert fresh.copy().say("three").session == fresh.session
+
+
+def test_a_lone_message_for_an_ended_session_is_refused(world):
+    chat = Client(world, name=world.session()).say("one")
+    world.http.post(f"/sessions/{chat.session}/end")
+    assert chat.copy(0).post(user("two")).json()["error"]["code"] == "session_ended"
 
 
 def test_names_keep_alike_chats_apart(world):

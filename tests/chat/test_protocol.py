@@ -71,6 +71,20 @@ def test_images_sampling_and_the_response_format_reach_the_provider(world):
     assert chat.copy().say("Sure?", temperature=1).session == chat.session
 
 
+@pytest.mark.parametrize(("provider", "in_words"), [("anthropic", True), ("openai-compatible", False)])
+def test_json_mode_is_asked_for_in_words_where_the_provider_has_none(world, provider, in_words):
+    world.profile(kind=provider)
+    Client(world, response_format={"type": "json_object"}).say("one", "two")
+    assert ("one valid JSON object" in world.last.last_text) == in_words
+    assert world.last.json.get("response_format") == (None if in_words else {"type": "json_object"})
+
+
+def test_a_tool_s_unknown_keys_are_ignored(world):
+    Client(world, tools=[{"type": "function", "function": {"name": "weather", "icon": "sun"}}]).say("one")
+    assert world.last.tool_names == ["weather"]
+    assert "icon" not in sent(world)
+
+
 def test_a_cut_off_reply_and_missing_usage_are_reported_as_such(world):
     world.profile(kind="openai-compatible")
     world.sim.script(Reply("Half a", stop="length", usage=False))

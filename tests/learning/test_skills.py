@@ -158,3 +158,12 @@ def test_learned_skills_are_bounded_and_listed_in_pages(world):
         f"s{n:02}" for n in range(MOST_SKILLS)
     ]
     assert rest["next_cursor"] is None
+
+
+@pytest.mark.parametrize("field", ["content", "body"])
+def test_a_skill_can_be_installed_without_front_matter(world, field):
+    path = "/profiles/default/skills/brew"
+    installed = ok(world.http.put(path, json={"description": "When to use it.", field: "Step one."}))
+
+    assert installed["content"] == skill_md("brew")
+    assert ok(world.http.put(path, json={field: "Step one."}), 422)["code"] == "invalid_skill"

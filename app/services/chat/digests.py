@@ -17,6 +17,15 @@ _LENGTH = 32
 _REASONING = re.compile(
     r'\s*(?:<(think|thinking)>.*?</\1>|<details type="reasoning".*?</details>)', re.DOTALL
 )
+# Other numbers stay, since an account's number may be all that tells two customers' prompts apart.
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
+_CLOCK = re.compile(
+    r"(?=[\dADFJMNOSTW])(?:"
+    r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[AaPp][Mm])?"
+    r"|\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4}"
+    rf"|\d\d? {_MONTH}|{_MONTH} +\d\d?(?:st|nd|rd|th)?\b"
+    r"|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b)"
+)
 
 
 def _number(text: str) -> float:
@@ -31,6 +40,18 @@ _sorted = msgspec.json.Encoder(order="sorted").encode
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
+
+
+def wording_of(instructions: str) -> str:
+    return digest_of(_CLOCK.sub("0", instructions))
+
+
+def with_asides(extras: str, messages: Sequence[Message]) -> str:
+    """`extras`, once the system messages among these have been told too."""
+    for message in messages:
+        if message.role is Role.SYSTEM:
+            extras = digest_of(extras + message.text)
+    return extras
 
 
 def reply_text(text: str) -> str:

@@ -19,6 +19,8 @@ _LINES_PER_MESSAGE = 4
 _SPARE_LINES = 200
 """The transcript also has the server's tool rounds, which the client never saw."""
 _QUOTE = 80
+_SHORTEST_QUOTE = 12
+"""A shorter message may recur in the next one by chance."""
 
 
 class Following(Value):
@@ -39,7 +41,7 @@ def following(tx: Tx, session: Session, request: ChatRequest) -> Following | Non
     most = past * _LINES_PER_MESSAGE + _SPARE_LINES
     skipped = max(state.said - most, 0)
     shown = [line.said for line in transcript.page(tx, session.id, skipped, most)]
-    mark = marks.of_turn(tx, session.id, state.last_turn) if state.last_turn else None
+    mark = next(iter(marks.of_turn(tx, session.id, state.last_turn or "")), None)
     if past == 0:
         return None if _stands_alone(tx, session, request, shown, mark) else Following(0, False, mark)
 
@@ -48,7 +50,10 @@ def following(tx: Tx, session: Session, request: ChatRequest) -> Following | Non
     same_round = [call.id for call in request.messages[past - 1].calls] == [call.id for call in state.awaited]
     if not same_round or ours[-len(theirs) :] != theirs:
         return None
-    return Following(past, skipped == 0 and len(ours) == len(theirs), mark)
+    whole = skipped == 0 and len(ours) == len(theirs)
+    if not whole and mark and not mark.replayed and not state.awaited:
+        return None  # the client replays from its lone message, so that was a new start after all
+    return Following(past, whole, mark)
 
 
 def _stands_alone(
@@ -67,7 +72,9 @@ def _stands_alone(
     replies = [reply_text(said.text) for said in shown if said.role is Role.ASSISTANT and said.text]
     regenerates = asked == [text.strip()]
     quotes = bool(asked and replies) and asked[-1][:_QUOTE] in text and replies[-1][:_QUOTE] in text
-    return regenerates or quotes
+    first = [line.said.text.strip() for line in transcript.page(tx, session.id, 0, 1)]
+    cites = any(len(said) >= _SHORTEST_QUOTE and said[:_QUOTE] in text for said in {*first, *asked[-1:]})
+    return regenerates or quotes or (cites and text.strip() not in (*first, *asked))
 
 
 def _gist(said: Iterable[tuple[Role, str, int]]) -> list[tuple[Role, str, int]]:

@@ -1,12 +1,14 @@
 """Finds the places from which a client's history could go on. One read, and nothing changes."""
 
-import math
+from contextlib import suppress
+from functools import partial
 
 from app.errors import Conflict, NotFound
-from app.services.chat.digests import Chain
+from app.services.chat.digests import Chain, with_asides, wording_of
 from app.services.chat.drift import small_drift
 from app.services.chat.following import following
 from app.services.chat.request import ChatRequest
+from app.services.chat.side_requests import hints_at_side_request, is_side_request
 from app.store import blocks, holds, marks
 from app.store.holds import Standing
 from app.store.marks import Mark
@@ -25,7 +27,7 @@ class Place(Value):
     stored: int = 0
     """How many of the request's messages the session has already."""
     mark: Mark | None = None
-    replayed: bool = False
+    replayed: bool = True
     whole: bool = True
     """False if the session holds messages that the request leaves out."""
 
@@ -37,6 +39,8 @@ class Found(Value):
     """Turns that could be forked, best first."""
     named: str | None = None
     """The open session that the request's name stands for."""
+    side: bool = False
+    """Whether it is a side request, which must leave the conversation's session as it is."""
 
 
 def check_named(session: Session, request: ChatRequest) -> None:
@@ -51,45 +55,88 @@ def check_named(session: Session, request: ChatRequest) -> None:
 
 def find(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instructions: str) -> Found:
     """`instructions` is the digest of the request's system prompt."""
-    named = _named(tx, caller, request, chain)
+    lookup, side = _Lookup(tx, caller, request, chain, instructions), is_side_request(request)
+    named, digests = lookup.named, list(chain.ends)
     named_id = named.session.id if named and named.session.status == "open" else None
 
-    def places(digest: str) -> list[Place]:
-        found = marks.find(tx, digest, _MOST_CANDIDATES, session_id=named_id or "", instructions=instructions)
-        return [
-            Place(standing, chain.ends[digest], mark, replayed=True)
-            for mark in found
-            if (standing := _standing(tx, mark.session_id))
-        ]
+    matches = lookup.places(digests.pop()) if digests else []
+    if (
+        named
+        and not side
+        and not any(map(lookup.is_named, matches))
+        and (found := following(tx, named.session, request))
+    ):
+        matches = present = [Place(named, found.stored, found.mark, found.stored > 0, found.whole)]
+        past = []
+    else:
+        if not matches and digests and (known := marks.known(tx, digests)):
+            matches = lookup.places(max(known, key=chain.ends.__getitem__))
+        present = [place for place in matches if place.stored == request.past and _is_present(place)]
+        present.sort(key=lambda place: place.standing.fence != 0)
+        past = matches[:_MOST_TRIED]
 
-    def related(place: Place) -> bool:
-        return named is None or place.standing.session.lineage == named.session.lineage
-
-    digests = list(chain.ends)
-    matches = places(digests.pop()) if digests else []
-    if named and not any(map(related, matches)) and (found := following(tx, named.session, request)):
-        return Found((Place(named, found.stored, found.mark, found.stored > 0, found.whole),), named=named_id)
-
-    if not matches and digests and (known := marks.known(tx, digests)):
-        matches = places(max(known, key=chain.ends.__getitem__))
-    matches = _nearest(tx, list(filter(related, matches)) or matches, request.instructions, instructions)
-    present = [place for place in matches if place.stored == request.past and _is_present(place)]
-    present.sort(key=lambda place: place.standing.fence != 0)
-    return Found(tuple(present[:_MOST_TRIED]), tuple(matches[:_MOST_TRIED]), named_id)
+    if matches and lookup.is_other_task(matches[0], side=side):
+        return Found(named=named_id, side=True)
+    return Found(() if side else tuple(present[:_MOST_TRIED]), tuple(past), named_id, side)
 
 
-def _named(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain) -> Standing | None:
-    if request.session_id is not None:
-        return holds.standing(tx, request.session_id, caller.tenant)
-    found = marks.find(tx, chain.root, 1) if request.name else None
-    return _standing(tx, found[0].session_id) if found else None
+class _Lookup:
+    def __init__(self, tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instructions: str) -> None:
+        self._tx = tx
+        self._tenant = caller.own_tenant
+        self._request = request
+        self._chain = chain
+        self._instructions = instructions
+        self.named: Standing | None = None
+        if request.session_id is not None:
+            self.named = holds.standing(tx, request.session_id, caller.tenant)
+        elif request.name and (found := self._placed(marks.find(tx, chain.root, 1), 0)):
+            self.named = found[0].standing
 
+    def is_named(self, place: Place) -> bool:
+        return self.named is not None and place.standing.session.lineage == self.named.session.lineage
 
-def _standing(tx: Tx, session_id: str) -> Standing | None:
-    try:
-        return holds.standing(tx, session_id)
-    except NotFound:  # erased since its mark was read
-        return None
+    def places(self, digest: str) -> list[Place]:
+        """Where this history ends, in sessions that hold nothing of another client's."""
+        tx, request, stored = self._tx, self._request, self._chain.ends[digest]
+        named_id = self.named.session.id if self.named else ""
+        if not (found := marks.find(tx, digest, _MOST_CANDIDATES, session_id=named_id)):
+            return []
+        if request.named:
+            places = self._placed(found, stored)
+            if own := list(filter(self.is_named, places)) or (places if request.name else []):
+                return own
+        # The only chat that has had all of this history is the client's, whatever has become of its prompt.
+        complete = stored == request.past
+        if complete and len(found) == 1:
+            return self._placed(found, stored)
+        alike = self._told_alike(digest, stored)
+        return self._placed(alike or (found if complete and marks.of_one_lineage(tx, digest) else []), stored)
+
+    def is_other_task(self, place: Place, *, side: bool) -> bool:
+        """Whether it is a side request under a prompt of its own, to which the session's cache is no use."""
+        request = self._request
+        if place.mark and place.mark.instructions == self._instructions:
+            return False
+        if not side and not (request.instructions and hints_at_side_request(request)):
+            return False
+        pinned = blocks.get_setup(self._tx, place.standing.session.state.setup).instructions
+        return small_drift(pinned, request.instructions) is None
+
+    def _told_alike(self, digest: str, stored: int) -> list[Mark]:
+        extras = with_asides("", self._request.messages[:stored])
+        told = partial(marks.find_told, self._tx, digest, _MOST_CANDIDATES, extras=extras)
+        return told(instructions=self._instructions) or told(wording=wording_of(self._request.instructions))
+
+    def _placed(self, found: list[Mark], stored: int) -> list[Place]:
+        places, request = [], self._request
+        for mark in found:
+            # An imported mark can have any digest, and a session may have been erased since it was read.
+            with suppress(NotFound):
+                standing = holds.standing(self._tx, mark.session_id, self._tenant)
+                if (standing.session.user, standing.session.profile) == (request.user, request.profile):
+                    places.append(Place(standing, stored, mark))
+        return places
 
 
 def _is_present(place: Place) -> bool:
@@ -97,20 +144,3 @@ def _is_present(place: Place) -> bool:
     return (
         place.mark is not None and session.status == "open" and session.state.last_turn == place.mark.turn_id
     )
-
-
-def _nearest(tx: Tx, matches: list[Place], sent: str, digest: str) -> list[Place]:
-    """Among chats with the same history, those whose system prompt is most like the request's."""
-    if len(matches) < 2:
-        return matches
-    if same := [place for place in matches if place.mark and place.mark.instructions == digest]:
-        return same
-
-    def distance(setup: str) -> float:
-        drift = small_drift(blocks.get_setup(tx, setup).instructions, sent)
-        return math.inf if drift is None else drift.size
-
-    setups = [place.standing.session.state.setup for place in matches]
-    distances = {setup: distance(setup) for setup in set(setups)}
-    least = min(distances.values())
-    return [place for place, setup in zip(matches, setups, strict=True) if distances[setup] == least]

@@ -22,6 +22,8 @@ class ChatRequest(Value):
     sampling: Sampling = Sampling()
     stream: bool = False
     idempotency: Idempotency | None = None
+    notes: tuple[str, ...] = ()
+    """What the provider has no parameter for."""
 
     @property
     def session_id(self) -> str | None:

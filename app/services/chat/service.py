@@ -1,13 +1,15 @@
 """Turns a client's whole conversation into one turn of the session that holds the rest of it."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 
-from app.errors import Conflict, NotFound, Problem
-from app.services.chat import matching
+from app.errors import Conflict, NotFound, Problem, StoreUnavailable
+from app.providers import wire_for
+from app.services.chat import matching, new_sessions
 from app.services.chat.digests import Chain, digest_of
 from app.services.chat.matching import Place
 from app.services.chat.request import ChatRequest
-from app.services.chat.turn import as_history, plan
+from app.services.chat.turn import as_history, plan, told
 from app.services.conversations import Conversation
 from app.services.core import Core
 from app.services.profiles import admits
@@ -18,10 +20,18 @@ from app.store.holds import Standing
 from app.store.marks import Mark
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.sessions import Caller, Setup
-from app.values.turns import Turn
+from app.values.profile import Kind
+from app.values.sessions import Caller, Session, Setup
+from app.values.turns import Status, Turn
 
 _TAKEN = ("session_busy", "session_moved")
+_JSON_ONLY = "Reply with one valid JSON object and nothing else: no other text, and no code fence."
+
+
+class Answer(Value):
+    feed: Feed
+    made: Session | None = None
+    """The session, if it was made for this request and a retry would not find it."""
 
 
 class _Asked(Value):
@@ -31,6 +41,7 @@ class _Asked(Value):
     instructions: str
     """A digest of the request's system prompt."""
     named: str | None
+    side: bool
 
 
 def no_such_model(name: str) -> Problem:
@@ -49,7 +60,7 @@ class Chat:
         versions = await self._core.profiles.defaults()
         return [v.profile for v in versions if caller.tenant is None or admits(v, caller.tenant)]
 
-    async def complete(self, caller: Caller, request: ChatRequest) -> Feed:
+    async def complete(self, caller: Caller, request: ChatRequest) -> Answer:
         """Go on with the session that stands where the history ends, or fork one, or import the history."""
         core = self._core
         if request.session_id is not None:
@@ -59,35 +70,60 @@ class Chat:
         if request.idempotency and (
             feed := await core.turns.repeated(caller.own_tenant, request.idempotency)
         ):
-            return feed
+            return Answer(feed)
+        if (request.choices.response_format or {}).get("type") == "json_object":
+            request = await self._with_json_mode(caller, request)
 
         chain = Chain((caller.own_tenant, request.user, request.profile, request.name), request.messages)
         sent, found = digest_of(request.instructions), matching.Found()
         if chain.ends or request.named:
             found = await core.database.read(lambda tx: matching.find(tx, caller, request, chain, sent))
-        asked = _Asked(caller, request, chain, sent, found.named)
+        asked = _Asked(caller, request, chain, sent, found.named, found.side)
 
         for place in found.present:
-            if feed := await self._unless_taken(asked, place):
-                return feed
+            if feed := await self._unless_taken(self._submit(asked, place)):
+                return Answer(feed)
         for place in found.past:
-            if (fork := await self._fork(caller, place)) and (feed := await self._unless_taken(asked, fork)):
-                return feed
-        return await self._submit(asked, await self._import(caller, request))
+            fork = await self._fork(asked, place)
+            if fork and (feed := await self._unless_taken(self._submit_to_new(asked, fork))):
+                return Answer(feed, fork.standing.session if asked.side else None)
+        place = await self._import(caller, request)
+        return Answer(await self._submit_to_new(asked, place), place.standing.session)
 
-    async def _fork(self, caller: Caller, place: Place) -> Place | None:
+    async def withdraw(self, answer: Answer) -> bool:
+        """Erase a new session whose turn failed, or each retry would leave one. True if it is gone."""
+        made, failed = answer.made, answer.feed.turn.status is Status.FAILED
+        return made is not None and failed and await self._erase(made)
+
+    async def _erase(self, made: Session) -> bool:
+        core = self._core
+        with suppress(StoreUnavailable, NotFound):
+            if await core.database.write(lambda tx: new_sessions.erase_if_unused(tx, made)):
+                await core.sessions.ended(made)
+                return True
+        return False
+
+    async def _with_json_mode(self, caller: Caller, request: ChatRequest) -> ChatRequest:
+        """Anthropic's format has no JSON mode without a schema, so its models are asked in words."""
+        try:
+            version = await self._core.profiles.default(request.profile, caller.own_tenant)
+        except NotFound:
+            raise no_such_model(request.profile) from None
+        wire = wire_for(self._core.targets.provider(version.config).kind)
+        if type(wire) is not type(wire_for(Kind.ANTHROPIC)):
+            return request
+        return request.but(choices=request.choices.but(response_format=None), notes=(_JSON_ONLY,))
+
+    async def _fork(self, asked: _Asked, place: Place) -> Place | None:
         """None if the turn was rewound, or its session erased."""
         core, mark = self._core, place.mark
         assert mark is not None
         with suppress(Conflict, NotFound):
-            child = await core.branches.fork(caller, mark.session_id, mark.turn_id)
-
-            def record(tx: Tx) -> Standing:
-                standing = holds.standing(tx, child.id)
-                marks.put(tx, mark.but(session_id=child.id))  # so that a retry needs no second fork
-                return standing
-
-            return place.but(standing=await core.database.write(record))
+            child = await core.branches.fork(asked.caller, mark.session_id, mark.turn_id)
+            standing = await core.database.write(
+                lambda tx: new_sessions.take_over(tx, child.id, mark, side=asked.side)
+            )
+            return place.but(standing=standing)
         return None
 
     async def _import(self, caller: Caller, request: ChatRequest) -> Place:
@@ -107,18 +143,34 @@ class Chat:
 
         return Place(await core.database.write(insert), past)
 
-    async def _unless_taken(self, asked: _Asked, place: Place) -> Feed | None:
-        """None if another request got to the session first."""
+    async def _unless_taken(self, submitting: Awaitable[Feed]) -> Feed | None:
+        """None if another request got to the session first, or erased it."""
         try:
-            return await self._submit(asked, place)
+            return await submitting
+        except NotFound:
+            return None
         except Conflict as conflict:
             if conflict.code not in _TAKEN:
                 raise
             return None
 
+    async def _submit_to_new(self, asked: _Asked, place: Place) -> Feed:
+        """The session goes again if the turn is refused, or turns out to repeat one of another session."""
+        session = place.standing.session
+        try:
+            feed = await self._submit(asked, place)
+        except Problem:
+            await self._erase(session)
+            raise
+        if feed.turn.session_id != session.id:
+            await self._erase(session)
+        return feed
+
     async def _submit(self, asked: _Asked, place: Place) -> Feed:
         core, request, session = self._core, asked.request, place.standing.session
         planned = plan(request, asked.instructions, place, await core.conversations.load(place.standing))
+        wording, extras = told(request, asked.instructions, place, planned)
+        renames = request.name and asked.named != session.id and (request.past or asked.named is None)
 
         def guard(conversation: Conversation) -> None:
             now, then = conversation.state, session.state
@@ -132,9 +184,9 @@ class Chat:
         def leave_mark(tx: Tx, conversation: Conversation, turn: Turn) -> None:
             # Part of a history must not lead another client to the rest, so no lookup yields that digest.
             digest = asked.chain.after(turn.text, turn.outcome.tool_calls) if place.whole else turn.id
-            mark = Mark(digest, session.id, turn.id, planned.instructions, place.replayed)
+            mark = Mark(digest, session.id, turn.id, planned.instructions, place.replayed, wording, extras)
             marks.put(tx, mark)
-            if request.name and asked.named != session.id and (request.past or asked.named is None):
+            if renames and not asked.side:
                 marks.move(tx, mark.but(digest=asked.chain.root))
 
         turn = planned.turn.but(finishing=leave_mark)

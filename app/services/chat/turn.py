@@ -1,7 +1,7 @@
 """The turn that takes a session from where it stands to the end of a client's request. Pure functions."""
 
 from app.errors import Invalid
-from app.services.chat.digests import digest_of
+from app.services.chat.digests import digest_of, with_asides, wording_of
 from app.services.chat.drift import WITHDRAWN, small_drift
 from app.services.chat.matching import Place
 from app.services.chat.request import ChatRequest
@@ -43,10 +43,24 @@ def plan(request: ChatRequest, sent: str, place: Place, conversation: Conversati
         stream=request.stream,
         idempotency=request.idempotency,
         sampling=request.sampling,
-        notes=tuple(asides),
+        notes=(*asides, *request.notes),
         earlier=as_history(tuple(new)),
     )
     return _with_instructions(turn, request, sent, place, conversation)
+
+
+def told(request: ChatRequest, sent: str, place: Place, planned: Plan) -> tuple[str, str]:
+    """The `wording` and `extras` of the mark that the turn leaves."""
+    mark = place.mark
+    if mark and mark.instructions == planned.instructions:
+        wording = mark.wording
+    else:
+        wording = wording_of(request.instructions) if planned.instructions == sent else ""
+    if mark is None:
+        return wording, with_asides("", request.messages)
+    # The earlier prompt may live on, in the prefix or in a note.
+    extras = mark.extras if wording == mark.wording else digest_of(mark.extras + mark.wording)
+    return wording, with_asides(extras, request.messages[place.stored :])
 
 
 def _wish(request: ChatRequest, conversation: Conversation) -> Wish:

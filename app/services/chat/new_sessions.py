@@ -1,0 +1,42 @@
+"""What the endpoint does to a session that it has just made, since its client knows of no sessions."""
+
+from app.store import holds, marks, memories, sessions, skills
+from app.store.holds import Standing
+from app.store.marks import Mark
+from app.store.tx import Tx
+from app.values.learning import Memory, Owner
+from app.values.sessions import Session
+
+
+def take_over(tx: Tx, fork_id: str, mark: Mark, *, side: bool) -> Standing:
+    """Let a fork stand in for the session that it was made from, at `mark`."""
+    standing = holds.standing(tx, fork_id)
+    fork = standing.session
+    if fork.user is None:
+        heir = Owner.of(fork)
+        _copy_learning(tx, heir.but(session_id=mark.session_id), heir)
+    if side:  # with its parent's count of turns, the side request could be the one that starts a review
+        fork = fork.but(state=fork.state.but(turns=0), revision=fork.revision + 1)
+        sessions.save(tx, fork, fence=0)
+    else:  # so that a retry needs no second fork
+        marks.put(tx, mark.but(session_id=fork_id))
+    return standing.but(session=fork)
+
+
+def erase_if_unused(tx: Tx, made: Session) -> bool:
+    """False if somebody holds the session, or a turn has stored something in it."""
+    if sessions.lock(tx, made.id) != 0:
+        return False
+    session = sessions.get(tx, made.id, None)
+    if session.state.last_turn != made.state.last_turn:
+        return False
+    sessions.erase(tx, session)
+    return True
+
+
+def _copy_learning(tx: Tx, source: Owner, heir: Owner) -> None:
+    memory = memories.get(tx, source)
+    for target in memory.revisions:
+        memories.put(tx, heir, Memory(memory.entries, {}), target)
+    for skill in skills.learned(tx, source):
+        skills.put(tx, heir, skill, exists=False)
