@@ -12,8 +12,6 @@ from app.routers.bodies import check_faults, parse_body, read_body
 from app.services.access import TOKEN_PREFIX, Visitor
 from app.services.container import Services
 
-__all__ = ["FOR_BROWSERS", "ApiRoute", "api_router", "read_body"]
-
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
 
