@@ -26,6 +26,8 @@ async def import_session(
     body: Annotated[ImportIn, Body()], services: ServicesDep, caller: CallerDep
 ) -> SessionOut:
     """Continue an exported session, under its own id if that is free, or start one from messages."""
+    if isinstance(body, list):
+        body = MessagesIn(messages=body)
     if isinstance(body, MessagesIn):
         return SessionOut.of(await services.sessions.create(caller, body.new(services.settings.max_tools)))
     return SessionOut.of(await services.data.load(caller, body))
@@ -33,8 +35,9 @@ async def import_session(
 
 async def erase_user(user: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Erase the user's sessions, memory and learned skills in one tenant. Doing it twice is harmless."""
-    await services.learning.memories.erase_user(caller.own_tenant, user)  # tells plugins' own stores
-    await services.data.erase_user(caller, user)
+    tenant = services.data.tenant_to_erase_in(caller)
+    await services.learning.memories.erase_user(tenant, user)  # tells plugins' own stores
+    await services.data.eraser.erase_user(tenant, user)
 
 
 class _OneName(ApiRoute):

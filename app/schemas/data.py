@@ -9,11 +9,13 @@ from app.schemas.sessions import SessionIn
 from app.services.sessions import NewSession
 from app.values.export import SessionExport
 
+_Messages = Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
+
 
 class MessagesIn(SessionIn):
     """A new session that starts from these messages. Leading system messages join its instructions."""
 
-    messages: list[ChatMessage] = Field(min_length=1, fail_fast=True)
+    messages: _Messages
 
     def new(self, most_tools: int) -> NewSession:
         new = super().new(most_tools)
@@ -24,16 +26,18 @@ class MessagesIn(SessionIn):
 
 def _form(given: Any) -> str | None:
     if not isinstance(given, dict):
-        return None
+        return "[list]" if isinstance(given, list) and given else None
     return "[export]" if "format" in given else "[messages]" if "messages" in given else None
 
 
 # Errors leave a step in brackets out of a field's path.
 ImportIn = Annotated[
-    Annotated[SessionExport, Tag("[export]")] | Annotated[MessagesIn, Tag("[messages]")],
+    Annotated[SessionExport, Tag("[export]")]
+    | Annotated[MessagesIn, Tag("[messages]")]
+    | Annotated[_Messages, Tag("[list]")],
     Discriminator(
         _form,
         custom_error_type="unknown_import",
-        custom_error_message="must be a session's export, or an object with a list of `messages`",
+        custom_error_message="must be a session's export, a list of messages, or an object with `messages`",
     ),
 ]

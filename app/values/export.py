@@ -152,7 +152,7 @@ class SessionExport(Piece):
     format: Literal["warmprefix.session/1"]
     id: SessionId
     lineage: SessionId
-    tenant: Label | None = Field(None, description="For the reader. An import goes to the caller's tenant.")
+    tenant: Label | None = Field(None, description="Counts only for an admin who chooses no tenant.")
     profile: Label
     version: Label | None = None
     user: Label | None = None

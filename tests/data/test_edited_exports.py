@@ -95,6 +95,16 @@ def test_an_import_goes_to_the_callers_tenant_and_displaces_nothing(keyed, docum
     assert [session["id"] for session in ok(keyed.http.get("/sessions"))["data"]] == [document["id"]]
 
 
+def test_an_admins_import_keeps_the_documents_tenant_unless_told_another(keyed, document):
+    keyed.http.headers["authorization"] = "Bearer admin-key"
+
+    made = [
+        ok(keyed.http.post(f"/sessions/import{query}", json=document), 201) for query in ("", "?tenant=rival")
+    ]
+
+    assert [session["tenant"] for session in made] == ["acme", "rival"]
+
+
 def test_an_edited_history_is_a_break_with_a_cause(keyed, document):
     changed = edited(document, "log.0.fragment", said("user", TEXT))
 

@@ -126,7 +126,7 @@ def test_an_admin_erases_a_user_in_one_tenant_only(keyed):
     for tenant in ("acme", "rival"):
         ok(keyed.http.post(f"/sessions?tenant={tenant}", json={"user": "42"}), 201)
 
-    ok(keyed.http.delete("/users/42"), 204)
+    assert ok(keyed.http.delete("/users/42"), 422)["code"] == "tenant_required"
     ok(keyed.http.delete("/users/42?tenant=acme"), 204)
 
     assert keyed.sql("SELECT tenant FROM sessions") == [("rival",)]

@@ -223,3 +223,11 @@ def test_a_list_of_openai_messages_becomes_a_session(world, kind):
     assert "Be brief." in world.last.system_text
     assert b"Will it rain?" in world.last.body
     assert [message["role"] for message in world.messages(session)] == ["user", "assistant"]
+
+
+def test_a_bare_list_of_messages_will_do(world):
+    session = load(world, [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}])[
+        "id"
+    ]
+
+    assert [message["text"] for message in world.messages(session)] == ["Hello", "Hi"]

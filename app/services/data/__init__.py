@@ -1,9 +1,11 @@
 """Users' data: export, import and erasure."""
 
+from app.errors import Invalid
 from app.services.core import Core
 from app.services.data import exports
 from app.services.data.erasure import Eraser
 from app.services.data.imports import Importer
+from app.settings import named_keys
 from app.values.export import SessionExport
 from app.values.sessions import Caller, Session
 
@@ -11,6 +13,7 @@ from app.values.sessions import Caller, Session
 class UserData:
     def __init__(self, core: Core) -> None:
         self._database = core.database
+        self._has_tenants = bool(named_keys(core.settings.api_keys))
         self._importer = Importer(core)
         self.eraser = Eraser(core)
 
@@ -18,8 +21,11 @@ class UserData:
         return await self._database.read(lambda tx: exports.export(tx, caller, session_id))
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
-        return await self._importer.load(caller, document)
+        """Only an admin who has chosen no tenant takes the document's."""
+        return await self._importer.load(caller.but(tenant=caller.tenant or document.tenant), document)
 
-    async def erase_user(self, caller: Caller, user: str) -> None:
-        """Never across tenants, where one name may be different people."""
-        await self.eraser.erase_user(caller.own_tenant, user)
+    def tenant_to_erase_in(self, caller: Caller) -> str:
+        """One name may be different people in two tenants, and a wrong guess would pass for an erasure."""
+        if caller.tenant is None and self._has_tenants:
+            raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
+        return caller.own_tenant
