@@ -148,6 +148,17 @@ class ExportedSkill(Piece):
     written_at: Moment
 
 
+class ExportedMark(Piece):
+    """How `/v1` finds the session from a chat client's copy of its history."""
+
+    digest: Label
+    turn_id: Label
+    instructions: Digest
+    replayed: bool = False
+    wording: Digest | Literal[""] = ""
+    extras: Digest | Literal[""] = ""
+
+
 class SessionExport(Piece):
     format: Literal["warmprefix.session/1"]
     id: SessionId
@@ -168,5 +179,6 @@ class SessionExport(Piece):
     log: list[ExportedEntry]
     transcript: list[ExportedMessage]
     state: ExportedState
+    marks: list[ExportedMark] = Field([], max_length=2, description="Those of the last turn.")
     memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Only of a session with no user.")
     skills: dict[Label, ExportedSkill] = Field({}, description="Learned skills by name, likewise.")

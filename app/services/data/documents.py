@@ -14,6 +14,7 @@ from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
+from app.store.marks import Mark
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
 from app.values.messages import CLIENT, Entry, Role, Tool
 from app.values.nesting import excess
@@ -48,6 +49,7 @@ class Reading:
         self.setup = self._setup()
         self.pinned = self._tools(document.prefix.tools, "prefix.tools") if document.prefix else ()
         self.learned = Learned.of(document)
+        self.marks = [Mark(**mark.model_dump(), session_id=document.id) for mark in document.marks]
         self.lines = [
             Line(number, message.turn_id, message.created_at, msgspec.convert(message.model_dump(), Said))
             for number, message in enumerate(document.transcript, 1)
@@ -107,6 +109,7 @@ class Reading:
             kind=self._document.kind,
             length=len(self.log),
             said=len(self.lines),
+            last_turn=self.marks[0].turn_id if self.marks else None,
             baseline=self._baseline(given.baseline) if given.baseline else None,
             declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),
             round=self._round(),

@@ -11,7 +11,7 @@ from app.services.core import Core
 from app.services.data.documents import Reading
 from app.services.prefixes import same_model
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, imports, log, sessions, transcript
+from app.store import blocks, imports, log, marks, sessions, transcript
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
@@ -130,4 +130,6 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     log.append(tx, session.id, stored.state.generation, 0, stored.log)
     transcript.append(tx, session.id, read.lines)
     read.learned.put(tx, session)
+    for mark in read.marks:
+        marks.put(tx, mark.but(session_id=session.id))
     return session
