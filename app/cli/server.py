@@ -1,6 +1,7 @@
 """uvicorn, set up for many long connections and for stopping without cutting a turn short."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import socket
@@ -13,6 +14,7 @@ from typing import Any, Literal
 import uvicorn
 
 from app.errors import StartupError
+from app.settings import MIB
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,8 @@ logger = logging.getLogger(__name__)
 _KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 4096
 _OPEN_FILES = 65536
+_ALLOCATIONS_PER_COLLECTION = 20_000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLUSH_SECONDS = 3
 """How long clients get to read their last bytes once every turn has ended."""
 
@@ -63,8 +67,10 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         _allow_more_open_files()
+        _reuse_large_buffers()
         await super().startup(sockets)
         gc.freeze()  # what start-up made lives for ever, and would only lengthen each collection
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         for listener in sockets or ():
             host, port = listener.getsockname()[:2]
             logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
@@ -94,3 +100,10 @@ def _allow_more_open_files() -> None:
         if soft != resource.RLIM_INFINITY and soft < wanted:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _reuse_large_buffers() -> None:
+    """glibc maps fresh pages for each long request's body, and faulting them in would double a turn's CPU."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 8 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 32 * MIB)

@@ -35,9 +35,7 @@ async def import_session(
 
 async def erase_user(user: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Erase the user's sessions, memory and learned skills in one tenant. Doing it twice is harmless."""
-    tenant = services.data.tenant_to_erase_in(caller)
-    await services.learning.memories.erase_user(tenant, user)  # tells plugins' own stores
-    await services.data.eraser.erase_user(tenant, user)
+    await services.data.erase_user(caller, user)
 
 
 class _OneName(ApiRoute):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from app.errors import Invalid, NotFound, Problem
+from app.errors import Invalid, Problem
 from app.schemas.common import PRINTABLE
 from app.services.container import Services
 from app.values.sessions import Caller
@@ -25,18 +25,9 @@ async def _services(request: Request) -> Services:
     return services
 
 
-async def _caller(
-    request: Request,
-    tenant: Annotated[
-        str | None, Query(max_length=256, pattern=PRINTABLE, description="For admins: the tenant to act as.")
-    ] = None,
-) -> Caller:
+async def _caller(request: Request) -> Caller:
     caller: Caller = request.state.caller
-    if tenant is None or tenant == caller.tenant:
-        return caller
-    if caller.admin is None:
-        raise NotFound("tenant", tenant)
-    return caller.but(tenant=tenant)
+    return caller
 
 
 ServicesDep = Annotated[Services, Depends(_services)]

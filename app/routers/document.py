@@ -4,12 +4,18 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.schemas.common import ProblemOut
+from app.schemas.common import PRINTABLE, ProblemOut
 
 _OPENAI_ERROR = {
     "type": "object",
     "required": ["error"],
     "properties": {"error": {"type": "object", "required": ["message", "type", "code"]}},
+}
+_TENANT = {
+    "name": "tenant",
+    "in": "query",
+    "description": "For admins: the tenant to act as.",
+    "schema": {"type": "string", "maxLength": 256, "pattern": PRINTABLE},
 }
 
 
@@ -29,4 +35,5 @@ def describe(app: FastAPI) -> dict[str, Any]:
             operation["responses"]["default"] = {"description": "An error.", "content": content}
             if "operations" not in operation["tags"]:
                 operation["security"] = [{"key": []}]
+                operation.setdefault("parameters", []).append(_TENANT)
     return document

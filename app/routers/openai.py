@@ -8,7 +8,7 @@ from fastapi import Header, Response
 from app.errors import Conflict, Problem
 from app.routers.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.problems import openai_error, problem_response
-from app.routers.routing import api_router
+from app.routers.routing import ApiRequest, api_router
 from app.routers.streams import EVENT_STREAM, KEEP_ALIVE, data_line, event_stream
 from app.schemas.common import PRINTABLE
 from app.schemas.openai import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
@@ -37,14 +37,14 @@ SessionName = Annotated[
 @router.post(_COMPLETIONS, response_model=ChatCompletionOut, responses=EVENT_STREAM)
 async def create_chat_completion(
     body: ChatCompletionIn,
-    services: ServicesDep,
-    caller: CallerDep,
+    http: ApiRequest,
     x_session_id: SessionName = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
+    services = http.services
     request = body.request(x_session_id or None, idempotency_key, services.settings.max_tools)
-    answer = await services.chat.complete(caller, request)
+    answer = await services.chat.complete(http.caller, request)
     feed = answer.feed
     headers = {"X-Session-Id": feed.turn.session_id}
 

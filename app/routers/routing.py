@@ -1,16 +1,19 @@
 """What every API route does first: identify the caller, and only then read the body as JSON."""
 
 import hashlib
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
-from app.errors import Problem
+from app.errors import Invalid, NotFound, Problem
 from app.routers.bodies import check_faults, parse_body, read_body
+from app.schemas.common import PRINTABLE
 from app.services.access import TOKEN_PREFIX, Visitor
 from app.services.container import Services
+from app.values.sessions import Caller
 
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
@@ -18,14 +21,18 @@ FOR_BROWSERS = {"x-session-token": True}
 _VISITORS_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
 
 
-class _ParsedRequest(Request):
-    """Hands FastAPI a body that is parsed already, whatever its Content-Type said."""
+class ApiRequest(Request):
+    """A request whose caller is known, and whose body is parsed already, whatever its Content-Type said.
 
-    def __init__(self, request: Request, raw: bytes, parsed: Any) -> None:
+    The routes that run turns take this directly, since each FastAPI dependency costs them a few percent.
+    """
+
+    def __init__(self, request: Request, services: Services, caller: Caller, raw: bytes, parsed: Any) -> None:
         request.scope["headers"] = [
             header for header in request.scope["headers"] if header[0] != b"content-type"
         ]
         super().__init__(request.scope, request.receive)
+        self.services, self.caller = services, caller
         self._body, self._json = raw, parsed
 
 
@@ -40,15 +47,15 @@ class ApiRoute(APIRoute):
             services: Services = request.app.state.services
             credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
             session_id = request.path_params.get("session_id") if for_browsers else None
-            request.state.caller = caller = await services.access.identify(credential, session_id)
+            caller = acting_as(request, await services.access.identify(credential, session_id))
+            request.state.caller, raw, parsed = caller, b"", None
             if body is not None:
                 raw = await read_body(request, services.settings)
                 parsed = parse_body(raw, services.settings) if raw else None
                 check_faults(raw, parsed, body.field_info.annotation)
                 if isinstance(caller, Visitor):
                     _confine(request, parsed)
-                request = _ParsedRequest(request, raw, parsed)
-            return await handle(request)
+            return await handle(ApiRequest(request, services, caller, raw, parsed))
 
         return identified
 
@@ -69,6 +76,17 @@ def _bearer(request: Request) -> str | None:
                 str(value[7:].strip().decode(errors="replace")) if value[:7].lower() == b"bearer " else None
             )
     return None
+
+
+def acting_as(request: Request, caller: Caller) -> Caller:
+    tenant = request.query_params.get("tenant") if request.scope["query_string"] else None
+    if tenant is None or tenant == caller.tenant:
+        return caller
+    if len(tenant) > 256 or not re.fullmatch(PRINTABLE, tenant):
+        raise Invalid("invalid_request", "tenant: must be 1 to 256 printable characters.")
+    if caller.admin is None:
+        raise NotFound("tenant", tenant)
+    return caller.but(tenant=tenant)
 
 
 def _token_in_query(request: Request) -> str | None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Header, Response
 
 from app.routers.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, ServicesDep
-from app.routers.routing import FOR_BROWSERS, api_router
+from app.routers.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.routers.streams import EVENT_STREAM, event_stream, turn_events
 from app.schemas.common import Page, page_of
 from app.schemas.turns import KeyedTurnIn, TurnIn, TurnOut
@@ -19,25 +19,23 @@ router = api_router("turns")
     "/sessions/{session_id}/turns", response_model=TurnOut, responses=EVENT_STREAM, openapi_extra=FOR_BROWSERS
 )
 async def create_turn(
-    session_id: Id,
-    body: TurnIn,
-    services: ServicesDep,
-    caller: CallerDep,
-    idempotency_key: IdempotencyKey = None,
+    session_id: Id, body: TurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Send input or tool results, and get the model's reply."""
-    request = body.request(session_id, idempotency_key, services.settings.max_tools)
-    return await _reply(await services.turns.submit(caller, session_id, request), stream=body.stream)
+    request = body.request(session_id, idempotency_key, http.services.settings.max_tools)
+    return await _reply(
+        await http.services.turns.submit(http.caller, session_id, request), stream=body.stream
+    )
 
 
 @router.post("/turns", response_model=TurnOut, responses=EVENT_STREAM)
 async def create_turn_by_key(
-    body: KeyedTurnIn, services: ServicesDep, caller: CallerDep, idempotency_key: IdempotencyKey = None
+    body: KeyedTurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Send a turn to a conversation key's current session, which is made if there is none."""
-    request = body.request("/turns", idempotency_key, services.settings.max_tools)
+    request = body.request("/turns", idempotency_key, http.services.settings.max_tools)
     new = NewSession(body.profile, body.user, key=body.key)
-    return await _reply(await services.keys.submit(caller, new, request), stream=body.stream)
+    return await _reply(await http.services.keys.submit(http.caller, new, request), stream=body.stream)
 
 
 @router.get("/sessions/{session_id}/turns", response_model=Page[TurnOut], openapi_extra=FOR_BROWSERS)

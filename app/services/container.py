@@ -9,9 +9,9 @@ from app.errors import Problem, StoreUnavailable
 from app.providers import Transport
 from app.services.access import Access
 from app.services.chat import Chat
+from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
-from app.services.insights import Insights
 from app.services.keep_warm import KeepWarm
 from app.services.learning import Learning
 from app.services.plugins import Plugins
@@ -35,7 +35,7 @@ class Services(Core):
         self.ledger = Ledger(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
-        self.data = UserData(self)
+        self.data = UserData(self, self.learning)
         self.chat = Chat(self)
         self.insights = Insights(self)
 

@@ -9,7 +9,7 @@ from sqlalchemy.exc import ArgumentError
 
 from app.errors import StartupError
 
-_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
+_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "temp_store = MEMORY")
 _BUSY_SECONDS = 5
 _SETTING = "WARMPREFIX_DATABASE_URL"
 

@@ -23,7 +23,8 @@ def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[st
     """Replaces the session's job of this kind. If that one is running, the new one waits for it."""
     job_id = new_id("job")
     tx.run(
-        """INSERT INTO jobs (session_id, kind, id, due_at, payload) VALUES (:session_id, :kind, :id, :due_at, :payload)
+        """INSERT INTO jobs (session_id, kind, id, due_at, payload)
+           VALUES (:session_id, :kind, :id, :due_at, :payload)
            ON CONFLICT (session_id, kind) DO UPDATE
            SET id = excluded.id, due_at = excluded.due_at, payload = excluded.payload, attempts = 0""",
         session_id=session_id,
@@ -43,7 +44,8 @@ def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:
     row = tx.one(
         f"""UPDATE jobs SET runner = :runner, expires_at = NOW() + :seconds, attempts = attempts + 1
-            WHERE session_id = :session_id AND kind = :kind AND {_FREE} RETURNING id, runner, attempts, payload""",
+            WHERE session_id = :session_id AND kind = :kind AND {_FREE}
+            RETURNING id, runner, attempts, payload""",
         session_id=session_id,
         kind=kind,
         runner=new_id("run"),
@@ -57,7 +59,7 @@ _OWN = "session_id = :session_id AND kind = :kind AND runner = :runner"
 
 
 def renew(tx: Tx, job: Job, seconds: float) -> bool:
-    """False if the job has passed to another runner or its session is gone. True also fences the transaction."""
+    """False if the job has another runner or its session is gone. True also fences the transaction."""
     sql = f"UPDATE jobs SET expires_at = NOW() + :seconds WHERE {_OWN}"
     return bool(tx.run(sql, session_id=job.session_id, kind=job.kind, runner=job.runner, seconds=seconds))
 

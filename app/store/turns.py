@@ -55,7 +55,7 @@ def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
         id=turn.id,
         status=turn.status.value,
         outcome=dumps_text(turn.outcome),
-        checkpoint=checkpoint and dumps_text(checkpoint),
+        checkpoint=checkpoint and dumps_text(checkpoint.but(last_turn=None)),  # that is this row
         committed=int(checkpoint is not None),
     )
 
@@ -122,4 +122,4 @@ def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
     """The session's state when the turn ended; None if the turn is unfinished or committed nothing."""
     sql = f"SELECT checkpoint FROM turns WHERE session_id = :session_id AND id = :id AND NOT {_UNFINISHED}"
     stored = tx.value(sql, session_id=session_id, id=turn_id)
-    return None if stored is None else decode_state(stored)
+    return None if stored is None else decode_state(stored).but(last_turn=turn_id)

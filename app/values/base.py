@@ -8,6 +8,8 @@ from typing import Any, Self, dataclass_transform
 
 import msgspec
 
+_DIGITS = "0123456789abcdefghijklmnopqrstuv"
+
 Clock = Callable[[], float]
 
 dumps = msgspec.json.Encoder().encode
@@ -26,8 +28,12 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def new_id(kind: str) -> str:
-    """Ids sort by age, which orders lists and keeps index writes together."""
-    return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+    """Ids sort by age, which orders lists and keeps index writes together. They are no secrets.
+
+    A turn stores some eighteen of them, so they are short: microseconds and 44 random bits, in base 32.
+    """
+    number = (time.time_ns() // 1000 % 2**56) << 44 | secrets.randbits(44)
+    return f"{kind}_{''.join([_DIGITS[number >> shift & 31] for shift in range(95, -1, -5)])}"
 
 
 def sendable(text: str) -> str:

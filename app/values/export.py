@@ -15,7 +15,7 @@ from app.values.profile import Kind
 FORMAT: Literal["warmprefix.session/1"] = "warmprefix.session/1"
 
 Label = Annotated[str, Field(min_length=1, max_length=1024, pattern=r"^[^\x00]*$")]
-SessionId = Annotated[str, Field(pattern=r"^ses_[0-9a-f]{30}$")]
+SessionId = Annotated[str, Field(pattern=r"^ses_[0-9a-z]{20,40}$")]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 Count = Annotated[int, Field(ge=0, le=2_000_000_000)]
 Moment = Annotated[float, Field(ge=0, le=10_000_000_000, description="Seconds since 1970.")]

@@ -77,11 +77,10 @@ class Turn(Value):
         if (error := self.error) is None:
             return None
         committed = self.outcome.said is not None
-        members = {**error.members, "turn_id": self.id, "committed": committed}
-        if not committed:
-            return Problem(error.status, error.code, error.detail, retry_after=error.retry_after, **members)
-        detail = f"{error.detail} This turn's input is already in the history, so go on with a new message."
-        return Problem(error.status, error.code, detail, **members)
+        if committed:
+            advice = "This turn's input is already in the history, so go on with a new message."
+            error = error.but(detail=f"{error.detail} {advice}", retry_after=None)
+        return error.but(members={**error.members, "committed": committed}).problem(self.id)
 
 
 class Call(Value):

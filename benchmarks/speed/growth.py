@@ -135,14 +135,14 @@ async def _median_ms(bench: Bench, method: str, url: str, times: int) -> float:
 
 
 def clone_sessions(path: Path, copies: int) -> None:
-    """Copy the one stored session's row under new ids. Its turns and log are not copied."""
+    """Copy the one stored session's row under ascending ids, without its turns and log."""
     with closing(sqlite3.connect(path)) as database, database:
         columns = database.execute("PRAGMA table_info(sessions)").fetchall()
         # A primary key other than `id` is a row number, which SQLite assigns.
         kept = ", ".join(f'"{name}"' for _, name, _, _, _, key in columns if name != "id" and not key)
         database.execute(
             "WITH RECURSIVE copy(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < ?) "
-            f"INSERT INTO sessions (id, {kept}) SELECT 'ses_' || lower(hex(randomblob(12))), {kept} "
+            f"INSERT INTO sessions (id, {kept}) SELECT printf('ses_%020d', n), {kept} "
             "FROM copy, (SELECT * FROM sessions LIMIT 1)",
             (copies,),
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from app.routers.console.wording import compact, count, counted, dollars, moment, percent
-from app.services.insights import Overview, Span, Timeline
+from app.services.console.insights import Overview, Span, Timeline
 from app.values.calls import Purpose
 from app.values.insights import Booking
 from app.values.parity import Cause

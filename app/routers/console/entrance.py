@@ -9,7 +9,7 @@ from app.errors import NotFound, Problem
 from app.routers.console.forms import Typed
 from app.routers.console.pages import COOKIE, OpenRoute, page_router, redirect, render, root_of
 from app.routers.deps import ServicesDep
-from app.services.sign_ins import LIFETIME, SignIns
+from app.services.console.sign_ins import LIFETIME, SignIns
 
 router = page_router(OpenRoute)
 

@@ -6,7 +6,7 @@ from app.errors import NotFound
 from app.routers.console import charts
 from app.routers.console.pages import page_router, render
 from app.routers.deps import Filter, ServicesDep
-from app.services.insights import Span
+from app.services.console.insights import Span
 
 router = page_router()
 

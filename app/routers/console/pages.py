@@ -12,8 +12,9 @@ from fastapi.routing import APIRoute
 from app.errors import Problem
 from app.routers.console import excerpts, wording
 from app.routers.console.forms import invalid
+from app.routers.routing import acting_as
+from app.services.console.sign_ins import SignIns
 from app.services.container import Services
-from app.services.sign_ins import SignIns
 from app.values.base import sendable
 from app.values.sessions import Caller
 
@@ -59,7 +60,7 @@ class OpenRoute(APIRoute):
 class AdminRoute(OpenRoute):
     async def admit(self, request: Request) -> None:
         await super().admit(request)
-        request.state.caller = await _admin(request)
+        request.state.caller = acting_as(request, await _admin(request))
 
 
 def page_router(route_class: type[OpenRoute] = AdminRoute) -> APIRouter:

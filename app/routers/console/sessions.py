@@ -12,8 +12,8 @@ from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
 from app.routers.deps import CallerDep, Cursor, Id, ServicesDep
 from app.schemas.console import ChatForm
+from app.services.console.playground import Playground, is_playground, turn_request
 from app.services.container import Services
-from app.services.playground import Playground, is_playground, turn_request
 from app.values.sessions import DEFAULT
 from app.values.turns import Turn
 

@@ -5,13 +5,15 @@ from app.services.core import Core
 from app.services.data import exports
 from app.services.data.erasure import Eraser
 from app.services.data.imports import Importer
+from app.services.learning import Learning
 from app.settings import named_keys
 from app.values.export import SessionExport
 from app.values.sessions import Caller, Session
 
 
 class UserData:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, learning: Learning) -> None:
+        self._memories = learning.memories
         self._database = core.database
         self._has_tenants = bool(named_keys(core.settings.api_keys))
         self._importer = Importer(core)
@@ -24,8 +26,9 @@ class UserData:
         """Only an admin who has chosen no tenant takes the document's."""
         return await self._importer.load(caller.but(tenant=caller.tenant or document.tenant), document)
 
-    def tenant_to_erase_in(self, caller: Caller) -> str:
+    async def erase_user(self, caller: Caller, user: str) -> None:
         """One name may be different people in two tenants, and a wrong guess would pass for an erasure."""
         if caller.tenant is None and self._has_tenants:
             raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
-        return caller.own_tenant
+        await self._memories.erase_user(caller.own_tenant, user)  # first, while plugins can be told what goes
+        await self.eraser.erase_user(caller.own_tenant, user)

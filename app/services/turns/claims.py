@@ -39,7 +39,7 @@ def claim(
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
-    """Raises `Repeated`, unless the key is new or its turn failed with nothing committed. That turn is returned."""
+    """Raises `Repeated`, unless the key is new or has a turn that failed with nothing committed."""
     if (found := turns.by_key(tx, tenant, idempotency.key)) is None:
         return None
     turn, digest = found

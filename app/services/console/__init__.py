@@ -1,0 +1,1 @@
+"""What the console shows, its chat box, and its sign-ins."""
