@@ -25,6 +25,11 @@ class Conflict(Problem):
         super().__init__(409, code, detail, retry_after=retry_after)
 
 
+class SessionEnded(Conflict):
+    def __init__(self) -> None:
+        super().__init__("session_ended", "This session has ended. Start a new one, or fork this one.")
+
+
 class Invalid(Problem):
     def __init__(self, code: str, detail: str, **members: Any) -> None:
         super().__init__(422, code, detail, **members)

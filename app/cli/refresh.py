@@ -70,7 +70,7 @@ def list_epochs(
     """List refreshes, newest first."""
     from app.schemas.refresh import RolloutOut
 
-    page = on_database(lambda services: services.refreshes.page(profile, None, limit))
+    page = on_database(lambda services: services.refreshes.progress.page(profile, None, limit))
     found = [RolloutOut.model_validate(rollout) for rollout in page]
     if as_json:
         say_json([rollout.model_dump(mode="json") for rollout in found])
@@ -89,7 +89,7 @@ def show_epoch(
     from app.schemas.refresh import RolloutDetailOut
 
     rollout = RolloutDetailOut.model_validate(
-        on_database(lambda services: services.refreshes.progress(epoch))
+        on_database(lambda services: services.refreshes.progress.of(epoch))
     )
     if as_json:
         say_json(rollout.model_dump(mode="json"))

@@ -35,6 +35,7 @@ class _Block(msgspec.Struct):
 
 class Anthropic(Wire):
     name = "anthropic"
+    json_mode = False
     path = "/v1/messages"
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 

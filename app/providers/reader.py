@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from app.providers.errors import Failure, ProviderError, ReportedError
-from app.providers.repair import Calls, mend_escapes, mend_strings
+from app.providers.repair import ToolCalls, mend_escapes, mend_strings
 from app.values.base import dumps, sendable
 from app.values.calls import Delta, Reply, Stop, Usage
 from app.values.messages import Entry, Role, estimate_tokens
@@ -28,7 +28,7 @@ class Reader(ABC):
     def __init__(self, taken: Callable[[str], bool]) -> None:
         self.ended = False
         """The stream's last event has arrived."""
-        self._calls = Calls(taken)
+        self._calls = ToolCalls(taken)
         self._surrogates = False
         self._halves: dict[tuple[str, int], str] = {}
 

@@ -39,7 +39,7 @@ def portable_call(call: ToolCall) -> ToolCall:
     return ToolCall(portable_id(call.id), _name(call.name), _arguments(call.arguments) or "{}")
 
 
-class Calls:
+class ToolCalls:
     """The tool calls of one reply, repaired as they are added."""
 
     def __init__(self, taken: Callable[[str], bool]) -> None:

@@ -13,11 +13,21 @@ from app.providers.reader import Json, Reader, present
 from app.providers.repair import mend_strings, portable_call, portable_id
 from app.values.base import dumps, sendable
 from app.values.calls import CallOptions, Reply, Request, Stop
-from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolResult, estimate_tokens
+from app.values.messages import (
+    IMAGE_TOKENS,
+    Entry,
+    Image,
+    Message,
+    Part,
+    Role,
+    Text,
+    Tool,
+    ToolResult,
+    estimate_tokens,
+)
 from app.values.prefix import Choices, Pin, Prefix, Settings
 from app.values.profile import ProviderConfig
 
-_IMAGE_TOKENS = 1600
 _MARKABLE = b"}]}"
 """How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
 
@@ -26,6 +36,8 @@ class Wire(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
     """What follows the base URL."""
+    json_mode: ClassVar[bool] = True
+    """Whether the format can ask for JSON without a schema."""
     _history_key: ClassVar[bytes] = b"messages"
     _reserved: ClassVar[frozenset[str]] = frozenset()
     """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
@@ -36,7 +48,7 @@ class Wire(ABC):
         message = _acceptable(message)
         fragment = dumps(self._elements(message))[1:-1]
         images = [len(part.url) for part in message.parts if isinstance(part, Image)]
-        tokens = estimate_tokens(max(len(fragment) - sum(images), 0)) + _IMAGE_TOKENS * len(images)
+        tokens = estimate_tokens(max(len(fragment) - sum(images), 0)) + IMAGE_TOKENS * len(images)
         return Entry(message.role, fragment, tokens)
 
     @abstractmethod

@@ -29,7 +29,7 @@ async def import_session(
     if isinstance(body, list):
         body = MessagesIn(messages=body)
     if isinstance(body, MessagesIn):
-        return SessionOut.of(await services.sessions.create(caller, body.new(services.settings.max_tools)))
+        return SessionOut.of(await services.sessions.create(caller, body.new()))
     return SessionOut.of(await services.data.load(caller, body))
 
 

@@ -43,7 +43,7 @@ async def create_chat_completion(
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
     services = http.services
-    request = body.request(x_session_id or None, idempotency_key, services.settings.max_tools)
+    request = body.request(x_session_id or None, idempotency_key)
     answer = await services.chat.complete(http.caller, request)
     feed = answer.feed
     headers = {"X-Session-Id": feed.turn.session_id}

@@ -19,14 +19,14 @@ async def list_refreshes(
     services: ServicesDep, admin: AdminDep, profile: Filter = None, limit: Limit = 20, cursor: Cursor = None
 ) -> object:
     """Newest first."""
-    found = await services.refreshes.page(profile, numeric(cursor), limit + 1)
+    found = await services.refreshes.progress.page(profile, numeric(cursor), limit + 1)
     return page_of(found, limit, RolloutOut.model_validate, lambda rollout: rollout.epoch)
 
 
 @router.get("/refresh/{epoch}")
 async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> RolloutDetailOut:
     """Who asked, what changed, how far it has come, and its cost beside the estimate."""
-    return RolloutDetailOut.model_validate(await services.refreshes.progress(epoch))
+    return RolloutDetailOut.model_validate(await services.refreshes.progress.of(epoch))
 
 
 @router.get("/profiles", response_model=Page[ProfileOut])

@@ -17,7 +17,7 @@ router = api_router("sessions")
 async def create_session(
     services: ServicesDep, caller: CallerDep, body: SessionIn | None = None
 ) -> SessionOut:
-    new = (body or SessionIn()).new(services.settings.max_tools)
+    new = (body or SessionIn()).new()
     return SessionOut.of(await services.sessions.create(caller, new))
 
 
@@ -104,6 +104,6 @@ async def reload_tools(
     """Update the pin now, at the price of one break if it changes."""
     body = body or ReloadIn()
     toolsets = None if body.toolsets is None else tuple(body.toolsets)
-    wish = Wish(tools=tools_of(body.tools, services.settings.max_tools), toolsets=toolsets)
+    wish = Wish(tools=tools_of(body.tools), toolsets=toolsets)
     changes = await services.upkeep.reload_tools(caller, session_id, wish)
     return ToolChangesOut.model_validate(changes, from_attributes=True)

@@ -22,7 +22,7 @@ async def create_turn(
     session_id: Id, body: TurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Send input or tool results, and get the model's reply."""
-    request = body.request(session_id, idempotency_key, http.services.settings.max_tools)
+    request = body.request(session_id, idempotency_key)
     return await _reply(
         await http.services.turns.submit(http.caller, session_id, request), stream=body.stream
     )
@@ -33,7 +33,7 @@ async def create_turn_by_key(
     body: KeyedTurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Send a turn to a conversation key's current session, which is made if there is none."""
-    request = body.request("/turns", idempotency_key, http.services.settings.max_tools)
+    request = body.request("/turns", idempotency_key)
     new = NewSession(body.profile, body.user, key=body.key)
     return await _reply(await http.services.keys.submit(http.caller, new, request), stream=body.stream)
 

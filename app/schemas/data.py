@@ -17,8 +17,8 @@ class MessagesIn(SessionIn):
 
     messages: _Messages
 
-    def new(self, most_tools: int) -> NewSession:
-        new = super().new(most_tools)
+    def new(self) -> NewSession:
+        new = super().new()
         leading, history = conversation_of(self.messages)
         instructions = "\n\n".join(filter(None, (new.setup.instructions, leading)))
         return new.but(setup=new.setup.but(instructions=instructions), history=history)

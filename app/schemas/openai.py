@@ -72,7 +72,7 @@ class ChatCompletionIn(BaseModel):
     def _without_unknown_keys(cls, tools: Any) -> Any:
         return list(map(_known_keys, tools)) if isinstance(tools, list) else tools
 
-    def request(self, named: str | None, key: str | None, most_tools: int) -> ChatRequest:
+    def request(self, named: str | None, key: str | None) -> ChatRequest:
         self._check_supported()
         instructions, messages = read_messages(self.messages, mid_round=named is not None)
         if not messages and instructions:  # some clients put a whole side request in a system message
@@ -86,7 +86,7 @@ class ChatCompletionIn(BaseModel):
             messages,
             self.user or None,
             named,
-            tools_of(self.tools, most_tools) or (),
+            tools_of(self.tools) or (),
             self._choices(),
             self._sampling(),
         )

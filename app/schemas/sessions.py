@@ -25,11 +25,11 @@ class SessionIn(Body):
     toolsets: list[Name] | None = Field(default=None, description="Default: all that the profile offers.")
     metadata: dict[str, Any] | None = None
 
-    def new(self, most_tools: int) -> NewSession:
+    def new(self) -> NewSession:
         setup = Setup(
             instructions=self.instructions or "",
             model=self.model,
-            tools=tools_of(self.tools, most_tools) or (),
+            tools=tools_of(self.tools) or (),
             toolsets=None if self.toolsets is None else tuple(self.toolsets),
         )
         return NewSession(self.profile, self.user, setup, self.metadata or {})

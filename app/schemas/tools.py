@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
-from app.errors import Invalid
 from app.schemas.common import Body, Name
 from app.values.base import dumps_text
 from app.values.messages import Tool, ToolCall, ToolResult
@@ -53,12 +52,8 @@ def _distinct(tools: list[ToolIn]) -> list[ToolIn]:
 ToolsIn = Annotated[list[ToolIn], AfterValidator(_distinct)]
 
 
-def tools_of(tools: list[ToolIn] | None, most: int) -> tuple[Tool, ...] | None:
-    if tools is None:
-        return None
-    if len(tools) > most:
-        raise Invalid("too_many_tools", f"tools: there are {len(tools)}, and the limit is {most}.")
-    return tuple(tool.value() for tool in tools)
+def tools_of(tools: list[ToolIn] | None) -> tuple[Tool, ...] | None:
+    return None if tools is None else tuple(tool.value() for tool in tools)
 
 
 class ToolResultIn(Body):

@@ -34,7 +34,7 @@ class TurnIn(Body):
     stream: bool = False
     on_busy: OnBusy = "queue"
 
-    def request(self, scope: str, idempotency_key: str | None, most_tools: int) -> TurnRequest:
+    def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
         """`scope` is what the request was sent to, which an idempotency key is bound to as well."""
         results = tuple(result.value() for result in self.tool_results or ())
         given = TurnInput(parts_of(self.input), results, self.context or {})
@@ -47,7 +47,7 @@ class TurnIn(Body):
                 :32
             ]
             idempotency = Idempotency(idempotency_key, digest)
-        wish = Wish(model=self.model, tools=tools_of(self.tools, most_tools))
+        wish = Wish(model=self.model, tools=tools_of(self.tools))
         return TurnRequest(given, wish, self.stream, self.on_busy, idempotency)
 
 

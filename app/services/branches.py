@@ -1,11 +1,11 @@
 """Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
 
-from app.errors import Conflict, NotFound
+from app.errors import Conflict, NotFound, SessionEnded
 from app.services import epochs
 from app.services.conversations import Conversation, Conversations, put_blocks
 from app.services.hooks import Hooks
 from app.services.leases import Leases
-from app.store import branches, holds, log, sessions, transcript, turns
+from app.store import holds, log, sessions, transcript, turns
 from app.store.database import Database
 from app.store.holds import Standing
 from app.store.tx import Tx
@@ -69,7 +69,7 @@ class Branches:
     async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
         async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
             if standing.session.status != "open":
-                raise Conflict("session_ended", "This session has ended. Fork it instead.")
+                raise SessionEnded
             stored = await self._conversations.load(standing)
             kept = await self._kept(standing, turn_id)
             last_kept = kept.state.said
@@ -108,7 +108,7 @@ def _before_running_turn(tx: Tx, session: Session) -> str | None:
     last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
     if last is None or last.status.finished:
         return None
-    if (earlier := branches.turn_before(tx, session.id, last.id)) is None:
+    if (earlier := transcript.turn_before(tx, session.id, last.id)) is None:
         raise Conflict("session_busy", "The session's first turn is still running. Try again.", retry_after=1)
     return earlier
 

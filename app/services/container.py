@@ -16,7 +16,6 @@ from app.services.keep_warm import KeepWarm
 from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
-from app.services.usage import Ledger
 from app.settings import Settings
 from app.store import epochs, profiles
 from app.values.base import Clock
@@ -32,7 +31,6 @@ class Services(Core):
         self.access = Access(self)
         self.refreshes = Refreshes(self)
         self.keep_warm = KeepWarm(self)
-        self.ledger = Ledger(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)
@@ -50,7 +48,7 @@ class Services(Core):
                     "OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY, or give it a [provider].",
                     version.profile,
                 )
-        await self.toolsets.warm_up(versions)
+        self.toolsets.warm_up(versions)
         tasks = [asyncio.create_task(work()) for work in self.background]
         try:
             yield
@@ -71,7 +69,7 @@ class Services(Core):
             async with asyncio.timeout(1):
                 for profile in await self.database.read(profiles.heads):
                     self.metrics.add_profile(profile)
-                await self.refreshes.observe()
+                await self.refreshes.progress.observe()
 
     async def aclose(self) -> None:
         await self.toolsets.pool.aclose()

@@ -13,17 +13,19 @@ from app.services.hooks import Hooks
 from app.services.jobs import Jobs
 from app.services.keys import Keys
 from app.services.leases import Leases
+from app.services.ledger import Ledger
 from app.services.metrics import Metrics
 from app.services.prefixes import Prefixes
 from app.services.profiles import Profiles
 from app.services.sessions import Sessions
 from app.services.targets import Targets
-from app.services.tools.mcp import McpPool
-from app.services.tools.mcp_roster import McpRoster
+from app.services.tools.mcp.pool import McpPool
+from app.services.tools.mcp.roster import McpRoster
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.run import Steps
 from app.services.turns.service import Turns
 from app.services.upkeep import Upkeep
+from app.services.verdicts import Verdicts
 from app.settings import Settings
 from app.store.database import Database
 from app.values.base import Clock
@@ -50,7 +52,8 @@ class Core:
         self.conversations = conversations = Conversations(
             database, profiles, metrics, settings.warm_cache_bytes
         )
-        self.calls = calls = Calls(database, transport, targets, metrics, clock)
+        self.ledger = ledger = Ledger(database, metrics, clock)
+        self.calls = calls = Calls(transport, targets, ledger, metrics, clock)
         self.prefixes = prefixes = Prefixes(targets, hooks)
         self.boundaries = boundaries = Boundaries(
             database,
@@ -59,12 +62,24 @@ class Core:
             targets,
             prefixes,
             toolsets,
-            Compactor(calls, clock),
+            Compactor(calls, ledger, prefixes, clock),
             hooks,
             metrics,
             clock,
         )
-        steps = Steps(conversations, boundaries, calls, toolsets, targets, profiles, hooks, metrics, clock)
+        steps = Steps(
+            conversations,
+            boundaries,
+            calls,
+            Verdicts(database),
+            ledger,
+            toolsets,
+            targets,
+            profiles,
+            hooks,
+            metrics,
+            clock,
+        )
         self.turns = Turns(database, leases, steps, settings)
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
         self.keys = Keys(database, profiles, leases, self.sessions, self.turns, clock)

@@ -56,12 +56,12 @@ class KeepWarm:
             return
 
         def book(tx: Tx) -> None:
-            core.calls.book_in(tx, last_request, answer)
+            core.ledger.book_in(tx, last_request, answer)
             if sent + 1 < conversation.live.config.cache.keep_warm_pings:
                 _again(tx, conversation, answer.call.at + lifetime * _PING_AT, sent + 1)
 
         await core.database.write(book)
-        core.calls.count(answer)
+        core.ledger.count(answer)
 
     async def _worth_keeping(self, conversation: Conversation, sent: int) -> bool:
         """Whether the session's next request can be expected to read what its last one wrote."""

@@ -10,7 +10,7 @@ from app.services import prompt
 from app.services.lru import Lru
 from app.services.metrics import Metrics
 from app.services.profile_files import fingerprint, profile_names, read_profile
-from app.store import epochs, profiles
+from app.store import epochs, profiles, skills
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
@@ -45,11 +45,11 @@ class Profiles:
     async def read(self, profile: str) -> Version:
         """What the files and the installed skills give now. Nothing is stored."""
         files = await asyncio.to_thread(self._read_files, profile)
-        installed = await self._database.read(lambda tx: profiles.installed_skills(tx, profile))
+        installed = await self._database.read(lambda tx: skills.installed(tx, profile))
         by_name = {skill.name: skill for skill in (*files.skills, *installed)}
-        skills = tuple(by_name[name] for name in sorted(by_name))
-        static = prompt.static_block(files.soul, files.context, skills)
-        return profiles.version_of(profile, files.config, static, skills)
+        listed = tuple(by_name[name] for name in sorted(by_name))
+        static = prompt.static_block(files.soul, files.context, listed)
+        return profiles.version_of(profile, files.config, static, listed)
 
     async def head(self, profile: str) -> Head:
         """The profile as a new session finds it: with `publish = "auto"`, edits are published first."""

@@ -1,4 +1,4 @@
-"""All the text that the service itself puts before a model. Pure functions: the time is an argument."""
+"""The system prompt and the service's own blocks in a history. Pure functions: the time is an argument."""
 
 import difflib
 import re

@@ -8,11 +8,11 @@ from app.services import epochs
 from app.services.conversations import Conversations
 from app.services.hooks import Hooks
 from app.services.leases import Leases, fence
+from app.services.messages import defused, lines_of
 from app.services.profiles import Profiles
 from app.services.targets import Targets
 from app.services.tools.toolsets import check_offered
-from app.services.turns.opening import defused, lines_of
-from app.store import blocks, log, notices, sessions, transcript
+from app.store import blocks, erasure, log, notices, sessions, transcript
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock, Value, dumps, new_id
@@ -159,7 +159,7 @@ class Sessions:
 
             def erase(tx: Tx) -> None:
                 fence(tx, lease)
-                sessions.erase(tx, standing.session)
+                erasure.erase_session(tx, standing.session)
 
             await self._database.write(erase)
         if scrub:

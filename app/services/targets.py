@@ -11,6 +11,7 @@ from app.providers import Rates, Traits
 from app.services.conversations import Conversation
 from app.services.lru import Lru
 from app.values.base import Value
+from app.values.calls import Usage
 from app.values.profile import Kind, ProfileConfig, ProviderConfig
 
 
@@ -32,6 +33,14 @@ class Target(Value):
         if len(self.endpoints) == 1:
             return list(self.endpoints)
         return sorted(self.endpoints, key=lambda endpoint: (endpoint != current, _digest(lineage + endpoint)))
+
+    def rewrite_cost(self, tokens: int) -> float | None:
+        """What it costs to prefill `tokens` again, above reading them from cache."""
+        if self.rates is None:
+            return None
+        written = self.rates.cost(Usage(tokens, 0, tokens if self.traits.markers else 0, 0))
+        read = self.rates.cost(Usage(tokens, tokens, 0, 0))
+        return None if written is None or read is None else written - read
 
 
 def _digest(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.errors import Conflict
+from app.errors import SessionEnded
 from app.services import compaction
 from app.services.boundary import Boundaries
 from app.services.conversations import Conversation, Conversations
@@ -92,5 +92,5 @@ class Upkeep:
 
     async def _load_open(self, standing: Standing) -> Conversation:
         if standing.session.status != "open":
-            raise Conflict("session_ended", "This session has ended. Start a new one, or fork this one.")
+            raise SessionEnded
         return await self._conversations.load(standing)

@@ -64,3 +64,15 @@ def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Ep
     sql = f"""SELECT {_COLUMNS} FROM epochs WHERE {matching(profile=profile)} {older}
               ORDER BY number DESC LIMIT :limit"""
     return [_from_row(row) for row in tx.all(sql, profile=profile, before=before, limit=limit)]
+
+
+def last_within(tx: Tx, profile: str, version: str) -> int:
+    """The profile's newest epoch that published `version` or came before it, or 0."""
+    number: int | None = tx.value(
+        """SELECT max(number) FROM epochs WHERE scope = :scope AND (version = :version OR created_at <
+               (SELECT created_at FROM versions WHERE profile = :profile AND id = :version))""",
+        scope=f"/{profile}",
+        profile=profile,
+        version=version,
+    )
+    return number or 0

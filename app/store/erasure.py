@@ -1,15 +1,26 @@
-"""Finding what has to be erased: a user's rows, and sessions past their retention."""
+"""Erasing a session, what was learned of a user, and sessions past their retention."""
 
-from app.store import sessions
+from app.store import blocks, sessions
 from app.store.tx import Tx
+from app.values.learning import owner_key
 from app.values.sessions import Session
+
+
+def erase_session(tx: Tx, session: Session) -> None:
+    """Foreign keys take the session's other rows with it."""
+    tx.run(
+        """UPDATE calls SET session_id = NULL, turn_id = NULL, response_id = NULL, detail = NULL
+           WHERE session_id = :id""",
+        id=session.id,
+    )
+    _erase_owned(tx, session.tenant, owner_key(None, session.id))
+    blocks.release(tx, session.id)
+    tx.run("DELETE FROM sessions WHERE id = :id", id=session.id)
 
 
 def erase_learning(tx: Tx, tenant: str, user: str) -> None:
     """A user's memory and learned skills, in every profile."""
-    for table in ("memories", "skills"):
-        sql = f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner"
-        tx.run(sql, tenant=tenant, owner=f"user:{user}")
+    _erase_owned(tx, tenant, owner_key(user))
 
 
 def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
@@ -24,5 +35,10 @@ def erase_if_idle(tx: Tx, session_id: str, since: float) -> Session | None:
     session = sessions.get(tx, session_id, None)
     if session.updated_at >= since:
         return None
-    sessions.erase(tx, session)
+    erase_session(tx, session)
     return session
+
+
+def _erase_owned(tx: Tx, tenant: str, owner: str) -> None:
+    for table in ("memories", "skills"):
+        tx.run(f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner", tenant=tenant, owner=owner)

@@ -1,9 +1,11 @@
 """Marks: the index from a chat client's copy of a history to the turn at which it ends."""
 
-from app.store.tx import Row, Tx
+import msgspec
+
+from app.store.tx import Row, Tx, matching
 from app.values.base import Value
 
-_COLUMNS = "digest, session_id, turn_id, instructions, replayed"
+_COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
 
 
 class Mark(Value):
@@ -21,21 +23,16 @@ class Mark(Value):
 
 
 def _from_row(row: Row) -> Mark:
-    digest, session_id, turn_id, told, replayed = row
-    instructions, *rest = told.split(":")
-    return Mark(digest, session_id, turn_id, instructions, bool(replayed), *rest)
+    return Mark(*row).but(replayed=bool(row[4]))
 
 
 def put(tx: Tx, mark: Mark) -> None:
     tx.run(
-        f"""INSERT INTO marks ({_COLUMNS}) VALUES (:digest, :session_id, :turn_id, :told, :replayed)
-            ON CONFLICT (digest, session_id) DO UPDATE
-            SET turn_id = :turn_id, instructions = :told, replayed = :replayed""",
-        digest=mark.digest,
-        session_id=mark.session_id,
-        turn_id=mark.turn_id,
-        told=f"{mark.instructions}:{mark.wording}:{mark.extras}",
-        replayed=int(mark.replayed),
+        f"""INSERT INTO marks ({_COLUMNS})
+            VALUES (:digest, :session_id, :turn_id, :instructions, :replayed, :wording, :extras)
+            ON CONFLICT (digest, session_id) DO UPDATE SET turn_id = :turn_id,
+                instructions = :instructions, replayed = :replayed, wording = :wording, extras = :extras""",
+        **msgspec.structs.asdict(mark) | {"replayed": int(mark.replayed)},
     )
 
 
@@ -57,18 +54,11 @@ def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[Mark]
     return list(map(_from_row, rows))
 
 
-def find_told(
-    tx: Tx, digest: str, limit: int, *, extras: str, instructions: str = "%", wording: str = "%"
-) -> list[Mark]:
-    """The newest of those whose model was told this."""
-    rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM marks WHERE digest = :digest AND instructions LIKE :told
-            ORDER BY turn_id DESC, session_id DESC LIMIT :limit""",
-        digest=digest,
-        told=f"{instructions}:{wording}:{extras}",
-        limit=limit,
-    )
-    return list(map(_from_row, rows))
+def find_told(tx: Tx, digest: str, limit: int, **told: str) -> list[Mark]:
+    """The newest of those whose model was told this. `told` are columns."""
+    sql = f"""SELECT {_COLUMNS} FROM marks WHERE {matching(digest=digest, **told)}
+              ORDER BY turn_id DESC, session_id DESC LIMIT :limit"""
+    return list(map(_from_row, tx.all(sql, digest=digest, limit=limit, **told)))
 
 
 def of_one_lineage(tx: Tx, digest: str) -> bool:

@@ -71,8 +71,3 @@ def set_head(tx: Tx, profile: str, new: Head) -> None:
         name=profile,
         **msgspec.structs.asdict(new),
     )
-
-
-def installed_skills(tx: Tx, profile: str) -> list[Skill]:
-    sql = "SELECT content FROM skills WHERE tenant = '' AND owner = '' AND profile = :profile"
-    return [msgspec.json.decode(content, type=Skill) for (content,) in tx.all(sql, profile=profile)]

@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 
 from app.errors import NotFound
-from app.store import blocks
 from app.store.tx import Row, Tx, matching
 from app.values.base import dumps_text
 from app.values.calls import Usage
@@ -113,23 +112,6 @@ def lock(tx: Tx, session_id: str) -> int | None:
 def end(tx: Tx, session_id: str) -> None:
     tx.run("UPDATE sessions SET status = 'ended' WHERE id = :id", id=session_id)
     tx.run("DELETE FROM jobs WHERE session_id = :id AND kind = 'keep_warm'", id=session_id)
-
-
-def erase(tx: Tx, session: Session) -> None:
-    """Foreign keys take the session's other rows with it."""
-    tx.run(
-        """UPDATE calls SET session_id = NULL, turn_id = NULL, response_id = NULL, detail = NULL
-           WHERE session_id = :id""",
-        id=session.id,
-    )
-    for table in ("memories", "skills"):
-        tx.run(
-            f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner",
-            tenant=session.tenant,
-            owner=f"session:{session.id}",
-        )
-    blocks.release(tx, session.id)
-    tx.run("DELETE FROM sessions WHERE id = :id", id=session.id)
 
 
 def set_touched(tx: Tx, session_id: str, at: float | None) -> None:

@@ -9,7 +9,8 @@ from app.values.profile import Skill
 
 _OWNED = "tenant = :tenant AND owner = :owner AND profile = :profile"
 _NAMED = f"{_OWNED} AND name = :name"
-_INSTALLED = "tenant = '' AND owner = '' AND profile = :profile AND name = :name"
+_UNOWNED = "tenant = '' AND owner = '' AND profile = :profile"
+_INSTALLED = f"{_UNOWNED} AND name = :name"
 _COLUMNS = "content, revision, pinned, written_by, updated_at"
 _skill = msgspec.json.Decoder(Skill).decode
 
@@ -74,6 +75,11 @@ def install(tx: Tx, profile: str, skill: Skill, now: float) -> None:
         content=dumps_text(skill),
         now=now,
     )
+
+
+def installed(tx: Tx, profile: str) -> list[Skill]:
+    sql = f"SELECT content FROM skills WHERE {_UNOWNED}"
+    return [_skill(content) for (content,) in tx.all(sql, profile=profile)]
 
 
 def is_installed(tx: Tx, profile: str, name: str) -> bool:

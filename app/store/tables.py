@@ -85,7 +85,7 @@ class SessionRow(Table, table=True):
     __table_args__ = (
         Index("sessions_by_tenant", "tenant", "id"),
         Index("sessions_by_profile", "profile", "id"),
-        partial("sessions_by_user", "tenant", "user_id", "id", where="user_id IS NOT NULL"),
+        partial("sessions_by_user", "user_id", "id", where="user_id IS NOT NULL"),
         partial(
             "sessions_by_key",
             "tenant",
@@ -294,6 +294,8 @@ class MarkRow(Table, table=True):
     """A digest of the system prompt that the client sent with that turn."""
     replayed: int = counter()
     """1 if the client sent earlier replies with it."""
+    wording: str = column(str)
+    extras: str = column(str)
 
 
 class TokenRow(Table, table=True):

@@ -15,6 +15,10 @@ LIMITS: dict[Target, int] = {"memory": 2200, "user": 1375}
 """The characters that each target's entries may have together."""
 
 
+def owner_key(user: str | None, session_id: str | None = None) -> str:
+    return f"session:{session_id}" if user is None else f"user:{user}"
+
+
 class Owner(Value):
     tenant: str
     profile: str
@@ -30,8 +34,11 @@ class Owner(Value):
 
     @property
     def columns(self) -> dict[str, str]:
-        owner = f"session:{self.session_id}" if self.user is None else f"user:{self.user}"
-        return {"tenant": self.tenant, "owner": owner, "profile": self.profile}
+        return {
+            "tenant": self.tenant,
+            "owner": owner_key(self.user, self.session_id),
+            "profile": self.profile,
+        }
 
 
 class MemoryEntry(Value):

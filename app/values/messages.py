@@ -77,6 +77,10 @@ class Tool(Value):
 
 
 CLIENT = "client"
+SKILL_VIEW = "skill_view"
+"""The source of the tool that loads a skill."""
+IMAGE_TOKENS = 1600
+"""About the most that an image takes, since providers scale large ones down."""
 
 
 def estimate_tokens(size: int) -> int:

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from app.services.tools.mcp import McpPool
+from app.services.tools.mcp.pool import McpPool
 
 PATIENCE = 60
 ENVIRON = {"PATH": os.environ["PATH"], "STEERED_SECRET": "s3cret", "ANTHROPIC_API_KEY": "provider-key"}

@@ -54,7 +54,7 @@ async def test_a_frozen_child_ends_when_the_service_is_killed(tmp_path):
     server = SteeredServer(tmp_path, ["freeze"])
     program = f"""
 import asyncio, pathlib, sys, uvloop
-from app.services.tools.mcp import McpPool
+from app.services.tools.mcp.pool import McpPool
 from app.values.profile import McpConfig
 assert "mcp" not in sys.modules, "the SDK slows start-up"
 config = McpConfig(command={server.command!r})

@@ -49,7 +49,7 @@ async def refresh(request: Request, services: ServicesDep, caller: CallerDep, ty
 
 @router.get("/console/refresh/{epoch}")
 async def progress(request: Request, services: ServicesDep, epoch: int) -> Response:
-    return render(request, "rollout.html", rollout=await services.refreshes.progress(epoch))
+    return render(request, "rollout.html", rollout=await services.refreshes.progress.of(epoch))
 
 
 async def _form_page(

@@ -1,6 +1,6 @@
 """What the endpoint does to a session that it has just made, since its client knows of no sessions."""
 
-from app.store import holds, marks, memories, sessions, skills
+from app.store import erasure, holds, marks, memories, sessions, skills
 from app.store.holds import Standing
 from app.store.marks import Mark
 from app.store.tx import Tx
@@ -30,7 +30,7 @@ def erase_if_unused(tx: Tx, made: Session) -> bool:
     session = sessions.get(tx, made.id, None)
     if session.state.last_turn != made.state.last_turn:
         return False
-    sessions.erase(tx, session)
+    erasure.erase_session(tx, session)
     return True
 
 

@@ -20,7 +20,6 @@ from app.store.holds import Standing
 from app.store.marks import Mark
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.profile import Kind
 from app.values.sessions import Caller, Session, Setup
 from app.values.turns import Status, Turn
 
@@ -109,8 +108,7 @@ class Chat:
             version = await self._core.profiles.default(request.profile, caller.own_tenant)
         except NotFound:
             raise no_such_model(request.profile) from None
-        wire = wire_for(self._core.targets.provider(version.config).kind)
-        if type(wire) is not type(wire_for(Kind.ANTHROPIC)):
+        if wire_for(self._core.targets.provider(version.config).kind).json_mode:
             return request
         return request.but(choices=request.choices.but(response_format=None), notes=(_JSON_ONLY,))
 

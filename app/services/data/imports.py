@@ -11,7 +11,8 @@ from app.services.core import Core
 from app.services.data.documents import Reading
 from app.services.prefixes import same_model
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, imports, log, marks, sessions, transcript
+from app.store import blocks, log, marks, sessions, transcript
+from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
@@ -71,7 +72,7 @@ class Importer:
         own, stamp = conversation.own, conversation.head.default_epoch
         if own.id != conversation.live.id:
             reflected = await self._core.database.read(
-                lambda tx: imports.last_epoch_within(tx, own.profile, own.id)
+                lambda tx: epoch_rows.last_within(tx, own.profile, own.id)
             )
             stamp = min(stamp, reflected)
         noted = await self._known(own.profile, noted_version)

@@ -10,6 +10,7 @@ from app.services.learning.tools import MemoryTool, SkillManage, SkillView
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
 from app.values.learning import Owner
+from app.values.messages import SKILL_VIEW
 from app.values.profile import BUILT_IN_TOOLSETS
 from app.values.sessions import Caller
 
@@ -21,7 +22,7 @@ class Learning:
         self.skills = Skills(core.database, core.profiles, core.clock)
 
         named = {"memory": MemoryTool(self.memories), "skills": SkillManage(self.skills)}
-        standing = {"skill_view": SkillView(self.skills)}
+        standing = {SKILL_VIEW: SkillView(self.skills)}
         self.reviews = review.Reviews(core, {**named, **standing})
 
         core.toolsets.named.update(named)

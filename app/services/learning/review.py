@@ -27,7 +27,7 @@ from app.store.tx import Tx
 from app.values.base import Value, loads
 from app.values.calls import CallOptions, Purpose, Reply
 from app.values.learning import Owner
-from app.values.messages import Message, Role, Text, Tool, ToolCall, ToolResult
+from app.values.messages import SKILL_VIEW, Message, Role, Text, Tool, ToolCall, ToolResult
 from app.values.profile import BUILT_IN_TOOLSETS, ReviewConfig
 from app.values.sessions import Caller
 from app.values.turns import Status, Turn
@@ -35,7 +35,7 @@ from app.values.turns import Status, Turn
 logger = logging.getLogger(__name__)
 
 KIND = "review"
-_FORBIDDEN = "This call was not run: a review may use only the memory and skill tools."
+_FORBIDDEN = rounds.not_run("a review may use only the memory and skill tools.")
 
 
 class _Fork(Value):
@@ -109,7 +109,7 @@ class Reviews:
         pinned = conversation.pinned.pin.tools
         if not any(tool.source in writers for tool in pinned):
             return {}
-        return {tool.name: tool for tool in pinned if tool.source in (*writers, "skill_view")}
+        return {tool.name: tool for tool in pinned if tool.source in (*writers, SKILL_VIEW)}
 
     async def _fork(self, parent: Conversation, review: ReviewConfig, stored: Snapshot) -> _Fork:
         core, tools = self._core, list(self._usable(parent).values())
@@ -137,7 +137,7 @@ class Reviews:
             answer = await calls.call(
                 conversation, messages, Purpose.REVIEW, fork.options, target=fork.target
             )
-            await calls.book(conversation, answer)
+            await self._core.ledger.book(conversation, answer)
             reply = answer.reply
             if reply.entry is None or not reply.calls:
                 logger.info("review of session %s ended at step %d", reviewer.session_id, step)
@@ -155,16 +155,14 @@ class Reviews:
         if tool is None:
             text, is_error = _FORBIDDEN, True
         elif call.id in reply.malformed:
-            text, is_error = f"This call was not run: {reply.malformed[call.id]}", True
+            text, is_error = rounds.not_run(reply.malformed[call.id]), True
         else:
             arguments = loads(call.arguments or "{}")
             text, is_error = await self._tools[tool.source].answer(conversation, arguments, reviewer)
         if is_error:
             name = tool.name if tool else "a forbidden tool"
             logger.info("review of session %s: refused a call of %s", reviewer.session_id, name)
-        most = conversation.live.config.max_result_chars
-        if len(text) > most:
-            text = f"{text[:most]}\n[Cut off: {len(text) - most} more characters.]"
+        text = rounds.capped(text, conversation.live.config.max_result_chars)
         return ToolResult(call.id, prompt.defuse(text), is_error)
 
 

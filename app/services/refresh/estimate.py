@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from app.errors import Problem
 from app.services import prompt
-from app.services.calls import rewrite_cost
 from app.services.core import Core
 from app.services.parity import EXPIRY_MARGIN, is_cold
 from app.services.refresh import changes
@@ -98,7 +97,7 @@ def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Co
     shared = static * (group.warm - first) if static >= target.traits.min_tokens else 0
     each = max(group.warm_tokens - shared, 0) // group.warm
     # Priced a session at a time, because some prices rise with the length of the prompt.
-    return _scaled(Cost(each, rewrite_cost(target, each)), group.warm)
+    return _scaled(Cost(each, target.rewrite_cost(each)), group.warm)
 
 
 def _noting(target: Target, note: str, sessions: int) -> Cost:

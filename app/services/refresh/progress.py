@@ -37,6 +37,7 @@ class Progress:
         return (await self._rollout(epoch)).but(actual=await read(lambda tx: rollouts.actual_cost(tx, epoch)))
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[Rollout]:
+        """Newest first."""
         found = await self._core.database.read(lambda tx: epochs.page(tx, profile, before, limit))
         return [await self._rollout(epoch) for epoch in found]
 

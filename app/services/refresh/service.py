@@ -18,7 +18,7 @@ from app.store.tx import Tx
 from app.values.epochs import Epoch, Head, Mode
 from app.values.messages import estimate_tokens
 from app.values.profile import Version
-from app.values.rollouts import RefreshReport, RefreshRequest, Rollout
+from app.values.rollouts import RefreshReport, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Session
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Refreshes:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._estimator = Estimator(core)
-        self._progress = Progress(core)
+        self.progress = Progress(core)
         self.catalogue = Catalogue(core)
 
     async def refresh(self, caller: Caller, request: RefreshRequest) -> RefreshReport:
@@ -74,19 +74,6 @@ class Refreshes:
         core.metrics.epoch.set(number)
         logger.info("epoch %d: %s rolls %s out to profile %s (%s)", number, who, version.id, profile, mode)
         return report.but(epoch=number)
-
-    async def progress(self, number: int) -> Rollout:
-        return await self._progress.of(number)
-
-    async def page(
-        self, profile: str | None = None, before: int | None = None, limit: int = 20
-    ) -> list[Rollout]:
-        """Newest first."""
-        return await self._progress.page(profile, before, limit)
-
-    async def observe(self) -> None:
-        """Bring the gauges up to date. Other replicas and the command line record epochs too."""
-        await self._progress.observe()
 
     async def _check_fits(self, version: Version) -> None:
         size = estimate_tokens(len(version.static))

@@ -18,7 +18,14 @@ from app.values.sessions import OpenCall, State
 logger = logging.getLogger(__name__)
 
 UNKNOWN_OUTCOME = "No result was recorded for this call: its outcome is unknown."
-STEP_LIMIT = "This call was not run: the turn reached its limit of steps."
+
+
+def not_run(why: str) -> str:
+    return f"This call was not run: {why}"
+
+
+def capped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}\n[Cut off: {len(text) - most} more characters.]"
 
 
 def refused(call: ToolCall, why: str) -> OpenCall:
@@ -33,12 +40,12 @@ def open_round(conversation: Conversation, reply: Reply, *, may_run: bool) -> tu
     def opened(call: ToolCall) -> OpenCall:
         tool = pinned.get(call.name)
         if call.id in reply.malformed:
-            return refused(call, f"This call was not run: {reply.malformed[call.id]}")
+            return refused(call, not_run(reply.malformed[call.id]))
         if tool is None or (tool.source == CLIENT and call.name not in offered):
             return refused(call, _unavailable(call))
         if tool.source == CLIENT:
             return OpenCall(call, for_client=True)
-        return OpenCall(call) if may_run else refused(call, STEP_LIMIT)
+        return OpenCall(call) if may_run else refused(call, not_run("the turn reached its limit of steps."))
 
     return tuple(map(opened, reply.calls))
 
@@ -103,9 +110,7 @@ async def run_round(
         except Exception as error:
             logger.warning("tool %s failed: %s", call.name, type(error).__name__)
             text, is_error = "The tool failed: its outcome is unknown.", True
-        if len(text) > most_chars:
-            text = f"{text[:most_chars]}\n[Cut off: {len(text) - most_chars} more characters.]"
-        return ToolResult(call.id, sendable(text), is_error)
+        return ToolResult(call.id, sendable(capped(text, most_chars)), is_error)
 
     waiting = [
         opened.call for opened in conversation.state.round if not opened.for_client and not opened.result
@@ -124,4 +129,4 @@ def _pinned(conversation: Conversation) -> dict[str, Tool]:
 
 
 def _unavailable(call: ToolCall) -> str:
-    return f"This call was not run: the tool {call.name} is not available."
+    return not_run(f"the tool {call.name} is not available.")

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from app.errors import Invalid
 from app.services.conversations import Conversation
-from app.services.tools.mcp import McpPool
+from app.services.tools.mcp.pool import McpPool
 from app.values.base import Value
 from app.values.messages import Tool
 from app.values.profile import McpConfig, ProfileConfig, Version
@@ -51,7 +51,7 @@ class Toolsets:
         self.standing: dict[str, Toolset] = {}
         """Toolsets that decide for themselves what they offer a conversation."""
 
-    async def warm_up(self, versions: Sequence[Version]) -> None:
+    def warm_up(self, versions: Sequence[Version]) -> None:
         """Start the MCP servers that these versions enable, without waiting for them."""
         for version in versions:
             for name, server in version.config.mcp.items():

@@ -1,20 +1,17 @@
 """Turns a client's input into the messages that the model sees and the lines that the transcript shows."""
 
-from collections.abc import Sequence
-
 from app.services import prompt
 from app.services.boundary import Crossing
 from app.services.conversations import Conversation
 from app.services.hooks import Hooks
+from app.services.messages import defused, lines_of, result_line
 from app.services.profiles import Profiles
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
-from app.values.messages import Image, Message, Part, Role, Text, ToolResult, estimate_tokens
+from app.values.messages import IMAGE_TOKENS, Image, Message, Role, Text, estimate_tokens
 from app.values.sessions import Said
 from app.values.turns import TurnInput
-
-_IMAGE_TOKENS = 1000
 
 
 class Opening(Value):
@@ -43,7 +40,7 @@ class Opening(Value):
         return found
 
     def said(self, conversation: Conversation) -> list[Said]:
-        lines = list(map(_result_line, rounds.closing_results(conversation.state, self.input.results)))
+        lines = list(map(result_line, rounds.closing_results(conversation.state, self.input.results)))
         lines += [line for message in self.earlier for line in lines_of(message)]
         if self.input.parts:
             lines += [
@@ -58,7 +55,7 @@ def incoming_tokens(given: TurnInput) -> int:
     text += sum(len(result.content) for result in given.results) + (
         len(str(given.context)) if given.context else 0
     )
-    return estimate_tokens(text) + _IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
+    return estimate_tokens(text) + IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
 
 
 async def open_turn(
@@ -89,29 +86,3 @@ async def open_turn(
     known = await profiles.version(profile, state.noted_version or conversation.own.id)
     wanted = await profiles.version(profile, version)
     return opening.but(update=prompt.change_note(known.static, wanted.static), noted=(epoch, version))
-
-
-def defused(message: Message) -> Message:
-    if message.role is Role.ASSISTANT:
-        return message
-    return message.but(
-        parts=tuple(
-            Text(prompt.defuse(part.text)) if isinstance(part, Text) else part for part in message.parts
-        ),
-        results=tuple(result.but(content=prompt.defuse(result.content)) for result in message.results),
-    )
-
-
-def lines_of(message: Message) -> list[Said]:
-    if message.role is Role.TOOL:
-        return list(map(_result_line, message.results))
-    return [Said(message.role, message.text, _images(message.parts), tool_calls=message.calls)]
-
-
-def _result_line(result: ToolResult) -> Said:
-    return Said(Role.TOOL, result.content, tool_call_id=result.id, is_error=result.is_error)
-
-
-def _images(parts: Sequence[Part]) -> tuple[str, ...]:
-    urls = (part.url for part in parts if isinstance(part, Image))
-    return tuple(url[5:].partition(";")[0] if url.startswith("data:") else url for url in urls)

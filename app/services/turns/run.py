@@ -6,14 +6,16 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TypeVar
 
-from app.errors import Conflict, NotFound, Problem
+from app.errors import NotFound, Problem, SessionEnded
 from app.providers import ProviderError
+from app.services.answer import Answer
 from app.services.boundary import Boundaries, Occasion
-from app.services.calls import Answer, Calls
+from app.services.calls import Calls
 from app.services.compaction import check_fits
 from app.services.conversations import Conversation, Conversations
 from app.services.hooks import Hooks
 from app.services.leases import Lease
+from app.services.ledger import Ledger
 from app.services.metrics import Metrics
 from app.services.profiles import Profiles, admits
 from app.services.targets import Targets
@@ -23,6 +25,7 @@ from app.services.turns.feeds import LiveFeed
 from app.services.turns.opening import Opening, incoming_tokens, open_turn
 from app.services.turns.recovery import InputTooLarge, Recovery
 from app.services.turns.request import TurnRequest
+from app.services.verdicts import Verdicts
 from app.store import holds, notices, transcript, turns
 from app.store.holds import Standing
 from app.store.tx import Tx
@@ -43,6 +46,8 @@ class Steps:
     conversations: Conversations
     boundaries: Boundaries
     calls: Calls
+    verdicts: Verdicts
+    ledger: Ledger
     toolsets: Toolsets
     targets: Targets
     profiles: Profiles
@@ -90,7 +95,7 @@ class TurnRun:
         if request.guard is not None:
             request.guard(conversation)
         if session.status != "open":
-            raise Conflict("session_ended", "This session has ended. Start a new one, or fork this one.")
+            raise SessionEnded
         if not admits(conversation.live, session.tenant):
             raise NotFound("profile", session.profile)
         if request.wish.model is not None:
@@ -139,7 +144,7 @@ class TurnRun:
                 continue
             if answer.reply.entry is not None:
                 return answer
-            await steps.calls.book(self._conversation, answer)
+            await steps.ledger.book(self._conversation, answer)
             if not may_repeat or self._streamed or answer.reply.stop is not Stop.END:
                 detail = f"The model gave neither text nor a tool call ({answer.reply.stop}). Try again."
                 raise Problem(502, "empty_reply", detail)
@@ -149,13 +154,11 @@ class TurnRun:
         """Store the input and the reply together."""
         steps, before, reply = self._steps, self._conversation, answer.reply
         assert reply.entry is not None
-        answer, baseline = await steps.calls.judge(before, answer)
+        answer, baseline = await steps.verdicts.judge(before, answer)
         calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
 
-        now, said = (
-            steps.clock(),
-            [*opening.said(before), Said(Role.ASSISTANT, reply.text, tool_calls=reply.calls)],
-        )
+        now = steps.clock()
+        said = [*opening.said(before), Said(Role.ASSISTANT, reply.text, tool_calls=reply.calls)]
         lines = [
             Line(number, self.turn.id, now, line) for number, line in enumerate(said, before.state.said + 1)
         ]
@@ -174,13 +177,13 @@ class TurnRun:
 
         def record(tx: Tx) -> None:
             transcript.append(tx, self._lease.session_id, lines)
-            steps.calls.book_in(tx, before, answer)
+            steps.ledger.book_in(tx, before, answer)
 
         turn = _advanced(self.turn, after, answer, lines, self._model_name(after))
         if calls and last_step and not after.state.awaited:
             turn = turn.but(status=Status.COMPLETED, outcome=turn.outcome.but(stop_reason="step_limit"))
         await self._save(after, turn, record)
-        steps.calls.count(answer)
+        steps.ledger.count(answer)
 
         if reply.text and not self._request.stream:
             self._pass_on(Delta("text", reply.text))

@@ -82,7 +82,7 @@ def upgrade() -> None:
     op.create_index(
         "sessions_by_user",
         "sessions",
-        ["tenant", "user_id", "id"],
+        ["user_id", "id"],
         unique=False,
         sqlite_where=sa.text("user_id IS NOT NULL"),
         postgresql_where=sa.text("user_id IS NOT NULL"),
@@ -232,6 +232,8 @@ def upgrade() -> None:
         sa.Column("turn_id", sa.Text(), nullable=False),
         sa.Column("instructions", sa.Text(), nullable=False),
         sa.Column("replayed", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("wording", sa.Text(), nullable=False),
+        sa.Column("extras", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("digest", "session_id"),
         sqlite_with_rowid=False,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from app.services.tools.mcp_server import Server
+from app.services.tools.mcp.server import Server
 from app.values.base import Clock
 from app.values.messages import Tool
 from app.values.profile import McpConfig

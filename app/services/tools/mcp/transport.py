@@ -87,7 +87,7 @@ class Transport:
     async def _child(self) -> AsyncIterator["TransportStreams"]:
         command = list(self._config.command)
         if sys.platform != "win32":  # there the SDK's job object ends the child with the service
-            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_guard.py")), *command]
+            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), *command]
         passed = (*_BASICS, *self._config.pass_env)
         env = {name: self._environ[name] for name in passed if name in self._environ} | self._config.env
         # A replica may hold a profile's version without holding its files.

@@ -13,7 +13,7 @@ from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
-from app.services.tools.mcp_transport import Transport
+from app.services.tools.mcp.transport import Transport
 from app.values.base import loads, sendable
 from app.values.profile import McpConfig
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from app.services.tools.mcp_catalog import Catalog
+from app.services.tools.mcp.catalog import Catalog
 from app.values.messages import Tool
 from app.values.profile import McpConfig
 
 if TYPE_CHECKING:
-    from app.services.tools.mcp_link import Link
+    from app.services.tools.mcp.link import Link
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +116,8 @@ class Server:
     async def _connect(self) -> None:
         """Serve one connection until it fails."""
         # The SDK takes about a second to import, which neither start-up nor other turns should pay.
-        await asyncio.to_thread(importlib.import_module, "app.services.tools.mcp_link")
-        from app.services.tools.mcp_link import connect
+        await asyncio.to_thread(importlib.import_module, "app.services.tools.mcp.link")
+        from app.services.tools.mcp.link import connect
 
         with anyio.fail_after(_START_SECONDS) as limit:
             async with connect(self.config, self._folder, self._environ, self._wake.set) as link:

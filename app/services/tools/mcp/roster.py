@@ -30,5 +30,5 @@ class McpRoster:
         """Start what the default versions enable, which counts as a use, and stop what has had none."""
         heads = await self._database.read(profiles.heads)
         versions = [await self._profiles.version(name, head.default_version) for name, head in heads.items()]
-        await self._toolsets.warm_up(versions)
+        self._toolsets.warm_up(versions)
         await self._toolsets.pool.retire(_UNUSED_SECONDS)

@@ -1,0 +1,33 @@
+"""A client's message in its two forms: for the model, and for the transcript. Pure functions."""
+
+from collections.abc import Sequence
+
+from app.services import prompt
+from app.values.messages import Image, Message, Part, Role, Text, ToolResult
+from app.values.sessions import Said
+
+
+def defused(message: Message) -> Message:
+    if message.role is Role.ASSISTANT:
+        return message
+    return message.but(
+        parts=tuple(
+            Text(prompt.defuse(part.text)) if isinstance(part, Text) else part for part in message.parts
+        ),
+        results=tuple(result.but(content=prompt.defuse(result.content)) for result in message.results),
+    )
+
+
+def lines_of(message: Message) -> list[Said]:
+    if message.role is Role.TOOL:
+        return list(map(result_line, message.results))
+    return [Said(message.role, message.text, _images(message.parts), tool_calls=message.calls)]
+
+
+def result_line(result: ToolResult) -> Said:
+    return Said(Role.TOOL, result.content, tool_call_id=result.id, is_error=result.is_error)
+
+
+def _images(parts: Sequence[Part]) -> tuple[str, ...]:
+    urls = (part.url for part in parts if isinstance(part, Image))
+    return tuple(url[5:].partition(";")[0] if url.startswith("data:") else url for url in urls)

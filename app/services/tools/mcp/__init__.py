@@ -1,0 +1,1 @@
+"""MCP servers: starting them, keeping them connected, and calling their tools."""
