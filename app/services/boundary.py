@@ -15,7 +15,7 @@ from app.services.metrics import Metrics
 from app.services.prefixes import Prefixes
 from app.services.profiles import Profiles
 from app.services.targets import Targets
-from app.services.tools.pin import DISCOVERY_SECONDS, current_tools
+from app.services.tools.pin import DISCOVERY_SECONDS, current_tools, with_skill_view
 from app.services.tools.toolsets import Toolsets
 from app.services.wishes import Wish
 from app.store import epochs as epoch_rows
@@ -191,6 +191,8 @@ class Boundaries:
         unpaid = not in_round and any(claim.cause in _REPINS for claim in conversation.state.declared)
         if (cold or unpaid) and not eager:
             tools = await current_tools(self._toolsets, conversation, 0)
+        elif refresh is not None:
+            tools = await with_skill_view(self._toolsets, conversation, tools)
         if tools != pinned or lost:
             declared.append(Declared(Cause.TOOLSET_CHANGE, Timing.FORCED if eager else Timing.WAITED))
 

@@ -1,6 +1,7 @@
 import pytest
 
 from app.services.learning.skills import MOST_SKILLS
+from tests.agents.scenes import client_tool
 from tests.learning.steps import call, create, learned, manage, review, skill_md, started, use
 from tests.support.world import ok
 
@@ -25,6 +26,23 @@ def test_a_profile_with_skills_offers_skill_view_without_any_toolset(world):
     assert world.last.tool_names == ["skill_view"]
     assert "Run make." in main and "references/hosts.md" in main
     assert (file, missing["code"]) == ("Two hosts.", "skill_not_found")
+
+
+def test_a_refresh_that_lists_the_first_skill_adds_skill_view_and_no_other_tool(world):
+    world.profile()
+    session = world.session(tools=[client_tool("weather")])
+    world.turn(session, "Hello", tools=[client_tool("weather")])
+    world.turn(session, "Again", tools=[client_tool("tides"), client_tool("weather")])
+    world.write("skills/deploy/SKILL.md", skill_md("deploy", "Run make."))
+    world.refresh()
+    world.expect_break("the refresh")
+
+    (shown,) = use(world, session, view("deploy"))
+
+    assert "Run make." in shown
+    assert world.last.tool_names == ["skill_view", "weather"]
+    assert world.metric("cache_breaks_total") == 1
+    assert world.metric("cache_breaks_total", cause="system_prompt_rebuild") == 1
 
 
 @pytest.mark.store

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from app.services.conversations import Conversation
 from app.services.tools.toolsets import Toolsets
 from app.values.base import Value
-from app.values.messages import CLIENT, Tool
+from app.values.messages import CLIENT, SKILL_VIEW, Tool
 
 DISCOVERY_SECONDS = 1.5
 _LONGEST_NAME = 64
@@ -41,6 +41,17 @@ async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: fl
 
     before = {tool.name: tool for tool in pinned}
     return tuple(before[name] if before.get(name) == tool else tool for name, tool in sorted(by_name.items()))
+
+
+async def with_skill_view(
+    toolsets: Toolsets, conversation: Conversation, tools: tuple[Tool, ...]
+) -> tuple[Tool, ...]:
+    """A prompt that lists skills needs the tool that loads them. The other tools stay as they are."""
+    if not conversation.own.skills or any(tool.source == SKILL_VIEW for tool in tools):
+        return tools
+    viewers = (tool for tool in await current_tools(toolsets, conversation, 0) if tool.source == SKILL_VIEW)
+    by_name = {tool.name: tool for tool in (*viewers, *tools)}
+    return tuple(by_name[name] for name in sorted(by_name))
 
 
 def changes(before: Sequence[Tool], after: Sequence[Tool]) -> ToolChanges:
