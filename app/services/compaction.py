@@ -8,7 +8,9 @@ from app.services import history, log_parts, prompt
 from app.services.calls import Calls
 from app.services.conversations import Conversation
 from app.services.leases import Lease
+from app.services.ledger import Ledger
 from app.services.log_parts import tokens
+from app.services.prefixes import Prefixes
 from app.services.targets import Target
 from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Stop
@@ -98,8 +100,10 @@ def just_compacted(conversation: Conversation) -> bool:
 
 
 class Compactor:
-    def __init__(self, calls: Calls, clock: Clock) -> None:
+    def __init__(self, calls: Calls, ledger: Ledger, prefixes: Prefixes, clock: Clock) -> None:
         self._calls = calls
+        self._ledger = ledger
+        self._prefixes = prefixes
         self._clock = clock
 
     async def compact(
@@ -118,7 +122,8 @@ class Compactor:
         if tail <= (_OPENING_ENTRIES if just_compacted(conversation) else 0):
             raise NothingToCompact("it is too short")
 
-        summary, covered = await self._summarise(lease, conversation, _instruction(conversation, target))
+        instruction = _instruction(conversation, target)
+        summary, covered = await self._summarise(lease, self._free_to_write(conversation), instruction)
         tail = min(tail, covered)
         opening = [Message.of(Role.USER, prompt.summary_block(summary))]
         if tail == len(log) or log[tail].role is not Role.ASSISTANT:
@@ -136,6 +141,19 @@ class Compactor:
         return compacted.with_state(
             compactions=state.compactions + 1, compacted_at=self._clock(), compact_after=pause
         )
+
+    def _free_to_write(self, conversation: Conversation) -> Conversation:
+        """Lift a client's demand for a tool call or for JSON, under which no summary can be written."""
+        setup = conversation.setup
+        choices = setup.choices
+        if choices.tool_choice not in (None, "auto", "none"):
+            choices = choices.but(tool_choice="none")
+        if choices.response_format not in (None, {"type": "text"}):
+            choices = choices.but(response_format=None)
+        if choices == setup.choices:
+            return conversation
+        freed = conversation.but(setup=setup.but(choices=choices))
+        return self._prefixes.repin(freed, conversation.pinned.pin.tools)
 
     async def _summarise(
         self, lease: Lease, conversation: Conversation, instruction: Message
@@ -159,7 +177,7 @@ class Compactor:
         for _ in range(_ATTEMPTS):
             call = self._calls.call(part, [*pending, instruction], Purpose.COMPACTION, CallOptions())
             answer = await lease.unless_stopped(call)
-            await self._calls.book(part, answer)
+            await self._ledger.book(part, answer)
             reply = answer.reply
             if reply.text.strip() and not reply.calls and reply.stop is Stop.END:
                 return reply.text.strip()
