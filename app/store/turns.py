@@ -28,6 +28,17 @@ def _from_row(tx: Tx, row: Row) -> Turn:
     )
 
 
+def _packed(state: State) -> str:
+    """Every turn stores this, so it leaves out what the row and the baseline already say."""
+    repeated = state.baseline is not None and state.baseline.prefix == state.prefix
+    return dumps_text(state.but(last_turn=None, prefix=None if repeated else state.prefix))
+
+
+def _unpacked(stored: str, turn_id: str) -> State:
+    state = decode_state(stored)
+    return state.but(last_turn=turn_id, prefix=state.prefix or (state.baseline and state.baseline.prefix))
+
+
 def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest: str | None) -> None:
     tx.run(
         """INSERT INTO turns (session_id, id, ticket, tenant, idempotency_key, request_digest, status,
@@ -55,7 +66,7 @@ def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
         id=turn.id,
         status=turn.status.value,
         outcome=dumps_text(turn.outcome),
-        checkpoint=checkpoint and dumps_text(checkpoint.but(last_turn=None)),  # that is this row
+        checkpoint=checkpoint and _packed(checkpoint),
         committed=int(checkpoint is not None),
     )
 
@@ -122,4 +133,4 @@ def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
     """The session's state when the turn ended; None if the turn is unfinished or committed nothing."""
     sql = f"SELECT checkpoint FROM turns WHERE session_id = :session_id AND id = :id AND NOT {_UNFINISHED}"
     stored = tx.value(sql, session_id=session_id, id=turn_id)
-    return None if stored is None else decode_state(stored).but(last_turn=turn_id)
+    return None if stored is None else _unpacked(stored, turn_id)
