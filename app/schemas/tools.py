@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator, model_va
 
 from app.schemas.common import Body, Name
 from app.values.base import dumps_text
-from app.values.messages import Tool, ToolCall, ToolResult
+from app.values.messages import Tool, ToolResult
 
 
 class ToolIn(Body):
@@ -70,10 +70,6 @@ class ToolCallOut(BaseModel):
     id: str
     name: str
     arguments: str = Field(description="JSON text, exactly as the model wrote it.")
-
-    @classmethod
-    def of(cls, call: ToolCall) -> "ToolCallOut":
-        return cls(id=call.id, name=call.name, arguments=call.arguments)
 
 
 class ToolOut(BaseModel):
