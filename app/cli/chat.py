@@ -20,7 +20,7 @@ def chat(
     url: Annotated[
         str, typer.Option(envvar="WARMPREFIX_URL", help="Where the service is.")
     ] = "http://127.0.0.1:8000",
-    key: Annotated[str | None, typer.Option(envvar="WARMPREFIX_KEY", help="An API key.")] = None,
+    api_key: Annotated[str | None, typer.Option(envvar="WARMPREFIX_KEY", help="An API key.")] = None,
     profile: Annotated[str | None, typer.Option(help="The profile of the new session.")] = None,
     session: Annotated[str | None, typer.Option(help="Go on with this session instead.")] = None,
 ) -> None:
@@ -30,7 +30,7 @@ def chat(
     if profile and session:
         raise typer.BadParameter("a session keeps its profile; give one or the other", param_hint="--profile")
     failed = False
-    with closing(Client(url, key)) as client:
+    with closing(Client(url, api_key)) as client:
         session_id = client.session(session) if session else client.new_session(profile)
         say(f"Session {session_id}. Ctrl-C stops a reply, and Ctrl-D leaves.", _ASIDE)
         for text in _lines():

@@ -23,7 +23,7 @@ class Client:
         if address.scheme not in ("http", "https") or not address.host:
             raise StartupError("--url must be an address such as http://127.0.0.1:8000.")
         if key and not (key.isascii() and key.isprintable()):
-            raise StartupError("--key holds characters that no key has.")
+            raise StartupError("--api-key holds characters that no key has.")
         self._place = f"{address.scheme}://{address.netloc.decode()}"
         self._http = httpx.Client(
             base_url=address,

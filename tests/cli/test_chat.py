@@ -56,7 +56,7 @@ def test_an_interrupt_cancels_the_reply_and_the_chat_goes_on(warmprefix, world, 
 def test_the_key_and_the_profile_are_sent(warmprefix, world, monkeypatch):
     world.settings["api_keys"] = "web:k1"
     world.profile("pirate", soul="Arr.")
-    assert "key" in warmprefix("chat", "--url", world.url, "--key", "wrong").error
+    assert "key" in warmprefix("chat", "--url", world.url, "--api-key", "wrong").error
     monkeypatch.setenv("WARMPREFIX_KEY", "k1")
     assert "You said" in warmprefix("chat", "--url", world.url, "--profile", "pirate", typed="Hi\n").ok
     assert b"Arr." in world.last.body
