@@ -20,6 +20,7 @@ from pydantic import (
 
 from app.values import profile_checks as checks
 from app.values.base import Value
+from app.values.messages import CLIENT, SKILL_VIEW
 
 BUILT_IN_TOOLSETS = ("memory", "skills")
 
@@ -53,7 +54,7 @@ Json = Annotated[Any, AfterValidator(checks.json_value)]
 
 
 def _server_name(name: str) -> str:
-    if name.lower() in (*BUILT_IN_TOOLSETS, "client"):
+    if name.lower() in (*BUILT_IN_TOOLSETS, CLIENT, SKILL_VIEW):
         raise ValueError("is the name of a built-in source of tools; give the server another")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError("must be named with 1 to 64 letters, digits, hyphens or underscores")

@@ -45,6 +45,20 @@ def test_a_refresh_that_lists_the_first_skill_adds_skill_view_and_no_other_tool(
     assert world.metric("cache_breaks_total", cause="system_prompt_rebuild") == 1
 
 
+def test_a_refresh_that_lists_the_first_learned_skill_adds_skill_view(world):
+    world.profile()
+    session = started(world)
+    world.profile(toml='toolsets = ["skills"]')
+    use(world, world.session(user="ana"), create("deploy", body="Run make."))
+    world.refresh()
+    world.expect_break("the refresh")
+
+    (shown,) = use(world, session, view("deploy"))
+
+    assert "Run make." in shown
+    assert world.last.tool_names == ["skill_view"]
+
+
 @pytest.mark.store
 def test_a_learned_skill_is_created_patched_edited_and_deleted(world):
     session = world.session(user="ana")

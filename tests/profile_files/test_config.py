@@ -55,6 +55,7 @@ def config(home, text, *known):
         ('[mcp.a]\ncommand = ["x"]\npass_env = ["OPENAI_API_KEY"]', 3, "a key of its own"),
         (PROVIDER + 'api_key_env = "K"\n[mcp.a]\ncommand = ["x"]\npass_env = ["K"]', 4, "a key of its own"),
         ('[mcp.client]\ncommand = ["x"]', 1, "built-in"),
+        ('[mcp.skill_view]\ncommand = ["x"]', 1, "built-in"),
         ('model = "m"\n[review]', 2, 'needs "memory" or "skills"'),
     ],
 )

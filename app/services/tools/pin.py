@@ -46,8 +46,8 @@ async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: fl
 async def with_skill_view(
     toolsets: Toolsets, conversation: Conversation, tools: tuple[Tool, ...]
 ) -> tuple[Tool, ...]:
-    """A prompt that lists skills needs the tool that loads them. The other tools stay as they are."""
-    if not conversation.own.skills or any(tool.source == SKILL_VIEW for tool in tools):
+    """A prompt that may list skills needs the tool that loads them. The other tools stay as they are."""
+    if any(tool.source == SKILL_VIEW for tool in tools):
         return tools
     viewers = (tool for tool in await current_tools(toolsets, conversation, 0) if tool.source == SKILL_VIEW)
     by_name = {tool.name: tool for tool in (*viewers, *tools)}
