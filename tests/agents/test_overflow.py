@@ -88,6 +88,13 @@ def test_one_oversized_message_is_refused_without_a_call(world):
     assert world.turn(session, "Less, then.")["cache"]["prefix"] == "extended"
 
 
+def test_images_that_fit_are_not_refused_for_the_size_that_they_might_have(world):
+    window(world, 8000)
+    images = [{"type": "image", "url": f"https://example.com/{number}.png"} for number in range(4)]
+    assert world.turn(world.session(), images)["status"] == "completed"
+    assert world.last.body.count(b"example.com") == 4
+
+
 def test_a_session_recovers_from_a_cap_on_the_body(world, kind):
     session = capped(world)
     for _ in range(5):

@@ -9,9 +9,11 @@ from app.services.profiles import Profiles
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
-from app.values.messages import IMAGE_TOKENS, Image, Message, Role, Text, estimate_tokens
+from app.values.messages import Image, Message, Role, Text, estimate_tokens
 from app.values.sessions import Said
 from app.values.turns import TurnInput
+
+_USUAL_IMAGE_TOKENS = 1000
 
 
 class Opening(Value):
@@ -51,11 +53,12 @@ class Opening(Value):
 
 
 def incoming_tokens(given: TurnInput) -> int:
+    """Input can be refused on this figure, so an image counts at a usual size and not at its largest."""
     text = sum(len(part.text) for part in given.parts if isinstance(part, Text))
     text += sum(len(result.content) for result in given.results) + (
         len(str(given.context)) if given.context else 0
     )
-    return estimate_tokens(text) + IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
+    return estimate_tokens(text) + _USUAL_IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
 
 
 async def open_turn(
