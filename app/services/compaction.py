@@ -144,16 +144,12 @@ class Compactor:
 
     def _free_to_write(self, conversation: Conversation) -> Conversation:
         """Lift a client's demand for a tool call or for JSON, under which no summary can be written."""
-        setup = conversation.setup
-        choices = setup.choices
+        choices = conversation.setup.choices
         if choices.tool_choice not in (None, "auto", "none"):
             choices = choices.but(tool_choice="none")
         if choices.response_format not in (None, {"type": "text"}):
             choices = choices.but(response_format=None)
-        if choices == setup.choices:
-            return conversation
-        freed = conversation.but(setup=setup.but(choices=choices))
-        return self._prefixes.repin(freed, conversation.pinned.pin.tools)
+        return self._prefixes.with_choices(conversation, choices)
 
     async def _summarise(
         self, lease: Lease, conversation: Conversation, instruction: Message

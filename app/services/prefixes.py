@@ -9,7 +9,7 @@ from app.services.hooks import Hooks
 from app.services.targets import Targets
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
-from app.values.prefix import Prefix
+from app.values.prefix import Choices, Prefix
 from app.values.profile import Kind
 
 
@@ -44,6 +44,13 @@ class Prefixes:
         return self._with_prefix(
             conversation, old.static, old.session, tools, old.settings.kind, old.settings.model
         )
+
+    def with_choices(self, conversation: Conversation, choices: Choices) -> Conversation:
+        """For a side request that the client's own choices would defeat. Other choices may miss the cache."""
+        if choices == conversation.setup.choices:
+            return conversation
+        chosen = conversation.but(setup=conversation.setup.but(choices=choices))
+        return self.repin(chosen, conversation.pinned.pin.tools)
 
     def _with_prefix(
         self,

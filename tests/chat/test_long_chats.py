@@ -4,6 +4,7 @@ import pytest
 
 from tests.agents.scenes import SUMMARY, filler, summary_requests, window
 from tests.chat.client import Client, breaks, sent, tool
+from tests.learning.steps import LEARNS, start_review
 
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}
 DEMANDS = {
@@ -33,3 +34,18 @@ def test_only_the_summary_request_lifts_a_demand_that_rules_out_a_summary(world,
     assert SUMMARY in sent(world)
     assert breaks(world) == breaks(world, cause="compression") == 1
     world.expect_break("the summary request, and the compaction", 2)
+
+
+@pytest.mark.parametrize("choice", ["none", "required", DEMANDS["a named tool"]["tool_choice"]])
+def test_only_the_review_lifts_a_tool_choice_that_rules_out_saving(world, choice):
+    world.profile(kind="openai", toml=LEARNS)
+    chat = Client(world, tools=[tool("weather")], tool_choice=choice).say("Hello.")
+    chosen = world.last.json["tool_choice"]
+    world.expect_break("the review", 1)
+
+    start_review(world, chat.session)
+    world.settle()
+    chat.say("Again.")
+
+    assert [request.json.get("tool_choice") for request in world.sim.requests] == [chosen, None, chosen]
+    assert breaks(world) == 0

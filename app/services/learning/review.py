@@ -118,6 +118,9 @@ class Reviews:
         if not digest.runs_elsewhere(review, parent, target):
             asked = instruction(names, None if shown_in(parent.pinned, sections) else sections)
             messages = [*rounds.closing_messages(parent.state), Message.of(Role.USER, asked)]
+            choices = parent.setup.choices
+            if choices.tool_choice not in (None, "auto"):  # the model could not call a tool that saves
+                parent = core.prefixes.with_choices(parent, choices.but(tool_choice=None))
             return _Fork(parent, target, CallOptions(), messages)
 
         blank, target = await digest.blank_fork(core.targets, review, parent, tools)
