@@ -55,7 +55,7 @@ test-postgres: $(call env,test) ## Run the store and concurrency tests on Postgr
 		--ignore tests/model --ignore tests/e2e --ignore tests/chaos $(ARGS)
 
 test-e2e: $(call env,e2e) ## Test installs, real clients, Schemathesis, Chromium and Prometheus
-	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest tests/e2e $(ARGS)
+	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/e2e $(ARGS)
 
 chaos: $(call env,test) ## Run the full fault run
 	$(call bin,test)/python -m tests.chaos $(ARGS)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -65,3 +66,9 @@ def kind(request, world):
     """Runs the test once for each wire format, with the default profile on it."""
     world.profile(kind=request.param)
     return request.param
+
+
+def pytest_collection_finish():
+    """The imported modules live for ever, and walking them in every collection slows the suite."""
+    gc.freeze()
+    gc.set_threshold(20_000)
