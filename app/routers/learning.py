@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query
 
 from app.routers.deps import PAGE, AdminDep, CallerDep, Cursor, Id, Limit, ServicesDep
 from app.routers.routing import api_router
-from app.schemas.common import PRINTABLE, Page, page_of
+from app.schemas.common import LONGEST_NAME, PRINTABLE, Page, page_of
 from app.schemas.learning import LearnedSkillOut, MemoryIn, MemoryOut, PinIn, ReviewOut, SkillIn, SkillOut
 from app.services.learning.authors import Author
 from app.values.learning import Owner
@@ -16,10 +16,10 @@ router = api_router("learning")
 
 
 async def _owner(
-    user: Annotated[str, Path(max_length=256, pattern=PRINTABLE)],
+    user: Annotated[str, Path(max_length=LONGEST_NAME, pattern=PRINTABLE)],
     services: ServicesDep,
     caller: CallerDep,
-    profile: Annotated[str, Query(max_length=256, pattern=PRINTABLE)] = DEFAULT,
+    profile: Annotated[str, Query(max_length=LONGEST_NAME, pattern=PRINTABLE)] = DEFAULT,
 ) -> Owner:
     return await services.learning.owner(caller, profile, user)
 

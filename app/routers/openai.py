@@ -44,8 +44,8 @@ async def create_chat_completion(
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
     services = http.services
     request = body.request(x_session_id or None, idempotency_key)
-    answer = await services.chat.complete(http.caller, request)
-    feed = answer.feed
+    submitted = await services.chat.complete(http.caller, request)
+    feed = submitted.feed
     headers = {"X-Session-Id": feed.turn.session_id}
 
     if not request.stream:
@@ -56,7 +56,7 @@ async def create_chat_completion(
 
     if problem := _problem(feed.turn):
         response = problem_response(problem, _COMPLETIONS)
-        if not await services.chat.withdraw(answer):
+        if not await services.chat.withdraw(submitted):
             response.headers.update(headers)
         return response
     return Response(dumps(completion(feed.turn, request.profile)), 200, headers, "application/json")

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 
 from app.errors import Invalid, NotFound, Problem
 from app.routers.bodies import check_faults, parse_body, read_body
-from app.schemas.common import PRINTABLE
+from app.schemas.common import LONGEST_NAME, PRINTABLE
 from app.services.access import TOKEN_PREFIX, Visitor
 from app.services.container import Services
 from app.values.sessions import Caller
@@ -82,8 +82,8 @@ def acting_as(request: Request, caller: Caller) -> Caller:
     tenant = request.query_params.get("tenant") if request.scope["query_string"] else None
     if tenant is None or tenant == caller.tenant:
         return caller
-    if len(tenant) > 256 or not re.fullmatch(PRINTABLE, tenant):
-        raise Invalid("invalid_request", "tenant: must be 1 to 256 printable characters.")
+    if len(tenant) > LONGEST_NAME or not re.fullmatch(PRINTABLE, tenant):
+        raise Invalid("invalid_request", f"tenant: must be 1 to {LONGEST_NAME} printable characters.")
     if caller.admin is None:
         raise NotFound("tenant", tenant)
     return caller.but(tenant=tenant)

@@ -12,7 +12,8 @@ T = TypeVar("T")
 Row = TypeVar("Row")
 
 PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
-Name = Annotated[str, Field(min_length=1, max_length=256, pattern=PRINTABLE)]
+LONGEST_NAME = 256
+Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=PRINTABLE)]
 
 
 class Body(BaseModel):

@@ -111,9 +111,8 @@ class Compactor:
     ) -> Conversation:
         """The conversation with a shorter log. Only the calls' cost is stored here."""
         log, state = conversation.log, conversation.state
-        room = (threshold(conversation.own.config, target) or prompt_tokens(conversation)) - prefix_tokens(
-            conversation
-        )
+        limit = threshold(conversation.own.config, target) or prompt_tokens(conversation)
+        room = limit - prefix_tokens(conversation)
         tail = len(log)
         if keep_tail:
             tail = log_parts.tail_start(log, min(room, tokens(log)) * _TAIL_SHARE, room / 3)

@@ -38,7 +38,7 @@ class Verdicts:
             verdict, call = verdict.but(divergence=divergence), call.but(excerpt=excerpt)
         if verdict.cause is Cause.UNEXPLAINED:
             logger.error("unexplained cache break in session %s: %s", call.session_id, verdict.divergence)
-        if verdict.lost_tokens and target.rates:
+        if verdict.lost_tokens:
             call = call.but(lost_usd=target.rewrite_cost(verdict.lost_tokens))
         return answer.but(call=call.but(verdict=verdict)), Baseline(
             fingerprint=answer.comparison.fingerprint,

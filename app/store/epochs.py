@@ -14,6 +14,11 @@ def _from_row(row: Row) -> Epoch:
     return Epoch(*row).but(mode=Mode(row[5]), estimate=row[-1] and msgspec.json.decode(row[-1]))
 
 
+def _scope_of(profile: str) -> str:
+    """The scope of a profile-wide epoch. That of a session's own is its id."""
+    return f"/{profile}"
+
+
 def advance(tx: Tx, by: int) -> int:
     """Lock the epoch counter, which orders all publishing, and return its new value."""
     number: int = tx.value(
@@ -35,7 +40,7 @@ def insert(tx: Tx, epoch: Epoch) -> None:
                 :due_at, :requested_by, :created_at, :sessions, :estimate)""",
         **msgspec.structs.asdict(epoch)
         | {"mode": epoch.mode.value, "estimate": epoch.estimate and dumps_text(epoch.estimate)},
-        scope=epoch.session_id or f"/{epoch.profile}",
+        scope=epoch.session_id or _scope_of(epoch.profile),
     )
 
 
@@ -45,7 +50,7 @@ def between(tx: Tx, profile: str, session_id: str, after: int, last: int) -> lis
         f"""SELECT {_COLUMNS} FROM epochs
             WHERE scope IN (:of_profile, :session_id) AND number > :after AND number <= :last
             ORDER BY number""",
-        of_profile=f"/{profile}",
+        of_profile=_scope_of(profile),
         session_id=session_id,
         after=after,
         last=last,
@@ -71,7 +76,7 @@ def last_within(tx: Tx, profile: str, version: str) -> int:
     number: int | None = tx.value(
         """SELECT max(number) FROM epochs WHERE scope = :scope AND (version = :version OR created_at <
                (SELECT created_at FROM versions WHERE profile = :profile AND id = :version))""",
-        scope=f"/{profile}",
+        scope=_scope_of(profile),
         profile=profile,
         version=version,
     )

@@ -1,5 +1,7 @@
 """Erasing a session, what was learned of a user, and sessions past their retention."""
 
+from collections.abc import Callable
+
 from app.store import blocks, sessions
 from app.store.tx import Tx
 from app.values.learning import owner_key
@@ -28,12 +30,12 @@ def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
     return [session_id for (session_id,) in tx.all(sql, since=since, after=after, limit=limit)]
 
 
-def erase_if_idle(tx: Tx, session_id: str, since: float) -> Session | None:
-    """None if somebody holds the session, or has used or erased it since it was listed."""
+def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Session | None:
+    """None if somebody holds the session or has erased it, or if it is no longer `unused`."""
     if sessions.lock(tx, session_id) != 0:
         return None
     session = sessions.get(tx, session_id, None)
-    if session.updated_at >= since:
+    if not unused(session):
         return None
     erase_session(tx, session)
     return session

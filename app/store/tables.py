@@ -283,7 +283,7 @@ class SkillRow(Table, table=True):
 
 
 class MarkRow(Table, table=True):
-    """Finds the turn at which a chat client's copy of a history ends."""
+    """Finds the turn at which a chat client's copy of a history ends. `marks.Mark` explains the columns."""
 
     __tablename__ = "marks"
     __table_args__ = _COMPACT
@@ -291,9 +291,7 @@ class MarkRow(Table, table=True):
     session_id: str = of_session(primary_key=True, index=True)
     turn_id: str = column(str)
     instructions: str = column(str)
-    """A digest of the system prompt that the client sent with that turn."""
     replayed: int = counter()
-    """1 if the client sent earlier replies with it."""
     wording: str = column(str)
     extras: str = column(str)
 

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from tests.agents.scenes import SUMMARY, filler, summary_requests, window
@@ -18,8 +16,7 @@ DEMANDS = {
 
 
 def demands(request):
-    body = json.loads(request.body)
-    forced = body.get("tool_choice") not in (None, "none", {"type": "none"})
+    forced = request.json.get("tool_choice") not in (None, "none", {"type": "none"})
     return forced or b"json_schema" in request.body
 
 

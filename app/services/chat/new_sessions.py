@@ -25,13 +25,7 @@ def take_over(tx: Tx, fork_id: str, mark: Mark, *, side: bool) -> Standing:
 
 def erase_if_unused(tx: Tx, made: Session) -> bool:
     """False if somebody holds the session, or a turn has stored something in it."""
-    if sessions.lock(tx, made.id) != 0:
-        return False
-    session = sessions.get(tx, made.id, None)
-    if session.state.last_turn != made.state.last_turn:
-        return False
-    erasure.erase_session(tx, session)
-    return True
+    return erasure.erase_if(tx, made.id, lambda now: now.state.last_turn == made.state.last_turn) is not None
 
 
 def _copy_learning(tx: Tx, source: Owner, heir: Owner) -> None:

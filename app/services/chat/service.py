@@ -27,7 +27,7 @@ _TAKEN = ("session_busy", "session_moved")
 _JSON_ONLY = "Reply with one valid JSON object and nothing else: no other text, and no code fence."
 
 
-class Answer(Value):
+class Submitted(Value):
     feed: Feed
     made: Session | None = None
     """The session, if it was made for this request and a retry would not find it."""
@@ -59,7 +59,7 @@ class Chat:
         versions = await self._core.profiles.defaults()
         return [v.profile for v in versions if caller.tenant is None or admits(v, caller.tenant)]
 
-    async def complete(self, caller: Caller, request: ChatRequest) -> Answer:
+    async def complete(self, caller: Caller, request: ChatRequest) -> Submitted:
         """Go on with the session that stands where the history ends, or fork one, or import the history."""
         core = self._core
         if request.session_id is not None:
@@ -69,7 +69,7 @@ class Chat:
         if request.idempotency and (
             feed := await core.turns.repeated(caller.own_tenant, request.idempotency)
         ):
-            return Answer(feed)
+            return Submitted(feed)
         if (request.choices.response_format or {}).get("type") == "json_object":
             request = await self._with_json_mode(caller, request)
 
@@ -81,17 +81,17 @@ class Chat:
 
         for place in found.present:
             if feed := await self._unless_taken(self._submit(asked, place)):
-                return Answer(feed)
+                return Submitted(feed)
         for place in found.past:
             fork = await self._fork(asked, place)
             if fork and (feed := await self._unless_taken(self._submit_to_new(asked, fork))):
-                return Answer(feed, fork.standing.session if asked.side else None)
+                return Submitted(feed, fork.standing.session if asked.side else None)
         place = await self._import(caller, request)
-        return Answer(await self._submit_to_new(asked, place), place.standing.session)
+        return Submitted(await self._submit_to_new(asked, place), place.standing.session)
 
-    async def withdraw(self, answer: Answer) -> bool:
+    async def withdraw(self, submitted: Submitted) -> bool:
         """Erase a new session whose turn failed, or each retry would leave one. True if it is gone."""
-        made, failed = answer.made, answer.feed.turn.status is Status.FAILED
+        made, failed = submitted.made, submitted.feed.turn.status is Status.FAILED
         return made is not None and failed and await self._erase(made)
 
     async def _erase(self, made: Session) -> bool:

@@ -42,7 +42,9 @@ class Eraser:
             after = idle[-1]
             for session_id in idle:
                 if session := await core.database.write(
-                    partial(erasure.erase_if_idle, session_id=session_id, since=since)
+                    partial(
+                        erasure.erase_if, session_id=session_id, unused=lambda now: now.updated_at < since
+                    )
                 ):
                     await core.sessions.ended(session)
                     erased += 1
