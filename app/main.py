@@ -75,8 +75,8 @@ def _routes(**options: Any) -> FastAPI:
         redirect_slashes=False,
         **options,
     )
-    for module in _ROUTERS:
-        app.include_router(module.router)
+    # `include_router` would build every route's validators a second time, during the first request.
+    app.router.routes += [route for module in _ROUTERS for route in module.router.routes]
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     return app
 

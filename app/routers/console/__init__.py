@@ -4,6 +4,5 @@ from fastapi import APIRouter
 
 from app.routers.console import entrance, overview, refresh, sessions
 
-router = APIRouter(include_in_schema=False)
-for _pages in (overview, sessions, refresh, entrance):
-    router.include_router(_pages.router)
+router = APIRouter()
+router.routes += [route for pages in (overview, sessions, refresh, entrance) for route in pages.router.routes]
