@@ -12,10 +12,12 @@ from pathlib import Path
 import httpx
 
 START_SECONDS = 120
+# On a CPU, the few new tokens of a continued prompt are read several times faster than with 16 bits.
+EIGHT_BIT_CACHE = ("--cache-type-k", "q8_0", "--cache-type-v", "q8_0")
 
 
 @contextmanager
-def llama_server(*options: str) -> Iterator[str]:
+def llama_server() -> Iterator[str]:
     """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache."""
     program, model = _file_named_by("LLAMA_SERVER"), _file_named_by("TEST_MODEL")
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -24,7 +26,7 @@ def llama_server(*options: str) -> Iterator[str]:
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
     with (
         tempfile.NamedTemporaryFile(prefix="llama-server-") as log,
-        subprocess.Popen([*command, *options], stdout=log, stderr=log) as process,
+        subprocess.Popen([*command, *EIGHT_BIT_CACHE], stdout=log, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + START_SECONDS
