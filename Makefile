@@ -14,6 +14,10 @@ extras-run :=
 extras-test := [test]
 extras-lint := [lint]
 extras-e2e := [test,e2e]
+extras-all := [test,e2e,lint]
+
+# The tests start many processes, and without bytecode each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(TOOLS)/llama/bin/llama-server)
 TEST_MODEL ?= $(TOOLS)/smol.gguf
@@ -22,7 +26,7 @@ export LLAMA_SERVER TEST_MODEL
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
-.PHONY: help run test lint lint-docker openapi test-model test-postgres test-e2e chaos chaos-short \
+.PHONY: help run tools test lint lint-docker openapi test-model test-postgres test-e2e chaos chaos-short \
 	bench bench-cache clean
 
 help: ## List the targets
@@ -69,8 +73,10 @@ bench: $(call env,run) ## Measure speed against a bare route, LiteLLM and Agno
 bench-cache: $(call env,test) ## Measure cache reuse and cost
 	$(call bin,test)/python -m benchmarks.cache $(ARGS)
 
+tools: $(LLAMA_SERVER) $(TEST_MODEL) $(TOOLS)/hadolint/bin/hadolint ## Fetch llama.cpp, the test model and hadolint
+
 clean: ## Remove the environments and downloaded tools
-	rm -rf .venv-run .venv-test .venv-lint .venv-e2e .tools
+	rm -rf .venv-run .venv-test .venv-lint .venv-e2e .venv-all .tools
 
 .venv-%/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)

@@ -47,17 +47,24 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def venv(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", folder, cwd=folder)
+def clone(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    run("git", "clone", "--quiet", repository, folder, cwd=folder)
     return folder
 
 
 @pytest.fixture
-def programs(venv):
-    """The bin folder of an environment without warmprefix. The dependencies stay, which saves minutes."""
-    yield venv / "bin"
+def programs(clone):
+    """The bin folder of an environment without warmprefix.
+
+    It keeps the dependencies that `make run` or another test installed, which saves minutes.
+    """
+    venv = clone / ".venv-run"
+    if not venv.exists():
+        run(sys.executable, "-m", "venv", venv, cwd=clone)
     run(venv / "bin/pip", "uninstall", "--quiet", "--yes", "warmprefix", cwd=venv)
+    (venv / "installed").unlink(missing_ok=True)
+    return venv / "bin"
 
 
 @contextmanager
@@ -96,6 +103,10 @@ def assert_serves(*command, cwd):
     assert (cwd / "warmprefix-home/profiles/default/SOUL.md").is_file()
 
 
+def test_make_run_serves_from_a_fresh_clone(clone):
+    assert_serves("make", "run", "ARGS=--port 0", f"PYTHON={sys.executable}", cwd=clone)
+
+
 def test_a_built_wheel_serves(repository, programs, tmp_path):
     run(programs / "pip", "wheel", "--quiet", "--no-deps", repository, cwd=tmp_path)
     (wheel,) = tmp_path.glob("warmprefix-*.whl")
@@ -117,8 +128,3 @@ def test_the_dockerfiles_install_step_serves(programs, tmp_path):
     run(programs / "pip", *arguments.split(), "--quiet", cwd=source)
     shutil.rmtree(source)
     assert_serves(programs / "warmprefix", "serve", "--port", "0", cwd=tmp_path)
-
-
-def test_make_run_serves_from_a_fresh_clone(repository, tmp_path):
-    run("git", "clone", "--quiet", repository, "clone", cwd=tmp_path)
-    assert_serves("make", "run", "ARGS=--port 0", f"PYTHON={sys.executable}", cwd=tmp_path / "clone")
