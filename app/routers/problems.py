@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from app.errors import Invalid, Problem
 from app.values.base import dumps, sendable
@@ -61,11 +62,19 @@ def add_handlers(app: FastAPI) -> None:
         detail = f"{error.detail}. The routes are listed at /openapi.json."
         response = await problem(request, Problem(error.status_code, code, detail))
         response.headers.update(error.headers or {})
+        if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+            response.headers["Allow"] = _allowed(request)
         return response
 
     @app.exception_handler(ClientDisconnect)
     async def left(request: Request, error: ClientDisconnect) -> Response:
         return await problem(request, Problem(400, "incomplete_body", "The body ended early."))
+
+
+def _allowed(request: Request) -> str:
+    """The methods of all the routes at this path. Starlette names only the first one's."""
+    here = (route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE)
+    return ", ".join(sorted({method for route in here for method in route.methods}))
 
 
 def _fault(request: Request, error: dict[str, Any]) -> dict[str, str]:

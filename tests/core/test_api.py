@@ -166,3 +166,12 @@ def test_the_probes_need_no_key(world):
         200,
         401,
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "allowed"), [("/sessions", "GET, POST"), ("/turns", "POST"), ("/console/refresh", "GET, POST")]
+)
+def test_a_wrong_method_is_told_all_the_right_ones(world, path, allowed):
+    response = world.http.put(path)
+    assert ok(response, 405)["code"] == "method_not_allowed"
+    assert response.headers["allow"] == allowed
