@@ -26,7 +26,7 @@ from app.values.base import Clock
 Sleep = Callable[[float], Awaitable[object]]
 
 # Routes are tried in order, so the busiest come first.
-_ROUTERS = (turns, openai, data, sessions, tokens, learning, refresh, usage, ops, console)
+_ROUTERS = (turns, openai, data, sessions, tokens, learning, refresh, usage, ops, *console.PAGES)
 
 
 def create_app(
