@@ -10,7 +10,7 @@ from app.routers.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.problems import openai_error, problem_response
 from app.routers.routing import ApiRequest, api_router
 from app.routers.streams import EVENT_STREAM, KEEP_ALIVE, data_line, event_stream
-from app.schemas.common import PRINTABLE
+from app.schemas.common import LONGEST_NAME, PRINTABLE
 from app.schemas.openai import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
 from app.schemas.openai_replies import Chunks, completion
 from app.services.chat import no_such_model
@@ -27,7 +27,7 @@ _OUTPUT = (*_DELTAS, "tool.delta", "turn.finished")
 SessionName = Annotated[
     str | None,
     Header(
-        max_length=256,
+        max_length=LONGEST_NAME,
         pattern=f"^$|{PRINTABLE}",
         description="A session's id, or your own name for the chat.",
     ),
