@@ -1,1 +1,1 @@
-"""The fault run: `python -m tests.chaos [--short]`. docs/operations.md says what it shows."""
+"""The fault run: `python -m tests.chaos [--short]`. docs/concepts/operations.md says what it shows."""

@@ -11,7 +11,7 @@ from app.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-MANUAL = (ROOT / "docs/cli.md").read_text()
+MANUAL = (ROOT / "docs/reference/cli.md").read_text()
 
 
 def prose(page):
@@ -47,7 +47,7 @@ def test_every_relative_link_resolves(page):
 
 
 def test_the_readme_leads_to_every_page():
-    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*/*.md")}
     assert pages - set(links(ROOT / "README.md")) == set()
 
 

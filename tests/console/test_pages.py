@@ -183,7 +183,7 @@ def test_the_console_is_not_part_of_the_api_document(world):
 
 
 def test_every_cause_and_metric_is_documented_and_every_cause_has_a_colour(world):
-    manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
     styles = world.http.get("/console/static/console.css").text
     for cause in Cause:
         assert cause in CAUSES and f".{cause} {{" in styles and f"| `{cause}` |" in manual

@@ -8,7 +8,7 @@ from app.services.profile_files import read_profile
 from app.values import profile
 from app.values.profile import ProfileConfig
 
-DOCS = Path(__file__).parents[2] / "docs/profiles.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/profiles.md"
 PROVIDER = '[provider]\nkind = "openai"\n'
 
 
