@@ -23,6 +23,9 @@ LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(TOOLS)/llama/bin/llama-s
 TEST_MODEL ?= $(TOOLS)/smol.gguf
 export LLAMA_SERVER TEST_MODEL
 
+# These have targets of their own.
+SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
+
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
@@ -36,7 +39,7 @@ run: $(call env,run) ## Serve on http://127.0.0.1:8000
 	$(call bin,run)/warmprefix serve $(ARGS)
 
 test: $(call env,test) ## Run the tests that need only Python
-	$(call bin,test)/python -m pytest -n 2 --ignore tests/model --ignore tests/e2e --ignore tests/chaos $(ARGS)
+	$(call bin,test)/python -m pytest -n 2 $(SLOW) $(ARGS)
 
 lint: $(call env,lint) ## Check style, types, import layers and the OpenAPI document
 	$(call bin,lint)/ruff check .
@@ -52,20 +55,20 @@ openapi: $(call env,lint) ## Rewrite openapi/openapi.json
 	$(call bin,lint)/python scripts/openapi.py
 
 test-model: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) ## Test against llama.cpp and a small real model
-	$(call bin,test)/python -m pytest tests/model $(ARGS)
+	$(call bin,test)/python -m pytest tests/system/model $(ARGS)
 
 test-postgres: $(call env,test) ## Run the store and concurrency tests on PostgreSQL
 	$(call bin,test)/python -m pytest -n 2 -m store --database postgresql \
-		--ignore tests/model --ignore tests/e2e --ignore tests/chaos $(ARGS)
+		$(SLOW) $(ARGS)
 
 test-e2e: $(call env,e2e) ## Test installs, real clients, Schemathesis, Chromium and Prometheus
-	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/e2e $(ARGS)
+	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/system/e2e $(ARGS)
 
 chaos: $(call env,test) ## Run the full fault run
-	$(call bin,test)/python -m tests.chaos $(ARGS)
+	$(call bin,test)/python -m tests.system.chaos $(ARGS)
 
 chaos-short: $(call env,test) ## Run the short, seeded fault run
-	$(call bin,test)/python -m tests.chaos --short $(ARGS)
+	$(call bin,test)/python -m tests.system.chaos --short $(ARGS)
 
 bench: $(call env,run) ## Measure speed against a bare route, LiteLLM and Agno
 	$(call bin,run)/python -m benchmarks.speed $(ARGS)

@@ -14,19 +14,21 @@ from starlette.types import ASGIApp
 from app import __version__
 from app.errors import Problem, StartupError
 from app.providers import Transport
-from app.routers import console, data, learning, openai, ops, refresh, sessions, tokens, turns, usage
-from app.routers.document import describe
-from app.routers.middleware import add_middleware
-from app.routers.problems import add_handlers
+from app.routers import console
+from app.routers.chat_completions import routes as chat_completions
+from app.routers.http.middleware import add_middleware
+from app.routers.http.openapi import describe
+from app.routers.http.problems import add_handlers
+from app.routers.native import data, learning, ops, refresh, sessions, tokens, turns, usage
 from app.services.container import Services
-from app.services.profile_files import profile_names, read_profile, write_starter
+from app.services.profiles.files import profile_names, read_profile, write_starter
 from app.settings import Settings
 from app.values.base import Clock
 
 Sleep = Callable[[float], Awaitable[object]]
 
 # Routes are tried in order, so the busiest come first.
-_ROUTERS = (turns, openai, data, sessions, tokens, learning, refresh, usage, ops, *console.PAGES)
+_ROUTERS = (turns, chat_completions, data, sessions, tokens, learning, refresh, usage, ops, *console.PAGES)
 
 
 def create_app(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def init(name: Annotated[str, typer.Argument(help="The profile's name.")] = "default") -> None:
     """Write a starter profile. Files that exist are kept."""
-    from app.services.profile_files import write_starter
+    from app.services.profiles.files import write_starter
     from app.settings import Settings
 
     folder = write_starter(Settings.from_environment().home, name)
@@ -27,7 +27,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> None:
     """Validate profiles, and warn of what would waste the cache. Changes nothing."""
-    from app.services.profile_files import profile_names
+    from app.services.profiles.files import profile_names
 
     async def check_all(services: "Services") -> list[bool]:
         home = services.settings.home

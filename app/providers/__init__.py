@@ -1,12 +1,12 @@
 """Talking to model providers: three wire formats, one transport, and what is known about each model."""
 
-from app.providers.endpoints import SIMULATOR_URL, endpoints
 from app.providers.errors import Failure, ProviderError
-from app.providers.formats import wire_for
+from app.providers.hosts.endpoints import SIMULATOR_URL, endpoints
 from app.providers.models import Traits, default_model, normalise_model, traits
 from app.providers.prices import Rates, context_window, rates
 from app.providers.transport import Transport
-from app.providers.wire import Wire
+from app.providers.wires.base import Wire
+from app.providers.wires.formats import wire_for
 
 __all__ = [
     "SIMULATOR_URL",

@@ -11,12 +11,12 @@ from urllib.parse import quote
 import httpx
 from starlette.types import ASGIApp
 
-from app.providers.endpoints import SIMULATOR_URL, api_key, proxy_for
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
-from app.providers.formats import wire_for
+from app.providers.hosts.endpoints import SIMULATOR_URL, api_key, proxy_for
 from app.providers.in_process import InProcessTransport
-from app.providers.reader import Reader
-from app.providers.sse import EventParser
+from app.providers.wires.formats import wire_for
+from app.providers.wires.reader import Reader
+from app.providers.wires.sse import EventParser
 from app.values.base import loads
 from app.values.calls import CallOptions, Delta, Reply, Request
 from app.values.profile import Kind, ProviderConfig

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from app.schemas.openai_messages import ChatMessage, conversation_of
+from app.schemas.chat_completions.messages import ChatMessage, conversation_of
 from app.schemas.sessions import SessionIn
-from app.services.sessions import NewSession
+from app.services.sessions.service import NewSession
 from app.values.export import SessionExport
 
 _Messages = Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, Field, StrictBool
 
 from app.schemas.common import Body, moment
 from app.services.learning.memory_edits import MOST_OPERATIONS
-from app.services.profile_files import render_skill
+from app.services.profiles.files import render_skill
 from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
 from app.values.profile import Skill
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 
 from app.schemas.common import Body, Name, UsageOut, moment
 from app.schemas.tools import ToolCallOut, ToolChangesOut, ToolOut, ToolsIn, tools_of
-from app.services.boundary import PromptState, prompt_state
-from app.services.sessions import NewSession
-from app.services.upkeep import PromptView
+from app.services.prefix.boundary import PromptState, prompt_state
+from app.services.sessions.maintenance import PromptView
+from app.services.sessions.service import NewSession
 from app.values.messages import Role
 from app.values.parity import Cause
 from app.values.sessions import DEFAULT, Line, Session, Setup

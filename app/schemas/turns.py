@@ -11,8 +11,8 @@ from app.errors import Invalid
 from app.schemas.common import Body, Name, UsageOut, moment
 from app.schemas.parts import PartIn, parts_of
 from app.schemas.tools import ToolCallOut, ToolResultIn, ToolsIn, tools_of
+from app.services.prefix.setup_changes import Wish
 from app.services.turns.request import Idempotency, OnBusy, TurnRequest
-from app.services.wishes import Wish
 from app.values.base import dumps
 from app.values.calls import Usage
 from app.values.parity import Cause, Segment

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from app.providers.endpoints import api_key
 from app.providers.errors import ProviderError
+from app.providers.hosts.endpoints import api_key
 from app.services import prompt
 from app.services.core import Core
-from app.services.profile_files import lint, read_profile
+from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
 from app.values.messages import estimate_tokens
 

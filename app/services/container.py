@@ -12,7 +12,7 @@ from app.services.chat import Chat
 from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
-from app.services.keep_warm import KeepWarm
+from app.services.idle.keep_warm import KeepWarm
 from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes

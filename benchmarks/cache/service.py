@@ -9,7 +9,7 @@ from pathlib import Path
 from app.providers import Transport
 from app.services.container import Services
 from app.services.refresh import RefreshReport, RefreshRequest
-from app.services.sessions import NewSession
+from app.services.sessions.service import NewSession
 from app.services.turns.request import TurnRequest
 from app.settings import Settings
 from app.values import turns

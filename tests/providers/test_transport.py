@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from app.providers import Failure, ProviderError
-from app.providers.endpoints import proxy_for
 from app.providers.errors import refusal
+from app.providers.hosts.endpoints import proxy_for
 from app.simulator import Fault, Reply, Simulator
 from app.values.profile import Kind
 from tests.providers.samples import FORMATS, Setup

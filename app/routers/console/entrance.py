@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from app.errors import NotFound, Problem
 from app.routers.console.forms import Typed
 from app.routers.console.pages import COOKIE, OpenRoute, page_router, redirect, render, root_of
-from app.routers.deps import ServicesDep
+from app.routers.http.deps import ServicesDep
 from app.services.console.sign_ins import LIFETIME, SignIns
 
 router = page_router(OpenRoute)

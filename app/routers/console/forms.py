@@ -8,8 +8,8 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ValidationError
 
 from app.errors import Invalid
-from app.routers.bodies import read_body
-from app.routers.deps import ServicesDep
+from app.routers.http.bodies import read_body
+from app.routers.http.deps import ServicesDep
 
 Form = TypeVar("Form", bound=BaseModel)
 

@@ -5,7 +5,7 @@ from fastapi import Request, Response
 from app.errors import NotFound
 from app.routers.console import charts
 from app.routers.console.pages import page_router, render
-from app.routers.deps import Filter, ServicesDep
+from app.routers.http.deps import Filter, ServicesDep
 from app.services.console.insights import Span
 
 router = page_router()

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from app.errors import Problem
 from app.routers.console import excerpts, wording
 from app.routers.console.forms import invalid
-from app.routers.routing import acting_as
+from app.routers.http.routing import acting_as
 from app.services.console.sign_ins import SignIns
 from app.services.container import Services
 from app.values.base import sendable

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from app.errors import Conflict, Problem
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
-from app.routers.deps import CallerDep, ServicesDep
+from app.routers.http.deps import CallerDep, ServicesDep
 from app.schemas.console import RefreshForm
 from app.services.container import Services
 from app.values.epochs import Mode

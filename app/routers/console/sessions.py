@@ -10,7 +10,7 @@ from app.errors import Problem
 from app.routers.console import charts
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
-from app.routers.deps import CallerDep, Cursor, Id, ServicesDep
+from app.routers.http.deps import CallerDep, Cursor, Id, ServicesDep
 from app.schemas.console import ChatForm
 from app.services.console.playground import Playground, is_playground, turn_request
 from app.services.container import Services

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from app.services.chat.digests import reply_text
 from app.services.chat.drift import small_drift
 from app.services.chat.request import ChatRequest
-from app.store import blocks, marks, transcript
-from app.store.marks import Mark
+from app.store import blocks, history_index, transcript
+from app.store.history_index import Mark
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import Message, Role, Text
@@ -41,7 +41,7 @@ def following(tx: Tx, session: Session, request: ChatRequest) -> Following | Non
     most = past * _LINES_PER_MESSAGE + _SPARE_LINES
     skipped = max(state.said - most, 0)
     shown = [line.said for line in transcript.page(tx, session.id, skipped, most)]
-    mark = next(iter(marks.of_turn(tx, session.id, state.last_turn or "")), None)
+    mark = next(iter(history_index.of_turn(tx, session.id, state.last_turn or "")), None)
     if past == 0:
         return None if _stands_alone(tx, session, request, shown, mark) else Following(0, False, mark)
 

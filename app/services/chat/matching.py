@@ -9,9 +9,9 @@ from app.services.chat.drift import small_drift
 from app.services.chat.following import following
 from app.services.chat.request import ChatRequest
 from app.services.chat.side_requests import hints_at_side_request, is_side_request
-from app.store import blocks, holds, marks
-from app.store.holds import Standing
-from app.store.marks import Mark
+from app.store import blocks, history_index, session_queue
+from app.store.history_index import Mark
+from app.store.session_queue import Standing
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.sessions import Caller, Session
@@ -69,7 +69,7 @@ def find(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instruction
         matches = present = [Place(named, found.stored, found.mark, found.stored > 0, found.whole)]
         past = []
     else:
-        if not matches and digests and (known := marks.known(tx, digests)):
+        if not matches and digests and (known := history_index.known(tx, digests)):
             matches = lookup.places(max(known, key=chain.ends.__getitem__))
         present = [place for place in matches if place.stored == request.past and _is_present(place)]
         present.sort(key=lambda place: place.standing.fence != 0)
@@ -89,8 +89,8 @@ class _Lookup:
         self._instructions = instructions
         self.named: Standing | None = None
         if request.session_id is not None:
-            self.named = holds.standing(tx, request.session_id, caller.tenant)
-        elif request.name and (found := self._placed(marks.find(tx, chain.root, 1), 0)):
+            self.named = session_queue.standing(tx, request.session_id, caller.tenant)
+        elif request.name and (found := self._placed(history_index.find(tx, chain.root, 1), 0)):
             self.named = found[0].standing
 
     def is_named(self, place: Place) -> bool:
@@ -100,7 +100,7 @@ class _Lookup:
         """Where this history ends, in sessions that hold nothing of another client's."""
         tx, request, stored = self._tx, self._request, self._chain.ends[digest]
         named_id = self.named.session.id if self.named else ""
-        if not (found := marks.find(tx, digest, _MOST_CANDIDATES, session_id=named_id)):
+        if not (found := history_index.find(tx, digest, _MOST_CANDIDATES, session_id=named_id)):
             return []
         if request.named:
             places = self._placed(found, stored)
@@ -111,7 +111,9 @@ class _Lookup:
         if complete and len(found) == 1:
             return self._placed(found, stored)
         alike = self._told_alike(digest, stored)
-        return self._placed(alike or (found if complete and marks.of_one_lineage(tx, digest) else []), stored)
+        return self._placed(
+            alike or (found if complete and history_index.of_one_lineage(tx, digest) else []), stored
+        )
 
     def is_other_task(self, place: Place, *, side: bool) -> bool:
         """Whether it is a side request under a prompt of its own, to which the session's cache is no use."""
@@ -125,7 +127,7 @@ class _Lookup:
 
     def _told_alike(self, digest: str, stored: int) -> list[Mark]:
         extras = with_asides("", self._request.messages[:stored])
-        told = partial(marks.find_told, self._tx, digest, _MOST_CANDIDATES, extras=extras)
+        told = partial(history_index.find_told, self._tx, digest, _MOST_CANDIDATES, extras=extras)
         return told(instructions=self._instructions) or told(wording=wording_of(self._request.instructions))
 
     def _placed(self, found: list[Mark], stored: int) -> list[Place]:
@@ -133,7 +135,7 @@ class _Lookup:
         for mark in found:
             # An imported mark can have any digest, and a session may have been erased since it was read.
             with suppress(NotFound):
-                standing = holds.standing(self._tx, mark.session_id, self._tenant)
+                standing = session_queue.standing(self._tx, mark.session_id, self._tenant)
                 if (standing.session.user, standing.session.profile) == (request.user, request.profile):
                     places.append(Place(standing, stored, mark))
         return places

@@ -1,8 +1,8 @@
 """What the endpoint does to a session that it has just made, since its client knows of no sessions."""
 
-from app.store import erasure, holds, marks, memories, sessions, skills
-from app.store.holds import Standing
-from app.store.marks import Mark
+from app.store import erasure, history_index, memories, session_queue, sessions, skills
+from app.store.history_index import Mark
+from app.store.session_queue import Standing
 from app.store.tx import Tx
 from app.values.learning import Memory, Owner
 from app.values.sessions import Session
@@ -10,7 +10,7 @@ from app.values.sessions import Session
 
 def take_over(tx: Tx, fork_id: str, mark: Mark, *, side: bool) -> Standing:
     """Let a fork stand in for the session that it was made from, at `mark`."""
-    standing = holds.standing(tx, fork_id)
+    standing = session_queue.standing(tx, fork_id)
     fork = standing.session
     if fork.user is None:
         heir = Owner.of(fork)
@@ -19,7 +19,7 @@ def take_over(tx: Tx, fork_id: str, mark: Mark, *, side: bool) -> Standing:
         fork = fork.but(state=fork.state.but(turns=0), revision=fork.revision + 1)
         sessions.save(tx, fork, fence=0)
     else:  # so that a retry needs no second fork
-        marks.put(tx, mark.but(session_id=fork_id))
+        history_index.put(tx, mark.but(session_id=fork_id))
     return standing.but(session=fork)
 
 

@@ -10,14 +10,14 @@ from app.services.chat.digests import Chain, digest_of
 from app.services.chat.matching import Place
 from app.services.chat.request import ChatRequest
 from app.services.chat.turn import as_history, plan, told
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.core import Core
-from app.services.profiles import admits
-from app.services.sessions import NewSession
+from app.services.profiles.service import admits
+from app.services.sessions.service import NewSession
 from app.services.turns.feeds import Feed
-from app.store import holds, marks
-from app.store.holds import Standing
-from app.store.marks import Mark
+from app.store import history_index, session_queue
+from app.store.history_index import Mark
+from app.store.session_queue import Standing
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.sessions import Caller, Session, Setup
@@ -137,7 +137,7 @@ class Chat:
 
         def insert(tx: Tx) -> Standing:
             draft.insert(tx)
-            return holds.standing(tx, draft.session.id)
+            return session_queue.standing(tx, draft.session.id)
 
         return Place(await core.database.write(insert), past)
 
@@ -183,9 +183,9 @@ class Chat:
             # Part of a history must not lead another client to the rest, so no lookup yields that digest.
             digest = asked.chain.after(turn.text, turn.outcome.tool_calls) if place.whole else turn.id
             mark = Mark(digest, session.id, turn.id, planned.instructions, place.replayed, wording, extras)
-            marks.put(tx, mark)
+            history_index.put(tx, mark)
             if renames and not asked.side:
-                marks.move(tx, mark.but(digest=asked.chain.root))
+                history_index.move(tx, mark.but(digest=asked.chain.root))
 
         turn = planned.turn.but(finishing=leave_mark)
         if place.whole or request.past:  # a message sent without its history follows whatever came before it

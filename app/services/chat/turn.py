@@ -5,9 +5,9 @@ from app.services.chat.digests import digest_of, with_asides, wording_of
 from app.services.chat.drift import WITHDRAWN, small_drift
 from app.services.chat.matching import Place
 from app.services.chat.request import ChatRequest
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
+from app.services.prefix.setup_changes import Wish
 from app.services.turns.request import TurnRequest
-from app.services.wishes import Wish
 from app.values.base import Value
 from app.values.messages import Message, Role, ToolResult
 from app.values.turns import TurnInput

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from app.services.core import Core
-from app.services.lru import Lru
+from app.services.runtime.lru import Lru
 from app.store import epochs, insights, profiles, sessions, transcript
 from app.store.tx import Tx
 from app.values.base import Value

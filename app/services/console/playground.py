@@ -4,10 +4,10 @@ import hashlib
 
 from app.errors import Conflict
 from app.services.core import Core
-from app.services.profiles import admits
-from app.services.sessions import NewSession
+from app.services.prefix.setup_changes import Wish
+from app.services.profiles.service import admits
+from app.services.sessions.service import NewSession
 from app.services.turns.request import Idempotency, TurnRequest
-from app.services.wishes import Wish
 from app.store import blocks, insights
 from app.values.base import dumps
 from app.values.messages import Text

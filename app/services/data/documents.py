@@ -9,12 +9,12 @@ import msgspec
 
 from app.errors import Invalid
 from app.providers import wire_for
-from app.providers.repair import portable_id
+from app.providers.wires.repair import portable_id
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
-from app.store.marks import Mark
+from app.store.history_index import Mark
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
 from app.values.messages import CLIENT, Entry, Role, Tool
 from app.values.nesting import excess

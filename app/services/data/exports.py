@@ -4,7 +4,7 @@ import msgspec
 
 from app.errors import StoreUnavailable
 from app.services.data import learned
-from app.store import blocks, log, marks, sessions, transcript
+from app.store import blocks, history_index, log, sessions, transcript
 from app.store.tx import Tx
 from app.values.base import dumps_text
 from app.values.export import (
@@ -53,7 +53,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "log": entries,
             "transcript": [_message(line) for line in lines if line.number <= state.said],
             "state": _state(state),
-            "marks": marks.of_turn(tx, session_id, state.last_turn or ""),
+            "marks": history_index.of_turn(tx, session_id, state.last_turn or ""),
             **learned.exported(tx, session),
         }
     )

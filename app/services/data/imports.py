@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from app.errors import NotFound
 from app.providers import wire_for
-from app.services import epochs, parity
-from app.services.conversations import Conversation, put_blocks
+from app.services.conversation.conversations import Conversation, put_blocks
 from app.services.core import Core
 from app.services.data.documents import Reading
-from app.services.prefixes import same_model
+from app.services.model_calls import parity
+from app.services.prefix.builder import same_model
+from app.services.profiles import epochs
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, log, marks, sessions, transcript
+from app.store import blocks, history_index, log, sessions, transcript
 from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -132,5 +133,5 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     transcript.append(tx, session.id, read.lines)
     read.learned.put(tx, session)
     for mark in read.marks:
-        marks.put(tx, mark.but(session_id=session.id))
+        history_index.put(tx, mark.but(session_id=session.id))
     return session

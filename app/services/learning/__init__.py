@@ -1,6 +1,6 @@
 """Memory, skills, and the review that fills them."""
 
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.learning import review
 from app.services.learning.memory import Memories

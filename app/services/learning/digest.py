@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from app import providers
 from app.services import prompt
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.learning.notices import preview
-from app.services.prefixes import same_model
-from app.services.targets import Target, Targets
+from app.services.model_calls.targets import Target, Targets
+from app.services.prefix.builder import same_model
 from app.values.messages import Role, Tool
 from app.values.prefix import Choices, Prefix
 from app.values.profile import CacheConfig, ReviewConfig

@@ -10,15 +10,15 @@ from contextlib import suppress
 
 from app.errors import Conflict, NotFound
 from app.services import prompt
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.learning import digest
 from app.services.learning.authors import MEMORY, JobLost, Reviewer
 from app.services.learning.instruction import instruction
 from app.services.learning.snapshot import Snapshot, shown_in
 from app.services.learning.tools import LearningTool
-from app.services.profiles import admits
-from app.services.targets import Target
+from app.services.model_calls.targets import Target
+from app.services.profiles.service import admits
 from app.services.tools import rounds
 from app.services.tools.toolsets import enabled
 from app.store import jobs, sessions, transcript

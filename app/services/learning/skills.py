@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from app.errors import Conflict, NotFound, Problem
 from app.services import prompt
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.learning import skill_edits
 from app.services.learning.authors import Author
 from app.services.learning.skill_edits import SkillEdit
-from app.services.profile_files import parse_skill
-from app.services.profiles import Profiles
+from app.services.profiles.files import parse_skill
+from app.services.profiles.service import Profiles
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
 from app.store import skills

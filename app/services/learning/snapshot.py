@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from app.services import prompt
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.learning.memory import TITLES, memory_sections
 from app.services.learning.skills import TITLE, skill_sections
 from app.services.prompt import Section

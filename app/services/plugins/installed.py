@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import EntryPoint
 from typing import Any, TypeVar
 
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.learning import Learning
 from app.services.learning.authors import Author

@@ -7,9 +7,9 @@ from itertools import pairwise
 from app.errors import Problem
 from app.services import prompt
 from app.services.core import Core
-from app.services.parity import EXPIRY_MARGIN, is_cold
+from app.services.model_calls.parity import EXPIRY_MARGIN, is_cold
+from app.services.model_calls.targets import Target
 from app.services.refresh import changes
-from app.services.targets import Target
 from app.store import rollouts
 from app.store.rollouts import Group, Scope
 from app.values.base import Value

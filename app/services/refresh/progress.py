@@ -6,7 +6,7 @@ import msgspec
 
 from app.errors import NotFound, StoreUnavailable
 from app.services.core import Core
-from app.services.epochs import BUCKETS, cohort_size
+from app.services.profiles.epochs import BUCKETS, cohort_size
 from app.services.refresh import changes
 from app.store import epochs, profiles, rollouts
 from app.store.rollouts import Scope

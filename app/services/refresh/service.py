@@ -5,9 +5,9 @@ import logging
 import msgspec
 
 from app.errors import BrokenProfile, Conflict, Invalid, NotFound
-from app.services.compaction import threshold
 from app.services.core import Core
-from app.services.epochs import cohort_size
+from app.services.prefix.compaction import threshold
+from app.services.profiles.epochs import cohort_size
 from app.services.refresh import changes
 from app.services.refresh.catalogue import Catalogue
 from app.services.refresh.estimate import Estimator, Survey

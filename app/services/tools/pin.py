@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.tools.toolsets import Toolsets
 from app.values.base import Value
 from app.values.messages import CLIENT, SKILL_VIEW, Tool

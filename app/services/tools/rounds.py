@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from app.errors import Invalid
 from app.services import prompt
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.tools.toolsets import Toolsets, ToolUse
 from app.values.base import loads, sendable
 from app.values.calls import Reply

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from app.errors import Invalid
-from app.services.conversations import Conversation
+from app.services.conversation.conversations import Conversation
 from app.services.tools.mcp.pool import McpPool
 from app.values.base import Value
 from app.values.messages import Tool

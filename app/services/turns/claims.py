@@ -1,7 +1,7 @@
 """Step 1 of a turn: one transaction that records it and gives it a place in its session's queue."""
 
 from app.errors import Conflict, Invalid
-from app.services.leases import Leases, Place
+from app.services.runtime.leases import Leases, Place
 from app.services.turns.request import Idempotency, TurnRequest
 from app.store import turns
 from app.store.tx import Tx

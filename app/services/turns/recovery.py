@@ -4,11 +4,11 @@ import logging
 
 from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services import history, log_parts
-from app.services.boundary import Boundaries
-from app.services.compaction import NothingToCompact, SummaryFailed
-from app.services.conversations import Conversation, Conversations
-from app.services.leases import Lease
+from app.services.conversation import history, log_parts
+from app.services.conversation.conversations import Conversation, Conversations
+from app.services.prefix.boundary import Boundaries
+from app.services.prefix.compaction import NothingToCompact, SummaryFailed
+from app.services.runtime.leases import Lease
 from app.values.parity import Cause, Declared
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
-from app.services.conversations import Conversation
-from app.services.wishes import Wish
+from app.services.conversation.conversations import Conversation
+from app.services.prefix.setup_changes import Wish
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.calls import Sampling

@@ -8,26 +8,26 @@ from typing import TypeVar
 
 from app.errors import NotFound, Problem, SessionEnded
 from app.providers import ProviderError
-from app.services.answer import Answer
-from app.services.boundary import Boundaries, Occasion
-from app.services.calls import Calls
-from app.services.compaction import check_fits
-from app.services.conversations import Conversation, Conversations
-from app.services.hooks import Hooks
-from app.services.leases import Lease
-from app.services.ledger import Ledger
-from app.services.metrics import Metrics
-from app.services.profiles import Profiles, admits
-from app.services.targets import Targets
+from app.services.conversation.conversations import Conversation, Conversations
+from app.services.conversation.hooks import Hooks
+from app.services.model_calls.caller import Calls
+from app.services.model_calls.ledger import Ledger
+from app.services.model_calls.result import Answer
+from app.services.model_calls.targets import Targets
+from app.services.model_calls.verdicts import Verdicts
+from app.services.prefix.boundary import Boundaries, Occasion
+from app.services.prefix.compaction import check_fits
+from app.services.profiles.service import Profiles, admits
+from app.services.runtime.leases import Lease
+from app.services.runtime.metrics import Metrics
 from app.services.tools import rounds
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.feeds import LiveFeed
-from app.services.turns.opening import Opening, incoming_tokens, open_turn
+from app.services.turns.prepared_input import Opening, incoming_tokens, open_turn
 from app.services.turns.recovery import InputTooLarge, Recovery
 from app.services.turns.request import TurnRequest
-from app.services.verdicts import Verdicts
-from app.store import holds, notices, transcript, turns
-from app.store.holds import Standing
+from app.store import notices, session_queue, transcript, turns
+from app.store.session_queue import Standing
 from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose, Stop
@@ -233,7 +233,7 @@ class TurnRun:
                 for hook in (*self._steps.hooks.turn_finishing, self._request.finishing):
                     if hook is not None:
                         hook(tx, saved, recorded)
-                holds.release(tx, turn.session_id, self._lease.ticket)
+                session_queue.release(tx, turn.session_id, self._lease.ticket)
             turns.update(tx, recorded, saved.state)
             return recorded
 

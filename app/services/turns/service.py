@@ -7,14 +7,14 @@ from contextlib import suppress
 
 from app import logs
 from app.errors import NotFound, Problem, StoreUnavailable
-from app.services.leases import Cancelled, Lease, Leases, Place, release
-from app.services.lru import Lru
+from app.services.runtime.leases import Cancelled, Lease, Leases, Place, release
+from app.services.runtime.lru import Lru
 from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import Steps, TurnRun
 from app.settings import MIB, Settings
-from app.store import holds, sessions, turns
+from app.store import session_queue, sessions, turns
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -85,7 +85,7 @@ class Turns:
         """A turn that has finished stays as it is."""
         feed = await self.follow(caller, session_id, turn_id)
         if not feed.turn.status.finished:
-            await self._database.write(lambda tx: holds.cancel(tx, session_id, [turn_id]))
+            await self._database.write(lambda tx: session_queue.cancel(tx, session_id, [turn_id]))
             self._leases.cancel_here(session_id, [turn_id])
         with suppress(TimeoutError):
             async with asyncio.timeout(_CANCEL_WAIT_SECONDS):
@@ -174,7 +174,7 @@ class Turns:
 
         def start(tx: Tx) -> dict[str, bool]:
             turns.mark_running(tx, lease.session_id, lease.id)
-            return holds.asked_to_stop(tx, [lease.id])
+            return session_queue.asked_to_stop(tx, [lease.id])
 
         lease.heed(await self._database.write(start))
         lease.check()

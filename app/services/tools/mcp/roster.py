@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from app.errors import Problem
-from app.services.profiles import Profiles
+from app.services.profiles.service import Profiles
 from app.services.tools.toolsets import Toolsets
 from app.store import profiles
 from app.store.database import Database

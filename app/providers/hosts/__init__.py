@@ -1,0 +1,1 @@
+"""Hosts: who serves a wire format, at which address, with which key and which quirks."""

@@ -1,0 +1,245 @@
+"""What the three wire formats share: history is joined, never parsed, and markers go in by offset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import msgspec
+
+from app.errors import Invalid
+from app.providers.models import CLAUDE_LIFETIME, Traits
+from app.providers.wires.reader import Json, Reader, present
+from app.providers.wires.repair import mend_strings, portable_call, portable_id
+from app.values.base import dumps, sendable
+from app.values.calls import CallOptions, Reply, Request, Stop
+from app.values.messages import (
+    IMAGE_TOKENS,
+    Entry,
+    Image,
+    Message,
+    Part,
+    Role,
+    Text,
+    Tool,
+    ToolResult,
+    estimate_tokens,
+)
+from app.values.prefix import Choices, Pin, Prefix, Settings
+from app.values.profile import ProviderConfig
+
+_MARKABLE = b"}]}"
+"""How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
+
+
+class Wire(ABC):
+    name: ClassVar[str]
+    path: ClassVar[str]
+    """What follows the base URL."""
+    json_mode: ClassVar[bool] = True
+    """Whether the format can ask for JSON without a schema."""
+    _history_key: ClassVar[bytes] = b"messages"
+    _reserved: ClassVar[frozenset[str]] = frozenset()
+    """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
+    _per_call: ClassVar[frozenset[str]]
+    """Body fields that may differ between calls, and so come after the history."""
+
+    def encode(self, message: Message) -> Entry:
+        message = _acceptable(message)
+        fragment = dumps(self._elements(message))[1:-1]
+        images = [len(part.url) for part in message.parts if isinstance(part, Image)]
+        tokens = estimate_tokens(max(len(fragment) - sum(images), 0)) + IMAGE_TOKENS * len(images)
+        return Entry(message.role, fragment, tokens)
+
+    @abstractmethod
+    def decode(self, entry: Entry) -> Message:
+        """The entry without its reasoning, to be encoded in another format."""
+
+    def without_reasoning(self, entry: Entry) -> Entry:
+        fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
+        return entry if fragment is None else Entry(entry.role, fragment, estimate_tokens(len(fragment)))
+
+    def pin(self, tools: Sequence[Tool]) -> Pin:
+        if not tools:
+            return Pin()
+        return Pin(tuple(tools), dumps(mend_strings([self._tool(tool) for tool in tools])).decode())
+
+    def settings(
+        self,
+        provider: ProviderConfig,
+        model: str,
+        traits: Traits,
+        choices: Choices,
+        cache_key: str,
+        has_tools: bool,
+    ) -> Settings:
+        marker = self._marker(traits) if traits.markers else ""
+        for key in provider.extra:
+            # A top-level `cache_control` would be a fifth breakpoint.
+            if key in self._reserved or (key == "cache_control" and marker):
+                raise Invalid("invalid_extra", f"The profile's provider.extra may not set {key!r}.")
+        fields = dict(provider.extra)
+        if not has_tools:
+            choices = choices.but(tool_choice=None, parallel_tool_calls=None)
+            fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
+        self._choose(fields, choices, traits, cache_key)
+        headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
+        return Settings(provider.kind, model, dumps(mend_strings(fields)).decode(), headers, marker)
+
+    def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
+        """`previous` is how many entries the last committed request had.
+
+        Its end is marked again, because a provider looks back only some 20 blocks from a breakpoint.
+        """
+        settings = prefix.settings
+        history = b",".join([entry.fragment for entry in entries])
+        blocks = [sendable(block) for block in (prefix.static, prefix.session) if block.strip()]
+        return Request(
+            settings,
+            prefix.pin.rendered.encode(),
+            tuple(map(dumps, self._system(blocks, settings))),
+            history,
+            _breakpoints(entries, previous, len(history)) if settings.marker else (),
+        )
+
+    def body(self, request: Request, options: CallOptions, max_output_tokens: int = 4096) -> bytes:
+        """`max_output_tokens` holds where neither the call nor the profile's `extra` sets a limit."""
+        settings = request.settings
+        head, fields, defaults = split_fields(settings.model, settings.fields, self._per_call)
+        marker = b"," + settings.marker.encode() if settings.marker and options.markers else b""
+        pieces: list[bytes | memoryview] = [head]
+        if request.tools:
+            pieces += b',"tools":', request.tools
+        pieces += self._opening(request, marker)
+        history, start = memoryview(request.history), 0
+        for end in request.breakpoints if marker else ():
+            pieces += history[start : end - len(_MARKABLE)], marker
+            start = end - len(_MARKABLE)
+        tail = defaults | present(self._call(settings, fields, options, max_output_tokens))
+        if options.stream and not options.ping:
+            tail["stream"] = True
+        else:
+            tail.pop("stream_options", None)
+        pieces += history[start:], b"],", dumps(tail)[1:]
+        return b"".join(pieces)
+
+    @abstractmethod
+    def reader(self, taken: Callable[[str], bool]) -> Reader: ...
+
+    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+        """Why the reply ended, for formats whose servers do not always say."""
+        return reply.stop
+
+    def credentials(self, key: str) -> tuple[str, str]:
+        return "authorization", f"Bearer {key}"
+
+    def _opening(self, request: Request, marker: bytes) -> list[bytes]:
+        """The system prompt, and everything else up to the first entry."""
+        blocks = [mark(block, marker, len(_MARKABLE)) for block in request.system]
+        return [b',"', self._history_key, b'":[', b",".join([*blocks, b""] if request.history else blocks)]
+
+    def _marker(self, traits: Traits) -> str:
+        ttl = ',"ttl":"1h"' if (traits.lifetime or 0) > CLAUDE_LIFETIME else ""
+        return f'"cache_control":{{"type":"ephemeral"{ttl}}}'
+
+    def _headers(self, fields: Json) -> dict[str, str]:
+        return {}
+
+    @abstractmethod
+    def _elements(self, message: Message) -> list[Json]: ...
+
+    @abstractmethod
+    def _strip(self, fragment: bytes) -> bytes | None:
+        """An assistant's fragment without its reasoning; None if it has none."""
+
+    @abstractmethod
+    def _tool(self, tool: Tool) -> Json: ...
+
+    @abstractmethod
+    def _system(self, blocks: list[str], settings: Settings) -> list[Json]: ...
+
+    @abstractmethod
+    def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
+        """Add the client's choices and the format's own settings to the profile's fields."""
+
+    @abstractmethod
+    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+        """This call's own fields. Where one is None, the profile's `extra` holds."""
+
+
+def mark(block: bytes, marker: bytes, closers: int) -> bytes:
+    return b"".join((block[:-closers], marker, block[-closers:])) if marker else block
+
+
+def merge(fields: Json, key: str, **members: Any) -> None:
+    """Set members of the object `fields[key]`, and keep the profile's others."""
+    existing = fields.get(key, {})
+    if not isinstance(existing, dict):
+        raise Invalid("invalid_extra", f"The profile's provider.extra.{key} must be a table.")
+    fields[key] = existing | members
+
+
+def member(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def unsupported(choice: str, reason: str) -> Invalid:
+    return Invalid("unsupported_setting", f"This `{choice}` cannot be used here: {reason}.", param=choice)
+
+
+def object_schema(tool: Tool) -> Json:
+    return tool.parameters if "type" in tool.parameters else {"type": "object", **tool.parameters}
+
+
+def flagged(result: ToolResult) -> str:
+    """The content of a result, for formats that have no error flag."""
+    if result.is_error and not result.content.lower().startswith("error"):
+        return f"Error: {result.content}"
+    return result.content
+
+
+def elements_of(fragment: bytes) -> list[Json]:
+    return msgspec.json.decode(b"[" + fragment + b"]", type=list[Json])
+
+
+def _acceptable(message: Message) -> Message:
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            if part.text.strip():
+                parts.append(Text(sendable(part.text)))
+        elif message.role is Role.USER:
+            parts.append(Image(sendable(part.url)))
+    calls = tuple(map(portable_call, message.calls))
+    results = tuple(
+        ToolResult(portable_id(r.id), sendable(r.content) if r.content.strip() else "(no output)", r.is_error)
+        for r in message.results
+    )
+    if not (parts or calls or results):
+        parts.append(Text("(empty)"))
+    return Message(message.role, tuple(parts), calls, results)
+
+
+def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int, ...]:
+    """The ends of the last entry and of entry `previous - 1`, or of the nearest before each that we wrote."""
+    found: list[int] = []
+    wanted = len(entries)
+    for index in range(len(entries) - 1, -1, -1):
+        entry = entries[index]
+        if index < wanted and entry.role is not Role.ASSISTANT and entry.fragment.endswith(_MARKABLE):
+            found.insert(0, end)
+            if not 0 < previous <= index:
+                break
+            wanted = previous
+        end -= len(entry.fragment) + 1
+    return tuple(found)
+
+
+@lru_cache(maxsize=512)
+def split_fields(model: str, fields_json: str, per_call: frozenset[str]) -> tuple[bytes, Json, Json]:
+    """The start of a body, all its settings, and those among them that a call may override."""
+    fields = msgspec.json.decode(fields_json, type=Json)
+    head = {"model": sendable(model)} | {key: value for key, value in fields.items() if key not in per_call}
+    return dumps(head)[:-1], fields, {key: value for key, value in fields.items() if key in per_call}

@@ -1,0 +1,125 @@
+"""The Chat Completions format, as self-hosted servers, OpenRouter and DeepSeek speak it: requests."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from app.providers.models import Traits, known_traits
+from app.providers.wires.base import Wire, elements_of, flagged, member, object_schema
+from app.providers.wires.chat.reader import REASONING, ChatReader
+from app.providers.wires.reader import Json, Reader, present
+from app.values.base import dumps
+from app.values.calls import CallOptions
+from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
+from app.values.prefix import Choices, Settings
+from app.values.profile import Kind
+
+_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+
+
+class Chat(Wire):
+    name = "chat"
+    path = "/chat/completions"
+    _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        # With tools, DeepSeek refuses an assistant message that has no `reasoning_content`.
+        self._required: Json = {"reasoning_content": ""} if kind is Kind.DEEPSEEK else {}
+
+    def decode(self, entry: Entry) -> Message:
+        parts: list[Part] = []
+        calls: list[ToolCall] = []
+        results: list[ToolResult] = []
+        for element in elements_of(entry.fragment):
+            content = _parts(element.get("content"))
+            if element["role"] == "tool":
+                results.append(ToolResult(element["tool_call_id"], Message(Role.TOOL, content).text))
+                continue
+            parts += content
+            calls += (
+                ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
+                for call in element.get("tool_calls", ())
+            )
+        return Message(entry.role, tuple(parts), tuple(calls), tuple(results))
+
+    def reader(self, taken: Callable[[str], bool]) -> Reader:
+        return ChatReader(taken, self._required)
+
+    def _elements(self, message: Message) -> list[Json]:
+        if message.role is Role.ASSISTANT:
+            element = {"role": "assistant", "content": message.text or None, **self._required}
+            calls = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+                for c in message.calls
+            ]
+            return [element | {"tool_calls": calls} if calls else element]
+        elements = [
+            {"role": "tool", "tool_call_id": result.id, "content": self._content((Text(flagged(result)),))}
+            for result in message.results
+        ]
+        if message.parts:
+            role = "system" if message.role is Role.SYSTEM else "user"
+            elements.append({"role": role, "content": self._content(message.parts)})
+        return elements
+
+    def _content(self, parts: tuple[Part, ...]) -> str | list[Json]:
+        """Every server takes a string, but only a part can carry the marker that OpenRouter may need."""
+        if len(parts) == 1 and isinstance(parts[0], Text) and self._kind is not Kind.OPENROUTER:
+            return parts[0].text
+        return [
+            {"type": "text", "text": part.text}
+            if isinstance(part, Text)
+            else {"type": "image_url", "image_url": {"url": part.url}}
+            for part in parts
+        ]
+
+    def _strip(self, fragment: bytes) -> bytes | None:
+        if b'"reasoning' not in fragment:
+            return None
+        message = msgspec.json.decode(fragment, type=dict[str, msgspec.Raw])
+        kept = {
+            key: self._required.get(key, value)
+            for key, value in message.items()
+            if key not in REASONING or key in self._required
+        }
+        stripped = dumps(kept)
+        return None if stripped == fragment else stripped
+
+    def _tool(self, tool: Tool) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": object_schema(tool)}
+        return {"type": "function", "function": function | {"strict": True} if tool.strict else function}
+
+    def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+        if settings.marker:
+            return [{"role": "system", "content": [{"type": "text", "text": block}]} for block in blocks]
+        # Several chat templates refuse a second system message.
+        return [{"role": "system", "content": "\n\n".join(blocks)}] if blocks else []
+
+    def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
+        fields |= present(msgspec.structs.asdict(choices))
+
+    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+        sampling = options.sampling
+        # OpenAI's reasoning models, reached through a compatible gateway, refuse `max_tokens`.
+        gpt = known_traits(Kind.OPENAI, settings.model).encrypts_reasoning
+        renamed = "max_completion_tokens" in fields or (
+            gpt and self._kind is Kind.OPENAI_COMPATIBLE and "max_tokens" not in fields
+        )
+        limit_key = "max_completion_tokens" if renamed else "max_tokens"
+        limit = sampling.max_output_tokens or fields.get(limit_key) or limit
+        if options.ping:
+            limit = 16 if gpt else 1
+        budget = member(fields, "reasoning", "max_tokens") or 0
+        call: Json = {limit_key: limit if limit > budget else limit + budget}
+        if not gpt or fields.get("reasoning_effort") == "none":
+            call |= {name: getattr(sampling, name) for name in _SAMPLING} | {"stop": sampling.stop or None}
+        if options.stream:
+            call["stream_options"] = {"include_usage": True, **fields.get("stream_options", {})}
+        return call
+
+
+def _parts(content: str | list[Json] | None) -> tuple[Part, ...]:
+    if isinstance(content, list):
+        return tuple(Text(p["text"]) if "text" in p else Image(p["image_url"]["url"]) for p in content)
+    return (Text(content),) if content else ()

@@ -1,0 +1,139 @@
+"""Anthropic's Messages format: replies."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from app.providers.errors import ReportedError
+from app.providers.wires.reader import Json, Reader, count, ordered, present
+from app.providers.wires.repair import mend_escapes, mend_strings
+from app.values.base import dumps
+from app.values.calls import Delta, Reply, Stop, Usage
+
+THINKING = ("thinking", "redacted_thinking")
+_KEYS = ("type", "text", "thinking", "signature", "data", "id", "name", "input")
+_STOPS = {"max_tokens": Stop.LENGTH, "model_context_window_exceeded": Stop.LENGTH, "refusal": Stop.REFUSAL}
+
+
+class _Input(msgspec.Struct):
+    input: msgspec.Raw = msgspec.Raw(b"")
+
+
+class _Inputs(msgspec.Struct):
+    content: list[_Input]
+
+
+class AnthropicReader(Reader):
+    """Until the entry is made, a block's `input` is JSON text, so that its spelling is kept."""
+
+    def __init__(self, taken: Callable[[str], bool]) -> None:
+        super().__init__(taken)
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._call_numbers: dict[int, int] = {}
+        self._stopped = False
+
+    def _event(self, event: Json) -> Sequence[Delta]:
+        match event.get("type"):
+            case "content_block_delta":
+                return self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                if block["type"] == "tool_use":
+                    self._call_numbers[event["index"]] = len(self._call_numbers)
+                if "input" in block:
+                    block["input"] = dumps(mend_strings(block["input"])).decode()
+                return self._delta("text", block.get("text")) + self._delta(
+                    "reasoning", block.get("thinking")
+                )
+            case "message_start":
+                self._message = event["message"]
+            case "message_delta":
+                usage = (self._message.get("usage") or {}) | present(event.get("usage") or {})
+                self._message |= present(event.get("delta") or {}) | {"usage": usage}
+            case "message_stop":
+                self.ended = self._stopped = True
+            case str(kind) if kind.endswith("error"):
+                raise ReportedError(event)
+        return ()
+
+    def _extend(self, index: int, delta: Json) -> Sequence[Delta]:
+        match delta.get("type"):
+            case "text_delta":
+                self._pieces[index, "text"].append(delta["text"])
+                return self._delta("text", delta["text"])
+            case "thinking_delta":
+                self._pieces[index, "thinking"].append(delta["thinking"])
+                return self._delta("reasoning", delta["thinking"])
+            case "input_json_delta":
+                self._pieces[index, "input"].append(delta["partial_json"])
+                if index in self._call_numbers:
+                    return self._delta("arguments", delta["partial_json"], self._call_numbers[index])
+            case "signature_delta":
+                self._pieces[index, "signature"].append(delta["signature"])
+            case "citations_delta":
+                block = self._blocks[index]
+                block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        return ()
+
+    def _streamed(self) -> Json | None:
+        if not self._stopped:
+            return None
+        for (index, key), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            block[key] = (text or block.get(key)) if key == "input" else (block.get(key) or "") + text
+        return self._message | {"content": [block for _, block in sorted(self._blocks.items())]}
+
+    def _verbatim(self, document: Json, body: bytes) -> Json:
+        blocks = document["content"]
+        if any("input" in block for block in blocks):
+            for block, raw in zip(blocks, msgspec.json.decode(body, type=_Inputs).content, strict=True):
+                if "input" in block:
+                    block["input"] = bytes(raw.input).decode()
+        return document
+
+    def _reply(self, document: Json) -> Reply:
+        stop = _STOPS.get(document.get("stop_reason") or "", Stop.END)
+        blocks = document["content"]
+        text = ""
+        content = []
+        for block in blocks:
+            if block["type"] == "text":
+                text += block.get("text") or ""
+                if not (block.get("text") or "").strip():
+                    continue
+                block["citations"] = block.get("citations") or None
+            elif block["type"] == "thinking":
+                block |= {"thinking": block.get("thinking") or "", "signature": block.get("signature") or ""}
+            elif block["type"] == "tool_use":
+                # A whole reply shows cut-off arguments as a valid object, so the stop reason must tell.
+                cut_off = stop is Stop.LENGTH and block is blocks[-1]
+                call = self._calls.add(
+                    block.get("id"), block.get("name"), block.get("input"), cut_off=cut_off
+                )
+                block |= {"id": call.id, "name": call.name, "input": msgspec.Raw(call.arguments.strip())}
+            elif "input" in block:
+                block["input"] = _server_input(block["input"])
+            content.append(ordered(block, *_KEYS))
+        while content and content[-1]["type"] in THINKING:  # a message may not end with thinking
+            content.pop()
+        usage = _usage(document.get("usage") or {})
+        message = {"role": "assistant", "content": content}
+        return self._conclude([message], text, stop, usage, document.get("id"), document.get("diagnostics"))
+
+
+def _server_input(text: str | None) -> msgspec.Raw:
+    try:
+        return msgspec.json.decode(mend_escapes(text or ""), type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return msgspec.Raw(b"{}")
+
+
+def _usage(usage: Json) -> Usage:
+    plain = count(usage.get("input_tokens"))
+    cached = count(usage.get("cache_read_input_tokens"))
+    written = count(usage.get("cache_creation_input_tokens"))
+    total = None if plain is None else plain + (cached or 0) + (written or 0)
+    return Usage(total, cached, written, count(usage.get("output_tokens")))

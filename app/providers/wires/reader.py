@@ -1,0 +1,143 @@
+"""What the three formats' readers share.
+
+A stream is put together into the document that the provider would have sent whole, and one method makes
+the reply of that document. So streamed and whole replies cannot differ.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from app.providers.errors import Failure, ProviderError, ReportedError
+from app.providers.wires.repair import ToolCalls, mend_escapes, mend_strings
+from app.values.base import dumps, sendable
+from app.values.calls import Delta, Reply, Stop, Usage
+from app.values.messages import Entry, Role, estimate_tokens
+
+Json = dict[str, Any]
+_decode = msgspec.json.Decoder().decode
+_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.DecodeError)
+
+
+class Reader(ABC):
+    """Reads one reply: either `whole`, or `feed` for each event and then `finish`."""
+
+    def __init__(self, taken: Callable[[str], bool]) -> None:
+        self.ended = False
+        """The stream's last event has arrived."""
+        self._calls = ToolCalls(taken)
+        self._surrogates = False
+        self._halves: dict[tuple[str, int], str] = {}
+
+    def whole(self, body: bytes) -> Reply:
+        try:
+            try:
+                document = _decode(body)
+            except (msgspec.DecodeError, UnicodeError):
+                body = mend_escapes(body.decode(errors="replace")).encode()
+                document = json.loads(body, parse_constant=lambda _: None)
+            if isinstance(document, list) or document.get("error"):
+                raise ReportedError(document)
+            return self._reply(self._verbatim(document, body))
+        except _MISSHAPEN as error:
+            raise _unreadable() from error
+
+    def feed(self, data: bytes) -> Sequence[Delta]:
+        if self.ended:
+            return ()
+        try:
+            try:
+                event = _decode(data)
+            except (msgspec.DecodeError, UnicodeError):
+                if data.strip() == b"[DONE]":
+                    self.ended = True
+                    return ()
+                # The slower parser keeps half of a surrogate pair, whose other half may be in the next event.
+                event = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+                self._surrogates = True
+            if event.get("error"):
+                raise ReportedError(event)
+            return self._event(event)
+        except _MISSHAPEN as error:
+            raise _unreadable() from error
+
+    def finish(self) -> Reply:
+        try:
+            document = self._streamed()
+            if document is None:
+                raise ProviderError(Failure.OUTAGE, "The provider's stream ended before the reply did.")
+            return self._reply(mend_strings(document) if self._surrogates else document)
+        except _MISSHAPEN as error:
+            raise _unreadable() from error
+
+    @abstractmethod
+    def _event(self, event: Json) -> Sequence[Delta]: ...
+
+    @abstractmethod
+    def _streamed(self) -> Json | None:
+        """The document that the events add up to; None if they stopped short."""
+
+    @abstractmethod
+    def _reply(self, document: Json) -> Reply: ...
+
+    def _verbatim(self, document: Json, body: bytes) -> Json:
+        """Restore from `body` whatever parsing it has respelled."""
+        return document
+
+    def _delta(
+        self, kind: Literal["text", "reasoning", "arguments"], text: object, index: int = 0
+    ) -> tuple[Delta, ...]:
+        if not text or not isinstance(text, str):
+            return ()
+        if self._surrogates:
+            text = self._halves.pop((kind, index), "") + text
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._halves[kind, index] = text[:-1], text[-1]
+            return (Delta(kind, sendable(text), index),) if text else ()
+        return (Delta(kind, text, index),)
+
+    def _conclude(
+        self, elements: list[Json], text: str, stop: Stop, usage: Usage, response_id: Any, diagnostics: Any
+    ) -> Reply:
+        calls = tuple(self._calls.by_id.values())
+        entry = None
+        if calls or text.strip():
+            fragment = dumps(elements)[1:-1]
+            entry = Entry(Role.ASSISTANT, fragment, estimate_tokens(len(fragment)))
+        return Reply(
+            entry,
+            text if entry else "",
+            calls,
+            self._calls.malformed,
+            Stop.TOOLS if calls and stop is Stop.END else stop,
+            usage,
+            response_id if isinstance(response_id, str) else None,
+            diagnostics if isinstance(diagnostics, dict) else None,
+        )
+
+
+def count(*figures: object) -> int | None:
+    """The first of these that is a plausible number of tokens."""
+    for figure in figures:
+        if type(figure) is int and 0 <= figure < 2**31:
+            return figure
+    return None
+
+
+def present(source: Json) -> Json:
+    """Replies hold nulls that requests may not."""
+    return {key: value for key, value in source.items() if value is not None}
+
+
+def ordered(source: Json, *first: str) -> Json:
+    """One key order, whichever way the members arrived."""
+    return present(dict.fromkeys(first) | source)
+
+
+def _unreadable() -> ProviderError:
+    return ProviderError(
+        Failure.OUTAGE, "The provider's reply is not in the format of its `kind`, or is damaged."
+    )

@@ -1,0 +1,183 @@
+"""OpenAI's Responses format, used without server-side state: requests."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from app.providers.models import GPT_LIFETIME, Traits, known_traits
+from app.providers.wires.base import (
+    Wire,
+    elements_of,
+    flagged,
+    member,
+    merge,
+    object_schema,
+    split_fields,
+    unsupported,
+)
+from app.providers.wires.reader import Json, Reader
+from app.providers.wires.responses.reader import ResponsesReader, text_of
+from app.values.calls import CallOptions, Reply, Stop
+from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
+from app.values.prefix import Choices, Settings
+
+_SMALLEST_OUTPUT = 16
+_ENCRYPTED = "reasoning.encrypted_content"
+
+
+class _Item(msgspec.Struct):
+    type: str = ""
+
+
+class Responses(Wire):
+    name = "responses"
+    path = "/responses"
+    _history_key = b"input"
+    _reserved = frozenset({"previous_response_id", "conversation"})
+    _per_call = frozenset(
+        {"max_output_tokens", "temperature", "top_p", "prompt_cache_options", "stream_options"}
+    )
+
+    def decode(self, entry: Entry) -> Message:
+        items = elements_of(entry.fragment)
+        if entry.role is Role.ASSISTANT:
+            text = "".join(text_of(item) for item in items if item["type"] == "message")
+            calls = (
+                ToolCall(item["call_id"], item["name"], item["arguments"])
+                for item in items
+                if item["type"] == "function_call"
+            )
+            return Message(entry.role, (Text(text),) if text else (), tuple(calls))
+        parts = (
+            Text(part["text"]) if "text" in part else Image(part["image_url"])
+            for item in items
+            for part in item.get("content", ())
+        )
+        results = (
+            ToolResult(item["call_id"], item["output"][0]["text"]) for item in items if "output" in item
+        )
+        return Message(entry.role, tuple(parts), results=tuple(results))
+
+    def reader(self, taken: Callable[[str], bool]) -> Reader:
+        return ResponsesReader(taken)
+
+    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+        # llama.cpp calls a reply completed even when the limit has cut it off.
+        fields = split_fields(settings.model, settings.fields, self._per_call)[1]
+        at_limit = reply.usage.output_tokens == _output_limit(fields, options, max_output_tokens)
+        return Stop.LENGTH if at_limit and reply.stop is Stop.END else reply.stop
+
+    def _elements(self, message: Message) -> list[Json]:
+        # An output is a list of parts, because only a part can carry a marker.
+        items: list[Json] = [
+            {"type": "function_call_output", "call_id": result.id, "output": [_part(Text(flagged(result)))]}
+            for result in message.results
+        ]
+        if message.parts and message.role is Role.ASSISTANT:
+            items.append({"type": "message", "role": "assistant", "content": message.text})
+        elif message.parts:
+            role = "developer" if message.role is Role.SYSTEM else "user"
+            items.append({"type": "message", "role": role, "content": [_part(p) for p in message.parts]})
+        items += (
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in message.calls
+        )
+        return items
+
+    def _strip(self, fragment: bytes) -> bytes | None:
+        if b'"reasoning"' not in fragment:
+            return None
+        items = msgspec.json.decode(b"[" + fragment + b"]", type=list[msgspec.Raw])
+        kept = [item for item in items if msgspec.json.decode(item, type=_Item).type != "reasoning"]
+        return None if len(kept) == len(items) else b",".join(kept)
+
+    def _tool(self, tool: Tool) -> Json:
+        return {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": object_schema(tool),
+            "strict": tool.strict,  # left out, it would mean true
+        }
+
+    def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+        # Not `instructions`: newer models render that after the input, where it is never cached.
+        return [{"type": "message", "role": "developer", "content": [_part(Text(b))]} for b in blocks]
+
+    def _marker(self, traits: Traits) -> str:
+        return '"prompt_cache_breakpoint":{"mode":"explicit"}'
+
+    def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
+        fields.setdefault("store", False)
+        if traits.encrypts_reasoning and _ENCRYPTED not in fields.get("include", ()):
+            fields["include"] = [*fields.get("include", ()), _ENCRYPTED]
+        if traits.cache_key and cache_key:
+            short = cache_key if len(cache_key) <= 64 else hashlib.sha256(cache_key.encode()).hexdigest()
+            fields.setdefault("prompt_cache_key", short)
+        if traits.markers:
+            # The implicit breakpoint would take the place of one of our four.
+            merge(fields, "prompt_cache_options", mode="explicit")
+        if (traits.markers or traits.reports_writes) and (traits.lifetime or 0) > GPT_LIFETIME:
+            merge(fields, "prompt_cache_options", ttl="12h")
+
+        if choices.tool_choice is not None:
+            fields["tool_choice"] = _tool_choice(choices.tool_choice)
+        if choices.parallel_tool_calls is not None:
+            fields["parallel_tool_calls"] = choices.parallel_tool_calls
+        if choices.response_format is not None:
+            merge(fields, "text", format=_text_format(choices.response_format))
+        if choices.reasoning_effort is not None:
+            merge(fields, "reasoning", effort=choices.reasoning_effort)
+
+    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+        sampling, known = options.sampling, known_traits(settings.kind, settings.model)
+        call: Json = {"max_output_tokens": _output_limit(fields, options, limit)}
+        if not known.encrypts_reasoning or member(fields, "reasoning", "effort") == "none":
+            call |= {"temperature": sampling.temperature, "top_p": sampling.top_p}
+        if settings.marker or known.markers:
+            cache = dict(fields.get("prompt_cache_options", ()))
+            if options.ping:
+                cache["prewarm"] = True
+            if options.diagnose and options.previous_response_id:
+                cache["comparison_response_id"] = options.previous_response_id
+            call["prompt_cache_options"] = cache or None
+        return call
+
+
+def _output_limit(fields: Json, options: CallOptions, default: int) -> int:
+    wanted: int = options.sampling.max_output_tokens or fields.get("max_output_tokens") or default
+    return _SMALLEST_OUTPUT if options.ping else max(wanted, _SMALLEST_OUTPUT)
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+
+
+def _tool_choice(choice: str | dict[str, Any]) -> str | Json:
+    if choice in ("auto", "none", "required"):
+        return choice
+    if isinstance(tools := member(choice, "allowed_tools", "tools"), list):
+        mode = member(choice, "allowed_tools", "mode") or "auto"
+        return {"type": "allowed_tools", "mode": mode, "tools": [_function(tool) for tool in tools]}
+    return _function(choice)
+
+
+def _function(reference: object) -> Json:
+    name = member(reference, "function", "name")
+    if not isinstance(name, str):
+        raise unsupported("tool_choice", "it must be auto, none or required, or name functions")
+    return {"type": "function", "name": name}
+
+
+def _text_format(response_format: Json) -> Json:
+    if response_format.get("type") in ("text", "json_object"):
+        return {"type": response_format["type"]}
+    if not isinstance(member(response_format, "json_schema", "schema"), dict):
+        raise unsupported(
+            "response_format", "it must be text, json_object or a `json_schema` with a `schema`"
+        )
+    return {"type": "json_schema", "name": "response", **response_format["json_schema"]}

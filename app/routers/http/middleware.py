@@ -1,0 +1,69 @@
+"""Around every request: its id, its log line, and a problem in place of a crash."""
+
+import logging
+import re
+import secrets
+import time
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app import logs
+from app.errors import Problem
+from app.routers.http.origins import LocalOnly, allow_listed_origins
+from app.routers.http.problems import problem_response
+from app.settings import Settings
+
+logger = logging.getLogger("app.access")
+
+_USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
+_PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+def add_middleware(app: FastAPI, settings: Settings) -> None:
+    """From the inside out. A request pays only for the layers that the settings need."""
+    if not settings.has_keys:
+        app.add_middleware(LocalOnly, settings)
+    app.add_middleware(RequestLog)
+    if settings.cors_origins:
+        allow_listed_origins(app, settings)
+
+
+class RequestLog:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
+        request_id = given.decode() if _USABLE_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
+        logs.request_id.set(request_id)
+        started, status = time.perf_counter(), 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        except Exception:
+            logger.exception("request failed on a fault in the service")
+            if not status:
+                problem = Problem(
+                    500, "internal_error", f"The service failed. Its log has the cause: {request_id}."
+                )
+                await problem_response(problem, scope["path"])(scope, receive, send_with_id)
+        # The route's template, since a path may hold a user's name.
+        route = getattr(scope.get("route"), "path", None)
+        fields = {
+            "method": scope["method"],
+            "route": route,
+            "status": status,
+            "ms": round((time.perf_counter() - started) * 1000, 1),
+        }
+        logger.log(logging.DEBUG if route in _PROBES else logging.INFO, "request", extra={"fields": fields})

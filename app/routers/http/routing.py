@@ -1,0 +1,111 @@
+"""What every API route does first: identify the caller, and only then read the body as JSON."""
+
+import hashlib
+import re
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+
+from app.errors import Invalid, NotFound, Problem
+from app.routers.http.bodies import check_faults, parse_body, read_body
+from app.schemas.common import LONGEST_NAME, PRINTABLE
+from app.services.access import TOKEN_PREFIX, Visitor
+from app.services.container import Services
+from app.values.sessions import Caller
+
+FOR_BROWSERS = {"x-session-token": True}
+"""As a route's `openapi_extra`: a session's short-lived token may use it."""
+
+_VISITORS_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
+
+
+class ApiRequest(Request):
+    """A request whose caller is known, and whose body is parsed already, whatever its Content-Type said.
+
+    The routes that run turns take this directly, since each FastAPI dependency costs them a few percent.
+    """
+
+    def __init__(self, request: Request, services: Services, caller: Caller, raw: bytes, parsed: Any) -> None:
+        request.scope["headers"] = [
+            header for header in request.scope["headers"] if header[0] != b"content-type"
+        ]
+        super().__init__(request.scope, request.receive)
+        self.services, self.caller = services, caller
+        self._body, self._json = raw, parsed
+
+
+class ApiRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
+        for_event_source = for_browsers and self.path.endswith("/events")
+        body = self.body_field
+
+        async def identified(request: Request) -> Response:
+            services: Services = request.app.state.services
+            credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
+            session_id = request.path_params.get("session_id") if for_browsers else None
+            caller = acting_as(request, await services.access.identify(credential, session_id))
+            request.state.caller, raw, parsed = caller, b"", None
+            if body is not None:
+                raw = await read_body(request, services.settings)
+                parsed = parse_body(raw, services.settings) if raw else None
+                check_faults(raw, parsed, body.field_info.annotation)
+                if isinstance(caller, Visitor):
+                    _confine(request, parsed)
+            return await handle(ApiRequest(request, services, caller, raw, parsed))
+
+        return identified
+
+
+def api_router(tag: str) -> APIRouter:
+    return APIRouter(
+        tags=[tag],
+        route_class=ApiRoute,
+        strict_content_type=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+def _bearer(request: Request) -> str | None:
+    for name, value in request.scope["headers"]:
+        if name == b"authorization":
+            return (
+                str(value[7:].strip().decode(errors="replace")) if value[:7].lower() == b"bearer " else None
+            )
+    return None
+
+
+def acting_as(request: Request, caller: Caller) -> Caller:
+    tenant = request.query_params.get("tenant") if request.scope["query_string"] else None
+    if tenant is None or tenant == caller.tenant:
+        return caller
+    if len(tenant) > LONGEST_NAME or not re.fullmatch(PRINTABLE, tenant):
+        raise Invalid("invalid_request", f"tenant: must be 1 to {LONGEST_NAME} printable characters.")
+    if caller.admin is None:
+        raise NotFound("tenant", tenant)
+    return caller.but(tenant=tenant)
+
+
+def _token_in_query(request: Request) -> str | None:
+    """EventSource cannot set headers. URLs end up in logs, so an API key is never taken from one."""
+    token = request.query_params.get("access_token", "")
+    return token if token.startswith(TOKEN_PREFIX) else None
+
+
+def _confine(request: Request, body: Any) -> None:
+    """A token's holder is the end user: they talk, but set nothing that the application decides."""
+    given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
+    if others := given - _VISITORS_FIELDS:
+        detail = (
+            f"A session token may send only {', '.join(sorted(_VISITORS_FIELDS))}; not {min(others)[:80]}."
+        )
+        raise Problem(403, "token_not_allowed", detail)
+    # Idempotency keys are shared by a tenant, so a visitor could otherwise take or probe another's.
+    session = request.path_params["session_id"].encode()
+    request.scope["headers"] = [
+        (name, hashlib.sha256(session + value).hexdigest().encode() if name == b"idempotency-key" else value)
+        for name, value in request.scope["headers"]
+    ]

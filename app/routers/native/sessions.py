@@ -1,0 +1,109 @@
+"""Sessions, and what can be done to one between turns."""
+
+from typing import Literal
+
+from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Filter, Id, Limit, ServicesDep, numeric
+from app.routers.http.routing import FOR_BROWSERS, api_router
+from app.schemas.common import Page, page_of
+from app.schemas.sessions import CompactedOut, ForkIn, MessageOut, PromptOut, RewindIn, SessionIn, SessionOut
+from app.schemas.tools import ReloadIn, ToolChangesOut, tools_of
+from app.schemas.turns import NoticeOut
+from app.services.prefix.setup_changes import Wish
+
+router = api_router("sessions")
+
+
+@router.post("/sessions", status_code=201)
+async def create_session(
+    services: ServicesDep, caller: CallerDep, body: SessionIn | None = None
+) -> SessionOut:
+    new = (body or SessionIn()).new()
+    return SessionOut.of(await services.sessions.create(caller, new))
+
+
+@router.get("/sessions", response_model=Page[SessionOut])
+async def list_sessions(
+    services: ServicesDep,
+    caller: CallerDep,
+    profile: Filter = None,
+    user: Filter = None,
+    status: Literal["open", "ended"] | None = None,
+    limit: Limit = PAGE,
+    cursor: Cursor = None,
+) -> object:
+    """Newest first."""
+    found = await services.sessions.page(caller, cursor, limit + 1, profile=profile, user=user, status=status)
+    return page_of(found, limit, SessionOut.of, lambda session: session.id)
+
+
+@router.get("/sessions/{session_id}", openapi_extra=FOR_BROWSERS)
+async def get_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionOut:
+    return SessionOut.of(await services.sessions.get(caller, session_id))
+
+
+@router.delete("/sessions/{session_id}", status_code=204)
+async def delete_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
+    """Stop its turns and erase it."""
+    await services.sessions.delete(caller, session_id)
+
+
+@router.post("/sessions/{session_id}/end")
+async def end_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionOut:
+    """Take no more turns, and keep the transcript."""
+    return SessionOut.of(await services.sessions.end(caller, session_id))
+
+
+@router.get("/sessions/{session_id}/messages", response_model=Page[MessageOut], openapi_extra=FOR_BROWSERS)
+async def list_messages(
+    session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
+) -> object:
+    """The transcript, oldest first, compacted messages included."""
+    lines = await services.sessions.messages(caller, session_id, numeric(cursor) or 0, limit + 1)
+    return page_of(lines, limit, MessageOut.of, lambda line: line.number)
+
+
+@router.get("/sessions/{session_id}/notices", response_model=Page[NoticeOut], openapi_extra=FOR_BROWSERS)
+async def list_notices(
+    session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
+) -> object:
+    notices = await services.sessions.notices(caller, session_id, cursor, limit + 1)
+    return page_of(notices, limit, NoticeOut.of, lambda notice: notice.id)
+
+
+@router.get("/sessions/{session_id}/prompt")
+async def get_prompt(session_id: Id, services: ServicesDep, caller: AdminDep) -> PromptOut:
+    """For admins: the pinned prefix, and what is pending."""
+    return PromptOut.of(await services.upkeep.prompt(caller, session_id))
+
+
+@router.post("/sessions/{session_id}/compact")
+async def compact_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> CompactedOut:
+    return CompactedOut.model_validate(
+        await services.upkeep.compact(caller, session_id), from_attributes=True
+    )
+
+
+@router.post("/sessions/{session_id}/fork", status_code=201)
+async def fork_session(
+    session_id: Id, services: ServicesDep, caller: CallerDep, body: ForkIn | None = None
+) -> SessionOut:
+    return SessionOut.of(await services.branches.fork(caller, session_id, body.turn_id if body else None))
+
+
+@router.post("/sessions/{session_id}/rewind")
+async def rewind_session(
+    session_id: Id, body: RewindIn, services: ServicesDep, caller: CallerDep
+) -> SessionOut:
+    return SessionOut.of(await services.branches.rewind(caller, session_id, body.turn_id))
+
+
+@router.post("/sessions/{session_id}/tools/reload")
+async def reload_tools(
+    session_id: Id, services: ServicesDep, caller: CallerDep, body: ReloadIn | None = None
+) -> ToolChangesOut:
+    """Update the pin now, at the price of one break if it changes."""
+    body = body or ReloadIn()
+    toolsets = None if body.toolsets is None else tuple(body.toolsets)
+    wish = Wish(tools=tools_of(body.tools), toolsets=toolsets)
+    changes = await services.upkeep.reload_tools(caller, session_id, wish)
+    return ToolChangesOut.model_validate(changes, from_attributes=True)

@@ -1,0 +1,26 @@
+"""Short-lived tokens, so that a browser needs no API key."""
+
+from fastapi import Response
+
+from app.routers.http.deps import CallerDep, Id, ServicesDep
+from app.routers.http.routing import api_router
+from app.schemas.common import moment
+from app.schemas.tokens import TokenIn, TokenOut
+
+router = api_router("tokens")
+
+
+@router.post("/sessions/{session_id}/tokens", status_code=201)
+async def create_token(
+    session_id: Id, services: ServicesDep, caller: CallerDep, response: Response, body: TokenIn | None = None
+) -> TokenOut:
+    """A token that can read this session and send it turns, on the routes marked `x-session-token`."""
+    token, expires_at = await services.access.issue(caller, session_id, (body or TokenIn()).expires_in)
+    response.headers["Cache-Control"] = "no-store"
+    return TokenOut(token=token, session_id=session_id, expires_at=moment(expires_at))
+
+
+@router.delete("/sessions/{session_id}/tokens", status_code=204)
+async def revoke_tokens(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
+    """End all of this session's tokens now."""
+    await services.access.revoke(caller, session_id)

@@ -1,0 +1,83 @@
+"""Sending, reading, following and cancelling turns."""
+
+from typing import Annotated
+
+from fastapi import Header, Response
+
+from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, ServicesDep
+from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
+from app.routers.http.streams import EVENT_STREAM, event_stream, turn_events
+from app.schemas.common import Page, page_of
+from app.schemas.turns import KeyedTurnIn, TurnIn, TurnOut
+from app.services.sessions.service import NewSession
+from app.services.turns.feeds import Feed
+
+router = api_router("turns")
+
+
+@router.post(
+    "/sessions/{session_id}/turns", response_model=TurnOut, responses=EVENT_STREAM, openapi_extra=FOR_BROWSERS
+)
+async def create_turn(
+    session_id: Id, body: TurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Send input or tool results, and get the model's reply."""
+    request = body.request(session_id, idempotency_key)
+    return await _reply(
+        await http.services.turns.submit(http.caller, session_id, request), stream=body.stream
+    )
+
+
+@router.post("/turns", response_model=TurnOut, responses=EVENT_STREAM)
+async def create_turn_by_key(
+    body: KeyedTurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Send a turn to a conversation key's current session, which is made if there is none."""
+    request = body.request("/turns", idempotency_key)
+    new = NewSession(body.profile, body.user, key=body.key)
+    return await _reply(await http.services.keys.submit(http.caller, new, request), stream=body.stream)
+
+
+@router.get("/sessions/{session_id}/turns", response_model=Page[TurnOut], openapi_extra=FOR_BROWSERS)
+async def list_turns(
+    session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
+) -> object:
+    """Oldest first."""
+    turns = await services.turns.page(caller, session_id, cursor, limit + 1)
+    return page_of(turns, limit, TurnOut.of, lambda turn: turn.id)
+
+
+@router.get("/sessions/{session_id}/turns/{turn_id}", openapi_extra=FOR_BROWSERS)
+async def get_turn(session_id: Id, turn_id: Id, services: ServicesDep, caller: CallerDep) -> TurnOut:
+    return TurnOut.of(await services.turns.get(caller, session_id, turn_id))
+
+
+@router.get(
+    "/sessions/{session_id}/turns/{turn_id}/events",
+    response_class=Response,
+    responses=EVENT_STREAM,
+    openapi_extra=FOR_BROWSERS,
+)
+async def follow_turn(
+    session_id: Id,
+    turn_id: Id,
+    services: ServicesDep,
+    caller: CallerDep,
+    last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0,
+) -> Response:
+    """The turn's events after `Last-Event-ID`."""
+    return event_stream(turn_events(await services.turns.follow(caller, session_id, turn_id), last_event_id))
+
+
+@router.post("/sessions/{session_id}/turns/{turn_id}/cancel", openapi_extra=FOR_BROWSERS)
+async def cancel_turn(session_id: Id, turn_id: Id, services: ServicesDep, caller: CallerDep) -> TurnOut:
+    return TurnOut.of(await services.turns.cancel(caller, session_id, turn_id))
+
+
+async def _reply(feed: Feed, *, stream: bool) -> Response:
+    if stream:
+        return event_stream(turn_events(feed))
+    turn = await feed.result()
+    if problem := turn.problem:
+        raise problem
+    return Response(TurnOut.of(turn).model_dump_json(), media_type="application/json")

@@ -1,0 +1,35 @@
+"""The cost ledger."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Query
+
+from app.routers.http.deps import PAGE, AdminDep, Cursor, Filter, Limit, ServicesDep, numeric
+from app.routers.http.routing import api_router
+from app.schemas.common import page_of
+from app.schemas.usage import GroupOut, UsagePage, dimensions, seconds
+from app.values.usage import Dimension, UsageQuery
+
+router = api_router("usage")
+
+_GroupBy = Annotated[list[str] | None, Query(description=f"Any of {', '.join(Dimension)}. Default: day.")]
+
+
+@router.get("/usage", response_model=UsagePage)
+async def get_usage(
+    services: ServicesDep,
+    admin: AdminDep,
+    group_by: _GroupBy = None,
+    since: Annotated[datetime | None, Query(description="A date or a time; included.")] = None,
+    until: Annotated[datetime | None, Query(description="A date or a time; not included.")] = None,
+    profile: Filter = None,
+    limit: Limit = PAGE,
+    cursor: Cursor = None,
+) -> object:
+    """Tokens, cost, breaks and the saving against no cache. Days are in UTC."""
+    query = UsageQuery(dimensions(group_by or ["day"]), seconds(since), seconds(until), admin.tenant, profile)
+    skipped = numeric(cursor) or 0
+    report = await services.ledger.report(query, skipped, limit + 1)
+    page = page_of(report.rows, limit, GroupOut.of, lambda row: skipped + limit)
+    return page | {"total": GroupOut.of(report.total)}

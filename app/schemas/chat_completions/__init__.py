@@ -1,0 +1,1 @@
+"""The bodies of OpenAI's Chat Completions protocol."""

@@ -1,0 +1,79 @@
+"""A turn as a Chat Completions reply, whole or in chunks."""
+
+from app.schemas.chat_completions.messages import ChatToolCall
+from app.schemas.chat_completions.request import ChatCompletionOut, ChatReply, ChatUsage, FinishReason
+from app.values.base import dumps
+from app.values.calls import Stop, Usage
+from app.values.turns import Turn
+
+_FINISH_REASONS: dict[str | None, FinishReason] = {
+    Stop.LENGTH: "length",
+    Stop.REFUSAL: "content_filter",
+    "step_limit": "length",
+}
+
+
+def completion(turn: Turn, profile: str) -> ChatCompletionOut:
+    reply: ChatReply = {"role": "assistant", "content": turn.text}
+    if calls := _calls(turn):
+        reply |= {"content": turn.text or None, "tool_calls": calls}
+    return {
+        "id": turn.id,
+        "object": "chat.completion",
+        "created": int(turn.created_at),
+        "model": turn.outcome.model or profile,
+        "choices": [{"index": 0, "message": reply, "finish_reason": _finish_reason(turn)}],
+        "usage": _usage(turn.outcome.usage),
+    }
+
+
+class Chunks:
+    """Until a turn has finished its model is not settled, so its first chunks name the profile."""
+
+    def __init__(self, turn: Turn, profile: str) -> None:
+        self._head = {
+            "id": turn.id,
+            "object": "chat.completion.chunk",
+            "created": int(turn.created_at),
+            "model": profile,
+        }
+        self._opening = dumps(self._head)[:-1] + b',"choices":[{"index":0,"delta":'
+
+    def delta(self, **delta: object) -> bytes:
+        return b'%b%b,"finish_reason":null}]}' % (self._opening, dumps(delta))
+
+    def ending(self, turn: Turn, *, with_usage: bool) -> list[bytes]:
+        """Tool calls come whole, because only then is it known that one is well formed and the client's."""
+        chunks = [self.delta(tool_calls=[{"index": n, **call}]) for n, call in enumerate(_calls(turn))]
+        head = self._head | {"model": turn.outcome.model}
+        last = {"index": 0, "delta": {}, "finish_reason": _finish_reason(turn)}
+        chunks.append(dumps(head | {"choices": [last]}))
+        if with_usage:
+            chunks.append(dumps(head | {"choices": [], "usage": _usage(turn.outcome.usage)}))
+        return chunks
+
+
+def _calls(turn: Turn) -> list[ChatToolCall]:
+    return [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in turn.outcome.tool_calls
+    ]
+
+
+def _finish_reason(turn: Turn) -> FinishReason:
+    return "tool_calls" if turn.outcome.tool_calls else _FINISH_REASONS.get(turn.outcome.stop_reason, "stop")
+
+
+def _usage(usage: Usage | None) -> ChatUsage | None:
+    if usage is None or usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    shown: ChatUsage = {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }
+    if usage.cached_tokens is not None:
+        shown["prompt_tokens_details"] = {"cached_tokens": usage.cached_tokens}
+        if usage.cache_write_tokens is not None:
+            shown["prompt_tokens_details"]["cache_write_tokens"] = usage.cache_write_tokens
+    return shown

@@ -1,0 +1,1 @@
+"""A session's prefix and log in memory: loading, saving, splitting and rewriting them."""

@@ -1,0 +1,198 @@
+"""A session with its prefix and log in hand: loading it, keeping it warm, and saving changes to it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from app.errors import Conflict, StoreUnavailable
+from app.providers import Wire, wire_for
+from app.services.profiles.service import Profiles
+from app.services.runtime.leases import Lease, LeaseLost
+from app.services.runtime.lru import Lru
+from app.services.runtime.metrics import Metrics
+from app.store import blocks, log, session_queue, sessions
+from app.store.database import Database
+from app.store.session_queue import Standing
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.epochs import Head
+from app.values.messages import Entry
+from app.values.parity import Declared
+from app.values.prefix import Prefix
+from app.values.profile import Version
+from app.values.sessions import Session, Setup, State
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_ENTRY_OVERHEAD = 120
+
+
+class Conversation(Value):
+    """Immutable, so a side request can hold one while the session moves on."""
+
+    session: Session
+    setup: Setup
+    prefix: Prefix | None
+    log: tuple[Entry, ...]
+    own: Version
+    """The version that the prompt is built from."""
+    live: Version
+    """The profile as it stands now, which decides addresses, permissions and budgets."""
+    head: Head
+    newest_epoch: int
+
+    @property
+    def state(self) -> State:
+        return self.session.state
+
+    @property
+    def pinned(self) -> Prefix:
+        if self.prefix is None:
+            raise Conflict("no_prompt_yet", "This session has no prompt yet. Send it a turn first.")
+        return self.prefix
+
+    @property
+    def wire(self) -> Wire:
+        return wire_for(self.pinned.settings.kind)
+
+    def with_state(self, **changes: Any) -> Self:
+        return self.but(session=self.session.but(state=self.state.but(**changes)))
+
+    def extended(self, entries: Sequence[Entry]) -> Self:
+        return self.but(log=(*self.log, *entries)).with_state(length=len(self.log) + len(entries))
+
+    def rewritten(self, entries: Sequence[Entry]) -> Self:
+        """Start a new generation, named after the revision that will store it. The old one is kept."""
+        return self.but(log=tuple(entries)).with_state(
+            generation=self.session.revision + 1, length=len(entries)
+        )
+
+    def declaring(self, *causes: Declared) -> Self:
+        return self.with_state(declared=tuple(dict.fromkeys((*self.state.declared, *causes))))
+
+
+class _Warm(Value):
+    revision: int
+    setup: Setup
+    prefix: Prefix | None
+    log: tuple[Entry, ...]
+    log_bytes: int = 0
+
+
+class Conversations:
+    def __init__(self, database: Database, profiles: Profiles, metrics: Metrics, warm_bytes: int) -> None:
+        self._database = database
+        self._profiles = profiles
+        self._hits, self._misses = metrics.lookups.labels("hit"), metrics.lookups.labels("miss")
+        self._warm: Lru[str, _Warm] = Lru(warm_bytes)
+
+    async def load(self, standing: Standing) -> Conversation:
+        session = standing.session
+        warm = self._warm.get(session.id)
+        if warm is not None and warm.revision == session.revision:
+            self._hits.inc()
+        else:
+            self._misses.inc()
+            held = warm and warm.revision
+            logger.debug("warm cache miss: held revision %s, stored revision %d", held, session.revision)
+            warm = await self._database.read(lambda tx: _read(tx, session))
+            self._keep(session.id, warm)
+        return await self._with_versions(standing, warm)
+
+    async def peek(self, session_id: str, tenant: str | None = None) -> Conversation:
+        """The conversation as it stands, without its lease: for reading and for side requests."""
+        return await self.load(
+            await self._database.read(lambda tx: session_queue.standing(tx, session_id, tenant))
+        )
+
+    async def as_of(self, standing: Standing, state: State) -> Conversation:
+        """The conversation as it stood at a checkpoint."""
+        then = standing.but(session=standing.session.but(state=state))
+        return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
+
+    async def save(self, lease: Lease, stored: Conversation, changed: Conversation) -> Conversation:
+        return (await self.commit(lease, stored, changed, lambda tx, saved, unread: None))[0]
+
+    async def commit(
+        self,
+        lease: Lease,
+        stored: Conversation,
+        changed: Conversation,
+        also: Callable[[Tx, Conversation, int], T],
+    ) -> tuple[Conversation, T]:
+        """Write what differs from `stored`, and whatever `also` writes, if the lease is still held.
+
+        `also` gets the saved conversation and the number of notices that no turn has carried yet.
+        """
+        revision = stored.session.revision + 1
+        changed = changed.but(session=changed.session.but(revision=revision))
+        generation = changed.state.generation
+        appended = generation == stored.state.generation
+        # An earlier generation, to which a failed turn returns, is stored already.
+        known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)
+
+        def write(tx: Tx) -> tuple[Conversation, T]:
+            saved = put_blocks(tx, changed, stored)
+            if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
+                raise LeaseLost
+            if len(saved.log) > known:
+                log.append(tx, lease.session_id, generation, known, saved.log[known:])
+            return saved, also(tx, saved, unread)
+
+        saved, result = await self._database.write(write)
+        warm = self._warm.get(lease.session_id)
+        if appended and warm is not None and warm.revision == stored.session.revision:
+            log_bytes = warm.log_bytes + _size(saved.log[known:])
+        else:
+            log_bytes = _size(saved.log)
+        self._keep(lease.session_id, _Warm(revision, saved.setup, saved.prefix, saved.log, log_bytes))
+        return saved, result
+
+    def forget(self, session_id: str) -> None:
+        self._warm.drop(session_id)
+
+    def _keep(self, session_id: str, warm: _Warm) -> None:
+        size = 1000 + warm.log_bytes + len(warm.setup.instructions)
+        if (prefix := warm.prefix) is not None:
+            size += len(prefix.static) + len(prefix.session) + 4 * len(prefix.pin.rendered)
+        self._warm.put(session_id, warm, size)
+
+    async def _with_versions(self, standing: Standing, warm: _Warm) -> Conversation:
+        session, head = standing.session, standing.head
+        own = await self._profiles.version(session.profile, session.state.version or head.default_version)
+        live = await self.live_version(own, session.state.stamp, head)
+        return Conversation(
+            session, warm.setup, warm.prefix, warm.log, own, live, head, standing.newest_epoch
+        )
+
+    async def live_version(self, own: Version, stamp: int, head: Head) -> Version:
+        """The default version, unless a partial refresh has put the session on a newer one."""
+        if own.id == head.default_version:
+            return own
+        default = await self._profiles.version(own.profile, head.default_version)
+        return own if stamp > head.default_epoch and own.published_at >= default.published_at else default
+
+
+def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None = None) -> Conversation:
+    """Store the setup and prefix where they differ from `stored`, and point the state at them."""
+    session_id, setup, prefix = conversation.session.id, conversation.setup, conversation.prefix
+    if stored is None or setup is not stored.setup:
+        conversation = conversation.with_state(setup=blocks.put_setup(tx, session_id, setup))
+    if prefix is not None and (stored is None or prefix is not stored.prefix or stored.state.prefix is None):
+        conversation = conversation.with_state(prefix=blocks.put_prefix(tx, session_id, prefix))
+    return conversation
+
+
+def _size(entries: Sequence[Entry]) -> int:
+    return sum([len(entry.fragment) for entry in entries]) + _ENTRY_OVERHEAD * len(entries)
+
+
+def _read(tx: Tx, session: Session) -> _Warm:
+    state = session.state
+    entries = log.read(tx, session.id, state.generation, state.length)
+    if len(entries) != state.length:
+        logger.warning("session %s has %d of its %d log entries", session.id, len(entries), state.length)
+        raise StoreUnavailable
+    prefix = blocks.get_prefix(tx, state.prefix)
+    return _Warm(session.revision, blocks.get_setup(tx, state.setup), prefix, entries, _size(entries))

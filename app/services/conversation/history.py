@@ -1,0 +1,30 @@
+"""Rewrites of a log that a new prefix makes necessary. Each starts a new generation."""
+
+from app.providers import Traits, wire_for
+from app.services import prompt
+from app.services.conversation.conversations import Conversation
+from app.values.messages import Entry, Message, Role
+
+
+def without_reasoning(conversation: Conversation) -> Conversation:
+    wire = conversation.wire
+    return _if_changed(conversation, [wire.without_reasoning(entry) for entry in conversation.log])
+
+
+def fitted(conversation: Conversation, traits: Traits) -> Conversation:
+    """Make the log acceptable to the model of the conversation's new prefix."""
+    kind, written_for = conversation.pinned.settings.kind, conversation.state.kind
+    old, new = wire_for(written_for or kind), conversation.wire
+
+    def fit(entry: Entry) -> Entry:
+        if entry.role is Role.SYSTEM and not traits.system_messages:
+            return new.encode(Message.of(Role.USER, prompt.context_block({}, [old.decode(entry).text])))
+        if written_for not in (None, kind):
+            return new.encode(old.decode(entry))
+        return entry
+
+    return _if_changed(conversation, [fit(entry) for entry in conversation.log]).with_state(kind=kind)
+
+
+def _if_changed(conversation: Conversation, entries: list[Entry]) -> Conversation:
+    return conversation if tuple(entries) == conversation.log else conversation.rewritten(entries)

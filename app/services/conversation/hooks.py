@@ -1,0 +1,22 @@
+"""The points at which features plug into a turn. Each list runs in the order of registration."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from app.services.conversation.conversations import Conversation
+from app.services.prompt import Section
+from app.store.tx import Tx
+from app.values.sessions import Session
+from app.values.turns import Turn
+
+
+@dataclass(frozen=True)
+class Hooks:
+    sections: list[Callable[[Conversation], Awaitable[list[Section]]]] = field(default_factory=list)
+    """Parts of the session block, asked for only when a prompt is built or rebuilt."""
+    context: list[Callable[[Conversation, str], Awaitable[dict[str, object]]]] = field(default_factory=list)
+    """Facts for a turn's context block, given the user's text."""
+    session_started: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
+    session_ended: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
+    turn_finishing: list[Callable[[Tx, Conversation, Turn], None]] = field(default_factory=list)
+    """Runs inside the last commit of a turn that is completed or requires action."""

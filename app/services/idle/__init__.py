@@ -1,0 +1,1 @@
+"""What happens to a session while nobody talks to it."""

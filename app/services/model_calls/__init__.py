@@ -1,0 +1,1 @@
+"""One call to a model: where it goes, whether it broke the cache, and what it cost."""

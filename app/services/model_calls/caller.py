@@ -1,0 +1,120 @@
+"""Steps 4 to 6 of a turn: assemble, check parity, call. No other code can send a request to a model."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from app.providers import Failure, ProviderError, Transport
+from app.services.conversation.conversations import Conversation
+from app.services.model_calls import parity
+from app.services.model_calls.ledger import Ledger, priced
+from app.services.model_calls.result import Answer
+from app.services.model_calls.targets import Target, Targets
+from app.services.runtime.lru import Lru
+from app.services.runtime.metrics import Metrics
+from app.values.base import Clock
+from app.values.calls import CallOptions, Delta, Purpose
+from app.values.messages import Message
+
+logger = logging.getLogger(__name__)
+
+_LASTING = (Failure.OUTAGE, Failure.TIMEOUT)
+_CUTS_BEFORE_MOVING = 2
+"""A stream that breaks cannot be retried, so it takes turns in a row to show a lasting failure."""
+_CUTS_KEPT = 20
+
+
+class Calls:
+    def __init__(
+        self, transport: Transport, targets: Targets, ledger: Ledger, metrics: Metrics, clock: Clock
+    ) -> None:
+        self._transport = transport
+        self._targets = targets
+        self._ledger = ledger
+        self._metrics = metrics
+        self._clock = clock
+        self._cut_streams: Lru[str, tuple[str, ...]] = Lru(10_000)
+
+    async def call(
+        self,
+        conversation: Conversation,
+        messages: Sequence[Message],
+        purpose: Purpose,
+        options: CallOptions,
+        *,
+        turn_id: str | None = None,
+        on_delta: Callable[[Delta], None] | None = None,
+        target: Target | None = None,
+    ) -> Answer:
+        """Send the conversation's prefix and log, followed by `messages`. Nothing is stored."""
+        session, baseline = conversation.session, conversation.state.baseline
+        target = target or await self._targets.of(conversation)
+        await self._ledger.check_budget(conversation)
+
+        wire = conversation.wire
+        sent = tuple([wire.encode(message) for message in messages])
+        entries = conversation.log + sent
+        previous = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
+        request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)
+
+        comparison = parity.compare(request, baseline.fingerprint if baseline else None)
+
+        options = _completed(options, conversation, target, purpose)
+        route = self._route(conversation, target, purpose)
+        for endpoint in route:
+            at = self._clock()
+            try:
+                reply = await self._transport.send(
+                    target.provider,
+                    target.endpoints[endpoint],
+                    request,
+                    options,
+                    trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
+                    affinity=session.lineage,
+                    taken=lambda call_id: f'"{call_id}"'.encode() in request.history,
+                    on_delta=on_delta and self._timed(on_delta),
+                )
+                break
+            except ProviderError as error:
+                if error.failure in _LASTING and error.output_began:
+                    cuts = (*(self._cut_streams.get(session.id) or ()), endpoint)
+                    self._cut_streams.put(session.id, cuts[-_CUTS_KEPT:])
+                if error.failure not in _LASTING or error.output_began or endpoint == route[-1]:
+                    raise
+                logger.warning("endpoint %s keeps failing; trying the next", endpoint)
+        self._cut_streams.drop(session.id)
+        call = priced(conversation, target, reply, purpose, turn_id, at)
+        return Answer(reply, call, sent, request, comparison, target, endpoint)
+
+    def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
+        """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
+        session, baseline = conversation.session, conversation.state.baseline
+        route = target.route(session.lineage, baseline.endpoint if baseline else None)
+        if purpose not in (Purpose.TURN, Purpose.COMPACTION):
+            return route[:1]
+        if cuts := self._cut_streams.get(session.id):
+            route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)
+        return route
+
+    def _timed(self, on_delta: Callable[[Delta], None]) -> Callable[[Delta], None]:
+        started: float | None = time.perf_counter()
+
+        def deliver(delta: Delta) -> None:
+            nonlocal started
+            if started is not None:
+                self._metrics.first_token.observe(time.perf_counter() - started)
+                started = None
+            on_delta(delta)
+
+        return deliver
+
+
+def _completed(
+    options: CallOptions, conversation: Conversation, target: Target, purpose: Purpose
+) -> CallOptions:
+    if options.sampling.max_output_tokens is None:
+        options = options.but(sampling=options.sampling.but(max_output_tokens=target.max_output_tokens))
+    if purpose is Purpose.TURN and conversation.live.config.cache.diagnostics:
+        baseline = conversation.state.baseline
+        options = options.but(diagnose=True, previous_response_id=baseline and baseline.response_id)
+    return options

@@ -1,0 +1,85 @@
+"""The ledger: prices and books each model call, enforces budgets, and reports what was spent and saved."""
+
+from app.errors import Invalid, Problem
+from app.services.conversation.conversations import Conversation
+from app.services.model_calls.result import Answer
+from app.services.model_calls.targets import Target
+from app.services.runtime.metrics import Metrics
+from app.store import calls, usage
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.base import Clock
+from app.values.calls import Purpose, Reply
+from app.values.turns import Call
+from app.values.usage import UsageQuery, UsageReport
+
+
+class Ledger:
+    def __init__(self, database: Database, metrics: Metrics, clock: Clock) -> None:
+        self._database = database
+        self._metrics = metrics
+        self._clock = clock
+
+    def book_in(self, tx: Tx, conversation: Conversation, answer: Answer) -> None:
+        """Write the call to the ledger. `count` it once the transaction has committed."""
+        touched = answer.call.verdict is not None or not answer.comparison.changed
+        daily = conversation.live.config.budget.daily_usd is not None
+        calls.book(
+            tx, answer.call, touched=touched and answer.call.purpose is not Purpose.COMPACTION, daily=daily
+        )
+
+    def count(self, answer: Answer) -> None:
+        self._metrics.count_call(answer.call, known_model=answer.target.known_model)
+
+    async def book(self, conversation: Conversation, answer: Answer) -> None:
+        """For a call whose reply does not join the log: a side request, or a reply that was unusable."""
+        await self._database.write(lambda tx: self.book_in(tx, conversation, answer))
+        self.count(answer)
+
+    async def check_budget(self, conversation: Conversation) -> None:
+        budget = conversation.live.config.budget
+        if budget.session_usd is None and budget.daily_usd is None:
+            return
+        now = self._clock()
+        by_session, today = await self._database.read(
+            lambda tx: calls.spent(tx, conversation.session.id, now)
+        )
+        if budget.session_usd is not None and by_session >= budget.session_usd:
+            detail = f"This session has spent its budget of ${budget.session_usd:g}. Start a new session."
+            raise Problem(402, "budget_exceeded", detail)
+        if budget.daily_usd is not None and today >= budget.daily_usd:
+            detail = f"Today's budget of ${budget.daily_usd:g} is spent. It starts again at midnight UTC."
+            raise Problem(402, "budget_exceeded", detail, retry_after=86_400 - now % 86_400)
+
+    async def report(self, query: UsageQuery, offset: int = 0, limit: int = 1000) -> UsageReport:
+        """A page of the groups, and the total over all of them."""
+        if query.since is not None and query.until is not None and query.until <= query.since:
+            raise Invalid("invalid_request", "until: must be later than since.")
+
+        def read(tx: Tx) -> UsageReport:
+            return UsageReport(
+                usage.sums(tx, query, offset, limit), usage.sums(tx, query.but(group_by=()))[0]
+            )
+
+        return await self._database.read(read)
+
+
+def priced(
+    conversation: Conversation, target: Target, reply: Reply, purpose: Purpose, turn_id: str | None, at: float
+) -> Call:
+    session, rates = conversation.session, target.rates
+    return Call(
+        session_id=session.id,
+        turn_id=turn_id,
+        tenant=session.tenant,
+        profile=session.profile,
+        version=session.state.version,
+        epoch=session.state.epoch,
+        purpose=purpose,
+        model=target.model,
+        at=at,
+        usage=reply.usage.but(cost_usd=rates.cost(reply.usage)) if rates else reply.usage,
+        uncached_cost_usd=rates.uncached_cost(reply.usage) if rates else None,
+        response_id=reply.response_id,
+        diagnostics=reply.diagnostics,
+    )

@@ -1,0 +1,19 @@
+"""What one model call came to, before anything of it is stored."""
+
+from app.services.model_calls.parity import Comparison
+from app.services.model_calls.targets import Target
+from app.values.base import Value
+from app.values.calls import Reply, Request
+from app.values.messages import Entry
+from app.values.turns import Call
+
+
+class Answer(Value):
+    reply: Reply
+    call: Call
+    sent: tuple[Entry, ...]
+    """What the request added to the log."""
+    request: Request
+    comparison: Comparison
+    target: Target
+    endpoint: str

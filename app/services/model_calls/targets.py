@@ -1,0 +1,146 @@
+"""Works out where a conversation's requests go, and what is known about that model."""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from app import providers
+from app.errors import Invalid, Problem
+from app.providers import Rates, Traits
+from app.services.conversation.conversations import Conversation
+from app.services.runtime.lru import Lru
+from app.values.base import Value
+from app.values.calls import Usage
+from app.values.profile import Kind, ProfileConfig, ProviderConfig
+
+
+class Target(Value):
+    provider: ProviderConfig
+    model: str
+    """Normalised."""
+    endpoints: dict[str, str]
+    """Addresses by their digest, which is all that a session stores of one."""
+    traits: Traits
+    window: int | None
+    max_output_tokens: int
+    rates: Rates | None
+    known_model: bool
+    """Whether its name comes from the profile or a price list, and not only from a client."""
+
+    def route(self, lineage: str, current: str | None) -> list[str]:
+        """Endpoints in the order to try them. Removing one from the list moves only its own sessions."""
+        if len(self.endpoints) == 1:
+            return list(self.endpoints)
+        return sorted(self.endpoints, key=lambda endpoint: (endpoint != current, _digest(lineage + endpoint)))
+
+    def rewrite_cost(self, tokens: int) -> float | None:
+        """What it costs to prefill `tokens` again, above reading them from cache."""
+        if self.rates is None:
+            return None
+        written = self.rates.cost(Usage(tokens, 0, tokens if self.traits.markers else 0, 0))
+        read = self.rates.cost(Usage(tokens, tokens, 0, 0))
+        return None if written is None or read is None else written - read
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+class Targets:
+    def __init__(self, environ: Mapping[str, str], default_model: str | None) -> None:
+        self._default_model = default_model
+        self._from_environment = _providers_in(environ)
+        self._known: Lru[tuple[str, str, Kind, str], Target] = Lru(512)
+
+    def provider(self, config: ProfileConfig) -> ProviderConfig:
+        """The provider of a prompt that is built now."""
+        return config.provider or self._from_environment[0]
+
+    def is_fallback(self, config: ProfileConfig) -> bool:
+        """Whether the profile runs on the simulator for want of any provider."""
+        return config.provider is None and self._from_environment[0].kind is Kind.SIMULATOR
+
+    def model(self, config: ProfileConfig) -> str:
+        return config.model or self._default_model or providers.default_model(self.provider(config).kind)
+
+    def provider_of_kind(self, kind: Kind, *configs: ProfileConfig) -> ProviderConfig:
+        for config in configs:
+            for provider in [config.provider] if config.provider else self._from_environment:
+                if provider.kind is kind:
+                    return provider
+        raise Problem(
+            502,
+            "provider_not_configured",
+            f"This session runs on a provider of kind {kind}, which is no longer configured. "
+            "Configure it again, or refresh the session.",
+        )
+
+    def offers(self, config: ProfileConfig, kind: Kind, model: str) -> bool:
+        if config.models is None:
+            return True
+        offered = {providers.normalise_model(kind, name) for name in (self.model(config), *config.models)}
+        return providers.normalise_model(kind, model) in offered
+
+    def check_model(self, config: ProfileConfig, kind: Kind, model: str) -> None:
+        if not self.offers(config, kind, model):
+            offered = ", ".join((self.model(config), *(config.models or ())))
+            raise Invalid(
+                "model_not_allowed", f"model: this profile does not offer {model!r}. Use one of: {offered}."
+            )
+
+    async def of(self, conversation: Conversation) -> Target:
+        """The connection follows the live profile; the model's settings stay with the session's version."""
+        own, live, settings = conversation.own, conversation.live, conversation.pinned.settings
+        key = (own.id, live.id, settings.kind, settings.model)
+        if (target := self._known.get(key)) is None:
+            target = await self.describe(own.config, live.config, settings.kind, settings.model)
+            self._known.put(key, target)
+        return target
+
+    async def of_profile(self, config: ProfileConfig) -> Target:
+        """The target of a session that is built now, on the profile's own model."""
+        return await self.describe(config, config, self.provider(config).kind, self.model(config))
+
+    async def describe(self, own: ProfileConfig, live: ProfileConfig, kind: Kind, model: str) -> Target:
+        connection, pinned = self.provider_of_kind(kind, live, own), self.provider_of_kind(kind, own, live)
+        traits = providers.traits(kind, model, own.cache)
+        prices = live.prices if (live.model, self.provider(live).kind) == (own.model, kind) else own.prices
+        # The first lookup loads the price list, which would stall the event loop.
+        listed_window = await asyncio.to_thread(providers.context_window, kind, model)
+        rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime)
+        window = pinned.context_window or listed_window
+        max_output = pinned.max_output_tokens
+        if (
+            window is not None
+            and max_output >= window // 2
+            and "max_output_tokens" not in pinned.model_fields_set
+        ):
+            max_output = max(window // 4, 1)
+        named = self.offers(own.model_copy(update={"models": own.models or ()}), kind, model)
+        return Target(
+            provider=connection,
+            model=providers.normalise_model(kind, model),
+            endpoints={_digest(address.rstrip("/")): address for address in providers.endpoints(connection)},
+            traits=traits,
+            window=window,
+            max_output_tokens=max_output,
+            rates=rates,
+            known_model=named or listed_window is not None,
+        )
+
+
+def _providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
+    """What a profile without `[provider]` may use, first choice first."""
+    found = []
+    if address := environ.get("OPENAI_BASE_URL"):
+        kind = Kind.OPENAI if urlsplit(address).hostname == "api.openai.com" else Kind.OPENAI_COMPATIBLE
+        key = "OPENAI_API_KEY" if environ.get("OPENAI_API_KEY") else None
+        found.append(
+            ProviderConfig.model_construct(kind=kind, base_url=(address.rstrip("/"),), api_key_env=key)
+        )
+    if environ.get("ANTHROPIC_API_KEY"):
+        found.append(ProviderConfig(kind=Kind.ANTHROPIC))
+    if environ.get("OPENAI_API_KEY"):
+        found.append(ProviderConfig(kind=Kind.OPENAI))
+    return [*found, ProviderConfig(kind=Kind.SIMULATOR)]

@@ -1,0 +1,1 @@
+"""What comes before a request's history: how it is built, and when it may change."""

@@ -1,0 +1,53 @@
+"""What a client asks to change in its session, and the breaks that this declares. Pure functions."""
+
+from app.services.conversation.conversations import Conversation
+from app.services.prefix.builder import same_model
+from app.values.base import Value
+from app.values.messages import Tool
+from app.values.parity import Cause
+from app.values.prefix import Choices
+
+
+class Wish(Value):
+    """None leaves a thing as it is."""
+
+    model: str | None = None
+    tools: tuple[Tool, ...] | None = None
+    toolsets: tuple[str, ...] | None = None
+    instructions: str | None = None
+    choices: Choices | None = None
+    tools_now: bool = False
+    """Update the pin at once, and not at the next free moment."""
+
+
+def granted(conversation: Conversation, wish: Wish) -> Conversation:
+    """The conversation with the wish in its setup: the same object, if the wish changes nothing."""
+    old = conversation.setup
+    wished = {
+        "model": conversation.pinned.settings.model if _runs_on(conversation, wish.model) else wish.model,
+        "tools": wish.tools and tuple(sorted(wish.tools, key=lambda tool: tool.name)),
+        "toolsets": wish.toolsets,
+        "instructions": wish.instructions,
+        "choices": wish.choices,
+    }
+    changes = {
+        name: value for name, value in wished.items() if value is not None and value != getattr(old, name)
+    }
+    return conversation.but(setup=old.but(**changes)) if changes else conversation
+
+
+def causes(before: Conversation, after: Conversation) -> list[Cause]:
+    """What the new setup breaks at once. Tools wait for the pin's next update."""
+    old, new = before.setup, after.setup
+    breaks = (
+        (Cause.MODEL_SWITCH, new.model != old.model and not _runs_on(before, new.model)),
+        (Cause.SYSTEM_PROMPT_REBUILD, new.instructions != old.instructions),
+        (Cause.SETTINGS_CHANGE, new.choices != old.choices),
+    )
+    return [cause for cause, applies in breaks if applies]
+
+
+def _runs_on(conversation: Conversation, model: str | None) -> bool:
+    if conversation.prefix is None or model is None:
+        return False
+    return same_model(conversation.prefix.settings.kind, model, conversation.prefix.settings.model)

@@ -1,0 +1,1 @@
+"""Profiles: reading their files, publishing them as versions, and which version a session gets."""

@@ -1,0 +1,18 @@
+"""A profile's folder: finding its files, reading them as people save them, and saying what is wrong."""
+
+from app.services.profiles.files.layout import fingerprint, profile_names
+from app.services.profiles.files.lint import lint
+from app.services.profiles.files.reader import read_profile
+from app.services.profiles.files.skills import check_skill_path, parse_skill, render_skill
+from app.services.profiles.files.starter import write_starter
+
+__all__ = [
+    "check_skill_path",
+    "fingerprint",
+    "lint",
+    "parse_skill",
+    "profile_names",
+    "read_profile",
+    "render_skill",
+    "write_starter",
+]

@@ -1,0 +1,141 @@
+"""Parses profile.toml, and words its first mistake with the key and the line."""
+
+import re
+import tomllib
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+from importlib.resources import files
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from app.errors import Invalid
+from app.providers import default_model, traits, wire_for
+from app.services.profiles.files.text import Flaw
+from app.values.prefix import Choices
+from app.values.profile import BUILT_IN_TOOLSETS, ProfileConfig, Section
+
+Key = tuple[str, ...]
+
+_WORDING = {
+    "missing": "is required",
+    "tuple_type": 'must be a list, such as ["a", "b"]',
+    "dict_type": "must be a table",
+    "model_type": "must be a table",
+    "string_type": "must be text in quotes",
+    "int_parsing": "must be a whole number",
+    "float_parsing": "must be a number",
+    "bool_parsing": "must be true or false",
+}
+
+
+def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
+    try:
+        config = ProfileConfig.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_flaw(text, str(error)) from None
+    except RecursionError:
+        raise Flaw("is nested too deeply.") from None
+    except ValidationError as error:
+        # A misspelt key explains the missing one that it was meant to be.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        key = tuple(part for part in first["loc"] if isinstance(part, str) and part != "[key]")
+        raise _flaw(text, key, _cause(first, key)) from None
+    except ValueError:
+        raise Flaw("holds a number with too many digits.") from None
+
+    # The packaged list and not the system's, so that every replica knows the zone.
+    zones = files("tzdata").joinpath("zones").read_text("ascii").split()
+    if config.timezone not in zones:
+        cities = {zone.rpartition("/")[2]: zone for zone in zones}
+        hint = _suggestion(config.timezone, cities | {zone: zone for zone in zones})
+        cause = f"{config.timezone!r} is not a known time zone. {hint or 'Use a name such as Europe/Paris.'}"
+        raise _flaw(text, ("timezone",), cause)
+
+    toolsets = sorted({*BUILT_IN_TOOLSETS, *config.mcp, *known_toolsets})
+    for toolset in config.toolsets:
+        if toolset not in toolsets:
+            hint = _suggestion(toolset, {name: name for name in toolsets})
+            cause = f"has the unknown toolset {toolset!r}. {hint or f'''Known: {', '.join(toolsets)}.'''}"
+            raise _flaw(text, ("toolsets",), cause)
+
+    if (provider := config.provider) is not None:
+        model = config.model or default_model(provider.kind)
+        known = traits(provider.kind, model, config.cache)
+        try:
+            wire_for(provider.kind).settings(provider, model, known, Choices(), "", True)
+        except Invalid as problem:
+            raise _flaw(text, ("provider", "extra"), f"cannot be sent. {problem.detail}") from None
+    return config
+
+
+def _syntax_flaw(text: str, message: str) -> Flaw:
+    lines = text.split("\n")
+    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
+    line = int(place[1]) if place and place[1] else len(lines)
+    cause = f"is not valid TOML: {message[: place.start()] if place else message}."
+    if re.search("[\u2018\u2019\u201c\u201d\u00a0]", lines[line - 1]):
+        cause += " Replace curly quotes and non-breaking spaces with plain ones."
+    elif "\\" in lines[line - 1]:
+        cause += " Put a Windows path in single quotes."
+    elif message.startswith("Invalid value"):
+        cause += " Text needs quotes, and true and false are lower case."
+    return Flaw(cause, line)
+
+
+def _flaw(text: str, key: Key, cause: str) -> Flaw:
+    return Flaw(f"{'.'.join(key)} {cause}", _line_of(text, key))
+
+
+def _cause(error: ErrorDetails, key: Key) -> str:
+    if error["type"] == "extra_forbidden":
+        return f"is not a known key. {_key_hint(key)}"
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{_WORDING.get(error['type'], message)}."
+
+
+def _key_hint(key: Key) -> str:
+    table = ("mcp", "NAME") if key[0] == "mcp" else key[:-1]
+    known = list(_keys(ProfileConfig))
+    siblings = {other[-1]: other[-1] for other in known if other[:-1] == table}
+    homes = [other[:-1] for other in known if other[-1] == key[-1]]
+    if homes:
+        place = f"under [{'.'.join(homes[0])}]" if homes[0] else "above the first [table]"
+        return f"It belongs {place}."
+    return _suggestion(key[-1], siblings) or f"Known here: {', '.join(siblings)}."
+
+
+def _keys(section: type[Section], table: Key = ()) -> Iterator[Key]:
+    for name, field in section.model_fields.items():
+        yield (*table, name)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                yield from _keys(kind, (*table, name, "NAME") if name == "mcp" else (*table, name))
+
+
+def _suggestion(word: str, meanings: dict[str, str]) -> str:
+    folded = {spelling.lower(): meaning for spelling, meaning in meanings.items()}
+    close = get_close_matches(word.lower(), folded, n=1)
+    return f"Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def _line_of(text: str, key: Key) -> int | None:
+    """Where `key`, or else its nearest table, starts. tomllib keeps no positions, so bisect the file."""
+    lines = text.split("\n")
+
+    def defined_by(line: int) -> bool:
+        for end in range(line, len(lines) + 1):
+            try:
+                value: Any = tomllib.loads("\n".join(lines[:end]))
+            except tomllib.TOMLDecodeError:
+                continue  # cut inside a value that spans lines
+            for part in key:
+                value = value.get(part) if isinstance(value, dict) else None
+            return value is not None
+        return False
+
+    while key and not defined_by(len(lines)):
+        key = key[:-1]
+    return bisect_left(range(len(lines) + 1), True, key=defined_by) if key else None

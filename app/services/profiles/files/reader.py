@@ -1,0 +1,79 @@
+"""Reads a profile's files into one value."""
+
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from app.errors import BrokenProfile, Invalid
+from app.services.profiles.files.config import parse_config
+from app.services.profiles.files.layout import Layout, fold, unreadable
+from app.services.profiles.files.skills import MAX_FILE_BYTES, MAX_FILES, check_skill_path, skill_from
+from app.services.profiles.files.text import GUESSED, Flaw, decode, without_leading_blank_lines
+from app.values.profile import ProfileConfig, ProfileFiles, Skill
+
+_MAX_BYTES = 4 * 1024 * 1024
+
+
+def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) -> ProfileFiles:
+    """`known_toolsets` are those that plugins add. Raises NotFound or BrokenProfile."""
+    layout = Layout(home, name)
+    config = ProfileConfig()
+    if layout.config:
+        with _blaming(layout, layout.config):
+            config = parse_config(_text(layout, layout.config), known_toolsets)
+        for server in config.mcp:
+            if server not in config.toolsets:
+                layout.warn(
+                    layout.config, f"[mcp.{server}] is not in toolsets, so no session gets its tools."
+                )
+    soul = _prompt(layout, layout.soul) if layout.soul else ""
+    context = {key: text for key, path in layout.context.items() if (text := _prompt(layout, path))}
+    skills = tuple(_skill(layout, path) for path in layout.skills)
+    return ProfileFiles(config, soul, context, skills, tuple(layout.warnings))
+
+
+def _prompt(layout: Layout, path: Path) -> str:
+    with _blaming(layout, path):
+        return without_leading_blank_lines(_text(layout, path))
+
+
+def _skill(layout: Layout, path: Path) -> Skill:
+    with _blaming(layout, path):
+        skill = skill_from(_text(layout, path), fold(path.parent.name))
+    files: dict[str, str] = {}
+    for key, file in sorted(layout.skills[path].items()):
+        if len(files) == MAX_FILES:
+            layout.warn(file, f"is skipped, like all after it: a skill has at most {MAX_FILES} files.")
+            break
+        try:
+            files[check_skill_path(key)] = _text(layout, file, MAX_FILE_BYTES)
+        except Flaw as flaw:
+            layout.warn(file, f"is skipped, because it {flaw.cause}")
+        except Invalid as error:
+            layout.warn(file, f"is skipped. {error.detail}")
+    return skill.but(files=files)
+
+
+def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise Flaw("is not a regular file.")
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BrokenProfile(layout.label(path), unreadable(error)) from None
+    if len(data) > limit:
+        raise Flaw(f"is larger than {limit // 1024:,} KiB.")
+    text, encoding = decode(data)
+    if encoding == GUESSED:
+        layout.warn(path, "is not UTF-8 and was read as Windows-1252. Save it as UTF-8.")
+    return text
+
+
+@contextmanager
+def _blaming(layout: Layout, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Flaw as flaw:
+        raise BrokenProfile(layout.label(path), flaw.cause, flaw.line) from None

@@ -1,0 +1,264 @@
+"""The queue in which everything that changes a session waits, and the heartbeat that keeps a place in it."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from app import logs
+from app.errors import Problem, StoreUnavailable
+from app.services.runtime.metrics import Metrics
+from app.settings import Settings
+from app.store import session_queue, sessions, turns
+from app.store.database import Database
+from app.store.session_queue import Standing
+from app.store.tx import Tx
+from app.values.base import Value, new_id
+from app.values.turns import Status, TurnError
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+_MOST_DISOWNED = 4096
+
+
+class Cancelled(Exception):
+    """A client cancelled or interrupted the turn."""
+
+
+class LeaseLost(Problem):
+    def __init__(self) -> None:
+        detail = "The replica that ran this stopped or stalled, and lost the session. Send it again."
+        super().__init__(503, "lease_lost", detail, retry_after=1)
+
+
+class Place(Value):
+    standing: Standing
+    ahead: tuple[str, ...] = ()
+    died: int = 0
+    """How many turns of dead replicas were cleared away."""
+
+
+class Lease:
+    def __init__(self, hold_id: str, session_id: str, ticket: int) -> None:
+        self.id = hold_id
+        self.session_id = session_id
+        self.ticket = ticket
+        self.woken: asyncio.Future[None] | None = None
+        self._stopped: Exception | None = None
+        self._wait: asyncio.Timeout | None = None
+
+    def stop(self, reason: Exception) -> None:
+        if self._stopped is None:
+            self._stopped = reason
+            if self._wait is not None:
+                self._wait.reschedule(0)
+
+    def check(self) -> None:
+        if self._stopped is not None:
+            raise self._stopped
+
+    def heed(self, asked_to_stop: dict[str, bool]) -> None:
+        if self.id not in asked_to_stop:
+            self.stop(LeaseLost())
+        elif asked_to_stop[self.id]:
+            self.stop(Cancelled())
+
+    async def unless_stopped(self, wait: Awaitable[T]) -> T:
+        """Only waits for the queue, a provider or a tool can be cut short. A commit never is."""
+        try:
+            async with asyncio.timeout(0 if self._stopped else None) as self._wait:
+                return await wait
+        except TimeoutError:
+            self.check()
+            raise
+        finally:
+            self._wait = None
+
+
+class Leases:
+    def __init__(self, database: Database, settings: Settings, metrics: Metrics) -> None:
+        self._database = database
+        self._seconds = settings.lease_seconds
+        self._longest_queue = settings.max_queued_turns
+        self._metrics = metrics
+        self._held: dict[str, dict[str, Lease]] = {}
+        self._disowned: deque[str] = deque(maxlen=_MOST_DISOWNED)
+        self._beat_seconds = min(self._seconds / 4, 0.5)
+
+    def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> Place:
+        """Join the session's queue. Raising afterwards, in the same transaction, leaves it again."""
+        standing = session_queue.take_ticket(tx, session_id, tenant)
+        session_queue.insert(tx, session_id, standing.tickets, hold_id, self._seconds)
+        if standing.fence == standing.tickets:
+            return Place(standing)
+        died = _clear_dead(tx, session_id)
+        return Place(
+            session_queue.standing(tx, session_id),
+            tuple(session_queue.ahead(tx, session_id, standing.tickets)),
+            died,
+        )
+
+    def check_room(self, place: Place) -> None:
+        if len(place.ahead) > self._longest_queue:
+            detail = f"{self._longest_queue} requests are already waiting for this session."
+            raise Problem(429, "queue_full", detail, retry_after=1)
+
+    def interrupt(self, tx: Tx, session_id: str, place: Place) -> list[str]:
+        """Ask every turn ahead to stop. Pass the result to `cancel_here` after the commit."""
+        turn_ids = [hold_id for hold_id in place.ahead if hold_id.startswith("turn_")]
+        session_queue.cancel(tx, session_id, turn_ids)
+        return turn_ids
+
+    def cancel_here(self, session_id: str, turn_ids: list[str]) -> None:
+        """Other replicas learn of it with their next heartbeat."""
+        for turn_id in turn_ids:
+            if lease := self._held.get(session_id, {}).get(turn_id):
+                lease.stop(Cancelled())
+
+    def keep(self, hold_id: str, place: Place) -> Lease:
+        session = place.standing.session
+        lease = Lease(hold_id, session.id, place.standing.tickets)
+        self._held.setdefault(session.id, {})[hold_id] = lease
+        self._count_dead(session.profile, place.died)
+        return lease
+
+    def forget(self, lease: Lease) -> None:
+        """Stop the heartbeat. A hold that could not be released then expires."""
+        others = self._held[lease.session_id]
+        del others[lease.id]
+        if not others:
+            del self._held[lease.session_id]
+        for waiting in others.values():
+            if waiting.woken is not None and not waiting.woken.done():
+                waiting.woken.set_result(None)
+
+    def disown(self, hold_id: str) -> None:
+        """The hold may have been left behind. It expires as soon as the database answers again."""
+        self._disowned.append(hold_id)
+
+    async def wait(self, lease: Lease, standing: Standing) -> Standing:
+        while standing.fence != lease.ticket:
+            lease.woken = asyncio.get_running_loop().create_future()
+            standing = await self._database.read(lambda tx: session_queue.standing(tx, lease.session_id))
+            if standing.fence != lease.ticket:
+                pause = _POLL_SECONDS * min(max(lease.ticket - standing.fence, 1), 3)
+                await lease.unless_stopped(asyncio.wait([lease.woken], timeout=pause))
+        return standing
+
+    @asynccontextmanager
+    async def hold(
+        self, session_id: str, tenant: str | None, *, interrupt: bool = False
+    ) -> AsyncIterator[tuple[Lease, Standing]]:
+        """Take the lease for something other than a turn."""
+        hold_id = new_id("hold")
+        logs.session_id.set(session_id)
+
+        def enter(tx: Tx) -> tuple[Place, list[str]]:
+            place = self.arrive(tx, hold_id, session_id, tenant)
+            if interrupt:
+                return place, self.interrupt(tx, session_id, place)
+            self.check_room(place)
+            return place, []
+
+        try:
+            place, interrupted = await self._database.write(enter)
+        except (StoreUnavailable, asyncio.CancelledError):
+            self.disown(hold_id)
+            raise
+        lease = self.keep(hold_id, place)
+        self.cancel_here(session_id, interrupted)
+        try:
+            yield lease, await self.wait(lease, place.standing)
+        finally:
+            try:
+                await self._database.write(lambda tx: release(tx, lease))
+            except StoreUnavailable:
+                self.disown(hold_id)
+            finally:
+                self.forget(lease)
+
+    def stop_all(self, reason: Problem) -> None:
+        for lease in self._leases():
+            lease.stop(reason)
+
+    async def heartbeat(self) -> None:
+        """Renew this replica's holds, hear of cancellations, and clear away dead replicas' holds."""
+        async with asyncio.TaskGroup() as tasks:
+            # Apart, because clearing away may wait for a lock that a frozen replica holds.
+            tasks.create_task(self._keep_clearing())
+            while True:
+                await asyncio.sleep(self._beat_seconds)
+                with suppress(StoreUnavailable):
+                    await self._renew()
+
+    async def _keep_clearing(self) -> None:
+        """Acts on the second sighting: after an outage, living replicas need a moment to renew."""
+        suspects: set[str] = set()
+        while True:
+            await asyncio.sleep(self._beat_seconds)
+            try:
+                expired = set(await self._database.read(session_queue.sessions_with_expired))
+            except StoreUnavailable:
+                expired = set()
+            for session_id in expired & suspects:
+                with suppress(StoreUnavailable):
+                    await self._reap(session_id)
+            suspects = expired
+
+    def _leases(self) -> list[Lease]:
+        return [lease for of_session in self._held.values() for lease in of_session.values()]
+
+    async def _renew(self) -> None:
+        leases, disowned = self._leases(), list(self._disowned)
+        if not leases and not disowned:
+            return
+        hold_ids = [lease.id for lease in leases]
+
+        def beat(tx: Tx) -> dict[str, bool]:
+            session_queue.renew(tx, hold_ids, self._seconds)
+            if disowned:
+                session_queue.renew(tx, disowned, -1)
+            return session_queue.asked_to_stop(tx, hold_ids)
+
+        asked_to_stop = await self._database.write(beat, urgent=True)
+        for lease in leases:
+            lease.heed(asked_to_stop)
+        self._disowned = deque(set(self._disowned).difference(disowned), maxlen=_MOST_DISOWNED)
+
+    async def _reap(self, session_id: str) -> None:
+        def reap(tx: Tx) -> tuple[str, int]:
+            if sessions.lock(tx, session_id) is None:
+                return "", 0
+            return sessions.get(tx, session_id, None).profile, _clear_dead(tx, session_id)
+
+        logs.session_id.set(session_id)
+        try:
+            self._count_dead(*await self._database.write(reap))
+        finally:
+            logs.session_id.set(None)
+
+    def _count_dead(self, profile: str, count: int) -> None:
+        if count:
+            logger.warning("marked %d turn(s) failed whose lease had run out", count)
+            self._metrics.turns.labels(profile, Status.FAILED.value).inc(count)
+
+
+def fence(tx: Tx, lease: Lease) -> None:
+    """Make the rest of the transaction conditional on still holding the lease."""
+    if sessions.lock(tx, lease.session_id) != lease.ticket:
+        raise LeaseLost
+
+
+def release(tx: Tx, lease: Lease) -> None:
+    if sessions.lock(tx, lease.session_id) is not None:
+        session_queue.release(tx, lease.session_id, lease.ticket)
+
+
+def _clear_dead(tx: Tx, session_id: str) -> int:
+    error = TurnError.of(LeaseLost())
+    expired = session_queue.remove_expired(tx, session_id)
+    return sum(turns.abandon(tx, session_id, hold_id, Status.FAILED, error) for hold_id in expired)

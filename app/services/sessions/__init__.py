@@ -1,0 +1,1 @@
+"""Creating, ending, forking and rewinding sessions, and their upkeep between turns."""

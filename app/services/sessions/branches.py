@@ -1,0 +1,128 @@
+"""Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
+
+from app.errors import Conflict, NotFound, SessionEnded
+from app.services.conversation.conversations import Conversation, Conversations, put_blocks
+from app.services.conversation.hooks import Hooks
+from app.services.profiles import epochs
+from app.services.runtime.leases import Leases
+from app.store import log, session_queue, sessions, transcript, turns
+from app.store.database import Database
+from app.store.session_queue import Standing
+from app.store.tx import Tx
+from app.values.base import Clock, new_id
+from app.values.calls import Usage
+from app.values.sessions import Caller, Session, State
+
+
+class Branches:
+    def __init__(
+        self,
+        database: Database,
+        leases: Leases,
+        conversations: Conversations,
+        clock: Clock,
+        hooks: Hooks,
+    ) -> None:
+        self._database = database
+        self._leases = leases
+        self._conversations = conversations
+        self._clock = clock
+        self._hooks = hooks
+
+    async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
+        """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read."""
+
+        def read(tx: Tx) -> tuple[Standing, str | None]:
+            standing = session_queue.standing(tx, session_id, caller.tenant)
+            return standing, turn_id or _before_running_turn(tx, standing.session)
+
+        standing, turn_id = await self._database.read(read)
+        parent, now = standing.session, self._clock()
+        kept = await self._kept(standing, turn_id)
+        child = kept.but(
+            session=kept.session.but(
+                id=new_id("ses"),
+                parent_id=parent.id,
+                key=None,
+                status="open",
+                created_at=now,
+                updated_at=now,
+                totals=Usage(),
+            )
+        )
+
+        def insert(tx: Tx) -> None:
+            sessions.lock(tx, parent.id)
+            if turn_id is not None and not transcript.shows(tx, parent.id, turn_id, child.state.said):
+                raise NotFound("turn", turn_id)  # rewound or erased since it was read
+            sessions.insert(tx, child.session, epochs.bucket(parent.lineage))
+            put_blocks(tx, child)
+            log.append(tx, child.session.id, child.state.generation, 0, child.log)
+            transcript.copy(tx, parent.id, child.session.id, child.state.said)
+
+        await self._database.write(insert)
+        if child.state.started:  # it has its prompt already, so its first turn will not announce it
+            for hook in self._hooks.session_started:
+                await hook(child.session)
+        return child.session
+
+    async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
+        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
+            if standing.session.status != "open":
+                raise SessionEnded
+            stored = await self._conversations.load(standing)
+            kept = await self._kept(standing, turn_id)
+            last_kept = kept.state.said
+            rewound = kept.rewritten(kept.log).with_state(
+                said=stored.state.said, started=stored.state.started
+            )
+            if baseline := rewound.state.baseline:
+                rewound = rewound.with_state(baseline=baseline.but(generation=rewound.state.generation))
+
+            def hide_the_rest(tx: Tx, saved: Conversation, unread: int) -> None:
+                transcript.rewind(tx, session_id, last_kept)
+                sessions.set_touched(tx, session_id, saved.session.touched_at)
+
+            saved, _ = await self._conversations.commit(lease, stored, rewound, hide_the_rest)
+        return saved.session
+
+    async def _kept(self, standing: Standing, turn_id: str | None) -> Conversation:
+        """The session as it was after the turn, with its prefix, stamp and parity baseline."""
+        session = standing.session
+        if turn_id is None:
+            return await self._conversations.load(standing)
+        owner, state = await self._database.read(lambda tx: _checkpoint(tx, session, turn_id))
+        kept = await self._conversations.as_of(standing.but(session=session.but(id=owner)), state)
+        touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
+        if then is not None and now is not None and then.fingerprint != now.fingerprint:
+            # The provider need not have an entry that ends just here, and missing one is no break.
+            state = state.but(baseline=then.but(held_tokens=0, endpoint=now.endpoint))
+            touched_at = (
+                touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
+            )
+        return kept.but(session=session.but(state=state, touched_at=touched_at))
+
+
+def _before_running_turn(tx: Tx, session: Session) -> str | None:
+    """The last finished turn, if a running one has stored some of its steps. Otherwise None."""
+    last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
+    if last is None or last.status.finished:
+        return None
+    if (earlier := transcript.turn_before(tx, session.id, last.id)) is None:
+        raise Conflict("session_busy", "The session's first turn is still running. Try again.", retry_after=1)
+    return earlier
+
+
+def _checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
+    """The checkpoint, and the session that holds it: a turn that a fork inherited stays with an ancestor."""
+    owner: Session | None = session
+    while owner is not None and turns.find(tx, owner.id, turn_id) is None:
+        owner = sessions.find(tx, owner.parent_id, session.tenant) if owner.parent_id else None
+    if owner is None:
+        raise NotFound("turn", turn_id)
+    state = turns.checkpoint(tx, owner.id, turn_id)
+    if state is None or not transcript.shows(tx, session.id, turn_id, state.said):
+        raise Conflict(
+            "turn_not_in_history", "turn_id: that turn is unfinished, stored nothing, or was rewound."
+        )
+    return owner.id, state

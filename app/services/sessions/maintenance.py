@@ -1,0 +1,96 @@
+"""What a client can ask of a session between turns: compact it, reload its tools, show its prompt."""
+
+import asyncio
+
+from app.errors import SessionEnded
+from app.services.conversation.conversations import Conversation, Conversations
+from app.services.prefix import compaction
+from app.services.prefix.boundary import Boundaries
+from app.services.prefix.setup_changes import Wish
+from app.services.profiles.epochs import Pending
+from app.services.profiles.service import Profiles
+from app.services.runtime.leases import Leases
+from app.services.tools import pin
+from app.services.tools.toolsets import Toolsets, check_offered, enabled
+from app.store.session_queue import Standing
+from app.values.base import Value
+from app.values.sessions import Caller
+
+_RELOAD_SECONDS = 10
+
+
+class Compacted(Value):
+    compacted: bool
+    compactions: int
+    tokens_before: int
+    tokens_after: int
+    detail: str | None = None
+
+
+class PromptView(Value):
+    conversation: Conversation
+    pending: Pending | None
+    pending_tools: pin.ToolChanges
+
+
+class Upkeep:
+    def __init__(
+        self,
+        profiles: Profiles,
+        leases: Leases,
+        conversations: Conversations,
+        boundaries: Boundaries,
+        toolsets: Toolsets,
+    ) -> None:
+        self._profiles = profiles
+        self._leases = leases
+        self._conversations = conversations
+        self._boundaries = boundaries
+        self._toolsets = toolsets
+
+    async def compact(self, caller: Caller, session_id: str) -> Compacted:
+        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
+            before = after = await self._load_open(standing)
+            detail = None
+            try:
+                if before.prefix is None or compaction.just_compacted(before):
+                    raise compaction.NothingToCompact("no turn has added to it")
+                after = await self._boundaries.compact(lease, before)
+            except compaction.NothingToCompact as nothing:
+                detail = nothing.detail
+        old, new = (compaction.prompt_tokens(side) if side.prefix else 0 for side in (before, after))
+        return Compacted(after is not before, after.state.compactions, old, new, detail)
+
+    async def reload_tools(self, caller: Caller, session_id: str, wish: Wish) -> pin.ToolChanges:
+        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
+            profile = standing.session.profile
+            before = await self._load_open(standing.but(head=await self._profiles.head(profile)))
+            config = before.live.config
+            check_offered(config, wish.toolsets)
+            wanted = (
+                before
+                if wish.toolsets is None
+                else before.but(setup=before.setup.but(toolsets=wish.toolsets))
+            )
+            await asyncio.gather(
+                *(
+                    self._toolsets.pool.rediscover(profile, name, config.mcp[name], _RELOAD_SECONDS)
+                    for name in enabled(wanted)
+                    if name in config.mcp
+                )
+            )
+            after = await self._boundaries.reload_tools(lease, before, wish)
+        return pin.changes(before.prefix.pin.tools if before.prefix else (), after.pinned.pin.tools)
+
+    async def prompt(self, caller: Caller, session_id: str) -> PromptView:
+        conversation = await self._conversations.peek(session_id, caller.tenant)
+        if conversation.prefix is None:
+            return PromptView(conversation, None, pin.changes((), ()))
+        tools = await pin.current_tools(self._toolsets, conversation, 0)
+        changes = pin.changes(conversation.prefix.pin.tools, tools)
+        return PromptView(conversation, await self._boundaries.pending(conversation), changes)
+
+    async def _load_open(self, standing: Standing) -> Conversation:
+        if standing.session.status != "open":
+            raise SessionEnded
+        return await self._conversations.load(standing)

@@ -1,0 +1,176 @@
+"""Creating, reading, ending and erasing sessions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from app.providers import wire_for
+from app.services.conversation.conversations import Conversations
+from app.services.conversation.hooks import Hooks
+from app.services.conversation.messages import defused, lines_of
+from app.services.model_calls.targets import Targets
+from app.services.profiles import epochs
+from app.services.profiles.service import Profiles
+from app.services.runtime.leases import Leases, fence
+from app.services.tools.toolsets import check_offered
+from app.store import blocks, erasure, log, notices, sessions, transcript
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.base import Clock, Value, dumps, new_id
+from app.values.messages import Entry, Message
+from app.values.sessions import DEFAULT, Caller, Line, Notice, OpenCall, Session, Setup, State
+
+
+class NewSession(Value):
+    profile: str = DEFAULT
+    user: str | None = None
+    setup: Setup = Setup()
+    metadata: dict[str, Any] = {}
+    key: str | None = None
+    history: tuple[Message, ...] = ()
+    """Messages to start from, in an order that providers accept. The last may have open calls."""
+
+
+class Draft(Value):
+    """A checked session that is ready to be inserted."""
+
+    session: Session
+    setup: Setup
+    entries: Sequence[Entry]
+    lines: Sequence[Line]
+
+    def insert(self, tx: Tx) -> bool:
+        """False if its conversation key is taken."""
+        session = self.session
+        if not sessions.insert(tx, session, epochs.bucket(session.lineage)):
+            return False
+        blocks.put_setup(tx, session.id, self.setup)
+        if self.entries:
+            log.append(tx, session.id, session.state.generation, 0, self.entries)
+            transcript.append(tx, session.id, self.lines)
+        return True
+
+
+class Sessions:
+    def __init__(
+        self,
+        database: Database,
+        profiles: Profiles,
+        targets: Targets,
+        leases: Leases,
+        conversations: Conversations,
+        hooks: Hooks,
+        clock: Clock,
+    ) -> None:
+        self._database = database
+        self._profiles = profiles
+        self._targets = targets
+        self._leases = leases
+        self._conversations = conversations
+        self._hooks = hooks
+        self._clock = clock
+
+    async def create(self, caller: Caller, new: NewSession) -> Session:
+        draft = await self.draft(caller, new)
+        await self._database.write(draft.insert)
+        return draft.session
+
+    async def draft(self, caller: Caller, new: NewSession) -> Draft:
+        config = (await self._profiles.default(new.profile, caller.own_tenant)).config
+        kind = self._targets.provider(config).kind
+        check_offered(config, new.setup.toolsets)
+        if new.setup.model is not None:
+            self._targets.check_model(config, kind, new.setup.model)
+
+        now, session_id = self._clock(), new_id("ses")
+        setup = new.setup.but(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
+        entries = [wire_for(kind).encode(defused(message)) for message in new.history]
+        said = [line for message in new.history for line in lines_of(message)]
+        state = State(setup=blocks.block_id(dumps(setup)))
+        if entries:
+            open_calls = tuple(OpenCall(call, for_client=True) for call in new.history[-1].calls)
+            state = state.but(kind=kind, length=len(entries), said=len(said), round=open_calls)
+        session = Session(
+            id=session_id,
+            tenant=caller.own_tenant,
+            profile=new.profile,
+            user=new.user,
+            key=new.key,
+            lineage=session_id,
+            parent_id=None,
+            status="open",
+            metadata=new.metadata,
+            created_at=now,
+            started_at=now,
+            updated_at=now,
+            touched_at=None,
+            revision=1,
+            state=state,
+        )
+        return Draft(
+            session, setup, entries, [Line(number, None, now, line) for number, line in enumerate(said, 1)]
+        )
+
+    async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
+        """Whether a new session of the profile could run on the model."""
+        if model is not None:
+            config = (await self._profiles.default(profile, caller.own_tenant)).config
+            self._targets.check_model(config, self._targets.provider(config).kind, model)
+
+    async def get(self, caller: Caller, session_id: str) -> Session:
+        return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
+
+    async def page(
+        self,
+        caller: Caller,
+        before: str | None,
+        limit: int,
+        *,
+        profile: str | None = None,
+        user: str | None = None,
+        status: str | None = None,
+    ) -> list[Session]:
+        filters = {"tenant": caller.tenant, "profile": profile, "user_id": user, "status": status}
+        return await self._database.read(lambda tx: sessions.page(tx, before, limit, **filters))
+
+    async def messages(self, caller: Caller, session_id: str, after: int, limit: int) -> list[Line]:
+        await self.get(caller, session_id)
+        return await self._database.read(lambda tx: transcript.page(tx, session_id, after, limit))
+
+    async def notices(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Notice]:
+        await self.get(caller, session_id)
+        return await self._database.read(lambda tx: notices.page(tx, session_id, after, limit))
+
+    async def end(self, caller: Caller, session_id: str) -> Session:
+        """Waits for the turns ahead. Ending a session twice is harmless."""
+        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
+            if standing.session.status == "ended":
+                return standing.session
+
+            def end(tx: Tx) -> None:
+                fence(tx, lease)
+                sessions.end(tx, session_id)
+
+            await self._database.write(end)
+        return await self.ended(standing.session)
+
+    async def delete(self, caller: Caller, session_id: str, *, scrub: bool = True) -> None:
+        """Stops the turns ahead. Without `scrub`, the caller runs `Database.scrub` after its last erasure."""
+        async with self._leases.hold(session_id, caller.tenant, interrupt=True) as (lease, standing):
+
+            def erase(tx: Tx) -> None:
+                fence(tx, lease)
+                erasure.erase_session(tx, standing.session)
+
+            await self._database.write(erase)
+        if scrub:
+            await self._database.scrub()
+        await self.ended(standing.session)
+
+    async def ended(self, session: Session) -> Session:
+        """What follows the commit that ended or erased `session`."""
+        self._conversations.forget(session.id)
+        ended = session.but(status="ended")
+        if session.status == "open" and session.state.started:
+            for hook in self._hooks.session_ended:
+                await hook(ended)
+        return ended

@@ -1,0 +1,115 @@
+"""Conversation keys: a chat bot names a conversation, and gets its current session."""
+
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from app.errors import Conflict, NotFound, Problem
+from app.services.profiles.service import Profiles
+from app.services.runtime.leases import Leases, fence
+from app.services.sessions.service import NewSession, Sessions
+from app.services.turns.feeds import Feed
+from app.services.turns.request import TurnRequest
+from app.services.turns.service import Turns
+from app.store import profiles, sessions
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.base import Clock
+from app.values.profile import ProfileConfig
+from app.values.sessions import Caller, Session
+
+_ATTEMPTS = 3
+
+
+def reset_reason(config: ProfileConfig, last_turn_at: float, now: float) -> str | None:
+    if config.reset is None:
+        return None
+    if config.reset.idle is not None and now - last_turn_at >= config.reset.idle:
+        return "after a long pause"
+    if config.reset.daily_at is not None:
+        zone, at = ZoneInfo(config.timezone), time.fromisoformat(config.reset.daily_at)
+        today = datetime.fromtimestamp(now, zone).date()
+        resets = (datetime.combine(day, at, zone).timestamp() for day in (today, today - timedelta(days=1)))
+        if any(last_turn_at < reset <= now for reset in resets):
+            return "by the daily reset"
+    return None
+
+
+class Keys:
+    def __init__(
+        self,
+        database: Database,
+        profiles: Profiles,
+        leases: Leases,
+        sessions: Sessions,
+        turns: Turns,
+        clock: Clock,
+    ) -> None:
+        self._database = database
+        self._profiles = profiles
+        self._leases = leases
+        self._sessions = sessions
+        self._turns = turns
+        self._clock = clock
+
+    async def submit(self, caller: Caller, new: NewSession, request: TurnRequest) -> Feed:
+        """`new` names the key, and describes the session to make if the key has none."""
+        if request.idempotency and (
+            feed := await self._turns.repeated(caller.own_tenant, request.idempotency)
+        ):
+            return feed
+        for _ in range(_ATTEMPTS):
+            try:
+                if session := await self._current(caller, new, request):
+                    return await self._turns.submit(caller, session.id, request)
+            except Problem as problem:
+                if problem.code not in ("session_ended", "session_not_found"):
+                    raise
+        raise Conflict("session_busy", "This key's session keeps being replaced. Try again.", retry_after=1)
+
+    async def _current(self, caller: Caller, new: NewSession, request: TurnRequest) -> Session | None:
+        """None if another request replaced the key's session meanwhile."""
+
+        def read(tx: Tx) -> tuple[Session | None, str | None]:
+            head = profiles.head(tx, new.profile)
+            return sessions.by_key(
+                tx, caller.own_tenant, new.profile, new.key or ""
+            ), head.default_version if head else None
+
+        may_start = not request.input.results
+        session, version = await self._database.read(read)
+        if session is None or version is None:
+            if not may_start:
+                raise NotFound("key", new.key)
+            await self._sessions.check_model(caller, new.profile, request.wish.model)
+            draft = await self._sessions.draft(caller, new)
+            return draft.session if await self._database.write(draft.insert) else None
+        if new.user not in (None, session.user):
+            raise Conflict(
+                "key_has_another_user", "user: this key's session has another user. Use another key."
+            )
+        config = (await self._profiles.version(new.profile, version)).config
+        if may_start and session.state.length and reset_reason(config, session.updated_at, self._clock()):
+            await self._sessions.check_model(caller, new.profile, request.wish.model)
+            return await self._reset(caller, session, new.but(user=session.user), config)
+        return session
+
+    async def _reset(
+        self, caller: Caller, old: Session, new: NewSession, config: ProfileConfig
+    ) -> Session | None:
+        async with self._leases.hold(old.id, caller.tenant) as (lease, standing):
+            old = standing.session
+            reason = reset_reason(config, old.updated_at, self._clock())
+            if old.status != "open" or reason is None:
+                return None
+            note = f"The previous conversation was reset {reason}. This is a new one, without its messages."
+            draft = await self._sessions.draft(caller, new)
+            draft = draft.but(session=draft.session.but(state=draft.session.state.but(opening_note=note)))
+
+            def replace(tx: Tx) -> None:
+                fence(tx, lease)
+                sessions.end(tx, old.id)
+                draft.insert(tx)
+
+            await self._database.write(replace)
+        await self._sessions.ended(old)
+        return draft.session

@@ -1,0 +1,91 @@
+"""Turns a client's input into the messages that the model sees and the lines that the transcript shows."""
+
+from app.services import prompt
+from app.services.conversation.conversations import Conversation
+from app.services.conversation.hooks import Hooks
+from app.services.conversation.messages import defused, lines_of, result_line
+from app.services.prefix.boundary import Crossing
+from app.services.profiles.service import Profiles
+from app.services.tools import rounds
+from app.services.turns.request import TurnRequest
+from app.values.base import Value
+from app.values.messages import Image, Message, Role, Text, estimate_tokens
+from app.values.sessions import Said
+from app.values.turns import TurnInput
+
+_USUAL_IMAGE_TOKENS = 1000
+
+
+class Opening(Value):
+    """What a turn's first request adds to the log. Its later requests add only tool results."""
+
+    input: TurnInput = TurnInput()
+    earlier: tuple[Message, ...] = ()
+    block: str = ""
+    """The context block."""
+    update: str = ""
+    """A note on changed instructions, from an `append` refresh."""
+    noted: tuple[int, str] | None = None
+    """The epoch and version that the model knows of once `update` is in the log."""
+
+    def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
+        """Made anew for each attempt, because a compaction in between may bring another model."""
+        found = rounds.closing_messages(conversation.state, self.input.results)
+        found += map(defused, self.earlier)
+        blocks = [self.block] if self.block else []
+        if self.update and not system_messages:
+            blocks = [prompt.with_note(self.block, self.update)]
+        if parts := (*map(Text, blocks), *defused(Message(Role.USER, self.input.parts)).parts):
+            found.append(Message(Role.USER, parts))
+        if self.update and system_messages:
+            found.append(Message.of(Role.SYSTEM, self.update))
+        return found
+
+    def said(self, conversation: Conversation) -> list[Said]:
+        lines = list(map(result_line, rounds.closing_results(conversation.state, self.input.results)))
+        lines += [line for message in self.earlier for line in lines_of(message)]
+        if self.input.parts:
+            lines += [
+                line.but(context=self.input.context)
+                for line in lines_of(Message(Role.USER, self.input.parts))
+            ]
+        return lines
+
+
+def incoming_tokens(given: TurnInput) -> int:
+    """Input can be refused on this figure, so an image counts at a usual size and not at its largest."""
+    text = sum(len(part.text) for part in given.parts if isinstance(part, Text))
+    text += sum(len(result.content) for result in given.results) + (
+        len(str(given.context)) if given.context else 0
+    )
+    return estimate_tokens(text) + _USUAL_IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
+
+
+async def open_turn(
+    crossing: Crossing, request: TurnRequest, hooks: Hooks, profiles: Profiles, now: float
+) -> Opening:
+    conversation, given = crossing.conversation, request.input
+    if not given.parts:
+        return Opening(given, request.earlier, prompt.context_block(given.context, request.notes))
+
+    config, state = conversation.own.config, conversation.state
+    facts: dict[str, object] = (
+        {"current_time": prompt.clock(now, config.timezone)} if config.turn_clock else {}
+    )
+    for hook in hooks.context:
+        facts |= await hook(conversation, Message(Role.USER, given.parts).text)
+    notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
+    opening = Opening(given, request.earlier, prompt.context_block(facts | given.context, notes))
+
+    # Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
+    pending = crossing.pending
+    if pending is not None and pending.newest_append > state.noted_epoch:
+        epoch, version = pending.epoch, pending.version
+    elif state.noted_version is not None and state.stamp > state.noted_epoch:
+        epoch, version = state.stamp, conversation.own.id
+    else:
+        return opening
+    profile = conversation.session.profile
+    known = await profiles.version(profile, state.noted_version or conversation.own.id)
+    wanted = await profiles.version(profile, version)
+    return opening.but(update=prompt.change_note(known.static, wanted.static), noted=(epoch, version))

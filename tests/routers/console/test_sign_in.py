@@ -1,0 +1,95 @@
+import pytest
+
+from tests.routers.console.pages import hidden, shown
+
+PAGES = [
+    "/",
+    "/console/sessions",
+    "/console/sessions/x",
+    "/console/refresh",
+    "/console/refresh/1",
+    "/console/chat",
+]
+FORMS = ["/console/chat", "/console/sessions/x", "/console/refresh"]
+
+
+@pytest.fixture
+def keyed(world):
+    world.settings |= {"admin_keys": "ops:admin-key,eve:other-key", "api_keys": "web:tenant-key"}
+    return world
+
+
+def sign_in(world, key="admin-key", **fields):
+    return world.http.post("/console/sign-in", data={"key": key, **fields})
+
+
+def holding(world, token):
+    return world.http.get("/", headers={"cookie": f"warmprefix_console={token}"}).status_code
+
+
+def test_every_page_and_form_needs_an_admin(keyed):
+    for method, path in [*(("GET", page) for page in PAGES), *(("POST", form) for form in FORMS)]:
+        assert "Admin key" in shown(keyed.http.request(method, path), 401)
+        shown(keyed.http.request(method, path, headers={"authorization": "Bearer tenant-key"}), 403)
+    shown(keyed.http.get("/", headers={"authorization": "Bearer admin-key"}))
+
+
+def test_a_wrong_key_and_a_tenants_key_get_no_cookie(keyed):
+    assert "not one of the service" in shown(sign_in(keyed, "wröng"), 401)
+    assert "needs an admin key" in shown(sign_in(keyed, "tenant-key"), 403)
+    assert not keyed.http.cookies
+
+
+def test_signing_in_leads_back_to_the_page_and_never_to_another_site(keyed):
+    then = hidden(shown(keyed.http.get("/console/sessions?find=ann"), 401))["then"]
+    assert sign_in(keyed, then=then).headers["location"] == "/console/sessions?find=ann"
+    for then in ("//example.com", "/\\example.com", "https://example.com", "/?\r\nx: y"):
+        assert sign_in(keyed, then=then).headers["location"] == "/"
+
+
+def test_the_cookie_is_hidden_from_scripts_holds_no_key_and_opens_no_api_route(keyed):
+    response = sign_in(keyed)
+    cookie, token = response.headers["set-cookie"], response.cookies["warmprefix_console"]
+    assert "HttpOnly" in cookie and "SameSite=strict" in cookie and "admin-key" not in cookie
+    stored = str(keyed.sql("SELECT * FROM tokens"))
+    assert token not in stored and "admin-key" not in stored
+    assert keyed.http.get("/sessions").status_code == 401
+    assert keyed.http.get("/sessions", headers={"authorization": f"Bearer {token}"}).status_code == 401
+
+
+def test_the_cookie_is_secure_when_the_browser_used_https(keyed):
+    headers = {"origin": "https://console.example", "sec-fetch-site": "same-origin"}
+    response = keyed.http.post("/console/sign-in", data={"key": "admin-key"}, headers=headers)
+    assert "Secure" in response.headers["set-cookie"]
+
+
+@pytest.mark.store
+def test_a_sign_in_outlives_a_restart_but_not_its_key(keyed):
+    ops, eve = (sign_in(keyed, key).cookies["warmprefix_console"] for key in ("admin-key", "other-key"))
+    keyed.restart(admin_keys="ops:a-new-key,eve:other-key")
+    assert (holding(keyed, ops), holding(keyed, eve)) == (401, 200)
+
+
+def test_a_sign_in_ends_on_signing_out_or_after_twelve_hours(keyed):
+    first, second = (sign_in(keyed).cookies["warmprefix_console"] for _ in range(2))
+    keyed.http.post("/console/sign-out")
+    assert (holding(keyed, first), holding(keyed, second)) == (200, 401)
+    keyed.clock.advance(12 * 3600)
+    assert holding(keyed, first) == 401
+
+
+@pytest.mark.parametrize("keys", ["", "ops:admin-key"])
+def test_forms_from_other_sites_do_nothing(world, keys):
+    world.settings |= {"admin_keys": keys, "cors_origins": ("https://app.example",)}
+    sign_in(world)
+    for headers in (
+        {"sec-fetch-site": "cross-site"},
+        {"sec-fetch-site": "same-site"},
+        {"origin": "https://app.example"},
+        {"origin": "null"},
+    ):
+        for path in (*FORMS, "/console/sign-in", "/console/sign-out"):
+            assert world.http.post(path, data={"message": "Hi"}, headers=headers).status_code == 403
+    assert world.sim.requests == []
+    own = world.http.post("/console/chat", data={"message": "Hi"}, headers={"origin": world.url})
+    assert own.status_code == 303

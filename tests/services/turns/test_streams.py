@@ -1,0 +1,67 @@
+import pytest
+
+from tests.support.faults import hold_up, key, said
+from tests.support.world import events, ok, until
+
+
+def text_of(told):
+    return "".join(data["text"] for _, name, data in told if name == "text.delta")
+
+
+def read_to_first_text(replica, address):
+    with replica.http.stream("GET", f"{address}/events") as response:
+        return next(event for event in events(response.iter_lines()) if event[1] == "text.delta")
+
+
+def test_a_client_that_drops_mid_stream_resumes_where_it_left_off(world):
+    session = world.session()
+    address, gate = hold_up(world, session)
+    first = read_to_first_text(world, address)
+    with world.http.stream("GET", f"{address}/events", headers={"Last-Event-ID": str(first[0])}) as resumed:
+        gate.set()
+        rest = list(events(resumed.iter_lines()))
+
+    assert [number for number, _, _ in rest] == list(range(first[0] + 1, first[0] + 1 + len(rest)))
+    assert text_of([first, *rest]) == rest[-1][2]["text"] == "one two three"
+    assert len(world.sim.requests) == 1
+
+
+def test_a_stream_resumes_from_any_event_after_its_turn_has_ended(world):
+    session = world.session()
+    told = list(events(world.post_turn(session, "hi", stream=True).text))
+    address = f"/sessions/{session}/turns/{told[0][2]['id']}/events"
+    for seen in range(len(told) + 2):
+        again = list(events(world.http.get(address, headers={"Last-Event-ID": str(seen)}).text))
+        assert again == (told[seen:] or told[-1:])
+
+
+@pytest.mark.store
+def test_a_stream_resumed_on_another_replica_gives_the_finished_turn_and_no_text_twice(world):
+    session, other = world.session(), world.replica()
+    address, gate = hold_up(world, session)
+    seen, _, _ = read_to_first_text(world, address)
+    with other.http.stream("GET", f"{address}/events", headers={"Last-Event-ID": str(seen)}) as resumed:
+        gate.set()
+        [(number, name, turn)] = events(resumed.iter_lines())
+
+    assert number > seen and (name, turn["text"]) == ("turn.finished", "one two three")
+    assert text_of(events(other.http.get(f"{address}/events").text)) == "one two three"
+    assert len(world.sim.requests) == 1
+
+
+def test_a_turn_whose_client_hangs_up_is_still_stored(world):
+    session = world.session()
+    address, gate = hold_up(world, session, headers=key("k"))
+    gate.set()
+    until(lambda: ok(world.http.get(address))["status"] == "completed")
+    assert world.turn(session, "first", headers=key("k"))["text"] == "one two three"
+    assert (said(world, session), len(world.sim.requests)) == (["first"], 1)
+
+
+def test_a_stream_on_another_replica_ends_properly_when_its_session_is_erased(world):
+    session, other = world.session(), world.replica()
+    address, _ = hold_up(world, session)
+    with other.http.stream("GET", f"{address}/events") as response:
+        ok(world.http.delete(f"/sessions/{session}"), 204)
+        *_, (_, name, turn) = events(response.iter_lines())
+    assert name == "turn.finished" and turn["status"] in ("cancelled", "failed")

@@ -1,0 +1,35 @@
+"""What a turn asks of the database and the disk does not grow with the conversation."""
+
+from app.services.profiles import service
+from app.store import tx
+
+
+def test_a_warm_turn_runs_the_same_statements_at_any_length(world, monkeypatch):
+    session, statements = world.session(), []
+    translate = tx._for_sqlite
+    monkeypatch.setattr(tx, "_for_sqlite", lambda sql: statements.append(sql) or translate(sql))
+    world.restart()
+
+    def of_one_turn():
+        statements.clear()
+        world.turn(session, "hello")
+        background = ("FROM jobs", "FROM holds WHERE expires_at", "UPDATE holds SET expires_at")
+        return [sql for sql in statements if not any(words in sql for words in background)]
+
+    of_one_turn()
+    early = of_one_turn()
+    for _ in range(40):
+        of_one_turn()
+
+    assert of_one_turn() == early
+    assert 0 < len(early) <= 11
+    assert not any("FROM entries" in sql for sql in early)
+
+
+def test_a_continuing_turn_reads_no_file(world, monkeypatch):
+    session = world.session()
+    world.turn(session, "one")
+    for reader in ("fingerprint", "read_profile"):
+        monkeypatch.delattr(service, reader)
+
+    assert world.turn(session, "two")["status"] == "completed"

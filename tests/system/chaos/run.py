@@ -1,0 +1,102 @@
+"""One fault run on one kind of database."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+
+import aiohttp
+
+from tests.support.postgres import Postgres
+from tests.support.process import ServiceProcess
+from tests.system.chaos.clients import Clients
+from tests.system.chaos.disk import Disk
+from tests.system.chaos.faults import Faults
+from tests.system.chaos.judge import Judge
+from tests.system.chaos.provider import FAULTS, TIMEOUT_SECONDS, Provider
+
+PROFILE = """
+model = "claude-sonnet-5-5"
+
+[provider]
+kind = "anthropic"
+base_url = "{url}"
+timeout = {timeout}
+retries = 1
+
+[cache]
+min_tokens = 0
+"""
+
+
+async def run(plan, database, seed, folder):
+    """The figures, and the guarantees that were broken."""
+    began, profile = time.monotonic(), folder / "home/profiles/default"
+    async with AsyncExitStack() as stack:
+        provider = await stack.enter_async_context(Provider(plan.provider_fault_share, seed).serving())
+        profile.mkdir(parents=True)
+        (profile / "profile.toml").write_text(PROFILE.format(url=provider.url, timeout=TIMEOUT_SECONDS))
+        (profile / "SOUL.md").write_text("You are terse.\n")
+
+        if database == "postgresql":
+            storage = stack.enter_context(Postgres(fsync=True))
+            url, count = storage.new_database(), 2
+        else:
+            storage = stack.enter_context(Disk(folder / "disk"))
+            url, count = f"sqlite:///{storage.folder}/warmprefix.db", 1
+        settings = {"database_url": url, "lease_seconds": plan.lease_seconds, "log_level": "WARNING"}
+        replicas = [ServiceProcess(folder / "home", folder / f"{n}.log", **settings) for n in range(count)]
+        for replica in replicas:
+            stack.push(replica)
+        await asyncio.gather(*(asyncio.to_thread(replica.start) for replica in replicas))
+
+        timeout = aiohttp.ClientTimeout(total=5 * plan.lease_seconds + 2 * TIMEOUT_SECONDS)
+        http = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
+        clients = Clients(http, [replica.url for replica in replicas], plan, seed)
+        faults = Faults(plan, seed, replicas=replicas, clients=clients, provider=provider, storage=storage)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(faults.inflict(plan.faults(database, seed)))
+            tasks.create_task(faults.keep_refreshing(profile / "SOUL.md"))
+            for _ in range(plan.clients):
+                tasks.create_task(clients.converse())
+
+        transcripts = await _one_more_turn_each(clients, plan.clients)
+        await asyncio.sleep(plan.lease_seconds + 1.5)  # for the last holds of the dead to be cleared away
+        judge = Judge(url, clients.acknowledged, transcripts, provider.simulator.requests)
+    judge.weigh()
+
+    errors = [r for replica in replicas for r in replica.records if r["level"] in ("ERROR", "CRITICAL")]
+    signs = {
+        "a turn lost its lease": judge.figures["turns failed by a lost lease"],
+        "a refresh broke the cache": judge.figures["breaks in the database"],
+        **{f"the provider's fault {kind!r} struck": provider.faults[kind] for kind in FAULTS},
+    }
+    violations = [
+        *judge.violations,
+        *(f"the service logged an error: {error}" for error in errors[:5]),
+        *(f"the run proves too little: no sign that {sign}" for sign, seen in signs.items() if not seen),
+    ]
+    return {
+        "faults": dict(faults.done),
+        **({"full disk by": storage.method} if database == "sqlite" else {}),
+        "provider faults": dict(provider.faults),
+        "retries by clients": dict(clients.setbacks),
+        "sessions": len(clients.sessions),
+        **judge.figures,
+        "errors logged": len(errors),
+        "seconds": round(time.monotonic() - began),
+    }, violations
+
+
+async def _one_more_turn_each(clients, at_once):
+    """A session that still takes a turn is not stuck. Returns the transcripts."""
+    transcripts, left = {}, list(clients.sessions)
+
+    async def visit():
+        while left:
+            session_id = left.pop()
+            await clients.say(session_id, clients.new_text())
+            page = await clients.call("GET", f"/sessions/{session_id}/messages?limit=1000")
+            transcripts[session_id] = page["data"]
+
+    await asyncio.gather(*(visit() for _ in range(at_once)))
+    return transcripts

@@ -1,0 +1,79 @@
+"""Signals, sent to the service as a process of its own."""
+
+import httpx
+import pytest
+
+from app.simulator import Call, Reply
+from tests.support.faults import begin, finished, hold_up, key, refused, said
+from tests.support.mcp import SteeredServer
+from tests.support.process import ServiceProcess
+from tests.support.world import events, ok, until
+
+
+@pytest.fixture
+def process(world, database_url, tmp_path):
+    """Not yet started."""
+    process = ServiceProcess(world.home, tmp_path / "log", database_url=database_url, drain_seconds=60)
+    process.environ |= world.environ
+    with httpx.Client(base_url=process.url, timeout=60, trust_env=False, verify=False) as process.http:
+        yield process
+    process.kill()
+
+
+@pytest.mark.store
+def test_after_kill_9_between_two_tool_results_nothing_runs_twice(world, process, tmp_path):
+    tools = SteeredServer(tmp_path / "tools", ["echo", "hang"])
+    with tools.over_http() as url:
+        world.profile(toml=f'toolsets = ["t"]\n[mcp.t]\nurl = "{url}"')
+        process.start()
+        session = ok(process.http.post("/sessions", json={}), 201)["id"]
+        until(lambda: ok(process.http.post(f"/sessions/{session}/tools/reload"))["added"], seconds=60)
+        world.sim.responder = lambda request: Reply(
+            calls=[Call(name, '{"text": "it ran"}') for name in request.tool_names]
+        )
+        address = begin(process, session, "go", key("k"))
+        with process.http.stream("GET", f"{address}/events") as response:
+            next(event for event in events(response.iter_lines()) if event[1] == "tool.result")
+        until(lambda: len(tools.calls) == 2)
+        process.kill()
+        world.sim.responder = None
+        tools.release()
+
+        world.sql("UPDATE holds SET expires_at = NOW() - 1")
+        retry = world.post_turn(session, "go", key("k"))
+        assert refused(retry, 503) == "lease_lost" and "retry-after" not in retry.headers
+        assert world.turn(session, "what happened?")["cache"]["prefix"] == "extended"
+        assert ok(world.http.get(address))["status"] == "failed"
+        ran, unknown = [line["text"] for line in world.messages(session) if line["role"] == "tool"]
+        assert ran == "it ran" and "outcome is unknown" in unknown
+        assert world.last.body.count(b"outcome is unknown") == 1
+        assert sorted(call["name"] for call in tools.calls) == ["echo", "hang"]
+        assert said(world, session) == ["go", "what happened?"]
+
+
+def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, process):
+    process.start()
+    session = world.session()
+    running, gate = hold_up(world, session, on=process)
+    begin(process, session, "second")
+    process.terminate()
+    until(lambda: process.http.get("/readyz").status_code == 503)
+    late = process.http.post(f"/sessions/{session}/turns", json={"input": "late"})
+    assert (refused(late, 503), late.headers["retry-after"]) == ("shutting_down", "1")
+
+    with process.http.stream("GET", f"{running}/events") as response:
+        gate.set()
+        *_, (_, _, turn) = events(response.iter_lines())
+    assert turn["text"] == "one two three"
+    assert process.wait() == 0
+    assert said(world, session) == ["first", "second"]
+
+
+def test_a_turn_that_outlasts_the_drain_fails_and_frees_its_session_and_key(world):
+    world.settings["drain_seconds"] = 0
+    session = world.session()
+    address, _ = hold_up(world, session, headers=key("k"))
+    world.restart()
+    assert finished(world, address)["error"]["code"] == "shutting_down"
+    world.turn(session, "first", headers=key("k"), on_busy="reject")
+    assert said(world, session) == ["first"]
