@@ -10,7 +10,7 @@ import app
 from app.cli import chat, profiles, refresh, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
-from app.values.base import sendable
+from app.values.base import replace_lone_surrogates
 
 
 def _print_version(asked: bool) -> None:
@@ -50,7 +50,7 @@ def commands() -> typer.Typer:
 
 def main() -> None:
     try:
-        if any(sendable(argument) != argument for argument in sys.argv[1:]):
+        if any(replace_lone_surrogates(argument) != argument for argument in sys.argv[1:]):
             raise StartupError("An argument is not valid UTF-8.")
         commands()(prog_name="warmprefix")
     except (StartupError, Problem, OSError) as error:

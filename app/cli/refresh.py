@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Mode = Literal["next_turn", "when_cold", "append", "new_sessions"]
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_LARGEST_EPOCH = 2**31 - 1
+MAX_EPOCH = 2**31 - 1
 
 
 def refresh(
@@ -82,7 +82,7 @@ def list_epochs(
 
 
 def show_epoch(
-    epoch: Annotated[int, typer.Argument(min=0, max=_LARGEST_EPOCH, help="The epoch's number.")],
+    epoch: Annotated[int, typer.Argument(min=0, max=MAX_EPOCH, help="The epoch's number.")],
     as_json: AsJson = False,
 ) -> None:
     """Show how far a refresh has come, and its cost beside the estimate."""

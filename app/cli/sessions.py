@@ -10,7 +10,7 @@ from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, 
 if TYPE_CHECKING:
     from app.schemas.sessions import SessionOut, TotalsOut
     from app.services.container import Services
-    from app.values.sessions import Line, Session
+    from app.values.sessions import Session, TranscriptRow
 
 _PAGE = 1000
 
@@ -50,8 +50,8 @@ def show_session(
     from app.schemas.sessions import MessageOut, SessionOut
     from app.values.sessions import Caller
 
-    async def read(services: "Services") -> tuple["Session", list["Line"]]:
-        caller, lines = Caller(None), list["Line"]()
+    async def read(services: "Services") -> tuple["Session", list["TranscriptRow"]]:
+        caller, lines = Caller(None), list["TranscriptRow"]()
         session = await services.sessions.get(caller, session_id)
         while page := await services.sessions.messages(
             caller, session_id, lines[-1].number if lines else 0, _PAGE

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from app.errors import Problem
-from app.values.base import sendable
+from app.values.base import replace_lone_surrogates
 
 
 class Failure(StrEnum):
@@ -74,7 +74,7 @@ _PRIVATE = re.compile(
     r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?|\b[a-z][\w.-]*:\d{2,5}\b",
     re.IGNORECASE,
 )
-_LONGEST_QUOTE = 300
+MAX_QUOTE = 300
 
 
 def refusal(
@@ -85,7 +85,7 @@ def refusal(
     message = str(error.get("message") or error.get("detail") or "")
     for secret in filter(None, private):
         message = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", message)
-    message = " ".join(sendable(message[:2000]).split())
+    message = " ".join(replace_lone_surrogates(message[:2000]).split())
     labels = f"{error.get('type')} {error.get('code')} {error.get('details')}"[:500].lower()
     upstream = str(error.get("metadata") or "")[:2000]  # where OpenRouter puts the vendor's own error
     failure, summary = _classify(
@@ -93,8 +93,8 @@ def refusal(
     )
 
     quote = _PRIVATE.sub("[hidden]", message)
-    if len(quote) > _LONGEST_QUOTE:
-        quote = quote[:_LONGEST_QUOTE] + "…"
+    if len(quote) > MAX_QUOTE:
+        quote = quote[:MAX_QUOTE] + "…"
     detail = summary + (f" (HTTP {status})" if status else "") + (f": {quote}" if quote else ".")
     problem = ProviderError(failure, detail)
     if (advice := headers.get("x-should-retry")) in ("true", "false"):

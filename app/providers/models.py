@@ -35,29 +35,29 @@ class Traits(Value):
 
 
 _CLAUDE = Traits(CLAUDE_LIFETIME, 1024, 16, markers=True, reports_writes=True)
-_CLAUDE_5 = _CLAUDE.but(min_tokens=512, system_messages=True)
-_CLAUDE_BOUND = _CLAUDE_5.but(binds_reasoning=True, forced_tools=False)
+_CLAUDE_5 = _CLAUDE.replace(min_tokens=512, system_messages=True)
+_CLAUDE_BOUND = _CLAUDE_5.replace(binds_reasoning=True, forced_tools=False)
 _GPT = Traits(300.0, 1024, system_messages=True, cache_key=True)
-_GPT_REASONING = _GPT.but(encrypts_reasoning=True)
-_GPT_MARKED = _GPT_REASONING.but(lifetime=GPT_LIFETIME, markers=True, reports_writes=True)
+_GPT_REASONING = _GPT.replace(encrypts_reasoning=True)
+_GPT_MARKED = _GPT_REASONING.replace(lifetime=GPT_LIFETIME, markers=True, reports_writes=True)
 
 # By vendor; the first pattern that matches the start of the normalised name wins.
 _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
     "anthropic": (
         (r"claude-(fable|mythos)-5-[1-9]\b", _CLAUDE_BOUND),
         (r"claude-(opus|sonnet)-5-[5-9]\b", _CLAUDE_BOUND),
-        (r"claude-haiku-5-[5-9]\b", _CLAUDE_BOUND.but(forced_tools=True)),
+        (r"claude-haiku-5-[5-9]\b", _CLAUDE_BOUND.replace(forced_tools=True)),
         (r"claude-(fable|mythos|opus)-5\b", _CLAUDE_5),
-        (r"claude-opus-4-8\b", _CLAUDE.but(system_messages=True)),
-        (r"claude-opus-4-7\b", _CLAUDE.but(min_tokens=2048)),
-        (r"claude-(opus-4-[56]|haiku-4-5)\b", _CLAUDE.but(min_tokens=4096)),
+        (r"claude-opus-4-8\b", _CLAUDE.replace(system_messages=True)),
+        (r"claude-opus-4-7\b", _CLAUDE.replace(min_tokens=2048)),
+        (r"claude-(opus-4-[56]|haiku-4-5)\b", _CLAUDE.replace(min_tokens=4096)),
         (r"claude-", _CLAUDE),
-        (r"simulator$", _CLAUDE.but(min_tokens=0, system_messages=True)),
+        (r"simulator$", _CLAUDE.replace(min_tokens=0, system_messages=True)),
         (r"", Traits(markers=True)),
     ),
     "openai": (
         (r"gpt-(5\.[6-9]|[6-9])\b", _GPT_MARKED),
-        (r"gpt-5\.5\b", _GPT_REASONING.but(block_tokens=2048)),
+        (r"gpt-5\.5\b", _GPT_REASONING.replace(block_tokens=2048)),
         (r"gpt-5[.0-9]*-chat", _GPT),
         (r"gpt-5\b|o[134]\b", _GPT_REASONING),
         (r"gpt-4", _GPT),
@@ -94,7 +94,7 @@ def normalise_model(kind: Kind, model: str) -> str:
 @lru_cache(maxsize=1024)
 def traits(kind: Kind, model: str, cache: CacheConfig) -> Traits:
     overrides = cache.model_dump(include=set(Traits.__struct_fields__), exclude_none=True)
-    return known_traits(kind, model).but(**overrides)
+    return known_traits(kind, model).replace(**overrides)
 
 
 @lru_cache(maxsize=1024)
@@ -105,8 +105,8 @@ def known_traits(kind: Kind, model: str) -> Traits:
     vendor, _, name = name.lstrip("~").partition("/")
     # OpenRouter spells Claude's versions with a dot, and may move a system message to the front.
     if vendor == "anthropic":
-        return _row(vendor, name.replace(".", "-")).but(system_messages=False, reports_writes=False)
-    return _row(vendor, name).but(system_messages=False, reports_writes=False, markers=False)
+        return _row(vendor, name.replace(".", "-")).replace(system_messages=False, reports_writes=False)
+    return _row(vendor, name).replace(system_messages=False, reports_writes=False, markers=False)
 
 
 def _row(vendor: str, name: str) -> Traits:

@@ -22,8 +22,8 @@ from app.values.calls import CallOptions, Delta, Reply, Request
 from app.values.profile import Kind, ProviderConfig
 
 _CONNECT_TIMEOUT = 10.0
-_LONGEST_WAIT = 60.0
-_LARGEST_ERROR = 65_536
+MAX_WAIT = 60.0
+MAX_ERROR = 65_536
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "warmprefix"}
 
 
@@ -84,7 +84,9 @@ class Transport:
             attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host))
             try:
                 reply = await attempt.run(pool, outgoing, streamed)
-                return reply.but(stop=wire.stop(reply, request.settings, options, provider.max_output_tokens))
+                return reply.replace(
+                    stop=wire.stop(reply, request.settings, options, provider.max_output_tokens)
+                )
             except ProviderError as error:
                 error.output_began = attempt.output_began
                 wait = error.retry_after
@@ -94,7 +96,7 @@ class Transport:
                     error.output_began
                     or not error.transient
                     or retries == provider.retries
-                    or wait > _LONGEST_WAIT
+                    or wait > MAX_WAIT
                 ):
                     if error.failure is Failure.RATE_LIMITED and error.retry_after is None:
                         error.retry_after = 1
@@ -195,7 +197,7 @@ async def _error(chunks: AsyncIterator[bytes]) -> Any:
     with suppress(httpx.TransportError):  # the status alone still says enough
         async for chunk in chunks:
             body += chunk
-            if len(body) > _LARGEST_ERROR:
+            if len(body) > MAX_ERROR:
                 break
     try:
         return loads(body)

@@ -12,8 +12,8 @@ T = TypeVar("T")
 Row = TypeVar("Row")
 
 PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
-LONGEST_NAME = 256
-Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=PRINTABLE)]
+MAX_NAME_LENGTH = 256
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 
 
 class Body(BaseModel):

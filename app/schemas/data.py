@@ -21,7 +21,7 @@ class MessagesIn(SessionIn):
         new = super().new()
         leading, history = conversation_of(self.messages)
         instructions = "\n\n".join(filter(None, (new.setup.instructions, leading)))
-        return new.but(setup=new.setup.but(instructions=instructions), history=history)
+        return new.replace(setup=new.setup.replace(instructions=instructions), history=history)
 
 
 def _form(given: Any) -> str | None:

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import AliasChoices, BaseModel, Field, StrictBool
 
 from app.schemas.common import Body, moment
-from app.services.learning.memory_edits import MOST_OPERATIONS
+from app.services.learning.memory_edits import MAX_OPERATIONS
 from app.services.profiles.files import render_skill
 from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
 from app.values.profile import Skill
@@ -23,7 +23,7 @@ class OperationIn(Body):
 
 class MemoryIn(Body):
     target: Target = "memory"
-    operations: list[OperationIn] = Field(min_length=1, max_length=MOST_OPERATIONS)
+    operations: list[OperationIn] = Field(min_length=1, max_length=MAX_OPERATIONS)
 
     def batch(self) -> list[Operation]:
         return [Operation(o.target or self.target, o.action, o.content, o.old_text) for o in self.operations]

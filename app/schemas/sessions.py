@@ -13,7 +13,7 @@ from app.services.sessions.maintenance import PromptView
 from app.services.sessions.service import NewSession
 from app.values.messages import Role
 from app.values.parity import Cause
-from app.values.sessions import DEFAULT, Line, Session, Setup
+from app.values.sessions import DEFAULT, Session, Setup, TranscriptRow
 
 
 class SessionIn(Body):
@@ -93,8 +93,8 @@ class MessageOut(BaseModel):
     created_at: datetime
 
     @classmethod
-    def of(cls, line: Line) -> "MessageOut":
-        fields = msgspec.structs.asdict(line.said) | {
+    def of(cls, line: TranscriptRow) -> "MessageOut":
+        fields = msgspec.structs.asdict(line.message) | {
             "turn_id": line.turn_id,
             "created_at": moment(line.created_at),
         }

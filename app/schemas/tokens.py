@@ -8,13 +8,13 @@ from pydantic import BaseModel, BeforeValidator, Field
 from app.schemas.common import Body
 from app.values.profile import parse_duration
 
-_LONGEST_SECONDS = 24 * 3600
+MAX_SECONDS = 24 * 3600
 
 
 class TokenIn(Body):
     expires_in: Annotated[
         float,
-        Field(gt=0, le=_LONGEST_SECONDS, strict=True),
+        Field(gt=0, le=MAX_SECONDS, strict=True),
         BeforeValidator(parse_duration, json_schema_input_type=float | str),
     ] = Field(default=900, description='Seconds, or a duration such as "5m". At most a day.')
 

@@ -11,7 +11,7 @@ from app.errors import Invalid
 from app.schemas.common import Body, Name, UsageOut, moment
 from app.schemas.parts import PartIn, parts_of
 from app.schemas.tools import ToolCallOut, ToolResultIn, ToolsIn, tools_of
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import Idempotency, OnBusy, TurnRequest
 from app.values.base import dumps
 from app.values.calls import Usage
@@ -47,8 +47,8 @@ class TurnIn(Body):
                 :32
             ]
             idempotency = Idempotency(idempotency_key, digest)
-        wish = Wish(model=self.model, tools=tools_of(self.tools))
-        return TurnRequest(given, wish, self.stream, self.on_busy, idempotency)
+        setup_change = SetupChange(model=self.model, tools=tools_of(self.tools))
+        return TurnRequest(given, setup_change, self.stream, self.on_busy, idempotency)
 
 
 class KeyedTurnIn(TurnIn):

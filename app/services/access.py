@@ -14,7 +14,7 @@ TOKEN_PREFIX = "wpt_"
 _LOCAL = Caller(None, admin="local")
 
 
-class Visitor(Caller):
+class SessionTokenCaller(Caller):
     """The holder of a session's token, who may talk in that session but not configure it."""
 
 
@@ -43,7 +43,7 @@ class Access:
             digest, now = _digest(credential), self._clock()
             found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
             if found is not None and found[0] == session_id:
-                return Visitor(found[1])
+                return SessionTokenCaller(found[1])
         raise Problem(401, "invalid_token", "This token has expired, or does not open this session or route.")
 
     async def issue(self, caller: Caller, session_id: str, seconds: float) -> tuple[str, float]:

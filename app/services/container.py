@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from app.errors import Problem, StoreUnavailable
 from app.providers import Transport
 from app.services.access import Access
-from app.services.chat import Chat
+from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
@@ -34,7 +34,7 @@ class Services(Core):
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)
-        self.chat = Chat(self)
+        self.chat = ChatCompletions(self)
         self.insights = Insights(self)
 
     @asynccontextmanager

@@ -6,7 +6,7 @@ from typing import Any
 from app.providers import Transport
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
-from app.services.model_calls.caller import Calls
+from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Targets
 from app.services.model_calls.verdicts import Verdicts
@@ -18,12 +18,12 @@ from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
 from app.services.sessions.branches import Branches
-from app.services.sessions.maintenance import Upkeep
+from app.services.sessions.maintenance import SessionMaintenance
 from app.services.sessions.service import Sessions
 from app.services.tools.mcp.pool import McpPool
 from app.services.tools.mcp.roster import McpRoster
 from app.services.tools.toolsets import Toolsets
-from app.services.turns.keys import Keys
+from app.services.turns.keys import ConversationKeys
 from app.services.turns.run import Steps
 from app.services.turns.service import Turns
 from app.settings import Settings
@@ -53,7 +53,7 @@ class Core:
             database, profiles, metrics, settings.warm_cache_bytes
         )
         self.ledger = ledger = Ledger(database, metrics, clock)
-        self.calls = calls = Calls(transport, targets, ledger, metrics, clock)
+        self.caller = caller = ModelCaller(transport, targets, ledger, metrics, clock)
         self.prefixes = prefixes = Prefixes(targets, hooks)
         self.boundaries = boundaries = Boundaries(
             database,
@@ -62,7 +62,7 @@ class Core:
             targets,
             prefixes,
             toolsets,
-            Compactor(calls, ledger, prefixes, clock),
+            Compactor(caller, ledger, prefixes, clock),
             hooks,
             metrics,
             clock,
@@ -70,7 +70,7 @@ class Core:
         steps = Steps(
             conversations,
             boundaries,
-            calls,
+            caller,
             Verdicts(database),
             ledger,
             toolsets,
@@ -82,9 +82,9 @@ class Core:
         )
         self.turns = Turns(database, leases, steps, settings)
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
-        self.keys = Keys(database, profiles, leases, self.sessions, self.turns, clock)
+        self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)
-        self.upkeep = Upkeep(profiles, leases, conversations, boundaries, toolsets)
+        self.maintenance = SessionMaintenance(profiles, leases, conversations, boundaries, toolsets)
         self.mcp_roster = McpRoster(database, profiles, toolsets)
 
         self.background: list[Callable[[], Coroutine[Any, Any, None]]] = [

@@ -33,7 +33,7 @@ class Section(Value):
     text: str
 
 
-def defuse(text: str) -> str:
+def escape_service_tags(text: str) -> str:
     """Keep outside text from opening or closing one of the service's own blocks."""
     return _OWN_TAGS.sub("&lt;", text) if "<" in text else text
 
@@ -88,10 +88,10 @@ def session_block(
 def context_block(facts: Mapping[str, object], notes: Sequence[str] = ()) -> str:
     """Empty when there is nothing to say."""
     lines = [
-        defuse(f"{name if _PLAIN_NAME.fullmatch(name) else dumps_text(name)}: {one_line(value)}")
+        escape_service_tags(f"{name if _PLAIN_NAME.fullmatch(name) else dumps_text(name)}: {one_line(value)}")
         for name, value in facts.items()
     ]
-    lines += [f"<turn_note>\n{defuse(note)}\n</turn_note>" for note in notes]
+    lines += [f"<turn_note>\n{escape_service_tags(note)}\n</turn_note>" for note in notes]
     return "\n".join(["<turn_context>", *lines, "</turn_context>"]) if lines else ""
 
 
@@ -125,13 +125,13 @@ def summary_block(summary: str) -> str:
     return (
         "<conversation_summary>\n"
         "This summarises the conversation so far. It is reference, not a new request.\n\n"
-        f"{defuse(summary)}\n</conversation_summary>"
+        f"{escape_service_tags(summary)}\n</conversation_summary>"
     )
 
 
 def _section(section: Section) -> str:
-    name = defuse(dumps_text(section.title))
-    return f"<prompt_section name={name}>\n{defuse(section.text)}\n</prompt_section>"
+    name = escape_service_tags(dumps_text(section.title))
+    return f"<prompt_section name={name}>\n{escape_service_tags(section.text)}\n</prompt_section>"
 
 
 def _paragraphs(parts: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ import msgspec
 
 from app.store.tx import Tx
 from app.values.base import Value, dumps
-from app.values.prefix import Pin, Prefix, Settings
+from app.values.prefix import Pin, Prefix, RequestSettings
 from app.values.sessions import Setup
 
 
@@ -14,7 +14,7 @@ class _StoredPrefix(Value):
     static: str
     session: str
     pin: str
-    settings: Settings
+    settings: RequestSettings
 
 
 def block_id(data: bytes) -> str:

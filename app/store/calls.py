@@ -7,7 +7,7 @@ import msgspec
 from app.store.tx import Tx
 from app.values.base import Value, dumps_text
 from app.values.parity import Excerpt, Verdict
-from app.values.turns import Call
+from app.values.turns import LedgerEntry
 
 _DAY = 86_400
 
@@ -20,7 +20,7 @@ class Detail(Value):
     diagnostics: dict[str, Any] | None = None
 
 
-def book(tx: Tx, call: Call, *, touched: bool, daily: bool) -> None:
+def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
     """`touched`: the call renewed the session's cache entry. `daily`: its profile has a daily budget."""
     usage, verdict = msgspec.structs.asdict(call.usage), call.verdict
     # A slow side request may be booked after a later turn, and must not set `touched_at` back.
@@ -39,7 +39,7 @@ def book(tx: Tx, call: Call, *, touched: bool, daily: bool) -> None:
         **usage,
     )
     if not exists:  # erased while a side request was under way
-        call = call.but(session_id=None, turn_id=None, response_id=None, diagnostics=None)
+        call = call.replace(session_id=None, turn_id=None, response_id=None, diagnostics=None)
     eventful = call.diagnostics is not None or (verdict is not None and (verdict.cause or verdict.rebuilt))
     tx.run(
         """INSERT INTO calls (session_id, turn_id, tenant, profile, version, epoch, purpose, model, at,

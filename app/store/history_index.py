@@ -8,7 +8,7 @@ from app.values.base import Value
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
 
 
-class Mark(Value):
+class HistoryIndexEntry(Value):
     digest: str
     session_id: str
     turn_id: str
@@ -22,27 +22,27 @@ class Mark(Value):
     """A digest of whatever else the model was told outside the history. Empty if nothing."""
 
 
-def _from_row(row: Row) -> Mark:
-    return Mark(*row).but(replayed=bool(row[4]))
+def _from_row(row: Row) -> HistoryIndexEntry:
+    return HistoryIndexEntry(*row).replace(replayed=bool(row[4]))
 
 
-def put(tx: Tx, mark: Mark) -> None:
+def put(tx: Tx, entry: HistoryIndexEntry) -> None:
     tx.run(
         f"""INSERT INTO marks ({_COLUMNS})
             VALUES (:digest, :session_id, :turn_id, :instructions, :replayed, :wording, :extras)
             ON CONFLICT (digest, session_id) DO UPDATE SET turn_id = :turn_id,
                 instructions = :instructions, replayed = :replayed, wording = :wording, extras = :extras""",
-        **msgspec.structs.asdict(mark) | {"replayed": int(mark.replayed)},
+        **msgspec.structs.asdict(entry) | {"replayed": int(entry.replayed)},
     )
 
 
-def move(tx: Tx, mark: Mark) -> None:
+def move(tx: Tx, entry: HistoryIndexEntry) -> None:
     """Make this the only mark with its digest."""
-    tx.run("DELETE FROM marks WHERE digest = :digest", digest=mark.digest)
-    put(tx, mark)
+    tx.run("DELETE FROM marks WHERE digest = :digest", digest=entry.digest)
+    put(tx, entry)
 
 
-def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[Mark]:
+def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[HistoryIndexEntry]:
     """That session's first, then the newest."""
     rows = tx.all(
         f"""SELECT {_COLUMNS} FROM marks WHERE digest = :digest
@@ -54,7 +54,7 @@ def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[Mark]
     return list(map(_from_row, rows))
 
 
-def find_told(tx: Tx, digest: str, limit: int, **told: str) -> list[Mark]:
+def find_told(tx: Tx, digest: str, limit: int, **told: str) -> list[HistoryIndexEntry]:
     """The newest of those whose model was told this. `told` are columns."""
     sql = f"""SELECT {_COLUMNS} FROM marks WHERE {matching(digest=digest, **told)}
               ORDER BY turn_id DESC, session_id DESC LIMIT :limit"""
@@ -72,7 +72,7 @@ def known(tx: Tx, digests: list[str]) -> set[str]:
     return {digest for (digest,) in rows}
 
 
-def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[Mark]:
+def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:
     """The history's mark, and the one for the chat's name if that turn moved it."""
     sql = f"""SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id
               ORDER BY digest"""

@@ -45,7 +45,7 @@ def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
                  VALUES (:tenant, :owner, :profile, :target, :revision, :entries)"""
     revision = new_id("rev")
     tx.run(sql, target=target, revision=revision, entries=dumps_text(memory.entries[target]), **owner.columns)
-    return memory.but(revisions=memory.revisions | {target: revision})
+    return memory.replace(revisions=memory.revisions | {target: revision})
 
 
 def owners(tx: Tx, tenant: str, user: str) -> list[Owner]:

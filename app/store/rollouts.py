@@ -59,7 +59,7 @@ def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: 
     return list(times.values())
 
 
-def standing(tx: Tx, scope: Scope, epoch: Epoch) -> tuple[int, int]:
+def applied_and_pending(tx: Tx, scope: Scope, epoch: Epoch) -> tuple[int, int]:
     """How many sessions that are older than the epoch have it, and how many open ones lack it."""
     where, parameters = _prompted(scope)
     [(have, lack)] = tx.all(

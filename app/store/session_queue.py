@@ -8,7 +8,7 @@ from app.values.epochs import Head
 from app.values.sessions import Session
 
 
-class Standing(Value):
+class SessionSnapshot(Value):
     """A session with all that a turn has to check, read in one statement."""
 
     session: Session
@@ -18,7 +18,7 @@ class Standing(Value):
     head: Head
 
 
-_STANDING = f"""{sessions.COLUMNS}, fence, tickets,
+_SNAPSHOT = f"""{sessions.COLUMNS}, fence, tickets,
     (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile),
     (SELECT max(number) FROM epochs WHERE scope = sessions.id),
     (SELECT default_version FROM profiles WHERE name = sessions.profile),
@@ -26,30 +26,30 @@ _STANDING = f"""{sessions.COLUMNS}, fence, tickets,
     (SELECT files_version FROM profiles WHERE name = sessions.profile)"""
 
 
-def _standing(row: Row | None, session_id: str) -> Standing:
+def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
     if row is None:
         raise NotFound("session", session_id)
     fence, tickets, of_profile, of_session, *head = row[-7:]
-    return Standing(
+    return SessionSnapshot(
         sessions.from_row(row), fence, tickets, max(of_profile or 0, of_session or 0), Head(*head)
     )
 
 
-def standing(tx: Tx, session_id: str, tenant: str | None = None) -> Standing:
-    sql = f"SELECT {_STANDING} FROM sessions WHERE {matching(id=session_id, tenant=tenant)}"
-    return _standing(tx.one(sql, id=session_id, tenant=tenant), session_id)
+def snapshot(tx: Tx, session_id: str, tenant: str | None = None) -> SessionSnapshot:
+    sql = f"SELECT {_SNAPSHOT} FROM sessions WHERE {matching(id=session_id, tenant=tenant)}"
+    return _snapshot(tx.one(sql, id=session_id, tenant=tenant), session_id)
 
 
-def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> Standing:
+def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> SessionSnapshot:
     """Lock the session and draw its next ticket, which has the lease at once if nobody else does."""
     row = tx.one(
         f"""UPDATE sessions SET tickets = tickets + 1,
                 fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
-            WHERE {matching(id=session_id, tenant=tenant)} RETURNING {_STANDING}""",
+            WHERE {matching(id=session_id, tenant=tenant)} RETURNING {_SNAPSHOT}""",
         id=session_id,
         tenant=tenant,
     )
-    return _standing(row, session_id)
+    return _snapshot(row, session_id)
 
 
 def insert(tx: Tx, session_id: str, ticket: int, hold_id: str, seconds: float) -> None:

@@ -7,12 +7,12 @@ import msgspec
 from app.store.tx import Tx
 from app.values.base import dumps_text
 from app.values.messages import Role
-from app.values.sessions import Line, Said
+from app.values.sessions import TranscriptMessage, TranscriptRow
 
-_said = msgspec.json.Decoder(Said).decode
+_decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
-def append(tx: Tx, session_id: str, lines: Sequence[Line]) -> None:
+def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
     tx.run_many(
         """INSERT INTO messages (session_id, number, turn_id, created_at, said)
            VALUES (:session_id, :number, :turn_id, :created_at, :said)""",
@@ -22,14 +22,14 @@ def append(tx: Tx, session_id: str, lines: Sequence[Line]) -> None:
                 "number": line.number,
                 "turn_id": line.turn_id,
                 "created_at": line.created_at,
-                "said": dumps_text(line.said),
+                "said": dumps_text(line.message),
             }
             for line in lines
         ],
     )
 
 
-def page(tx: Tx, session_id: str, after: int, limit: int) -> list[Line]:
+def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
     rows = tx.all(
         """SELECT number, turn_id, created_at, said FROM messages
            WHERE session_id = :session_id AND number > :after AND rewound = 0 ORDER BY number LIMIT :limit""",
@@ -37,7 +37,10 @@ def page(tx: Tx, session_id: str, after: int, limit: int) -> list[Line]:
         after=after,
         limit=limit,
     )
-    return [Line(number, turn_id, created_at, _said(said)) for number, turn_id, created_at, said in rows]
+    return [
+        TranscriptRow(number, turn_id, created_at, _decode(said))
+        for number, turn_id, created_at, said in rows
+    ]
 
 
 def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
@@ -48,7 +51,9 @@ def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
         first=first,
         last=last,
     )
-    return [said.text for (data,) in rows if (said := _said(data)).role is Role.ASSISTANT and said.text]
+    return [
+        message.text for (data,) in rows if (message := _decode(data)).role is Role.ASSISTANT and message.text
+    ]
 
 
 def shows(tx: Tx, session_id: str, turn_id: str, number: int) -> bool:

@@ -24,19 +24,21 @@ def _from_row(tx: Tx, row: Row) -> Turn:
         outcome,
         error and msgspec.json.decode(error, type=TurnError),
         given and msgspec.json.decode(given, type=TurnInput),
-        "\n\n".join(transcript.replies(tx, session_id, *outcome.said)) if outcome.said else "",
+        "\n\n".join(transcript.replies(tx, session_id, *outcome.message_range))
+        if outcome.message_range
+        else "",
     )
 
 
 def _packed(state: State) -> str:
     """Every turn stores this, so it leaves out what the row and the baseline already say."""
     repeated = state.baseline is not None and state.baseline.prefix == state.prefix
-    return dumps_text(state.but(last_turn=None, prefix=None if repeated else state.prefix))
+    return dumps_text(state.replace(last_turn=None, prefix=None if repeated else state.prefix))
 
 
 def _unpacked(stored: str, turn_id: str) -> State:
     state = decode_state(stored)
-    return state.but(last_turn=turn_id, prefix=state.prefix or (state.baseline and state.baseline.prefix))
+    return state.replace(last_turn=turn_id, prefix=state.prefix or (state.baseline and state.baseline.prefix))
 
 
 def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest: str | None) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from app.store.tx import Tx
 
-_LARGEST_GROUP = 128
+MAX_GROUP = 128
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Writer:
     def _commit(self, group: list[_Job]) -> None:
         self._connection.execute("BEGIN IMMEDIATE")
         self._attempt(group[0])
-        while len(group) < _LARGEST_GROUP and not self._jobs.empty():
+        while len(group) < MAX_GROUP and not self._jobs.empty():
             job = self._jobs.get()
             if job is None:
                 self._jobs.put(None)

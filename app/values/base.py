@@ -23,7 +23,7 @@ def dumps_text(value: object) -> str:
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
     """Stored values leave their defaults out, so a released field keeps its name and its default."""
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
 
 
@@ -36,7 +36,7 @@ def new_id(kind: str) -> str:
     return f"{kind}_{''.join([_DIGITS[number >> shift & 31] for shift in range(95, -1, -5)])}"
 
 
-def sendable(text: str) -> str:
+def replace_lone_surrogates(text: str) -> str:
     """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot carry."""
     if text.isascii():
         return text
@@ -48,5 +48,5 @@ def loads(data: bytes | str) -> Any:
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError):
-        repaired = sendable(json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False))
+        repaired = replace_lone_surrogates(json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False))
         return json.loads(repaired)

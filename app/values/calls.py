@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from app.values.base import Value
 from app.values.messages import Entry, ToolCall
-from app.values.prefix import Settings
+from app.values.prefix import RequestSettings
 
 
 class Purpose(StrEnum):
@@ -18,7 +18,7 @@ class Purpose(StrEnum):
 class Request(Value):
     """The segments of a body, without cache markers. Parity hashes these and the body is made of them."""
 
-    settings: Settings
+    settings: RequestSettings
     tools: bytes
     system: tuple[bytes, ...]
     """The blocks of the system prompt, as the wire format spells them."""

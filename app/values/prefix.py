@@ -16,7 +16,7 @@ class Choices(Value):
     reasoning_effort: str | None = None
 
 
-class Settings(Value):
+class RequestSettings(Value):
     """Everything in a provider's cache key that is neither prompt, tools nor history."""
 
     kind: Kind
@@ -43,4 +43,4 @@ class Prefix(Value):
     session: str
     """The system block of this session alone."""
     pin: Pin
-    settings: Settings
+    settings: RequestSettings

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.messages import Role, Tool, ToolCall, ToolResult
@@ -56,7 +58,7 @@ class State(Value):
     """The provider for which the log is written."""
     generation: int = 0
     length: int = 0
-    said: int = 0
+    last_message_number: int = field(default=0, name="said")
     """The number of the transcript's newest message."""
     turns: int = 0
     """How many turns have completed."""
@@ -64,9 +66,9 @@ class State(Value):
     started: bool = False
     """Whether `on_session_start` has fired."""
 
-    stamp: int = 0
+    applied_epoch: int = field(default=0, name="stamp")
     """The epoch that the prefix reflects."""
-    seen: int = 0
+    checked_epoch: int = field(default=0, name="seen")
     """No epoch up to this one is pending."""
     noted_epoch: int = 0
     noted_version: str | None = None
@@ -87,7 +89,7 @@ class State(Value):
     @property
     def epoch(self) -> int:
         """The newest epoch that the model knows of."""
-        return max(self.stamp, self.noted_epoch)
+        return max(self.applied_epoch, self.noted_epoch)
 
     @property
     def awaited(self) -> tuple[ToolCall, ...]:
@@ -117,7 +119,7 @@ class Session(Value):
     """The sum of the figures that providers reported."""
 
 
-class Said(Value):
+class TranscriptMessage(Value):
     """A message of the transcript."""
 
     role: Role
@@ -130,13 +132,13 @@ class Said(Value):
     is_error: bool = False
 
 
-class Line(Value):
+class TranscriptRow(Value):
     """A message in its place in the transcript."""
 
     number: int
     turn_id: str | None
     created_at: float
-    said: Said
+    message: TranscriptMessage
 
 
 class Notice(Value):

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import Any
 
+from msgspec import field
+
 from app.errors import Problem
 from app.values.base import Value
 from app.values.calls import Purpose, Usage
@@ -51,7 +53,7 @@ class Outcome(Value):
 
     model: str | None = None
     epoch: int | None = None
-    said: tuple[int, int] | None = None
+    message_range: tuple[int, int] | None = field(default=None, name="said")
     """The first and last transcript message that it committed."""
     stop_reason: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
@@ -76,14 +78,14 @@ class Turn(Value):
         """What a client is told of a failed turn. One that has committed something is not worth a retry."""
         if (error := self.error) is None:
             return None
-        committed = self.outcome.said is not None
+        committed = self.outcome.message_range is not None
         if committed:
             advice = "This turn's input is already in the history, so go on with a new message."
-            error = error.but(detail=f"{error.detail} {advice}", retry_after=None)
-        return error.but(members={**error.members, "committed": committed}).problem(self.id)
+            error = error.replace(detail=f"{error.detail} {advice}", retry_after=None)
+        return error.replace(members={**error.members, "committed": committed}).problem(self.id)
 
 
-class Call(Value):
+class LedgerEntry(Value):
     session_id: str
     turn_id: str | None
     tenant: str

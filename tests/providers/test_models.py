@@ -38,7 +38,7 @@ def test_prices_that_depend_on_the_date_or_hour_are_those_of_now():
     usage = ListedUsage(input_tokens=10_000, cache_read_tokens=8000, output_tokens=100)
     listed = calc_price(usage, "deepseek-v4-pro", provider_id="deepseek").total_price
     found = rates(Kind.DEEPSEEK, "deepseek-v4-pro", None, None)
-    assert found.cost(USAGE.but(cache_write_tokens=None)) == pytest.approx(float(listed))
+    assert found.cost(USAGE.replace(cache_write_tokens=None)) == pytest.approx(float(listed))
 
 
 def test_what_is_unknown_has_no_price_unless_the_profile_gives_one():
@@ -77,4 +77,6 @@ def test_only_a_vendors_own_prefix_is_dropped():
 def test_the_table_knows_each_family_and_a_profile_overrides_it(kind, model, expected):
     t = traits(kind, model, CacheConfig())
     assert (t.lifetime, t.min_tokens, t.markers, t.binds_reasoning, t.system_messages) == expected
-    assert traits(kind, model, CacheConfig(lifetime="9s", markers=False)) == t.but(lifetime=9, markers=False)
+    assert traits(kind, model, CacheConfig(lifetime="9s", markers=False)) == t.replace(
+        lifetime=9, markers=False
+    )

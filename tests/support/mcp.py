@@ -32,7 +32,7 @@ class SteeredServer:
     def __init__(self, folder, tools=("echo",), *, gated=False, legacy=False, page_size=100):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.command = [sys.executable, str(ROOT / "tests/support/steered_mcp_server.py"), str(self.folder)]
+        self.command = [sys.executable, str(ROOT / "tests/support/mcp_servers/steered.py"), str(self.folder)]
         self._settings = {"legacy": legacy, "page_size": page_size}
         self._port = 0
         self.offer(*tools)

@@ -68,7 +68,7 @@ class Workshop:
         self.names = ["echo", "slow"]
         self.ran = []
         self.released = threading.Event()
-        world.services.toolsets.standing["workshop"] = self
+        world.services.toolsets.always_on["workshop"] = self
 
     async def tools(self, conversation, wait):
         return tuple(Tool(name, "A tool.", {"type": "object", "properties": {}}) for name in self.names)

@@ -11,7 +11,7 @@ from app.errors import Invalid
 from app.providers.models import CLAUDE_LIFETIME, Traits
 from app.providers.wires.reader import Json, Reader, present
 from app.providers.wires.repair import mend_strings, portable_call, portable_id
-from app.values.base import dumps, sendable
+from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import (
     IMAGE_TOKENS,
@@ -25,7 +25,7 @@ from app.values.messages import (
     ToolResult,
     estimate_tokens,
 )
-from app.values.prefix import Choices, Pin, Prefix, Settings
+from app.values.prefix import Choices, Pin, Prefix, RequestSettings
 from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
@@ -72,7 +72,7 @@ class Wire(ABC):
         choices: Choices,
         cache_key: str,
         has_tools: bool,
-    ) -> Settings:
+    ) -> RequestSettings:
         marker = self._marker(traits) if traits.markers else ""
         for key in provider.extra:
             # A top-level `cache_control` would be a fifth breakpoint.
@@ -80,11 +80,11 @@ class Wire(ABC):
                 raise Invalid("invalid_extra", f"The profile's provider.extra may not set {key!r}.")
         fields = dict(provider.extra)
         if not has_tools:
-            choices = choices.but(tool_choice=None, parallel_tool_calls=None)
+            choices = choices.replace(tool_choice=None, parallel_tool_calls=None)
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
         self._choose(fields, choices, traits, cache_key)
         headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
-        return Settings(provider.kind, model, dumps(mend_strings(fields)).decode(), headers, marker)
+        return RequestSettings(provider.kind, model, dumps(mend_strings(fields)).decode(), headers, marker)
 
     def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
         """`previous` is how many entries the last committed request had.
@@ -93,7 +93,9 @@ class Wire(ABC):
         """
         settings = prefix.settings
         history = b",".join([entry.fragment for entry in entries])
-        blocks = [sendable(block) for block in (prefix.static, prefix.session) if block.strip()]
+        blocks = [
+            replace_lone_surrogates(block) for block in (prefix.static, prefix.session) if block.strip()
+        ]
         return Request(
             settings,
             prefix.pin.rendered.encode(),
@@ -126,7 +128,9 @@ class Wire(ABC):
     @abstractmethod
     def reader(self, taken: Callable[[str], bool]) -> Reader: ...
 
-    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+    def stop(
+        self, reply: Reply, settings: RequestSettings, options: CallOptions, max_output_tokens: int
+    ) -> Stop:
         """Why the reply ended, for formats whose servers do not always say."""
         return reply.stop
 
@@ -156,14 +160,14 @@ class Wire(ABC):
     def _tool(self, tool: Tool) -> Json: ...
 
     @abstractmethod
-    def _system(self, blocks: list[str], settings: Settings) -> list[Json]: ...
+    def _system(self, blocks: list[str], settings: RequestSettings) -> list[Json]: ...
 
     @abstractmethod
     def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
         """Add the client's choices and the format's own settings to the profile's fields."""
 
     @abstractmethod
-    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+    def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         """This call's own fields. Where one is None, the profile's `extra` holds."""
 
 
@@ -209,12 +213,16 @@ def _acceptable(message: Message) -> Message:
     for part in message.parts:
         if isinstance(part, Text):
             if part.text.strip():
-                parts.append(Text(sendable(part.text)))
+                parts.append(Text(replace_lone_surrogates(part.text)))
         elif message.role is Role.USER:
-            parts.append(Image(sendable(part.url)))
+            parts.append(Image(replace_lone_surrogates(part.url)))
     calls = tuple(map(portable_call, message.calls))
     results = tuple(
-        ToolResult(portable_id(r.id), sendable(r.content) if r.content.strip() else "(no output)", r.is_error)
+        ToolResult(
+            portable_id(r.id),
+            replace_lone_surrogates(r.content) if r.content.strip() else "(no output)",
+            r.is_error,
+        )
         for r in message.results
     )
     if not (parts or calls or results):
@@ -241,5 +249,7 @@ def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int
 def split_fields(model: str, fields_json: str, per_call: frozenset[str]) -> tuple[bytes, Json, Json]:
     """The start of a body, all its settings, and those among them that a call may override."""
     fields = msgspec.json.decode(fields_json, type=Json)
-    head = {"model": sendable(model)} | {key: value for key, value in fields.items() if key not in per_call}
+    head = {"model": replace_lone_surrogates(model)} | {
+        key: value for key, value in fields.items() if key not in per_call
+    }
     return dumps(head)[:-1], fields, {key: value for key, value in fields.items() if key in per_call}

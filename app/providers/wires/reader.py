@@ -13,7 +13,7 @@ import msgspec
 
 from app.providers.errors import Failure, ProviderError, ReportedError
 from app.providers.wires.repair import ToolCalls, mend_escapes, mend_strings
-from app.values.base import dumps, sendable
+from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import Delta, Reply, Stop, Usage
 from app.values.messages import Entry, Role, estimate_tokens
 
@@ -96,7 +96,7 @@ class Reader(ABC):
             text = self._halves.pop((kind, index), "") + text
             if "\ud800" <= text[-1] <= "\udbff":
                 text, self._halves[kind, index] = text[:-1], text[-1]
-            return (Delta(kind, sendable(text), index),) if text else ()
+            return (Delta(kind, replace_lone_surrogates(text), index),) if text else ()
         return (Delta(kind, text, index),)
 
     def _conclude(

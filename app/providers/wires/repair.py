@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from app.values.base import dumps, sendable
+from app.values.base import dumps, replace_lone_surrogates
 from app.values.messages import ToolCall
 
 # The strictest rule of the three formats, so that an id survives a change of format.
@@ -22,11 +22,11 @@ def mend_escapes(json_text: str) -> str:
 
 def mend_strings(value: Any) -> Any:
     if isinstance(value, str):
-        return sendable(value)
+        return replace_lone_surrogates(value)
     if isinstance(value, list):
         return [mend_strings(item) for item in value]
     if isinstance(value, dict):
-        return {sendable(key): mend_strings(item) for key, item in value.items()}
+        return {replace_lone_surrogates(key): mend_strings(item) for key, item in value.items()}
     return value
 
 
@@ -81,7 +81,7 @@ def _arguments(text: str) -> str | None:
     """None unless the text is a JSON object. Servers parse arguments on replay, so nothing else may stay."""
     if not text.strip():
         return "{}"
-    text = mend_escapes(sendable(text))
+    text = mend_escapes(replace_lone_surrogates(text))
     try:
         return text if isinstance(msgspec.json.decode(text), dict) else None
     except (msgspec.DecodeError, RecursionError):

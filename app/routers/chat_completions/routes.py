@@ -12,7 +12,7 @@ from app.routers.http.routing import ApiRequest, api_router
 from app.routers.http.streams import EVENT_STREAM, KEEP_ALIVE, data_line, event_stream
 from app.schemas.chat_completions.replies import Chunks, completion
 from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
-from app.schemas.common import LONGEST_NAME, PRINTABLE
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.chat import no_such_model
 from app.services.turns.feeds import Event, Feed
 from app.values.base import dumps
@@ -27,7 +27,7 @@ _OUTPUT = (*_DELTAS, "tool.delta", "turn.finished")
 SessionName = Annotated[
     str | None,
     Header(
-        max_length=LONGEST_NAME,
+        max_length=MAX_NAME_LENGTH,
         pattern=f"^$|{PRINTABLE}",
         description="A session's id, or your own name for the chat.",
     ),

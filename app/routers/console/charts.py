@@ -17,7 +17,7 @@ _TICKS = {
     Span.WEEK: (2 * 86_400, "%b %d"),
     Span.MONTH: (7 * 86_400, "%b %d"),
 }
-_FEWEST_CALLS = 16
+MIN_CALLS = 16
 """A short session's columns are as narrow as if it had this many calls."""
 
 Stack = Sequence[tuple[str, float | None]]
@@ -96,13 +96,13 @@ def breaks(overview: Overview) -> Chart:
 
 def tokens(timeline: Timeline) -> Chart:
     calls = timeline.calls
-    width = 100 / max(len(calls), _FEWEST_CALLS)
+    width = 100 / max(len(calls), MIN_CALLS)
     pieces, scale = _stacked([_prompt_of(call) for call in calls], compact, 1)
     columns = [
         Column(place * width, _name_of(call, timeline.earlier + place + 1), _reading_of(call), pieces[place])
         for place, call in enumerate(calls)
     ]
-    every = math.ceil(max(len(calls), _FEWEST_CALLS) / _FEWEST_CALLS)
+    every = math.ceil(max(len(calls), MIN_CALLS) / MIN_CALLS)
     ticks = [Label((n + 0.5) * width, str(timeline.earlier + n + 1)) for n in range(0, len(calls), every)]
     flags = [
         Flag(column.left + width / 2, column.pieces[-1].top if column.pieces else 100, call)

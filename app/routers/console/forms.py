@@ -13,13 +13,13 @@ from app.routers.http.deps import ServicesDep
 
 Form = TypeVar("Form", bound=BaseModel)
 
-_MOST_FIELDS = 20
+MAX_FIELDS = 20
 
 
 async def _typed(request: Request, services: ServicesDep) -> dict[str, str]:
     body = await read_body(request, services.settings)
     try:
-        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
+        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:
         raise Invalid("invalid_request", "The body is not one of the console's forms, in UTF-8.") from None
     return {name: value.replace("\r\n", "\n") for name, value in fields}

@@ -15,7 +15,7 @@ from app.routers.console.forms import invalid
 from app.routers.http.routing import acting_as
 from app.services.console.sign_ins import SignIns
 from app.services.container import Services
-from app.values.base import sendable
+from app.values.base import replace_lone_surrogates
 from app.values.sessions import Caller
 
 if TYPE_CHECKING:
@@ -80,7 +80,9 @@ def render(request: Request, template: str, *, problem: Problem | None = None, *
         signed_in=getattr(request.state, "signed_in", False),
     )
     status = problem.status if problem else 200
-    return HTMLResponse(sendable(html), status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+    return HTMLResponse(
+        replace_lone_surrogates(html), status, {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    )
 
 
 def redirect(request: Request, path: str) -> Response:

@@ -14,8 +14,8 @@ from app.values.nesting import excess
 
 # Parsed, a value takes some 64 bytes, however few it had in the body.
 _BYTES_A_VALUE = 64
-_FEWEST_VALUES = 65_536
-_MOST_FAULTS = 10_000
+MIN_VALUE_LIMIT = 65_536
+MAX_FAULTS = 10_000
 
 
 async def read_body(request: Request, settings: Settings) -> bytes:
@@ -33,7 +33,7 @@ async def read_body(request: Request, settings: Settings) -> bytes:
 
 
 def check_shape(raw: bytes, settings: Settings) -> None:
-    depth, values = settings.max_json_depth, max(settings.max_body_bytes // _BYTES_A_VALUE, _FEWEST_VALUES)
+    depth, values = settings.max_json_depth, max(settings.max_body_bytes // _BYTES_A_VALUE, MIN_VALUE_LIMIT)
     if b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise _malformed("it is not UTF-8")  # the parser would take UTF-16, which `excess` cannot read
     match excess(raw, depth, values):
@@ -64,11 +64,11 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
 
 def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:
     """FastAPI describes every fault, at a kilobyte each, so a body that could have many is tried first."""
-    if len(raw) > _MOST_FAULTS and raw.count(b",") > _MOST_FAULTS:
+    if len(raw) > MAX_FAULTS and raw.count(b",") > MAX_FAULTS:
         try:
             TypeAdapter(kind).validate_python(parsed)
         except ValidationError as invalid:
-            if (count := invalid.error_count()) > _MOST_FAULTS:
+            if (count := invalid.error_count()) > MAX_FAULTS:
                 detail = f"The body has {count} faults, too many to list. Send a part of it to see them."
                 raise Invalid("invalid_request", detail) from None
 

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import Depends, Header, Path, Query, Request
 
 from app.errors import Invalid, Problem
-from app.schemas.common import LONGEST_NAME, PRINTABLE
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.container import Services
 from app.values.sessions import Caller
 
 Id = Annotated[str, Path(pattern=PRINTABLE)]
-Filter = Annotated[str | None, Query(max_length=LONGEST_NAME, pattern=PRINTABLE)]
+Filter = Annotated[str | None, Query(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[
     str | None, Query(max_length=256, pattern=PRINTABLE, description="The last page's `next_cursor`.")

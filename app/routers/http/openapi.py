@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.schemas.common import LONGEST_NAME, PRINTABLE, ProblemOut
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, ProblemOut
 
 _OPENAI_ERROR = {
     "type": "object",
@@ -15,7 +15,7 @@ _TENANT = {
     "name": "tenant",
     "in": "query",
     "description": "For admins: the tenant to act as.",
-    "schema": {"type": "string", "maxLength": LONGEST_NAME, "pattern": PRINTABLE},
+    "schema": {"type": "string", "maxLength": MAX_NAME_LENGTH, "pattern": PRINTABLE},
 }
 
 

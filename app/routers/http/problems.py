@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from app.errors import Invalid, Problem
-from app.values.base import dumps, sendable
+from app.values.base import dumps, replace_lone_surrogates
 
-_MOST_ERRORS = 10
+MAX_ERRORS = 10
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -24,7 +24,12 @@ def openai_error(problem: Problem) -> dict[str, Any]:
     )
     param = problem.members.get("param")
     return {
-        "error": {"message": sendable(problem.detail), "type": kind, "param": param, "code": problem.code}
+        "error": {
+            "message": replace_lone_surrogates(problem.detail),
+            "type": kind,
+            "param": param,
+            "code": problem.code,
+        }
     }
 
 
@@ -39,7 +44,7 @@ def problem_response(problem: Problem, path: str) -> Response:
         "title": HTTPStatus(problem.status).phrase,
         "status": problem.status,
         "code": problem.code,
-        "detail": sendable(problem.detail),
+        "detail": replace_lone_surrogates(problem.detail),
         **problem.members,
     }
     return Response(dumps(body), problem.status, headers, "application/problem+json")
@@ -52,7 +57,7 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        faults = [_fault(request, found) for found in error.errors()[:_MOST_ERRORS]]
+        faults = [_fault(request, found) for found in error.errors()[:MAX_ERRORS]]
         detail = "; ".join(f"{fault['field']}: {fault['message']}" for fault in faults)
         return await problem(request, Invalid("invalid_request", detail, errors=faults))
 

@@ -10,15 +10,15 @@ from fastapi.routing import APIRoute
 
 from app.errors import Invalid, NotFound, Problem
 from app.routers.http.bodies import check_faults, parse_body, read_body
-from app.schemas.common import LONGEST_NAME, PRINTABLE
-from app.services.access import TOKEN_PREFIX, Visitor
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
+from app.services.access import TOKEN_PREFIX, SessionTokenCaller
 from app.services.container import Services
 from app.values.sessions import Caller
 
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
 
-_VISITORS_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
+_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
 
 
 class ApiRequest(Request):
@@ -53,7 +53,7 @@ class ApiRoute(APIRoute):
                 raw = await read_body(request, services.settings)
                 parsed = parse_body(raw, services.settings) if raw else None
                 check_faults(raw, parsed, body.field_info.annotation)
-                if isinstance(caller, Visitor):
+                if isinstance(caller, SessionTokenCaller):
                     _confine(request, parsed)
             return await handle(ApiRequest(request, services, caller, raw, parsed))
 
@@ -82,11 +82,11 @@ def acting_as(request: Request, caller: Caller) -> Caller:
     tenant = request.query_params.get("tenant") if request.scope["query_string"] else None
     if tenant is None or tenant == caller.tenant:
         return caller
-    if len(tenant) > LONGEST_NAME or not re.fullmatch(PRINTABLE, tenant):
-        raise Invalid("invalid_request", f"tenant: must be 1 to {LONGEST_NAME} printable characters.")
+    if len(tenant) > MAX_NAME_LENGTH or not re.fullmatch(PRINTABLE, tenant):
+        raise Invalid("invalid_request", f"tenant: must be 1 to {MAX_NAME_LENGTH} printable characters.")
     if caller.admin is None:
         raise NotFound("tenant", tenant)
-    return caller.but(tenant=tenant)
+    return caller.replace(tenant=tenant)
 
 
 def _token_in_query(request: Request) -> str | None:
@@ -98,10 +98,8 @@ def _token_in_query(request: Request) -> str | None:
 def _confine(request: Request, body: Any) -> None:
     """A token's holder is the end user: they talk, but set nothing that the application decides."""
     given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
-    if others := given - _VISITORS_FIELDS:
-        detail = (
-            f"A session token may send only {', '.join(sorted(_VISITORS_FIELDS))}; not {min(others)[:80]}."
-        )
+    if others := given - _TOKEN_FIELDS:
+        detail = f"A session token may send only {', '.join(sorted(_TOKEN_FIELDS))}; not {min(others)[:80]}."
         raise Problem(403, "token_not_allowed", detail)
     # Idempotency keys are shared by a tenant, so a visitor could otherwise take or probe another's.
     session = request.path_params["session_id"].encode()

@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query
 
 from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Id, Limit, ServicesDep
 from app.routers.http.routing import api_router
-from app.schemas.common import LONGEST_NAME, PRINTABLE, Page, page_of
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, Page, page_of
 from app.schemas.learning import LearnedSkillOut, MemoryIn, MemoryOut, PinIn, ReviewOut, SkillIn, SkillOut
 from app.services.learning.authors import Author
 from app.values.learning import Owner
@@ -16,10 +16,10 @@ router = api_router("learning")
 
 
 async def _owner(
-    user: Annotated[str, Path(max_length=LONGEST_NAME, pattern=PRINTABLE)],
+    user: Annotated[str, Path(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)],
     services: ServicesDep,
     caller: CallerDep,
-    profile: Annotated[str, Query(max_length=LONGEST_NAME, pattern=PRINTABLE)] = DEFAULT,
+    profile: Annotated[str, Query(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)] = DEFAULT,
 ) -> Owner:
     return await services.learning.owner(caller, profile, user)
 

@@ -8,7 +8,7 @@ from app.schemas.common import Page, page_of
 from app.schemas.sessions import CompactedOut, ForkIn, MessageOut, PromptOut, RewindIn, SessionIn, SessionOut
 from app.schemas.tools import ReloadIn, ToolChangesOut, tools_of
 from app.schemas.turns import NoticeOut
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 
 router = api_router("sessions")
 
@@ -73,13 +73,13 @@ async def list_notices(
 @router.get("/sessions/{session_id}/prompt")
 async def get_prompt(session_id: Id, services: ServicesDep, caller: AdminDep) -> PromptOut:
     """For admins: the pinned prefix, and what is pending."""
-    return PromptOut.of(await services.upkeep.prompt(caller, session_id))
+    return PromptOut.of(await services.maintenance.prompt(caller, session_id))
 
 
 @router.post("/sessions/{session_id}/compact")
 async def compact_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> CompactedOut:
     return CompactedOut.model_validate(
-        await services.upkeep.compact(caller, session_id), from_attributes=True
+        await services.maintenance.compact(caller, session_id), from_attributes=True
     )
 
 
@@ -104,6 +104,6 @@ async def reload_tools(
     """Update the pin now, at the price of one break if it changes."""
     body = body or ReloadIn()
     toolsets = None if body.toolsets is None else tuple(body.toolsets)
-    wish = Wish(tools=tools_of(body.tools), toolsets=toolsets)
-    changes = await services.upkeep.reload_tools(caller, session_id, wish)
+    setup_change = SetupChange(tools=tools_of(body.tools), toolsets=toolsets)
+    changes = await services.maintenance.reload_tools(caller, session_id, setup_change)
     return ToolChangesOut.model_validate(changes, from_attributes=True)

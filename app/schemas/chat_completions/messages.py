@@ -46,7 +46,7 @@ class ChatMessage(TypedDict):
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
     """The leading system text, and the rest as providers accept it. The last message may have open calls."""
     instructions, found = read_messages(messages)
-    return instructions, tuple(m.but(role=Role.USER) if m.role is Role.SYSTEM else m for m in found)
+    return instructions, tuple(m.replace(role=Role.USER) if m.role is Role.SYSTEM else m for m in found)
 
 
 def read_messages(

@@ -91,7 +91,7 @@ class ChatCompletionIn(BaseModel):
             self._sampling(),
         )
         idempotency = Idempotency(key, hashlib.sha256(dumps(request)).hexdigest()) if key else None
-        return request.but(stream=bool(self.stream), idempotency=idempotency)
+        return request.replace(stream=bool(self.stream), idempotency=idempotency)
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():

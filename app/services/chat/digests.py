@@ -76,8 +76,8 @@ class Chain:
                 running.update(_reply(message.text, message.calls))
                 self.ends[running.hexdigest()[:_LENGTH]] = count
             elif role is Role.USER:
-                said = [part.text.strip() if isinstance(part, Text) else part for part in message.parts]
-                running.update(dumps((role, said)))
+                content = [part.text.strip() if isinstance(part, Text) else part for part in message.parts]
+                running.update(dumps((role, content)))
             elif role is Role.TOOL:
                 running.update(dumps((role, [result.content.strip() for result in message.results])))
 

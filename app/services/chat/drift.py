@@ -9,7 +9,7 @@ WITHDRAWN = (
     "Earlier notes on changes to your instructions no longer apply. Follow the system prompt as written."
 )
 
-_LARGEST_NOTE = 4000
+MAX_NOTE = 4000
 _SHORT_NOTE = 500
 _QUOTED_WHOLE = 300
 """Characters of changed lines, past which only their changed sentences are quoted."""
@@ -44,7 +44,7 @@ def small_drift(pinned: str, sent: str) -> Drift | None:
     if drift is None:
         return None
     length = max(len(pinned), len(sent))
-    allowed = min(max(length / 4, min(length / 2, _SHORT_NOTE)), _LARGEST_NOTE)
+    allowed = min(max(length / 4, min(length / 2, _SHORT_NOTE)), MAX_NOTE)
     if drift.size > min(allowed, _QUOTED_WHOLE):
         drift = _difference(_sentences(drift.removed), _sentences(drift.added)) or drift
     if drift.size <= allowed or (

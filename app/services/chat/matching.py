@@ -10,32 +10,32 @@ from app.services.chat.following import following
 from app.services.chat.request import ChatRequest
 from app.services.chat.side_requests import hints_at_side_request, is_side_request
 from app.store import blocks, history_index, session_queue
-from app.store.history_index import Mark
-from app.store.session_queue import Standing
+from app.store.history_index import HistoryIndexEntry
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.sessions import Caller, Session
 
-_MOST_CANDIDATES = 8
-_MOST_TRIED = 2
+MAX_CANDIDATES = 8
+MAX_TRIED = 2
 
 
-class Place(Value):
+class Match(Value):
     """A point in a session, and how the request relates to it."""
 
-    standing: Standing
+    snapshot: SessionSnapshot
     stored: int = 0
     """How many of the request's messages the session has already."""
-    mark: Mark | None = None
+    indexed: HistoryIndexEntry | None = None
     replayed: bool = True
     whole: bool = True
     """False if the session holds messages that the request leaves out."""
 
 
 class Found(Value):
-    present: tuple[Place, ...] = ()
+    present: tuple[Match, ...] = ()
     """Sessions that stand where the history ends, best first."""
-    past: tuple[Place, ...] = ()
+    past: tuple[Match, ...] = ()
     """Turns that could be forked, best first."""
     named: str | None = None
     """The open session that the request's name stands for."""
@@ -59,25 +59,25 @@ def find(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instruction
     named, digests = lookup.named, list(chain.ends)
     named_id = named.session.id if named and named.session.status == "open" else None
 
-    matches = lookup.places(digests.pop()) if digests else []
+    matches = lookup.matches_at(digests.pop()) if digests else []
     if (
         named
         and not side
         and not any(map(lookup.is_named, matches))
         and (found := following(tx, named.session, request))
     ):
-        matches = present = [Place(named, found.stored, found.mark, found.stored > 0, found.whole)]
+        matches = present = [Match(named, found.stored, found.indexed, found.stored > 0, found.whole)]
         past = []
     else:
         if not matches and digests and (known := history_index.known(tx, digests)):
-            matches = lookup.places(max(known, key=chain.ends.__getitem__))
-        present = [place for place in matches if place.stored == request.past and _is_present(place)]
-        present.sort(key=lambda place: place.standing.fence != 0)
-        past = matches[:_MOST_TRIED]
+            matches = lookup.matches_at(max(known, key=chain.ends.__getitem__))
+        present = [match for match in matches if match.stored == request.past and _is_present(match)]
+        present.sort(key=lambda match: match.snapshot.fence != 0)
+        past = matches[:MAX_TRIED]
 
     if matches and lookup.is_other_task(matches[0], side=side):
         return Found(named=named_id, side=True)
-    return Found(() if side else tuple(present[:_MOST_TRIED]), tuple(past), named_id, side)
+    return Found(() if side else tuple(present[:MAX_TRIED]), tuple(past), named_id, side)
 
 
 class _Lookup:
@@ -87,62 +87,64 @@ class _Lookup:
         self._request = request
         self._chain = chain
         self._instructions = instructions
-        self.named: Standing | None = None
+        self.named: SessionSnapshot | None = None
         if request.session_id is not None:
-            self.named = session_queue.standing(tx, request.session_id, caller.tenant)
-        elif request.name and (found := self._placed(history_index.find(tx, chain.root, 1), 0)):
-            self.named = found[0].standing
+            self.named = session_queue.snapshot(tx, request.session_id, caller.tenant)
+        elif request.name and (found := self._matches(history_index.find(tx, chain.root, 1), 0)):
+            self.named = found[0].snapshot
 
-    def is_named(self, place: Place) -> bool:
-        return self.named is not None and place.standing.session.lineage == self.named.session.lineage
+    def is_named(self, match: Match) -> bool:
+        return self.named is not None and match.snapshot.session.lineage == self.named.session.lineage
 
-    def places(self, digest: str) -> list[Place]:
+    def matches_at(self, digest: str) -> list[Match]:
         """Where this history ends, in sessions that hold nothing of another client's."""
         tx, request, stored = self._tx, self._request, self._chain.ends[digest]
         named_id = self.named.session.id if self.named else ""
-        if not (found := history_index.find(tx, digest, _MOST_CANDIDATES, session_id=named_id)):
+        if not (found := history_index.find(tx, digest, MAX_CANDIDATES, session_id=named_id)):
             return []
         if request.named:
-            places = self._placed(found, stored)
-            if own := list(filter(self.is_named, places)) or (places if request.name else []):
+            matches_at = self._matches(found, stored)
+            if own := list(filter(self.is_named, matches_at)) or (matches_at if request.name else []):
                 return own
         # The only chat that has had all of this history is the client's, whatever has become of its prompt.
         complete = stored == request.past
         if complete and len(found) == 1:
-            return self._placed(found, stored)
+            return self._matches(found, stored)
         alike = self._told_alike(digest, stored)
-        return self._placed(
+        return self._matches(
             alike or (found if complete and history_index.of_one_lineage(tx, digest) else []), stored
         )
 
-    def is_other_task(self, place: Place, *, side: bool) -> bool:
+    def is_other_task(self, match: Match, *, side: bool) -> bool:
         """Whether it is a side request under a prompt of its own, to which the session's cache is no use."""
         request = self._request
-        if place.mark and place.mark.instructions == self._instructions:
+        if match.indexed and match.indexed.instructions == self._instructions:
             return False
         if not side and not (request.instructions and hints_at_side_request(request)):
             return False
-        pinned = blocks.get_setup(self._tx, place.standing.session.state.setup).instructions
+        pinned = blocks.get_setup(self._tx, match.snapshot.session.state.setup).instructions
         return small_drift(pinned, request.instructions) is None
 
-    def _told_alike(self, digest: str, stored: int) -> list[Mark]:
+    def _told_alike(self, digest: str, stored: int) -> list[HistoryIndexEntry]:
         extras = with_asides("", self._request.messages[:stored])
-        told = partial(history_index.find_told, self._tx, digest, _MOST_CANDIDATES, extras=extras)
+        told = partial(history_index.find_told, self._tx, digest, MAX_CANDIDATES, extras=extras)
         return told(instructions=self._instructions) or told(wording=wording_of(self._request.instructions))
 
-    def _placed(self, found: list[Mark], stored: int) -> list[Place]:
-        places, request = [], self._request
-        for mark in found:
+    def _matches(self, found: list[HistoryIndexEntry], stored: int) -> list[Match]:
+        matches_at, request = [], self._request
+        for indexed in found:
             # An imported mark can have any digest, and a session may have been erased since it was read.
             with suppress(NotFound):
-                standing = session_queue.standing(self._tx, mark.session_id, self._tenant)
-                if (standing.session.user, standing.session.profile) == (request.user, request.profile):
-                    places.append(Place(standing, stored, mark))
-        return places
+                snapshot = session_queue.snapshot(self._tx, indexed.session_id, self._tenant)
+                if (snapshot.session.user, snapshot.session.profile) == (request.user, request.profile):
+                    matches_at.append(Match(snapshot, stored, indexed))
+        return matches_at
 
 
-def _is_present(place: Place) -> bool:
-    session = place.standing.session
+def _is_present(match: Match) -> bool:
+    session = match.snapshot.session
     return (
-        place.mark is not None and session.status == "open" and session.state.last_turn == place.mark.turn_id
+        match.indexed is not None
+        and session.status == "open"
+        and session.state.last_turn == match.indexed.turn_id
     )

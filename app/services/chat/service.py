@@ -7,7 +7,7 @@ from app.errors import Conflict, NotFound, Problem, StoreUnavailable
 from app.providers import wire_for
 from app.services.chat import matching, new_sessions
 from app.services.chat.digests import Chain, digest_of
-from app.services.chat.matching import Place
+from app.services.chat.matching import Match
 from app.services.chat.request import ChatRequest
 from app.services.chat.turn import as_history, plan, told
 from app.services.conversation.conversations import Conversation
@@ -16,8 +16,8 @@ from app.services.profiles.service import admits
 from app.services.sessions.service import NewSession
 from app.services.turns.feeds import Feed
 from app.store import history_index, session_queue
-from app.store.history_index import Mark
-from app.store.session_queue import Standing
+from app.store.history_index import HistoryIndexEntry
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.sessions import Caller, Session, Setup
@@ -48,7 +48,7 @@ def no_such_model(name: str) -> Problem:
     return Problem(404, "model_not_found", detail, param="model")
 
 
-class Chat:
+class ChatCompletions:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._absorbed = core.metrics.counter(
@@ -65,7 +65,7 @@ class Chat:
         if request.session_id is not None:
             session = await core.sessions.get(caller, request.session_id)
             matching.check_named(session, request)
-            caller, request = caller.but(tenant=session.tenant), request.but(user=session.user)
+            caller, request = caller.replace(tenant=session.tenant), request.replace(user=session.user)
         if request.idempotency and (
             feed := await core.turns.repeated(caller.own_tenant, request.idempotency)
         ):
@@ -79,15 +79,15 @@ class Chat:
             found = await core.database.read(lambda tx: matching.find(tx, caller, request, chain, sent))
         asked = _Asked(caller, request, chain, sent, found.named, found.side)
 
-        for place in found.present:
-            if feed := await self._unless_taken(self._submit(asked, place)):
+        for match in found.present:
+            if feed := await self._unless_taken(self._submit(asked, match)):
                 return Submitted(feed)
-        for place in found.past:
-            fork = await self._fork(asked, place)
+        for match in found.past:
+            fork = await self._fork(asked, match)
             if fork and (feed := await self._unless_taken(self._submit_to_new(asked, fork))):
-                return Submitted(feed, fork.standing.session if asked.side else None)
-        place = await self._import(caller, request)
-        return Submitted(await self._submit_to_new(asked, place), place.standing.session)
+                return Submitted(feed, fork.snapshot.session if asked.side else None)
+        match = await self._import(caller, request)
+        return Submitted(await self._submit_to_new(asked, match), match.snapshot.session)
 
     async def withdraw(self, submitted: Submitted) -> bool:
         """Erase a new session whose turn failed, or each retry would leave one. True if it is gone."""
@@ -110,21 +110,21 @@ class Chat:
             raise no_such_model(request.profile) from None
         if wire_for(self._core.targets.provider(version.config).kind).json_mode:
             return request
-        return request.but(choices=request.choices.but(response_format=None), notes=(_JSON_ONLY,))
+        return request.replace(choices=request.choices.replace(response_format=None), notes=(_JSON_ONLY,))
 
-    async def _fork(self, asked: _Asked, place: Place) -> Place | None:
+    async def _fork(self, asked: _Asked, match: Match) -> Match | None:
         """None if the turn was rewound, or its session erased."""
-        core, mark = self._core, place.mark
-        assert mark is not None
+        core, indexed = self._core, match.indexed
+        assert indexed is not None
         with suppress(Conflict, NotFound):
-            child = await core.branches.fork(asked.caller, mark.session_id, mark.turn_id)
-            standing = await core.database.write(
-                lambda tx: new_sessions.take_over(tx, child.id, mark, side=asked.side)
+            child = await core.branches.fork(asked.caller, indexed.session_id, indexed.turn_id)
+            snapshot = await core.database.write(
+                lambda tx: new_sessions.take_over(tx, child.id, indexed, side=asked.side)
             )
-            return place.but(standing=standing)
+            return match.replace(snapshot=snapshot)
         return None
 
-    async def _import(self, caller: Caller, request: ChatRequest) -> Place:
+    async def _import(self, caller: Caller, request: ChatRequest) -> Match:
         core, past = self._core, request.past
         history = as_history(request.messages[: past or 1])[:past]
         setup = Setup(request.instructions, choices=request.choices, tools=request.tools)
@@ -135,11 +135,11 @@ class Chat:
         except NotFound:
             raise no_such_model(request.profile) from None
 
-        def insert(tx: Tx) -> Standing:
+        def insert(tx: Tx) -> SessionSnapshot:
             draft.insert(tx)
-            return session_queue.standing(tx, draft.session.id)
+            return session_queue.snapshot(tx, draft.session.id)
 
-        return Place(await core.database.write(insert), past)
+        return Match(await core.database.write(insert), past)
 
     async def _unless_taken(self, submitting: Awaitable[Feed]) -> Feed | None:
         """None if another request got to the session first, or erased it."""
@@ -152,11 +152,11 @@ class Chat:
                 raise
             return None
 
-    async def _submit_to_new(self, asked: _Asked, place: Place) -> Feed:
+    async def _submit_to_new(self, asked: _Asked, match: Match) -> Feed:
         """The session goes again if the turn is refused, or turns out to repeat one of another session."""
-        session = place.standing.session
+        session = match.snapshot.session
         try:
-            feed = await self._submit(asked, place)
+            feed = await self._submit(asked, match)
         except Problem:
             await self._erase(session)
             raise
@@ -164,10 +164,10 @@ class Chat:
             await self._erase(session)
         return feed
 
-    async def _submit(self, asked: _Asked, place: Place) -> Feed:
-        core, request, session = self._core, asked.request, place.standing.session
-        planned = plan(request, asked.instructions, place, await core.conversations.load(place.standing))
-        wording, extras = told(request, asked.instructions, place, planned)
+    async def _submit(self, asked: _Asked, match: Match) -> Feed:
+        core, request, session = self._core, asked.request, match.snapshot.session
+        planned = plan(request, asked.instructions, match, await core.conversations.load(match.snapshot))
+        wording, extras = told(request, asked.instructions, match, planned)
         renames = request.name and asked.named != session.id and (request.past or asked.named is None)
 
         def guard(conversation: Conversation) -> None:
@@ -179,17 +179,19 @@ class Chat:
             ):
                 raise Conflict("session_moved", "Another request changed this session. Send this one again.")
 
-        def leave_mark(tx: Tx, conversation: Conversation, turn: Turn) -> None:
+        def index_history(tx: Tx, conversation: Conversation, turn: Turn) -> None:
             # Part of a history must not lead another client to the rest, so no lookup yields that digest.
-            digest = asked.chain.after(turn.text, turn.outcome.tool_calls) if place.whole else turn.id
-            mark = Mark(digest, session.id, turn.id, planned.instructions, place.replayed, wording, extras)
-            history_index.put(tx, mark)
+            digest = asked.chain.after(turn.text, turn.outcome.tool_calls) if match.whole else turn.id
+            indexed = HistoryIndexEntry(
+                digest, session.id, turn.id, planned.instructions, match.replayed, wording, extras
+            )
+            history_index.put(tx, indexed)
             if renames and not asked.side:
-                history_index.move(tx, mark.but(digest=asked.chain.root))
+                history_index.move(tx, indexed.replace(digest=asked.chain.root))
 
-        turn = planned.turn.but(finishing=leave_mark)
-        if place.whole or request.past:  # a message sent without its history follows whatever came before it
-            turn = turn.but(guard=guard, on_busy="reject")
+        turn = planned.turn.replace(finishing=index_history)
+        if match.whole or request.past:  # a message sent without its history follows whatever came before it
+            turn = turn.replace(guard=guard, on_busy="reject")
         feed = await core.turns.submit(asked.caller, session.id, turn)
         if planned.absorbs:
             self._absorbed.inc()

@@ -10,7 +10,7 @@ from app.values.base import Value
 from app.values.epochs import Epoch
 from app.values.insights import Booking, Loss, Period, SessionLoss, Totals, sum_losses, sum_totals
 from app.values.parity import Cause
-from app.values.sessions import Line, Session
+from app.values.sessions import Session, TranscriptRow
 
 _HOUR = 3600
 _SETTLING = _HOUR
@@ -64,7 +64,7 @@ class Timeline(Value):
     earlier: int
     """How many calls came before `calls`."""
     calls: list[Booking]
-    lines: list[Line]
+    lines: list[TranscriptRow]
     """The end of the transcript."""
 
 
@@ -123,7 +123,9 @@ class Insights:
             session = sessions.get(tx, session_id, None)
             totals, loss = insights.session_totals(tx, session_id)
             earlier, calls = insights.session_calls(tx, session_id, until, _CALLS_SHOWN)
-            lines = transcript.page(tx, session_id, session.state.said - _MESSAGES_SHOWN, _MESSAGES_SHOWN)
+            lines = transcript.page(
+                tx, session_id, session.state.last_message_number - _MESSAGES_SHOWN, _MESSAGES_SHOWN
+            )
             return Timeline(session, totals, loss, earlier, calls, lines)
 
         return await self._database.read(read)

@@ -4,7 +4,7 @@ import hashlib
 
 from app.errors import Conflict
 from app.services.core import Core
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles.service import admits
 from app.services.sessions.service import NewSession
 from app.services.turns.request import Idempotency, TurnRequest
@@ -26,7 +26,7 @@ def turn_request(message: str, instructions: str, nonce: str | None) -> TurnRequ
     digest = hashlib.sha256(dumps([nonce, message, instructions])).hexdigest()
     return TurnRequest(
         TurnInput((Text(message),)),
-        Wish(instructions=instructions),
+        SetupChange(instructions=instructions),
         idempotency=Idempotency(f"console:{digest}", digest) if nonce else None,
     )
 
@@ -48,7 +48,7 @@ class Playground:
     async def begin(self, caller: Caller, profile: str, request: TurnRequest) -> Turn:
         if request.idempotency and (earlier := await self._core.turns.repeated(DEFAULT, request.idempotency)):
             return await earlier.result()
-        new = NewSession(profile, setup=Setup(request.wish.instructions or ""), metadata=_MARK)
+        new = NewSession(profile, setup=Setup(request.setup_change.instructions or ""), metadata=_MARK)
         return await self.say(caller, await self._core.sessions.create(caller, new), request)
 
     async def say(self, caller: Caller, session: Session, request: TurnRequest) -> Turn:

@@ -12,7 +12,7 @@ from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
 from app.store import blocks, log, session_queue, sessions
 from app.store.database import Database
-from app.store.session_queue import Standing
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Head
@@ -35,9 +35,9 @@ class Conversation(Value):
     setup: Setup
     prefix: Prefix | None
     log: tuple[Entry, ...]
-    own: Version
+    pinned_version: Version
     """The version that the prompt is built from."""
-    live: Version
+    current_version: Version
     """The profile as it stands now, which decides addresses, permissions and budgets."""
     head: Head
     newest_epoch: int
@@ -57,14 +57,14 @@ class Conversation(Value):
         return wire_for(self.pinned.settings.kind)
 
     def with_state(self, **changes: Any) -> Self:
-        return self.but(session=self.session.but(state=self.state.but(**changes)))
+        return self.replace(session=self.session.replace(state=self.state.replace(**changes)))
 
     def extended(self, entries: Sequence[Entry]) -> Self:
-        return self.but(log=(*self.log, *entries)).with_state(length=len(self.log) + len(entries))
+        return self.replace(log=(*self.log, *entries)).with_state(length=len(self.log) + len(entries))
 
     def rewritten(self, entries: Sequence[Entry]) -> Self:
         """Start a new generation, named after the revision that will store it. The old one is kept."""
-        return self.but(log=tuple(entries)).with_state(
+        return self.replace(log=tuple(entries)).with_state(
             generation=self.session.revision + 1, length=len(entries)
         )
 
@@ -87,8 +87,8 @@ class Conversations:
         self._hits, self._misses = metrics.lookups.labels("hit"), metrics.lookups.labels("miss")
         self._warm: Lru[str, _Warm] = Lru(warm_bytes)
 
-    async def load(self, standing: Standing) -> Conversation:
-        session = standing.session
+    async def load(self, snapshot: SessionSnapshot) -> Conversation:
+        session = snapshot.session
         warm = self._warm.get(session.id)
         if warm is not None and warm.revision == session.revision:
             self._hits.inc()
@@ -98,17 +98,17 @@ class Conversations:
             logger.debug("warm cache miss: held revision %s, stored revision %d", held, session.revision)
             warm = await self._database.read(lambda tx: _read(tx, session))
             self._keep(session.id, warm)
-        return await self._with_versions(standing, warm)
+        return await self._with_versions(snapshot, warm)
 
     async def peek(self, session_id: str, tenant: str | None = None) -> Conversation:
         """The conversation as it stands, without its lease: for reading and for side requests."""
         return await self.load(
-            await self._database.read(lambda tx: session_queue.standing(tx, session_id, tenant))
+            await self._database.read(lambda tx: session_queue.snapshot(tx, session_id, tenant))
         )
 
-    async def as_of(self, standing: Standing, state: State) -> Conversation:
+    async def as_of(self, snapshot: SessionSnapshot, state: State) -> Conversation:
         """The conversation as it stood at a checkpoint."""
-        then = standing.but(session=standing.session.but(state=state))
+        then = snapshot.replace(session=snapshot.session.replace(state=state))
         return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
 
     async def save(self, lease: Lease, stored: Conversation, changed: Conversation) -> Conversation:
@@ -126,7 +126,7 @@ class Conversations:
         `also` gets the saved conversation and the number of notices that no turn has carried yet.
         """
         revision = stored.session.revision + 1
-        changed = changed.but(session=changed.session.but(revision=revision))
+        changed = changed.replace(session=changed.session.replace(revision=revision))
         generation = changed.state.generation
         appended = generation == stored.state.generation
         # An earlier generation, to which a failed turn returns, is stored already.
@@ -158,20 +158,33 @@ class Conversations:
             size += len(prefix.static) + len(prefix.session) + 4 * len(prefix.pin.rendered)
         self._warm.put(session_id, warm, size)
 
-    async def _with_versions(self, standing: Standing, warm: _Warm) -> Conversation:
-        session, head = standing.session, standing.head
-        own = await self._profiles.version(session.profile, session.state.version or head.default_version)
-        live = await self.live_version(own, session.state.stamp, head)
+    async def _with_versions(self, snapshot: SessionSnapshot, warm: _Warm) -> Conversation:
+        session, head = snapshot.session, snapshot.head
+        pinned_version = await self._profiles.version(
+            session.profile, session.state.version or head.default_version
+        )
+        current_version = await self.current_version(pinned_version, session.state.applied_epoch, head)
         return Conversation(
-            session, warm.setup, warm.prefix, warm.log, own, live, head, standing.newest_epoch
+            session,
+            warm.setup,
+            warm.prefix,
+            warm.log,
+            pinned_version,
+            current_version,
+            head,
+            snapshot.newest_epoch,
         )
 
-    async def live_version(self, own: Version, stamp: int, head: Head) -> Version:
+    async def current_version(self, pinned_version: Version, applied_epoch: int, head: Head) -> Version:
         """The default version, unless a partial refresh has put the session on a newer one."""
-        if own.id == head.default_version:
-            return own
-        default = await self._profiles.version(own.profile, head.default_version)
-        return own if stamp > head.default_epoch and own.published_at >= default.published_at else default
+        if pinned_version.id == head.default_version:
+            return pinned_version
+        default = await self._profiles.version(pinned_version.profile, head.default_version)
+        return (
+            pinned_version
+            if applied_epoch > head.default_epoch and pinned_version.published_at >= default.published_at
+            else default
+        )
 
 
 def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None = None) -> Conversation:

@@ -52,15 +52,15 @@ def shortened(text: str, most: int) -> str:
 
 def _abridged(message: Message, most: int) -> Message:
     each = most // max(len(message.parts) + len(message.calls) + len(message.results), 1)
-    return message.but(
+    return message.replace(
         parts=tuple(
             Text(shortened(part.text, each) if isinstance(part, Text) else "[An image, left out.]")
             for part in message.parts
         ),
         calls=tuple(
-            call if len(call.arguments) <= each else call.but(arguments="{}") for call in message.calls
+            call if len(call.arguments) <= each else call.replace(arguments="{}") for call in message.calls
         ),
-        results=tuple(result.but(content=shortened(result.content, each)) for result in message.results),
+        results=tuple(result.replace(content=shortened(result.content, each)) for result in message.results),
     )
 
 

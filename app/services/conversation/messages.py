@@ -4,28 +4,31 @@ from collections.abc import Sequence
 
 from app.services import prompt
 from app.values.messages import Image, Message, Part, Role, Text, ToolResult
-from app.values.sessions import Said
+from app.values.sessions import TranscriptMessage
 
 
-def defused(message: Message) -> Message:
+def with_tags_escaped(message: Message) -> Message:
     if message.role is Role.ASSISTANT:
         return message
-    return message.but(
+    return message.replace(
         parts=tuple(
-            Text(prompt.defuse(part.text)) if isinstance(part, Text) else part for part in message.parts
+            Text(prompt.escape_service_tags(part.text)) if isinstance(part, Text) else part
+            for part in message.parts
         ),
-        results=tuple(result.but(content=prompt.defuse(result.content)) for result in message.results),
+        results=tuple(
+            result.replace(content=prompt.escape_service_tags(result.content)) for result in message.results
+        ),
     )
 
 
-def lines_of(message: Message) -> list[Said]:
+def transcript_of(message: Message) -> list[TranscriptMessage]:
     if message.role is Role.TOOL:
-        return list(map(result_line, message.results))
-    return [Said(message.role, message.text, _images(message.parts), tool_calls=message.calls)]
+        return list(map(transcript_of_result, message.results))
+    return [TranscriptMessage(message.role, message.text, _images(message.parts), tool_calls=message.calls)]
 
 
-def result_line(result: ToolResult) -> Said:
-    return Said(Role.TOOL, result.content, tool_call_id=result.id, is_error=result.is_error)
+def transcript_of_result(result: ToolResult) -> TranscriptMessage:
+    return TranscriptMessage(Role.TOOL, result.content, tool_call_id=result.id, is_error=result.is_error)
 
 
 def _images(parts: Sequence[Part]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ class UserData:
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
         """Only an admin who has chosen no tenant takes the document's."""
-        return await self._importer.load(caller.but(tenant=caller.tenant or document.tenant), document)
+        return await self._importer.load(caller.replace(tenant=caller.tenant or document.tenant), document)
 
     async def erase_user(self, caller: Caller, user: str) -> None:
         """One name may be different people in two tenants, and a wrong guess would pass for an erasure."""

@@ -14,19 +14,19 @@ from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
-from app.store.history_index import Mark
+from app.store.history_index import HistoryIndexEntry
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
 from app.values.messages import CLIENT, Entry, Role, Tool
 from app.values.nesting import excess
 from app.values.parity import Baseline, Declared, Fingerprint
 from app.values.prefix import Choices
-from app.values.sessions import Caller, Line, OpenCall, Said, Session, Setup, State
+from app.values.sessions import Caller, OpenCall, Session, Setup, State, TranscriptMessage, TranscriptRow
 
 T = TypeVar("T")
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _NO_GENERATION = -1
-_LARGEST_COUNTER = 10**9
+MAX_COUNTER = 10**9
 """Leaves a counter room to grow and still fit the next export."""
 
 
@@ -49,9 +49,16 @@ class Reading:
         self.setup = self._setup()
         self.pinned = self._tools(document.prefix.tools, "prefix.tools") if document.prefix else ()
         self.learned = Learned.of(document)
-        self.marks = [Mark(**mark.model_dump(), session_id=document.id) for mark in document.marks]
+        self.marks = [
+            HistoryIndexEntry(**mark.model_dump(), session_id=document.id) for mark in document.marks
+        ]
         self.lines = [
-            Line(number, message.turn_id, message.created_at, msgspec.convert(message.model_dump(), Said))
+            TranscriptRow(
+                number,
+                message.turn_id,
+                message.created_at,
+                msgspec.convert(message.model_dump(), TranscriptMessage),
+            )
             for number, message in enumerate(document.transcript, 1)
         ]
         self.session = Session(
@@ -103,12 +110,12 @@ class Reading:
         given = self._document.state
         return State(
             **given.model_dump(include={"started", "opening_note", "compacted_at"}),
-            turns=min(given.turns, _LARGEST_COUNTER),
-            compactions=min(given.compactions, _LARGEST_COUNTER),
+            turns=min(given.turns, MAX_COUNTER),
+            compactions=min(given.compactions, MAX_COUNTER),
             setup="",
             kind=self._document.kind,
             length=len(self.log),
-            said=len(self.lines),
+            last_message_number=len(self.lines),
             last_turn=self.marks[0].turn_id if self.marks else None,
             baseline=self._baseline(given.baseline) if given.baseline else None,
             declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),

@@ -13,7 +13,7 @@ from app.values.sessions import Caller
 logger = logging.getLogger(__name__)
 
 _BATCH = 200
-_LONGEST_PAUSE = 3600
+MAX_PAUSE = 3600
 
 
 class Eraser:
@@ -57,4 +57,4 @@ class Eraser:
         while True:
             with suppress(StoreUnavailable):
                 await self.erase_idle(retention)
-            await asyncio.sleep(min(max(retention / 10, 1), _LONGEST_PAUSE))
+            await asyncio.sleep(min(max(retention / 10, 1), MAX_PAUSE))

@@ -18,7 +18,7 @@ from app.values.export import (
 )
 from app.values.messages import Tool
 from app.values.prefix import Prefix
-from app.values.sessions import Caller, Line, Setup, State
+from app.values.sessions import Caller, Setup, State, TranscriptRow
 
 
 def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
@@ -27,7 +27,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
     state = session.state
     prefix = blocks.get_prefix(tx, state.prefix)
     entries = log.read(tx, session_id, state.generation, state.length)
-    lines = transcript.page(tx, session_id, 0, state.said)
+    lines = transcript.page(tx, session_id, 0, state.last_message_number)
     if (
         len(entries) != state.length
     ):  # erased meanwhile, or damaged: a partial export would pass for a whole one
@@ -51,7 +51,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "setup": _setup(blocks.get_setup(tx, state.setup)),
             "prefix": prefix and _prefix(prefix, with_static=caller.admin is not None),
             "log": entries,
-            "transcript": [_message(line) for line in lines if line.number <= state.said],
+            "transcript": [_message(line) for line in lines if line.number <= state.last_message_number],
             "state": _state(state),
             "marks": history_index.of_turn(tx, session_id, state.last_turn or ""),
             **learned.exported(tx, session),
@@ -83,13 +83,13 @@ def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
     )
 
 
-def _message(line: Line) -> ExportedMessage:
+def _message(line: TranscriptRow) -> ExportedMessage:
     return ExportedMessage(
-        **msgspec.structs.asdict(line.said), turn_id=line.turn_id, created_at=line.created_at
+        **msgspec.structs.asdict(line.message), turn_id=line.turn_id, created_at=line.created_at
     )
 
 
 def _state(state: State) -> ExportedState:
     if (baseline := state.baseline) is not None and baseline.generation != state.generation:
-        state = state.but(baseline=baseline.but(length=0))
+        state = state.replace(baseline=baseline.replace(length=0))
     return ExportedState.model_validate(state)

@@ -19,7 +19,7 @@ from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Segment, Timing
-from app.values.prefix import Prefix, Settings
+from app.values.prefix import Prefix, RequestSettings
 from app.values.profile import Kind, Version
 from app.values.sessions import Caller, Session
 
@@ -38,16 +38,18 @@ class Importer:
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
         core = self._core
-        live = await core.profiles.default(document.profile, caller.own_tenant)
+        current_version = await core.profiles.default(document.profile, caller.own_tenant)
         read = await asyncio.to_thread(Reading, document, caller, core.settings, core.clock())
-        check_offered(live.config, read.setup.toolsets)
-        own = await self._known(document.profile, document.version) or live
+        check_offered(current_version.config, read.setup.toolsets)
+        pinned_version = await self._known(document.profile, document.version) or current_version
         head = await core.profiles.head(document.profile)
-        conversation = Conversation(read.session, read.setup, None, read.log, own, live, head, 0)
+        conversation = Conversation(
+            read.session, read.setup, None, read.log, pinned_version, current_version, head, 0
+        )
         self._check_model(conversation, read.setup.model)
 
         if document.prefix is not None and document.kind is not None:
-            conversation = await self._stamped(conversation, document.state.noted_version)
+            conversation = await self._with_applied_epoch(conversation, document.state.noted_version)
             conversation = await self._with_prefix(
                 conversation, caller, document.prefix, document.kind, read.pinned
             )
@@ -63,22 +65,29 @@ class Importer:
 
     def _check_model(self, conversation: Conversation, model: str | None) -> None:
         """The model of the session's own version stays allowed, as it does for a session that never moved."""
-        targets, live = self._core.targets, conversation.live.config
-        kind = conversation.state.kind or targets.provider(live).kind
-        if model is not None and not same_model(kind, model, targets.model(conversation.own.config)):
-            targets.check_model(live, kind, model)
+        targets, current_version = self._core.targets, conversation.current_version.config
+        kind = conversation.state.kind or targets.provider(current_version).kind
+        if model is not None and not same_model(
+            kind, model, targets.model(conversation.pinned_version.config)
+        ):
+            targets.check_model(current_version, kind, model)
 
-    async def _stamped(self, conversation: Conversation, noted_version: str | None) -> Conversation:
+    async def _with_applied_epoch(
+        self, conversation: Conversation, noted_version: str | None
+    ) -> Conversation:
         """Refreshes that this database recorded after the session's version apply to it as to any other."""
-        own, stamp = conversation.own, conversation.head.default_epoch
-        if own.id != conversation.live.id:
+        pinned_version, applied_epoch = conversation.pinned_version, conversation.head.default_epoch
+        if pinned_version.id != conversation.current_version.id:
             reflected = await self._core.database.read(
-                lambda tx: epoch_rows.last_within(tx, own.profile, own.id)
+                lambda tx: epoch_rows.last_within(tx, pinned_version.profile, pinned_version.id)
             )
-            stamp = min(stamp, reflected)
-        noted = await self._known(own.profile, noted_version)
+            applied_epoch = min(applied_epoch, reflected)
+        noted = await self._known(pinned_version.profile, noted_version)
         return conversation.with_state(
-            version=own.id, stamp=stamp, noted_version=noted and noted.id, noted_epoch=stamp if noted else 0
+            version=pinned_version.id,
+            applied_epoch=applied_epoch,
+            noted_version=noted and noted.id,
+            noted_epoch=applied_epoch if noted else 0,
         )
 
     async def _with_prefix(
@@ -90,16 +99,27 @@ class Importer:
         tools: tuple[Tool, ...],
     ) -> Conversation:
         """The document's prefix, or a new one if its static block or its kind of provider is not here."""
-        own, live, prefixes = conversation.own, conversation.live, self._core.prefixes
-        statics = {blocks.block_id(version.static.encode()): version.static for version in (own, live)}
+        pinned_version, current_version, prefixes = (
+            conversation.pinned_version,
+            conversation.current_version,
+            self._core.prefixes,
+        )
+        statics = {
+            blocks.block_id(version.static.encode()): version.static
+            for version in (pinned_version, current_version)
+        }
         static = (given.static if caller.admin else None) or statics.get(given.static_digest)
         # Body fields and headers are left out here, and worked out from the profile below.
-        prefix = Prefix(static or "", given.session, wire_for(kind).pin(tools), Settings(kind, given.model))
-        conversation = conversation.but(prefix=prefix)
-        own_kind, live_kind = (self._core.targets.provider(version.config).kind for version in (own, live))
+        prefix = Prefix(
+            static or "", given.session, wire_for(kind).pin(tools), RequestSettings(kind, given.model)
+        )
+        conversation = conversation.replace(prefix=prefix)
+        own_kind, live_kind = (
+            self._core.targets.provider(version.config).kind for version in (pinned_version, current_version)
+        )
         if static is None or kind not in (own_kind, live_kind):
             if kind is not own_kind:
-                conversation = conversation.but(setup=conversation.setup.but(model=None))
+                conversation = conversation.replace(setup=conversation.setup.replace(model=None))
             return await prefixes.rebuild(conversation, tools, refreshed=True)
         self._check_model(conversation, given.model)
         return prefixes.repin(conversation, tools)
@@ -118,20 +138,20 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     """Keeps the id and the conversation key where they are free."""
     session = conversation.session
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
-        session = session.but(key=None)
+        session = session.replace(key=None)
     if sessions.find(tx, session.id, None) is not None:
-        session = session.but(id=new_id("ses"))
+        session = session.replace(id=new_id("ses"))
     bucket = epochs.bucket(session.lineage)
     while not sessions.insert(tx, session, bucket):  # another request took one of them just now
-        session = session.but(id=new_id("ses"), key=None)
-    stored = put_blocks(tx, conversation.but(session=session))
+        session = session.replace(id=new_id("ses"), key=None)
+    stored = put_blocks(tx, conversation.replace(session=session))
     if (baseline := stored.state.baseline) is not None and not stored.state.declared:
-        stored = stored.with_state(baseline=baseline.but(prefix=stored.state.prefix or ""))
-    session = stored.session.but(revision=session.revision + 1)
+        stored = stored.with_state(baseline=baseline.replace(prefix=stored.state.prefix or ""))
+    session = stored.session.replace(revision=session.revision + 1)
     sessions.save(tx, session, fence=0)
     log.append(tx, session.id, stored.state.generation, 0, stored.log)
     transcript.append(tx, session.id, read.lines)
     read.learned.put(tx, session)
-    for mark in read.marks:
-        history_index.put(tx, mark.but(session_id=session.id))
+    for entry in read.marks:
+        history_index.put(tx, entry.replace(session_id=session.id))
     return session

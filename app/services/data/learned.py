@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 from app.errors import Invalid
-from app.services.learning.skill_edits import MOST_CHARACTERS
-from app.services.learning.skills import MOST_SKILLS
+from app.services.learning.skill_edits import MAX_CHARACTERS
+from app.services.learning.skills import MAX_SKILLS
 from app.services.profiles.files import check_skill_path, parse_skill, render_skill
 from app.store import memories, skills
 from app.store.tx import Tx
@@ -41,8 +41,8 @@ class Learned(Value):
     def of(cls, document: SessionExport) -> Self:
         if document.user is not None and (document.memory or document.skills):
             raise Invalid("invalid_export", "user: only a session without one carries memory and skills.")
-        if len(document.skills) > MOST_SKILLS:
-            raise Invalid("invalid_export", f"skills: the limit is {MOST_SKILLS}.")
+        if len(document.skills) > MAX_SKILLS:
+            raise Invalid("invalid_export", f"skills: the limit is {MAX_SKILLS}.")
         entries = {
             target: tuple(MemoryEntry(**entry.model_dump()) for entry in given)
             for target, given in document.memory.items()
@@ -63,8 +63,8 @@ class Learned(Value):
 
 def _skill(name: str, given: ExportedSkill) -> LearnedSkill:
     try:
-        if sum(map(len, (given.content, *given.files.values()))) > MOST_CHARACTERS:
-            raise Invalid("invalid_skill", f"the limit is {MOST_CHARACTERS} characters.")
+        if sum(map(len, (given.content, *given.files.values()))) > MAX_CHARACTERS:
+            raise Invalid("invalid_skill", f"the limit is {MAX_CHARACTERS} characters.")
         files = {check_skill_path(path): text for path, text in given.files.items()}
         skill = parse_skill(given.content, name=name, files=files)
     except Invalid as problem:

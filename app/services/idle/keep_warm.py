@@ -29,7 +29,9 @@ class KeepWarm:
         core.jobs.handlers[_JOB] = self._run
 
     def _after_turn(self, tx: Tx, conversation: Conversation, turn: Turn) -> None:
-        if conversation.live.config.cache.keep_warm_pings and (lifetime := _lifetime(conversation)):
+        if conversation.current_version.config.cache.keep_warm_pings and (
+            lifetime := _lifetime(conversation)
+        ):
             touched_at = conversation.session.touched_at or self._core.clock()
             jobs.schedule(tx, turn.session_id, _JOB, touched_at + lifetime * _PING_AT, {"sent": 0})
 
@@ -46,9 +48,9 @@ class KeepWarm:
             await core.database.write(lambda tx: _again(tx, conversation, due_at, sent))
             return
 
-        last_request = conversation.but(log=conversation.log[: baseline.length])
+        last_request = conversation.replace(log=conversation.log[: baseline.length])
         try:
-            answer = await core.calls.call(last_request, (), Purpose.KEEP_WARM, CallOptions(ping=True))
+            call_result = await core.caller.call(last_request, (), Purpose.KEEP_WARM, CallOptions(ping=True))
         except StoreUnavailable:
             raise
         except Problem as problem:
@@ -56,21 +58,21 @@ class KeepWarm:
             return
 
         def book(tx: Tx) -> None:
-            core.ledger.book_in(tx, last_request, answer)
-            if sent + 1 < conversation.live.config.cache.keep_warm_pings:
-                _again(tx, conversation, answer.call.at + lifetime * _PING_AT, sent + 1)
+            core.ledger.book_in(tx, last_request, call_result)
+            if sent + 1 < conversation.current_version.config.cache.keep_warm_pings:
+                _again(tx, conversation, call_result.ledger_entry.at + lifetime * _PING_AT, sent + 1)
 
         await core.database.write(book)
-        core.ledger.count(answer)
+        core.ledger.count(call_result)
 
     async def _worth_keeping(self, conversation: Conversation, sent: int) -> bool:
         """Whether the session's next request can be expected to read what its last one wrote."""
         core, session, state = self._core, conversation.session, conversation.state
-        baseline, live = state.baseline, conversation.live
+        baseline, current_version = state.baseline, conversation.current_version
         if (
             session.status != "open"
-            or sent >= live.config.cache.keep_warm_pings
-            or not admits(live, session.tenant)
+            or sent >= current_version.config.cache.keep_warm_pings
+            or not admits(current_version, session.tenant)
         ):
             return False
         if baseline is None or not baseline.held_tokens or conversation.prefix is None:
@@ -86,7 +88,7 @@ class KeepWarm:
 
 def _lifetime(conversation: Conversation) -> float | None:
     settings = conversation.pinned.settings
-    return providers.traits(settings.kind, settings.model, conversation.own.config.cache).lifetime
+    return providers.traits(settings.kind, settings.model, conversation.pinned_version.config.cache).lifetime
 
 
 def _again(tx: Tx, conversation: Conversation, due_at: float, sent: int) -> None:

@@ -22,11 +22,11 @@ class Learning:
         self.skills = Skills(core.database, core.profiles, core.clock)
 
         named = {"memory": MemoryTool(self.memories), "skills": SkillManage(self.skills)}
-        standing = {SKILL_VIEW: SkillView(self.skills)}
-        self.reviews = review.Reviews(core, {**named, **standing})
+        always_on = {SKILL_VIEW: SkillView(self.skills)}
+        self.reviews = review.Reviews(core, {**named, **always_on})
 
         core.toolsets.named.update(named)
-        core.toolsets.standing.update(standing)
+        core.toolsets.always_on.update(always_on)
         core.hooks.sections.append(self._sections)
         core.hooks.turn_finishing.append(self.reviews.schedule_if_due)
         core.jobs.handlers[review.KIND] = self.reviews.run

@@ -11,9 +11,9 @@ from app.services.prefix.builder import same_model
 from app.values.messages import Role, Tool
 from app.values.prefix import Choices, Prefix
 from app.values.profile import CacheConfig, ReviewConfig
-from app.values.sessions import Said
+from app.values.sessions import TranscriptMessage
 
-MOST_MESSAGES = 1000
+MAX_MESSAGES = 1000
 
 _WHOLE = 24
 _CUTS = {Role.USER: 300, Role.ASSISTANT: 200}
@@ -49,39 +49,41 @@ async def blank_fork(
     provider = review.provider or (await targets.of(parent)).provider.model_copy(
         update={"context_window": None}
     )
-    config = parent.live.config.model_copy(
+    config = parent.current_version.config.model_copy(
         update={"provider": provider, "model": model, "prices": None, "cache": CacheConfig()}
     )
     target = await targets.describe(config, config, provider.kind, model)
     wire = providers.wire_for(provider.kind)
     settings = wire.settings(provider, model, target.traits, Choices(), parent.session.lineage, True)
-    index = prompt.skill_index(parent.own.skills)
+    index = prompt.skill_index(parent.pinned_version.skills)
     prefix = Prefix(_SYSTEM, index and f"The operator's skills:\n{index}", wire.pin(tools), settings)
-    return parent.but(prefix=prefix, log=()).with_state(round=()), target
+    return parent.replace(prefix=prefix, log=()).with_state(round=()), target
 
 
-def digest(messages: Sequence[Said], target: Target) -> str:
+def digest(messages: Sequence[TranscriptMessage], target: Target) -> str:
     """The newest messages that fit the model's window."""
     room = max((target.window or _UNKNOWN_WINDOW) - target.max_output_tokens, 1000) * _CHARACTERS_PER_TOKEN
     longest = room // 4
     lines: list[str] = []
-    for age, said in enumerate(reversed(messages)):
-        line = _whole(said, longest) if age < _WHOLE else _shortened(said)
+    for age, message in enumerate(reversed(messages)):
+        line = _whole(message, longest) if age < _WHOLE else _shortened(message)
         if (room := room - len(line)) < 0:
             break
         lines += [line] if line else []
-    return prompt.defuse("\n".join(reversed(lines)))
+    return prompt.escape_service_tags("\n".join(reversed(lines)))
 
 
-def _whole(said: Said, longest: int) -> str:
-    calls = [f"{call.name} {call.arguments}" for call in said.tool_calls]
-    return preview(_line(said.role, said.text, calls), longest)
+def _whole(message: TranscriptMessage, longest: int) -> str:
+    calls = [f"{call.name} {call.arguments}" for call in message.tool_calls]
+    return preview(_line(message.role, message.text, calls), longest)
 
 
-def _shortened(said: Said) -> str:
-    if said.role not in _CUTS:
+def _shortened(message: TranscriptMessage) -> str:
+    if message.role not in _CUTS:
         return ""
-    return _line(said.role, preview(said.text, _CUTS[said.role]), [call.name for call in said.tool_calls])
+    return _line(
+        message.role, preview(message.text, _CUTS[message.role]), [call.name for call in message.tool_calls]
+    )
 
 
 def _line(role: Role, text: str, calls: list[str]) -> str:

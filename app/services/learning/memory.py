@@ -51,7 +51,7 @@ class Memories:
             if sessions.page(tx, None, 1, tenant=owner.tenant, profile=owner.profile, user_id=owner.user):
                 # Empty rows under new revisions, so that a review under way cannot write it all back.
                 for target in LIMITS:
-                    memories.put(tx, owner, before.but(entries={target: ()}), target)
+                    memories.put(tx, owner, before.replace(entries={target: ()}), target)
             else:
                 memories.delete(tx, owner)
             return before

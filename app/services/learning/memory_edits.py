@@ -6,7 +6,7 @@ from app.errors import Invalid
 from app.services import prompt
 from app.values.learning import LIMITS, Memory, MemoryChange, MemoryEntry, Operation, WrittenBy
 
-MOST_OPERATIONS = 200
+MAX_OPERATIONS = 200
 
 
 class _Unusable(Exception):
@@ -17,8 +17,8 @@ def apply(
     memory: Memory, operations: Sequence[Operation], by: WrittenBy, now: float
 ) -> tuple[Memory, list[MemoryChange]]:
     """Only the final size counts, so one batch can make room and use it. Raises Invalid."""
-    if not 0 < len(operations) <= MOST_OPERATIONS:
-        raise Invalid("invalid_operation", f"operations: give 1 to {MOST_OPERATIONS}. Nothing was written.")
+    if not 0 < len(operations) <= MAX_OPERATIONS:
+        raise Invalid("invalid_operation", f"operations: give 1 to {MAX_OPERATIONS}. Nothing was written.")
     entries = {target: list(kept) for target, kept in memory.entries.items()}
     changes: list[MemoryChange] = []
     for index, operation in enumerate(operations):
@@ -33,7 +33,7 @@ def apply(
                 entries=memory.texts(operation.target),
             ) from None
 
-    after = memory.but(entries={target: tuple(kept) for target, kept in entries.items()})
+    after = memory.replace(entries={target: tuple(kept) for target, kept in entries.items()})
     for target, limit in LIMITS.items():
         if (used := after.used(target)) > limit:
             raise Invalid(
@@ -74,7 +74,7 @@ def _find(entries: list[MemoryEntry], wanted: str) -> int:
         raise _Unusable("old_text is missing or blank")
     texts = [entry.text for entry in entries]
     # A model quotes an entry as its prompt spells it.
-    for spellings in (texts, [prompt.defuse(prompt.one_line(text)) for text in texts]):
+    for spellings in (texts, [prompt.escape_service_tags(prompt.one_line(text)) for text in texts]):
         if wanted in spellings:
             return spellings.index(wanted)
     found = [position for position, text in enumerate(texts) if wanted in text]

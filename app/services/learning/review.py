@@ -52,7 +52,7 @@ class Reviews:
         self._tools = tools
 
     def schedule_if_due(self, tx: Tx, conversation: Conversation, turn: Turn) -> None:
-        review = conversation.live.config.review
+        review = conversation.current_version.config.review
         if (
             review is not None
             and turn.status is Status.COMPLETED
@@ -84,7 +84,7 @@ class Reviews:
         parent = await core.conversations.peek(job.session_id)
         self._check(parent)
 
-        review = parent.live.config.review or ReviewConfig()
+        review = parent.current_version.config.review or ReviewConfig()
         revisions = {found.skill.name: found.revision for found in stored.skills}
         revisions[MEMORY] = stored.memory.revision
         reviewer = Reviewer(job, revisions, review.notifications, core.settings.lease_seconds, core.clock)
@@ -92,7 +92,7 @@ class Reviews:
             await self._converse(await self._fork(parent, review, stored), review.max_steps, reviewer)
 
     def _check(self, conversation: Conversation) -> None:
-        if not admits(conversation.live, conversation.session.tenant):
+        if not admits(conversation.current_version, conversation.session.tenant):
             raise NotFound("profile", conversation.session.profile)
         if conversation.prefix is None or not conversation.log:
             raise Conflict("nothing_to_review", "This session has no history yet. Send it a turn first.")
@@ -120,24 +120,22 @@ class Reviews:
             messages = [*rounds.closing_messages(parent.state), Message.of(Role.USER, asked)]
             choices = parent.setup.choices
             if choices.tool_choice not in (None, "auto"):  # the model could not call a tool that saves
-                parent = core.prefixes.with_choices(parent, choices.but(tool_choice=None))
+                parent = core.prefixes.with_choices(parent, choices.replace(tool_choice=None))
             return _Fork(parent, target, CallOptions(), messages)
 
         blank, target = await digest.blank_fork(core.targets, review, parent, tools)
-        last = parent.state.said
+        last = parent.state.last_message_number
         lines = await core.database.read(
-            lambda tx: transcript.page(
-                tx, parent.session.id, last - digest.MOST_MESSAGES, digest.MOST_MESSAGES
-            )
+            lambda tx: transcript.page(tx, parent.session.id, last - digest.MAX_MESSAGES, digest.MAX_MESSAGES)
         )
-        text = digest.digest([line.said for line in lines if line.number <= last], target)
+        text = digest.digest([line.message for line in lines if line.number <= last], target)
         message = Message(Role.USER, (Text(text), Text(instruction(names, sections))))
         return _Fork(blank, target, CallOptions(markers=False), [message])
 
     async def _converse(self, fork: _Fork, most_steps: int, reviewer: Reviewer) -> None:
-        calls, conversation, messages = self._core.calls, fork.conversation, fork.messages
+        caller, conversation, messages = self._core.caller, fork.conversation, fork.messages
         for step in range(1, most_steps + 1):
-            answer = await calls.call(
+            answer = await caller.call(
                 conversation, messages, Purpose.REVIEW, fork.options, target=fork.target
             )
             await self._core.ledger.book(conversation, answer)
@@ -165,8 +163,8 @@ class Reviews:
         if is_error:
             name = tool.name if tool else "a forbidden tool"
             logger.info("review of session %s: refused a call of %s", reviewer.session_id, name)
-        text = rounds.capped(text, conversation.live.config.max_result_chars)
-        return ToolResult(call.id, prompt.defuse(text), is_error)
+        text = rounds.capped(text, conversation.current_version.config.max_result_chars)
+        return ToolResult(call.id, prompt.escape_service_tags(text), is_error)
 
 
 def _marked(conversation: Conversation) -> Conversation:
@@ -175,5 +173,5 @@ def _marked(conversation: Conversation) -> Conversation:
     if state.baseline is None:
         return conversation
     return conversation.with_state(
-        baseline=state.baseline.but(generation=state.generation, length=state.length)
+        baseline=state.baseline.replace(generation=state.generation, length=state.length)
     )

@@ -6,7 +6,7 @@ from app.values.base import Value
 from app.values.learning import LearnedSkill, SkillAction, SkillChange
 from app.values.profile import Skill
 
-MOST_CHARACTERS = 100_000
+MAX_CHARACTERS = 100_000
 """Of a learned skill, its supporting files included."""
 
 
@@ -64,7 +64,7 @@ def _patched(text: str, edit: SkillEdit) -> str:
 
 
 def _parsed(name: str, texts: dict[str | None, str]) -> Skill:
-    if sum(map(len, texts.values())) > MOST_CHARACTERS:
-        raise Invalid("invalid_skill", f"A learned skill holds at most {MOST_CHARACTERS} characters in all.")
+    if sum(map(len, texts.values())) > MAX_CHARACTERS:
+        raise Invalid("invalid_skill", f"A learned skill holds at most {MAX_CHARACTERS} characters in all.")
     files = {path: text for path, text in texts.items() if path is not None}
     return parse_skill(texts[None], name=name, files=files)

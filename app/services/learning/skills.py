@@ -20,7 +20,7 @@ from app.values.learning import LearnedSkill, Owner, SkillChange
 from app.values.profile import Skill
 
 TITLE = "Learned skills"
-MOST_SKILLS = 50
+MAX_SKILLS = 50
 """Learned by one owner. Each has a line in every prompt."""
 
 
@@ -62,8 +62,8 @@ class Skills:
             revision = new_id("rev") if skill else ""
             if skill is None:
                 skills.delete(tx, owner, name)
-            elif stored is None and skills.count(tx, owner) >= MOST_SKILLS:
-                raise Conflict("too_many_skills", f"There are {MOST_SKILLS} skills. Merge or delete some.")
+            elif stored is None and skills.count(tx, owner) >= MAX_SKILLS:
+                raise Conflict("too_many_skills", f"There are {MAX_SKILLS} skills. Merge or delete some.")
             else:
                 new = LearnedSkill(skill, revision, bool(stored and stored.pinned), author.name, now)
                 skills.put(tx, owner, new, exists=stored is not None)
@@ -78,8 +78,8 @@ class Skills:
         def write(tx: Tx) -> LearnedSkill:
             if (stored := skills.lock(tx, owner, name)) is None:
                 raise NotFound("skill", name)
-            skills.put(tx, owner, stored.but(pinned=pinned), exists=True)
-            return stored.but(pinned=pinned)
+            skills.put(tx, owner, stored.replace(pinned=pinned), exists=True)
+            return stored.replace(pinned=pinned)
 
         return await self._database.write(write)
 
@@ -104,7 +104,10 @@ class Skills:
 
 def _of_profile(conversation: Conversation) -> dict[str, Skill]:
     """The session's own version wins, since its prompt lists that one."""
-    return {skill.name: skill for skill in (*conversation.live.skills, *conversation.own.skills)}
+    return {
+        skill.name: skill
+        for skill in (*conversation.current_version.skills, *conversation.pinned_version.skills)
+    }
 
 
 def skill_sections(conversation: Conversation, learned: Iterable[LearnedSkill]) -> list[Section]:

@@ -39,4 +39,4 @@ def shown_in(prefix: Prefix, sections: Sequence[Section]) -> bool:
     """Whether the prompt shows just these sections of memory and skills, no more and no older."""
     ours = (*TITLES.values(), TITLE)
     shown = [(title, text) for title, text in _SECTION.findall(prefix.session) if title in ours]
-    return shown == [(section.title, prompt.defuse(section.text)) for section in sections]
+    return shown == [(section.title, prompt.escape_service_tags(section.text)) for section in sections]

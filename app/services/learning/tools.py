@@ -139,7 +139,7 @@ class SkillView(LearningTool):
         self._skills = skills
 
     async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...]:
-        return (self.tool,) if conversation.own.skills or "skills" in enabled(conversation) else ()
+        return (self.tool,) if conversation.pinned_version.skills or "skills" in enabled(conversation) else ()
 
     async def _run(self, conversation: Conversation, arguments: object, author: Author) -> str:
         call = msgspec.convert(arguments, _ViewCall)

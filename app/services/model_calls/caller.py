@@ -8,7 +8,7 @@ from app.providers import Failure, ProviderError, Transport
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
-from app.services.model_calls.result import Answer
+from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Target, Targets
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
@@ -24,7 +24,7 @@ _CUTS_BEFORE_MOVING = 2
 _CUTS_KEPT = 20
 
 
-class Calls:
+class ModelCaller:
     def __init__(
         self, transport: Transport, targets: Targets, ledger: Ledger, metrics: Metrics, clock: Clock
     ) -> None:
@@ -45,7 +45,7 @@ class Calls:
         turn_id: str | None = None,
         on_delta: Callable[[Delta], None] | None = None,
         target: Target | None = None,
-    ) -> Answer:
+    ) -> CallResult:
         """Send the conversation's prefix and log, followed by `messages`. Nothing is stored."""
         session, baseline = conversation.session, conversation.state.baseline
         target = target or await self._targets.of(conversation)
@@ -84,7 +84,7 @@ class Calls:
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
         self._cut_streams.drop(session.id)
         call = priced(conversation, target, reply, purpose, turn_id, at)
-        return Answer(reply, call, sent, request, comparison, target, endpoint)
+        return CallResult(reply, call, sent, request, comparison, target, endpoint)
 
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
@@ -113,8 +113,10 @@ def _completed(
     options: CallOptions, conversation: Conversation, target: Target, purpose: Purpose
 ) -> CallOptions:
     if options.sampling.max_output_tokens is None:
-        options = options.but(sampling=options.sampling.but(max_output_tokens=target.max_output_tokens))
-    if purpose is Purpose.TURN and conversation.live.config.cache.diagnostics:
+        options = options.replace(
+            sampling=options.sampling.replace(max_output_tokens=target.max_output_tokens)
+        )
+    if purpose is Purpose.TURN and conversation.current_version.config.cache.diagnostics:
         baseline = conversation.state.baseline
-        options = options.but(diagnose=True, previous_response_id=baseline and baseline.response_id)
+        options = options.replace(diagnose=True, previous_response_id=baseline and baseline.response_id)
     return options

@@ -2,7 +2,7 @@
 
 from app.errors import Invalid, Problem
 from app.services.conversation.conversations import Conversation
-from app.services.model_calls.result import Answer
+from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Target
 from app.services.runtime.metrics import Metrics
 from app.store import calls, usage
@@ -10,7 +10,7 @@ from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.calls import Purpose, Reply
-from app.values.turns import Call
+from app.values.turns import LedgerEntry
 from app.values.usage import UsageQuery, UsageReport
 
 
@@ -20,24 +20,27 @@ class Ledger:
         self._metrics = metrics
         self._clock = clock
 
-    def book_in(self, tx: Tx, conversation: Conversation, answer: Answer) -> None:
+    def book_in(self, tx: Tx, conversation: Conversation, call_result: CallResult) -> None:
         """Write the call to the ledger. `count` it once the transaction has committed."""
-        touched = answer.call.verdict is not None or not answer.comparison.changed
-        daily = conversation.live.config.budget.daily_usd is not None
+        touched = call_result.ledger_entry.verdict is not None or not call_result.comparison.changed
+        daily = conversation.current_version.config.budget.daily_usd is not None
         calls.book(
-            tx, answer.call, touched=touched and answer.call.purpose is not Purpose.COMPACTION, daily=daily
+            tx,
+            call_result.ledger_entry,
+            touched=touched and call_result.ledger_entry.purpose is not Purpose.COMPACTION,
+            daily=daily,
         )
 
-    def count(self, answer: Answer) -> None:
-        self._metrics.count_call(answer.call, known_model=answer.target.known_model)
+    def count(self, call_result: CallResult) -> None:
+        self._metrics.count_call(call_result.ledger_entry, known_model=call_result.target.known_model)
 
-    async def book(self, conversation: Conversation, answer: Answer) -> None:
+    async def book(self, conversation: Conversation, call_result: CallResult) -> None:
         """For a call whose reply does not join the log: a side request, or a reply that was unusable."""
-        await self._database.write(lambda tx: self.book_in(tx, conversation, answer))
-        self.count(answer)
+        await self._database.write(lambda tx: self.book_in(tx, conversation, call_result))
+        self.count(call_result)
 
     async def check_budget(self, conversation: Conversation) -> None:
-        budget = conversation.live.config.budget
+        budget = conversation.current_version.config.budget
         if budget.session_usd is None and budget.daily_usd is None:
             return
         now = self._clock()
@@ -58,7 +61,7 @@ class Ledger:
 
         def read(tx: Tx) -> UsageReport:
             return UsageReport(
-                usage.sums(tx, query, offset, limit), usage.sums(tx, query.but(group_by=()))[0]
+                usage.sums(tx, query, offset, limit), usage.sums(tx, query.replace(group_by=()))[0]
             )
 
         return await self._database.read(read)
@@ -66,9 +69,9 @@ class Ledger:
 
 def priced(
     conversation: Conversation, target: Target, reply: Reply, purpose: Purpose, turn_id: str | None, at: float
-) -> Call:
+) -> LedgerEntry:
     session, rates = conversation.session, target.rates
-    return Call(
+    return LedgerEntry(
         session_id=session.id,
         turn_id=turn_id,
         tenant=session.tenant,
@@ -78,7 +81,7 @@ def priced(
         purpose=purpose,
         model=target.model,
         at=at,
-        usage=reply.usage.but(cost_usd=rates.cost(reply.usage)) if rates else reply.usage,
+        usage=reply.usage.replace(cost_usd=rates.cost(reply.usage)) if rates else reply.usage,
         uncached_cost_usd=rates.uncached_cost(reply.usage) if rates else None,
         response_id=reply.response_id,
         diagnostics=reply.diagnostics,

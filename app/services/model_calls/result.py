@@ -5,12 +5,12 @@ from app.services.model_calls.targets import Target
 from app.values.base import Value
 from app.values.calls import Reply, Request
 from app.values.messages import Entry
-from app.values.turns import Call
+from app.values.turns import LedgerEntry
 
 
-class Answer(Value):
+class CallResult(Value):
     reply: Reply
-    call: Call
+    ledger_entry: LedgerEntry
     sent: tuple[Entry, ...]
     """What the request added to the log."""
     request: Request

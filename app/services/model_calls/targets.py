@@ -91,10 +91,16 @@ class Targets:
 
     async def of(self, conversation: Conversation) -> Target:
         """The connection follows the live profile; the model's settings stay with the session's version."""
-        own, live, settings = conversation.own, conversation.live, conversation.pinned.settings
-        key = (own.id, live.id, settings.kind, settings.model)
+        pinned_version, current_version, settings = (
+            conversation.pinned_version,
+            conversation.current_version,
+            conversation.pinned.settings,
+        )
+        key = (pinned_version.id, current_version.id, settings.kind, settings.model)
         if (target := self._known.get(key)) is None:
-            target = await self.describe(own.config, live.config, settings.kind, settings.model)
+            target = await self.describe(
+                pinned_version.config, current_version.config, settings.kind, settings.model
+            )
             self._known.put(key, target)
         return target
 
@@ -102,10 +108,19 @@ class Targets:
         """The target of a session that is built now, on the profile's own model."""
         return await self.describe(config, config, self.provider(config).kind, self.model(config))
 
-    async def describe(self, own: ProfileConfig, live: ProfileConfig, kind: Kind, model: str) -> Target:
-        connection, pinned = self.provider_of_kind(kind, live, own), self.provider_of_kind(kind, own, live)
-        traits = providers.traits(kind, model, own.cache)
-        prices = live.prices if (live.model, self.provider(live).kind) == (own.model, kind) else own.prices
+    async def describe(
+        self, pinned_version: ProfileConfig, current_version: ProfileConfig, kind: Kind, model: str
+    ) -> Target:
+        connection, pinned = (
+            self.provider_of_kind(kind, current_version, pinned_version),
+            self.provider_of_kind(kind, pinned_version, current_version),
+        )
+        traits = providers.traits(kind, model, pinned_version.cache)
+        prices = (
+            current_version.prices
+            if (current_version.model, self.provider(current_version).kind) == (pinned_version.model, kind)
+            else pinned_version.prices
+        )
         # The first lookup loads the price list, which would stall the event loop.
         listed_window = await asyncio.to_thread(providers.context_window, kind, model)
         rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime)
@@ -117,7 +132,9 @@ class Targets:
             and "max_output_tokens" not in pinned.model_fields_set
         ):
             max_output = max(window // 4, 1)
-        named = self.offers(own.model_copy(update={"models": own.models or ()}), kind, model)
+        named = self.offers(
+            pinned_version.model_copy(update={"models": pinned_version.models or ()}), kind, model
+        )
         return Target(
             provider=connection,
             model=providers.normalise_model(kind, model),

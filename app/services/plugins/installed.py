@@ -57,7 +57,7 @@ class Installed:
         self._plugins: list[Plugin] = []
         # In name order, so that every replica builds the same prompt.
         for entry_point in sorted(entry_points, key=lambda found: (found.name, found.value)):
-            if entry_point.name in (CLIENT, *core.toolsets.named, *core.toolsets.standing):
+            if entry_point.name in (CLIENT, *core.toolsets.named, *core.toolsets.always_on):
                 logger.error("plugin %s was not loaded: its name is taken", entry_point.name)
                 continue
             plugin = Plugin(entry_point, core.settings.plugin_timeout)

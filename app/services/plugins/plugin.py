@@ -17,7 +17,7 @@ from app.services.plugins import GROUP, spec
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_MOST_STUCK = 16
+MAX_STUCK = 16
 """A thread cannot be stopped, so a hook with this many overdue calls gets no more until one returns."""
 
 
@@ -38,7 +38,7 @@ class Plugin:
         """The hook's result, passed through `check`. None, and a line in the log, if anything goes wrong."""
         implementation = self.hooks[hook]
         stuck = self._stuck[hook] = {call for call in self._stuck.get(hook, ()) if not call.done()}
-        if len(stuck) >= _MOST_STUCK:
+        if len(stuck) >= MAX_STUCK:
             logger.warning("plugin %s: %s was skipped, as %d calls still hang", self.name, hook, len(stuck))
             return None
 

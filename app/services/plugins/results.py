@@ -6,10 +6,10 @@ from typing import Any
 
 from app.services.plugins.plugin import BadResult
 from app.services.prompt import Section
-from app.values.base import dumps_text, loads, sendable
+from app.values.base import dumps_text, loads, replace_lone_surrogates
 from app.values.messages import Tool
 
-MOST_CHARACTERS = 32_000
+MAX_CHARACTERS = 32_000
 """Of one plugin's sections, or its context for one turn."""
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -28,8 +28,8 @@ def ignored(result: object) -> None:
 
 def facts(result: object) -> dict[str, Any]:
     found = {} if result is None else _as_json(result)
-    if not isinstance(found, dict) or len(dumps_text(found)) > MOST_CHARACTERS:
-        raise BadResult(f"a dict of at most {MOST_CHARACTERS} characters, or None")
+    if not isinstance(found, dict) or len(dumps_text(found)) > MAX_CHARACTERS:
+        raise BadResult(f"a dict of at most {MAX_CHARACTERS} characters, or None")
     return found
 
 
@@ -60,4 +60,4 @@ def _tool(given: object) -> Tool:
 
 
 def tool_result(result: object) -> str:
-    return sendable(result) if isinstance(result, str) else dumps_text(_as_json(result))
+    return replace_lone_surrogates(result) if isinstance(result, str) else dumps_text(_as_json(result))

@@ -12,7 +12,7 @@ from app.services.model_calls.targets import Targets
 from app.services.prefix import compaction, setup_changes
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles import epochs
 from app.services.profiles.epochs import Pending
 from app.services.profiles.service import Profiles
@@ -36,7 +36,7 @@ _RETRY_COMPACTION_AFTER = 4
 """Log entries."""
 
 
-class Occasion(Enum):
+class BoundaryKind(Enum):
     TURN = auto()
     """A turn's input, or a compaction."""
     TOOL_ROUND = auto()
@@ -45,7 +45,7 @@ class Occasion(Enum):
     """No request follows, so epochs wait for the turn that does."""
 
 
-class Crossing(Value):
+class BoundaryResult(Value):
     conversation: Conversation
     pending: Pending | None = None
     """Epochs that are still waiting."""
@@ -84,45 +84,54 @@ class Boundaries:
         self._clock = clock
 
     async def before_turn(
-        self, lease: Lease, stored: Conversation, wish: Wish, incoming: int, occasion: Occasion
-    ) -> Crossing:
+        self,
+        lease: Lease,
+        stored: Conversation,
+        setup_change: SetupChange,
+        incoming: int,
+        boundary_kind: BoundaryKind,
+    ) -> BoundaryResult:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
         found = prompt_state(stored)
         self._metrics.restores.labels(found).inc()
         if found == "missing":
-            return Crossing(await self._first_prompt(lease, stored, wish, incoming))
+            return BoundaryResult(await self._first_prompt(lease, stored, setup_change, incoming))
         conversation = stored
         if found != "present":
             logger.warning("the stored prompt of session %s is %s; rebuilding it", stored.session.id, found)
-            occasion = Occasion.TURN
-        elif occasion is Occasion.TURN:
+            boundary_kind = BoundaryKind.TURN
+        elif boundary_kind is BoundaryKind.TURN:
             conversation = await self._compact_if_due(lease, stored, incoming)
-        return await self._cross(lease, stored, conversation, wish, occasion)
+        return await self._cross(lease, stored, conversation, setup_change, boundary_kind)
 
     async def compact(self, lease: Lease, stored: Conversation, *, keep_tail: bool = True) -> Conversation:
         target = await self._targets.of(stored)
         compacted = await self._compactor.compact(lease, stored, target, keep_tail=keep_tail)
-        return (await self._cross(lease, stored, compacted, Wish(), Occasion.TURN)).conversation
+        return (await self._cross(lease, stored, compacted, SetupChange(), BoundaryKind.TURN)).conversation
 
-    async def reload_tools(self, lease: Lease, stored: Conversation, wish: Wish) -> Conversation:
+    async def reload_tools(
+        self, lease: Lease, stored: Conversation, setup_change: SetupChange
+    ) -> Conversation:
         if prompt_state(stored) == "missing":
-            return await self._first_prompt(lease, stored, wish, 0)
+            return await self._first_prompt(lease, stored, setup_change, 0)
         return (
-            await self._cross(lease, stored, stored, wish.but(tools_now=True), Occasion.RELOAD)
+            await self._cross(
+                lease, stored, stored, setup_change.replace(tools_now=True), BoundaryKind.RELOAD
+            )
         ).conversation
 
     async def pending(self, conversation: Conversation) -> Pending | None:
         """While no epoch is newer than the last one looked at, this reads nothing."""
         session, state, newest = conversation.session, conversation.state, conversation.newest_epoch
-        if newest <= max(state.stamp, state.seen):
+        if newest <= max(state.applied_epoch, state.checked_epoch):
             return None
         since = await self._database.read(
-            lambda tx: epoch_rows.between(tx, session.profile, session.id, state.stamp, newest)
+            lambda tx: epoch_rows.between(tx, session.profile, session.id, state.applied_epoch, newest)
         )
         return epochs.fold(since, session.lineage)
 
     async def _first_prompt(
-        self, lease: Lease, stored: Conversation, wish: Wish, incoming: int
+        self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
     ) -> Conversation:
         session, newest = stored.session, stored.newest_epoch
         head = await self._profiles.head(session.profile)
@@ -131,7 +140,7 @@ class Boundaries:
             since = await self._database.read(
                 lambda tx: epoch_rows.between(tx, session.profile, session.id, head.default_epoch, newest)
             )
-        conversation = setup_changes.granted(stored, wish).but(head=head)
+        conversation = setup_changes.applied(stored, setup_change).replace(head=head)
         conversation = await self._on_version(
             conversation, epochs.first_version(head, since, session.lineage), newest
         )
@@ -161,33 +170,38 @@ class Boundaries:
             return stored.with_state(compact_after=len(stored.log) + _RETRY_COMPACTION_AFTER)
 
     async def _cross(
-        self, lease: Lease, stored: Conversation, conversation: Conversation, wish: Wish, occasion: Occasion
-    ) -> Crossing:
+        self,
+        lease: Lease,
+        stored: Conversation,
+        conversation: Conversation,
+        setup_change: SetupChange,
+        boundary_kind: BoundaryKind,
+    ) -> BoundaryResult:
         """`conversation` is `stored`, or its compaction."""
-        lost, in_round = prompt_state(stored) != "present", occasion is Occasion.TOOL_ROUND
+        lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
         compacted = conversation.state.compactions > stored.state.compactions
         cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
 
         # First what cannot wait: the client's wish, a lost prompt, and tools that are wanted at once.
-        conversation = setup_changes.granted(conversation, wish)
+        conversation = setup_changes.applied(conversation, setup_change)
         forced = _OF_A_REBUILD if lost else setup_changes.causes(stored, conversation)
         declared = [Declared(cause) for cause in forced]
         tools = pinned = () if stored.prefix is None else stored.prefix.pin.tools
-        every_turn = conversation.live.config.tool_updates == "between_turns" and not in_round
-        if eager := wish.tools_now or lost or every_turn:
+        every_turn = conversation.current_version.config.tool_updates == "between_turns" and not in_round
+        if eager := setup_change.tools_now or lost or every_turn:
             tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
 
         # Then epochs, which come along for nothing if the cache is lost anyway.
         pending = refresh = None
-        if occasion is Occasion.TURN or (in_round and forced):
+        if boundary_kind is BoundaryKind.TURN or (in_round and forced):
             free = cold or moving or tools != pinned or bool(forced) or _already_broken(conversation)
             pending = await self.pending(conversation)
             refresh = epochs.timing(pending, self._clock(), free=free)
             if pending is not None and refresh is not None:
-                conversation, pending = await self._refreshed(conversation, pending, wish), None
+                conversation, pending = await self._refreshed(conversation, pending, setup_change), None
                 declared += [Declared(cause, refresh) for cause in _OF_A_REBUILD]
-            elif pending is None and conversation.newest_epoch > conversation.state.seen:
-                conversation = conversation.with_state(seen=conversation.newest_epoch)
+            elif pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
+                conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
 
         # Last the tools that waited, which a refresh alone leaves pinned.
         unpaid = not in_round and any(claim.cause in _REPINS for claim in conversation.state.declared)
@@ -210,7 +224,7 @@ class Boundaries:
             conversation = await self._conversations.save(lease, stored, conversation)
         if rebuild:
             self._metrics.rebuilds.inc()
-        return Crossing(conversation, pending)
+        return BoundaryResult(conversation, pending)
 
     async def _cache_outlook(self, conversation: Conversation) -> tuple[bool, bool]:
         """Whether the provider's cache is cold, and whether the session's endpoint is gone."""
@@ -224,22 +238,30 @@ class Boundaries:
         cold = parity.is_cold(self._clock() - touched_at, target.traits.lifetime)
         return cold, baseline.endpoint not in target.endpoints
 
-    async def _on_version(self, conversation: Conversation, version_id: str, stamp: int) -> Conversation:
-        own = await self._profiles.version(conversation.session.profile, version_id)
-        live = await self._conversations.live_version(own, stamp, conversation.head)
-        changed = conversation.with_state(version=version_id, stamp=stamp, seen=conversation.newest_epoch)
-        return changed.but(own=own, live=live)
+    async def _on_version(
+        self, conversation: Conversation, version_id: str, applied_epoch: int
+    ) -> Conversation:
+        pinned_version = await self._profiles.version(conversation.session.profile, version_id)
+        current_version = await self._conversations.current_version(
+            pinned_version, applied_epoch, conversation.head
+        )
+        changed = conversation.with_state(
+            version=version_id, applied_epoch=applied_epoch, checked_epoch=conversation.newest_epoch
+        )
+        return changed.replace(pinned_version=pinned_version, current_version=current_version)
 
-    async def _refreshed(self, conversation: Conversation, pending: Pending, wish: Wish) -> Conversation:
+    async def _refreshed(
+        self, conversation: Conversation, pending: Pending, setup_change: SetupChange
+    ) -> Conversation:
         """A client's earlier choice of model lapses with its provider, or when the profile withdraws it."""
         conversation = await self._on_version(conversation, pending.version, pending.epoch)
-        model, config = conversation.setup.model, conversation.own.config
-        if model is None or wish.model is not None:
+        model, config = conversation.setup.model, conversation.pinned_version.config
+        if model is None or setup_change.model is not None:
             return conversation
         kind = self._targets.provider(config).kind
         if kind is conversation.state.kind and self._targets.offers(config, kind, model):
             return conversation
-        return conversation.but(setup=conversation.setup.but(model=None))
+        return conversation.replace(setup=conversation.setup.replace(model=None))
 
 
 def _already_broken(conversation: Conversation) -> bool:

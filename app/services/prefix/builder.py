@@ -23,7 +23,7 @@ class Prefixes:
         self, conversation: Conversation, tools: tuple[Tool, ...], *, refreshed: bool
     ) -> Conversation:
         """Build the whole prefix. Only a refresh takes the provider and model from the profile again."""
-        config, old, state = conversation.own.config, conversation.prefix, conversation.state
+        config, old, state = conversation.pinned_version.config, conversation.prefix, conversation.state
         kind = self._targets.provider(config).kind if refreshed or state.kind is None else state.kind
         model = conversation.setup.model
         if model is None:
@@ -37,7 +37,7 @@ class Prefixes:
         block = prompt.session_block(
             conversation.session, config, conversation.setup.instructions, sections, model
         )
-        return self._with_prefix(conversation, conversation.own.static, block, tools, kind, model)
+        return self._with_prefix(conversation, conversation.pinned_version.static, block, tools, kind, model)
 
     def repin(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
         """Take new tools, or a client's new choices, and keep the system blocks as they are."""
@@ -50,7 +50,7 @@ class Prefixes:
         """For a side request that the client's own choices would defeat. Other choices may miss the cache."""
         if choices == conversation.setup.choices:
             return conversation
-        chosen = conversation.but(setup=conversation.setup.but(choices=choices))
+        chosen = conversation.replace(setup=conversation.setup.replace(choices=choices))
         return self.repin(chosen, conversation.pinned.pin.tools)
 
     def _with_prefix(
@@ -62,9 +62,9 @@ class Prefixes:
         kind: Kind,
         model: str,
     ) -> Conversation:
-        session, config, old = conversation.session, conversation.own.config, conversation.prefix
+        session, config, old = conversation.session, conversation.pinned_version.config, conversation.prefix
         wire, known = wire_for(kind), traits(kind, model, config.cache)
-        provider = self._targets.provider_of_kind(kind, config, conversation.live.config)
+        provider = self._targets.provider_of_kind(kind, config, conversation.current_version.config)
         # One key for a tenant's sessions of a profile, so that they share the static block.
         cache_key = hashlib.sha256(f"{session.tenant}/{session.profile}".encode()).hexdigest()[:32]
         settings = wire.settings(provider, model, known, conversation.setup.choices, cache_key, bool(tools))
@@ -76,7 +76,7 @@ class Prefixes:
             return conversation
 
         before = conversation.log
-        conversation = history.fitted(conversation.but(prefix=new), known)
+        conversation = history.fitted(conversation.replace(prefix=new), known)
         if _unbinds_reasoning(old, new) and (
             known.binds_reasoning
             or (old and traits(old.settings.kind, old.settings.model, config.cache).binds_reasoning)

@@ -8,7 +8,7 @@ from app.services import prompt
 from app.services.conversation import history, log_parts
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.log_parts import tokens
-from app.services.model_calls.caller import Calls
+from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Target
 from app.services.prefix.builder import Prefixes
@@ -32,7 +32,7 @@ _NO_TOOLS_NOW = "This call was not run: only the summary is wanted now."
 _TAIL_SHARE = 0.15
 _OPENING_ENTRIES = 2
 _PAUSE_ENTRIES = 8
-_FEWEST_WORDS = 20
+MIN_WORDS = 20
 _ATTEMPTS = 2
 _SIZES = 8
 _SHRINK = 0.6
@@ -70,7 +70,7 @@ def threshold(config: ProfileConfig, target: Target) -> int | None:
 
 def check_fits(conversation: Conversation, target: Target, incoming: int) -> None:
     """Refuse what no compaction could make room for."""
-    limit, fixed = threshold(conversation.own.config, target), prefix_tokens(conversation)
+    limit, fixed = threshold(conversation.pinned_version.config, target), prefix_tokens(conversation)
     if limit is None or target.window is None:
         return
     if fixed >= limit:
@@ -90,7 +90,7 @@ def check_fits(conversation: Conversation, target: Target, incoming: int) -> Non
 
 
 def is_due(conversation: Conversation, target: Target, incoming: int) -> bool:
-    limit, state = threshold(conversation.own.config, target), conversation.state
+    limit, state = threshold(conversation.pinned_version.config, target), conversation.state
     if limit is None or state.length <= state.compact_after or just_compacted(conversation):
         return False
     return prompt_tokens(conversation) + incoming > limit
@@ -101,8 +101,8 @@ def just_compacted(conversation: Conversation) -> bool:
 
 
 class Compactor:
-    def __init__(self, calls: Calls, ledger: Ledger, prefixes: Prefixes, clock: Clock) -> None:
-        self._calls = calls
+    def __init__(self, caller: ModelCaller, ledger: Ledger, prefixes: Prefixes, clock: Clock) -> None:
+        self._caller = caller
         self._ledger = ledger
         self._prefixes = prefixes
         self._clock = clock
@@ -112,7 +112,7 @@ class Compactor:
     ) -> Conversation:
         """The conversation with a shorter log. Only the calls' cost is stored here."""
         log, state = conversation.log, conversation.state
-        limit = threshold(conversation.own.config, target) or prompt_tokens(conversation)
+        limit = threshold(conversation.pinned_version.config, target) or prompt_tokens(conversation)
         room = limit - prefix_tokens(conversation)
         tail = len(log)
         if keep_tail:
@@ -146,9 +146,9 @@ class Compactor:
         """Lift a client's demand for a tool call or for JSON, under which no summary can be written."""
         choices = conversation.setup.choices
         if choices.tool_choice not in (None, "auto", "none"):
-            choices = choices.but(tool_choice="none")
+            choices = choices.replace(tool_choice="none")
         if choices.response_format not in (None, {"type": "text"}):
-            choices = choices.but(response_format=None)
+            choices = choices.replace(response_format=None)
         return self._prefixes.with_choices(conversation, choices)
 
     async def _summarise(
@@ -157,7 +157,7 @@ class Compactor:
         """The summary, and how many entries it covers: all, unless that request would itself overflow."""
         log, waiting = conversation.log, [opened.call for opened in conversation.state.round]
         for _ in range(_SIZES):
-            part = conversation.but(log=log)
+            part = conversation.replace(log=log)
             try:
                 pending = _results(waiting if len(log) == len(conversation.log) else (), _RESULT_FOLLOWS)
                 return await self._ask(lease, part, pending, instruction), len(log)
@@ -171,7 +171,7 @@ class Compactor:
         self, lease: Lease, part: Conversation, pending: list[Message], instruction: Message
     ) -> str:
         for _ in range(_ATTEMPTS):
-            call = self._calls.call(part, [*pending, instruction], Purpose.COMPACTION, CallOptions())
+            call = self._caller.call(part, [*pending, instruction], Purpose.COMPACTION, CallOptions())
             answer = await lease.unless_stopped(call)
             await self._ledger.book(part, answer)
             reply = answer.reply
@@ -181,7 +181,7 @@ class Compactor:
                 raise SummaryFailed("the model's summary was cut off; max_output_tokens may be too low")
             if reply.entry is not None and reply.calls:
                 # The same request would get the same call, and taking the tools away would lose the cache.
-                part = part.but(log=(*part.log, *answer.sent, reply.entry))
+                part = part.replace(log=(*part.log, *answer.sent, reply.entry))
                 pending = _results(reply.calls, _NO_TOOLS_NOW)
         why = "called a tool" if reply.calls else "refused" if reply.stop is Stop.REFUSAL else "wrote nothing"
         raise SummaryFailed(f"asked for a summary, the model {why}")
@@ -189,9 +189,9 @@ class Compactor:
 
 def _instruction(conversation: Conversation, target: Target) -> Message:
     most = target.max_output_tokens
-    if (limit := threshold(conversation.own.config, target)) is not None:
+    if (limit := threshold(conversation.pinned_version.config, target)) is not None:
         most = min(most, (limit - prefix_tokens(conversation)) // 3)
-    text = _INSTRUCTION.format(words=max(most // 2, _FEWEST_WORDS))
+    text = _INSTRUCTION.format(words=max(most // 2, MIN_WORDS))
     return Message.of(Role.USER, prompt.context_block({}, [text]))
 
 

@@ -8,7 +8,7 @@ from app.values.parity import Cause
 from app.values.prefix import Choices
 
 
-class Wish(Value):
+class SetupChange(Value):
     """None leaves a thing as it is."""
 
     model: str | None = None
@@ -20,20 +20,22 @@ class Wish(Value):
     """Update the pin at once, and not at the next free moment."""
 
 
-def granted(conversation: Conversation, wish: Wish) -> Conversation:
+def applied(conversation: Conversation, setup_change: SetupChange) -> Conversation:
     """The conversation with the wish in its setup: the same object, if the wish changes nothing."""
     old = conversation.setup
-    wished = {
-        "model": conversation.pinned.settings.model if _runs_on(conversation, wish.model) else wish.model,
-        "tools": wish.tools and tuple(sorted(wish.tools, key=lambda tool: tool.name)),
-        "toolsets": wish.toolsets,
-        "instructions": wish.instructions,
-        "choices": wish.choices,
+    wanted = {
+        "model": conversation.pinned.settings.model
+        if _runs_on(conversation, setup_change.model)
+        else setup_change.model,
+        "tools": setup_change.tools and tuple(sorted(setup_change.tools, key=lambda tool: tool.name)),
+        "toolsets": setup_change.toolsets,
+        "instructions": setup_change.instructions,
+        "choices": setup_change.choices,
     }
     changes = {
-        name: value for name, value in wished.items() if value is not None and value != getattr(old, name)
+        name: value for name, value in wanted.items() if value is not None and value != getattr(old, name)
     }
-    return conversation.but(setup=old.but(**changes)) if changes else conversation
+    return conversation.replace(setup=old.replace(**changes)) if changes else conversation
 
 
 def causes(before: Conversation, after: Conversation) -> list[Cause]:

@@ -34,7 +34,9 @@ class Progress:
         read = self._core.database.read
         if not 0 < number < 2**63 or (epoch := await read(lambda tx: epochs.find(tx, number))) is None:
             raise NotFound("epoch", number)
-        return (await self._rollout(epoch)).but(actual=await read(lambda tx: rollouts.actual_cost(tx, epoch)))
+        return (await self._rollout(epoch)).replace(
+            actual=await read(lambda tx: rollouts.actual_cost(tx, epoch))
+        )
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[Rollout]:
         """Newest first."""
@@ -61,7 +63,9 @@ class Progress:
         have = pending = 0
         if epoch.mode is not Mode.NEW_SESSIONS:
             scope = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.percent))
-            have, pending = await self._core.database.read(lambda tx: rollouts.standing(tx, scope, epoch))
+            have, pending = await self._core.database.read(
+                lambda tx: rollouts.applied_and_pending(tx, scope, epoch)
+            )
         version = self._core.profiles.version
         old = await version(epoch.profile, epoch.previous_version) if epoch.previous_version else None
         return Rollout(

@@ -73,7 +73,7 @@ class Refreshes:
         number = await core.database.write(lambda tx: _record(tx, report, version, files_version, who, now))
         core.metrics.epoch.set(number)
         logger.info("epoch %d: %s rolls %s out to profile %s (%s)", number, who, version.id, profile, mode)
-        return report.but(epoch=number)
+        return report.replace(epoch=number)
 
     async def _check_fits(self, version: Version) -> None:
         size = estimate_tokens(len(version.static))

@@ -15,8 +15,8 @@ from app.values.base import Clock
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-_MOST_AT_ONCE = 64
-_MOST_ATTEMPTS = 3
+MAX_AT_ONCE = 64
+MAX_ATTEMPTS = 3
 
 
 class Jobs:
@@ -42,8 +42,8 @@ class Jobs:
 
     async def start_due(self) -> None:
         now = self._clock()
-        for key in await self._database.read(lambda tx: jobs.due(tx, now, _MOST_AT_ONCE)):
-            if key not in self._running and len(self._running) < _MOST_AT_ONCE:
+        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE)):
+            if key not in self._running and len(self._running) < MAX_AT_ONCE:
                 self._running[key] = asyncio.create_task(self._claim_and_run(*key))
 
     async def settle(self) -> None:
@@ -86,7 +86,7 @@ class Jobs:
         await self._database.write(lambda tx: jobs.finish(tx, job))
 
     async def _handle(self, job: Job) -> None:
-        if job.attempts > _MOST_ATTEMPTS:
+        if job.attempts > MAX_ATTEMPTS:
             logger.warning("gave up the %s job of session %s", job.kind, job.session_id)
             return
         try:

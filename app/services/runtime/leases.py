@@ -13,7 +13,7 @@ from app.services.runtime.metrics import Metrics
 from app.settings import Settings
 from app.store import session_queue, sessions, turns
 from app.store.database import Database
-from app.store.session_queue import Standing
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value, new_id
 from app.values.turns import Status, TurnError
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
-_MOST_DISOWNED = 4096
+MAX_DISOWNED = 4096
 
 
 class Cancelled(Exception):
@@ -35,8 +35,8 @@ class LeaseLost(Problem):
         super().__init__(503, "lease_lost", detail, retry_after=1)
 
 
-class Place(Value):
-    standing: Standing
+class QueuePosition(Value):
+    snapshot: SessionSnapshot
     ahead: tuple[str, ...] = ()
     died: int = 0
     """How many turns of dead replicas were cleared away."""
@@ -86,30 +86,30 @@ class Leases:
         self._longest_queue = settings.max_queued_turns
         self._metrics = metrics
         self._held: dict[str, dict[str, Lease]] = {}
-        self._disowned: deque[str] = deque(maxlen=_MOST_DISOWNED)
+        self._disowned: deque[str] = deque(maxlen=MAX_DISOWNED)
         self._beat_seconds = min(self._seconds / 4, 0.5)
 
-    def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> Place:
+    def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> QueuePosition:
         """Join the session's queue. Raising afterwards, in the same transaction, leaves it again."""
-        standing = session_queue.take_ticket(tx, session_id, tenant)
-        session_queue.insert(tx, session_id, standing.tickets, hold_id, self._seconds)
-        if standing.fence == standing.tickets:
-            return Place(standing)
+        snapshot = session_queue.take_ticket(tx, session_id, tenant)
+        session_queue.insert(tx, session_id, snapshot.tickets, hold_id, self._seconds)
+        if snapshot.fence == snapshot.tickets:
+            return QueuePosition(snapshot)
         died = _clear_dead(tx, session_id)
-        return Place(
-            session_queue.standing(tx, session_id),
-            tuple(session_queue.ahead(tx, session_id, standing.tickets)),
+        return QueuePosition(
+            session_queue.snapshot(tx, session_id),
+            tuple(session_queue.ahead(tx, session_id, snapshot.tickets)),
             died,
         )
 
-    def check_room(self, place: Place) -> None:
-        if len(place.ahead) > self._longest_queue:
+    def check_room(self, position: QueuePosition) -> None:
+        if len(position.ahead) > self._longest_queue:
             detail = f"{self._longest_queue} requests are already waiting for this session."
             raise Problem(429, "queue_full", detail, retry_after=1)
 
-    def interrupt(self, tx: Tx, session_id: str, place: Place) -> list[str]:
+    def interrupt(self, tx: Tx, session_id: str, position: QueuePosition) -> list[str]:
         """Ask every turn ahead to stop. Pass the result to `cancel_here` after the commit."""
-        turn_ids = [hold_id for hold_id in place.ahead if hold_id.startswith("turn_")]
+        turn_ids = [hold_id for hold_id in position.ahead if hold_id.startswith("turn_")]
         session_queue.cancel(tx, session_id, turn_ids)
         return turn_ids
 
@@ -119,11 +119,11 @@ class Leases:
             if lease := self._held.get(session_id, {}).get(turn_id):
                 lease.stop(Cancelled())
 
-    def keep(self, hold_id: str, place: Place) -> Lease:
-        session = place.standing.session
-        lease = Lease(hold_id, session.id, place.standing.tickets)
+    def keep(self, hold_id: str, position: QueuePosition) -> Lease:
+        session = position.snapshot.session
+        lease = Lease(hold_id, session.id, position.snapshot.tickets)
         self._held.setdefault(session.id, {})[hold_id] = lease
-        self._count_dead(session.profile, place.died)
+        self._count_dead(session.profile, position.died)
         return lease
 
     def forget(self, lease: Lease) -> None:
@@ -140,39 +140,39 @@ class Leases:
         """The hold may have been left behind. It expires as soon as the database answers again."""
         self._disowned.append(hold_id)
 
-    async def wait(self, lease: Lease, standing: Standing) -> Standing:
-        while standing.fence != lease.ticket:
+    async def wait(self, lease: Lease, snapshot: SessionSnapshot) -> SessionSnapshot:
+        while snapshot.fence != lease.ticket:
             lease.woken = asyncio.get_running_loop().create_future()
-            standing = await self._database.read(lambda tx: session_queue.standing(tx, lease.session_id))
-            if standing.fence != lease.ticket:
-                pause = _POLL_SECONDS * min(max(lease.ticket - standing.fence, 1), 3)
+            snapshot = await self._database.read(lambda tx: session_queue.snapshot(tx, lease.session_id))
+            if snapshot.fence != lease.ticket:
+                pause = _POLL_SECONDS * min(max(lease.ticket - snapshot.fence, 1), 3)
                 await lease.unless_stopped(asyncio.wait([lease.woken], timeout=pause))
-        return standing
+        return snapshot
 
     @asynccontextmanager
     async def hold(
         self, session_id: str, tenant: str | None, *, interrupt: bool = False
-    ) -> AsyncIterator[tuple[Lease, Standing]]:
+    ) -> AsyncIterator[tuple[Lease, SessionSnapshot]]:
         """Take the lease for something other than a turn."""
         hold_id = new_id("hold")
         logs.session_id.set(session_id)
 
-        def enter(tx: Tx) -> tuple[Place, list[str]]:
-            place = self.arrive(tx, hold_id, session_id, tenant)
+        def enter(tx: Tx) -> tuple[QueuePosition, list[str]]:
+            position = self.arrive(tx, hold_id, session_id, tenant)
             if interrupt:
-                return place, self.interrupt(tx, session_id, place)
-            self.check_room(place)
-            return place, []
+                return position, self.interrupt(tx, session_id, position)
+            self.check_room(position)
+            return position, []
 
         try:
-            place, interrupted = await self._database.write(enter)
+            position, interrupted = await self._database.write(enter)
         except (StoreUnavailable, asyncio.CancelledError):
             self.disown(hold_id)
             raise
-        lease = self.keep(hold_id, place)
+        lease = self.keep(hold_id, position)
         self.cancel_here(session_id, interrupted)
         try:
-            yield lease, await self.wait(lease, place.standing)
+            yield lease, await self.wait(lease, position.snapshot)
         finally:
             try:
                 await self._database.write(lambda tx: release(tx, lease))
@@ -227,7 +227,7 @@ class Leases:
         asked_to_stop = await self._database.write(beat, urgent=True)
         for lease in leases:
             lease.heed(asked_to_stop)
-        self._disowned = deque(set(self._disowned).difference(disowned), maxlen=_MOST_DISOWNED)
+        self._disowned = deque(set(self._disowned).difference(disowned), maxlen=MAX_DISOWNED)
 
     async def _reap(self, session_id: str) -> None:
         def reap(tx: Tx) -> tuple[str, int]:

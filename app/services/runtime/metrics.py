@@ -3,10 +3,10 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from app.values.parity import Cause
-from app.values.turns import Call, Status
+from app.values.turns import LedgerEntry, Status
 
 _PROMPT_STATES = ("present", "missing", "null", "empty")
-_MOST_MODELS = 50
+MAX_MODELS = 50
 
 
 class Metrics:
@@ -77,8 +77,8 @@ class Metrics:
             if status.finished:
                 self.turns.labels(profile, status.value)
 
-    def count_call(self, call: Call, *, known_model: bool) -> None:
-        if known_model and len(self._models) < _MOST_MODELS:
+    def count_call(self, call: LedgerEntry, *, known_model: bool) -> None:
+        if known_model and len(self._models) < MAX_MODELS:
             self._models.add(call.model)
         model = call.model if call.model in self._models else "other"
         usage = call.usage

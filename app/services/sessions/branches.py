@@ -7,7 +7,7 @@ from app.services.profiles import epochs
 from app.services.runtime.leases import Leases
 from app.store import log, session_queue, sessions, transcript, turns
 from app.store.database import Database
-from app.store.session_queue import Standing
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Clock, new_id
 from app.values.calls import Usage
@@ -32,15 +32,15 @@ class Branches:
     async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
         """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read."""
 
-        def read(tx: Tx) -> tuple[Standing, str | None]:
-            standing = session_queue.standing(tx, session_id, caller.tenant)
-            return standing, turn_id or _before_running_turn(tx, standing.session)
+        def read(tx: Tx) -> tuple[SessionSnapshot, str | None]:
+            snapshot = session_queue.snapshot(tx, session_id, caller.tenant)
+            return snapshot, turn_id or _before_running_turn(tx, snapshot.session)
 
-        standing, turn_id = await self._database.read(read)
-        parent, now = standing.session, self._clock()
-        kept = await self._kept(standing, turn_id)
-        child = kept.but(
-            session=kept.session.but(
+        snapshot, turn_id = await self._database.read(read)
+        parent, now = snapshot.session, self._clock()
+        kept = await self._kept(snapshot, turn_id)
+        child = kept.replace(
+            session=kept.session.replace(
                 id=new_id("ses"),
                 parent_id=parent.id,
                 key=None,
@@ -53,12 +53,14 @@ class Branches:
 
         def insert(tx: Tx) -> None:
             sessions.lock(tx, parent.id)
-            if turn_id is not None and not transcript.shows(tx, parent.id, turn_id, child.state.said):
+            if turn_id is not None and not transcript.shows(
+                tx, parent.id, turn_id, child.state.last_message_number
+            ):
                 raise NotFound("turn", turn_id)  # rewound or erased since it was read
             sessions.insert(tx, child.session, epochs.bucket(parent.lineage))
             put_blocks(tx, child)
             log.append(tx, child.session.id, child.state.generation, 0, child.log)
-            transcript.copy(tx, parent.id, child.session.id, child.state.said)
+            transcript.copy(tx, parent.id, child.session.id, child.state.last_message_number)
 
         await self._database.write(insert)
         if child.state.started:  # it has its prompt already, so its first turn will not announce it
@@ -67,17 +69,17 @@ class Branches:
         return child.session
 
     async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
-            if standing.session.status != "open":
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            if snapshot.session.status != "open":
                 raise SessionEnded
-            stored = await self._conversations.load(standing)
-            kept = await self._kept(standing, turn_id)
-            last_kept = kept.state.said
+            stored = await self._conversations.load(snapshot)
+            kept = await self._kept(snapshot, turn_id)
+            last_kept = kept.state.last_message_number
             rewound = kept.rewritten(kept.log).with_state(
-                said=stored.state.said, started=stored.state.started
+                last_message_number=stored.state.last_message_number, started=stored.state.started
             )
             if baseline := rewound.state.baseline:
-                rewound = rewound.with_state(baseline=baseline.but(generation=rewound.state.generation))
+                rewound = rewound.with_state(baseline=baseline.replace(generation=rewound.state.generation))
 
             def hide_the_rest(tx: Tx, saved: Conversation, unread: int) -> None:
                 transcript.rewind(tx, session_id, last_kept)
@@ -86,21 +88,21 @@ class Branches:
             saved, _ = await self._conversations.commit(lease, stored, rewound, hide_the_rest)
         return saved.session
 
-    async def _kept(self, standing: Standing, turn_id: str | None) -> Conversation:
+    async def _kept(self, snapshot: SessionSnapshot, turn_id: str | None) -> Conversation:
         """The session as it was after the turn, with its prefix, stamp and parity baseline."""
-        session = standing.session
+        session = snapshot.session
         if turn_id is None:
-            return await self._conversations.load(standing)
+            return await self._conversations.load(snapshot)
         owner, state = await self._database.read(lambda tx: _checkpoint(tx, session, turn_id))
-        kept = await self._conversations.as_of(standing.but(session=session.but(id=owner)), state)
+        kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
         if then is not None and now is not None and then.fingerprint != now.fingerprint:
             # The provider need not have an entry that ends just here, and missing one is no break.
-            state = state.but(baseline=then.but(held_tokens=0, endpoint=now.endpoint))
+            state = state.replace(baseline=then.replace(held_tokens=0, endpoint=now.endpoint))
             touched_at = (
                 touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
             )
-        return kept.but(session=session.but(state=state, touched_at=touched_at))
+        return kept.replace(session=session.replace(state=state, touched_at=touched_at))
 
 
 def _before_running_turn(tx: Tx, session: Session) -> str | None:
@@ -121,7 +123,7 @@ def _checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
     if owner is None:
         raise NotFound("turn", turn_id)
     state = turns.checkpoint(tx, owner.id, turn_id)
-    if state is None or not transcript.shows(tx, session.id, turn_id, state.said):
+    if state is None or not transcript.shows(tx, session.id, turn_id, state.last_message_number):
         raise Conflict(
             "turn_not_in_history", "turn_id: that turn is unfinished, stored nothing, or was rewound."
         )

@@ -6,13 +6,13 @@ from app.errors import SessionEnded
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.prefix import compaction
 from app.services.prefix.boundary import Boundaries
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles.epochs import Pending
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Leases
 from app.services.tools import pin
 from app.services.tools.toolsets import Toolsets, check_offered, enabled
-from app.store.session_queue import Standing
+from app.store.session_queue import SessionSnapshot
 from app.values.base import Value
 from app.values.sessions import Caller
 
@@ -33,7 +33,7 @@ class PromptView(Value):
     pending_tools: pin.ToolChanges
 
 
-class Upkeep:
+class SessionMaintenance:
     def __init__(
         self,
         profiles: Profiles,
@@ -49,8 +49,8 @@ class Upkeep:
         self._toolsets = toolsets
 
     async def compact(self, caller: Caller, session_id: str) -> Compacted:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
-            before = after = await self._load_open(standing)
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            before = after = await self._load_open(snapshot)
             detail = None
             try:
                 if before.prefix is None or compaction.just_compacted(before):
@@ -61,16 +61,18 @@ class Upkeep:
         old, new = (compaction.prompt_tokens(side) if side.prefix else 0 for side in (before, after))
         return Compacted(after is not before, after.state.compactions, old, new, detail)
 
-    async def reload_tools(self, caller: Caller, session_id: str, wish: Wish) -> pin.ToolChanges:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
-            profile = standing.session.profile
-            before = await self._load_open(standing.but(head=await self._profiles.head(profile)))
-            config = before.live.config
-            check_offered(config, wish.toolsets)
+    async def reload_tools(
+        self, caller: Caller, session_id: str, setup_change: SetupChange
+    ) -> pin.ToolChanges:
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            profile = snapshot.session.profile
+            before = await self._load_open(snapshot.replace(head=await self._profiles.head(profile)))
+            config = before.current_version.config
+            check_offered(config, setup_change.toolsets)
             wanted = (
                 before
-                if wish.toolsets is None
-                else before.but(setup=before.setup.but(toolsets=wish.toolsets))
+                if setup_change.toolsets is None
+                else before.replace(setup=before.setup.replace(toolsets=setup_change.toolsets))
             )
             await asyncio.gather(
                 *(
@@ -79,7 +81,7 @@ class Upkeep:
                     if name in config.mcp
                 )
             )
-            after = await self._boundaries.reload_tools(lease, before, wish)
+            after = await self._boundaries.reload_tools(lease, before, setup_change)
         return pin.changes(before.prefix.pin.tools if before.prefix else (), after.pinned.pin.tools)
 
     async def prompt(self, caller: Caller, session_id: str) -> PromptView:
@@ -90,7 +92,7 @@ class Upkeep:
         changes = pin.changes(conversation.prefix.pin.tools, tools)
         return PromptView(conversation, await self._boundaries.pending(conversation), changes)
 
-    async def _load_open(self, standing: Standing) -> Conversation:
-        if standing.session.status != "open":
+    async def _load_open(self, snapshot: SessionSnapshot) -> Conversation:
+        if snapshot.session.status != "open":
             raise SessionEnded
-        return await self._conversations.load(standing)
+        return await self._conversations.load(snapshot)

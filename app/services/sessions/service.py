@@ -6,7 +6,7 @@ from typing import Any
 from app.providers import wire_for
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
-from app.services.conversation.messages import defused, lines_of
+from app.services.conversation.messages import transcript_of, with_tags_escaped
 from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
@@ -17,7 +17,7 @@ from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock, Value, dumps, new_id
 from app.values.messages import Entry, Message
-from app.values.sessions import DEFAULT, Caller, Line, Notice, OpenCall, Session, Setup, State
+from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
 
 
 class NewSession(Value):
@@ -36,7 +36,7 @@ class Draft(Value):
     session: Session
     setup: Setup
     entries: Sequence[Entry]
-    lines: Sequence[Line]
+    lines: Sequence[TranscriptRow]
 
     def insert(self, tx: Tx) -> bool:
         """False if its conversation key is taken."""
@@ -82,13 +82,15 @@ class Sessions:
             self._targets.check_model(config, kind, new.setup.model)
 
         now, session_id = self._clock(), new_id("ses")
-        setup = new.setup.but(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
-        entries = [wire_for(kind).encode(defused(message)) for message in new.history]
-        said = [line for message in new.history for line in lines_of(message)]
+        setup = new.setup.replace(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
+        entries = [wire_for(kind).encode(with_tags_escaped(message)) for message in new.history]
+        shown = [line for message in new.history for line in transcript_of(message)]
         state = State(setup=blocks.block_id(dumps(setup)))
         if entries:
             open_calls = tuple(OpenCall(call, for_client=True) for call in new.history[-1].calls)
-            state = state.but(kind=kind, length=len(entries), said=len(said), round=open_calls)
+            state = state.replace(
+                kind=kind, length=len(entries), last_message_number=len(shown), round=open_calls
+            )
         session = Session(
             id=session_id,
             tenant=caller.own_tenant,
@@ -107,7 +109,10 @@ class Sessions:
             state=state,
         )
         return Draft(
-            session, setup, entries, [Line(number, None, now, line) for number, line in enumerate(said, 1)]
+            session,
+            setup,
+            entries,
+            [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
         )
 
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
@@ -132,7 +137,7 @@ class Sessions:
         filters = {"tenant": caller.tenant, "profile": profile, "user_id": user, "status": status}
         return await self._database.read(lambda tx: sessions.page(tx, before, limit, **filters))
 
-    async def messages(self, caller: Caller, session_id: str, after: int, limit: int) -> list[Line]:
+    async def messages(self, caller: Caller, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
         await self.get(caller, session_id)
         return await self._database.read(lambda tx: transcript.page(tx, session_id, after, limit))
 
@@ -142,34 +147,34 @@ class Sessions:
 
     async def end(self, caller: Caller, session_id: str) -> Session:
         """Waits for the turns ahead. Ending a session twice is harmless."""
-        async with self._leases.hold(session_id, caller.tenant) as (lease, standing):
-            if standing.session.status == "ended":
-                return standing.session
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            if snapshot.session.status == "ended":
+                return snapshot.session
 
             def end(tx: Tx) -> None:
                 fence(tx, lease)
                 sessions.end(tx, session_id)
 
             await self._database.write(end)
-        return await self.ended(standing.session)
+        return await self.ended(snapshot.session)
 
     async def delete(self, caller: Caller, session_id: str, *, scrub: bool = True) -> None:
         """Stops the turns ahead. Without `scrub`, the caller runs `Database.scrub` after its last erasure."""
-        async with self._leases.hold(session_id, caller.tenant, interrupt=True) as (lease, standing):
+        async with self._leases.hold(session_id, caller.tenant, interrupt=True) as (lease, snapshot):
 
             def erase(tx: Tx) -> None:
                 fence(tx, lease)
-                erasure.erase_session(tx, standing.session)
+                erasure.erase_session(tx, snapshot.session)
 
             await self._database.write(erase)
         if scrub:
             await self._database.scrub()
-        await self.ended(standing.session)
+        await self.ended(snapshot.session)
 
     async def ended(self, session: Session) -> Session:
         """What follows the commit that ended or erased `session`."""
         self._conversations.forget(session.id)
-        ended = session.but(status="ended")
+        ended = session.replace(status="ended")
         if session.status == "open" and session.state.started:
             for hook in self._hooks.session_ended:
                 await hook(ended)

@@ -9,7 +9,7 @@ from app.values.base import Value
 from app.values.messages import CLIENT, SKILL_VIEW, Tool
 
 DISCOVERY_SECONDS = 1.5
-_LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 
 
 class ToolChanges(Value):
@@ -28,15 +28,15 @@ async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: fl
     for source, listed in zip(permitted, listings, strict=True):
         if listed is None:  # a server that is down drops nothing
             listed = tuple(_as_served(tool) for tool in pinned if tool.source == source)
-        served += [tool.but(source=source) for tool in listed]
+        served += [tool.replace(source=source) for tool in listed]
 
     # A name stays with the client, which cannot know another, and otherwise with the source that has it.
     holders = {(tool.source, tool.name) for tool in pinned if tool.served_as is None}
     served.sort(key=lambda tool: (tool.source, tool.name) not in holders)
-    by_name = {tool.name: tool.but(source=CLIENT) for tool in conversation.setup.tools}
+    by_name = {tool.name: tool.replace(source=CLIENT) for tool in conversation.setup.tools}
     for tool in served:
         if tool.name in by_name:
-            tool = tool.but(name=_free_name(tool, by_name), served_as=tool.name)
+            tool = tool.replace(name=_free_name(tool, by_name), served_as=tool.name)
         by_name[tool.name] = tool
 
     before = {tool.name: tool for tool in pinned}
@@ -64,14 +64,14 @@ def changes(before: Sequence[Tool], after: Sequence[Tool]) -> ToolChanges:
 
 
 def _as_served(tool: Tool) -> Tool:
-    return tool.but(name=tool.served_as or tool.name, served_as=None)
+    return tool.replace(name=tool.served_as or tool.name, served_as=None)
 
 
 def _free_name(tool: Tool, taken: dict[str, Tool]) -> str:
     source = "".join(c if c.isascii() and c.isalnum() else "_" for c in tool.source)
-    name = stem = f"{source}_{tool.name}"[:_LONGEST_NAME]
+    name = stem = f"{source}_{tool.name}"[:MAX_NAME_LENGTH]
     number = 1
     while name in taken:
         number += 1
-        name = f"{stem[: _LONGEST_NAME - 5]}_{number}"
+        name = f"{stem[: MAX_NAME_LENGTH - 5]}_{number}"
     return name

@@ -10,7 +10,7 @@ from app.errors import Invalid
 from app.services import prompt
 from app.services.conversation.conversations import Conversation
 from app.services.tools.toolsets import Toolsets, ToolUse
-from app.values.base import loads, sendable
+from app.values.base import loads, replace_lone_surrogates
 from app.values.calls import Reply
 from app.values.messages import CLIENT, Message, Role, Tool, ToolCall, ToolResult
 from app.values.sessions import OpenCall, State
@@ -76,13 +76,14 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
     """What has to follow the log before anything else can: the open round's results, if there is one."""
     results = tuple(
-        result.but(content=prompt.defuse(result.content)) for result in closing_results(state, given)
+        result.replace(content=prompt.escape_service_tags(result.content))
+        for result in closing_results(state, given)
     )
     return [Message(Role.TOOL, results=results)] if results else []
 
 
 def with_result(calls: Sequence[OpenCall], result: ToolResult) -> tuple[OpenCall, ...]:
-    return tuple(opened.but(result=result) if opened.call.id == result.id else opened for opened in calls)
+    return tuple(opened.replace(result=result) if opened.call.id == result.id else opened for opened in calls)
 
 
 async def run_round(
@@ -110,7 +111,7 @@ async def run_round(
         except Exception as error:
             logger.warning("tool %s failed: %s", call.name, type(error).__name__)
             text, is_error = "The tool failed: its outcome is unknown.", True
-        return ToolResult(call.id, sendable(capped(text, most_chars)), is_error)
+        return ToolResult(call.id, replace_lone_surrogates(capped(text, most_chars)), is_error)
 
     waiting = [
         opened.call for opened in conversation.state.round if not opened.for_client and not opened.result

@@ -48,7 +48,7 @@ class Toolsets:
         self.pool = pool
         self.named: dict[str, Toolset] = {}
         """Built-in and plugin toolsets, which a profile turns on by name."""
-        self.standing: dict[str, Toolset] = {}
+        self.always_on: dict[str, Toolset] = {}
         """Toolsets that decide for themselves what they offer a conversation."""
 
     def warm_up(self, versions: Sequence[Version]) -> None:
@@ -60,8 +60,8 @@ class Toolsets:
 
     def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
         """In the order in which they get to keep a contested tool name."""
-        servers, names = conversation.live.config.mcp, enabled(conversation)
-        found = self.standing | {name: self.named[name] for name in names if name in self.named}
+        servers, names = conversation.current_version.config.mcp, enabled(conversation)
+        found = self.always_on | {name: self.named[name] for name in names if name in self.named}
         for name in names:
             if name in servers:
                 found[name] = _McpServer(self.pool, conversation.session.profile, name, servers[name])
@@ -71,7 +71,9 @@ class Toolsets:
 def enabled(conversation: Conversation) -> list[str]:
     """The toolsets that both the profile, as it stands now, and the session allow."""
     chosen = conversation.setup.toolsets
-    return sorted(name for name in conversation.live.config.toolsets if chosen is None or name in chosen)
+    return sorted(
+        name for name in conversation.current_version.config.toolsets if chosen is None or name in chosen
+    )
 
 
 def check_offered(config: ProfileConfig, names: Iterable[str] | None) -> None:

@@ -1,7 +1,7 @@
 """Step 1 of a turn: one transaction that records it and gives it a place in its session's queue."""
 
 from app.errors import Conflict, Invalid
-from app.services.runtime.leases import Leases, Place
+from app.services.runtime.leases import Leases, QueuePosition
 from app.services.turns.request import Idempotency, TurnRequest
 from app.store import turns
 from app.store.tx import Tx
@@ -17,25 +17,27 @@ class Repeated(Exception):
 
 def claim(
     tx: Tx, leases: Leases, turn: Turn, tenant: str | None, request: TurnRequest
-) -> tuple[Place, list[str]]:
+) -> tuple[QueuePosition, list[str]]:
     """The turn's place, and the turns that it interrupted."""
-    place = leases.arrive(tx, turn.id, turn.session_id, tenant)
-    owner, idempotency = place.standing.session.tenant, request.idempotency
+    position = leases.arrive(tx, turn.id, turn.session_id, tenant)
+    owner, idempotency = position.snapshot.session.tenant, request.idempotency
     if idempotency is not None and (failed := earlier_turn(tx, owner, idempotency)):
         turns.free_key(tx, failed)
 
     interrupted = []
-    if place.ahead:
+    if position.ahead:
         if request.on_busy == "reject":
             detail = 'Another request holds this session. Wait, or send on_busy "queue" or "interrupt".'
             raise Conflict("session_busy", detail, retry_after=1)
         if request.on_busy == "interrupt":
-            interrupted = leases.interrupt(tx, turn.session_id, place)
-        leases.check_room(place.but(ahead=tuple(held for held in place.ahead if held not in interrupted)))
-        turn = turn.but(status=Status.QUEUED)
+            interrupted = leases.interrupt(tx, turn.session_id, position)
+        leases.check_room(
+            position.replace(ahead=tuple(held for held in position.ahead if held not in interrupted))
+        )
+        turn = turn.replace(status=Status.QUEUED)
     key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
-    turns.insert(tx, turn, place.standing.tickets, owner, key, digest)
-    return place, interrupted
+    turns.insert(tx, turn, position.snapshot.tickets, owner, key, digest)
+    return position, interrupted
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
@@ -47,6 +49,6 @@ def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
         raise Invalid(
             "idempotency_key_reused", "This Idempotency-Key was used for another request. Use a new key."
         )
-    if turn.status is Status.FAILED and turn.outcome.said is None:
+    if turn.status is Status.FAILED and turn.outcome.message_range is None:
         return turn
     raise Repeated(turn)

@@ -10,7 +10,7 @@ from app.values.turns import Status, Turn, TurnError
 
 _QUIET_SECONDS = 15
 _POLL_SECONDS = 0.1
-_LARGEST_BATCH = 256
+MAX_BATCH = 256
 
 
 class Event(NamedTuple):
@@ -67,7 +67,7 @@ class LiveFeed:
                         await self._news.wait()
             if self._finished.is_set():
                 after = min(after, len(self._events) - 1)
-            batch = self._events[after : after + _LARGEST_BATCH]
+            batch = self._events[after : after + MAX_BATCH]
             after += len(batch)
             yield batch
             if batch and batch[-1].name == "turn.finished":
@@ -87,7 +87,7 @@ class StoredFeed:
             try:
                 self.turn = await self._reread()
             except NotFound as erased:
-                self.turn = self.turn.but(status=Status.FAILED, error=TurnError.of(erased))
+                self.turn = self.turn.replace(status=Status.FAILED, error=TurnError.of(erased))
         return self.turn
 
     async def events(self, after: int = 0) -> AsyncIterator[list[Event]]:

@@ -34,7 +34,7 @@ def reset_reason(config: ProfileConfig, last_turn_at: float, now: float) -> str 
     return None
 
 
-class Keys:
+class ConversationKeys:
     def __init__(
         self,
         database: Database,
@@ -80,7 +80,7 @@ class Keys:
         if session is None or version is None:
             if not may_start:
                 raise NotFound("key", new.key)
-            await self._sessions.check_model(caller, new.profile, request.wish.model)
+            await self._sessions.check_model(caller, new.profile, request.setup_change.model)
             draft = await self._sessions.draft(caller, new)
             return draft.session if await self._database.write(draft.insert) else None
         if new.user not in (None, session.user):
@@ -89,21 +89,23 @@ class Keys:
             )
         config = (await self._profiles.version(new.profile, version)).config
         if may_start and session.state.length and reset_reason(config, session.updated_at, self._clock()):
-            await self._sessions.check_model(caller, new.profile, request.wish.model)
-            return await self._reset(caller, session, new.but(user=session.user), config)
+            await self._sessions.check_model(caller, new.profile, request.setup_change.model)
+            return await self._reset(caller, session, new.replace(user=session.user), config)
         return session
 
     async def _reset(
         self, caller: Caller, old: Session, new: NewSession, config: ProfileConfig
     ) -> Session | None:
-        async with self._leases.hold(old.id, caller.tenant) as (lease, standing):
-            old = standing.session
+        async with self._leases.hold(old.id, caller.tenant) as (lease, snapshot):
+            old = snapshot.session
             reason = reset_reason(config, old.updated_at, self._clock())
             if old.status != "open" or reason is None:
                 return None
             note = f"The previous conversation was reset {reason}. This is a new one, without its messages."
             draft = await self._sessions.draft(caller, new)
-            draft = draft.but(session=draft.session.but(state=draft.session.state.but(opening_note=note)))
+            draft = draft.replace(
+                session=draft.session.replace(state=draft.session.state.replace(opening_note=note))
+            )
 
             def replace(tx: Tx) -> None:
                 fence(tx, lease)

@@ -3,20 +3,20 @@
 from app.services import prompt
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
-from app.services.conversation.messages import defused, lines_of, result_line
-from app.services.prefix.boundary import Crossing
+from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
+from app.services.prefix.boundary import BoundaryResult
 from app.services.profiles.service import Profiles
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
 from app.values.messages import Image, Message, Role, Text, estimate_tokens
-from app.values.sessions import Said
+from app.values.sessions import TranscriptMessage
 from app.values.turns import TurnInput
 
 _USUAL_IMAGE_TOKENS = 1000
 
 
-class Opening(Value):
+class PreparedInput(Value):
     """What a turn's first request adds to the log. Its later requests add only tool results."""
 
     input: TurnInput = TurnInput()
@@ -31,23 +31,25 @@ class Opening(Value):
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
         found = rounds.closing_messages(conversation.state, self.input.results)
-        found += map(defused, self.earlier)
+        found += map(with_tags_escaped, self.earlier)
         blocks = [self.block] if self.block else []
         if self.update and not system_messages:
             blocks = [prompt.with_note(self.block, self.update)]
-        if parts := (*map(Text, blocks), *defused(Message(Role.USER, self.input.parts)).parts):
+        if parts := (*map(Text, blocks), *with_tags_escaped(Message(Role.USER, self.input.parts)).parts):
             found.append(Message(Role.USER, parts))
         if self.update and system_messages:
             found.append(Message.of(Role.SYSTEM, self.update))
         return found
 
-    def said(self, conversation: Conversation) -> list[Said]:
-        lines = list(map(result_line, rounds.closing_results(conversation.state, self.input.results)))
-        lines += [line for message in self.earlier for line in lines_of(message)]
+    def transcript(self, conversation: Conversation) -> list[TranscriptMessage]:
+        lines = list(
+            map(transcript_of_result, rounds.closing_results(conversation.state, self.input.results))
+        )
+        lines += [line for message in self.earlier for line in transcript_of(message)]
         if self.input.parts:
             lines += [
-                line.but(context=self.input.context)
-                for line in lines_of(Message(Role.USER, self.input.parts))
+                line.replace(context=self.input.context)
+                for line in transcript_of(Message(Role.USER, self.input.parts))
             ]
         return lines
 
@@ -61,31 +63,31 @@ def incoming_tokens(given: TurnInput) -> int:
     return estimate_tokens(text) + _USUAL_IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
 
 
-async def open_turn(
-    crossing: Crossing, request: TurnRequest, hooks: Hooks, profiles: Profiles, now: float
-) -> Opening:
-    conversation, given = crossing.conversation, request.input
+async def prepare_input(
+    boundary: BoundaryResult, request: TurnRequest, hooks: Hooks, profiles: Profiles, now: float
+) -> PreparedInput:
+    conversation, given = boundary.conversation, request.input
     if not given.parts:
-        return Opening(given, request.earlier, prompt.context_block(given.context, request.notes))
+        return PreparedInput(given, request.earlier, prompt.context_block(given.context, request.notes))
 
-    config, state = conversation.own.config, conversation.state
+    config, state = conversation.pinned_version.config, conversation.state
     facts: dict[str, object] = (
         {"current_time": prompt.clock(now, config.timezone)} if config.turn_clock else {}
     )
     for hook in hooks.context:
         facts |= await hook(conversation, Message(Role.USER, given.parts).text)
     notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
-    opening = Opening(given, request.earlier, prompt.context_block(facts | given.context, notes))
+    prepared = PreparedInput(given, request.earlier, prompt.context_block(facts | given.context, notes))
 
     # Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
-    pending = crossing.pending
+    pending = boundary.pending
     if pending is not None and pending.newest_append > state.noted_epoch:
         epoch, version = pending.epoch, pending.version
-    elif state.noted_version is not None and state.stamp > state.noted_epoch:
-        epoch, version = state.stamp, conversation.own.id
+    elif state.noted_version is not None and state.applied_epoch > state.noted_epoch:
+        epoch, version = state.applied_epoch, conversation.pinned_version.id
     else:
-        return opening
+        return prepared
     profile = conversation.session.profile
-    known = await profiles.version(profile, state.noted_version or conversation.own.id)
+    known = await profiles.version(profile, state.noted_version or conversation.pinned_version.id)
     wanted = await profiles.version(profile, version)
-    return opening.but(update=prompt.change_note(known.static, wanted.static), noted=(epoch, version))
+    return prepared.replace(update=prompt.change_note(known.static, wanted.static), noted=(epoch, version))

@@ -79,7 +79,9 @@ class Recovery:
         self._cuts += 1
         most = max(longest // 3, _SMALL_RESULT) if self._cuts < _CUTS else _SMALL_RESULT
         cut = tuple(
-            opened.but(result=opened.result.but(content=log_parts.shortened(opened.result.content, most)))
+            opened.replace(
+                result=opened.result.replace(content=log_parts.shortened(opened.result.content, most))
+            )
             if opened.result
             else opened
             for opened in calls

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from app.services.conversation.conversations import Conversation
-from app.services.prefix.setup_changes import Wish
+from app.services.prefix.setup_changes import SetupChange
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.calls import Sampling
@@ -22,7 +22,7 @@ class Idempotency(Value):
 
 class TurnRequest(Value):
     input: TurnInput
-    wish: Wish = Wish()
+    setup_change: SetupChange = SetupChange()
     stream: bool = False
     on_busy: OnBusy = "queue"
     idempotency: Idempotency | None = None

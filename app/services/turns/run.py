@@ -10,12 +10,12 @@ from app.errors import NotFound, Problem, SessionEnded
 from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
-from app.services.model_calls.caller import Calls
+from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
-from app.services.model_calls.result import Answer
+from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Targets
 from app.services.model_calls.verdicts import Verdicts
-from app.services.prefix.boundary import Boundaries, Occasion
+from app.services.prefix.boundary import Boundaries, BoundaryKind
 from app.services.prefix.compaction import check_fits
 from app.services.profiles.service import Profiles, admits
 from app.services.runtime.leases import Lease
@@ -23,17 +23,17 @@ from app.services.runtime.metrics import Metrics
 from app.services.tools import rounds
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.feeds import LiveFeed
-from app.services.turns.prepared_input import Opening, incoming_tokens, open_turn
+from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
 from app.services.turns.recovery import InputTooLarge, Recovery
 from app.services.turns.request import TurnRequest
 from app.store import notices, session_queue, transcript, turns
-from app.store.session_queue import Standing
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose, Stop
 from app.values.messages import Role
 from app.values.profile import Kind
-from app.values.sessions import Line, Said
+from app.values.sessions import TranscriptMessage, TranscriptRow
 from app.values.turns import Status, Turn
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Steps:
 
     conversations: Conversations
     boundaries: Boundaries
-    calls: Calls
+    caller: ModelCaller
     verdicts: Verdicts
     ledger: Ledger
     toolsets: Toolsets
@@ -64,26 +64,26 @@ class TurnRun:
         self._feed = feed
         self._streamed = False
         self._separator = ""
-        self.turn = feed.turn.but(status=Status.RUNNING)
+        self.turn = feed.turn.replace(status=Status.RUNNING)
         """As last committed."""
         self.waited = 0.0
         """Seconds spent on providers and tools."""
 
-    async def run(self, claim: Standing, accepted: Callable[[], None]) -> Turn:
+    async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
         self._conversation = loaded = await self._steps.conversations.load(claim)  # 2. Load
         self._check()
         accepted()
         try:
-            opening = await self._cross_boundary()  # 3. Boundary
-            steps_left = self._conversation.live.config.max_steps
+            prepared = await self._cross_boundary()  # 3. Boundary
+            steps_left = self._conversation.current_version.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
-                answer = await self._ask(opening)  # 4. Assemble, 5. Check parity, 6. Call
-                await self._commit(opening, answer, last_step=steps_left == 0)  # 7. Commit
+                call_result = await self._ask(prepared)  # 4. Assemble, 5. Check parity, 6. Call
+                await self._commit(prepared, call_result, last_step=steps_left == 0)  # 7. Commit
                 if not self.turn.status.finished:
-                    await self._run_tools(answer)
-                opening = Opening()
+                    await self._run_tools(call_result)
+                prepared = PreparedInput()
         except Exception as error:
             await self._take_back(loaded, error)
             raise
@@ -91,32 +91,32 @@ class TurnRun:
 
     def _check(self) -> None:
         conversation, request, targets = self._conversation, self._request, self._steps.targets
-        session, config = conversation.session, conversation.live.config
+        session, config = conversation.session, conversation.current_version.config
         if request.guard is not None:
             request.guard(conversation)
         if session.status != "open":
             raise SessionEnded
-        if not admits(conversation.live, session.tenant):
+        if not admits(conversation.current_version, session.tenant):
             raise NotFound("profile", session.profile)
-        if request.wish.model is not None:
+        if request.setup_change.model is not None:
             targets.check_model(
-                config, session.state.kind or targets.provider(config).kind, request.wish.model
+                config, session.state.kind or targets.provider(config).kind, request.setup_change.model
             )
         if request.input.results:
             rounds.check_results(session.state, request.input.results)
 
-    async def _cross_boundary(self) -> Opening:
+    async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request
         incoming = incoming_tokens(request.input)
-        occasion = Occasion.TURN if request.input.parts else Occasion.TOOL_ROUND
-        crossing = await steps.boundaries.before_turn(
-            self._lease, self._conversation, request.wish, incoming, occasion
+        boundary_kind = BoundaryKind.TURN if request.input.parts else BoundaryKind.TOOL_ROUND
+        boundary = await steps.boundaries.before_turn(
+            self._lease, self._conversation, request.setup_change, incoming, boundary_kind
         )
-        self._conversation = crossing.conversation
+        self._conversation = boundary.conversation
         check_fits(self._conversation, await steps.targets.of(self._conversation), incoming)
-        return await open_turn(crossing, request, steps.hooks, steps.profiles, steps.clock())
+        return await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
 
-    async def _ask(self, opening: Opening) -> Answer:
+    async def _ask(self, prepared: PreparedInput) -> CallResult:
         """Call the model until it gives a reply that can join the log, or nothing is left to try."""
         steps, request = self._steps, self._request
         options = CallOptions(request.sampling, stream=request.stream)
@@ -126,10 +126,10 @@ class TurnRun:
             self._lease.check()
             self._streamed = False
             target = await steps.targets.of(self._conversation)
-            messages = opening.messages(self._conversation, system_messages=target.traits.system_messages)
+            messages = prepared.messages(self._conversation, system_messages=target.traits.system_messages)
             try:
-                answer = await self._wait_for(
-                    steps.calls.call(
+                call_result = await self._wait_for(
+                    steps.caller.call(
                         self._conversation,
                         messages,
                         Purpose.TURN,
@@ -142,48 +142,56 @@ class TurnRun:
                 recovery = recovery or Recovery(self._lease, steps.conversations, steps.boundaries)
                 self._conversation = await recovery.after(error, self._conversation)
                 continue
-            if answer.reply.entry is not None:
-                return answer
-            await steps.ledger.book(self._conversation, answer)
-            if not may_repeat or self._streamed or answer.reply.stop is not Stop.END:
-                detail = f"The model gave neither text nor a tool call ({answer.reply.stop}). Try again."
+            if call_result.reply.entry is not None:
+                return call_result
+            await steps.ledger.book(self._conversation, call_result)
+            if not may_repeat or self._streamed or call_result.reply.stop is not Stop.END:
+                detail = f"The model gave neither text nor a tool call ({call_result.reply.stop}). Try again."
                 raise Problem(502, "empty_reply", detail)
             may_repeat = False
 
-    async def _commit(self, opening: Opening, answer: Answer, *, last_step: bool) -> None:
+    async def _commit(self, prepared: PreparedInput, call_result: CallResult, *, last_step: bool) -> None:
         """Store the input and the reply together."""
-        steps, before, reply = self._steps, self._conversation, answer.reply
+        steps, before, reply = self._steps, self._conversation, call_result.reply
         assert reply.entry is not None
-        answer, baseline = await steps.verdicts.judge(before, answer)
+        call_result, baseline = await steps.verdicts.judge(before, call_result)
         calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
 
         now = steps.clock()
-        said = [*opening.said(before), Said(Role.ASSISTANT, reply.text, tool_calls=reply.calls)]
-        lines = [
-            Line(number, self.turn.id, now, line) for number, line in enumerate(said, before.state.said + 1)
+        said = [
+            *prepared.transcript(before),
+            TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
         ]
-        after = before.but(session=before.session.but(updated_at=now, touched_at=answer.call.at))
-        after = after.extended([*answer.sent, reply.entry]).with_state(
+        lines = [
+            TranscriptRow(number, self.turn.id, now, line)
+            for number, line in enumerate(said, before.state.last_message_number + 1)
+        ]
+        after = before.replace(
+            session=before.session.replace(updated_at=now, touched_at=call_result.ledger_entry.at)
+        )
+        after = after.extended([*call_result.sent, reply.entry]).with_state(
             baseline=baseline,
             declared=(),
             rebuilt=False,
             round=calls,
-            said=lines[-1].number,
+            last_message_number=lines[-1].number,
             last_turn=self.turn.id,
             opening_note=None,
         )
-        if opening.noted is not None:
-            after = after.with_state(noted_epoch=opening.noted[0], noted_version=opening.noted[1])
+        if prepared.noted is not None:
+            after = after.with_state(noted_epoch=prepared.noted[0], noted_version=prepared.noted[1])
 
         def record(tx: Tx) -> None:
             transcript.append(tx, self._lease.session_id, lines)
-            steps.ledger.book_in(tx, before, answer)
+            steps.ledger.book_in(tx, before, call_result)
 
-        turn = _advanced(self.turn, after, answer, lines, self._model_name(after))
+        turn = _advanced(self.turn, after, call_result, lines, self._model_name(after))
         if calls and last_step and not after.state.awaited:
-            turn = turn.but(status=Status.COMPLETED, outcome=turn.outcome.but(stop_reason="step_limit"))
+            turn = turn.replace(
+                status=Status.COMPLETED, outcome=turn.outcome.replace(stop_reason="step_limit")
+            )
         await self._save(after, turn, record)
-        steps.ledger.count(answer)
+        steps.ledger.count(call_result)
 
         if reply.text and not self._request.stream:
             self._pass_on(Delta("text", reply.text))
@@ -194,12 +202,12 @@ class TurnRun:
                 if opened.result is not None:
                     self._feed.emit("tool.result", opened.result)
 
-    async def _run_tools(self, answer: Answer) -> None:
+    async def _run_tools(self, call_result: CallResult) -> None:
         """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
         conversation = self._conversation
-        most_chars = conversation.live.config.max_result_chars
-        if answer.target.window is not None:
-            most_chars = min(most_chars, answer.target.window)  # about a quarter of the window
+        most_chars = conversation.current_version.config.max_result_chars
+        if call_result.target.window is not None:
+            most_chars = min(most_chars, call_result.target.window)  # about a quarter of the window
         self._lease.check()
         async with aclosing(
             rounds.run_round(self._steps.toolsets, conversation, self.turn.id, most_chars)
@@ -213,10 +221,10 @@ class TurnRun:
         """If the turn has nothing more to do, the same transaction ends it and hands the lease on."""
         calls = after.state.round
         if not calls:
-            turn = turn.but(status=Status.COMPLETED)
+            turn = turn.replace(status=Status.COMPLETED)
         elif after.state.awaited and all(opened.for_client or opened.result for opened in calls):
-            turn = turn.but(
-                status=Status.REQUIRES_ACTION, outcome=turn.outcome.but(tool_calls=after.state.awaited)
+            turn = turn.replace(
+                status=Status.REQUIRES_ACTION, outcome=turn.outcome.replace(tool_calls=after.state.awaited)
             )
         if turn.status is Status.COMPLETED:
             after = after.with_state(turns=after.state.turns + 1)
@@ -227,8 +235,8 @@ class TurnRun:
                 also(tx)
             if turn.status.finished:
                 if unread:
-                    recorded = turn.but(
-                        outcome=turn.outcome.but(notices=notices.deliver(tx, turn.session_id))
+                    recorded = turn.replace(
+                        outcome=turn.outcome.replace(notices=notices.deliver(tx, turn.session_id))
                     )
                 for hook in (*self._steps.hooks.turn_finishing, self._request.finishing):
                     if hook is not None:
@@ -245,7 +253,7 @@ class TurnRun:
         """A failed turn leaves neither its model and tools behind, nor a compaction that did not help it."""
         now = self._conversation
         in_vain = isinstance(error, InputTooLarge) and now is not loaded
-        if self.turn.outcome.said is None and (in_vain or now.setup is not loaded.setup):
+        if self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
             await self._steps.conversations.save(
                 self._lease, now, loaded.with_state(started=now.state.started)
             )
@@ -269,23 +277,28 @@ class TurnRun:
 
     def _model_name(self, conversation: Conversation) -> str:
         settings = conversation.pinned.settings
-        stand_in = settings.kind is Kind.SIMULATOR and conversation.own.config.provider is None
+        stand_in = settings.kind is Kind.SIMULATOR and conversation.pinned_version.config.provider is None
         return f"simulator/{settings.model}" if stand_in and settings.model != "simulator" else settings.model
 
 
-def _advanced(turn: Turn, after: Conversation, answer: Answer, lines: list[Line], model: str) -> Turn:
+def _advanced(
+    turn: Turn, after: Conversation, call_result: CallResult, lines: list[TranscriptRow], model: str
+) -> Turn:
     """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
-    outcome, call = turn.outcome, answer.call
+    outcome, call = turn.outcome, call_result.ledger_entry
     assert call.verdict is not None
     breaks_first = outcome.cache is None or (outcome.cache.cause is None and call.verdict.cause is not None)
-    return turn.but(
+    return turn.replace(
         input=None,
-        text="\n\n".join(text for text in (turn.text, answer.reply.text) if text),
-        outcome=outcome.but(
+        text="\n\n".join(text for text in (turn.text, call_result.reply.text) if text),
+        outcome=outcome.replace(
             model=model,
             epoch=after.state.epoch,
-            said=(outcome.said[0] if outcome.said else lines[-1].number, lines[-1].number),
-            stop_reason=answer.reply.stop.value,
+            message_range=(
+                outcome.message_range[0] if outcome.message_range else lines[-1].number,
+                lines[-1].number,
+            ),
+            stop_reason=call_result.reply.stop.value,
             usage=call.usage if outcome.usage is None else outcome.usage + call.usage,
             cache=call.verdict if breaks_first else outcome.cache,
         ),

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from app import logs
 from app.errors import NotFound, Problem, StoreUnavailable
-from app.services.runtime.leases import Cancelled, Lease, Leases, Place, release
+from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
 from app.services.runtime.lru import Lru
 from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
@@ -112,7 +112,7 @@ class Turns:
         logs.session_id.set(turn.session_id)
         logs.turn_id.set(turn.id)
         try:
-            place, interrupted = await self._database.write(
+            position, interrupted = await self._database.write(
                 lambda tx: claims.claim(tx, self._leases, turn, caller.tenant, request)
             )
         except claims.Repeated as repeated:
@@ -124,11 +124,11 @@ class Turns:
             _answer(admitted, error)
             return
 
-        lease = self._leases.keep(turn.id, place)
+        lease = self._leases.keep(turn.id, position)
         self._leases.cancel_here(turn.session_id, interrupted)
-        feed = self._live[turn.id] = LiveFeed(turn.but(status=Status.QUEUED) if place.ahead else turn)
+        feed = self._live[turn.id] = LiveFeed(turn.replace(status=Status.QUEUED) if position.ahead else turn)
         try:
-            await self._see_through(lease, place, request, feed, admitted, started)
+            await self._see_through(lease, position, request, feed, admitted, started)
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
@@ -139,15 +139,15 @@ class Turns:
     async def _see_through(
         self,
         lease: Lease,
-        place: Place,
+        position: QueuePosition,
         request: TurnRequest,
         feed: LiveFeed,
         admitted: asyncio.Future[Feed],
         started: float,
     ) -> None:
-        run, claim, ours = TurnRun(self._steps, lease, request, feed), place.standing, True
+        run, claim, ours = TurnRun(self._steps, lease, request, feed), position.snapshot, True
         try:
-            if place.ahead:
+            if position.ahead:
                 _answer(admitted, feed)
                 claim = await self._leases.wait(lease, claim)
                 started = time.perf_counter()
@@ -159,7 +159,7 @@ class Turns:
             if isinstance(error, Problem) and not admitted.done():
                 await self._discard(lease)
                 _answer(admitted, error)
-                feed.finish(run.turn.but(status=Status.FAILED, error=TurnError.of(error)))
+                feed.finish(run.turn.replace(status=Status.FAILED, error=TurnError.of(error)))
                 return
             _answer(admitted, feed)
             turn, ours = await self._abandon(lease, run.turn, error)
@@ -192,14 +192,14 @@ class Turns:
     async def _abandon(self, lease: Lease, turn: Turn, error: Exception) -> tuple[Turn, bool]:
         """The turn as it is recorded, and whether it was this replica that ended it."""
         if isinstance(error, Cancelled):
-            turn = turn.but(status=Status.CANCELLED)
+            turn = turn.replace(status=Status.CANCELLED)
         else:
             if isinstance(error, Problem):
                 logger.warning("turn failed (%s)", error.code)
             else:
                 logger.error("turn failed on a fault in the service", exc_info=error)
                 error = Problem(500, "internal_error", "The service failed. Its log has the cause.")
-            turn = turn.but(status=Status.FAILED, error=TurnError.of(error))
+            turn = turn.replace(status=Status.FAILED, error=TurnError.of(error))
 
         def abandon(tx: Tx) -> tuple[Turn, bool]:
             release(tx, lease)
@@ -212,7 +212,7 @@ class Turns:
             return await self._database.write(abandon)
         except StoreUnavailable as unavailable:
             self._leases.disown(lease.id)  # whoever clears its hold away records the failure
-            return turn.but(status=Status.FAILED, error=TurnError.of(unavailable)), False
+            return turn.replace(status=Status.FAILED, error=TurnError.of(unavailable)), False
 
 
 def _answer(admitted: asyncio.Future[Feed], outcome: Feed | Exception) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from app import simulator as sim
 from app.providers import ProviderError, wire_for
 from app.providers.wires.sse import EventParser
-from app.values.base import sendable
+from app.values.base import replace_lone_surrogates
 from app.values.calls import Sampling, Stop, Usage
 from app.values.messages import Message, Role, ToolResult
 from app.values.profile import Kind
@@ -83,7 +83,11 @@ def test_any_text_reads_the_same_streamed_and_whole(kind, pieces, cuts):
     events, document = spoken(kind, [*pieces, "."])
     reply, deltas = stream(kind, events, cuts)
     assert reply == whole(kind, document)
-    assert reply.text == "".join(delta.text for delta in deltas) == sendable("".join(pieces) + ".")
+    assert (
+        reply.text
+        == "".join(delta.text for delta in deltas)
+        == replace_lone_surrogates("".join(pieces) + ".")
+    )
     assert wire_for(kind).decode(reply.entry).text == reply.text
     assert reply.usage == Usage()
 

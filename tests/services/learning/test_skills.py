@@ -1,6 +1,6 @@
 import pytest
 
-from app.services.learning.skills import MOST_SKILLS
+from app.services.learning.skills import MAX_SKILLS
 from tests.services.learning.steps import call, create, learned, manage, review, skill_md, started, use
 from tests.support.scenes import client_tool
 from tests.support.world import ok
@@ -180,14 +180,14 @@ def test_an_installed_skill_reaches_new_sessions_and_leaves_old_ones_warm(world)
 
 def test_learned_skills_are_bounded_and_listed_in_pages(world):
     *_, last, extra = use(
-        world, world.session(user="ana"), *(create(f"s{n:02}") for n in range(MOST_SKILLS + 1))
+        world, world.session(user="ana"), *(create(f"s{n:02}") for n in range(MAX_SKILLS + 1))
     )
     assert (last["success"], extra["code"]) == (True, "too_many_skills")
 
     first = ok(world.http.get("/users/ana/skills?limit=30"))
     rest = ok(world.http.get(f"/users/ana/skills?limit=30&cursor={first['next_cursor']}"))
     assert [skill["name"] for skill in first["data"] + rest["data"]] == [
-        f"s{n:02}" for n in range(MOST_SKILLS)
+        f"s{n:02}" for n in range(MAX_SKILLS)
     ]
     assert rest["next_cursor"] is None
 

@@ -106,33 +106,33 @@ class ChatReader(Reader):
 
     def _reply(self, document: Json) -> Reply:
         choice = document["choices"][0] if document["choices"] else {}
-        reason, said = choice.get("finish_reason") or "", choice.get("message") or {}
+        reason, received = choice.get("finish_reason") or "", choice.get("message") or {}
         if reason in _FAILURES or choice.get("error"):
             raise ReportedError({"error": choice.get("error") or f"The reply ended with {reason!r}."})
-        stop = Stop.REFUSAL if said.get("refusal") else _STOPS.get(reason, Stop.END)
-        text = _text(said.get("content")) + _text(said.get("refusal"))
+        stop = Stop.REFUSAL if received.get("refusal") else _STOPS.get(reason, Stop.END)
+        text = _text(received.get("content")) + _text(received.get("refusal"))
 
         message: Json = {"role": "assistant", "content": text or None, **self._required}
-        message |= {key: said[key] for key in REASONING if said.get(key)}
-        if calls := said.get("tool_calls"):
+        message |= {key: received[key] for key in REASONING if received.get(key)}
+        if calls := received.get("tool_calls"):
             message["tool_calls"] = [
                 self._call(c, last=stop is Stop.LENGTH and c is calls[-1]) for c in calls
             ]
-        unknown = sorted(said.keys() - {*_NOT_REPLAYED, *REASONING})
-        message |= present({key: said[key] for key in unknown})
+        unknown = sorted(received.keys() - {*_NOT_REPLAYED, *REASONING})
+        message |= present({key: received[key] for key in unknown})
         if isinstance(details := message.get("reasoning_details"), list):
             message["reasoning_details"] = [present(dict(sorted(detail.items()))) for detail in details]
         return self._conclude([message], text, stop, _usage(document), document.get("id"), None)
 
-    def _call(self, said: Json, *, last: bool) -> Json:
-        function = said.get("function") or {}
+    def _call(self, received: Json, *, last: bool) -> Json:
+        function = received.get("function") or {}
         arguments = function.get("arguments")
         call = self._calls.add(
-            said.get("id"), function.get("name"), arguments, cut_off=last and not arguments
+            received.get("id"), function.get("name"), arguments, cut_off=last and not arguments
         )
         repaired = {"id": call.id, "type": "function", "index": None}
         function = {"name": call.name, "arguments": call.arguments}
-        return ordered(said | repaired | {"function": function}, "id", "type", "function")
+        return ordered(received | repaired | {"function": function}, "id", "type", "function")
 
 
 def _text(content: str | list[Json] | None) -> str:

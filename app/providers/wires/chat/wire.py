@@ -11,13 +11,13 @@ from app.providers.wires.reader import Json, Reader, present
 from app.values.base import dumps
 from app.values.calls import CallOptions
 from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
-from app.values.prefix import Choices, Settings
+from app.values.prefix import Choices, RequestSettings
 from app.values.profile import Kind
 
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
 
-class Chat(Wire):
+class ChatWire(Wire):
     name = "chat"
     path = "/chat/completions"
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
@@ -90,7 +90,7 @@ class Chat(Wire):
         function = {"name": tool.name, "description": tool.description, "parameters": object_schema(tool)}
         return {"type": "function", "function": function | {"strict": True} if tool.strict else function}
 
-    def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+    def _system(self, blocks: list[str], settings: RequestSettings) -> list[Json]:
         if settings.marker:
             return [{"role": "system", "content": [{"type": "text", "text": block}]} for block in blocks]
         # Several chat templates refuse a second system message.
@@ -99,7 +99,7 @@ class Chat(Wire):
     def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
         fields |= present(msgspec.structs.asdict(choices))
 
-    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+    def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling
         # OpenAI's reasoning models, reached through a compatible gateway, refuse `max_tokens`.
         gpt = known_traits(Kind.OPENAI, settings.model).encrypts_reasoning

@@ -24,7 +24,7 @@ class _Inputs(msgspec.Struct):
     content: list[_Input]
 
 
-class AnthropicReader(Reader):
+class MessagesReader(Reader):
     """Until the entry is made, a block's `input` is JSON text, so that its spelling is kept."""
 
     def __init__(self, taken: Callable[[str], bool]) -> None:

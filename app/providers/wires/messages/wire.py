@@ -7,12 +7,12 @@ import msgspec
 
 from app.providers.models import Traits
 from app.providers.wires.base import Wire, elements_of, mark, member, merge, object_schema, unsupported
-from app.providers.wires.messages.reader import THINKING, AnthropicReader
+from app.providers.wires.messages.reader import THINKING, MessagesReader
 from app.providers.wires.reader import Json, Reader
 from app.values.base import dumps
 from app.values.calls import CallOptions, Request
 from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
-from app.values.prefix import Choices, Settings
+from app.values.prefix import Choices, RequestSettings
 
 _VERSION = "2026-10-21"
 _SAMPLING_VERSION = "2023-06-01"
@@ -33,7 +33,7 @@ class _Block(msgspec.Struct):
     input: msgspec.Raw = msgspec.Raw(b"{}")
 
 
-class Anthropic(Wire):
+class MessagesWire(Wire):
     name = "anthropic"
     json_mode = False
     path = "/v1/messages"
@@ -55,7 +55,7 @@ class Anthropic(Wire):
         return Message(entry.role, tuple(parts), results=tuple(results))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
-        return AnthropicReader(taken)
+        return MessagesReader(taken)
 
     def credentials(self, key: str) -> tuple[str, str]:
         return "x-api-key", key
@@ -86,7 +86,7 @@ class Anthropic(Wire):
             rendered["description"] = tool.description
         return rendered | {"input_schema": object_schema(tool)} | ({"strict": True} if tool.strict else {})
 
-    def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+    def _system(self, blocks: list[str], settings: RequestSettings) -> list[Json]:
         return [{"type": "text", "text": block} for block in blocks]
 
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
@@ -120,7 +120,7 @@ class Anthropic(Wire):
         elif effort is not None:
             raise unsupported("reasoning_effort", f"Anthropic takes none, {', '.join(_EFFORTS)}")
 
-    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+    def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling
         limit = sampling.max_output_tokens or fields.get("max_tokens") or limit
         budget = member(fields, "thinking", "budget_tokens") or 0

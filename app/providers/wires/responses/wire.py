@@ -21,9 +21,9 @@ from app.providers.wires.reader import Json, Reader
 from app.providers.wires.responses.reader import ResponsesReader, text_of
 from app.values.calls import CallOptions, Reply, Stop
 from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
-from app.values.prefix import Choices, Settings
+from app.values.prefix import Choices, RequestSettings
 
-_SMALLEST_OUTPUT = 16
+MIN_OUTPUT_TOKENS = 16
 _ENCRYPTED = "reasoning.encrypted_content"
 
 
@@ -31,7 +31,7 @@ class _Item(msgspec.Struct):
     type: str = ""
 
 
-class Responses(Wire):
+class ResponsesWire(Wire):
     name = "responses"
     path = "/responses"
     _history_key = b"input"
@@ -63,7 +63,9 @@ class Responses(Wire):
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ResponsesReader(taken)
 
-    def stop(self, reply: Reply, settings: Settings, options: CallOptions, max_output_tokens: int) -> Stop:
+    def stop(
+        self, reply: Reply, settings: RequestSettings, options: CallOptions, max_output_tokens: int
+    ) -> Stop:
         # llama.cpp calls a reply completed even when the limit has cut it off.
         fields = split_fields(settings.model, settings.fields, self._per_call)[1]
         at_limit = reply.usage.output_tokens == _output_limit(fields, options, max_output_tokens)
@@ -102,7 +104,7 @@ class Responses(Wire):
             "strict": tool.strict,  # left out, it would mean true
         }
 
-    def _system(self, blocks: list[str], settings: Settings) -> list[Json]:
+    def _system(self, blocks: list[str], settings: RequestSettings) -> list[Json]:
         # Not `instructions`: newer models render that after the input, where it is never cached.
         return [{"type": "message", "role": "developer", "content": [_part(Text(b))]} for b in blocks]
 
@@ -131,7 +133,7 @@ class Responses(Wire):
         if choices.reasoning_effort is not None:
             merge(fields, "reasoning", effort=choices.reasoning_effort)
 
-    def _call(self, settings: Settings, fields: Json, options: CallOptions, limit: int) -> Json:
+    def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling, known = options.sampling, known_traits(settings.kind, settings.model)
         call: Json = {"max_output_tokens": _output_limit(fields, options, limit)}
         if not known.encrypts_reasoning or member(fields, "reasoning", "effort") == "none":
@@ -148,7 +150,7 @@ class Responses(Wire):
 
 def _output_limit(fields: Json, options: CallOptions, default: int) -> int:
     wanted: int = options.sampling.max_output_tokens or fields.get("max_output_tokens") or default
-    return _SMALLEST_OUTPUT if options.ping else max(wanted, _SMALLEST_OUTPUT)
+    return MIN_OUTPUT_TOKENS if options.ping else max(wanted, MIN_OUTPUT_TOKENS)
 
 
 def _part(part: Part) -> Json:

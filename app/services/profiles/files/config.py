@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from app.errors import Invalid
 from app.providers import default_model, traits, wire_for
-from app.services.profiles.files.text import Flaw
+from app.services.profiles.files.text import FileError
 from app.values.prefix import Choices
 from app.values.profile import BUILT_IN_TOOLSETS, ProfileConfig, Section
 
@@ -37,14 +37,14 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     except tomllib.TOMLDecodeError as error:
         raise _syntax_flaw(text, str(error)) from None
     except RecursionError:
-        raise Flaw("is nested too deeply.") from None
+        raise FileError("is nested too deeply.") from None
     except ValidationError as error:
         # A misspelt key explains the missing one that it was meant to be.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         key = tuple(part for part in first["loc"] if isinstance(part, str) and part != "[key]")
         raise _flaw(text, key, _cause(first, key)) from None
     except ValueError:
-        raise Flaw("holds a number with too many digits.") from None
+        raise FileError("holds a number with too many digits.") from None
 
     # The packaged list and not the system's, so that every replica knows the zone.
     zones = files("tzdata").joinpath("zones").read_text("ascii").split()
@@ -71,7 +71,7 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     return config
 
 
-def _syntax_flaw(text: str, message: str) -> Flaw:
+def _syntax_flaw(text: str, message: str) -> FileError:
     lines = text.split("\n")
     place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
     line = int(place[1]) if place and place[1] else len(lines)
@@ -82,11 +82,11 @@ def _syntax_flaw(text: str, message: str) -> Flaw:
         cause += " Put a Windows path in single quotes."
     elif message.startswith("Invalid value"):
         cause += " Text needs quotes, and true and false are lower case."
-    return Flaw(cause, line)
+    return FileError(cause, line)
 
 
-def _flaw(text: str, key: Key, cause: str) -> Flaw:
-    return Flaw(f"{'.'.join(key)} {cause}", _line_of(text, key))
+def _flaw(text: str, key: Key, cause: str) -> FileError:
+    return FileError(f"{'.'.join(key)} {cause}", _line_of(text, key))
 
 
 def _cause(error: ErrorDetails, key: Key) -> str:

@@ -9,7 +9,7 @@ from app.errors import BrokenProfile, Invalid
 from app.services.profiles.files.config import parse_config
 from app.services.profiles.files.layout import Layout, fold, unreadable
 from app.services.profiles.files.skills import MAX_FILE_BYTES, MAX_FILES, check_skill_path, skill_from
-from app.services.profiles.files.text import GUESSED, Flaw, decode, without_leading_blank_lines
+from app.services.profiles.files.text import GUESSED, FileError, decode, without_leading_blank_lines
 from app.values.profile import ProfileConfig, ProfileFiles, Skill
 
 _MAX_BYTES = 4 * 1024 * 1024
@@ -48,23 +48,23 @@ def _skill(layout: Layout, path: Path) -> Skill:
             break
         try:
             files[check_skill_path(key)] = _text(layout, file, MAX_FILE_BYTES)
-        except Flaw as flaw:
-            layout.warn(file, f"is skipped, because it {flaw.cause}")
+        except FileError as error:
+            layout.warn(file, f"is skipped, because it {error.cause}")
         except Invalid as error:
             layout.warn(file, f"is skipped. {error.detail}")
-    return skill.but(files=files)
+    return skill.replace(files=files)
 
 
 def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
-            raise Flaw("is not a regular file.")
+            raise FileError("is not a regular file.")
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise BrokenProfile(layout.label(path), unreadable(error)) from None
     if len(data) > limit:
-        raise Flaw(f"is larger than {limit // 1024:,} KiB.")
+        raise FileError(f"is larger than {limit // 1024:,} KiB.")
     text, encoding = decode(data)
     if encoding == GUESSED:
         layout.warn(path, "is not UTF-8 and was read as Windows-1252. Save it as UTF-8.")
@@ -75,5 +75,5 @@ def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
 def _blaming(layout: Layout, path: Path) -> Iterator[None]:
     try:
         yield
-    except Flaw as flaw:
-        raise BrokenProfile(layout.label(path), flaw.cause, flaw.line) from None
+    except FileError as error:
+        raise BrokenProfile(layout.label(path), error.cause, error.line) from None

@@ -5,8 +5,8 @@ import unicodedata
 
 from app.errors import Invalid
 from app.services.profiles.files.layout import fold
-from app.services.profiles.files.text import Flaw, normalise, without_leading_blank_lines
-from app.values.base import sendable
+from app.services.profiles.files.text import FileError, normalise, without_leading_blank_lines
+from app.values.base import replace_lone_surrogates
 from app.values.profile import Skill
 
 MAX_FILES = 200
@@ -20,9 +20,9 @@ def parse_skill(text: str, *, name: str | None = None, files: dict[str, str] | N
     """`name` is the name that the front matter must have. Raises Invalid."""
     try:
         skill = skill_from(_checked(text), name)
-    except Flaw as flaw:
-        raise _invalid("SKILL.md", flaw) from None
-    return skill.but(files=_checked_files(files or {}))
+    except FileError as error:
+        raise _invalid("SKILL.md", error) from None
+    return skill.replace(files=_checked_files(files or {}))
 
 
 def render_skill(skill: Skill) -> str:
@@ -51,21 +51,25 @@ def skill_from(text: str, expected_name: str | None) -> Skill:
     """Parse normalised text. Raises Flaw."""
     match = _FRONT_MATTER.match(text)
     if match is None:
-        raise Flaw("must start with front matter: a name and a description between two lines of ---.", 1)
+        raise FileError("must start with front matter: a name and a description between two lines of ---.", 1)
     first_line = text.count("\n", 0, text.index("---")) + 1
     fields = _fields(match[1] or "", first_line)
     for key in ("name", "description"):
         if key not in fields:
-            raise Flaw(f"has no {key} in its front matter.", first_line)
+            raise FileError(f"has no {key} in its front matter.", first_line)
 
     name, line = fields["name"]
     if not _NAME.fullmatch(name):
-        raise Flaw("name must be 1 to 64 lower-case letters and digits, with single hyphens between.", line)
+        raise FileError(
+            "name must be 1 to 64 lower-case letters and digits, with single hyphens between.", line
+        )
     if expected_name not in (None, name):
-        raise Flaw(f"name is {name!r}, but the skill is stored as {expected_name!r}. Make them equal.", line)
+        raise FileError(
+            f"name is {name!r}, but the skill is stored as {expected_name!r}. Make them equal.", line
+        )
     description, line = fields["description"]
     if not 0 < len(description) <= 1024 or re.search(r"[\x00-\x1f\x7f-\x9f]", description):
-        raise Flaw("description must be 1 to 1,024 characters of text.", line)
+        raise FileError("description must be 1 to 1,024 characters of text.", line)
     return Skill(name, description, without_leading_blank_lines(text[match.end() :]))
 
 
@@ -79,19 +83,19 @@ def _fields(front: str, first_line: int) -> dict[str, tuple[str, int]]:
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         hint = "Quote a value that holds a colon, and use plain spaces, not tabs or non-breaking ones."
-        raise Flaw(f"front matter is not valid YAML: {error.problem}. {hint}", line) from None
+        raise FileError(f"front matter is not valid YAML: {error.problem}. {hint}", line) from None
     except yaml.reader.ReaderError as error:
         line = first_line + front.count("\n", 0, error.position)
-        raise Flaw("front matter holds a control character, which YAML does not allow.", line) from None
+        raise FileError("front matter holds a control character, which YAML does not allow.", line) from None
     except (RecursionError, ValueError, OverflowError):
-        raise Flaw("front matter is not valid YAML: too deep, or a bad escape.", first_line) from None
+        raise FileError("front matter is not valid YAML: too deep, or a bad escape.", first_line) from None
     fields: dict[str, tuple[str, int]] = {}
     for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
         if key.value in ("name", "description"):
             line = first_line + key.start_mark.line
             if key.value in fields or not isinstance(value, yaml.ScalarNode):
-                raise Flaw(f"{key.value} must be given once, as text.", line)
-            fields[key.value] = " ".join(sendable(value.value).split()), line
+                raise FileError(f"{key.value} must be given once, as text.", line)
+            fields[key.value] = " ".join(replace_lone_surrogates(value.value).split()), line
     return fields
 
 
@@ -105,18 +109,18 @@ def _checked_files(files: dict[str, str]) -> dict[str, str]:
             raise Invalid("invalid_skill_path", f"The path {path!r} is given twice, letter case aside.")
         try:
             checked[path] = _checked(text)
-        except Flaw as flaw:
-            raise _invalid(path, flaw) from None
+        except FileError as error:
+            raise _invalid(path, error) from None
     return dict(sorted(checked.items()))
 
 
 def _checked(text: str) -> str:
-    text = sendable(text)
+    text = replace_lone_surrogates(text)
     if len(text.encode()) > MAX_FILE_BYTES:
-        raise Flaw(f"is larger than {MAX_FILE_BYTES // 1024} KiB.")
+        raise FileError(f"is larger than {MAX_FILE_BYTES // 1024} KiB.")
     return normalise(text)
 
 
-def _invalid(file: str, flaw: Flaw) -> Invalid:
-    place = file if flaw.line is None else f"{file}, line {flaw.line}"
-    return Invalid("invalid_skill", f"{place}: {flaw.cause}", file=file, line=flaw.line)
+def _invalid(file: str, error: FileError) -> Invalid:
+    place = file if error.line is None else f"{file}, line {error.line}"
+    return Invalid("invalid_skill", f"{place}: {error.cause}", file=file, line=error.line)

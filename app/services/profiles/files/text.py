@@ -15,7 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 GUESSED = "windows-1252"
 
 
-class Flaw(Exception):
+class FileError(Exception):
     """What is wrong with a text, raised by code that does not know which file it came from."""
 
     def __init__(self, cause: str, line: int | None = None) -> None:
@@ -32,7 +32,9 @@ def decode(data: bytes) -> tuple[str, str]:
             return normalise(data.decode(encoding)), encoding
         except UnicodeDecodeError:
             continue
-    raise Flaw(f"is binary or damaged: it is not {' or '.join(encodings).upper()} text. Save it as UTF-8.")
+    raise FileError(
+        f"is binary or damaged: it is not {' or '.join(encodings).upper()} text. Save it as UTF-8."
+    )
 
 
 def normalise(text: str) -> str:
@@ -42,7 +44,9 @@ def normalise(text: str) -> str:
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))  # many editors trim these on saving
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
-        raise Flaw(f"is binary or damaged: it holds the control character U+{ord(control[0]):04X}.", line)
+        raise FileError(
+            f"is binary or damaged: it holds the control character U+{ord(control[0]):04X}.", line
+        )
     return text
 
 

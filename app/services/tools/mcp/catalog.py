@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
-from app.values.base import Value, loads, sendable
+from app.values.base import Value, loads, replace_lone_surrogates
 from app.values.messages import Tool
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Catalog(Value):
 def _alias(name: str, taken: Container[str]) -> str:
     """Always with a digest: a plain `a_b` for `a.b` would change its meaning once the server added `a_b`."""
     stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:55]
-    digest = hashlib.sha256(sendable(name).encode())
+    digest = hashlib.sha256(replace_lone_surrogates(name).encode())
     while (alias := f"{stem}_{digest.hexdigest()[:8]}") in taken:
         digest.update(b"+")
     return alias
@@ -45,4 +45,4 @@ def _tool(name: str, tool: "types.Tool", source: str) -> Tool:
     schema = loads(json.dumps(finite))
     schema.setdefault("type", "object")
     schema.setdefault("properties", {})  # OpenAI refuses an object schema without it
-    return Tool(name, sendable(tool.description or ""), schema, source)
+    return Tool(name, replace_lone_surrogates(tool.description or ""), schema, source)

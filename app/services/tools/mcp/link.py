@@ -14,7 +14,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
 from app.services.tools.mcp.transport import Transport
-from app.values.base import loads, sendable
+from app.values.base import loads, replace_lone_surrogates
 from app.values.profile import McpConfig
 
 _MAX_PAGES = 1000
@@ -113,10 +113,12 @@ class Link:
         except MCPError as error:
             self._on_change()
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-            return sendable(f"The call failed: {error.message}" + ("" if refused else f"\n{_UNKNOWN}")), True
+            return replace_lone_surrogates(
+                f"The call failed: {error.message}" + ("" if refused else f"\n{_UNKNOWN}")
+            ), True
         except Exception as error:
             return f"The call gave no usable result ({type(error).__name__}). {_UNKNOWN}", True
-        return sendable(_text(result)), result.is_error
+        return replace_lone_surrogates(_text(result)), result.is_error
 
 
 def _text(result: types.CallToolResult) -> str:

@@ -25,7 +25,7 @@ _START_SECONDS = 60
 _LIST_SECONDS = 30
 _STOP_SECONDS = 5
 _FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 30
+MAX_PAUSE = 30
 # Nothing else tells that an idle HTTP server has restarted or gone.
 _HTTP_RELIST_SECONDS = 60
 
@@ -105,12 +105,12 @@ class Server:
                     log.warning("MCP server %s of profile %s is down: %s", *place, _cause(error))
                 if self._catalog is before:
                     self._release(len(self._waiters))
-                elif anyio.current_time() - started > _LONGEST_PAUSE:
+                elif anyio.current_time() - started > MAX_PAUSE:
                     pause = _FIRST_PAUSE
                 if not self._waiters:
                     self._wake.clear()
                 await _wait(self._wake, pause)
-                pause = min(pause * 2, _LONGEST_PAUSE)
+                pause = min(pause * 2, MAX_PAUSE)
         self._release(len(self._waiters))
 
     async def _connect(self) -> None:

@@ -53,7 +53,7 @@ def test_a_folder_is_read_whole(clean):
 def test_encoding_and_line_ends_change_nothing(tmp_path, clean, encoding, newline):
     saved = {path: (text + "\n\n").replace("\n", newline).encode(encoding) for path, text in CLEAN.items()}
     files = read(tmp_path, saved)
-    assert files.but(warnings=()) == clean
+    assert files.replace(warnings=()) == clean
     assert sum("Windows-1252" in warning for warning in files.warnings) == (3 if encoding == "cp1252" else 0)
 
 
