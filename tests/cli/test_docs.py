@@ -69,3 +69,9 @@ def test_the_manual_has_every_command_and_option():
         options = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
         assert section, name
         assert [flag for flag in options if flag not in section] == [], name
+
+
+def test_the_index_lists_every_page_of_the_manual():
+    index = ROOT / "docs/README.md"
+    listed = {(index.parent / target.partition("#")[0]).resolve() for target in links(index)}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
