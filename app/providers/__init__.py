@@ -1,7 +1,9 @@
 """Talking to model providers: three wire formats, one transport, and what is known about each model."""
 
 from app.providers.errors import Failure, ProviderError
-from app.providers.hosts.endpoints import SIMULATOR_URL, endpoints
+from app.providers.hosts.endpoints import endpoints, providers_in
+from app.providers.hosts.host import Host
+from app.providers.hosts.known import SIMULATOR_URL, host_for
 from app.providers.models import Traits, default_model, normalise_model, traits
 from app.providers.prices import Rates, context_window, rates
 from app.providers.transport import Transport
@@ -11,6 +13,7 @@ from app.providers.wires.formats import wire_for
 __all__ = [
     "SIMULATOR_URL",
     "Failure",
+    "Host",
     "ProviderError",
     "Rates",
     "Traits",
@@ -19,7 +22,9 @@ __all__ = [
     "context_window",
     "default_model",
     "endpoints",
+    "host_for",
     "normalise_model",
+    "providers_in",
     "rates",
     "traits",
     "wire_for",

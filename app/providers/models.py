@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache
 
+from app.providers.hosts.known import host_for
 from app.values.base import Value
 from app.values.profile import CacheConfig, Kind
 
-SIMULATOR_MODEL = "simulator"
 CLAUDE_LIFETIME = 300.0
 GPT_LIFETIME = 1800.0
 """The default lifetimes. A profile that states a longer one asks for the provider's dearer tier."""
@@ -65,30 +65,16 @@ _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
     "deepseek": ((r"", Traits(lifetime=3600.0)),),
     "google": ((r"gemini-", Traits(min_tokens=4096)),),
 }
-_VENDORS = {
-    Kind.ANTHROPIC: "anthropic",
-    Kind.SIMULATOR: "anthropic",
-    Kind.OPENAI: "openai",
-    Kind.DEEPSEEK: "deepseek",
-}
-_DEFAULT_MODELS = {
-    Kind.ANTHROPIC: "claude-sonnet-5-5",
-    Kind.OPENAI: "gpt-6.2-sol",
-    Kind.OPENAI_COMPATIBLE: "default",
-    Kind.OPENROUTER: "anthropic/claude-sonnet-5.5",
-    Kind.DEEPSEEK: "deepseek-v4-pro",
-    Kind.SIMULATOR: SIMULATOR_MODEL,
-}
 
 
 def default_model(kind: Kind) -> str:
-    return _DEFAULT_MODELS[kind]
+    return host_for(kind).default_model
 
 
 def normalise_model(kind: Kind, model: str) -> str:
     """The name that models are compared by. A vendor's own prefix goes; an aggregator's stays."""
-    name = model.strip().lower()
-    return name.removeprefix(f"{_VENDORS[kind]}/") if kind in _VENDORS else name
+    name, vendor = model.strip().lower(), host_for(kind).vendor
+    return name.removeprefix(f"{vendor}/") if vendor else name
 
 
 @lru_cache(maxsize=1024)
@@ -99,9 +85,9 @@ def traits(kind: Kind, model: str, cache: CacheConfig) -> Traits:
 
 @lru_cache(maxsize=1024)
 def known_traits(kind: Kind, model: str) -> Traits:
-    name = normalise_model(kind, model)
-    if kind is not Kind.OPENROUTER:
-        return _row(_VENDORS.get(kind, ""), name)
+    host, name = host_for(kind), normalise_model(kind, model)
+    if not host.aggregator:
+        return _row(host.vendor or "", name)
     vendor, _, name = name.lstrip("~").partition("/")
     # OpenRouter spells Claude's versions with a dot, and may move a system message to the front.
     if vendor == "anthropic":

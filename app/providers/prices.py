@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from app.providers.models import CLAUDE_LIFETIME, GPT_LIFETIME, SIMULATOR_MODEL, normalise_model
+from app.providers.hosts.known import SIMULATOR_MODEL, host_for
+from app.providers.models import CLAUDE_LIFETIME, GPT_LIFETIME, normalise_model
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.profile import Kind, Prices
@@ -15,13 +16,6 @@ from app.values.profile import Kind, Prices
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
-_CATALOGUES = {
-    Kind.ANTHROPIC: "anthropic",
-    Kind.SIMULATOR: "anthropic",
-    Kind.OPENAI: "openai",
-    Kind.OPENROUTER: "openrouter",
-    Kind.DEEPSEEK: "deepseek",
-}
 _SIMULATOR_WINDOW = 200_000
 
 
@@ -79,7 +73,8 @@ def rates(kind: Kind, model: str, override: Prices | None, lifetime: float | Non
         written = override.input if override.cache_write is None else override.cache_write
         return _flat(Tier(override.input, cached, written, override.output))
     name = normalise_model(kind, model)
-    long_lived = (lifetime or 0) > (GPT_LIFETIME if kind is Kind.OPENAI else CLAUDE_LIFETIME)
+    gpt = host_for(kind).vendor == "openai"
+    long_lived = (lifetime or 0) > (GPT_LIFETIME if gpt else CLAUDE_LIFETIME)
     if name == SIMULATOR_MODEL:
         return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0))
     listing = _listing(kind, name)
@@ -93,7 +88,7 @@ def rates(kind: Kind, model: str, override: Prices | None, lifetime: float | Non
     if any(vars(prices).get("input_mtok") is None for prices, _ in listed):
         return None
     # The data has no long-lived writes for these: OpenAI's cost 2.5 times the input, Claude's twice.
-    long_write = 2.5 if kind is Kind.OPENAI else 2.0 if "claude" in name else None
+    long_write = 2.5 if gpt else 2.0 if "claude" in name else None
     return Rates(tuple(Tariff(_tiers(p, long_write if long_lived else None), when) for p, when in listed))
 
 
@@ -123,10 +118,11 @@ def _tiers(listed: ModelPrice, long_write: float | None) -> tuple[Tier, ...]:
 
 @lru_cache(maxsize=1024)
 def _listing(kind: Kind, name: str) -> ModelInfo | None:
-    if kind not in _CATALOGUES:
+    price_list = host_for(kind).price_list
+    if price_list is None:
         return None
     from genai_prices.data_snapshot import get_snapshot  # a third of a second that most starts never need
 
     providers = get_snapshot().providers
-    provider = next(provider for provider in providers if provider.id == _CATALOGUES[kind])
+    provider = next(provider for provider in providers if provider.id == price_list)
     return provider.find_model(name, all_providers=providers)

@@ -12,14 +12,15 @@ import httpx
 from starlette.types import ASGIApp
 
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
-from app.providers.hosts.endpoints import SIMULATOR_URL, api_key, proxy_for
+from app.providers.hosts.endpoints import api_key, proxy_for
+from app.providers.hosts.known import SIMULATOR_URL, host_for
 from app.providers.in_process import InProcessTransport
 from app.providers.wires.formats import wire_for
 from app.providers.wires.reader import Reader
 from app.providers.wires.sse import EventParser
 from app.values.base import loads
 from app.values.calls import CallOptions, Delta, Reply, Request
-from app.values.profile import Kind, ProviderConfig
+from app.values.profile import ProviderConfig
 
 _CONNECT_TIMEOUT = 10.0
 MAX_WAIT = 60.0
@@ -61,14 +62,13 @@ class Transport:
         on_delta: Callable[[Delta], None] | None = None,
     ) -> Reply:
         """`taken` says whether a tool call's id already occurs in the history."""
-        wire = wire_for(provider.kind)
+        host, wire = host_for(provider.kind), wire_for(provider.kind)
         url, pool = self._route(endpoint, wire.path)
         key = api_key(provider, self._environ)
         headers = _HEADERS | request.settings.headers | {"x-client-request-id": _header_text(trace_id)}
-        if key:
-            headers.update([wire.credentials(key)])
-        if provider.kind is Kind.OPENROUTER:
-            headers["x-session-id"] = _header_text(affinity)
+        headers |= host.credentials(key)
+        if host.session_header:
+            headers[host.session_header] = _header_text(affinity)
         outgoing = httpx.Request(
             "POST",
             url,

@@ -2,36 +2,36 @@
 
 import ipaddress
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from app.providers.errors import Failure, ProviderError
+from app.providers.hosts.known import host_for
 from app.values.profile import Kind, ProviderConfig
-
-SIMULATOR_URL = "http://simulator.invalid"
-"""Served inside this process. The name can never resolve."""
-
-_DEFAULT_URLS = {
-    Kind.ANTHROPIC: "https://api.anthropic.com",
-    Kind.OPENAI: "https://api.openai.com/v1",
-    Kind.OPENROUTER: "https://openrouter.ai/api/v1",
-    Kind.DEEPSEEK: "https://api.deepseek.com",
-    Kind.SIMULATOR: SIMULATOR_URL,
-}
-_KEY_VARIABLES = {
-    Kind.ANTHROPIC: "ANTHROPIC_API_KEY",
-    Kind.OPENAI: "OPENAI_API_KEY",
-    Kind.OPENROUTER: "OPENROUTER_API_KEY",
-    Kind.DEEPSEEK: "DEEPSEEK_API_KEY",
-}
 
 
 def endpoints(provider: ProviderConfig) -> tuple[str, ...]:
-    return provider.base_url or (_DEFAULT_URLS[provider.kind],)
+    return provider.base_url or (host_for(provider.kind).address or "",)
+
+
+def providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
+    """What a profile without `[provider]` may use, first choice first."""
+    found = []
+    if address := environ.get("OPENAI_BASE_URL"):
+        kind = Kind.OPENAI if urlsplit(address).hostname == "api.openai.com" else Kind.OPENAI_COMPATIBLE
+        key = "OPENAI_API_KEY" if environ.get("OPENAI_API_KEY") else None
+        found.append(
+            ProviderConfig.model_construct(kind=kind, base_url=(address.rstrip("/"),), api_key_env=key)
+        )
+    for kind in (Kind.ANTHROPIC, Kind.OPENAI):
+        if environ.get(host_for(kind).key_variable or ""):
+            found.append(ProviderConfig(kind=kind))
+    return [*found, ProviderConfig(kind=Kind.SIMULATOR)]
 
 
 def api_key(provider: ProviderConfig, environ: Mapping[str, str]) -> str:
     """Empty for a server of the operator's own that has been given no key."""
-    variable = provider.api_key_env or _KEY_VARIABLES.get(provider.kind)
+    variable = provider.api_key_env or host_for(provider.kind).key_variable
     if variable is None:
         return ""
     key = environ.get(variable, "").strip()

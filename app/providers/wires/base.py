@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from app.errors import Invalid
+from app.providers.hosts.host import Host
 from app.providers.models import CLAUDE_LIFETIME, Traits
 from app.providers.wires.reader import Json, Reader, present
 from app.providers.wires.repair import mend_strings, portable_call, portable_id
@@ -43,6 +44,9 @@ class Wire(ABC):
     """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
     _per_call: ClassVar[frozenset[str]]
     """Body fields that may differ between calls, and so come after the history."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
 
     def encode(self, message: Message) -> Entry:
         message = _acceptable(message)
@@ -133,9 +137,6 @@ class Wire(ABC):
     ) -> Stop:
         """Why the reply ended, for formats whose servers do not always say."""
         return reply.stop
-
-    def credentials(self, key: str) -> tuple[str, str]:
-        return "authorization", f"Bearer {key}"
 
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
         """The system prompt, and everything else up to the first entry."""

@@ -1,16 +1,14 @@
-"""Which wire format each kind of provider speaks."""
+"""The wire format of each kind of provider, set up for its host."""
 
+from app.providers.hosts.known import host_for
 from app.providers.wires.base import Wire
 from app.providers.wires.chat.wire import ChatWire
 from app.providers.wires.messages.wire import MessagesWire
 from app.providers.wires.responses.wire import ResponsesWire
 from app.values.profile import Kind
 
-_WIRES: dict[Kind, Wire] = {
-    **dict.fromkeys((Kind.ANTHROPIC, Kind.SIMULATOR), MessagesWire()),
-    Kind.OPENAI: ResponsesWire(),
-    **{kind: ChatWire(kind) for kind in (Kind.OPENAI_COMPATIBLE, Kind.OPENROUTER, Kind.DEEPSEEK)},
-}
+_FORMATS: dict[str, type[Wire]] = {wire.name: wire for wire in (MessagesWire, ResponsesWire, ChatWire)}
+_WIRES = {kind: _FORMATS[host_for(kind).wire](host_for(kind)) for kind in Kind}
 
 
 def wire_for(kind: Kind) -> Wire:

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from app import providers
 from app.errors import Invalid, Problem
@@ -50,7 +49,7 @@ def _digest(text: str) -> str:
 class Targets:
     def __init__(self, environ: Mapping[str, str], default_model: str | None) -> None:
         self._default_model = default_model
-        self._from_environment = _providers_in(environ)
+        self._from_environment = providers.providers_in(environ)
         self._known: Lru[tuple[str, str, Kind, str], Target] = Lru(512)
 
     def provider(self, config: ProfileConfig) -> ProviderConfig:
@@ -145,19 +144,3 @@ class Targets:
             rates=rates,
             known_model=named or listed_window is not None,
         )
-
-
-def _providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
-    """What a profile without `[provider]` may use, first choice first."""
-    found = []
-    if address := environ.get("OPENAI_BASE_URL"):
-        kind = Kind.OPENAI if urlsplit(address).hostname == "api.openai.com" else Kind.OPENAI_COMPATIBLE
-        key = "OPENAI_API_KEY" if environ.get("OPENAI_API_KEY") else None
-        found.append(
-            ProviderConfig.model_construct(kind=kind, base_url=(address.rstrip("/"),), api_key_env=key)
-        )
-    if environ.get("ANTHROPIC_API_KEY"):
-        found.append(ProviderConfig(kind=Kind.ANTHROPIC))
-    if environ.get("OPENAI_API_KEY"):
-        found.append(ProviderConfig(kind=Kind.OPENAI))
-    return [*found, ProviderConfig(kind=Kind.SIMULATOR)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from app.providers.hosts.host import Host
 from app.providers.models import Traits, known_traits
 from app.providers.wires.base import Wire, elements_of, flagged, member, object_schema
 from app.providers.wires.chat.reader import REASONING, ChatReader
@@ -22,10 +23,9 @@ class ChatWire(Wire):
     path = "/chat/completions"
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
 
-    def __init__(self, kind: Kind) -> None:
-        self._kind = kind
-        # With tools, DeepSeek refuses an assistant message that has no `reasoning_content`.
-        self._required: Json = {"reasoning_content": ""} if kind is Kind.DEEPSEEK else {}
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._required: Json = {"reasoning_content": ""} if host.chat.requires_reasoning_content else {}
 
     def decode(self, entry: Entry) -> Message:
         parts: list[Part] = []
@@ -65,7 +65,7 @@ class ChatWire(Wire):
 
     def _content(self, parts: tuple[Part, ...]) -> str | list[Json]:
         """Every server takes a string, but only a part can carry the marker that OpenRouter may need."""
-        if len(parts) == 1 and isinstance(parts[0], Text) and self._kind is not Kind.OPENROUTER:
+        if len(parts) == 1 and isinstance(parts[0], Text) and not self._host.chat.text_as_parts:
             return parts[0].text
         return [
             {"type": "text", "text": part.text}
@@ -104,7 +104,7 @@ class ChatWire(Wire):
         # OpenAI's reasoning models, reached through a compatible gateway, refuse `max_tokens`.
         gpt = known_traits(Kind.OPENAI, settings.model).encrypts_reasoning
         renamed = "max_completion_tokens" in fields or (
-            gpt and self._kind is Kind.OPENAI_COMPATIBLE and "max_tokens" not in fields
+            gpt and not self._host.chat.renames_max_tokens and "max_tokens" not in fields
         )
         limit_key = "max_completion_tokens" if renamed else "max_tokens"
         limit = sampling.max_output_tokens or fields.get(limit_key) or limit

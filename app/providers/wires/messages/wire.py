@@ -57,9 +57,6 @@ class MessagesWire(Wire):
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return MessagesReader(taken)
 
-    def credentials(self, key: str) -> tuple[str, str]:
-        return "x-api-key", key
-
     def _elements(self, message: Message) -> list[Json]:
         content: list[Json] = [
             {"type": "tool_result", "tool_use_id": result.id, "content": result.content}

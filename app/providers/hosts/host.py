@@ -1,0 +1,42 @@
+"""What a host is: one service that answers in a wire format, with its own address, key and quirks."""
+
+from typing import Literal
+
+from app.values.base import Value
+
+WireName = Literal["anthropic", "responses", "chat"]
+
+
+class ChatQuirks(Value):
+    """Where a host's Chat Completions differ from everyone else's."""
+
+    text_as_parts: bool = False
+    """Text is always a list of parts, because only a part can carry a cache marker."""
+    requires_reasoning_content: bool = False
+    """With tools, an assistant message that has no `reasoning_content` is refused."""
+    renames_max_tokens: bool = False
+    """The host itself turns `max_tokens` into the name that OpenAI's reasoning models take."""
+
+
+class Host(Value):
+    wire: WireName
+    default_model: str
+    address: str | None = None
+    """None where the profile must give one."""
+    key_variable: str | None = None
+    key_header: str = "authorization"
+    vendor: str | None = None
+    """Who makes the models that it serves, if one company does."""
+    price_list: str | None = None
+    """The host's id in genai-prices."""
+    aggregator: bool = False
+    """It serves many vendors' models, each named `vendor/model`."""
+    session_header: str | None = None
+    """The header by which it keeps a conversation on one cache."""
+    chat: ChatQuirks = ChatQuirks()
+
+    def credentials(self, key: str) -> dict[str, str]:
+        """The header that carries `key`; none for an empty key."""
+        if not key:
+            return {}
+        return {self.key_header: f"Bearer {key}" if self.key_header == "authorization" else key}

@@ -1,0 +1,56 @@
+"""The host behind each `kind` that a profile can name."""
+
+from app.providers.hosts.host import ChatQuirks, Host
+from app.values.profile import Kind
+
+SIMULATOR_URL = "http://simulator.invalid"
+"""Served inside this process. The name can never resolve."""
+SIMULATOR_MODEL = "simulator"
+
+_ANTHROPIC = Host(
+    wire="anthropic",
+    default_model="claude-sonnet-5-5",
+    address="https://api.anthropic.com",
+    key_variable="ANTHROPIC_API_KEY",
+    key_header="x-api-key",
+    vendor="anthropic",
+    price_list="anthropic",
+)
+_HOSTS = {
+    Kind.ANTHROPIC: _ANTHROPIC,
+    Kind.OPENAI: Host(
+        wire="responses",
+        default_model="gpt-6.2-sol",
+        address="https://api.openai.com/v1",
+        key_variable="OPENAI_API_KEY",
+        vendor="openai",
+        price_list="openai",
+    ),
+    Kind.OPENAI_COMPATIBLE: Host(wire="chat", default_model="default"),
+    Kind.OPENROUTER: Host(
+        wire="chat",
+        default_model="anthropic/claude-sonnet-5.5",
+        address="https://openrouter.ai/api/v1",
+        key_variable="OPENROUTER_API_KEY",
+        price_list="openrouter",
+        aggregator=True,
+        session_header="x-session-id",
+        chat=ChatQuirks(text_as_parts=True, renames_max_tokens=True),
+    ),
+    Kind.DEEPSEEK: Host(
+        wire="chat",
+        default_model="deepseek-v4-pro",
+        address="https://api.deepseek.com",
+        key_variable="DEEPSEEK_API_KEY",
+        vendor="deepseek",
+        price_list="deepseek",
+        chat=ChatQuirks(requires_reasoning_content=True, renames_max_tokens=True),
+    ),
+    Kind.SIMULATOR: _ANTHROPIC.replace(
+        default_model=SIMULATOR_MODEL, address=SIMULATOR_URL, key_variable=None
+    ),
+}
+
+
+def host_for(kind: Kind) -> Host:
+    return _HOSTS[kind]
