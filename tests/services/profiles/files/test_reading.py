@@ -59,10 +59,23 @@ def test_encoding_and_line_ends_change_nothing(tmp_path, clean, encoding, newlin
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
-    "text", ["一つずつ答える。\n一度だけ。\n", "Отвечай кратко и ясно.", "Hi", "简短回答。\n"]
+    "text", ["一つずつ答える。\n一度だけ。\n", "Отвечай кратко и ясно.", "Be brief.", "简短回答。\n"]
 )
 def test_unmarked_utf16_is_read_in_any_script(tmp_path, encoding, text):
     assert read(tmp_path, {"SOUL.md": text.encode(encoding)}).soul == text.strip()
+
+
+@pytest.mark.parametrize(
+    "text", ["BMW dealers are kind. Voilà.", "Print \x1b[1m for bold.", '<meta charset="windows-1252"> “é”']
+)
+def test_utf8_is_read_as_utf8_whatever_it_resembles(tmp_path, text):
+    files = read(tmp_path, {"SOUL.md": text})
+    assert (files.soul, files.warnings) == (text, ())
+
+
+def test_the_whole_file_decides_its_encoding(tmp_path):
+    text = "Plain words.\n" * 30_000 + "A café at last."
+    assert read(tmp_path, {"SOUL.md": text.encode("cp1252")}).soul == text
 
 
 def test_letter_case_of_names_changes_neither_content_nor_order(tmp_path, clean):
