@@ -13,6 +13,7 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 Clock = Callable[[], float]
 
 dumps = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 def dumps_text(value: object) -> str:
@@ -43,10 +44,21 @@ def replace_lone_surrogates(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
+def parse_json(data: bytes | str, *, forgiving: bool = False) -> tuple[Any, bool]:
+    """Parse JSON from outside, and say whether it was irregular: then its strings may hold lone surrogates.
+
+    `forgiving` reads NaN as null and replaces bytes that are not UTF-8. Raises ValueError.
+    """
+    try:
+        return _decode(data), False
+    except (msgspec.DecodeError, UnicodeError):
+        text = data.decode(errors="replace") if forgiving and isinstance(data, bytes) else data
+        return json.loads(text, parse_constant=(lambda _: None) if forgiving else None), True
+
+
 def loads(data: bytes | str) -> Any:
     """Parse JSON from outside, repairing lone surrogates. Raises ValueError on anything else, NaN too."""
-    try:
-        return msgspec.json.decode(data)
-    except (msgspec.DecodeError, UnicodeError):
-        repaired = replace_lone_surrogates(json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False))
-        return json.loads(repaired)
+    value, irregular = parse_json(data)
+    if irregular:
+        return json.loads(replace_lone_surrogates(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    return value

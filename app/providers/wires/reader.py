@@ -4,7 +4,6 @@ A stream is put together into the document that the provider would have sent who
 the reply of that document. So streamed and whole replies cannot differ.
 """
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -13,12 +12,11 @@ import msgspec
 
 from app.providers.errors import Failure, ProviderError, ReportedError
 from app.providers.wires.repair import ToolCalls, mend_escapes, mend_strings
-from app.values.base import dumps, replace_lone_surrogates
+from app.values.base import dumps, parse_json, replace_lone_surrogates
 from app.values.calls import Delta, Reply, Stop, Usage
 from app.values.messages import Entry, Role, estimate_tokens
 
 Json = dict[str, Any]
-_decode = msgspec.json.Decoder().decode
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
@@ -34,11 +32,9 @@ class Reader(ABC):
 
     def whole(self, body: bytes) -> Reply:
         try:
-            try:
-                document = _decode(body)
-            except (msgspec.DecodeError, UnicodeError):
-                body = mend_escapes(body.decode(errors="replace")).encode()
-                document = json.loads(body, parse_constant=lambda _: None)
+            document, irregular = parse_json(body, forgiving=True)
+            if irregular:
+                document, body = mend_strings(document), mend_escapes(body.decode(errors="replace")).encode()
             if isinstance(document, list) or document.get("error"):
                 raise ReportedError(document)
             return self._reply(self._verbatim(document, body))
@@ -46,18 +42,12 @@ class Reader(ABC):
             raise _unreadable() from error
 
     def feed(self, data: bytes) -> Sequence[Delta]:
-        if self.ended:
+        if self.ended or data.strip() == b"[DONE]":
+            self.ended = True
             return ()
         try:
-            try:
-                event = _decode(data)
-            except (msgspec.DecodeError, UnicodeError):
-                if data.strip() == b"[DONE]":
-                    self.ended = True
-                    return ()
-                # The slower parser keeps half of a surrogate pair, whose other half may be in the next event.
-                event = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
-                self._surrogates = True
+            event, irregular = parse_json(data, forgiving=True)
+            self._surrogates |= irregular  # the other half of a pair may be in the next event
             if event.get("error"):
                 raise ReportedError(event)
             return self._event(event)

@@ -33,7 +33,13 @@ class ApiRequest(Request):
         ]
         super().__init__(request.scope, request.receive)
         self.services, self.caller = services, caller
-        self._body, self._json = raw, parsed
+        self._raw, self._parsed = raw, parsed
+
+    async def body(self) -> bytes:
+        return self._raw
+
+    async def json(self) -> Any:
+        return self._parsed
 
 
 class ApiRoute(APIRoute):
