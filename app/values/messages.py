@@ -1,7 +1,8 @@
 """A conversation's content: messages in no provider's format, and log entries in one provider's."""
 
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from app.values.base import Value
 
@@ -22,7 +23,20 @@ class Image(Value, tag="image"):
     """An http(s) URL, which only the provider fetches, or a base64 data URL."""
 
 
-Part = Text | Image
+class Document(Value, tag="document"):
+    url: str
+    """As for an image."""
+    name: str = ""
+
+    @property
+    def filename(self) -> str:
+        """For formats in which a name is required."""
+        return self.name or "document.pdf"
+
+
+Attachment = Image | Document
+Part = Text | Image | Document
+"""What a person or a tool can say."""
 
 
 class ToolCall(Value):
@@ -34,25 +48,97 @@ class ToolCall(Value):
 
 class ToolResult(Value):
     id: str
-    content: str
+    content: str | tuple[Part, ...]
     is_error: bool = False
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (Text(self.content),) if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else _text_of(self.content)
+
+    def with_text(self, change: Callable[[str], str]) -> Self:
+        """Apply `change` to each piece of its text."""
+        if isinstance(self.content, str):
+            return self.replace(content=change(self.content))
+        parts = (Text(change(part.text)) if isinstance(part, Text) else part for part in self.content)
+        return self.replace(content=tuple(parts))
+
+
+class Reasoning(Value):
+    """What can be read of a model's reasoning. Only the stored fragment, with its signature, is replayed."""
+
+    text: str
+
+
+class Opaque(Value):
+    """Content that the service does not model, kept as one wire format spells it."""
+
+    wire: str
+    data: bytes
+
+
+Block = Part | ToolCall | ToolResult | Reasoning | Opaque
 
 
 class Message(Value):
-    """What someone said. A tool message holds all the results of one round, in call order."""
+    """What someone said, in order. A tool message holds all the results of one round, in call order."""
 
     role: Role
-    parts: tuple[Part, ...] = ()
-    calls: tuple[ToolCall, ...] = ()
-    results: tuple[ToolResult, ...] = ()
+    blocks: tuple[Block, ...] = ()
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
         return cls(role, (Text(text),))
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple([block for block in self.blocks if isinstance(block, Part)])
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple([block for block in self.blocks if isinstance(block, ToolCall)])
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        return tuple([block for block in self.blocks if isinstance(block, ToolResult)])
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """Its images and documents, those in tool results included."""
+        return [
+            part
+            for block in self.blocks
+            for part in (block.parts if isinstance(block, ToolResult) else (block,))
+            if isinstance(part, Attachment)
+        ]
+
+    @property
     def text(self) -> str:
-        return "\n\n".join(part.text for part in self.parts if isinstance(part, Text))
+        return _text_of(self.blocks)
+
+    def with_text(self, change: Callable[[str], str]) -> Self:
+        """Apply `change` to each piece of text, in tool results too."""
+
+        def changed(block: Block) -> Block:
+            if isinstance(block, Text):
+                return Text(change(block.text))
+            return block.with_text(change) if isinstance(block, ToolResult) else block
+
+        return self.replace(blocks=tuple(map(changed, self.blocks)))
+
+    def portable(self) -> Self:
+        """In a shape that every wire format takes: a reply is its text in one piece, and then its calls."""
+        if self.role is not Role.ASSISTANT:
+            return self
+        text = "".join(block.text for block in self.blocks if isinstance(block, Text))
+        return self.replace(blocks=(Text(text), *self.calls) if text else self.calls)
+
+
+def _text_of(blocks: tuple[Block, ...]) -> str:
+    return "\n\n".join([block.text for block in blocks if isinstance(block, Text)])
 
 
 class Entry(Value):
@@ -62,7 +148,7 @@ class Entry(Value):
     fragment: bytes
     """One or more comma-separated elements of the body's message array, without cache markers."""
     tokens: int
-    """An estimate, in which an image counts as an image and not as its base64 text."""
+    """An estimate, in which an image or a document counts as one image, and not as its base64 text."""
 
 
 class Tool(Value):

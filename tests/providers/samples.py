@@ -23,9 +23,9 @@ HELLO = Message.of(Role.USER, "Hello")
 CONVERSATION = [
     Message(Role.USER, (Text("context"), Text("What is this?"), Image("data:image/png;base64,AAAA"))),
     Message(
-        Role.ASSISTANT, (Text("Looking."),), (ToolCall("a", "look", ARGUMENTS), ToolCall("b", "look", "{}"))
+        Role.ASSISTANT, (Text("Looking."), ToolCall("a", "look", ARGUMENTS), ToolCall("b", "look", "{}"))
     ),
-    Message(Role.TOOL, results=(ToolResult("a", 'one "}]}'), ToolResult("b", "two"))),
+    Message(Role.TOOL, (ToolResult("a", 'one "}]}'), ToolResult("b", "two"))),
     Message.of(Role.ASSISTANT, "A cat."),
     Message(Role.USER, (Text("And this?"), Image("https://example.com/dog.png"))),
     Message.of(Role.SYSTEM, "Be brief."),

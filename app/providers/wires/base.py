@@ -16,13 +16,16 @@ from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import (
     IMAGE_TOKENS,
+    Attachment,
+    Block,
     Entry,
-    Image,
     Message,
+    Opaque,
     Part,
     Role,
     Text,
     Tool,
+    ToolCall,
     ToolResult,
     estimate_tokens,
 )
@@ -31,6 +34,7 @@ from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
 """How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
+_FOREIGN = "[Content that only another provider can read, left out.]"
 
 
 class Wire(ABC):
@@ -49,15 +53,15 @@ class Wire(ABC):
         self._host = host
 
     def encode(self, message: Message) -> Entry:
-        message = _acceptable(message)
+        message = _acceptable(message, self.name)
         fragment = dumps(self._elements(message))[1:-1]
-        images = [len(part.url) for part in message.parts if isinstance(part, Image)]
-        tokens = estimate_tokens(max(len(fragment) - sum(images), 0)) + IMAGE_TOKENS * len(images)
+        attached = [len(attachment.url) for attachment in message.attachments]
+        tokens = estimate_tokens(max(len(fragment) - sum(attached), 0)) + IMAGE_TOKENS * len(attached)
         return Entry(message.role, fragment, tokens)
 
     @abstractmethod
     def decode(self, entry: Entry) -> Message:
-        """The entry without its reasoning, to be encoded in another format."""
+        """The entry's blocks, in order. What this format has beyond them comes as `Opaque`."""
 
     def without_reasoning(self, entry: Entry) -> Entry:
         fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
@@ -198,37 +202,51 @@ def object_schema(tool: Tool) -> Json:
     return tool.parameters if "type" in tool.parameters else {"type": "object", **tool.parameters}
 
 
-def flagged(result: ToolResult) -> str:
-    """The content of a result, for formats that have no error flag."""
-    if result.is_error and not result.content.lower().startswith("error"):
-        return f"Error: {result.content}"
-    return result.content
+def flagged(result: ToolResult) -> ToolResult:
+    """A failed result that says so in its text, for formats that have no error flag."""
+    if not result.is_error or result.text.lower().startswith("error"):
+        return result
+    if isinstance(result.content, str):
+        return result.replace(content=f"Error: {result.content}")
+    return result.replace(content=(Text("Error:"), *result.content))
+
+
+def is_inline(attachment: Attachment) -> bool:
+    return attachment.url[:5].lower() == "data:"
 
 
 def elements_of(fragment: bytes) -> list[Json]:
     return msgspec.json.decode(b"[" + fragment + b"]", type=list[Json])
 
 
-def _acceptable(message: Message) -> Message:
-    parts: list[Part] = []
-    for part in message.parts:
-        if isinstance(part, Text):
-            if part.text.strip():
-                parts.append(Text(replace_lone_surrogates(part.text)))
-        elif message.role is Role.USER:
-            parts.append(Image(replace_lone_surrogates(part.url)))
-    calls = tuple(map(portable_call, message.calls))
-    results = tuple(
-        ToolResult(
-            portable_id(r.id),
-            replace_lone_surrogates(r.content) if r.content.strip() else "(no output)",
-            r.is_error,
-        )
-        for r in message.results
+def _acceptable(message: Message, wire: str) -> Message:
+    """Without what providers refuse: blank text, lone surrogates, and blocks that have no place here."""
+    blocks: list[Block] = []
+    for block in message.blocks:
+        if isinstance(block, Part):
+            if isinstance(block, Text) or message.role in (Role.USER, Role.TOOL):
+                blocks += _acceptable_parts((block,))
+        elif isinstance(block, ToolCall):
+            blocks.append(portable_call(block))
+        elif isinstance(block, ToolResult):
+            parts = _acceptable_parts(block.parts)
+            result = ToolResult(portable_id(block.id), parts, block.is_error)
+            if all(isinstance(part, Text) for part in parts):
+                result = result.replace(content=result.text or "(no output)")
+            blocks.append(result)
+        elif isinstance(block, Opaque):
+            blocks.append(block if block.wire == wire else Text(_FOREIGN))
+    return Message(message.role, tuple(blocks) or (Text("(empty)"),))
+
+
+def _acceptable_parts(parts: Sequence[Part]) -> tuple[Part, ...]:
+    return tuple(
+        Text(replace_lone_surrogates(part.text))
+        if isinstance(part, Text)
+        else part.replace(url=replace_lone_surrogates(part.url))
+        for part in parts
+        if not isinstance(part, Text) or part.text.strip()
     )
-    if not (parts or calls or results):
-        parts.append(Text("(empty)"))
-    return Message(message.role, tuple(parts), calls, results)
 
 
 def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int, ...]:

@@ -106,9 +106,9 @@ class _Reader:
         listed = message.get("tool_calls")
         calls = tuple(self._call(index, call) for call in listed) if listed else ()
         if found and found[-1].role is Role.ASSISTANT:  # some clients split one reply into several messages
-            found[-1] = Message(Role.ASSISTANT, found[-1].parts + parts, found[-1].calls + calls)
+            found[-1] = Message(Role.ASSISTANT, found[-1].parts + parts + found[-1].calls + calls)
         elif parts or calls:
-            found.append(Message(Role.ASSISTANT, parts, calls))
+            found.append(Message(Role.ASSISTANT, parts + calls))
 
     def result(self, index: int, message: ChatMessage) -> None:
         if not (call_id := message.get("tool_call_id")):
@@ -142,7 +142,7 @@ class _Reader:
         if missing := [call_id for call_id in self._open if call_id not in self._results]:
             raise _invalid(self._asked_at, f"no tool message answers the tool call {missing[0]!r}")
         results = tuple(ToolResult(unique, self._results[given]) for given, unique in self._open.items())
-        self._found += [Message(Role.TOOL, results=results), *self._asides]
+        self._found += [Message(Role.TOOL, results), *self._asides]
         self._open, self._results, self._asides = {}, {}, []
 
 

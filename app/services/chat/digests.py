@@ -79,7 +79,7 @@ class Chain:
                 content = [part.text.strip() if isinstance(part, Text) else part for part in message.parts]
                 running.update(dumps((role, content)))
             elif role is Role.TOOL:
-                running.update(dumps((role, [result.content.strip() for result in message.results])))
+                running.update(dumps((role, [result.text.strip() for result in message.results])))
 
     def after(self, text: str, calls: Sequence[ToolCall]) -> str:
         """The digest of the whole history with this reply at its end."""

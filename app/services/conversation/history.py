@@ -20,7 +20,7 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
         if entry.role is Role.SYSTEM and not traits.system_messages:
             return new.encode(Message.of(Role.USER, prompt.context_block({}, [old.decode(entry).text])))
         if written_for not in (None, kind):
-            return new.encode(old.decode(entry))
+            return new.encode(old.decode(entry).portable())
         return entry
 
     return _if_changed(conversation, [fit(entry) for entry in conversation.log]).with_state(kind=kind)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from app.providers import Wire
-from app.values.messages import Entry, Message, Role, Text
+from app.values.messages import Block, Entry, Image, Message, Role, Text, ToolCall, ToolResult
 
 
 def tokens(entries: Sequence[Entry]) -> int:
@@ -39,7 +39,7 @@ def oldest_part(wire: Wire, log: Sequence[Entry], limit: int) -> tuple[Entry, ..
         return tuple(log[:end])
     blocking = log[end : min(later for later in ends if later > end)]
     share = (limit - sizes[end]) // len(blocking)
-    return (*log[:end], *(wire.encode(_abridged(wire.decode(entry), share)) for entry in blocking))
+    return (*log[:end], *(wire.encode(_abridged(wire.decode(entry).portable(), share)) for entry in blocking))
 
 
 def shortened(text: str, most: int) -> str:
@@ -51,17 +51,19 @@ def shortened(text: str, most: int) -> str:
 
 
 def _abridged(message: Message, most: int) -> Message:
-    each = most // max(len(message.parts) + len(message.calls) + len(message.results), 1)
-    return message.replace(
-        parts=tuple(
-            Text(shortened(part.text, each) if isinstance(part, Text) else "[An image, left out.]")
-            for part in message.parts
-        ),
-        calls=tuple(
-            call if len(call.arguments) <= each else call.replace(arguments="{}") for call in message.calls
-        ),
-        results=tuple(result.replace(content=shortened(result.content, each)) for result in message.results),
-    )
+    each = most // max(len(message.blocks), 1)
+
+    def abridged(block: Block) -> Block:
+        match block:
+            case Text():
+                return Text(shortened(block.text, each))
+            case ToolCall():
+                return block if len(block.arguments) <= each else block.replace(arguments="{}")
+            case ToolResult():
+                return block.replace(content=shortened(block.text, each))
+        return Text("[An image, left out.]" if isinstance(block, Image) else "[An attachment, left out.]")
+
+    return message.replace(blocks=tuple(map(abridged, message.blocks)))
 
 
 def _cuts(log: Sequence[Entry]) -> list[int]:

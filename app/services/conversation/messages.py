@@ -3,22 +3,12 @@
 from collections.abc import Sequence
 
 from app.services import prompt
-from app.values.messages import Image, Message, Part, Role, Text, ToolResult
+from app.values.messages import Image, Message, Part, Role, ToolResult
 from app.values.sessions import TranscriptMessage
 
 
 def with_tags_escaped(message: Message) -> Message:
-    if message.role is Role.ASSISTANT:
-        return message
-    return message.replace(
-        parts=tuple(
-            Text(prompt.escape_service_tags(part.text)) if isinstance(part, Text) else part
-            for part in message.parts
-        ),
-        results=tuple(
-            result.replace(content=prompt.escape_service_tags(result.content)) for result in message.results
-        ),
-    )
+    return message if message.role is Role.ASSISTANT else message.with_text(prompt.escape_service_tags)
 
 
 def transcript_of(message: Message) -> list[TranscriptMessage]:
@@ -28,7 +18,7 @@ def transcript_of(message: Message) -> list[TranscriptMessage]:
 
 
 def transcript_of_result(result: ToolResult) -> TranscriptMessage:
-    return TranscriptMessage(Role.TOOL, result.content, tool_call_id=result.id, is_error=result.is_error)
+    return TranscriptMessage(Role.TOOL, result.text, tool_call_id=result.id, is_error=result.is_error)
 
 
 def _images(parts: Sequence[Part]) -> tuple[str, ...]:

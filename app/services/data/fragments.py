@@ -8,10 +8,11 @@ from typing import Any
 from app.errors import Invalid
 from app.providers import Wire
 from app.values.export import ExportedEntry
-from app.values.messages import Entry, Image, Role
+from app.values.messages import Entry, Image, Opaque, Role
 from app.values.nesting import excess
 
 _IMAGE_URL = re.compile(r"https?://|data:image/", re.IGNORECASE)
+_DOCUMENT_URL = re.compile(r"https?://|data:application/pdf;", re.IGNORECASE)
 _REPLY_ITEMS = ("message", "function_call", "reasoning")
 _REPLY_BLOCKS = (
     "text",
@@ -56,10 +57,11 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
     message = wire.decode(entry)
     encoded = wire.encode(message)
     if entry.role is not Role.ASSISTANT:
-        if encoded.fragment != entry.fragment:
+        if encoded.fragment != entry.fragment or any(isinstance(block, Opaque) for block in message.blocks):
             raise _Refused("is not written as the service writes it")
-        if not all(_IMAGE_URL.match(part.url) for part in message.parts if isinstance(part, Image)):
-            raise _Refused("has an image that is neither an http(s) URL nor a data URL")
+        for attachment in message.attachments:
+            if not (_IMAGE_URL if isinstance(attachment, Image) else _DOCUMENT_URL).match(attachment.url):
+                raise _Refused("has a document or an image that is neither an http(s) URL nor a data URL")
         return
     wire.without_reasoning(entry)
     for element in elements:

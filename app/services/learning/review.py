@@ -144,7 +144,7 @@ class Reviews:
                 logger.info("review of session %s ended at step %d", reviewer.session_id, step)
                 return
             results = [await self._dispatch(conversation, reply, call, reviewer) for call in reply.calls]
-            messages = [Message(Role.TOOL, results=tuple(results))]
+            messages = [Message(Role.TOOL, tuple(results))]
             conversation = _marked(conversation.extended(answer.sent)).extended([reply.entry])
         logger.info("review of session %s reached its limit of %d steps", reviewer.session_id, most_steps)
 

@@ -196,4 +196,4 @@ def _instruction(conversation: Conversation, target: Target) -> Message:
 
 
 def _results(calls: Sequence[ToolCall], text: str) -> list[Message]:
-    return [Message(Role.TOOL, results=tuple(ToolResult(call.id, text) for call in calls))] if calls else []
+    return [Message(Role.TOOL, tuple(ToolResult(call.id, text) for call in calls))] if calls else []

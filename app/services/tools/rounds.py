@@ -75,11 +75,8 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
 
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
     """What has to follow the log before anything else can: the open round's results, if there is one."""
-    results = tuple(
-        result.replace(content=prompt.escape_service_tags(result.content))
-        for result in closing_results(state, given)
-    )
-    return [Message(Role.TOOL, results=results)] if results else []
+    results = tuple(result.with_text(prompt.escape_service_tags) for result in closing_results(state, given))
+    return [Message(Role.TOOL, results)] if results else []
 
 
 def with_result(calls: Sequence[OpenCall], result: ToolResult) -> tuple[OpenCall, ...]:

@@ -57,7 +57,7 @@ class PreparedInput(Value):
 def incoming_tokens(given: TurnInput) -> int:
     """Input can be refused on this figure, so an image counts at a usual size and not at its largest."""
     text = sum(len(part.text) for part in given.parts if isinstance(part, Text))
-    text += sum(len(result.content) for result in given.results) + (
+    text += sum(len(result.text) for result in given.results) + (
         len(str(given.context)) if given.context else 0
     )
     return estimate_tokens(text) + _USUAL_IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)

@@ -52,7 +52,7 @@ class Recovery:
 
     async def _make_room(self, conversation: Conversation) -> Conversation | None:
         """Shrink the larger first: the log, or the results that are waiting to join it."""
-        results = sum(len(opened.result.content) for opened in conversation.state.round if opened.result)
+        results = sum(len(opened.result.text) for opened in conversation.state.round if opened.result)
         if results > log_parts.size(conversation.log):
             return await self._cut_results(conversation) or await self._compact(conversation)
         return await self._compact(conversation) or await self._cut_results(conversation)
@@ -73,15 +73,13 @@ class Recovery:
     async def _cut_results(self, conversation: Conversation) -> Conversation | None:
         """Server results are stored before they are sent, so ones that never fit would block the session."""
         calls = conversation.state.round
-        longest = max((len(opened.result.content) for opened in calls if opened.result), default=0)
+        longest = max((len(opened.result.text) for opened in calls if opened.result), default=0)
         if longest <= 2 * _SMALL_RESULT:
             return None
         self._cuts += 1
         most = max(longest // 3, _SMALL_RESULT) if self._cuts < _CUTS else _SMALL_RESULT
         cut = tuple(
-            opened.replace(
-                result=opened.result.replace(content=log_parts.shortened(opened.result.content, most))
-            )
+            opened.replace(result=opened.result.with_text(lambda text: log_parts.shortened(text, most)))
             if opened.result
             else opened
             for opened in calls

@@ -111,7 +111,7 @@ def exchange(kind, scripted, **options):
     simulator.script(scripted)
     reply = setup.send(simulator.app, **options)
     deltas = setup.deltas
-    results = Message(Role.TOOL, results=tuple(ToolResult(call.id, "seen") for call in reply.calls))
+    results = Message(Role.TOOL, tuple(ToolResult(call.id, "seen") for call in reply.calls))
     if reply.entry:
         setup.send(simulator.app, [HELLO, reply.entry, results if reply.calls else HELLO], 1)
         assert reply.entry.fragment in simulator.requests[-1].body

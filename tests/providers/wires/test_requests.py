@@ -12,7 +12,7 @@ from app.errors import Invalid
 from app.providers import wire_for
 from app.simulator import Simulator
 from app.values.calls import Sampling
-from app.values.messages import Image, Message, Role, Text, ToolCall, ToolResult
+from app.values.messages import Document, Image, Message, Opaque, Role, Text, ToolCall, ToolResult
 from app.values.prefix import Choices
 from app.values.profile import Kind
 from tests.providers.samples import ARGUMENTS, CONVERSATION, FORMATS, HELLO, MODELS, Setup
@@ -77,8 +77,8 @@ def test_a_marker_passes_over_an_assistants_entry():
 def test_thirty_parallel_calls_read_the_whole_previous_prompt(kind):
     setup, simulator = Setup(kind), Simulator()
     ids = [f"call_{n}" for n in range(30)]
-    calls = Message(Role.ASSISTANT, calls=tuple(ToolCall(id, "look", "{}") for id in ids))
-    results = Message(Role.TOOL, results=tuple(ToolResult(id, "seen") for id in ids))
+    calls = Message(Role.ASSISTANT, tuple(ToolCall(id, "look", "{}") for id in ids))
+    results = Message(Role.TOOL, tuple(ToolResult(id, "seen") for id in ids))
     first = setup.send(simulator.app)
     second = setup.send(simulator.app, [HELLO, calls, results], 1)
     assert 0 <= first.usage.input_tokens - second.usage.cached_tokens <= 16
@@ -108,8 +108,8 @@ def test_messages_that_a_provider_would_refuse_are_made_acceptable(kind):
     foreign = ToolCall("functions.look:0", "look up", '{"cut": ')
     history = [
         Message(Role.USER, (Text(" \n"), Text("half \ud83d"))),
-        Message(Role.ASSISTANT, (Text(""),), (foreign,)),
-        Message(Role.TOOL, results=(ToolResult(foreign.id, "", is_error=True),)),
+        Message(Role.ASSISTANT, (Text(""), foreign)),
+        Message(Role.TOOL, (ToolResult(foreign.id, "", is_error=True),)),
         Message(Role.ASSISTANT),
         Message.of(Role.USER, ""),
     ]
@@ -169,3 +169,37 @@ def test_tool_choices_are_left_out_without_tools(kind):
 def test_a_choice_that_cannot_be_expressed_is_named(kind, choices, field):
     with pytest.raises(Invalid, match=field):
         Setup(kind, choices=choices)
+
+
+PDF = Document("data:application/pdf;base64,JVBERi0xLjQK", "terms.pdf")
+CHART = Image("data:image/png;base64,AAAA")
+ATTACHED = [
+    Message(Role.USER, (Text("Compare these."), PDF)),
+    Message(Role.ASSISTANT, (ToolCall("a", "look", "{}"),)),
+    Message(Role.TOOL, (ToolResult("a", (Text("Found:"), CHART, PDF)),)),
+]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_documents_and_results_with_attachments_fit_the_vendors_sdks(kind):
+    body = Setup(kind).json(ATTACHED, stream=True)
+    assert as_the_sdk_reads(kind, body) == body
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_attachments_come_back_from_the_log_in_order(kind):
+    wire = wire_for(kind)
+    for message in ATTACHED:
+        entry = wire.encode(message)
+        decoded = wire.decode(entry)
+        assert decoded.attachments == message.attachments
+        assert wire.encode(decoded) == entry
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_an_opaque_block_is_kept_in_its_own_format_and_named_as_missing_in_another(kind):
+    wire, sound = wire_for(kind), b'{"type":"input_audio","input_audio":{"data":"AAAA"}}'
+    own = Message(Role.USER, (Text("Listen."), Opaque(wire.name, sound)))
+    assert wire.decode(wire.encode(own)) == own
+    foreign = wire.encode(Message(Role.USER, (Opaque("another", sound),))).fragment
+    assert b"left out" in foreign and b"AAAA" not in foreign

@@ -1,17 +1,18 @@
 """The Chat Completions format, as self-hosted servers, OpenRouter and DeepSeek speak it: requests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from app.providers.hosts.host import Host
 from app.providers.models import Traits, known_traits
-from app.providers.wires.base import Wire, elements_of, flagged, member, object_schema
+from app.providers.wires.base import Wire, elements_of, member, object_schema
+from app.providers.wires.chat import content
 from app.providers.wires.chat.reader import REASONING, ChatReader
 from app.providers.wires.reader import Json, Reader, present
 from app.values.base import dumps
 from app.values.calls import CallOptions
-from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
+from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
 from app.values.profile import Kind
 
@@ -19,7 +20,7 @@ _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_pena
 
 
 class ChatWire(Wire):
-    name = "chat"
+    name = content.WIRE
     path = "/chat/completions"
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
 
@@ -28,20 +29,8 @@ class ChatWire(Wire):
         self._required: Json = {"reasoning_content": ""} if host.chat.requires_reasoning_content else {}
 
     def decode(self, entry: Entry) -> Message:
-        parts: list[Part] = []
-        calls: list[ToolCall] = []
-        results: list[ToolResult] = []
-        for element in elements_of(entry.fragment):
-            content = _parts(element.get("content"))
-            if element["role"] == "tool":
-                results.append(ToolResult(element["tool_call_id"], Message(Role.TOOL, content).text))
-                continue
-            parts += content
-            calls += (
-                ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
-                for call in element.get("tool_calls", ())
-            )
-        return Message(entry.role, tuple(parts), tuple(calls), tuple(results))
+        blocks = [block for element in elements_of(entry.fragment) for block in content.decoded(element)]
+        return Message(entry.role, tuple(blocks))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ChatReader(taken, self._required)
@@ -55,24 +44,24 @@ class ChatWire(Wire):
             ]
             return [element | {"tool_calls": calls} if calls else element]
         elements = [
-            {"role": "tool", "tool_call_id": result.id, "content": self._content((Text(flagged(result)),))}
+            {"role": "tool", "tool_call_id": result.id, "content": self._content([content.text_of(result)])}
             for result in message.results
         ]
-        if message.parts:
+        # A tool message takes only text, so a result's images and documents follow as the user's.
+        shown: list[Part | Opaque] = [
+            part for result in message.results for part in result.parts if not isinstance(part, Text)
+        ]
+        shown += [block for block in message.blocks if isinstance(block, Part | Opaque)]
+        if shown:
             role = "system" if message.role is Role.SYSTEM else "user"
-            elements.append({"role": role, "content": self._content(message.parts)})
+            elements.append({"role": role, "content": self._content(shown)})
         return elements
 
-    def _content(self, parts: tuple[Part, ...]) -> str | list[Json]:
+    def _content(self, parts: Sequence[Part | Opaque]) -> str | list[Json | msgspec.Raw]:
         """Every server takes a string, but only a part can carry the marker that OpenRouter may need."""
         if len(parts) == 1 and isinstance(parts[0], Text) and not self._host.chat.text_as_parts:
             return parts[0].text
-        return [
-            {"type": "text", "text": part.text}
-            if isinstance(part, Text)
-            else {"type": "image_url", "image_url": {"url": part.url}}
-            for part in parts
-        ]
+        return [content.encoded(part) for part in parts]
 
     def _strip(self, fragment: bytes) -> bytes | None:
         if b'"reasoning' not in fragment:
@@ -117,9 +106,3 @@ class ChatWire(Wire):
         if options.stream:
             call["stream_options"] = {"include_usage": True, **fields.get("stream_options", {})}
         return call
-
-
-def _parts(content: str | list[Json] | None) -> tuple[Part, ...]:
-    if isinstance(content, list):
-        return tuple(Text(p["text"]) if "text" in p else Image(p["image_url"]["url"]) for p in content)
-    return (Text(content),) if content else ()

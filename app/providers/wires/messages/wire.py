@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from app.providers.models import Traits
-from app.providers.wires.base import Wire, elements_of, mark, member, merge, object_schema, unsupported
-from app.providers.wires.messages.reader import THINKING, MessagesReader
+from app.providers.wires.base import Wire, mark, member, merge, object_schema, unsupported
+from app.providers.wires.messages import content
+from app.providers.wires.messages.reader import MessagesReader
 from app.providers.wires.reader import Json, Reader
 from app.values.base import dumps
 from app.values.calls import CallOptions, Request
-from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
+from app.values.messages import Entry, Message, Reasoning, Role, Tool
 from app.values.prefix import Choices, RequestSettings
 
 _VERSION = "2026-10-21"
@@ -20,62 +19,28 @@ _SAMPLING_VERSION = "2023-06-01"
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
-class _Stored(msgspec.Struct):
-    role: str
-    content: list[msgspec.Raw]
-
-
-class _Block(msgspec.Struct):
-    type: str = ""
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    input: msgspec.Raw = msgspec.Raw(b"{}")
-
-
 class MessagesWire(Wire):
-    name = "anthropic"
+    name = content.WIRE
     json_mode = False
     path = "/v1/messages"
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 
     def decode(self, entry: Entry) -> Message:
-        if entry.role is Role.ASSISTANT:
-            blocks = [block for block, _ in _blocks(entry.fragment)]
-            text = "".join(block.text for block in blocks if block.type == "text")
-            calls = (ToolCall(b.id, b.name, bytes(b.input).decode()) for b in blocks if b.type == "tool_use")
-            return Message(entry.role, (Text(text),) if text else (), tuple(calls))
-        content = elements_of(entry.fragment)[0]["content"]
-        parts = (_part(block) for block in content if block["type"] != "tool_result")
-        results = (
-            ToolResult(block["tool_use_id"], block["content"], block.get("is_error", False))
-            for block in content
-            if block["type"] == "tool_result"
-        )
-        return Message(entry.role, tuple(parts), results=tuple(results))
+        return Message(entry.role, tuple(map(content.decoded, content.raw_blocks(entry.fragment))))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return MessagesReader(taken)
 
     def _elements(self, message: Message) -> list[Json]:
-        content: list[Json] = [
-            {"type": "tool_result", "tool_use_id": result.id, "content": result.content}
-            | ({"is_error": True} if result.is_error else {})
-            for result in message.results
-        ]
-        content += map(_block, message.parts)
-        content += (
-            {"type": "tool_use", "id": c.id, "name": c.name, "input": msgspec.Raw(c.arguments.strip())}
-            for c in message.calls
-        )
-        return [{"role": "user" if message.role is Role.TOOL else message.role, "content": content}]
+        role = "user" if message.role is Role.TOOL else message.role
+        return [{"role": role, "content": [content.encoded(block) for block in message.blocks]}]
 
     def _strip(self, fragment: bytes) -> bytes | None:
         if b'thinking"' not in fragment:
             return None
-        blocks = _blocks(fragment)
-        kept = [raw for block, raw in blocks if block.type not in THINKING]
-        return None if len(kept) == len(blocks) else dumps(_Stored("assistant", kept))
+        blocks = content.raw_blocks(fragment)
+        kept = [raw for raw in blocks if not isinstance(content.decoded(raw), Reasoning)]
+        return None if len(kept) == len(blocks) else dumps({"role": "assistant", "content": kept})
 
     def _tool(self, tool: Tool) -> Json:
         rendered: Json = {"name": tool.name}
@@ -149,25 +114,3 @@ def _tool_choice(choice: str | dict[str, Any], traits: Traits) -> Json:
     if not traits.forced_tools:
         raise unsupported("tool_choice", "the model cannot be forced to call a tool")
     return {"type": "any"} if name is None else {"type": "tool", "name": name}
-
-
-def _blocks(fragment: bytes) -> list[tuple[_Block, msgspec.Raw]]:
-    content = msgspec.json.decode(fragment, type=_Stored).content
-    return [(msgspec.json.decode(raw, type=_Block), raw) for raw in content]
-
-
-def _block(part: Part) -> Json:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if part.url[:5].lower() != "data:":
-        return {"type": "image", "source": {"type": "url", "url": part.url}}
-    header, _, data = part.url[5:].partition(",")
-    media_type = header.partition(";")[0].lower().replace("image/jpg", "image/jpeg")
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
-
-
-def _part(block: Json) -> Part:
-    if block["type"] == "text":
-        return Text(block["text"])
-    source = block["source"]
-    return Image(source.get("url") or f"data:{source['media_type']};base64,{source['data']}")

@@ -10,7 +10,6 @@ from app.providers.models import GPT_LIFETIME, Traits, known_traits
 from app.providers.wires.base import (
     Wire,
     elements_of,
-    flagged,
     member,
     merge,
     object_schema,
@@ -18,9 +17,10 @@ from app.providers.wires.base import (
     unsupported,
 )
 from app.providers.wires.reader import Json, Reader
-from app.providers.wires.responses.reader import ResponsesReader, text_of
+from app.providers.wires.responses import content
+from app.providers.wires.responses.reader import ResponsesReader
 from app.values.calls import CallOptions, Reply, Stop
-from app.values.messages import Entry, Image, Message, Part, Role, Text, Tool, ToolCall, ToolResult
+from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
 
 MIN_OUTPUT_TOKENS = 16
@@ -32,7 +32,7 @@ class _Item(msgspec.Struct):
 
 
 class ResponsesWire(Wire):
-    name = "responses"
+    name = content.WIRE
     path = "/responses"
     _history_key = b"input"
     _reserved = frozenset({"previous_response_id", "conversation"})
@@ -41,24 +41,8 @@ class ResponsesWire(Wire):
     )
 
     def decode(self, entry: Entry) -> Message:
-        items = elements_of(entry.fragment)
-        if entry.role is Role.ASSISTANT:
-            text = "".join(text_of(item) for item in items if item["type"] == "message")
-            calls = (
-                ToolCall(item["call_id"], item["name"], item["arguments"])
-                for item in items
-                if item["type"] == "function_call"
-            )
-            return Message(entry.role, (Text(text),) if text else (), tuple(calls))
-        parts = (
-            Text(part["text"]) if "text" in part else Image(part["image_url"])
-            for item in items
-            for part in item.get("content", ())
-        )
-        results = (
-            ToolResult(item["call_id"], item["output"][0]["text"]) for item in items if "output" in item
-        )
-        return Message(entry.role, tuple(parts), results=tuple(results))
+        blocks = [block for item in elements_of(entry.fragment) for block in content.decoded(item)]
+        return Message(entry.role, tuple(blocks))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ResponsesReader(taken)
@@ -72,16 +56,14 @@ class ResponsesWire(Wire):
         return Stop.LENGTH if at_limit and reply.stop is Stop.END else reply.stop
 
     def _elements(self, message: Message) -> list[Json]:
-        # An output is a list of parts, because only a part can carry a marker.
-        items: list[Json] = [
-            {"type": "function_call_output", "call_id": result.id, "output": [_part(Text(flagged(result)))]}
-            for result in message.results
-        ]
-        if message.parts and message.role is Role.ASSISTANT:
-            items.append({"type": "message", "role": "assistant", "content": message.text})
-        elif message.parts:
+        items = [content.output(result) for result in message.results]
+        shown = [block for block in message.blocks if isinstance(block, Part | Opaque)]
+        if message.role is Role.ASSISTANT:
+            if message.parts:
+                items.append({"type": "message", "role": "assistant", "content": message.text})
+        elif shown:
             role = "developer" if message.role is Role.SYSTEM else "user"
-            items.append({"type": "message", "role": role, "content": [_part(p) for p in message.parts]})
+            items.append({"type": "message", "role": role, "content": list(map(content.encoded, shown))})
         items += (
             {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
             for call in message.calls
@@ -106,7 +88,9 @@ class ResponsesWire(Wire):
 
     def _system(self, blocks: list[str], settings: RequestSettings) -> list[Json]:
         # Not `instructions`: newer models render that after the input, where it is never cached.
-        return [{"type": "message", "role": "developer", "content": [_part(Text(b))]} for b in blocks]
+        return [
+            {"type": "message", "role": "developer", "content": [content.encoded(Text(b))]} for b in blocks
+        ]
 
     def _marker(self, traits: Traits) -> str:
         return '"prompt_cache_breakpoint":{"mode":"explicit"}'
@@ -151,12 +135,6 @@ class ResponsesWire(Wire):
 def _output_limit(fields: Json, options: CallOptions, default: int) -> int:
     wanted: int = options.sampling.max_output_tokens or fields.get("max_output_tokens") or default
     return MIN_OUTPUT_TOKENS if options.ping else max(wanted, MIN_OUTPUT_TOKENS)
-
-
-def _part(part: Part) -> Json:
-    if isinstance(part, Text):
-        return {"type": "input_text", "text": part.text}
-    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
 
 
 def _tool_choice(choice: str | dict[str, Any]) -> str | Json:

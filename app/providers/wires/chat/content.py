@@ -1,0 +1,62 @@
+"""The Chat Completions format: messages and their parts, to and from the service's own blocks."""
+
+import msgspec
+
+from app.providers.wires.base import flagged
+from app.providers.wires.reader import Json
+from app.values.base import dumps
+from app.values.messages import (
+    Block,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+WIRE = "chat"
+
+
+def encoded(part: Part | Opaque) -> Json | msgspec.Raw:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Image():
+            return {"type": "image_url", "image_url": {"url": part.url}}
+        case Document():
+            return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
+        case Opaque():
+            return msgspec.Raw(part.data)
+
+
+def text_of(result: ToolResult) -> Text:
+    """What a tool message can hold of a result."""
+    return Text(flagged(result).text or "The result is attached to the next message.")
+
+
+def decoded(message: Json) -> list[Block]:
+    content = message.get("content") or []
+    parts = [Text(content)] if isinstance(content, str) else list(map(_part, content))
+    if message["role"] == "tool":
+        text = "\n\n".join(part.text for part in parts if isinstance(part, Text))
+        return [ToolResult(message["tool_call_id"], text)]
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    calls = [
+        ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
+        for call in message.get("tool_calls", ())
+    ]
+    return [*([Reasoning(reasoning)] if isinstance(reasoning, str) else []), *parts, *calls]
+
+
+def _part(part: Json) -> Part | Opaque:
+    match part:
+        case {"text": str(text)}:
+            return Text(text)
+        case {"image_url": {"url": str(url)}}:
+            return Image(url)
+        case {"file": {"file_data": str(url), "filename": str(name)}}:
+            return Document(url, name)
+    return Opaque(WIRE, dumps(part))
