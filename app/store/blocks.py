@@ -67,8 +67,7 @@ def get_prefix(tx: Tx, block: str | None) -> Prefix | None:
 
 def release(tx: Tx, session_id: str) -> None:
     """Erase the blocks that only this session uses."""
-    used = tx.all("DELETE FROM block_uses WHERE session_id = :id RETURNING block_id", id=session_id)
-    blocks = [block for (block,) in used]
+    blocks = tx.values("DELETE FROM block_uses WHERE session_id = :id RETURNING block_id", id=session_id)
     if not tx.sqlite:  # two sessions erased at once would each see the other's use, and both keep the block
         tx.all("SELECT id FROM blocks WHERE id IN :blocks ORDER BY id FOR NO KEY UPDATE", blocks=blocks)
     tx.run(

@@ -70,9 +70,10 @@ def spent(tx: Tx, session_id: str, now: float) -> tuple[float, float]:
     """Dollars spent by the session, and today by its tenant on its profile."""
     row = tx.one(
         """SELECT cost_usd, (SELECT usd FROM spend
-               WHERE spend.tenant = sessions.tenant AND spend.profile = sessions.profile AND day = :day)
+               WHERE spend.tenant = sessions.tenant AND spend.profile = sessions.profile AND day = :day
+           ) AS today
            FROM sessions WHERE id = :id""",
         id=session_id,
         day=int(now // _DAY),
     )
-    return (0.0, 0.0) if row is None else (row[0] or 0.0, row[1] or 0.0)
+    return (0.0, 0.0) if row is None else (row["cost_usd"] or 0.0, row["today"] or 0.0)

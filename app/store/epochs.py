@@ -11,7 +11,8 @@ _COLUMNS = """number, profile, session_id, version, previous_version, mode, perc
 
 
 def _from_row(row: Row) -> Epoch:
-    return Epoch(*row).replace(mode=Mode(row[5]), estimate=row[-1] and msgspec.json.decode(row[-1]))
+    estimate = row["estimate"] and msgspec.json.decode(row["estimate"])
+    return Epoch(**row).replace(mode=Mode(row["mode"]), estimate=estimate)
 
 
 def _scope_of(profile: str) -> str:

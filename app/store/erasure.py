@@ -27,7 +27,7 @@ def erase_learning(tx: Tx, tenant: str, user: str) -> None:
 
 def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
     sql = "SELECT id FROM sessions WHERE id > :after AND updated_at < :since ORDER BY id LIMIT :limit"
-    return [session_id for (session_id,) in tx.all(sql, since=since, after=after, limit=limit)]
+    return tx.values(sql, since=since, after=after, limit=limit)
 
 
 def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Session | None:

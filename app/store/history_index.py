@@ -23,7 +23,7 @@ class HistoryIndexEntry(Value):
 
 
 def _from_row(row: Row) -> HistoryIndexEntry:
-    return HistoryIndexEntry(*row).replace(replayed=bool(row[4]))
+    return HistoryIndexEntry(**row).replace(replayed=bool(row["replayed"]))
 
 
 def put(tx: Tx, entry: HistoryIndexEntry) -> None:
@@ -68,8 +68,7 @@ def of_one_lineage(tx: Tx, digest: str) -> bool:
 
 
 def known(tx: Tx, digests: list[str]) -> set[str]:
-    rows = tx.all("SELECT DISTINCT digest FROM marks WHERE digest IN :digests", digests=digests)
-    return {digest for (digest,) in rows}
+    return set(tx.values("SELECT DISTINCT digest FROM marks WHERE digest IN :digests", digests=digests))
 
 
 def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:

@@ -1,21 +1,23 @@
 """Reads of the ledger for the console. Each walks one index, over a stretch of time or over one session."""
 
-from typing import Any
+from typing import SupportsFloat
 
 import msgspec
 
 from app.store import sessions
 from app.store.calls import Detail
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx, matching, take
 from app.values.base import dumps_text
 from app.values.calls import Purpose, Usage
 from app.values.insights import Booking, Loss, SessionLoss, Totals
 from app.values.parity import Cause
 from app.values.sessions import Session
 
-_TOTALS = """COUNT(*), SUM(CASE WHEN cached_tokens IS NOT NULL THEN input_tokens END), SUM(cached_tokens),
-    SUM(cost_usd), SUM(uncached_cost_usd - cost_usd)"""
-_LOSS = "COUNT(*) AS breaks, SUM(lost_tokens) AS lost, SUM(lost_usd) AS usd"
+_TOTALS = """COUNT(*) AS calls,
+    SUM(CASE WHEN cached_tokens IS NOT NULL THEN input_tokens END) AS input_tokens,
+    SUM(cached_tokens) AS cached_tokens, SUM(cost_usd) AS cost_usd,
+    SUM(uncached_cost_usd - cost_usd) AS saved_usd"""
+_LOSS = "COUNT(cause) AS breaks, SUM(lost_tokens) AS lost, SUM(lost_usd) AS usd"
 _BOOKING = """id, session_id, turn_id, profile, epoch, purpose, model, at, input_tokens, cached_tokens,
     cache_write_tokens, output_tokens, cost_usd, cause, lost_tokens, lost_usd, detail"""
 
@@ -24,8 +26,8 @@ _detail = msgspec.json.Decoder(Detail).decode
 
 def totals(tx: Tx, profile: str | None, start: float, end: float) -> Totals:
     sql = f"SELECT {_TOTALS} FROM calls WHERE at >= :start AND at < :end AND {matching(profile=profile)}"
-    [(calls, *sums)] = tx.all(sql, profile=profile, start=start, end=end)
-    return Totals(calls, *_floats(sums))
+    [row] = tx.all(sql, profile=profile, start=start, end=end)
+    return _totals(row)
 
 
 def losses(tx: Tx, profile: str | None, start: float, end: float) -> dict[Cause, Loss]:
@@ -37,7 +39,7 @@ def losses(tx: Tx, profile: str | None, start: float, end: float) -> dict[Cause,
         start=start,
         end=end,
     )
-    return {Cause(cause): Loss(breaks, *_floats(sums)) for cause, breaks, *sums in rows}
+    return {Cause(row["cause"]): _loss(row) for row in rows}
 
 
 def worst_sessions(tx: Tx, profile: str | None, start: float, limit: int) -> list[SessionLoss]:
@@ -53,7 +55,7 @@ def worst_sessions(tx: Tx, profile: str | None, start: float, limit: int) -> lis
         start=start,
         limit=limit,
     )
-    return [SessionLoss(row[0], row[1], row[2], Loss(row[3], *_floats(row[4:]))) for row in rows]
+    return [SessionLoss(row["id"], row["profile"], row["user_id"], _loss(row)) for row in rows]
 
 
 def newest_breaks(tx: Tx, profile: str | None, start: float, limit: int) -> list[Booking]:
@@ -69,11 +71,8 @@ def newest_breaks(tx: Tx, profile: str | None, start: float, limit: int) -> list
 
 
 def session_totals(tx: Tx, session_id: str) -> tuple[Totals, Loss]:
-    [row] = tx.all(
-        f"SELECT {_TOTALS}, COUNT(cause), SUM(lost_tokens), SUM(lost_usd) FROM calls WHERE session_id = :id",
-        id=session_id,
-    )
-    return Totals(row[0], *_floats(row[1:5])), Loss(row[5], *_floats(row[6:]))
+    [row] = tx.all(f"SELECT {_TOTALS}, {_LOSS} FROM calls WHERE session_id = :id", id=session_id)
+    return _totals(row), _loss(row)
 
 
 def session_calls(tx: Tx, session_id: str, until: int | None, limit: int) -> tuple[int, list[Booking]]:
@@ -99,12 +98,25 @@ def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -
 
 
 def _booking(row: Row) -> Booking:
-    detail = _detail(row[16]) if row[16] else Detail()
-    fields: list[Any] = [*row[:5], Purpose(row[5]), *row[6:8], Usage(*row[8:13])]
-    fields += [row[13] and Cause(row[13]), *row[14:16], detail.verdict, detail.excerpt]
-    return Booking(*fields)
+    detail = _detail(row["detail"]) if row["detail"] else Detail()
+    decoded = {
+        "purpose": Purpose(row["purpose"]),
+        "usage": take(row, Usage),
+        "cause": row["cause"] and Cause(row["cause"]),
+        "verdict": detail.verdict,
+        "excerpt": detail.excerpt,
+    }
+    return take(row | decoded, Booking)
 
 
-def _floats(sums: Row | list[Any]) -> list[float | None]:
+def _totals(row: Row) -> Totals:
+    return take(row | {name: _float(row[name]) for name in ("input_tokens", "cached_tokens")}, Totals)
+
+
+def _loss(row: Row) -> Loss:
+    return Loss(breaks=row["breaks"], tokens=_float(row["lost"]), usd=row["usd"])
+
+
+def _float(total: SupportsFloat | None) -> float | None:
     """PostgreSQL sums integers into decimals."""
-    return [None if value is None else float(value) for value in sums]
+    return None if total is None else float(total)

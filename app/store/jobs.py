@@ -38,21 +38,21 @@ def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[st
 
 def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
     sql = f"SELECT session_id, kind FROM jobs WHERE {_FREE} ORDER BY due_at LIMIT :limit"
-    return [(session_id, kind) for session_id, kind in tx.all(sql, now=now, limit=limit)]
+    return [(row["session_id"], row["kind"]) for row in tx.all(sql, now=now, limit=limit)]
 
 
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:
     row = tx.one(
         f"""UPDATE jobs SET runner = :runner, expires_at = NOW() + :seconds, attempts = attempts + 1
             WHERE session_id = :session_id AND kind = :kind AND {_FREE}
-            RETURNING id, runner, attempts, payload""",
+            RETURNING id, session_id, kind, runner, attempts, payload""",
         session_id=session_id,
         kind=kind,
         runner=new_id("run"),
         now=now,
         seconds=seconds,
     )
-    return None if row is None else Job(row[0], session_id, kind, row[1], row[2], msgspec.json.decode(row[3]))
+    return None if row is None else Job(**row | {"payload": msgspec.json.decode(row["payload"])})
 
 
 _OWN = "session_id = :session_id AND kind = :kind AND runner = :runner"

@@ -35,4 +35,4 @@ def read(tx: Tx, session_id: str, generation: int, length: int) -> tuple[Entry, 
         generation=generation,
         length=length,
     )
-    return tuple([Entry(_ROLES[role], fragment, tokens) for role, fragment, tokens in rows])
+    return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])

@@ -11,10 +11,10 @@ _entries = msgspec.json.Decoder(tuple[MemoryEntry, ...]).decode
 
 
 def _from_rows(rows: list[Row]) -> Memory:
-    entries = {target: _entries(stored) for target, _, stored in rows}
+    entries = {row["target"]: _entries(row["entries"]) for row in rows}
     return Memory(
         {target: entries.get(target, ()) for target in LIMITS},
-        {target: revision for target, revision, _ in rows},
+        {row["target"]: row["revision"] for row in rows},
     )
 
 
@@ -51,8 +51,8 @@ def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
 def owners(tx: Tx, tenant: str, user: str) -> list[Owner]:
     """The user, in each profile that remembers something."""
     sql = "SELECT DISTINCT profile FROM memories WHERE tenant = :tenant AND owner = :owner"
-    rows = tx.all(sql, **Owner(tenant, "", user).columns)
-    return [Owner(tenant, profile, user) for (profile,) in rows]
+    profiles = tx.values(sql, **Owner(tenant, "", user).columns)
+    return [Owner(tenant, profile, user) for profile in profiles]
 
 
 def delete(tx: Tx, owner: Owner) -> None:

@@ -23,7 +23,7 @@ def deliver(tx: Tx, session_id: str) -> tuple[Notice, ...]:
            RETURNING id, text, created_at""",
         id=session_id,
     )
-    return tuple(Notice(*row) for row in sorted(rows))
+    return tuple(Notice(**row) for row in sorted(rows, key=lambda row: row["id"]))
 
 
 def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Notice]:
@@ -34,4 +34,4 @@ def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Notice]
         after=after or "",
         limit=limit,
     )
-    return [Notice(*row) for row in rows]
+    return [Notice(**row) for row in rows]

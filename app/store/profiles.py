@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from app.store.blocks import block_id
-from app.store.tx import Tx
+from app.store.tx import Tx, take
 from app.values.base import Value, dumps
 from app.values.epochs import Head
 from app.values.profile import ProfileConfig, Skill, Version
@@ -40,26 +40,28 @@ def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:
     sql = "SELECT content, created_at FROM versions WHERE profile = :profile AND id = :id"
     if (row := tx.one(sql, profile=profile, id=version_id)) is None:
         return None
-    content = msgspec.json.decode(row[0], type=_Content)
+    content = msgspec.json.decode(row["content"], type=_Content)
     config = ProfileConfig.model_validate(content.config)
-    return Version(profile, version_id, config, content.static, content.skills, published_at=row[1])
+    return Version(
+        profile, version_id, config, content.static, content.skills, published_at=row["created_at"]
+    )
 
 
 def versions(tx: Tx, profile: str) -> list[tuple[str, float]]:
     """Each version's id and when it was first published, newest first."""
     sql = "SELECT id, created_at FROM versions WHERE profile = :profile ORDER BY created_at DESC, id"
-    return [(version_id, created_at) for version_id, created_at in tx.all(sql, profile=profile)]
+    return [(row["id"], row["created_at"]) for row in tx.all(sql, profile=profile)]
 
 
 def head(tx: Tx, profile: str) -> Head | None:
     sql = "SELECT default_version, default_epoch, files_version FROM profiles WHERE name = :name"
     row = tx.one(sql, name=profile)
-    return None if row is None else Head(*row)
+    return None if row is None else Head(**row)
 
 
 def heads(tx: Tx) -> dict[str, Head]:
     rows = tx.all("SELECT name, default_version, default_epoch, files_version FROM profiles ORDER BY name")
-    return {name: Head(*rest) for name, *rest in rows}
+    return {row["name"]: take(row, Head) for row in rows}
 
 
 def set_head(tx: Tx, profile: str, new: Head) -> None:

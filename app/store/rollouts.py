@@ -31,13 +31,13 @@ def _prompted(scope: Scope) -> tuple[str, dict[str, object]]:
 def census(tx: Tx, scope: Scope, warm_since: float) -> dict[str, Group]:
     where, parameters = _prompted(scope)
     rows = tx.all(
-        f"""SELECT version, COUNT(*), COUNT(*) FILTER (WHERE touched_at >= :since),
-                SUM(tokens) FILTER (WHERE touched_at >= :since)
+        f"""SELECT version, COUNT(*) AS sessions, COUNT(*) FILTER (WHERE touched_at >= :since) AS warm,
+                SUM(tokens) FILTER (WHERE touched_at >= :since) AS tokens
             FROM sessions WHERE {where} AND status = 'open' GROUP BY version""",
         since=warm_since,
         **parameters,
     )
-    return {version: Group(count, warm, int(tokens or 0)) for version, count, warm, tokens in rows}
+    return {row["version"]: Group(row["sessions"], row["warm"], int(row["tokens"] or 0)) for row in rows}
 
 
 def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: int) -> list[list[float]]:
@@ -54,30 +54,30 @@ def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: 
         **parameters,
     )
     times: dict[str, list[float]] = {}
-    for session_id, at in rows:
-        times.setdefault(session_id, []).append(at)
+    for row in rows:
+        times.setdefault(row["session_id"], []).append(row["at"])
     return list(times.values())
 
 
 def applied_and_pending(tx: Tx, scope: Scope, epoch: Epoch) -> tuple[int, int]:
     """How many sessions that are older than the epoch have it, and how many open ones lack it."""
     where, parameters = _prompted(scope)
-    [(have, lack)] = tx.all(
-        f"""SELECT COUNT(*) FILTER (WHERE epoch >= :number AND created_at <= :at),
-                COUNT(*) FILTER (WHERE epoch < :number AND status = 'open')
+    [row] = tx.all(
+        f"""SELECT COUNT(*) FILTER (WHERE epoch >= :number AND created_at <= :at) AS applied,
+                COUNT(*) FILTER (WHERE epoch < :number AND status = 'open') AS pending
             FROM sessions WHERE {where}""",
         number=epoch.number,
         at=epoch.created_at,
         **parameters,
     )
-    return have, lack
+    return row["applied"], row["pending"]
 
 
 def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
     """The breaks on the calls with which sessions took up the epoch's prompt."""
-    [(breaks, measured, tokens, priced, usd)] = tx.all(
-        """SELECT COUNT(*), COUNT(lost_tokens), SUM(lost_tokens),
-               COUNT(*) FILTER (WHERE lost_usd IS NOT NULL OR lost_tokens = 0), SUM(lost_usd)
+    [row] = tx.all(
+        """SELECT COUNT(*) AS breaks, COUNT(lost_tokens) AS measured, SUM(lost_tokens) AS tokens,
+               COUNT(*) FILTER (WHERE lost_usd IS NOT NULL OR lost_tokens = 0) AS priced, SUM(lost_usd) AS usd
            FROM calls WHERE at >= :at AND profile = :profile AND epoch = :number AND version = :version
                AND cause IN ('system_prompt_rebuild', 'model_switch', 'settings_change')
                AND NOT EXISTS (SELECT 1 FROM calls AS earlier
@@ -89,7 +89,10 @@ def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
         number=epoch.number,
         version=epoch.version,
     )
-    return Cost(int(tokens or 0) if measured == breaks else None, usd or 0.0 if priced == breaks else None)
+    return Cost(
+        int(row["tokens"] or 0) if row["measured"] == row["breaks"] else None,
+        row["usd"] or 0.0 if row["priced"] == row["breaks"] else None,
+    )
 
 
 def overdue(tx: Tx, *, active_since: float, grace: float, patience: float, buckets: int) -> dict[str, int]:
@@ -98,7 +101,7 @@ def overdue(tx: Tx, *, active_since: float, grace: float, patience: float, bucke
     An epoch without a deadline is due `patience` after it was recorded.
     """
     rows = tx.all(
-        """SELECT profile, COUNT(*) FROM sessions
+        """SELECT profile, COUNT(*) AS overdue FROM sessions
            WHERE updated_at >= :since AND status = 'open' AND version IS NOT NULL AND EXISTS (
                SELECT 1 FROM epochs
                WHERE scope IN (sessions.id, '/' || sessions.profile) AND number > sessions.epoch
@@ -110,12 +113,11 @@ def overdue(tx: Tx, *, active_since: float, grace: float, patience: float, bucke
         patience=patience,
         buckets=buckets,
     )
-    return dict(rows)
+    return {row["profile"]: row["overdue"] for row in rows}
 
 
 def open_sessions(tx: Tx, profile: str) -> dict[str | None, int]:
     """By version. A session that has no prompt yet has none."""
-    sql = (
-        "SELECT version, COUNT(*) FROM sessions WHERE profile = :profile AND status = 'open' GROUP BY version"
-    )
-    return dict(tx.all(sql, profile=profile))
+    sql = """SELECT version, COUNT(*) AS sessions FROM sessions
+             WHERE profile = :profile AND status = 'open' GROUP BY version"""
+    return {row["version"]: row["sessions"] for row in tx.all(sql, profile=profile)}

@@ -2,7 +2,7 @@
 
 from app.errors import NotFound
 from app.store import sessions
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx, matching, take
 from app.values.base import Value
 from app.values.epochs import Head
 from app.values.sessions import Session
@@ -19,19 +19,19 @@ class SessionSnapshot(Value):
 
 
 _SNAPSHOT = f"""{sessions.COLUMNS}, fence, tickets,
-    (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile),
-    (SELECT max(number) FROM epochs WHERE scope = sessions.id),
-    (SELECT default_version FROM profiles WHERE name = sessions.profile),
-    (SELECT default_epoch FROM profiles WHERE name = sessions.profile),
-    (SELECT files_version FROM profiles WHERE name = sessions.profile)"""
+    (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile) AS profile_epoch,
+    (SELECT max(number) FROM epochs WHERE scope = sessions.id) AS session_epoch,
+    (SELECT default_version FROM profiles WHERE name = sessions.profile) AS default_version,
+    (SELECT default_epoch FROM profiles WHERE name = sessions.profile) AS default_epoch,
+    (SELECT files_version FROM profiles WHERE name = sessions.profile) AS files_version"""
 
 
 def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
     if row is None:
         raise NotFound("session", session_id)
-    fence, tickets, of_profile, of_session, *head = row[-7:]
+    newest_epoch = max(row["profile_epoch"] or 0, row["session_epoch"] or 0)
     return SessionSnapshot(
-        sessions.from_row(row), fence, tickets, max(of_profile or 0, of_session or 0), Head(*head)
+        sessions.from_row(row), row["fence"], row["tickets"], newest_epoch, take(row, Head)
     )
 
 
@@ -64,10 +64,9 @@ def insert(tx: Tx, session_id: str, ticket: int, hold_id: str, seconds: float) -
 
 
 def ahead(tx: Tx, session_id: str, ticket: int) -> list[str]:
-    rows = tx.all(
+    return tx.values(
         "SELECT id FROM holds WHERE session_id = :id AND ticket < :ticket", id=session_id, ticket=ticket
     )
-    return [hold_id for (hold_id,) in rows]
 
 
 def release(tx: Tx, session_id: str, ticket: int) -> None:
@@ -78,11 +77,11 @@ def release(tx: Tx, session_id: str, ticket: int) -> None:
 
 def remove_expired(tx: Tx, session_id: str) -> list[str]:
     """The session's row must be locked."""
-    rows = tx.all(
+    expired = tx.values(
         "DELETE FROM holds WHERE session_id = :id AND expires_at < NOW() RETURNING id", id=session_id
     )
     _hand_on(tx, session_id)
-    return [hold_id for (hold_id,) in rows]
+    return expired
 
 
 def _hand_on(tx: Tx, session_id: str) -> None:
@@ -94,7 +93,7 @@ def _hand_on(tx: Tx, session_id: str) -> None:
 
 
 def sessions_with_expired(tx: Tx) -> list[str]:
-    return [row[0] for row in tx.all("SELECT DISTINCT session_id FROM holds WHERE expires_at < NOW()")]
+    return tx.values("SELECT DISTINCT session_id FROM holds WHERE expires_at < NOW()")
 
 
 def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
@@ -111,7 +110,7 @@ def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
 def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
     """Leaves out the holds that no longer exist."""
     rows = tx.all("SELECT id, cancelled FROM holds WHERE id IN :ids", ids=hold_ids)
-    return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
+    return {row["id"]: bool(row["cancelled"]) for row in rows}
 
 
 def cancel(tx: Tx, session_id: str, hold_ids: list[str]) -> None:

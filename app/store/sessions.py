@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from app.errors import NotFound
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx, matching, take
 from app.values.base import dumps_text
 from app.values.calls import Usage
 from app.values.sessions import Session, State
@@ -18,9 +18,24 @@ decode_state = msgspec.json.Decoder(State).decode
 
 
 def from_row(row: Row) -> Session:
-    fields: list[Any] = [*row[:8], msgspec.json.decode(row[8]), *row[9:14], decode_state(row[14])]
-    fields.append(Usage(*row[15:20]))
-    return Session(*fields)
+    return Session(
+        id=row["id"],
+        tenant=row["tenant"],
+        profile=row["profile"],
+        user=row["user_id"],
+        key=row["key"],
+        lineage=row["lineage"],
+        parent_id=row["parent_id"],
+        status=row["status"],
+        metadata=msgspec.json.decode(row["client_metadata"]),
+        created_at=row["created_at"],
+        started_at=row["started_at"],
+        updated_at=row["updated_at"],
+        touched_at=row["touched_at"],
+        revision=row["revision"],
+        state=decode_state(row["state"]),
+        totals=take(row, Usage),
+    )
 
 
 def _state_columns(state: State) -> dict[str, Any]:

@@ -16,7 +16,13 @@ _skill = msgspec.json.Decoder(Skill).decode
 
 
 def _from_row(row: Row) -> LearnedSkill:
-    return LearnedSkill(_skill(row[0]), row[1], bool(row[2]), row[3], row[4])
+    return LearnedSkill(
+        skill=_skill(row["content"]),
+        revision=row["revision"],
+        pinned=bool(row["pinned"]),
+        written_by=row["written_by"],
+        written_at=row["updated_at"],
+    )
 
 
 def learned(tx: Tx, owner: Owner) -> list[LearnedSkill]:
@@ -79,7 +85,7 @@ def install(tx: Tx, profile: str, skill: Skill, now: float) -> None:
 
 def installed(tx: Tx, profile: str) -> list[Skill]:
     sql = f"SELECT content FROM skills WHERE {_UNOWNED}"
-    return [_skill(content) for (content,) in tx.all(sql, profile=profile)]
+    return [_skill(content) for content in tx.values(sql, profile=profile)]
 
 
 def is_installed(tx: Tx, profile: str, name: str) -> bool:

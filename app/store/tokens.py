@@ -18,12 +18,13 @@ def add(tx: Tx, digest: str, session_id: str, tenant: str, now: float, expires_a
 
 def find(tx: Tx, digest: str, now: float) -> tuple[str, str] | None:
     """The session and the tenant of a token that has not expired."""
-    return tx.one(
+    row = tx.one(
         "SELECT session_id, subject FROM tokens"
         " WHERE digest = :digest AND session_id IS NOT NULL AND expires_at > :now",
         digest=digest,
         now=now,
     )
+    return None if row is None else (row["session_id"], row["subject"])
 
 
 def revoke(tx: Tx, session_id: str) -> None:

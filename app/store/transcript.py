@@ -38,13 +38,12 @@ def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]
         limit=limit,
     )
     return [
-        TranscriptRow(number, turn_id, created_at, _decode(said))
-        for number, turn_id, created_at, said in rows
+        TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"])) for row in rows
     ]
 
 
 def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
-    rows = tx.all(
+    stored = tx.values(
         """SELECT said FROM messages
            WHERE session_id = :session_id AND number BETWEEN :first AND :last ORDER BY number""",
         session_id=session_id,
@@ -52,7 +51,7 @@ def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
         last=last,
     )
     return [
-        message.text for (data,) in rows if (message := _decode(data)).role is Role.ASSISTANT and message.text
+        message.text for message in map(_decode, stored) if message.role is Role.ASSISTANT and message.text
     ]
 
 
@@ -95,4 +94,4 @@ def turn_before(tx: Tx, session_id: str, turn_id: str) -> str | None:
         session_id=session_id,
         turn_id=turn_id,
     )
-    return None if row is None else str(row[0])
+    return None if row is None else str(row["turn_id"])

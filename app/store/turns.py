@@ -14,19 +14,19 @@ _UNFINISHED = "status IN ('queued', 'running')"
 
 
 def _from_row(tx: Tx, row: Row) -> Turn:
-    turn_id, session_id, status, created_at, stored, error, given = row[:7]
-    outcome = msgspec.json.decode(stored, type=Outcome)
+    outcome = msgspec.json.decode(row["outcome"], type=Outcome)
+    replies = (
+        transcript.replies(tx, row["session_id"], *outcome.message_range) if outcome.message_range else []
+    )
     return Turn(
-        turn_id,
-        session_id,
-        Status(status),
-        created_at,
-        outcome,
-        error and msgspec.json.decode(error, type=TurnError),
-        given and msgspec.json.decode(given, type=TurnInput),
-        "\n\n".join(transcript.replies(tx, session_id, *outcome.message_range))
-        if outcome.message_range
-        else "",
+        id=row["id"],
+        session_id=row["session_id"],
+        status=Status(row["status"]),
+        created_at=row["created_at"],
+        outcome=outcome,
+        error=row["error"] and msgspec.json.decode(row["error"], type=TurnError),
+        input=row["input"] and msgspec.json.decode(row["input"], type=TurnInput),
+        text="\n\n".join(replies),
     )
 
 
@@ -110,7 +110,7 @@ def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
     """The turn that has this idempotency key, and the digest of its request."""
     sql = f"SELECT {_COLUMNS}, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"
     row = tx.one(sql, tenant=tenant, key=key)
-    return None if row is None else (_from_row(tx, row), row[-1])
+    return None if row is None else (_from_row(tx, row), row["request_digest"])
 
 
 def free_key(tx: Tx, turn: Turn) -> None:

@@ -8,11 +8,13 @@ SQLAlchemy than in the database. They use `:name` parameters and two spellings t
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
-from app.values.base import dumps_text
+from app.values.base import Value, dumps_text
 
-Row = tuple[Any, ...]
+V = TypeVar("V", bound=Value)
+Row = dict[str, Any]
+"""A row by the names of its columns. A query names each expression with `AS`."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -50,17 +52,27 @@ class Tx:
                 self._execute(sql, row)
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
-        rows: list[Row] = self._execute(sql, parameters).fetchall()
-        return rows
+        cursor = self._execute(sql, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         rows = self.all(sql, **parameters)
         return rows[0] if rows else None
 
+    def values(self, sql: str, /, **parameters: Any) -> list[Any]:
+        """Each row's value, for a query of one column."""
+        return [value for (value,) in self._execute(sql, parameters).fetchall()]
+
     def value(self, sql: str, /, **parameters: Any) -> Any:
-        """The first column of the first row, or None."""
-        row = self.one(sql, **parameters)
-        return None if row is None else row[0]
+        """The first row's value, or None."""
+        values = self.values(sql, **parameters)
+        return values[0] if values else None
+
+
+def take(row: Row, kind: type[V]) -> V:
+    """Build a value from the columns that have its fields' names."""
+    return kind(**{name: row[name] for name in kind.__struct_fields__})
 
 
 def matching(**columns: Any) -> str:

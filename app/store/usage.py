@@ -2,17 +2,19 @@
 
 from datetime import date, timedelta
 
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx, matching, take
 from app.values.usage import Dimension, Sums, UsageQuery
 
 # Without a cache there would be no pings, so all that they cost comes off the saving.
-_SUMS = """COUNT(*), COUNT(*) - COUNT(cost_usd), COUNT(cause),
-    SUM(input_tokens), SUM(cached_tokens), SUM(cache_write_tokens), SUM(output_tokens), SUM(lost_tokens),
-    SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL),
-    SUM(cost_usd),
-    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd),
-    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd),
-    SUM(lost_usd)"""
+_SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost_usd) AS unpriced_calls, COUNT(cause) AS breaks,
+    SUM(input_tokens) AS input_tokens, SUM(cached_tokens) AS cached_tokens,
+    SUM(cache_write_tokens) AS cache_write_tokens, SUM(output_tokens) AS output_tokens,
+    SUM(lost_tokens) AS lost_tokens,
+    SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL) AS reported_tokens,
+    SUM(cost_usd) AS cost_usd,
+    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd) AS uncached_cost_usd,
+    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd) AS saved_usd,
+    SUM(lost_usd) AS lost_usd"""
 
 
 def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sums]:
@@ -21,10 +23,11 @@ def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sum
     conditions += ["at >= :since"] * (query.since is not None) + ["at < :until"] * (query.until is not None)
     day = "CAST(at / 86400 AS INTEGER)" if tx.sqlite else "FLOOR(at / 86400)"
     keys = [day if dimension is Dimension.DAY else dimension.value for dimension in query.group_by]
+    named = [f'{key} AS "{dimension.value}"' for key, dimension in zip(keys, query.group_by, strict=True)]
     order = ", ".join(f"{key} NULLS FIRST" for key in keys)
     grouping = f"GROUP BY {', '.join(keys)} ORDER BY {order}" if keys else ""
     rows = tx.all(
-        f"""SELECT {", ".join([*keys, _SUMS])} FROM calls WHERE {" AND ".join(conditions)} {grouping}
+        f"""SELECT {", ".join([*named, _SUMS])} FROM calls WHERE {" AND ".join(conditions)} {grouping}
             LIMIT :limit OFFSET :offset""",
         tenant=query.tenant,
         profile=query.profile,
@@ -37,31 +40,13 @@ def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sum
 
 
 def _from_row(group_by: tuple[Dimension, ...], row: Row) -> Sums:
-    group = {
-        dimension.value: str(date(1970, 1, 1) + timedelta(days=value))
-        if dimension is Dimension.DAY
-        else value
-        for dimension, value in zip(group_by, row, strict=False)
-    }
-    calls, unpriced, breaks, *tokens, cost, uncached, saved, lost_usd = row[len(group_by) :]
+    group = {dimension.value: row[dimension.value] for dimension in group_by}
+    if Dimension.DAY in group_by:
+        group[Dimension.DAY] = str(date(1970, 1, 1) + timedelta(days=group[Dimension.DAY]))
     # PostgreSQL sums integers as decimals.
-    read, cached, written, output, lost, reported = (
-        None if count is None else int(count) for count in tokens
-    )
+    tokens = {
+        name: int(total) for name, total in row.items() if name.endswith("_tokens") and total is not None
+    }
+    cached, reported = tokens.get("cached_tokens"), tokens.get("reported_tokens")
     hit_rate = cached / reported if cached is not None and reported else None
-    return Sums(
-        group,
-        calls,
-        unpriced,
-        breaks,
-        read,
-        cached,
-        written,
-        output,
-        lost,
-        hit_rate,
-        cost,
-        uncached,
-        saved,
-        lost_usd,
-    )
+    return take(row | tokens | {"group": group, "hit_rate": hit_rate}, Sums)
