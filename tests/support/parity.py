@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import takewhile
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,6 +20,49 @@ CONTENT = {"model", "tools", "system", "instructions", "messages", "input"}
 
 _MEMBER = rb'"(?:%b)"\s*:\s*\{[^{}]*\}' % "|".join(MARKERS).encode()
 MARKER = re.compile(rb",\s*%b|%b\s*,\s*" % (_MEMBER, _MEMBER))
+
+# For each cause, the segments in which it can make the first difference.
+EXPLAINS = {
+    "compression": {"format", "model", "settings", "tools", "system", "messages"},
+    "model_switch": {"format", "model"},
+    "system_prompt_rebuild": {"settings", "tools", "system"},
+    "toolset_change": {"settings", "tools"},
+    "settings_change": {"settings"},
+    "history_edit": {"messages"},
+    "unexplained": {"messages"},  # a log that was damaged in the database
+    # A change that waited for a cold cache is blamed on the cold cache.
+    "cache_expired": {"format", "model", "settings", "tools", "system", "messages"},
+}
+
+
+class Expected(NamedTuple):
+    why: str
+    times: int | None = 1
+    purpose: str = "turn"
+    counted: bool = True
+
+
+def check(declared, found, booked):
+    """Fails unless the breaks found are those declared, each booked with a cause that explains its bytes.
+
+    `booked` has the ledger's cause by session and response. A refused or erased request is not in it.
+    """
+    report = f"declared {declared}, found {[(request.purpose, reason) for request, reason in found]}"
+    purposes, uncounted = Counter(), Counter()
+    for expected in declared:
+        purposes[expected.purpose] += expected.times
+        uncounted[expected.purpose] += 0 if expected.counted else expected.times
+    assert Counter(request.purpose for request, _ in found) == purposes, report
+
+    unexplained, unbooked = Counter(), Counter()
+    for request, reason in found:
+        key, segment = (request.session_id, request.response_id), re.match(r"\w+", reason)[0]
+        if key not in booked:
+            unbooked[request.purpose] += 1
+        elif segment not in EXPLAINS.get(booked[key], ()):
+            unexplained[request.purpose] += 1
+            report += f"; the ledger gives {booked[key]} for a change in {segment}"
+    assert unexplained <= uncounted <= unexplained + unbooked, f"not booked as declared: {report}"
 
 
 def divergence(earlier, later):
@@ -47,7 +91,7 @@ def breaks(requests, uncommitted=frozenset()):
     unanswered_break = {}
     for request in requests:
         session = request.session_id
-        if session is None:
+        if session is None or request.status == 413:  # an oversized body is recorded cut short
             continue
         reason = _against(answered[session], request, uncommitted)
         if reason and not _repeats(unanswered_break.get(session), request, reason):

@@ -6,7 +6,7 @@ import pytest
 
 from app.simulator import Recorded
 from tests.simulator.bodies import MARK, assistant, body, message, result, text, tool, use, user
-from tests.support.parity import breaks, divergence
+from tests.support.parity import Expected, breaks, check, divergence
 
 A = "anthropic"
 ONE, TWO, OK = user("one"), user("two"), assistant("ok")
@@ -99,3 +99,20 @@ def test_a_lost_turn_is_excused_only_when_declared():
     assert broken(*start, sent(ONE, OK, user("three"), turn="t3"), uncommitted={"t2"}) == []
     assert broken(*start, sent(user("edited"), turn="t3"), uncommitted={"t2"}) == [2]
     assert broken(sent(ONE), sent(TWO, turn="t2", system="New."), uncommitted={"t1"}) == [1]
+
+
+@pytest.mark.parametrize(
+    ("declared", "cause", "complaint"),
+    [
+        ([], "system_prompt_rebuild", "^declared"),
+        ([Expected("a review", purpose="review")], "system_prompt_rebuild", "^declared"),
+        ([Expected("a refresh")], "history_edit", "history_edit for a change in system"),
+        ([Expected("a refresh")], None, "not booked as declared"),
+        ([Expected("a rewind", counted=False)], "system_prompt_rebuild", "not booked as declared"),
+    ],
+)
+def test_a_break_must_be_the_declared_one_and_be_booked_with_its_cause(declared, cause, complaint):
+    found = breaks([sent(ONE), sent(ONE, OK, TWO, turn="t2", system="New.")])
+    check([Expected("a refresh")], found, {("s", None): "system_prompt_rebuild"})
+    with pytest.raises(AssertionError, match=complaint):
+        check(declared, found, {("s", None): cause})

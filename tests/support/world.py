@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from app.main import create_app
 from app.settings import Settings
 from app.simulator import Simulator
-from tests.support.parity import breaks
+from app.store.database import Database
+from tests.support.parity import Expected, breaks, check
 from tests.support.servers import Server
 
 SOUL = "".join(f"Rule {number}: answer plainly, and say so when you do not know.\n" for number in range(120))
@@ -125,7 +126,8 @@ class Replica:
     def sql(self, statement, **parameters):
         def work(tx):
             returns = statement.lstrip().upper().startswith("SELECT") or "RETURNING" in statement
-            return tx.all(statement, **parameters) if returns else tx.run(statement, **parameters)
+            cursor = tx._execute(statement, parameters)
+            return cursor.fetchall() if returns else cursor.rowcount
 
         return self.run(self.services.database.write(work))
 
@@ -202,9 +204,14 @@ class World:
         """The provider's newest request."""
         return self.sim.requests[-1]
 
-    def expect_break(self, why, times=1):
-        """Declare that so many requests will not extend the one before. None: the test counts them itself."""
-        self._declared.append((why, times))
+    def expect_break(self, why, times=1, *, purpose="turn", counted=True):
+        """Declare that so many requests of this purpose will not extend the one before.
+
+        The ledger must blame those very requests on a cause that explains their bytes. `counted=False` is
+        for a break that it does not count, such as a rewind. `times=None` turns the check off, for a test
+        that makes its requests at random.
+        """
+        self._declared.append(Expected(why, times, purpose, counted))
 
     def close(self):
         for replica in self._replicas:
@@ -213,10 +220,18 @@ class World:
             server.stop()
 
     def check_parity(self):
-        if any(times is None for _, times in self._declared):
+        if any(expected.times is None for expected in self._declared):
             return
         found = [
             one for sim, _ in self._providers for one in breaks(sim.requests, uncommitted=self.uncommitted)
         ]
-        declared = sum(times for _, times in self._declared)
-        assert len(found) == declared, f"declared {self._declared}, found {[why for _, why in found]}"
+        check(self._declared, found, self._booked_causes() if found else {})
+
+    def _booked_causes(self):
+        database = Database(Settings(**self.settings))
+        sql = "SELECT session_id, response_id, cause FROM calls WHERE response_id IS NOT NULL"
+        try:
+            rows = self.loop.run(database.read(lambda tx: tx.all(sql)))
+        finally:
+            database.close()
+        return {(row["session_id"], row["response_id"]): row["cause"] for row in rows}

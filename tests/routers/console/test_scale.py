@@ -20,6 +20,6 @@ def test_no_page_walks_the_whole_ledger_and_breaks_come_from_their_own_index(wor
         plan = world.run(
             world.services.database.read(lambda tx, sql=sql: tx.all(f"EXPLAIN QUERY PLAN {sql}"))
         )
-        steps = " ".join(step for *_, step in plan)
+        steps = " ".join(step["detail"] for step in plan)
         assert "SCAN calls" not in steps and "SCAN sessions" not in steps, sql
         assert "calls_by_break" in steps or "cause IS NOT NULL" not in sql, sql

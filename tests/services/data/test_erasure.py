@@ -42,6 +42,8 @@ def leave_traces(world, marker, **owner):
     assert world.post_turn(session, f"Refused {marker}").status_code >= 400
     world.refresh(session_id=session)
     world.turn(session, "After a rebuild")
+    world.expect_break("the rewind", counted=False)
+    world.expect_break("the refresh")
     ok(world.http.post(f"/sessions/{session}/tokens"), 201)
     return session
 
@@ -49,7 +51,6 @@ def leave_traces(world, marker, **owner):
 @pytest.fixture
 def learning(world):
     world.profile(toml='toolsets = ["memory", "skills"]')
-    world.expect_break("rewinds and refreshes", None)
     return world
 
 

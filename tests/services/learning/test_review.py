@@ -239,7 +239,7 @@ def test_another_spelling_of_the_sessions_model_and_provider_still_replays(world
 
 def test_another_model_gets_the_digest_without_cache_markers(world):
     reviewing(world, 'model = "claude-haiku-5-5"\nevery_turns = 100')
-    world.expect_break("the digest's two steps", times=2)
+    world.expect_break("the digest's two steps", times=2, purpose="review", counted=False)
     session = world.session(user="ana", tools=[WEATHER])
     world.sim.script(Reply(calls=[call("skill_view", name="old-argument")]), Reply("a" * 500))
     world.turn(session, "u" * 500)
@@ -286,7 +286,12 @@ def test_a_review_starts_while_a_turn_is_running(world):
     turn = threading.Thread(target=world.turn, args=[session, "Take your time."])
     turn.start()
     until(lambda: len(world.sim.requests) == 2 and world.last.status)
-    world.expect_break("the review's two steps lack the turn that is not committed yet", times=2)
+    world.expect_break(
+        "the review's two steps lack the turn that is not committed yet",
+        times=2,
+        purpose="review",
+        counted=False,
+    )
     try:
         review(world, session, add("Patient."))
     finally:

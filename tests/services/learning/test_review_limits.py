@@ -111,7 +111,7 @@ def test_a_review_never_delays_a_turn(world):
     with held_review(world, session, add("Likes tea.")):
         assert world.turn(session, "Quick!", on_busy="reject")["status"] == "completed"
         assert not reviews(world.sim)[0].answered
-        world.expect_break("the review goes on from where the parent was")
+        world.expect_break("the review goes on from where the parent was", purpose="review", counted=False)
     assert remembered(world) == ["Likes tea."]
 
 
@@ -124,7 +124,7 @@ def test_a_review_never_overwrites_a_newer_memory(world):
     with held_review(world, session, stale, add("Is from Porto.", "user")):
         moved = call("memory", target="memory", action="replace", old_text="Porto", content="Lives in Oslo.")
         use(world, session, moved)
-        world.expect_break("the review goes on from where the parent was")
+        world.expect_break("the review goes on from where the parent was", purpose="review", counted=False)
 
     assert [refusal["code"] for refusal in results(world.last)] == ["stale_write"] * 2
     assert (remembered(world), remembered(world, "user")) == (["Lives in Oslo."], [])

@@ -39,7 +39,7 @@ def test_a_rewind_reads_the_cache_and_counts_no_break(world, kind):
     assert len(world.sim.requests) == 3
     world.restart()
 
-    world.expect_break("the rewind")
+    world.expect_break("the rewind", counted=False)
     assert world.turn(session, "Anew.")["cache"]["prefix"] == "extended"
     kept = world.sim.requests[0]
     assert divergence(kept, world.last) is None and world.last.cached_tokens >= kept.input_tokens - 16
@@ -56,7 +56,8 @@ def test_going_back_past_a_compaction_restores_the_originals_with_their_reasonin
     turns = talk(world, session)
     post(world, session, "compact")
     world.turn(session, "After.")
-    world.expect_break("the compaction, and a rewind", 1 + (action == "rewind"))
+    world.expect_break("the compaction")
+    world.expect_break("the rewind", int(action == "rewind"), counted=False)
 
     branch = world.http.post(f"/sessions/{session}/{action}", json={"turn_id": turns[2]["id"]}).json()["id"]
     assert world.turn(branch, "Back.")["cache"]["cause"] is None
@@ -70,7 +71,8 @@ def test_going_back_past_a_refresh_applies_it_again(world, action):
     world.write("SOUL.md", SOUL + "Be kind.")
     world.refresh()
     world.turn(session, "Again.")
-    world.expect_break("the refresh, and a rewind", 1 + (action == "rewind"))
+    world.expect_break("the refresh")
+    world.expect_break("the rewind", int(action == "rewind"), counted=False)
 
     branch = world.http.post(f"/sessions/{session}/{action}", json={"turn_id": kept["id"]}).json()["id"]
     cache = world.turn(branch, "Back.")["cache"]

@@ -29,7 +29,6 @@ def picture(size):
 def capped(world):
     world.sim.max_body_bytes = MEGABYTE
     answer_briefly(world)
-    world.expect_break("summaries of a part, and requests that were refused", None)
     return world.session()
 
 
@@ -76,7 +75,8 @@ def test_a_summary_that_would_overflow_covers_the_oldest_part_and_keeps_the_rest
     for item in range(10):
         assert (b"Item %d." % item in summarised) != (b"Item %d." % item in world.last.body)
     assert b"Item 0." in summarised and b"Item 7." in world.last.body
-    world.expect_break("the summary of a part, then the compaction", None)
+    world.expect_break("the summary of a part", purpose="compaction", counted=False)
+    world.expect_break("the compaction")
 
 
 def test_one_oversized_message_is_refused_without_a_call(world):
@@ -101,6 +101,7 @@ def test_a_session_recovers_from_a_cap_on_the_body(world, kind):
         assert world.turn(session, picture(400_000))["status"] == "completed"
     assert [message["images"] for message in world.messages(session)[::2]] == [["image/png"]] * 5
     assert world.metric("cache_breaks_total", cause="compression") == world.metric("cache_breaks_total") > 0
+    world.expect_break("the compactions", world.metric("cache_breaks_total"))
 
 
 def test_an_input_over_the_body_cap_is_refused_and_costs_no_history(world):
@@ -110,6 +111,7 @@ def test_an_input_over_the_body_cap_is_refused_and_costs_no_history(world):
     cache = world.turn(session, "Less, then.")["cache"]
     assert (cache["prefix"], cache["cause"]) == ("extended", None)
     assert b"Item 0." in world.last.body
+    world.expect_break("the second summary, which is thrown away", purpose="compaction", counted=False)
 
 
 def test_a_message_that_only_just_fitted_does_not_block_the_session(world, kind):
@@ -121,6 +123,9 @@ def test_a_message_that_only_just_fitted_does_not_block_the_session(world, kind)
     assert world.turn(session, "Go on.")["cache"]["cause"] == "compression"
     abridged = summary_requests(world)[-1].body
     assert b"Start." in abridged and b"characters left out" in abridged and b"What does it say?" in abridged
+    abridged_summaries = sum(request.answered for request in summary_requests(world))
+    world.expect_break("summaries of abridged text", abridged_summaries, purpose="compaction", counted=False)
+    world.expect_break("the compaction")
 
 
 def test_a_rewind_frees_a_session_that_the_provider_no_longer_takes(world):
@@ -133,6 +138,7 @@ def test_a_rewind_frees_a_session_that_the_provider_no_longer_takes(world):
     assert len(world.sim.requests) == asked
     assert world.turn(session, "Go on.")["cache"]["cause"] is None
     assert len(world.sim.requests) == asked + 1
+    world.expect_break("the rewind", counted=False)
 
 
 def test_server_results_that_overflow_together_are_cut_and_the_cache_is_kept(world, kind):
@@ -160,7 +166,8 @@ def test_a_history_several_times_a_new_window_is_compacted_in_parts(world):
     talk(world, session, 12, tokens=1000)
     window(world, 6000)
     world.refresh()
-    world.expect_break("summaries of parts", None)
+    world.expect_break("summaries of parts", 8, purpose="compaction", counted=False)
+    world.expect_break("the compaction")
 
     assert world.turn(session, "Go on.")["cache"]["cause"] == "compression"
     seen = b"".join(request.body for request in world.sim.requests[12:] if request.status == 200)

@@ -99,7 +99,6 @@ def test_a_message_over_the_providers_body_cap_does_not_poison_the_session(world
     world.sim.max_body_bytes, calls = 1, len(world.sim.requests)
     ok(world.http.post(f"/sessions/{session}/rewind", json={"turn_id": first["id"]}))
     assert (said(world, session), len(world.sim.requests)) == (["one"], calls)
-    world.expect_break("the simulator records the oversized body cut short", times=None)
 
 
 def test_a_history_that_outgrows_the_providers_body_cap_recovers(world):
@@ -110,4 +109,4 @@ def test_a_history_that_outgrows_the_providers_body_cap_recovers(world):
     assert 413 in [request.status for request in world.sim.requests]
     assert set(causes) == {None, "compression"}
     assert len(said(world, session)) == 8
-    world.expect_break("the turns report each compaction", times=None)
+    world.expect_break("the compactions", causes.count("compression"))
