@@ -23,6 +23,7 @@ from app.services.sessions.service import Sessions
 from app.services.tools.mcp.pool import McpPool
 from app.services.tools.mcp.roster import McpRoster
 from app.services.tools.toolsets import Toolsets
+from app.services.turns.commits import Commits
 from app.services.turns.keys import ConversationKeys
 from app.services.turns.run import Steps
 from app.services.turns.service import Turns
@@ -73,6 +74,7 @@ class Core:
             caller,
             Verdicts(database),
             ledger,
+            Commits(database, conversations, ledger, hooks),
             toolsets,
             targets,
             profiles,

@@ -14,15 +14,14 @@ from app.schemas.chat_completions.replies import Chunks, completion
 from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.chat import no_such_model
-from app.services.turns.feeds import Event, Feed
+from app.services.turns.feeds import Feed
 from app.values.base import dumps
+from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnFinished, TurnStarted
 from app.values.turns import Status, Turn
 
 router = api_router("openai")
 
 _COMPLETIONS = "/v1/chat/completions"
-_DELTAS = {"text.delta": "content", "reasoning.delta": "reasoning_content"}
-_OUTPUT = (*_DELTAS, "tool.delta", "turn.finished")
 
 SessionName = Annotated[
     str | None,
@@ -78,8 +77,11 @@ async def get_model(model: Id, services: ServicesDep, caller: CallerDep) -> Mode
 async def _has_output(feed: Feed) -> bool:
     """Wait for the first output. A failure before it can still be an HTTP error, which clients retry."""
     async for batch in feed.events():
-        if first := next((event for event in batch if event.name in _OUTPUT), None):
-            return first.name != "turn.finished" or _problem(first.data) is None
+        for _, event in batch:
+            if isinstance(event, TextDelta | ReasoningDelta | ToolDelta):
+                return True
+            if isinstance(event, TurnFinished):
+                return _problem(event.turn) is None
     return False
 
 
@@ -87,18 +89,23 @@ async def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterato
     chunks = Chunks(feed.turn, profile)
 
     def payloads(event: Event) -> list[bytes]:
-        if event.name in _DELTAS:
-            return [chunks.delta(**{_DELTAS[event.name]: event.data})]
-        if event.name == "turn.started":
-            return [chunks.delta(role="assistant", content="")]
-        if event.name != "turn.finished":
-            return []
-        if problem := _problem(event.data):
-            return [dumps(openai_error(problem))]
-        return [*chunks.ending(event.data, with_usage=with_usage), b"[DONE]"]
+        match event:
+            case TurnStarted():
+                return [chunks.delta(role="assistant", content="")]
+            case TextDelta(text):
+                return [chunks.delta(content=text)]
+            case ReasoningDelta(text):
+                return [chunks.delta(reasoning_content=text)]
+            case TurnFinished(turn):
+                if problem := _problem(turn):
+                    return [dumps(openai_error(problem))]
+                return [*chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
+        return []
 
     async for batch in feed.events():
-        yield b"".join([data_line(payload) for event in batch for payload in payloads(event)]) or KEEP_ALIVE
+        yield (
+            b"".join([data_line(payload) for _, event in batch for payload in payloads(event)]) or KEEP_ALIVE
+        )
 
 
 def _problem(turn: Turn) -> Problem | None:

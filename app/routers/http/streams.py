@@ -6,8 +6,19 @@ from typing import Any
 from fastapi.responses import StreamingResponse
 
 from app.schemas.turns import NoticeOut, TurnOut
-from app.services.turns.feeds import Event, Feed
+from app.services.turns.feeds import Feed
 from app.values.base import dumps
+from app.values.events import (
+    Event,
+    NoticeGiven,
+    ReasoningDelta,
+    TextDelta,
+    ToolAnswered,
+    ToolCalled,
+    ToolDelta,
+    TurnFinished,
+    TurnStarted,
+)
 
 KEEP_ALIVE = b": keep-alive\n\n"
 _EVENT = {
@@ -34,22 +45,19 @@ def data_line(payload: bytes) -> bytes:
 
 async def turn_events(feed: Feed, after: int = 0) -> AsyncIterator[bytes]:
     async for batch in feed.events(after):
-        frames = [b"id: %d\nevent: %b\n%b" % (e.id, e.name.encode(), data_line(_payload(e))) for e in batch]
+        frames = [b"id: %d\nevent: %b\n%b" % (n, e.name.encode(), data_line(_payload(e))) for n, e in batch]
         yield b"".join(frames) or KEEP_ALIVE
 
 
 def _payload(event: Event) -> bytes:
-    data = event.data
-    match event.name:
-        case "text.delta" | "reasoning.delta":
-            return b'{"text":%b}' % dumps(data)
-        case "turn.started" | "turn.finished":
-            return TurnOut.of(data).model_dump_json().encode()
-        case "notice":
-            return NoticeOut.of(data).model_dump_json().encode()
-        case "tool.delta":
-            return dumps({"index": data.index, "arguments": data.text})
-        case "tool.result":
-            return dumps({"id": data.id, "content": data.content, "is_error": data.is_error})
-        case _:
-            return dumps(data)
+    match event:
+        case TextDelta() | ReasoningDelta() | ToolDelta():
+            return dumps(event)
+        case TurnStarted(turn) | TurnFinished(turn):
+            return TurnOut.of(turn).model_dump_json().encode()
+        case NoticeGiven(notice):
+            return NoticeOut.of(notice).model_dump_json().encode()
+        case ToolCalled(call):
+            return dumps(call)
+        case ToolAnswered(result):
+            return dumps({"id": result.id, "content": result.text, "is_error": result.is_error})

@@ -1,8 +1,8 @@
 """A session with its prefix and log in hand: loading it, keeping it warm, and saving changes to it."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, Self
 
 from app.errors import Conflict, StoreUnavailable
 from app.providers import Wire, wire_for
@@ -23,7 +23,6 @@ from app.values.profile import Version
 from app.values.sessions import Session, Setup, State
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _ENTRY_OVERHEAD = 120
 
@@ -112,42 +111,19 @@ class Conversations:
         return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
 
     async def save(self, lease: Lease, stored: Conversation, changed: Conversation) -> Conversation:
-        return (await self.commit(lease, stored, changed, lambda tx, saved, unread: None))[0]
+        saved, _ = await self._database.write(lambda tx: write_changes(tx, lease, stored, changed))
+        self.remember(stored, saved)
+        return saved
 
-    async def commit(
-        self,
-        lease: Lease,
-        stored: Conversation,
-        changed: Conversation,
-        also: Callable[[Tx, Conversation, int], T],
-    ) -> tuple[Conversation, T]:
-        """Write what differs from `stored`, and whatever `also` writes, if the lease is still held.
-
-        `also` gets the saved conversation and the number of notices that no turn has carried yet.
-        """
-        revision = stored.session.revision + 1
-        changed = changed.replace(session=changed.session.replace(revision=revision))
-        generation = changed.state.generation
-        appended = generation == stored.state.generation
-        # An earlier generation, to which a failed turn returns, is stored already.
-        known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)
-
-        def write(tx: Tx) -> tuple[Conversation, T]:
-            saved = put_blocks(tx, changed, stored)
-            if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
-                raise LeaseLost
-            if len(saved.log) > known:
-                log.append(tx, lease.session_id, generation, known, saved.log[known:])
-            return saved, also(tx, saved, unread)
-
-        saved, result = await self._database.write(write)
-        warm = self._warm.get(lease.session_id)
+    def remember(self, stored: Conversation, saved: Conversation) -> None:
+        """Keep in memory what `write_changes` has saved, once its transaction has committed."""
+        session, warm = saved.session, self._warm.get(saved.session.id)
+        appended = saved.state.generation == stored.state.generation
         if appended and warm is not None and warm.revision == stored.session.revision:
-            log_bytes = warm.log_bytes + _size(saved.log[known:])
+            log_bytes = warm.log_bytes + _size(saved.log[len(stored.log) :])
         else:
             log_bytes = _size(saved.log)
-        self._keep(lease.session_id, _Warm(revision, saved.setup, saved.prefix, saved.log, log_bytes))
-        return saved, result
+        self._keep(session.id, _Warm(session.revision, saved.setup, saved.prefix, saved.log, log_bytes))
 
     def forget(self, session_id: str) -> None:
         self._warm.drop(session_id)
@@ -185,6 +161,25 @@ class Conversations:
             if applied_epoch > head.default_epoch and pinned_version.published_at >= default.published_at
             else default
         )
+
+
+def write_changes(
+    tx: Tx, lease: Lease, stored: Conversation, changed: Conversation
+) -> tuple[Conversation, int]:
+    """Write what differs from `stored`, if the lease is still held.
+
+    Returns the saved conversation, and the number of notices that no turn has carried yet.
+    """
+    revision, generation = stored.session.revision + 1, changed.state.generation
+    saved = put_blocks(tx, changed.replace(session=changed.session.replace(revision=revision)), stored)
+    if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
+        raise LeaseLost
+    appended = generation == stored.state.generation
+    # An earlier generation, to which a failed turn returns, is stored already.
+    known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)
+    if len(saved.log) > known:
+        log.append(tx, lease.session_id, generation, known, saved.log[known:])
+    return saved, unread
 
 
 def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None = None) -> Conversation:

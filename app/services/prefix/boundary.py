@@ -1,7 +1,6 @@
-"""Step 3 of a turn, and the only place where a prefix changes: everything pending rides on one break."""
+"""Step 3 of a turn, and the only place where a prefix changes. `plan.py` decides what changes."""
 
 import logging
-from enum import Enum, auto
 from typing import Literal
 
 from app.errors import Problem
@@ -12,6 +11,7 @@ from app.services.model_calls.targets import Targets
 from app.services.prefix import compaction, setup_changes
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
+from app.services.prefix.plan import OF_A_REBUILD, BoundaryKind, Plan, Situation, ToolsStep, plan
 from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles import epochs
 from app.services.profiles.epochs import Pending
@@ -23,26 +23,13 @@ from app.services.tools.toolsets import Toolsets
 from app.store import epochs as epoch_rows
 from app.store.database import Database
 from app.values.base import Clock, Value
-from app.values.parity import Cause, Declared, Timing
+from app.values.messages import Tool
 
 logger = logging.getLogger(__name__)
 
 PromptState = Literal["present", "missing", "null", "empty"]
-_OF_A_REBUILD = [Cause.MODEL_SWITCH, Cause.SYSTEM_PROMPT_REBUILD, Cause.SETTINGS_CHANGE]
-"""What a rebuild may change. The verdict keeps those that the bytes bear out."""
-_REPINS = (Cause.COMPRESSION, Cause.TOOLSET_CHANGE)
-"""Until a reply has paid for one of these, the pin can change again for nothing."""
 _RETRY_COMPACTION_AFTER = 4
 """Log entries."""
-
-
-class BoundaryKind(Enum):
-    TURN = auto()
-    """A turn's input, or a compaction."""
-    TOOL_ROUND = auto()
-    """No boundary: only the client's own wish can break the prefix."""
-    RELOAD = auto()
-    """No request follows, so epochs wait for the turn that does."""
 
 
 class BoundaryResult(Value):
@@ -178,53 +165,74 @@ class Boundaries:
         boundary_kind: BoundaryKind,
     ) -> BoundaryResult:
         """`conversation` is `stored`, or its compaction."""
-        lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
-        compacted = conversation.state.compactions > stored.state.compactions
-        cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
-
-        # First what cannot wait: the client's wish, a lost prompt, and tools that are wanted at once.
-        conversation = setup_changes.applied(conversation, setup_change)
-        forced = _OF_A_REBUILD if lost else setup_changes.causes(stored, conversation)
-        declared = [Declared(cause) for cause in forced]
-        tools = pinned = () if stored.prefix is None else stored.prefix.pin.tools
-        every_turn = conversation.current_version.config.tool_updates == "between_turns" and not in_round
-        if eager := setup_change.tools_now or lost or every_turn:
-            tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
-
-        # Then epochs, which come along for nothing if the cache is lost anyway.
-        pending = refresh = None
-        if boundary_kind is BoundaryKind.TURN or (in_round and forced):
-            free = cold or moving or tools != pinned or bool(forced) or _already_broken(conversation)
+        situation, tools = await self._survey(stored, conversation, setup_change, boundary_kind)
+        conversation, pending = situation.conversation, None
+        if situation.takes_epochs:
             pending = await self.pending(conversation)
-            refresh = epochs.timing(pending, self._clock(), free=free)
-            if pending is not None and refresh is not None:
-                conversation, pending = await self._refreshed(conversation, pending, setup_change), None
-                declared += [Declared(cause, refresh) for cause in _OF_A_REBUILD]
-            elif pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
+            if pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
                 conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
 
-        # Last the tools that waited, which a refresh alone leaves pinned.
-        unpaid = not in_round and any(claim.cause in _REPINS for claim in conversation.state.declared)
-        if (cold or unpaid) and not eager:
-            tools = await current_tools(self._toolsets, conversation, 0)
-        elif refresh is not None:
-            tools = await with_skill_view(self._toolsets, conversation, tools)
-        if tools != pinned or lost:
-            declared.append(Declared(Cause.TOOLSET_CHANGE, Timing.FORCED if eager else Timing.WAITED))
+        decided = plan(situation, pending, self._clock())
+        conversation = await self._apply(decided, stored, conversation, tools, setup_change)
+        if conversation is not stored:
+            conversation = await self._conversations.save(lease, stored, conversation)
+        if decided.rebuild:
+            self._metrics.rebuilds.inc()
+        return BoundaryResult(conversation, None if decided.refresh else pending)
 
-        rewords = Cause.MODEL_SWITCH in forced or Cause.SYSTEM_PROMPT_REBUILD in forced
-        if rebuild := refresh is not None or compacted or rewords:
-            conversation = await self._prefixes.rebuild(conversation, tools, refreshed=refresh is not None)
+    async def _survey(
+        self,
+        stored: Conversation,
+        conversation: Conversation,
+        setup_change: SetupChange,
+        boundary_kind: BoundaryKind,
+    ) -> tuple[Situation, tuple[Tool, ...]]:
+        """The facts that the plan rests on, and the tools as far as they are known."""
+        lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
+        cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
+        conversation = setup_changes.applied(conversation, setup_change)
+        tools = pinned = _pinned_tools(stored)
+        every_turn = conversation.current_version.config.tool_updates == "between_turns" and not in_round
+        if listed := setup_change.tools_now or lost or every_turn:
+            tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
+        situation = Situation(
+            conversation,
+            boundary_kind,
+            forced=OF_A_REBUILD if lost else tuple(setup_changes.causes(stored, conversation)),
+            compacted=conversation.state.compactions > stored.state.compactions,
+            cold=cold,
+            moving=moving,
+            tools_listed=listed,
+            tools_differ=tools != pinned,
+        )
+        return situation, tools
+
+    async def _apply(
+        self,
+        decided: Plan,
+        stored: Conversation,
+        conversation: Conversation,
+        tools: tuple[Tool, ...],
+        setup_change: SetupChange,
+    ) -> Conversation:
+        if decided.refresh is not None:
+            conversation = await self._refreshed(conversation, decided.refresh, setup_change)
+        if decided.tools is ToolsStep.LIST:
+            tools = await current_tools(self._toolsets, conversation, 0)
+        elif decided.tools is ToolsStep.ADD_SKILL_VIEW:
+            tools = await with_skill_view(self._toolsets, conversation, tools)
+
+        declared = decided.declared
+        if tools != _pinned_tools(stored) or prompt_state(stored) != "present":
+            declared = (*declared, decided.toolset_change)
+        if decided.rebuild:
+            conversation = await self._prefixes.rebuild(
+                conversation, tools, refreshed=decided.refresh is not None
+            )
             conversation = conversation.with_state(rebuilt=True)
         elif declared:
             conversation = self._prefixes.repin(conversation, tools)
-        if conversation.prefix is not stored.prefix:
-            conversation = conversation.declaring(*declared)
-        if conversation is not stored:
-            conversation = await self._conversations.save(lease, stored, conversation)
-        if rebuild:
-            self._metrics.rebuilds.inc()
-        return BoundaryResult(conversation, pending)
+        return conversation if conversation.prefix is stored.prefix else conversation.declaring(*declared)
 
     async def _cache_outlook(self, conversation: Conversation) -> tuple[bool, bool]:
         """Whether the provider's cache is cold, and whether the session's endpoint is gone."""
@@ -264,7 +272,5 @@ class Boundaries:
         return conversation.replace(setup=conversation.setup.replace(model=None))
 
 
-def _already_broken(conversation: Conversation) -> bool:
-    """Whether the next request will differ from the last, whatever else is decided."""
-    state, baseline = conversation.state, conversation.state.baseline
-    return baseline is None or (baseline.prefix, baseline.generation) != (state.prefix, state.generation)
+def _pinned_tools(conversation: Conversation) -> tuple[Tool, ...]:
+    return () if conversation.prefix is None else conversation.prefix.pin.tools

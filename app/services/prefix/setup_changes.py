@@ -21,7 +21,7 @@ class SetupChange(Value):
 
 
 def applied(conversation: Conversation, setup_change: SetupChange) -> Conversation:
-    """The conversation with the wish in its setup: the same object, if the wish changes nothing."""
+    """The conversation with the change in its setup: the same object, if nothing differs."""
     old = conversation.setup
     wanted = {
         "model": conversation.pinned.settings.model

@@ -1,7 +1,7 @@
 """Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
 
 from app.errors import Conflict, NotFound, SessionEnded
-from app.services.conversation.conversations import Conversation, Conversations, put_blocks
+from app.services.conversation.conversations import Conversation, Conversations, put_blocks, write_changes
 from app.services.conversation.hooks import Hooks
 from app.services.profiles import epochs
 from app.services.runtime.leases import Leases
@@ -81,15 +81,18 @@ class Branches:
             if baseline := rewound.state.baseline:
                 rewound = rewound.with_state(baseline=baseline.replace(generation=rewound.state.generation))
 
-            def hide_the_rest(tx: Tx, saved: Conversation, unread: int) -> None:
+            def write(tx: Tx) -> Conversation:
+                saved, _ = write_changes(tx, lease, stored, rewound)
                 transcript.rewind(tx, session_id, last_kept)
                 sessions.set_touched(tx, session_id, saved.session.touched_at)
+                return saved
 
-            saved, _ = await self._conversations.commit(lease, stored, rewound, hide_the_rest)
+            saved = await self._database.write(write)
+            self._conversations.remember(stored, saved)
         return saved.session
 
     async def _kept(self, snapshot: SessionSnapshot, turn_id: str | None) -> Conversation:
-        """The session as it was after the turn, with its prefix, stamp and parity baseline."""
+        """The session as it was after the turn, with its prefix, applied epoch and parity baseline."""
         session = snapshot.session
         if turn_id is None:
             return await self._conversations.load(snapshot)

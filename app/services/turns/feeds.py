@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from app.errors import NotFound, StoreUnavailable
+from app.values.events import Event, NoticeGiven, TextDelta, ToolCalled, TurnFinished, TurnStarted
 from app.values.turns import Status, Turn, TurnError
 
 _QUIET_SECONDS = 15
@@ -13,10 +14,8 @@ _POLL_SECONDS = 0.1
 MAX_BATCH = 256
 
 
-class Event(NamedTuple):
-    id: int
-    name: str
-    data: Any
+Batch = list[tuple[int, Event]]
+"""Events, each after its id."""
 
 
 class Feed(Protocol):
@@ -25,7 +24,7 @@ class Feed(Protocol):
 
     async def result(self) -> Turn: ...
 
-    def events(self, after: int = 0) -> AsyncIterator[list[Event]]:
+    def events(self, after: int = 0) -> AsyncIterator[Batch]:
         """Batches of events, ending with `turn.finished`. An empty batch is a sign of life."""
 
 
@@ -34,31 +33,31 @@ class LiveFeed:
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self._events = [Event(1, "turn.started", turn)]
+        self._events: list[Event] = [TurnStarted(turn)]
         self._news = asyncio.Event()
         self._finished = asyncio.Event()
 
-    def emit(self, name: str, data: object) -> None:
-        self._events.append(Event(len(self._events) + 1, name, data))
+    def emit(self, event: Event) -> None:
+        self._events.append(event)
         self._news.set()
 
     def finish(self, turn: Turn) -> None:
         self.turn = turn
-        self.emit("turn.finished", turn)
+        self.emit(TurnFinished(turn))
         self._finished.set()
 
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds."""
         return sum(
-            [200 + (len(data) if isinstance(data, str) else len(repr(data))) for _, _, data in self._events]
+            [200 + len(event.text if isinstance(event, TextDelta) else repr(event)) for event in self._events]
         )
 
     async def result(self) -> Turn:
         await self._finished.wait()
         return self.turn
 
-    async def events(self, after: int = 0) -> AsyncIterator[list[Event]]:
+    async def events(self, after: int = 0) -> AsyncIterator[Batch]:
         while True:
             if after >= len(self._events) and not self._finished.is_set():
                 self._news.clear()
@@ -68,9 +67,9 @@ class LiveFeed:
             if self._finished.is_set():
                 after = min(after, len(self._events) - 1)
             batch = self._events[after : after + MAX_BATCH]
+            yield list(enumerate(batch, after + 1))
             after += len(batch)
-            yield batch
-            if batch and batch[-1].name == "turn.finished":
+            if batch and isinstance(batch[-1], TurnFinished):
                 return
 
 
@@ -90,9 +89,9 @@ class StoredFeed:
                 self.turn = self.turn.replace(status=Status.FAILED, error=TurnError.of(erased))
         return self.turn
 
-    async def events(self, after: int = 0) -> AsyncIterator[list[Event]]:
+    async def events(self, after: int = 0) -> AsyncIterator[Batch]:
         if after == 0:
-            yield [Event(1, "turn.started", self.turn)]
+            yield [(1, TurnStarted(self.turn))]
         while not self.turn.status.finished:
             try:
                 async with asyncio.timeout(_QUIET_SECONDS):
@@ -102,11 +101,11 @@ class StoredFeed:
             except StoreUnavailable as outage:  # the turn itself may well outlast it
                 await asyncio.sleep(outage.retry_after or 0)
             yield []
-        turn, told = self.turn, list[tuple[str, object]]()
+        turn, told = self.turn, list[Event]()
         # Past the first event, the client has part of the text, and only the finished turn is safe to send.
         if after <= 1:
-            told += [("text.delta", turn.text)] if turn.text else []
-            told += [("tool.call", call) for call in turn.outcome.tool_calls]
-            told += [("notice", notice) for notice in turn.outcome.notices]
-        told.append(("turn.finished", turn))
-        yield [Event(number, *event) for number, event in enumerate(told, max(after, 1) + 1)]
+            told += [TextDelta(turn.text)] if turn.text else []
+            told += map(ToolCalled, turn.outcome.tool_calls)
+            told += map(NoticeGiven, turn.outcome.notices)
+        told.append(TurnFinished(turn))
+        yield list(enumerate(told, max(after, 1) + 1))

@@ -15,25 +15,24 @@ from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Targets
 from app.services.model_calls.verdicts import Verdicts
-from app.services.prefix.boundary import Boundaries, BoundaryKind
+from app.services.prefix.boundary import Boundaries
 from app.services.prefix.compaction import check_fits
+from app.services.prefix.plan import BoundaryKind
 from app.services.profiles.service import Profiles, admits
 from app.services.runtime.leases import Lease
 from app.services.runtime.metrics import Metrics
 from app.services.tools import rounds
 from app.services.tools.toolsets import Toolsets
+from app.services.turns.commits import Commits
 from app.services.turns.feeds import LiveFeed
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
+from app.services.turns.progress import Progress, after_reply, after_result
 from app.services.turns.recovery import InputTooLarge, Recovery
 from app.services.turns.request import TurnRequest
-from app.store import notices, session_queue, transcript, turns
 from app.store.session_queue import SessionSnapshot
-from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose, Stop
-from app.values.messages import Role
-from app.values.profile import Kind
-from app.values.sessions import TranscriptMessage, TranscriptRow
+from app.values.events import ReasoningDelta, TextDelta, ToolAnswered, ToolCalled, ToolDelta
 from app.values.turns import Status, Turn
 
 T = TypeVar("T")
@@ -48,6 +47,7 @@ class Steps:
     caller: ModelCaller
     verdicts: Verdicts
     ledger: Ledger
+    commits: Commits
     toolsets: Toolsets
     targets: Targets
     profiles: Profiles
@@ -152,55 +152,21 @@ class TurnRun:
 
     async def _commit(self, prepared: PreparedInput, call_result: CallResult, *, last_step: bool) -> None:
         """Store the input and the reply together."""
-        steps, before, reply = self._steps, self._conversation, call_result.reply
-        assert reply.entry is not None
-        call_result, baseline = await steps.verdicts.judge(before, call_result)
-        calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
-
-        now = steps.clock()
-        said = [
-            *prepared.transcript(before),
-            TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
-        ]
-        lines = [
-            TranscriptRow(number, self.turn.id, now, line)
-            for number, line in enumerate(said, before.state.last_message_number + 1)
-        ]
-        after = before.replace(
-            session=before.session.replace(updated_at=now, touched_at=call_result.ledger_entry.at)
+        before, reply = self._conversation, call_result.reply
+        call_result, baseline = await self._steps.verdicts.judge(before, call_result)
+        now = self._steps.clock()
+        await self._save(
+            after_reply(before, self.turn, prepared, call_result, baseline, now, last_step=last_step)
         )
-        after = after.extended([*call_result.sent, reply.entry]).with_state(
-            baseline=baseline,
-            declared=(),
-            rebuilt=False,
-            round=calls,
-            last_message_number=lines[-1].number,
-            last_turn=self.turn.id,
-            opening_note=None,
-        )
-        if prepared.noted is not None:
-            after = after.with_state(noted_epoch=prepared.noted[0], noted_version=prepared.noted[1])
-
-        def record(tx: Tx) -> None:
-            transcript.append(tx, self._lease.session_id, lines)
-            steps.ledger.book_in(tx, before, call_result)
-
-        turn = _advanced(self.turn, after, call_result, lines, self._model_name(after))
-        if calls and last_step and not after.state.awaited:
-            turn = turn.replace(
-                status=Status.COMPLETED, outcome=turn.outcome.replace(stop_reason="step_limit")
-            )
-        await self._save(after, turn, record)
-        steps.ledger.count(call_result)
 
         if reply.text and not self._request.stream:
             self._pass_on(Delta("text", reply.text))
         self._separator = "\n\n" if self.turn.text else ""
-        for opened in calls:
+        for opened in self._conversation.state.round:
             if opened.call.id not in reply.malformed:
-                self._feed.emit("tool.call", opened.call)
+                self._feed.emit(ToolCalled(opened.call))
                 if opened.result is not None:
-                    self._feed.emit("tool.result", opened.result)
+                    self._feed.emit(ToolAnswered(opened.result))
 
     async def _run_tools(self, call_result: CallResult) -> None:
         """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
@@ -213,40 +179,12 @@ class TurnRun:
             rounds.run_round(self._steps.toolsets, conversation, self.turn.id, most_chars)
         ) as results:
             while result := await self._wait_for(anext(results, None)):
-                answered = rounds.with_result(self._conversation.state.round, result)
-                await self._save(self._conversation.with_state(round=answered), self.turn)
-                self._feed.emit("tool.result", result)
+                await self._save(after_result(self._conversation, self.turn, result))
+                self._feed.emit(ToolAnswered(result))
 
-    async def _save(self, after: Conversation, turn: Turn, also: Callable[[Tx], None] | None = None) -> None:
-        """If the turn has nothing more to do, the same transaction ends it and hands the lease on."""
-        calls = after.state.round
-        if not calls:
-            turn = turn.replace(status=Status.COMPLETED)
-        elif after.state.awaited and all(opened.for_client or opened.result for opened in calls):
-            turn = turn.replace(
-                status=Status.REQUIRES_ACTION, outcome=turn.outcome.replace(tool_calls=after.state.awaited)
-            )
-        if turn.status is Status.COMPLETED:
-            after = after.with_state(turns=after.state.turns + 1)
-
-        def record(tx: Tx, saved: Conversation, unread: int) -> Turn:
-            recorded = turn
-            if also is not None:
-                also(tx)
-            if turn.status.finished:
-                if unread:
-                    recorded = turn.replace(
-                        outcome=turn.outcome.replace(notices=notices.deliver(tx, turn.session_id))
-                    )
-                for hook in (*self._steps.hooks.turn_finishing, self._request.finishing):
-                    if hook is not None:
-                        hook(tx, saved, recorded)
-                session_queue.release(tx, turn.session_id, self._lease.ticket)
-            turns.update(tx, recorded, saved.state)
-            return recorded
-
-        self._conversation, self.turn = await self._steps.conversations.commit(
-            self._lease, self._conversation, after, record
+    async def _save(self, progress: Progress) -> None:
+        self._conversation, self.turn = await self._steps.commits.save(
+            self._lease, self._conversation, progress, self._request.finishing
         )
 
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:
@@ -268,38 +206,9 @@ class TurnRun:
     def _pass_on(self, delta: Delta) -> None:
         self._streamed = True
         if delta.kind == "text":
-            self._feed.emit("text.delta", self._separator + delta.text)
+            self._feed.emit(TextDelta(self._separator + delta.text))
             self._separator = ""
         elif delta.kind == "reasoning":
-            self._feed.emit("reasoning.delta", delta.text)
+            self._feed.emit(ReasoningDelta(delta.text))
         else:
-            self._feed.emit("tool.delta", delta)
-
-    def _model_name(self, conversation: Conversation) -> str:
-        settings = conversation.pinned.settings
-        stand_in = settings.kind is Kind.SIMULATOR and conversation.pinned_version.config.provider is None
-        return f"simulator/{settings.model}" if stand_in and settings.model != "simulator" else settings.model
-
-
-def _advanced(
-    turn: Turn, after: Conversation, call_result: CallResult, lines: list[TranscriptRow], model: str
-) -> Turn:
-    """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
-    outcome, call = turn.outcome, call_result.ledger_entry
-    assert call.verdict is not None
-    breaks_first = outcome.cache is None or (outcome.cache.cause is None and call.verdict.cause is not None)
-    return turn.replace(
-        input=None,
-        text="\n\n".join(text for text in (turn.text, call_result.reply.text) if text),
-        outcome=outcome.replace(
-            model=model,
-            epoch=after.state.epoch,
-            message_range=(
-                outcome.message_range[0] if outcome.message_range else lines[-1].number,
-                lines[-1].number,
-            ),
-            stop_reason=call_result.reply.stop.value,
-            usage=call.usage if outcome.usage is None else outcome.usage + call.usage,
-            cache=call.verdict if breaks_first else outcome.cache,
-        ),
-    )
+            self._feed.emit(ToolDelta(delta.index, delta.text))

@@ -18,6 +18,7 @@ from app.store import session_queue, sessions, turns
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import new_id
+from app.values.events import NoticeGiven
 from app.values.sessions import Caller
 from app.values.turns import Status, Turn, TurnError
 
@@ -166,7 +167,7 @@ class Turns:
         if ours:
             self._metrics.turns.labels(claim.session.profile, turn.status.value).inc()
         for notice in turn.outcome.notices:
-            feed.emit("notice", notice)
+            feed.emit(NoticeGiven(notice))
         feed.finish(turn)
 
     async def _leave_queue(self, lease: Lease) -> None:

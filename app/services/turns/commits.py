@@ -1,0 +1,59 @@
+"""Step 7 of a turn: store its progress. The commit that ends a turn also hands its lease on."""
+
+from collections.abc import Callable
+
+from app.services.conversation.conversations import Conversation, Conversations, write_changes
+from app.services.conversation.hooks import Hooks
+from app.services.model_calls.ledger import Ledger
+from app.services.runtime.leases import Lease
+from app.services.turns.progress import Progress, settled
+from app.store import notices, session_queue, transcript, turns
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.turns import Turn
+
+Finishing = Callable[[Tx, Conversation, Turn], None]
+
+
+class Commits:
+    def __init__(
+        self, database: Database, conversations: Conversations, ledger: Ledger, hooks: Hooks
+    ) -> None:
+        self._database = database
+        self._conversations = conversations
+        self._ledger = ledger
+        self._hooks = hooks
+
+    async def save(
+        self, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
+    ) -> tuple[Conversation, Turn]:
+        """Store everything in one transaction. `finishing` runs inside it, if the turn ends there."""
+        progress = settled(progress)
+        saved, turn = await self._database.write(
+            lambda tx: self._write(tx, lease, stored, progress, finishing)
+        )
+        self._conversations.remember(stored, saved)
+        if progress.call is not None:
+            self._ledger.count(progress.call)
+        return saved, turn
+
+    def _write(
+        self, tx: Tx, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
+    ) -> tuple[Conversation, Turn]:
+        turn = progress.turn
+        saved, unread_notices = write_changes(tx, lease, stored, progress.conversation)
+        if progress.rows:
+            transcript.append(tx, turn.session_id, progress.rows)
+        if progress.call is not None:
+            self._ledger.book_in(tx, stored, progress.call)
+        if turn.status.finished:
+            if unread_notices:
+                turn = turn.replace(
+                    outcome=turn.outcome.replace(notices=notices.deliver(tx, turn.session_id))
+                )
+            for hook in (*self._hooks.turn_finishing, finishing):
+                if hook is not None:
+                    hook(tx, saved, turn)
+            session_queue.release(tx, turn.session_id, lease.ticket)
+        turns.update(tx, turn, saved.state)
+        return saved, turn
