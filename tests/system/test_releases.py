@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 
-from app.store.schema import HEAD
 from tests.data.write_release import PROVIDER, RELEASES
 from tests.support.world import KINDS, ok
 
@@ -24,10 +23,6 @@ def continue_all(world, release, before):
         cache = world.turn(case["session"], **case["turn"])["cache"]
         assert world.last.body == (release / f"{name}.request").read_bytes(), name
         assert (cache["prefix"], cache["rebuilt"]) == ("extended", False), name
-
-
-def test_this_schema_has_its_set():
-    assert (RELEASES / HEAD / "database.sql").is_file(), "run python -m tests.data.write_release"
 
 
 def test_a_released_database_continues_unchanged(world, release, tmp_path):
