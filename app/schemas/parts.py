@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from app.schemas.common import Body
-from app.values.messages import Image, Part, Text
+from app.values.messages import Image, Part, Text, plain_data_url
 
 _INLINE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,")
 _TYPES = {"input_text": "text", "image_url": "image", "input_image": "image"}
@@ -38,8 +38,9 @@ class ImageIn(Body):
     @field_validator("url")
     @classmethod
     def _sendable(cls, url: str) -> str:
-        if re.fullmatch(r"https?://\S+", url):
+        if re.fullmatch(r"https?://\S+", url, re.IGNORECASE):
             return url
+        url = plain_data_url(url)
         if not (inline := _INLINE.match(url)):
             raise ValueError("must be an http(s) URL, or a base64 data URL of a PNG, JPEG, GIF or WebP image")
         try:

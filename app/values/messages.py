@@ -39,6 +39,12 @@ Part = Text | Image | Document
 """What a person or a tool can say."""
 
 
+def plain_data_url(url: str) -> str:
+    """A data URL may say what it holds in any letter case, and providers take only lower case."""
+    head, comma, _ = url[:256].partition(",")
+    return head.lower() + url[len(head) :] if comma and head[:5].lower() == "data:" else url
+
+
 class ToolCall(Value):
     id: str
     name: str
@@ -172,3 +178,10 @@ IMAGE_TOKENS = 1600
 def estimate_tokens(size: int) -> int:
     """A rough count for `size` bytes of text. The provider's own count replaces it after each reply."""
     return (size + 3) // 4
+
+
+def text_tokens(*texts: str) -> int:
+    """The estimate for text, whose length is not its size: a character can take four bytes."""
+    return estimate_tokens(
+        sum([len(text if text.isascii() else text.encode(errors="replace")) for text in texts])
+    )

@@ -3,13 +3,14 @@
 They are typed dicts, which pydantic checks at a fraction of a model's cost: a client resends them all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from app.errors import Invalid
-from app.values.messages import Image, Message, Part, Role, Text, ToolCall, ToolResult
+from app.values.messages import Image, Message, Part, Role, Text, ToolCall, ToolResult, plain_data_url
 
 _IMAGE_SCHEMES = ("https://", "http://", "data:image/")
 
@@ -82,6 +83,7 @@ class _Reader:
         """System messages that wait for the round to close."""
         self._used: set[str] = set()
         self._asked_at = 0
+        self._has_split_reply = False
 
     def system(self, index: int, message: ChatMessage) -> None:
         if not (text := _text(index, message)).strip():
@@ -102,13 +104,11 @@ class _Reader:
     def assistant(self, index: int, message: ChatMessage) -> None:
         if self._results:
             self._close_round()
-        parts, found = _parts(index, message), self._found
-        listed = message.get("tool_calls")
+        parts, listed = _parts(index, message), message.get("tool_calls")
         calls = tuple(self._call(index, call) for call in listed) if listed else ()
-        if found and found[-1].role is Role.ASSISTANT:  # some clients split one reply into several messages
-            found[-1] = Message(Role.ASSISTANT, found[-1].parts + parts + found[-1].calls + calls)
-        elif parts or calls:
-            found.append(Message(Role.ASSISTANT, parts + calls))
+        if parts or calls:
+            self._has_split_reply |= bool(self._found) and self._found[-1].role is Role.ASSISTANT
+            self._found.append(Message(Role.ASSISTANT, parts + calls))
 
     def result(self, index: int, message: ChatMessage) -> None:
         if not (call_id := message.get("tool_call_id")):
@@ -124,7 +124,8 @@ class _Reader:
     def finish(self) -> tuple[str, tuple[Message, ...]]:
         if self._results or self._asides:
             self._close_round()
-        return "\n\n".join(self._instructions), tuple(self._found)
+        found = _with_replies_joined(self._found) if self._has_split_reply else self._found
+        return "\n\n".join(self._instructions), tuple(found)
 
     def _call(self, index: int, call: ChatToolCall) -> ToolCall:
         given = unique = call["id"]
@@ -144,6 +145,16 @@ class _Reader:
         results = tuple(ToolResult(unique, self._results[given]) for given, unique in self._open.items())
         self._found += [Message(Role.TOOL, results), *self._asides]
         self._open, self._results, self._asides = {}, {}, []
+
+
+def _with_replies_joined(messages: Sequence[Message]) -> Iterator[Message]:
+    """Some clients split one reply into several messages."""
+    for role, run in groupby(messages, lambda message: message.role):
+        if role is Role.ASSISTANT:
+            reply = Message(role, tuple([block for message in run for block in message.blocks]))
+            yield Message(role, reply.parts + reply.calls)
+        else:
+            yield from run
 
 
 def _parts(index: int, message: ChatMessage) -> tuple[Part, ...]:
@@ -174,7 +185,7 @@ def _image(index: int, part: ChatPart) -> Image:
     start = url[:100].lower()
     if not start.startswith(_IMAGE_SCHEMES) or (start.startswith("data:") and ";base64," not in start):
         raise _invalid(index, "an image needs an http(s) URL or a base64 data URL")
-    return Image(url)
+    return Image(plain_data_url(url))
 
 
 def _invalid(index: int, cause: str) -> Invalid:

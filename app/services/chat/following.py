@@ -4,6 +4,7 @@ It does if its client trims old messages, sends only the new one, or has used th
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from app.services.chat.digests import reply_text
 from app.services.chat.drift import small_drift
@@ -86,12 +87,12 @@ def _stands_alone(
 def _gist(earlier: Iterable[tuple[Role, str, int]]) -> list[tuple[Role, str, int]]:
     """What both sides know of a conversation: the user's messages, and all the text between them."""
     gist: list[tuple[Role, str, int]] = []
-    for role, text, images in earlier:
+    spoken = (message for message in earlier if message[0] in (Role.USER, Role.ASSISTANT))
+    for role, run in groupby(spoken, lambda message: message[0]):
         if role is Role.USER:
-            gist.append((role, text.strip(), images))
-        elif role is Role.ASSISTANT:
-            before = gist.pop()[1] if gist and gist[-1][0] is role else ""
-            gist.append((role, before + "".join(reply_text(text).split()), 0))
+            gist += [(role, text.strip(), images) for _, text, images in run]
+        else:
+            gist.append((role, "".join([word for _, text, _ in run for word in reply_text(text).split()]), 0))
     return gist
 
 

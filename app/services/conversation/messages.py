@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from app.services import prompt
-from app.values.messages import Image, Message, Part, Role, ToolResult
+from app.values.messages import Image, Message, Part, Role, ToolResult, plain_data_url
 from app.values.sessions import TranscriptMessage
 
 
@@ -22,5 +22,5 @@ def transcript_of_result(result: ToolResult) -> TranscriptMessage:
 
 
 def _images(parts: Sequence[Part]) -> tuple[str, ...]:
-    urls = (part.url for part in parts if isinstance(part, Image))
+    urls = (plain_data_url(part.url) for part in parts if isinstance(part, Image))
     return tuple(url[5:].partition(";")[0] if url.startswith("data:") else url for url in urls)
