@@ -8,7 +8,7 @@ from app.services import prompt
 from app.services.core import Core
 from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
-from app.values.messages import estimate_tokens
+from app.values.messages import text_tokens
 
 
 class Checkup(Value):
@@ -25,7 +25,7 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     config, targets, folder = files.config, core.targets, f"profiles/{name}"
     provider, model = targets.provider(config), targets.model(config)
     target = await targets.of_profile(config)
-    tokens = estimate_tokens(len(prompt.static_block(files.soul, files.context, files.skills).encode()))
+    tokens = text_tokens(prompt.static_block(files.soul, files.context, files.skills))
 
     advice = []
     if targets.is_fallback(config):

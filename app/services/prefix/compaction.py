@@ -15,7 +15,7 @@ from app.services.prefix.builder import Prefixes
 from app.services.runtime.leases import Lease
 from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Stop
-from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens
+from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens, text_tokens
 from app.values.parity import Cause, Declared
 from app.values.profile import ProfileConfig
 
@@ -51,7 +51,7 @@ class SummaryFailed(Problem):
 
 def prefix_tokens(conversation: Conversation) -> int:
     prefix = conversation.pinned
-    return estimate_tokens(len(prefix.static) + len(prefix.session) + len(prefix.pin.rendered))
+    return text_tokens(prefix.static, prefix.session) + estimate_tokens(len(prefix.pin.rendered))
 
 
 def prompt_tokens(conversation: Conversation) -> int:
@@ -130,7 +130,7 @@ class Compactor:
             opening.append(Message.of(Role.ASSISTANT, _ACKNOWLEDGEMENT))
         entries = [conversation.wire.encode(message) for message in opening]
         # Only the last resort has to pay for the summary's wrapping too.
-        if (estimate_tokens(len(summary)) if keep_tail else tokens(entries)) >= tokens(log[:tail]):
+        if (text_tokens(summary) if keep_tail else tokens(entries)) >= tokens(log[:tail]):
             raise NothingToCompact("the summary is no shorter than the messages that it would replace")
 
         compacted = conversation.rewritten([*entries, *log[tail:]]).declaring(Declared(Cause.COMPRESSION))
