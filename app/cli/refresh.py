@@ -60,6 +60,8 @@ def refresh(
         rows = ((each.value, cost.tokens, dollars(cost.usd)) for each, cost in done.estimates.items())
         say_table(("Mode", "Extra tokens", "Extra cost"), rows)
     _say_change(done.change)
+    for warning in done.warnings:
+        say(f"warning: {warning}", "yellow")
 
 
 def list_epochs(

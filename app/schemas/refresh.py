@@ -68,6 +68,7 @@ class RefreshOut(_EpochOut):
     warm_sessions: int
     estimate: CostOut
     estimates: dict[Mode, CostOut] = Field(description="For each mode, if all warm sessions come back.")
+    warnings: list[str] = Field(description="Files that were skipped, or read in a guessed encoding.")
 
 
 class RolloutOut(_EpochOut):

@@ -1,12 +1,12 @@
 """The system prompt and the service's own blocks in a history. Pure functions: the time is an argument."""
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from app.values.base import Value, dumps_text
+from app.values.diff import LineMatcher
 from app.values.profile import ProfileConfig, Skill
 from app.values.sessions import Session
 
@@ -15,7 +15,7 @@ _CONTEXT_SENTENCE = (
     "block at the start of a user message. The service writes that block, not the user."
 )
 _SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
-_OWN_TAGS = re.compile(r"<(?=\s*/?\s*(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
+_OWN_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
 _PLAIN_NAME = re.compile(r"[\w.-]+")
 
 # strftime would follow the machine's locale, and replicas must agree.
@@ -109,7 +109,7 @@ def change_note(old: str, new: str) -> str:
     """Tell the model how its instructions changed, quoting each changed line whole. Empty if none did."""
     before, after = ([line for line in text.splitlines() if line.strip()] for text in (old, new))
     in_both, note = set(before) & set(after), []
-    for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    for action, start, end, new_start, new_end in LineMatcher(before, after).get_opcodes():
         if action == "equal":
             continue
         removed, added = before[start:end], after[new_start:new_end]

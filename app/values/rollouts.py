@@ -48,6 +48,7 @@ class RefreshReport(Value):
     change: Change
     estimate: Cost
     estimates: dict[Mode, Cost]
+    warnings: tuple[str, ...]
 
 
 class Rollout(Value):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.errors import BrokenProfile, NotFound
 from app.services import prompt
+from app.services.profiles.diffs import PromptDiffs
 from app.services.profiles.files import fingerprint, profile_names, read_profile
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
@@ -24,6 +25,7 @@ class Profiles:
     def __init__(
         self, home: Path, database: Database, metrics: Metrics, clock: Clock, known_toolsets: Collection[str]
     ) -> None:
+        self.diffs = PromptDiffs()
         self._home = home
         self._database = database
         self._metrics = metrics
@@ -50,6 +52,10 @@ class Profiles:
         listed = tuple(by_name[name] for name in sorted(by_name))
         static = prompt.static_block(files.soul, files.context, listed)
         return profiles.version_of(profile, files.config, static, listed)
+
+    def warnings(self, profile: str) -> tuple[str, ...]:
+        """Of the files that `read` last found: those that it skipped, or whose encoding it had to guess."""
+        return self._files[profile][1].warnings if profile in self._files else ()
 
     async def head(self, profile: str) -> Head:
         """The profile as a new session finds it: with `publish = "auto"`, edits are published first."""

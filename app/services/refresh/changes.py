@@ -1,18 +1,17 @@
-"""What differs between two versions of a profile. Pure functions."""
+"""What differs between two versions of a profile."""
 
-import difflib
 from typing import Any
 
+from app.services.profiles.diffs import PromptDiffs
 from app.values.profile import Version
 from app.values.rollouts import Change
 
 
-def between(old: Version | None, new: Version) -> Change:
+async def between(diffs: PromptDiffs, old: Version | None, new: Version) -> Change:
     if old is None or old.id == new.id:
         return Change("", (), ())
-    lines = difflib.unified_diff(old.static.split("\n"), new.static.split("\n"), old.id, new.id, lineterm="")
     return Change(
-        diff="".join(f"{line}\n" for line in lines),
+        diff=await diffs.unified(old, new),
         settings=_differing(_settings(old), _settings(new)),
         skills=_differing({s.name: s for s in old.skills}, {s.name: s for s in new.skills}),
     )

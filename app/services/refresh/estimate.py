@@ -5,7 +5,6 @@ from functools import partial
 from itertools import pairwise
 
 from app.errors import Problem
-from app.services import prompt
 from app.services.core import Core
 from app.services.model_calls.parity import EXPIRY_MARGIN, is_cold
 from app.services.model_calls.targets import Target
@@ -15,7 +14,7 @@ from app.store.rollouts import Group, Scope
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.epochs import Mode
-from app.values.messages import estimate_tokens
+from app.values.messages import text_tokens
 from app.values.profile import Version
 from app.values.rollouts import Cost
 
@@ -51,7 +50,7 @@ class Estimator:
             groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
             if group.warm and changes.alters_prefix(old, new):
                 rewrites.append(_rewriting(target, new, group, first=not stale))
-                notes.append(_noting(target, prompt.change_note(old.static, new.static), group.warm))
+                notes.append(_noting(target, await self._core.profiles.diffs.note(old, new), group.warm))
                 stale += group.warm
 
         rewrite = _total(rewrites)
@@ -93,7 +92,7 @@ def _warm_throughout(times: Sequence[float], start: float, lifetime: float) -> b
 
 def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Cost:
     """The first session to rebuild writes the new static block, and the others read it from cache."""
-    static = estimate_tokens(len(new.static))
+    static = text_tokens(new.static)
     shared = static * (group.warm - first) if static >= target.traits.min_tokens else 0
     each = max(group.warm_tokens - shared, 0) // group.warm
     # Priced a session at a time, because some prices rise with the length of the prompt.
@@ -101,7 +100,7 @@ def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Co
 
 
 def _noting(target: Target, note: str, sessions: int) -> Cost:
-    tokens = estimate_tokens(len(note)) if note else 0
+    tokens = text_tokens(note)
     usd = (
         target.rates.cost(Usage(tokens, 0, tokens if target.traits.markers else 0, 0))
         if target.rates

@@ -83,6 +83,8 @@ class Progress:
             # A session that was made before the epoch and got its first prompt after it has applied nothing.
             applied=min(have, max(epoch.sessions - pending, 0)),
             pending=pending,
-            change=changes.between(old, await version(epoch.profile, epoch.version)),
+            change=await changes.between(
+                self._core.profiles.diffs, old, await version(epoch.profile, epoch.version)
+            ),
             estimate=msgspec.convert(epoch.estimate, Cost) if epoch.estimate else None,
         )

@@ -16,7 +16,7 @@ from app.store import epochs, profiles, sessions
 from app.store.rollouts import Scope
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Head, Mode
-from app.values.messages import estimate_tokens
+from app.values.messages import text_tokens
 from app.values.profile import Version
 from app.values.rollouts import RefreshReport, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Session
@@ -62,9 +62,10 @@ class Refreshes:
             due_at=now if mode is Mode.NEXT_TURN else request.deadline and now + request.deadline,
             sessions=sum(group.sessions for group in covered),
             warm_sessions=sum(group.warm for group in covered),
-            change=changes.between(previous, version),
+            change=await changes.between(core.profiles.diffs, previous, version),
             estimate=survey.costs[mode],
             estimates=survey.costs,
+            warnings=core.profiles.warnings(profile) if version.id == files_version else (),
         )
         if request.dry_run:
             return report
@@ -76,7 +77,7 @@ class Refreshes:
         return report.replace(epoch=number)
 
     async def _check_fits(self, version: Version) -> None:
-        size = estimate_tokens(len(version.static))
+        size = text_tokens(version.static)
         limit = threshold(version.config, await self._core.targets.of_profile(version.config))
         if limit is not None and size >= limit:
             raise Invalid(

@@ -9,7 +9,7 @@ from app.services.profiles.service import Profiles
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
-from app.values.messages import Image, Message, Role, Text, estimate_tokens
+from app.values.messages import Image, Message, Role, Text, ToolResult, text_tokens
 from app.values.sessions import TranscriptMessage
 from app.values.turns import TurnInput
 
@@ -56,11 +56,9 @@ class PreparedInput(Value):
 
 def incoming_tokens(given: TurnInput) -> int:
     """Input can be refused on this figure, so an image counts at a usual size and not at its largest."""
-    text = sum(len(part.text) for part in given.parts if isinstance(part, Text))
-    text += sum(len(result.text) for result in given.results) + (
-        len(str(given.context)) if given.context else 0
-    )
-    return estimate_tokens(text) + _USUAL_IMAGE_TOKENS * sum(isinstance(part, Image) for part in given.parts)
+    texts = [block.text for block in (*given.parts, *given.results) if isinstance(block, Text | ToolResult)]
+    images = sum(isinstance(part, Image) for part in given.parts)
+    return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * images
 
 
 async def prepare_input(
@@ -90,4 +88,4 @@ async def prepare_input(
     profile = conversation.session.profile
     known = await profiles.version(profile, state.noted_version or conversation.pinned_version.id)
     wanted = await profiles.version(profile, version)
-    return prepared.replace(update=prompt.change_note(known.static, wanted.static), noted=(epoch, version))
+    return prepared.replace(update=await profiles.diffs.note(known, wanted), noted=(epoch, version))
