@@ -44,11 +44,12 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
     tx.run(
         """INSERT INTO calls (session_id, turn_id, tenant, profile, version, epoch, purpose, model, at,
                input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, uncached_cost_usd,
-               prefix, cause, lost_tokens, lost_usd, response_id, detail)
+               prefix, cause, lost_tokens, lost_usd, response_id, detail, awaits_tool)
            VALUES (:session_id, :turn_id, :tenant, :profile, :version, :epoch, :purpose, :model, :at,
                :input_tokens, :cached_tokens, :cache_write_tokens, :output_tokens, :cost_usd,
-               :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail)""",
-        **msgspec.structs.asdict(call) | {"purpose": call.purpose.value},
+               :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail,
+               :awaits_tool)""",
+        **msgspec.structs.asdict(call) | {"purpose": call.purpose.value, "awaits_tool": int(call.awaits_tool)},
         **usage,
         prefix=verdict and verdict.prefix,
         cause=verdict and verdict.cause and verdict.cause.value,

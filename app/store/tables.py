@@ -223,6 +223,18 @@ class CallRow(Table, table=True):
     lost_usd: float | None = column(float)
     response_id: str | None = column(str)
     detail: str | None = column(str)
+    awaits_tool: int = counter()
+
+
+class IdleSummaryRow(Table, table=True):
+    """A summary of the log as it stood, kept aside in case the session comes back cold."""
+
+    __tablename__ = "idle_summaries"
+    session_id: str = of_session(primary_key=True)
+    generation: int = column(int)
+    length: int = column(int)
+    tail: int = column(int)
+    text: str = column(str)
 
 
 class SpendRow(Table, table=True):

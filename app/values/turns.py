@@ -105,3 +105,5 @@ class LedgerEntry(Value):
     lost_usd: float | None = None
     """What the verdict's lost tokens cost above reading them from cache."""
     excerpt: Excerpt | None = None
+    awaits_tool: bool = False
+    """The reply called a tool, so the pause that follows is not a person's."""

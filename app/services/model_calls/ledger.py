@@ -85,4 +85,5 @@ def priced(
         uncached_cost_usd=rates.uncached_cost(reply.usage) if rates else None,
         response_id=reply.response_id,
         diagnostics=reply.diagnostics,
+        awaits_tool=bool(reply.calls),
     )
