@@ -1,14 +1,15 @@
 """Talking to model providers: three wire formats, one transport, and what is known about each model."""
 
 from app.providers.errors import Failure, ProviderError
-from app.providers.hosts.endpoints import endpoints, providers_in
+from app.providers.hosts.endpoints import endpoints, host_of, providers_in
 from app.providers.hosts.host import Host
 from app.providers.hosts.known import SIMULATOR_URL, host_for
-from app.providers.models import Traits, default_model, normalise_model, traits
+from app.providers.models import Traits, default_model, traits
+from app.providers.names import base_model, bedrock_id, hosts_spelling, normalise_model, vendor_of
 from app.providers.prices import Rates, context_window, rates
 from app.providers.transport import Transport
 from app.providers.wires.base import Wire
-from app.providers.wires.formats import wire_for
+from app.providers.wires.formats import wire_for, wire_of
 
 __all__ = [
     "SIMULATOR_URL",
@@ -19,13 +20,19 @@ __all__ = [
     "Traits",
     "Transport",
     "Wire",
+    "base_model",
+    "bedrock_id",
     "context_window",
     "default_model",
     "endpoints",
     "host_for",
+    "host_of",
+    "hosts_spelling",
     "normalise_model",
     "providers_in",
     "rates",
     "traits",
+    "vendor_of",
     "wire_for",
+    "wire_of",
 ]

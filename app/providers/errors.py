@@ -62,6 +62,12 @@ _BAD_REASONING = re.compile(
     r"|'rs_\w+'.*(not found|required following item)"
 )
 _QUOTA = re.compile(r"insufficient_quota|spend_limit|credit[_ ]balance|billing_error|insufficient balance")
+# Some hosts say these with a 400, as if the request were at fault.
+_BAD_KEY = re.compile(r"(incorrect|invalid)[ _]api[ _]key|api[ _]key[ _](is )?(not valid|invalid|expired)")
+_NO_SUCH_MODEL = re.compile(
+    r"model[ _]not[ _](found|exist)|not a valid model|(invalid|unknown)[ _]model\b|supported api model names"
+    r"|model identifier is invalid|\bmodel \S+ does not exist"
+)
 _STATUS_WORDS = (
     (429, re.compile(r"rate_limit|slow_down")),
     (401, re.compile(r"authentication|permission|invalid_api_key")),
@@ -126,13 +132,13 @@ def _classify(status: int, words: str) -> tuple[Failure, str]:
         return Failure.AUTH, "The provider account is out of credit or over its spending limit"
     if status == 429:
         return Failure.RATE_LIMITED, "The provider is limiting requests"
-    if status in (401, 403, 407):
+    if status in (401, 403, 407) or _BAD_KEY.search(words):
         return Failure.AUTH, "The provider refused the service's key"
     if status == 413 or _OVERFLOW.search(words):
         return Failure.OVERFLOW, "The conversation is too long for the model"
     if status < 500 and _BAD_REASONING.search(words):
         return Failure.BAD_REASONING, "The provider refused earlier reasoning"
-    if status < 400 or status in (404, 405) or "model_not_found" in words or "not a valid model" in words:
+    if status < 400 or status in (404, 405) or _NO_SUCH_MODEL.search(words):
         return Failure.AUTH, "The provider has no such model or route; check `model` and `base_url`"
     if status in (408, 504):
         return Failure.TIMEOUT, "The provider timed out"

@@ -1,15 +1,22 @@
 """What each model's cache does, in one table that a profile's `[cache]` section overrides."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any, Literal
 
 from app.providers.hosts.known import host_for
+from app.providers.names import base_model, bedrock_id, vendor_of, vendors_name
 from app.values.base import Value
-from app.values.profile import CacheConfig, Kind
+from app.values.profile import CacheConfig, Kind, ProviderConfig
 
+_HOUR = 3600.0
 CLAUDE_LIFETIME = 300.0
 GPT_LIFETIME = 1800.0
 """The default lifetimes. A profile that states a longer one asks for the provider's dearer tier."""
+EXTENDED_RETENTION = 24 * _HOUR
+_LIFETIME_FIELDS = {"cache_control": "ttl", "prompt_cache_options": "ttl", "prompt_cache_retention": None}
+_LIFETIMES = {"in_memory": 300.0, "1h": _HOUR, "12h": 12 * _HOUR, "24h": EXTENDED_RETENTION}
 
 
 class Traits(Value):
@@ -32,22 +39,30 @@ class Traits(Value):
     cache_key: bool = False
     """The provider takes `prompt_cache_key`."""
     encrypts_reasoning: bool = False
+    least_reasoning: Literal["none", "between_tools", "minimal", "low"] = "none"
+    """The model's lowest setting, which a client's `reasoning_effort: "none"` gets."""
+    extended_retention: bool = False
+    """`prompt_cache_retention` can ask for a day."""
+    asks_for_retention: bool = False
 
 
 _CLAUDE = Traits(CLAUDE_LIFETIME, 1024, 16, markers=True, reports_writes=True)
 _CLAUDE_5 = _CLAUDE.replace(min_tokens=512, system_messages=True)
-_CLAUDE_BOUND = _CLAUDE_5.replace(binds_reasoning=True, forced_tools=False)
+_CLAUDE_BOUND = _CLAUDE_5.replace(binds_reasoning=True, forced_tools=False, least_reasoning="low")
 _GPT = Traits(300.0, 1024, system_messages=True, cache_key=True)
 _GPT_REASONING = _GPT.replace(encrypts_reasoning=True)
 _GPT_MARKED = _GPT_REASONING.replace(lifetime=GPT_LIFETIME, markers=True, reports_writes=True)
+_RETAINED = {"lifetime": EXTENDED_RETENTION, "extended_retention": True}
 
 # By vendor; the first pattern that matches the start of the normalised name wins.
 _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
     "anthropic": (
         (r"claude-(fable|mythos)-5-[1-9]\b", _CLAUDE_BOUND),
+        (r"claude-sonnet-5-5\b", _CLAUDE_BOUND.replace(least_reasoning="between_tools")),
         (r"claude-(opus|sonnet)-5-[5-9]\b", _CLAUDE_BOUND),
-        (r"claude-haiku-5-[5-9]\b", _CLAUDE_BOUND.replace(forced_tools=True)),
-        (r"claude-(fable|mythos|opus)-5\b", _CLAUDE_5),
+        (r"claude-haiku-5-[5-9]\b", _CLAUDE_BOUND.replace(forced_tools=True, least_reasoning="none")),
+        (r"claude-(fable|mythos)-5\b", _CLAUDE_5.replace(least_reasoning="low")),
+        (r"claude-opus-5\b", _CLAUDE_5),
         (r"claude-opus-4-8\b", _CLAUDE.replace(system_messages=True)),
         (r"claude-opus-4-7\b", _CLAUDE.replace(min_tokens=2048)),
         (r"claude-(opus-4-[56]|haiku-4-5)\b", _CLAUDE.replace(min_tokens=4096)),
@@ -56,10 +71,16 @@ _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
         (r"", Traits(markers=True)),
     ),
     "openai": (
+        (r"gpt-6[.0-9]*-astra|gpt-6\.1-sol", _GPT_MARKED.replace(least_reasoning="low")),
         (r"gpt-(5\.[6-9]|[6-9])\b", _GPT_MARKED),
-        (r"gpt-5\.5\b", _GPT_REASONING.replace(block_tokens=2048)),
+        (r"gpt-5\.5\b", _GPT_REASONING.replace(block_tokens=2048, lifetime=EXTENDED_RETENTION)),
         (r"gpt-5[.0-9]*-chat", _GPT),
-        (r"gpt-5\b|o[134]\b", _GPT_REASONING),
+        (r"gpt-5-(mini|nano)", _GPT_REASONING.replace(least_reasoning="minimal")),
+        (r"gpt-5\.\d-(mini|nano)", _GPT_REASONING),
+        (r"gpt-5\.\d", _GPT_REASONING.replace(**_RETAINED)),
+        (r"gpt-5(-\d|$)", _GPT_REASONING.replace(least_reasoning="minimal", **_RETAINED)),
+        (r"gpt-5\b|o[134]\b", _GPT_REASONING.replace(least_reasoning="low")),
+        (r"gpt-4\.1(-\d|$)", _GPT.replace(**_RETAINED)),
         (r"gpt-4", _GPT),
     ),
     "deepseek": ((r"", Traits(lifetime=3600.0)),),
@@ -71,28 +92,56 @@ def default_model(kind: Kind) -> str:
     return host_for(kind).default_model
 
 
-def normalise_model(kind: Kind, model: str) -> str:
-    """The name that models are compared by. A vendor's own prefix goes; an aggregator's stays."""
-    name, vendor = model.strip().lower(), host_for(kind).vendor
-    return name.removeprefix(f"{vendor}/") if vendor else name
-
-
-@lru_cache(maxsize=1024)
-def traits(kind: Kind, model: str, cache: CacheConfig) -> Traits:
-    overrides = cache.model_dump(include=set(Traits.__struct_fields__), exclude_none=True)
-    return known_traits(kind, model).replace(**overrides)
+def traits(kind: Kind, model: str, cache: CacheConfig, provider: ProviderConfig | None = None) -> Traits:
+    """What is known of a model, under a profile's settings. Its lifetime is the one that is asked for."""
+    base = base_model(provider, model) if provider else ""
+    known = _under(cache, kind, base or model, named=bool(base))
+    asked = _lifetime_in(provider.extra) if provider else None
+    return known.replace(lifetime=asked) if asked else known
 
 
 @lru_cache(maxsize=1024)
 def known_traits(kind: Kind, model: str) -> Traits:
-    host, name = host_for(kind), normalise_model(kind, model)
+    host = host_for(kind)
+    if host.vendor:
+        return _row(host.vendor, vendors_name(model))
     if not host.aggregator:
-        return _row(host.vendor or "", name)
-    vendor, _, name = name.lstrip("~").partition("/")
-    # OpenRouter spells Claude's versions with a dot, and may move a system message to the front.
-    if vendor == "anthropic":
-        return _row(vendor, name.replace(".", "-")).replace(system_messages=False, reports_writes=False)
-    return _row(vendor, name).replace(system_messages=False, reports_writes=False, markers=False)
+        return Traits()
+    vendor = model.strip().lower().lstrip("~").partition("/")[0]
+    return _through_gateway(vendor, model).replace(markers=vendor == "anthropic")
+
+
+@lru_cache(maxsize=1024)
+def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits:
+    host, known = host_for(kind), known_traits(kind, model)
+    # On a server of unknown make, a vendor's name for a model proves little unless more speaks for it.
+    if not (host.vendor or host.aggregator) and (named or cache.markers or bedrock_id(model)):
+        known = _through_gateway(vendor_of(model) or "", model)
+    known = known.replace(**cache.model_dump(include=set(Traits.__struct_fields__), exclude_none=True))
+    stated = cache.lifetime or 0
+    if host.wire != "responses":
+        return known.replace(lifetime=_HOUR) if known.markers and stated > CLAUDE_LIFETIME else known
+    if (known.markers or known.reports_writes) and stated > GPT_LIFETIME:
+        return known.replace(lifetime=12 * _HOUR)
+    if known.extended_retention and stated > _HOUR:
+        return known.replace(lifetime=EXTENDED_RETENTION, asks_for_retention=True)
+    return known
+
+
+def _through_gateway(vendor: str, model: str) -> Traits:
+    """A Chat gateway may move a system message to the front, and leave cache writes unreported."""
+    return _row(vendor, vendors_name(model)).replace(
+        system_messages=False, reports_writes=False, markers=False
+    )
+
+
+def _lifetime_in(extra: Mapping[str, Any]) -> float | None:
+    """The lifetime that a profile's own body fields ask for."""
+    for field, member in _LIFETIME_FIELDS.items():
+        value = extra.get(field)
+        if lifetime := _LIFETIMES.get(str(value.get(member) if isinstance(value, dict) else value)):
+            return lifetime
+    return None
 
 
 def _row(vendor: str, name: str) -> Traits:

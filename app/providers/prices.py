@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from app.providers.hosts.known import SIMULATOR_MODEL, host_for
-from app.providers.models import CLAUDE_LIFETIME, GPT_LIFETIME, normalise_model
+from app.providers.models import CLAUDE_LIFETIME, GPT_LIFETIME
+from app.providers.names import base_model, bedrock_id, normalise_model, vendor_of, vendors_name
 from app.values.base import Value
 from app.values.calls import Usage
-from app.values.profile import Kind, Prices
+from app.values.profile import Kind, Prices, ProviderConfig
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
+_PriceList = tuple[dict[str, Any], Callable[[datetime], bool] | None]
 _SIMULATOR_WINDOW = 200_000
+_CLAUDE_VERSION = re.compile(r"(.*claude-[a-z]+-\d[-.])(\d)")
 
 
 class Tier(Value):
@@ -39,6 +43,8 @@ class Tariff(Value):
 class Rates(Value):
     tariffs: tuple[Tariff, ...]
     """The first that applies holds; the last always does."""
+    assumed_from: str | None = None
+    """The model whose prices these are, where the model itself is not listed."""
 
     def cost(self, usage: Usage) -> float | None:
         """Tokens that the provider did not report as read or written cost the plain input price."""
@@ -58,47 +64,67 @@ class Rates(Value):
         return (prompt_cost + output * tier.output) / 1e6
 
 
-def context_window(kind: Kind, model: str) -> int | None:
-    name = normalise_model(kind, model)
-    if name == SIMULATOR_MODEL:
+def context_window(kind: Kind, model: str, provider: ProviderConfig | None = None) -> int | None:
+    if normalise_model(kind, model) == SIMULATOR_MODEL:
         return _SIMULATOR_WINDOW
-    listing = _listing(kind, name)
-    return listing.context_window if listing else None
+    return next(
+        (found.context_window for found, _ in _listings(kind, model, provider) if found.context_window), None
+    )
 
 
-@lru_cache(maxsize=1024)
-def rates(kind: Kind, model: str, override: Prices | None, lifetime: float | None) -> Rates | None:
+def rates(
+    kind: Kind,
+    model: str,
+    override: Prices | None,
+    lifetime: float | None,
+    provider: ProviderConfig | None = None,
+) -> Rates | None:
+    """`provider` says which model a name stands for, and its `extra` may ask for a dearer speed or tier."""
     if override is not None:
         cached = override.input if override.cached is None else override.cached
         written = override.input if override.cache_write is None else override.cache_write
         return _flat(Tier(override.input, cached, written, override.output))
-    name = normalise_model(kind, model)
-    gpt = host_for(kind).vendor == "openai"
-    long_lived = (lifetime or 0) > (GPT_LIFETIME if gpt else CLAUDE_LIFETIME)
-    if name == SIMULATOR_MODEL:
+    vendor = vendor_of((provider and base_model(provider, model)) or model)
+    long_lived = (lifetime or 0) > (GPT_LIFETIME if vendor == "openai" else CLAUDE_LIFETIME)
+    if normalise_model(kind, model) == SIMULATOR_MODEL:
         return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0))
-    listing = _listing(kind, name)
+    listing, assumed = next(_listings(kind, model, provider), (None, False))
     if listing is None:
         return None
-    if isinstance(listing.prices, list):
-        listed = [(p.prices, p.constraint.active if p.constraint else None) for p in reversed(listing.prices)]
-        listed.append((listing.prices[0].prices, None))
-    else:
-        listed = [(listing.prices, None)]
-    if any(vars(prices).get("input_mtok") is None for prices, _ in listed):
+    listed = _price_lists(listing, provider.extra if provider else {})
+    if any(prices.get("input_mtok") is None for prices, _ in listed):
         return None
     # The data has no long-lived writes for these: OpenAI's cost 2.5 times the input, Claude's twice.
-    long_write = 2.5 if gpt else 2.0 if "claude" in name else None
-    return Rates(tuple(Tariff(_tiers(p, long_write if long_lived else None), when) for p, when in listed))
+    long_write = 2.5 if host_for(kind).wire == "responses" else 2.0 if vendor == "anthropic" else None
+    tariffs = tuple(Tariff(_tiers(p, long_write if long_lived else None), when) for p, when in listed)
+    return Rates(tariffs, listing.id if assumed else None)
+
+
+def _price_lists(listing: ModelInfo, extra: Mapping[str, Any]) -> list[_PriceList]:
+    """A model's prices, each with the times at which it holds. Earlier ones take precedence."""
+
+    def read(prices: ModelPrice, times: Any = None) -> _PriceList:
+        given = {key: price for key, price in vars(prices).items() if price is not None}
+        return given, times.active if times else None
+
+    if isinstance(listing.prices, list):
+        usual = [read(dated.prices, dated.constraint) for dated in reversed(listing.prices)]
+        usual.append(read(listing.prices[0].prices))
+    else:
+        usual = [read(listing.prices)]
+    variants = [
+        read(variant.prices, variant.constraint)
+        for variant in listing.price_variants or ()
+        if all(extra.get(key) == value for key, value in variant.when.items())
+    ]
+    return [(usual[0][0] | prices, times) for prices, times in variants if prices] + usual
 
 
 def _flat(tier: Tier) -> Rates:
     return Rates((Tariff((tier,)),))
 
 
-def _tiers(listed: ModelPrice, long_write: float | None) -> tuple[Tier, ...]:
-    prices = vars(listed)
-
+def _tiers(prices: dict[str, Any], long_write: float | None) -> tuple[Tier, ...]:
     def tier(above: int) -> Tier:
         def at(key: str, otherwise: float) -> float:
             price: Any = prices.get(key)
@@ -116,10 +142,31 @@ def _tiers(listed: ModelPrice, long_write: float | None) -> tuple[Tier, ...]:
     return tuple(tier(above) for above in sorted({-1, *starts}, reverse=True))
 
 
+def _listings(kind: Kind, model: str, provider: ProviderConfig | None) -> Iterator[tuple[ModelInfo, bool]]:
+    """The entries that may describe a model, best first, and whether each is really another model's."""
+    host, base = host_for(kind), base_model(provider, model) if provider else ""
+    name, cloud = normalise_model(kind, base or model), bedrock_id(base or model)
+    places = [("aws", cloud)] if cloud else []
+    if host.price_list:
+        places.append((host.price_list, name))
+    if base or cloud or host.vendor:
+        places.append((vendor_of(name) or "", vendors_name(name)))
+    yield from ((found, False) for place in places if (found := _listing(*place)))
+    for price_list, listed_as in places:
+        yield from (
+            (found, True) for other in _relatives(listed_as) if (found := _listing(price_list, other))
+        )
+
+
+def _relatives(name: str) -> list[str]:
+    """The Claude models that an unlisted one is taken to cost the same as, nearest first."""
+    version = _CLAUDE_VERSION.fullmatch(name.replace("-mythos-", "-fable-"))
+    return [f"{version[1]}{minor}" for minor in range(int(version[2]), 0, -1)] if version else []
+
+
 @lru_cache(maxsize=1024)
-def _listing(kind: Kind, name: str) -> ModelInfo | None:
-    price_list = host_for(kind).price_list
-    if price_list is None:
+def _listing(price_list: str, name: str) -> ModelInfo | None:
+    if not price_list:
         return None
     from genai_prices.data_snapshot import get_snapshot  # a third of a second that most starts never need
 

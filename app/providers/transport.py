@@ -12,8 +12,8 @@ import httpx
 from starlette.types import ASGIApp
 
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
-from app.providers.hosts.endpoints import api_key, proxy_for
-from app.providers.hosts.known import SIMULATOR_URL, host_for
+from app.providers.hosts.endpoints import api_key, host_of, proxy_for
+from app.providers.hosts.known import SIMULATOR_URL
 from app.providers.in_process import InProcessTransport
 from app.providers.wires.formats import wire_for
 from app.providers.wires.reader import Reader
@@ -62,7 +62,7 @@ class Transport:
         on_delta: Callable[[Delta], None] | None = None,
     ) -> Reply:
         """`taken` says whether a tool call's id already occurs in the history."""
-        host, wire = host_for(provider.kind), wire_for(provider.kind)
+        host, wire = host_of(provider), wire_for(provider.kind)
         url, pool = self._route(endpoint, wire.path)
         key = api_key(provider, self._environ)
         headers = _HEADERS | request.settings.headers | {"x-client-request-id": _header_text(trace_id)}

@@ -16,7 +16,8 @@ class Claude:
     keeps_thinking: bool = True
     """False where a new user turn removes earlier thinking from the prompt."""
     forced_tools: bool = True
-    always_thinks: bool = False
+    thinking_off: str | None = "disabled"
+    """The `thinking.type` that turns thinking off, if one does."""
 
 
 def claude(model: str) -> Claude:
@@ -38,16 +39,28 @@ def claude(model: str) -> Claude:
         binds_thinking=latest,
         keeps_thinking=family == "opus" or version > (4, 5),
         forced_tools=not latest or family == "haiku",
-        always_thinks=family == "fable" or (family == "opus" and latest),
+        thinking_off=_thinking_off(family, version),
     )
+
+
+def _thinking_off(family: str, version: Version) -> str | None:
+    if (family, version) == ("sonnet", (5, 5)):
+        return "between_tools"
+    always_thinks = family in ("fable", "mythos") or (family != "haiku" and version >= (5, 5))
+    return None if always_thinks else "disabled"
 
 
 def gpt_version(model: str) -> Version | None:
     """None for a model that OpenAI does not host. The o-series counts as version 4."""
-    name = model.lower().rpartition("/")[2]
+    name = model.lower().rpartition("/")[2].rpartition("openai.")[2]
     if match := re.match(r"gpt-(\d+)(?:\.(\d+))?", name):
         return int(match[1]), int(match[2] or 0)
     return (4, 0) if re.match(r"o\d", name) else None
+
+
+def retains_for_a_day(model: str) -> bool:
+    """Whether a GPT model before 5.6 keeps its cache for 24 hours unless it is told otherwise."""
+    return bool(re.search(r"gpt-(5|4\.1)", model)) and not re.search("mini|nano|chat", model)
 
 
 def is_deepseek(model: str) -> bool:

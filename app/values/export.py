@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.values.learning import Target, WrittenBy
 from app.values.messages import CLIENT, Role
 from app.values.parity import Cause, Timing
+from app.values.prefix import REVISION
 from app.values.profile import Kind
 
 FORMAT: Literal["warmprefix.session/1"] = "warmprefix.session/1"
@@ -46,6 +47,8 @@ class ExportedSetup(Piece):
 
 class ExportedPrefix(Piece):
     model: Label
+    base_model: Label | None = Field(None, description="The model that `model` stands for.")
+    revision: int = Field(0, ge=0, le=REVISION, description="The rules by which its requests are written.")
     static: str | None = Field(None, description="The operator's block. Only an admin's export has it.")
     static_digest: Digest
     session: str

@@ -6,6 +6,13 @@ from app.values.base import Value
 from app.values.messages import Tool
 from app.values.profile import Kind
 
+REVISION = 1
+"""The newest rules for writing a request. A session keeps its own until its model or its tools change.
+
+Revision 1 spreads sessions over cache keys, adapts tool schemas, knows Bedrock's model ids, asks older GPT
+models for extended retention, and writes Chat text as parts where there are markers.
+"""
+
 
 class Choices(Value):
     """A client's own settings that are part of a provider's cache key, in Chat Completions' shapes."""
@@ -27,6 +34,15 @@ class RequestSettings(Value):
     headers: dict[str, str] = {}
     marker: str = ""
     """The JSON member that marks a cache breakpoint; empty where the provider takes none."""
+    base_model: str = ""
+    """The model that `model` stands for, where the profile says so."""
+    revision: int = 0
+    """The rules by which the session's requests are written. See `REVISION`."""
+
+    @property
+    def known_as(self) -> str:
+        """The name under which facts about the model are looked up."""
+        return self.base_model or self.model
 
 
 class Pin(Value):

@@ -89,6 +89,10 @@ class ProviderConfig(Section):
     kind: Kind
     base_url: Annotated[tuple[BaseUrl, ...], BeforeValidator(_listed)] = ()
     api_key_env: Variable | None = None
+    key_header: Annotated[str, AfterValidator(checks.key_header)] | None = None
+    """The header that carries the key, in place of the host's usual one."""
+    base_models: dict[Name, Name] = {}
+    """The model that a name of the provider's, such as a deployment's, stands for."""
     context_window: int | None = Field(default=None, gt=0)
     max_output_tokens: int = Field(default=4096, gt=0)
     extra: dict[ExtraName, Json] = {}
@@ -118,6 +122,8 @@ class CacheConfig(Section):
     lifetime: Seconds | None = None
     keep_warm_pings: int = Field(default=0, ge=0)
     diagnostics: bool = False
+    keys: int = Field(default=8, ge=1, le=10_000)
+    """Over how many values of `prompt_cache_key` a tenant's sessions are spread."""
     min_tokens: int | None = Field(default=None, ge=0)
     block_tokens: int | None = Field(default=None, gt=0)
     markers: bool | None = None
@@ -201,6 +207,8 @@ class ProfileConfig(Section):
     reset: ResetConfig | None = None
     mcp: dict[ServerName, McpConfig] = Field(default_factory=dict)
     prices: Prices | None = None
+    """Of `model`."""
+    model_prices: dict[Name, Prices] = Field(default_factory=dict)
     budget: Budget = Budget()
 
     @field_validator("review")

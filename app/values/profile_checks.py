@@ -50,18 +50,23 @@ def http_url(value: str) -> str:
 
 
 def base_url(value: str) -> str:
-    if re.search(r"[?#]", http_url(value)):
-        raise ValueError("must end with its path: no query, credentials or fragment")
+    """Another query than Azure's could hold a key, which would then be stored."""
+    if not re.fullmatch(r"[^?#]*(\?api-version=[A-Za-z0-9.-]+)?", http_url(value)):
+        raise ValueError("must end with its path: no query but api-version, and no fragment")
     return value
 
 
-def header_name(value: str) -> str:
+def key_header(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", value):
         raise ValueError("is not a valid header name")
     if value.lower() in _TRANSPORT_HEADERS:
         raise ValueError("is set by the service")
-    if value.lower() in _CREDENTIAL_HEADERS:
-        raise ValueError("would store a credential in the database; use api_key_env")
+    return value.lower()
+
+
+def header_name(value: str) -> str:
+    if key_header(value) in _CREDENTIAL_HEADERS:
+        raise ValueError("would store a credential in the database; use api_key_env and key_header")
     return value
 
 

@@ -69,7 +69,9 @@ def test_a_short_prefix_is_not_cached(served, model, minimum):
         (A, HOUR, 3600),
         (R, {"model": "gpt-5.6"}, 1800),
         (R, {"model": "gpt-5.6", "prompt_cache_options": {"ttl": "12h"}}, 43200),
-        (C, {"model": "gpt-4.1"}, 300),
+        (C, {"model": "gpt-4o"}, 300),
+        (C, {"model": "gpt-4.1", "prompt_cache_retention": "in_memory"}, 300),
+        (R, {"model": "gpt-5.5"}, 86400),
     ],
 )
 def test_a_read_renews_the_lifetime(served, sim_clock, wire, fields, seconds):

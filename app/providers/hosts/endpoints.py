@@ -2,12 +2,22 @@
 
 import ipaddress
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from app.providers.errors import Failure, ProviderError
+from app.providers.hosts.host import Host
 from app.providers.hosts.known import host_for
 from app.values.profile import Kind, ProviderConfig
+
+
+def host_of(provider: ProviderConfig) -> Host:
+    """The provider's host, with the key in the header that the profile or its address calls for."""
+    host = host_for(provider.kind)
+    if provider.key_header:
+        return host.replace(key_header=provider.key_header)
+    if host.wire != "anthropic" and any("?api-version=" in address for address in provider.base_url):
+        return host.replace(key_header="api-key")  # Azure's dated API
+    return host
 
 
 def endpoints(provider: ProviderConfig) -> tuple[str, ...]:
@@ -18,11 +28,13 @@ def providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
     """What a profile without `[provider]` may use, first choice first."""
     found = []
     if address := environ.get("OPENAI_BASE_URL"):
-        kind = Kind.OPENAI if urlsplit(address).hostname == "api.openai.com" else Kind.OPENAI_COMPATIBLE
         key = "OPENAI_API_KEY" if environ.get("OPENAI_API_KEY") else None
-        found.append(
+        # Sessions that began on Chat Completions at one of OpenAI's own addresses go on there.
+        own = [Kind.OPENAI] if host_for(Kind.OPENAI).owns(address) else []
+        found += [
             ProviderConfig.model_construct(kind=kind, base_url=(address.rstrip("/"),), api_key_env=key)
-        )
+            for kind in (*own, Kind.OPENAI_COMPATIBLE)
+        ]
     for kind in (Kind.ANTHROPIC, Kind.OPENAI):
         if environ.get(host_for(kind).key_variable or ""):
             found.append(ProviderConfig(kind=kind))

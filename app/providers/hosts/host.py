@@ -1,10 +1,16 @@
 """What a host is: one service that answers in a wire format, with its own address, key and quirks."""
 
+import re
 from typing import Literal
+from urllib.parse import urlsplit
 
 from app.values.base import Value
 
 WireName = Literal["anthropic", "responses", "chat"]
+PORTABLE_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
+"""The ids of tool calls that every host takes."""
+PRINTABLE_IDS = re.compile(r"[ !#-\[\]-~]{1,16384}")
+"""ASCII that JSON need not escape. Some gateways keep a reasoning signature in the id."""
 
 
 class ChatQuirks(Value):
@@ -33,7 +39,14 @@ class Host(Value):
     """It serves many vendors' models, each named `vendor/model`."""
     session_header: str | None = None
     """The header by which it keeps a conversation on one cache."""
+    call_ids: re.Pattern[str] = PORTABLE_IDS
+    """The ids of tool calls that it takes."""
     chat: ChatQuirks = ChatQuirks()
+
+    def owns(self, address: str) -> bool:
+        """Whether `address` is the host's own, or one of its regional ones."""
+        own = urlsplit(self.address or "").hostname
+        return own is not None and f".{urlsplit(address).hostname}".endswith(f".{own}")
 
     def credentials(self, key: str) -> dict[str, str]:
         """The header that carries `key`; none for an empty key."""

@@ -1,6 +1,6 @@
 """The host behind each `kind` that a profile can name."""
 
-from app.providers.hosts.host import ChatQuirks, Host
+from app.providers.hosts.host import PRINTABLE_IDS, ChatQuirks, Host
 from app.values.profile import Kind
 
 SIMULATOR_URL = "http://simulator.invalid"
@@ -26,7 +26,7 @@ _HOSTS = {
         vendor="openai",
         price_list="openai",
     ),
-    Kind.OPENAI_COMPATIBLE: Host(wire="chat", default_model="default"),
+    Kind.OPENAI_COMPATIBLE: Host(wire="chat", default_model="default", call_ids=PRINTABLE_IDS),
     Kind.OPENROUTER: Host(
         wire="chat",
         default_model="anthropic/claude-sonnet-5.5",
@@ -35,6 +35,7 @@ _HOSTS = {
         price_list="openrouter",
         aggregator=True,
         session_header="x-session-id",
+        call_ids=PRINTABLE_IDS,
         chat=ChatQuirks(text_as_parts=True, renames_max_tokens=True),
     ),
     Kind.DEEPSEEK: Host(
@@ -44,6 +45,7 @@ _HOSTS = {
         key_variable="DEEPSEEK_API_KEY",
         vendor="deepseek",
         price_list="deepseek",
+        call_ids=PRINTABLE_IDS,
         chat=ChatQuirks(requires_reasoning_content=True, renames_max_tokens=True),
     ),
     Kind.SIMULATOR: _ANTHROPIC.replace(

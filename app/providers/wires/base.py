@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, ClassVar
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Self
 
 import msgspec
 
 from app.errors import Invalid
 from app.providers.hosts.host import Host
 from app.providers.models import CLAUDE_LIFETIME, Traits
+from app.providers.names import base_model, vendor_of
 from app.providers.wires.reader import Json, Reader, present
 from app.providers.wires.repair import mend_strings, portable_call, portable_id
+from app.providers.wires.schemas import adapted
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import (
@@ -29,7 +31,7 @@ from app.values.messages import (
     ToolResult,
     estimate_tokens,
 )
-from app.values.prefix import Choices, Pin, Prefix, RequestSettings
+from app.values.prefix import REVISION, Choices, Pin, Prefix, RequestSettings
 from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
@@ -52,6 +54,11 @@ class Wire(ABC):
     def __init__(self, host: Host) -> None:
         self._host = host
 
+    @cached_property
+    def markable(self) -> Self:
+        """The same format, with each message written so that it can carry a cache marker."""
+        return type(self)(self._host.replace(chat=self._host.chat.replace(text_as_parts=True)))
+
     def encode(self, message: Message) -> Entry:
         message = _acceptable(message, self.name)
         fragment = dumps(self._elements(message))[1:-1]
@@ -67,10 +74,15 @@ class Wire(ABC):
         fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
         return entry if fragment is None else Entry(entry.role, fragment, estimate_tokens(len(fragment)))
 
-    def pin(self, tools: Sequence[Tool]) -> Pin:
+    def pin(self, tools: Sequence[Tool], settings: RequestSettings | None = None) -> Pin:
+        """Render the tools, with their schemas adapted to the model of `settings`."""
         if not tools:
             return Pin()
-        return Pin(tuple(tools), dumps(mend_strings([self._tool(tool) for tool in tools])).decode())
+        vendor = (
+            (vendor_of(settings.known_as) or self._host.vendor) if settings and settings.revision else None
+        )
+        rendered = [self._tool(tool.replace(parameters=adapted(tool.parameters, vendor))) for tool in tools]
+        return Pin(tuple(tools), dumps(mend_strings(rendered)).decode())
 
     def settings(
         self,
@@ -92,7 +104,10 @@ class Wire(ABC):
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
         self._choose(fields, choices, traits, cache_key)
         headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
-        return RequestSettings(provider.kind, model, dumps(mend_strings(fields)).decode(), headers, marker)
+        rendered = dumps(mend_strings(fields)).decode()
+        return RequestSettings(
+            provider.kind, model, rendered, headers, marker, base_model(provider, model), REVISION
+        )
 
     def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
         """`previous` is how many entries the last committed request had.
@@ -141,6 +156,10 @@ class Wire(ABC):
     ) -> Stop:
         """Why the reply ended, for formats whose servers do not always say."""
         return reply.stop
+
+    def _unusable(self, taken: Callable[[str], bool]) -> Callable[[str], bool]:
+        """Whether a reply's call id must be replaced: the history has it, or the host would refuse it."""
+        return lambda call_id: not self._host.call_ids.fullmatch(call_id) or taken(call_id)
 
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
         """The system prompt, and everything else up to the first entry."""

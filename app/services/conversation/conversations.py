@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from app.errors import Conflict, StoreUnavailable
-from app.providers import Wire, wire_for
+from app.providers import Wire, wire_of
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease, LeaseLost
 from app.services.runtime.lru import Lru
@@ -53,7 +53,7 @@ class Conversation(Value):
 
     @property
     def wire(self) -> Wire:
-        return wire_for(self.pinned.settings.kind)
+        return wire_of(self.pinned.settings)
 
     def with_state(self, **changes: Any) -> Self:
         return self.replace(session=self.session.replace(state=self.state.replace(**changes)))

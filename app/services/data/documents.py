@@ -135,7 +135,7 @@ class Reading:
         calls = [msgspec.convert(opened.model_dump(), OpenCall) for opened in self._document.state.round]
         kind, awaited = self._document.kind, []
         if kind is not None and self.log and self.log[-1].role is Role.ASSISTANT:
-            awaited = [call.id for call in wire_for(kind).decode(self.log[-1]).calls]
+            awaited = [portable_id(call.id) for call in wire_for(kind).decode(self.log[-1]).calls]
         answers_others = any(opened.result and opened.result.id != opened.call.id for opened in calls)
         if answers_others or [portable_id(opened.call.id) for opened in calls] != awaited:
             raise _invalid("state.round", "this must list the tool calls of the log's last entry")

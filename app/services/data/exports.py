@@ -76,6 +76,8 @@ def _setup(setup: Setup) -> ExportedSetup:
 def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
     return ExportedPrefix(
         model=prefix.settings.model,
+        base_model=prefix.settings.base_model or None,
+        revision=prefix.settings.revision,
         static=prefix.static if with_static else None,
         static_digest=blocks.block_id(prefix.static.encode()),
         session=prefix.session,

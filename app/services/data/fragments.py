@@ -55,9 +55,10 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
     if not elements:
         raise _Refused("is empty")
     message = wire.decode(entry)
-    encoded = wire.encode(message)
     if entry.role is not Role.ASSISTANT:
-        if encoded.fragment != entry.fragment or any(isinstance(block, Opaque) for block in message.blocks):
+        if all(form.encode(message).fragment != entry.fragment for form in (wire, wire.markable)) or any(
+            isinstance(block, Opaque) for block in message.blocks
+        ):
             raise _Refused("is not written as the service writes it")
         for attachment in message.attachments:
             if not (_IMAGE_URL if isinstance(attachment, Image) else _DOCUMENT_URL).match(attachment.url):

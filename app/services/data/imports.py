@@ -110,9 +110,10 @@ class Importer:
         }
         static = (given.static if caller.admin else None) or statics.get(given.static_digest)
         # Body fields and headers are left out here, and worked out from the profile below.
-        prefix = Prefix(
-            static or "", given.session, wire_for(kind).pin(tools), RequestSettings(kind, given.model)
+        settings = RequestSettings(
+            kind, given.model, base_model=given.base_model or "", revision=given.revision
         )
+        prefix = Prefix(static or "", given.session, wire_for(kind).pin(tools, settings), settings)
         conversation = conversation.replace(prefix=prefix)
         own_kind, live_kind = (
             self._core.targets.provider(version.config).kind for version in (pinned_version, current_version)

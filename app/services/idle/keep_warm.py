@@ -87,8 +87,8 @@ class KeepWarm:
 
 
 def _lifetime(conversation: Conversation) -> float | None:
-    settings = conversation.pinned.settings
-    return providers.traits(settings.kind, settings.model, conversation.pinned_version.config.cache).lifetime
+    settings, config = conversation.pinned.settings, conversation.pinned_version.config
+    return providers.traits(settings.kind, settings.model, config.cache, config.provider).lifetime
 
 
 def _again(tx: Tx, conversation: Conversation, due_at: float, sent: int) -> None:

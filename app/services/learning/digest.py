@@ -52,11 +52,14 @@ async def blank_fork(
     config = parent.current_version.config.model_copy(
         update={"provider": provider, "model": model, "prices": None, "cache": CacheConfig()}
     )
+    model = providers.hosts_spelling(provider, model, model)
     target = await targets.describe(config, config, provider.kind, model)
     wire = providers.wire_for(provider.kind)
     settings = wire.settings(provider, model, target.traits, Choices(), parent.session.lineage, True)
     index = prompt.skill_index(parent.pinned_version.skills)
-    prefix = Prefix(_SYSTEM, index and f"The operator's skills:\n{index}", wire.pin(tools), settings)
+    prefix = Prefix(
+        _SYSTEM, index and f"The operator's skills:\n{index}", wire.pin(tools, settings), settings
+    )
     return parent.replace(prefix=prefix, log=()).with_state(round=()), target
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from app.providers import Failure, ProviderError, Transport
+from app.services.conversation import call_ids
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
@@ -52,7 +53,7 @@ class ModelCaller:
         await self._ledger.check_budget(conversation)
 
         wire = conversation.wire
-        sent = tuple([wire.encode(message) for message in messages])
+        sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
         entries = conversation.log + sent
         previous = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)

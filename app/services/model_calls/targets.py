@@ -11,7 +11,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.runtime.lru import Lru
 from app.values.base import Value
 from app.values.calls import Usage
-from app.values.profile import Kind, ProfileConfig, ProviderConfig
+from app.values.profile import Budget, Kind, Prices, ProfileConfig, ProviderConfig
 
 
 class Target(Value):
@@ -114,15 +114,19 @@ class Targets:
             self.provider_of_kind(kind, current_version, pinned_version),
             self.provider_of_kind(kind, pinned_version, current_version),
         )
-        traits = providers.traits(kind, model, pinned_version.cache)
-        prices = (
-            current_version.prices
-            if (current_version.model, self.provider(current_version).kind) == (pinned_version.model, kind)
-            else pinned_version.prices
-        )
+        traits = providers.traits(kind, model, pinned_version.cache, pinned)
+        prices = self._prices(current_version, kind, model)
+        if prices is None and (current_version.model, self.provider(current_version).kind) != (
+            pinned_version.model,
+            kind,
+        ):
+            prices = self._prices(pinned_version, kind, model)
         # The first lookup loads the price list, which would stall the event loop.
-        listed_window = await asyncio.to_thread(providers.context_window, kind, model)
-        rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime)
+        listed_window = await asyncio.to_thread(providers.context_window, kind, model, pinned)
+        rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime, pinned)
+        if rates is None and current_version.budget != Budget() and current_version.prices:
+            # Or a client could escape the budget by naming a model that has no price.
+            rates = providers.rates(kind, model, current_version.prices, None)
         window = pinned.context_window or listed_window
         max_output = pinned.max_output_tokens
         if (
@@ -144,3 +148,10 @@ class Targets:
             rates=rates,
             known_model=named or listed_window is not None,
         )
+
+    def _prices(self, config: ProfileConfig, kind: Kind, model: str) -> Prices | None:
+        """What the profile says that this model costs."""
+        own = {self.model(config): config.prices} if self.provider(config).kind is kind else {}
+        wanted = providers.normalise_model(kind, model)
+        stated = (*config.model_prices.items(), *own.items())
+        return next((p for name, p in stated if providers.normalise_model(kind, name) == wanted), None)

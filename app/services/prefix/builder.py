@@ -2,16 +2,17 @@
 
 import hashlib
 
-from app.providers import normalise_model, traits, wire_for
+from app.providers import base_model, bedrock_id, hosts_spelling, normalise_model, traits, wire_for
 from app.services import prompt
-from app.services.conversation import history
+from app.services.conversation import call_ids, history
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.targets import Targets
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
-from app.values.prefix import Choices, Prefix
+from app.values.prefix import REVISION, Choices, Prefix
 from app.values.profile import Kind
+from app.values.sessions import Session
 
 
 class Prefixes:
@@ -32,6 +33,9 @@ class Prefixes:
         pinned = [old.settings.model] if old and old.settings.kind is kind else []
         spellings = (*pinned, self._targets.model(config), *(config.models or ()), model)
         model = next(spelling for spelling in spellings if same_model(kind, spelling, model))
+        if model not in pinned:
+            provider = self._targets.provider_of_kind(kind, config, conversation.current_version.config)
+            model = hosts_spelling(provider, model, self._targets.model(config))
 
         sections = [section for hook in self._hooks.sections for section in await hook(conversation)]
         block = prompt.session_block(
@@ -63,23 +67,29 @@ class Prefixes:
         model: str,
     ) -> Conversation:
         session, config, old = conversation.session, conversation.pinned_version.config, conversation.prefix
-        wire, known = wire_for(kind), traits(kind, model, config.cache)
         provider = self._targets.provider_of_kind(kind, config, conversation.current_version.config)
-        # One key for a tenant's sessions of a profile, so that they share the static block.
-        cache_key = hashlib.sha256(f"{session.tenant}/{session.profile}".encode()).hexdigest()[:32]
+        wire, known = wire_for(kind), traits(kind, model, config.cache, provider)
+        # While there is a cache to keep, so are the pin and the rules by which it was written.
+        base = base_model(provider, model)
+        kept = old if old and _start_of(old) == (kind, model, base, tools) else None
+        revision = kept.settings.revision if kept else REVISION
+        if not revision:
+            known = traits(kind, "", config.cache) if bedrock_id(model) else known
+            known = known.replace(asks_for_retention=False)
+        cache_key = _cache_key(session, config.cache.keys if revision else 1)
         settings = wire.settings(provider, model, known, conversation.setup.choices, cache_key, bool(tools))
-        same_pin = (
-            old is not None and old.pin.tools == tools and wire_for(old.settings.kind).name == wire.name
-        )
-        new = Prefix(static, block, old.pin if old and same_pin else wire.pin(tools), settings)
+        settings = settings.replace(revision=revision)
+        new = Prefix(static, block, kept.pin if kept else wire.pin(tools, settings), settings)
         if new == old:
             return conversation
 
         before = conversation.log
         conversation = history.fitted(conversation.replace(prefix=new), known)
+        if not kept:
+            conversation = call_ids.for_new_model(conversation)
         if _unbinds_reasoning(old, new) and (
             known.binds_reasoning
-            or (old and traits(old.settings.kind, old.settings.model, config.cache).binds_reasoning)
+            or (old and traits(old.settings.kind, old.settings.known_as, config.cache).binds_reasoning)
         ):
             conversation = history.without_reasoning(conversation)
         if conversation.log is not before:
@@ -89,6 +99,18 @@ class Prefixes:
 
 def same_model(kind: Kind, one: str, other: str) -> bool:
     return one == other or normalise_model(kind, one) == normalise_model(kind, other)
+
+
+def _start_of(prefix: Prefix) -> tuple[Kind, str, str, tuple[Tool, ...]]:
+    """What no part of a provider's cache survives a change of."""
+    return prefix.settings.kind, prefix.settings.model, prefix.settings.base_model, prefix.pin.tools
+
+
+def _cache_key(session: Session, keys: int) -> str:
+    """Sessions under one key share the static block, but a key that is too busy misses. Forks keep theirs."""
+    shard = int.from_bytes(hashlib.sha256(session.lineage.encode()).digest()[-8:]) % keys
+    name = f"{session.tenant}/{session.profile}" + (f"/{shard}" if shard else "")
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def _unbinds_reasoning(old: Prefix | None, new: Prefix) -> bool:

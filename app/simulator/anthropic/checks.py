@@ -30,8 +30,11 @@ def check_settings(body: Body, model: Claude) -> None:
     forced = body.tool_choice is not None and body.tool_choice.type in ("any", "tool")
     if forced and (thinking == "enabled" or not model.forced_tools):
         raise Refusal("tool_choice: forced tool use is not supported with this model or thinking setting")
-    if thinking == "disabled" and model.always_thinks:
-        raise Refusal("thinking.type: `disabled` is not supported for this model")
+    if thinking in ("disabled", "between_tools"):
+        if thinking != model.thinking_off:
+            raise Refusal(f'"thinking.type.{thinking}" is not supported for this model.')
+        if body.output_config.get("effort") in ("xhigh", "max"):
+            raise Refusal("output_config.effort: this level needs thinking to be on")
     if body.max_tokens == 0 and (
         body.stream or forced or thinking == "enabled" or body.output_config.get("format")
     ):
@@ -49,6 +52,11 @@ def check_tools(body: Body) -> None:
     for index, tool in enumerate(body.tools):
         if tool.type in (None, "custom") and (tool.input_schema or {}).get("type") != "object":
             raise Refusal(f"tools.{index}.custom.input_schema.type: Input should be 'object'")
+        if not {"oneOf", "allOf", "anyOf"}.isdisjoint(tool.input_schema or ()):
+            raise Refusal(
+                f"tools.{index}.custom.input_schema: "
+                "input_schema does not support oneOf, allOf, or anyOf at the top level"
+            )
     if body.tool_choice and body.tool_choice.type == "tool" and body.tool_choice.name not in names:
         raise Refusal(f"tool_choice: Tool '{body.tool_choice.name}' not found in provided tools")
 

@@ -61,7 +61,7 @@ def read(raw: Json, headers: Mapping[str, str]) -> Request:
         caching=reader.finish(body.cache_control),
         tokens=prompt.end.tokens,
         user_text=reader.user_text,
-        thinking=body.thinking is not None and body.thinking.type != "disabled",
+        thinking=body.thinking is not None and body.thinking.type in ("enabled", "adaptive"),
         max_tokens=body.max_tokens,
         prewarm=body.max_tokens == 0,
         compare_with=body.diagnostics.previous_message_id if body.diagnostics else None,

@@ -9,6 +9,7 @@ from msgspec.json import encode
 from app.simulator import models
 from app.simulator.cache import Blocks, Breakpoints, Marker
 from app.simulator.exchange import Json
+from app.simulator.openai.schemas import check_parameters
 from app.simulator.prompt import Point, Prompt, image_bytes
 from app.simulator.script import Refusal
 
@@ -77,6 +78,8 @@ class Reader:
             prompt.close_section(reason)
         prompt.salt(raw.get("parallel_tool_calls") is False)
         if tools := raw.get("tools"):
+            for tool in tools if self.version else ():
+                check_parameters(tool.get("function", tool))
             prompt.add(encode(tools))
         prompt.close_section("tools_changed")
 
@@ -124,7 +127,8 @@ class Reader:
         if self.version is None:
             return Blocks(self.prompt, min_tokens=0, block_tokens=16, lifetime=math.inf)
         if not self.exact:
-            lifetime = 1800 if self._raw.get("prompt_cache_retention") == "24h" else 300
+            usual = "24h" if models.retains_for_a_day(self._raw["model"]) else "in_memory"
+            lifetime = 86400 if self._raw.get("prompt_cache_retention", usual) == "24h" else 300
             return Blocks(self.prompt, MIN_TOKENS, block_tokens=128, lifetime=lifetime)
         candidates = [marker.point for marker in self._explicit[:2] + self._explicit[-50:]]
         if self._options.mode == "explicit":

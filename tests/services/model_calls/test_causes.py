@@ -71,6 +71,7 @@ def test_an_eviction_within_the_lifetime_is_the_providers_miss(world, kind, star
 
 
 def test_a_hit_on_the_system_block_alone_is_a_miss(world, kind, started):
+    world.profile(kind=kind, toml="[cache]\nkeys = 1")
     session, _ = started()
     world.sim.evict()
     world.turn(world.session(), "This warms the system block.")

@@ -33,7 +33,7 @@ class ChatWire(Wire):
         return Message(entry.role, tuple(blocks))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
-        return ChatReader(taken, self._required)
+        return ChatReader(self._unusable(taken), self._required)
 
     def _elements(self, message: Message) -> list[Json]:
         if message.role is Role.ASSISTANT:
@@ -58,7 +58,7 @@ class ChatWire(Wire):
         return elements
 
     def _content(self, parts: Sequence[Part | Opaque]) -> str | list[Json | msgspec.Raw]:
-        """Every server takes a string, but only a part can carry the marker that OpenRouter may need."""
+        """Every server takes a string, but only a part can carry a cache marker."""
         if len(parts) == 1 and isinstance(parts[0], Text) and not self._host.chat.text_as_parts:
             return parts[0].text
         return [content.encoded(part) for part in parts]
@@ -91,7 +91,7 @@ class ChatWire(Wire):
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling
         # OpenAI's reasoning models, reached through a compatible gateway, refuse `max_tokens`.
-        gpt = known_traits(Kind.OPENAI, settings.model).encrypts_reasoning
+        gpt = known_traits(Kind.OPENAI, settings.known_as).encrypts_reasoning
         renamed = "max_completion_tokens" in fields or (
             gpt and not self._host.chat.renames_max_tokens and "max_tokens" not in fields
         )

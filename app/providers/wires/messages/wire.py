@@ -29,7 +29,7 @@ class MessagesWire(Wire):
         return Message(entry.role, tuple(map(content.decoded, content.raw_blocks(entry.fragment))))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
-        return MessagesReader(taken)
+        return MessagesReader(self._unusable(taken))
 
     def _elements(self, message: Message) -> list[Json]:
         role = "user" if message.role is Role.TOOL else message.role
@@ -76,7 +76,7 @@ class MessagesWire(Wire):
 
         effort = "low" if choices.reasoning_effort == "minimal" else choices.reasoning_effort
         if effort == "none":
-            fields["thinking"] = {"type": "disabled"}
+            _think_least(fields, traits)
         elif effort in _EFFORTS:
             merge(fields, "output_config", effort=effort)
         elif effort is not None:
@@ -103,6 +103,15 @@ class MessagesWire(Wire):
         if options.diagnose:
             call["diagnostics"] = {"previous_message_id": options.previous_response_id}
         return call
+
+
+def _think_least(fields: Json, traits: Traits) -> None:
+    if traits.least_reasoning == "low":  # it always thinks
+        merge(fields, "output_config", effort="low")
+        return
+    fields["thinking"] = {"type": "disabled" if traits.least_reasoning == "none" else "between_tools"}
+    if member(fields, "output_config", "effort") in ("xhigh", "max"):  # refused with thinking off
+        merge(fields, "output_config", effort="high")
 
 
 def _tool_choice(choice: str | dict[str, Any], traits: Traits) -> Json:

@@ -45,7 +45,7 @@ class ResponsesWire(Wire):
         return Message(entry.role, tuple(blocks))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
-        return ResponsesReader(taken)
+        return ResponsesReader(self._unusable(taken))
 
     def stop(
         self, reply: Reply, settings: RequestSettings, options: CallOptions, max_output_tokens: int
@@ -107,6 +107,8 @@ class ResponsesWire(Wire):
             merge(fields, "prompt_cache_options", mode="explicit")
         if (traits.markers or traits.reports_writes) and (traits.lifetime or 0) > GPT_LIFETIME:
             merge(fields, "prompt_cache_options", ttl="12h")
+        if traits.asks_for_retention:
+            fields.setdefault("prompt_cache_retention", "24h")
 
         if choices.tool_choice is not None:
             fields["tool_choice"] = _tool_choice(choices.tool_choice)
@@ -115,10 +117,11 @@ class ResponsesWire(Wire):
         if choices.response_format is not None:
             merge(fields, "text", format=_text_format(choices.response_format))
         if choices.reasoning_effort is not None:
-            merge(fields, "reasoning", effort=choices.reasoning_effort)
+            effort = choices.reasoning_effort
+            merge(fields, "reasoning", effort=traits.least_reasoning if effort == "none" else effort)
 
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
-        sampling, known = options.sampling, known_traits(settings.kind, settings.model)
+        sampling, known = options.sampling, known_traits(settings.kind, settings.known_as)
         call: Json = {"max_output_tokens": _output_limit(fields, options, limit)}
         if not known.encrypts_reasoning or member(fields, "reasoning", "effort") == "none":
             call |= {"temperature": sampling.temperature, "top_p": sampling.top_p}

@@ -1,0 +1,99 @@
+"""Adapts a tool's JSON Schema to what a vendor's models take. A schema that they take stays as it is.
+
+An adapted schema allows all that the original does, and depends on nothing but the original.
+"""
+
+from typing import Any
+
+from app.providers.wires.reader import Json
+
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_REFUSED_AT_ROOT = {"anthropic": _COMBINATORS, "openai": (*_COMBINATORS, "enum", "not")}
+_NEEDS_ITEMS = ("openai", "google")
+_HOLD_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else")
+_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_MAX_DEPTH = 16
+"""How far branches of branches are followed."""
+
+
+def adapted(schema: Json, vendor: str | None) -> Json:
+    if refused := _REFUSED_AT_ROOT.get(vendor or ""):
+        if any(keyword in schema for keyword in _COMBINATORS):
+            schema = _one_object(schema)
+        schema = {key: value for key, value in schema.items() if key not in refused}
+        if schema.get("type", "object") != "object":
+            schema["type"] = "object"
+    return _with_items(schema) if vendor in _NEEDS_ITEMS else schema
+
+
+def _one_object(schema: Json) -> Json:
+    """An object with the properties of all the root's branches. The choice between them is put in words."""
+    branches = _Branches(schema)
+    required = branches.visit(schema, 0)
+    properties = {
+        name: {"anyOf": list(forms.values())} if len(forms) > 1 else next(iter(forms.values()))
+        for name, forms in branches.properties.items()
+    }
+    merged = schema | {"properties": properties | _object(schema.get("properties"))}
+    if required:
+        merged["required"] = required
+    if branches.choices:
+        merged["description"] = " ".join([str(schema.get("description", "")), *branches.choices]).strip()
+    return merged
+
+
+class _Branches:
+    def __init__(self, root: Json) -> None:
+        self.properties: dict[str, dict[str, Any]] = {}
+        """The different schemas of each property."""
+        self.choices: list[str] = []
+        self._unvisited = {
+            f"#/{section}/{name}": schema
+            for section in ("$defs", "definitions")
+            for name, schema in _object(root.get(section)).items()
+        }
+
+    def visit(self, schema: object, depth: int) -> list[str]:
+        """Collect a branch's properties, and return those that it always requires."""
+        if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+            return []
+        for name, form in _object(schema.get("properties")).items():
+            self.properties.setdefault(name, {}).setdefault(repr(form), form)
+        required = [name for name in _array(schema.get("required")) if isinstance(name, str)]
+        for part in (self._unvisited.pop(str(schema.get("$ref")), None), *_array(schema.get("allOf"))):
+            required += self.visit(part, depth + 1)
+        for keyword in ("anyOf", "oneOf"):
+            if options := [self.visit(option, depth + 1) for option in _array(schema.get(keyword))]:
+                always = set(options[0]).intersection(*options)
+                required += [name for name in options[0] if name in always]
+                if all(len(option) > len(always) for option in options):
+                    listed = "; ".join(", ".join(option) for option in options)
+                    self.choices.append(f"Give one of these sets of arguments: {listed}.")
+        return list(dict.fromkeys(required))
+
+
+def _with_items(schema: Any) -> Any:
+    """The schema with `items` on every array. Values, such as a `default`, are left alone."""
+    if isinstance(schema, list):
+        return [_with_items(one) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    for key, value in schema.items():
+        if key in _HOLD_SCHEMAS:
+            schema[key] = _with_items(value)
+        elif key in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            schema[key] = {name: _with_items(one) for name, one in value.items()}
+    if isinstance(schema.get("items"), list):  # a tuple, as drafts before 2020 wrote it
+        schema["prefixItems"] = schema.pop("items")
+    if "array" in (schema.get("type"), *_array(schema.get("type"))):
+        schema.setdefault("items", {})
+    return schema
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _array(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

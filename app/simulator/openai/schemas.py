@@ -1,0 +1,35 @@
+"""The function schemas that OpenAI refuses."""
+
+from app.simulator.exchange import Json
+from app.simulator.script import Refusal
+
+NOT_AT_THE_TOP = ("oneOf", "anyOf", "allOf", "enum", "not")
+
+
+def check_parameters(function: Json) -> None:
+    schema = function.get("parameters")
+    if not isinstance(schema, dict):
+        return
+    if any(keyword in schema for keyword in NOT_AT_THE_TOP):
+        problem = f"schema must have type 'object' and not have {'/'.join(NOT_AT_THE_TOP)} at the top level"
+    elif _lacks_items(schema):
+        problem = "array schema missing items"
+    else:
+        return
+    raise Refusal(
+        f"Invalid schema for function '{function.get('name')}': {problem}.",
+        code="invalid_function_parameters",
+        param="tools",
+    )
+
+
+def _lacks_items(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if schema.get("type") == "array" and "items" not in schema:
+        return True
+    inner = [schema.get("items")]
+    for keyword in ("properties", "$defs", "anyOf", "oneOf", "allOf"):
+        held = schema.get(keyword)
+        inner += held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
+    return any(map(_lacks_items, inner))
