@@ -43,6 +43,7 @@ def test_the_start_date_is_in_the_profiles_time_zone(world):
 
 
 def test_a_second_session_reads_the_static_block_from_cache(world, kind):
+    world.profile(kind=kind, toml="[cache]\nkeys = 1")
     world.turn(world.session(instructions="Speak French."), "hello")
     turn = world.turn(world.session(instructions="Speak German.", user="b"), "hallo")
 
