@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.database import with_services
-from app.cli.terminal import complain, say
+from app.cli.terminal import complain, dollars, say
 from app.errors import Problem, StartupError
 
 if TYPE_CHECKING:
+    from app.services.checkup.live import LiveCheck
     from app.services.container import Services
+    from app.values.calls import Usage
 
 
 def init(name: Annotated[str, typer.Argument(help="The profile's name.")] = "default") -> None:
@@ -25,6 +27,9 @@ def init(name: Annotated[str, typer.Argument(help="The profile's name.")] = "def
 def check(
     names: Annotated[list[str] | None, typer.Argument(help="The profiles to check; default all.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also make three small, paid calls on each profile's provider.")
+    ] = False,
 ) -> None:
     """Validate profiles, and warn of what would waste the cache. Changes nothing."""
     from app.services.profiles.files import profile_names
@@ -33,14 +38,15 @@ def check(
         home = services.settings.home
         if not (chosen := names or profile_names(home)):
             raise StartupError(f"{home} has no profiles. Set WARMPREFIX_HOME, or run `warmprefix init`.")
-        return [await _passes(services, name, strict=strict) for name in chosen]
+        return [await _passes(services, name, strict=strict, live=live) for name in chosen]
 
     if not all(with_services(check_all)):
         raise typer.Exit(1)
 
 
-async def _passes(services: "Services", name: str, *, strict: bool) -> bool:
-    from app.services.checkup import check_profile
+async def _passes(services: "Services", name: str, *, strict: bool, live: bool) -> bool:
+    from app.services.checkup.live import LiveCheck
+    from app.services.checkup.profile import check_profile
 
     try:
         found = await check_profile(services, name, os.environ)
@@ -50,4 +56,41 @@ async def _passes(services: "Services", name: str, *, strict: bool) -> bool:
     say(f"{name}: valid; {found.model} on {found.provider}; a prompt of about {found.static_tokens:,} tokens")
     for warning in found.warnings:
         say(f"warning: {warning}", "yellow")
-    return not (strict and found.warnings)
+    warned = bool(found.warnings)
+    if live:
+        try:
+            warned |= await _try_provider(LiveCheck(services.transport, found.target, found.model))
+        except Problem as problem:
+            complain(f"error: {name}: {problem.code}: {problem.detail}")
+            return False
+    return not (strict and warned)
+
+
+async def _try_provider(check: "LiveCheck") -> bool:
+    """Say what the calls may cost, make them and report each. Returns whether there was a warning."""
+    from app.values.calls import Usage
+
+    most = check.estimate()
+    price = "no price is known" if most.cost_usd is None else dollars(most.cost_usd)
+    tokens = f"{most.input_tokens:,} tokens in and {most.output_tokens:,} out"
+    say(f"live: 3 calls, of at most about {tokens}: {price}")
+    total, warned = Usage(0, 0, 0, 0, 0), False
+    async for outcome in check.run():
+        say(f"live: {outcome.step}: answered in {outcome.seconds:.1f} s; {_tokens(outcome.usage)}")
+        for warning in outcome.warnings:
+            say(f"warning: {warning}", "yellow")
+        total, warned = total + outcome.usage, warned or bool(outcome.warnings)
+    verdict = "answers, with warnings" if warned else "answers, caches and calls tools"
+    say(f"live: the provider {verdict}; cost {dollars(total.cost_usd)}")
+    return warned
+
+
+def _tokens(usage: "Usage") -> str:
+    figures = {
+        "in": usage.input_tokens,
+        "cached": usage.cached_tokens,
+        "written": usage.cache_write_tokens,
+        "out": usage.output_tokens,
+    }
+    known = [f"{count:,} {name}" for name, count in figures.items() if count is not None]
+    return f"tokens {', '.join(known) or 'not reported'}"

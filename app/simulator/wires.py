@@ -1,5 +1,7 @@
 """The three wire formats, by path."""
 
+import re
+
 from app.simulator.anthropic import reply as anthropic_reply
 from app.simulator.anthropic import request as anthropic_request
 from app.simulator.exchange import Wire
@@ -40,5 +42,6 @@ WIRES = {
 
 
 def wire_at(path: str) -> Wire | None:
-    """Any prefix is allowed, so that one simulator can stand for several endpoints."""
+    """Any prefix is allowed, so that one simulator can stand for several endpoints. So is Azure's path."""
+    path = re.sub("/deployments/[^/]+", "/v1", path)
     return next((wire for suffix, wire in WIRES.items() if path.endswith(suffix)), None)

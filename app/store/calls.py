@@ -49,7 +49,8 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
                :input_tokens, :cached_tokens, :cache_write_tokens, :output_tokens, :cost_usd,
                :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail,
                :awaits_tool)""",
-        **msgspec.structs.asdict(call) | {"purpose": call.purpose.value, "awaits_tool": int(call.awaits_tool)},
+        **msgspec.structs.asdict(call)
+        | {"purpose": call.purpose.value, "awaits_tool": int(call.awaits_tool)},
         **usage,
         prefix=verdict and verdict.prefix,
         cause=verdict and verdict.cause and verdict.cause.value,

@@ -1,4 +1,4 @@
-"""Steps 4 to 6 of a turn: assemble, check parity, call. No other code can send a request to a model."""
+"""Steps 4 to 6 of a turn: assemble, check parity, call. All of a session's requests go this way."""
 
 import logging
 import time

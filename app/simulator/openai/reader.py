@@ -7,8 +7,10 @@ from msgspec import Meta, Struct
 from msgspec.json import encode
 
 from app.simulator import models
+from app.simulator.anthropic.shapes import CacheControl
 from app.simulator.cache import Blocks, Breakpoints, Marker
-from app.simulator.exchange import Json
+from app.simulator.exchange import Json, typed
+from app.simulator.openai.gateway import ClaudeMarkers
 from app.simulator.openai.schemas import check_parameters
 from app.simulator.prompt import Point, Prompt, image_bytes
 from app.simulator.script import Refusal
@@ -41,6 +43,7 @@ class Part(Struct):
     image_url: Any = None
     file_id: str | None = None
     prompt_cache_breakpoint: Breakpoint | None = None
+    cache_control: CacheControl | None = None
 
 
 class Reader:
@@ -54,6 +57,7 @@ class Reader:
         self.waiting: set[str] = set()
         """Ids of tool calls that have no result yet."""
         self._raw = raw
+        self._claude = ClaudeMarkers(raw["model"]) if "claude" in raw["model"].lower() else None
         self._options = options or CacheOptions()
         self._call_ids: set[str] = set()
         self._explicit: list[Marker] = []
@@ -93,6 +97,8 @@ class Reader:
             self.prompt.add(head + data)
             if role == "user" and text is not None:
                 self.user_text = text
+            if part.cache_control and self._claude:
+                self._claude.mark(self.prompt, part.cache_control)
             if part.prompt_cache_breakpoint:
                 self._require_breakpoints("prompt_cache_breakpoint")
                 self._explicit.append(self._marker(self.prompt.end, part.prompt_cache_breakpoint.ttl))
@@ -124,6 +130,10 @@ class Reader:
         self.require_results()
         if not self.prompt.segments:
             raise Refusal("The request has no input.", code="missing_required_parameter")
+        if self._claude:
+            if automatic := self._raw.get("cache_control"):
+                self._claude.mark(self.prompt, typed(automatic, CacheControl))
+            return self._claude.caching
         if self.version is None:
             return Blocks(self.prompt, min_tokens=0, block_tokens=16, lifetime=math.inf)
         if not self.exact:

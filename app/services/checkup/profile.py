@@ -1,14 +1,16 @@
 """What is wrong with a profile's files, or will cost more than it should. Nothing is stored or sent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from app.providers.errors import ProviderError
+from app.providers import ProviderError, base_model, hosts_spelling, vendor_of
 from app.providers.hosts.endpoints import api_key
 from app.services import prompt
 from app.services.core import Core
+from app.services.model_calls.targets import Target
 from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
 from app.values.messages import text_tokens
+from app.values.profile import ProfileConfig
 
 
 class Checkup(Value):
@@ -17,13 +19,15 @@ class Checkup(Value):
     static_tokens: int
     """An estimate."""
     warnings: tuple[str, ...]
+    target: Target
 
 
 async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Checkup:
     """Raises NotFound or BrokenProfile."""
     files = read_profile(core.settings.home, name, core.toolsets.named)
     config, targets, folder = files.config, core.targets, f"profiles/{name}"
-    provider, model = targets.provider(config), targets.model(config)
+    provider = targets.provider(config)
+    model = hosts_spelling(provider, targets.model(config), targets.model(config))
     target = await targets.of_profile(config)
     tokens = text_tokens(prompt.static_block(files.soul, files.context, files.skills))
 
@@ -39,12 +43,27 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
             f"has a prompt of about {tokens:,} tokens, too short to cache: {model} needs "
             f"{target.traits.min_tokens:,}. Caching starts once tools and history make up the rest."
         )
-    if target.rates is None and (config.budget.session_usd, config.budget.daily_usd) != (None, None):
-        advice.append(f"has a [budget], but no price is known for {model}, so nothing counts. Add [prices].")
+    advice += _about_the_model(config, target, model)
 
     warnings = (
         *files.warnings,
         *(f"{folder}/{finding}" for finding in lint(files)),
         *(f"{folder}: {text}" for text in advice),
     )
-    return Checkup(provider.kind.value, model, tokens, warnings)
+    return Checkup(provider.kind.value, model, tokens, warnings, target)
+
+
+def _about_the_model(config: ProfileConfig, target: Target, model: str) -> Iterator[str]:
+    provider, traits, stated = target.provider, target.traits, config.cache.lifetime
+    claude = vendor_of(base_model(provider, model) or model) == "anthropic"
+    if claude and not traits.markers and "cache_control" not in provider.extra:
+        yield f"sends no cache markers, so {model} caches nothing. Set markers = true under [cache]."
+    if stated and traits.lifetime and stated != traits.lifetime:
+        yield (
+            f"has a [cache] lifetime that cannot be asked for. "
+            f"The provider is asked for {traits.lifetime / 60:g} minutes, and that is what counts."
+        )
+    if target.rates is None and (config.budget.session_usd, config.budget.daily_usd) != (None, None):
+        yield f"has a [budget], but no price is known for {model}, so nothing counts. Add [prices]."
+    if target.rates and target.rates.assumed_from:
+        yield f"has no price for {model}, so that of {target.rates.assumed_from} is used. Add [prices]."
