@@ -9,7 +9,7 @@ from app.errors import Conflict, Problem
 from app.routers.http.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.http.problems import openai_error, problem_response
 from app.routers.http.routing import ApiRequest, api_router
-from app.routers.http.streams import EVENT_STREAM, KEEP_ALIVE, data_line, event_stream
+from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
 from app.schemas.chat_completions.replies import Chunks, completion
 from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
@@ -85,7 +85,7 @@ async def _has_output(feed: Feed) -> bool:
     return False
 
 
-async def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[bytes]:
+def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[bytes]:
     chunks = Chunks(feed.turn, profile)
 
     def payloads(event: Event) -> list[bytes]:
@@ -102,10 +102,7 @@ async def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterato
                 return [*chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
         return []
 
-    async for batch in feed.events():
-        yield (
-            b"".join([data_line(payload) for _, event in batch for payload in payloads(event)]) or KEEP_ALIVE
-        )
+    return feed_chunks(feed, ("chat", with_usage), lambda event: b"".join(map(data_line, payloads(event))))
 
 
 def _problem(turn: Turn) -> Problem | None:

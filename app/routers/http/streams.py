@@ -1,12 +1,12 @@
 """Server-sent events."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Hashable
 from typing import Any
 
 from fastapi.responses import StreamingResponse
 
 from app.schemas.turns import NoticeOut, TurnOut
-from app.services.turns.feeds import Feed
+from app.services.turns.feeds import Encoded, Feed
 from app.values.base import dumps
 from app.values.events import (
     Event,
@@ -21,6 +21,7 @@ from app.values.events import (
 )
 
 KEEP_ALIVE = b": keep-alive\n\n"
+MAX_CHUNK = 64 * 1024
 _EVENT = {
     "type": "object",
     "description": "One event. Its data is JSON text.",
@@ -43,10 +44,38 @@ def data_line(payload: bytes) -> bytes:
     return b"data: %b\n\n" % payload
 
 
-async def turn_events(feed: Feed, after: int = 0) -> AsyncIterator[bytes]:
+async def feed_chunks(
+    feed: Feed, protocol: Hashable, encode: Callable[[Event], bytes], after: int = 0, *, named: bool = False
+) -> AsyncIterator[bytes]:
+    """A feed's events in small chunks, so that a reader who stops reading holds little memory of their own.
+
+    The readers of one `protocol` share a large event's bytes, so `encode` is called for only one of them.
+    With `named`, each event has its id and its name before it.
+    """
     async for batch in feed.events(after):
-        frames = [b"id: %d\nevent: %b\n%b" % (n, e.name.encode(), data_line(_payload(e))) for n, e in batch]
-        yield b"".join(frames) or KEEP_ALIVE
+        chunk, data = bytearray(), b""
+        for number, event in batch:
+            if named:
+                chunk += b"id: %d\nevent: %b\n" % (number, event.name.encode())
+            shared = _shared(feed, protocol, event) if feed.being_sent else None
+            data = shared.data if shared else encode(event)
+            if len(chunk) + len(data) <= MAX_CHUNK:
+                chunk += data
+                continue
+            feed.being_sent.add(shared := shared or Encoded(protocol, event, data))
+            for start in range(0, len(data), MAX_CHUNK):
+                yield bytes(chunk) + data[start : start + MAX_CHUNK]
+                chunk.clear()
+        if chunk or not data:
+            yield bytes(chunk) or KEEP_ALIVE
+
+
+def _shared(feed: Feed, protocol: Hashable, event: Event) -> Encoded | None:
+    return next((one for one in feed.being_sent if one.protocol == protocol and one.event == event), None)
+
+
+def turn_events(feed: Feed, after: int = 0) -> AsyncIterator[bytes]:
+    return feed_chunks(feed, "native", lambda event: data_line(_payload(event)), after, named=True)
 
 
 def _payload(event: Event) -> bytes:

@@ -1,9 +1,11 @@
 """A turn's events. Readers keep only a position in one shared list, so a slow one costs no memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
+from weakref import WeakSet
 
 from app.errors import NotFound, StoreUnavailable
 from app.values.events import Event, NoticeGiven, TextDelta, ToolCalled, TurnFinished, TurnStarted
@@ -18,9 +20,20 @@ Batch = list[tuple[int, Event]]
 """Events, each after its id."""
 
 
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """An event as it is sent in one protocol."""
+
+    protocol: Hashable
+    event: Event
+    data: bytes
+
+
 class Feed(Protocol):
     turn: Turn
     """As it was when last heard of."""
+    being_sent: WeakSet[Encoded]
+    """The large events that some reader is in the middle of, for the other readers to share."""
 
     async def result(self) -> Turn: ...
 
@@ -33,6 +46,7 @@ class LiveFeed:
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
+        self.being_sent: WeakSet[Encoded] = WeakSet()
         self._events: list[Event] = [TurnStarted(turn)]
         self._news = asyncio.Event()
         self._finished = asyncio.Event()
@@ -78,13 +92,19 @@ class StoredFeed:
 
     def __init__(self, turn: Turn, reread: Callable[[], Awaitable[Turn]]) -> None:
         self.turn = turn
+        self.being_sent: WeakSet[Encoded] = WeakSet()
         self._reread = reread
+
+    def update(self, turn: Turn) -> None:
+        """Each reader reads the turn. One copy is kept, and a slow read never undoes a newer one."""
+        if turn != self.turn and (turn.status.finished or not self.turn.status.finished):
+            self.turn = turn
 
     async def result(self) -> Turn:
         while not self.turn.status.finished:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                self.turn = await self._reread()
+                self.update(await self._reread())
             except NotFound as erased:
                 self.turn = self.turn.replace(status=Status.FAILED, error=TurnError.of(erased))
         return self.turn

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
 
 from app import logs
 from app.errors import NotFound, Problem, StoreUnavailable
@@ -38,6 +40,7 @@ class Turns:
         self._tasks: set[asyncio.Task[None]] = set()
         self._live: dict[str, LiveFeed] = {}
         self._recent: Lru[str, LiveFeed] = Lru(_RESUMABLE_BYTES)
+        self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
         self.draining = False
         self._metrics.running.set_function(lambda: len(self._tasks))
 
@@ -103,8 +106,12 @@ class Turns:
             await asyncio.wait(self._tasks, timeout=0.1)
 
     def _feed(self, turn: Turn) -> Feed:
-        known = self._live.get(turn.id) or self._recent.get(turn.id)
-        return known or StoredFeed(turn, lambda: self.get(Caller(None), turn.session_id, turn.id))
+        if known := self._live.get(turn.id) or self._recent.get(turn.id):
+            return known
+        reread = partial(self.get, Caller(None), turn.session_id, turn.id)
+        feed = self._stored.setdefault(turn.id, StoredFeed(turn, reread))
+        feed.update(turn)
+        return feed
 
     async def _own(
         self, caller: Caller, turn: Turn, request: TurnRequest, admitted: asyncio.Future[Feed]
