@@ -20,6 +20,7 @@ from app.routers.http.middleware import add_middleware
 from app.routers.http.openapi import describe
 from app.routers.http.problems import add_handlers
 from app.routers.native import data, learning, ops, refresh, sessions, tokens, turns, usage
+from app.routers.relay import routes as relay
 from app.services.container import Services
 from app.services.profiles.files import profile_names, read_profile, write_starter
 from app.settings import Settings
@@ -28,7 +29,19 @@ from app.values.base import Clock
 Sleep = Callable[[float], Awaitable[object]]
 
 # Routes are tried in order, so the busiest come first.
-_ROUTERS = (turns, chat_completions, data, sessions, tokens, learning, refresh, usage, ops, *console.PAGES)
+_ROUTERS = (
+    turns,
+    relay,
+    chat_completions,
+    data,
+    sessions,
+    tokens,
+    learning,
+    refresh,
+    usage,
+    ops,
+    *console.PAGES,
+)
 
 
 def create_app(

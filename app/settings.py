@@ -59,6 +59,7 @@ class Settings(BaseSettings):
     drain_seconds: float = Field(default=25, ge=0)
     retention: Seconds | None = None
     warm_cache_bytes: int = Field(default=128 * MIB, ge=0)
+    relay_cache_bytes: int = Field(default=64 * MIB, ge=0)
     plugin_timeout: Seconds = 2
 
     max_body_bytes: int = Field(default=32 * MIB, gt=0)
@@ -94,6 +95,11 @@ class Settings(BaseSettings):
         if self.database_url is not None:
             return self.database_url.get_secret_value()
         return f"sqlite:///{self.home.resolve() / 'warmprefix.db'}"
+
+    @property
+    def max_json_values(self) -> int:
+        """Parsed, a value takes some 64 bytes, however few it had in the body."""
+        return max(self.max_body_bytes // 64, 65_536)
 
     @property
     def has_keys(self) -> bool:

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, cast
 from urllib.parse import quote
@@ -42,10 +42,10 @@ class Transport:
         self._simulator = simulator
         self._sleep = sleep
         self._pools: dict[str | None, httpx.AsyncBaseTransport] = {}
-        self._route = lru_cache(maxsize=256)(self._find_route)
+        self.route = lru_cache(maxsize=256)(self._find_route)
 
     async def aclose(self) -> None:
-        self._route.cache_clear()
+        self.route.cache_clear()
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
@@ -63,7 +63,7 @@ class Transport:
     ) -> Reply:
         """`taken` says whether a tool call's id already occurs in the history."""
         host, wire = host_of(provider), wire_for(provider.kind)
-        url, pool = self._route(endpoint, wire.path)
+        url, pool = self.route(endpoint, wire.path)
         key = api_key(provider, self._environ)
         headers = _HEADERS | request.settings.headers | {"x-client-request-id": _header_text(trace_id)}
         headers |= host.credentials(key)
@@ -74,16 +74,15 @@ class Transport:
             url,
             headers=headers,
             content=wire.body(request, options, provider.max_output_tokens),
-            extensions={
-                "timeout": {"connect": min(provider.timeout, _CONNECT_TIMEOUT), "read": provider.timeout}
-            },
+            extensions={"timeout": timeouts(provider)},
         )
         streamed = options.stream and not options.ping
         retries = 0
         while True:
             attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host))
             try:
-                reply = await attempt.run(pool, outgoing, streamed)
+                with connection_faults():
+                    reply = await attempt.run(pool, outgoing, streamed)
                 return reply.replace(
                     stop=wire.stop(reply, request.settings, options, provider.max_output_tokens)
                 )
@@ -103,6 +102,9 @@ class Transport:
                     raise
             retries += 1
             await self._sleep(wait)
+
+    def credentials(self, provider: ProviderConfig) -> dict[str, str]:
+        return host_of(provider).credentials(api_key(provider, self._environ))
 
     def _find_route(self, endpoint: str, path: str) -> tuple[httpx.URL, httpx.AsyncBaseTransport]:
         try:
@@ -147,13 +149,6 @@ class _Attempt:
                 await stream.aclose()
         except ReportedError as error:
             raise refusal(None, error.document, {}, self._private) from None
-        except (httpx.ConnectTimeout, httpx.ConnectError, httpx.ProxyError) as error:
-            detail = "The provider could not be reached, or closed the connection."
-            raise ProviderError(Failure.OUTAGE, detail) from error
-        except (httpx.TimeoutException, TimeoutError) as error:
-            raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
-        except _broken_connection() as error:
-            raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
 
     async def _read_whole(self, chunks: AsyncIterator[bytes], streamed: bool) -> Reply:
         pieces, size = [], 0
@@ -190,6 +185,24 @@ class _Attempt:
         error = ProviderError(Failure.OUTAGE, f"The provider's reply is larger than {self._limit} bytes.")
         error.transient = False
         return error
+
+
+def timeouts(provider: ProviderConfig) -> dict[str, float]:
+    return {"connect": min(provider.timeout, _CONNECT_TIMEOUT), "read": provider.timeout}
+
+
+@contextmanager
+def connection_faults() -> Iterator[None]:
+    """Turn a failure of the connection into a `ProviderError`."""
+    try:
+        yield
+    except (httpx.ConnectTimeout, httpx.ConnectError, httpx.ProxyError) as error:
+        detail = "The provider could not be reached, or closed the connection."
+        raise ProviderError(Failure.OUTAGE, detail) from error
+    except (httpx.TimeoutException, TimeoutError) as error:
+        raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
+    except _broken_connection() as error:
+        raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
 
 
 async def _error(chunks: AsyncIterator[bytes]) -> Any:

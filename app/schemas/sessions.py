@@ -55,6 +55,9 @@ class SessionOut(BaseModel):
     user: str | None
     key: str | None
     parent_id: str | None
+    kind: Literal["native", "relay"] = Field(
+        description="`relay`: the figures of a client's own conversation."
+    )
     status: Literal["open", "ended"]
     epoch: int
     version: str | None = Field(description="Null until the first turn builds the prompt.")

@@ -46,6 +46,9 @@ class Access:
                 return SessionTokenCaller(found[1])
         raise Problem(401, "invalid_token", "This token has expired, or does not open this session or route.")
 
+    def is_key(self, credential: str) -> bool:
+        return not self.open and self._blinded(credential) in self._callers
+
     async def issue(self, caller: Caller, session_id: str, seconds: float) -> tuple[str, float]:
         """A token for the session, and when it expires. Only its digest is kept."""
         token, now = TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()

@@ -16,6 +16,7 @@ from app.services.idle.keep_warm import KeepWarm
 from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
+from app.services.relay import Relay
 from app.settings import Settings
 from app.store import epochs, profiles
 from app.values.base import Clock
@@ -35,6 +36,7 @@ class Services(Core):
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)
         self.chat = ChatCompletions(self)
+        self.relay = Relay(self)
         self.insights = Insights(self)
 
     @asynccontextmanager
@@ -49,14 +51,18 @@ class Services(Core):
                     version.profile,
                 )
         self.toolsets.warm_up(versions)
+        self.relay.profiles.remember(versions)
         tasks = [asyncio.create_task(work()) for work in self.background]
         try:
             yield
         finally:
-            await self.turns.drain()
+            await self.drain()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def drain(self) -> None:
+        await asyncio.gather(self.turns.drain(), self.relay.drain())
 
     async def check_ready(self) -> None:
         if self.turns.draining:

@@ -44,11 +44,11 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
     tx.run(
         """INSERT INTO calls (session_id, turn_id, tenant, profile, version, epoch, purpose, model, at,
                input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, uncached_cost_usd,
-               prefix, cause, lost_tokens, lost_usd, response_id, detail, awaits_tool)
+               prefix, cause, lost_tokens, lost_usd, response_id, detail, awaits_tool, client)
            VALUES (:session_id, :turn_id, :tenant, :profile, :version, :epoch, :purpose, :model, :at,
                :input_tokens, :cached_tokens, :cache_write_tokens, :output_tokens, :cost_usd,
                :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail,
-               :awaits_tool)""",
+               :awaits_tool, :client)""",
         **msgspec.structs.asdict(call)
         | {"purpose": call.purpose.value, "awaits_tool": int(call.awaits_tool)},
         **usage,
@@ -68,14 +68,15 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
         )
 
 
-def spent(tx: Tx, session_id: str, now: float) -> tuple[float, float]:
-    """Dollars spent by the session, and today by its tenant on its profile."""
-    row = tx.one(
-        """SELECT cost_usd, (SELECT usd FROM spend
-               WHERE spend.tenant = sessions.tenant AND spend.profile = sessions.profile AND day = :day
-           ) AS today
-           FROM sessions WHERE id = :id""",
+def spent(tx: Tx, tenant: str, profile: str, session_id: str, now: float) -> tuple[float, float]:
+    """Dollars spent by the session, and today by the tenant on the profile."""
+    [row] = tx.all(
+        """SELECT (SELECT cost_usd FROM sessions WHERE id = :id) AS session,
+               (SELECT usd FROM spend WHERE tenant = :tenant AND profile = :profile AND day = :day
+               ) AS today""",
         id=session_id,
+        tenant=tenant,
+        profile=profile,
         day=int(now // _DAY),
     )
-    return (0.0, 0.0) if row is None else (row["cost_usd"] or 0.0, row["today"] or 0.0)
+    return row["session"] or 0.0, row["today"] or 0.0

@@ -11,7 +11,7 @@ from app.values.calls import Usage
 from app.values.sessions import Session, State
 
 COLUMNS = """id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
-    started_at, updated_at, touched_at, revision, state,
+    started_at, updated_at, touched_at, revision, state, kind,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd"""
 
 decode_state = msgspec.json.Decoder(State).decode
@@ -35,6 +35,7 @@ def from_row(row: Row) -> Session:
         revision=row["revision"],
         state=decode_state(row["state"]),
         totals=take(row, Usage),
+        kind=row["kind"],
     )
 
 
@@ -53,10 +54,10 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata)
+                   client_metadata, kind)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata)
+                   :state, :metadata, :kind)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
@@ -126,6 +127,7 @@ def lock(tx: Tx, session_id: str) -> int | None:
 
 def end(tx: Tx, session_id: str) -> None:
     tx.run("UPDATE sessions SET status = 'ended' WHERE id = :id", id=session_id)
+    tx.run("DELETE FROM relayed WHERE session_id = :id", id=session_id)
     tx.run("DELETE FROM jobs WHERE session_id = :id AND kind = 'keep_warm'", id=session_id)
 
 

@@ -126,6 +126,7 @@ class SessionRow(Table, table=True):
     cost_usd: float | None = column(float)
     state: str = column(str)
     client_metadata: str = column(str)
+    kind: str = column(str, sa_column_kwargs={"server_default": "native"})
 
 
 class HoldRow(Table, table=True):
@@ -224,6 +225,7 @@ class CallRow(Table, table=True):
     response_id: str | None = column(str)
     detail: str | None = column(str)
     awaits_tool: int = counter()
+    client: str | None = column(str)
 
 
 class IdleSummaryRow(Table, table=True):
@@ -235,6 +237,36 @@ class IdleSummaryRow(Table, table=True):
     length: int = column(int)
     tail: int = column(int)
     text: str = column(str)
+
+
+class RelayedRow(Table, table=True):
+    """A relayed conversation's last request, as digests. `values.relay.Keys` explains the keys."""
+
+    __tablename__ = "relayed"
+    __table_args__ = tuple(
+        partial(f"relayed_by_{name}", name, "at", where=f"{name} IS NOT NULL")
+        for name in ("origin_key", "history_key", "tail_key", "reply_key", "response_key")
+    )
+    session_id: str = of_session(primary_key=True)
+    at: float = column(float)
+    origin_key: int | None = column(int)
+    history_key: int | None = column(int)
+    tail_key: int | None = column(int)
+    reply_key: int | None = column(int)
+    response_key: int | None = column(int)
+    last_request: bytes = column(bytes)
+
+
+class RepairSavingRow(Table, table=True):
+    __tablename__ = "repair_savings"
+    __table_args__ = _COMPACT
+    minute: int = key(int)
+    profile: str = key(str)
+    repair: str = key(str)
+    applied: int = key(int)
+    calls: int = column(int)
+    tokens: int = column(int)
+    usd: float | None = column(float)
 
 
 class SpendRow(Table, table=True):

@@ -3,9 +3,25 @@
 import sys
 from typing import Literal
 
+from app.errors import Invalid, Problem
+
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 _SQUARED = bytes.maketrans(b"{}", b"[]")
 _CHUNK = 64 * 1024
+
+
+def check_nesting(data: bytes, most_depth: int, most_values: int, *, above: int = 0) -> None:
+    """Refuse a body, or a piece of one that has `above` levels around it."""
+    match excess(data, most_depth - above, most_values):
+        case "depth":
+            raise too_deep(most_depth)
+        case "values":
+            detail = f"The body's JSON has more than the limit of {most_values} values."
+            raise Problem(413, "too_many_values", detail)
+
+
+def too_deep(most_depth: int) -> Invalid:
+    return Invalid("json_too_deep", f"The body's JSON is nested deeper than the limit of {most_depth}.")
 
 
 def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Literal["depth", "values"] | None:

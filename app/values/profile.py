@@ -187,6 +187,18 @@ class Budget(Section):
     """For all of a tenant's sessions on this profile, in one UTC day."""
 
 
+class Repair(StrEnum):
+    MARKERS = "markers"
+    TOOL_ORDER = "tool_order"
+    CLOCK = "clock"
+
+
+class RelayConfig(Section):
+    repairs: tuple[Repair, ...] = ()
+    credentials: Literal["profile", "client"] = "profile"
+    """Whose key the provider gets."""
+
+
 class ProfileConfig(Section):
     model: Name | None = None
     timezone: str = "UTC"
@@ -210,6 +222,7 @@ class ProfileConfig(Section):
     """Of `model`."""
     model_prices: dict[Name, Prices] = Field(default_factory=dict)
     budget: Budget = Budget()
+    relay: RelayConfig | None = None
 
     @field_validator("review")
     @classmethod

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from app.errors import Conflict
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.messages import Role, Tool, ToolCall, ToolResult
@@ -117,6 +118,12 @@ class Session(Value):
     state: State
     totals: Usage = Usage()
     """The sum of the figures that providers reported."""
+    kind: Literal["native", "relay"] = "native"
+
+    def require_native(self) -> None:
+        if self.kind == "relay":
+            detail = "This session only records a relayed conversation, whose history is with its client."
+            raise Conflict("relay_session", detail)
 
 
 class TranscriptMessage(Value):

@@ -107,3 +107,5 @@ class LedgerEntry(Value):
     excerpt: Excerpt | None = None
     awaits_tool: bool = False
     """The reply called a tool, so the pause that follows is not a person's."""
+    client: str | None = None
+    """For a relayed call, the program that made it."""

@@ -10,11 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 from app.errors import Invalid, Problem
 from app.settings import Settings
 from app.values.base import loads
-from app.values.nesting import excess
+from app.values.nesting import check_nesting
 
-# Parsed, a value takes some 64 bytes, however few it had in the body.
-_BYTES_A_VALUE = 64
-MIN_VALUE_LIMIT = 65_536
 MAX_FAULTS = 10_000
 
 
@@ -33,16 +30,9 @@ async def read_body(request: Request, settings: Settings) -> bytes:
 
 
 def check_shape(raw: bytes, settings: Settings) -> None:
-    depth, values = settings.max_json_depth, max(settings.max_body_bytes // _BYTES_A_VALUE, MIN_VALUE_LIMIT)
     if b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise _malformed("it is not UTF-8")  # the parser would take UTF-16, which `excess` cannot read
-    match excess(raw, depth, values):
-        case "depth":
-            raise Invalid("json_too_deep", f"The body's JSON is nested deeper than the limit of {depth}.")
-        case "values":
-            raise Problem(
-                413, "too_many_values", f"The body's JSON has more than the limit of {values} values."
-            )
+    check_nesting(raw, settings.max_json_depth, settings.max_json_values)
 
 
 def parse_body(raw: bytes, settings: Settings) -> Any:

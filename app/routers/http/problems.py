@@ -1,4 +1,4 @@
-"""Errors on the wire: problem+json, or OpenAI's shape under /v1."""
+"""Errors on the wire: problem+json, or the shape of the vendor's protocol that was spoken."""
 
 import difflib
 import math
@@ -16,6 +16,24 @@ from app.values.base import dumps, replace_lone_surrogates
 
 MAX_ERRORS = 10
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _OPENAI_TYPES | {
+    402: "billing_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+def anthropic_error(problem: Problem) -> dict[str, Any]:
+    kind = _ANTHROPIC_TYPES.get(
+        problem.status, "api_error" if problem.status >= 500 else "invalid_request_error"
+    )
+    message = replace_lone_surrogates(problem.detail)
+    return {
+        "type": "error",
+        "error": {"type": kind, "message": message, "details": {"error_code": problem.code}},
+    }
 
 
 def openai_error(problem: Problem) -> dict[str, Any]:
@@ -37,7 +55,9 @@ def problem_response(problem: Problem, path: str) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
     if problem.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(problem.retry_after))
-    if path.startswith("/v1/"):
+    if path.startswith("/relay/") and "/v1/messages" in path:
+        return Response(dumps(anthropic_error(problem)), problem.status, headers, "application/json")
+    if path.startswith(("/v1/", "/relay/")):
         return Response(dumps(openai_error(problem)), problem.status, headers, "application/json")
     body = {
         "type": "about:blank",

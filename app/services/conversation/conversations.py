@@ -197,6 +197,7 @@ def _size(entries: Sequence[Entry]) -> int:
 
 
 def _read(tx: Tx, session: Session) -> _Warm:
+    session.require_native()
     state = session.state
     entries = log.read(tx, session.id, state.generation, state.length)
     if len(entries) != state.length:

@@ -18,5 +18,7 @@ class Hooks:
     """Facts for a turn's context block, given the user's text."""
     session_started: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     session_ended: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
+    session_closed: list[Callable[[str], None]] = field(default_factory=list)
+    """Gets the id of any session that has been ended or erased, to drop what memory holds of it."""
     turn_finishing: list[Callable[[Tx, Conversation, Turn], None]] = field(default_factory=list)
     """Runs inside the last commit of a turn that is completed or requires action."""

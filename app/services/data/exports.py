@@ -24,6 +24,7 @@ from app.values.sessions import Caller, Setup, State, TranscriptRow
 def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
     """The session as of its last commit. A turn that is running adds only what lies beyond its state."""
     session = sessions.get(tx, session_id, caller.tenant)
+    session.require_native()
     state = session.state
     prefix = blocks.get_prefix(tx, state.prefix)
     entries = log.read(tx, session_id, state.generation, state.length)

@@ -10,6 +10,7 @@ from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.calls import Purpose, Reply
+from app.values.profile import Budget
 from app.values.turns import LedgerEntry
 from app.values.usage import UsageQuery, UsageReport
 
@@ -40,12 +41,17 @@ class Ledger:
         self.count(call_result)
 
     async def check_budget(self, conversation: Conversation) -> None:
-        budget = conversation.current_version.config.budget
+        session = conversation.session
+        await self.check(
+            conversation.current_version.config.budget, session.tenant, session.profile, session.id
+        )
+
+    async def check(self, budget: Budget, tenant: str, profile: str, session_id: str) -> None:
         if budget.session_usd is None and budget.daily_usd is None:
             return
         now = self._clock()
         by_session, today = await self._database.read(
-            lambda tx: calls.spent(tx, conversation.session.id, now)
+            lambda tx: calls.spent(tx, tenant, profile, session_id, now)
         )
         if budget.session_usd is not None and by_session >= budget.session_usd:
             detail = f"This session has spent its budget of ${budget.session_usd:g}. Start a new session."
@@ -70,8 +76,8 @@ class Ledger:
 def priced(
     conversation: Conversation, target: Target, reply: Reply, purpose: Purpose, turn_id: str | None, at: float
 ) -> LedgerEntry:
-    session, rates = conversation.session, target.rates
-    return LedgerEntry(
+    session = conversation.session
+    entry = LedgerEntry(
         session_id=session.id,
         turn_id=turn_id,
         tenant=session.tenant,
@@ -81,9 +87,19 @@ def priced(
         purpose=purpose,
         model=target.model,
         at=at,
-        usage=reply.usage.replace(cost_usd=rates.cost(reply.usage)) if rates else reply.usage,
-        uncached_cost_usd=rates.uncached_cost(reply.usage) if rates else None,
+        usage=reply.usage,
+        uncached_cost_usd=None,
         response_id=reply.response_id,
         diagnostics=reply.diagnostics,
         awaits_tool=bool(reply.calls),
+    )
+    return with_prices(entry, target)
+
+
+def with_prices(entry: LedgerEntry, target: Target) -> LedgerEntry:
+    if (rates := target.rates) is None:
+        return entry
+    usage = entry.usage
+    return entry.replace(
+        usage=usage.replace(cost_usd=rates.cost(usage)), uncached_cost_usd=rates.uncached_cost(usage)
     )

@@ -77,6 +77,11 @@ def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Ex
         request.history if segment is Segment.MESSAGES else _segments(request)[segment]
         for request in (old, new)
     )
+    return difference(before, after, segment)
+
+
+def difference(before: bytes, after: bytes, segment: Segment) -> tuple[Divergence, Excerpt]:
+    """The first byte that differs, and the text around it."""
     low, high = 0, min(len(before), len(after))
     while low < high:
         middle = (low + high + 1) // 2

@@ -174,6 +174,8 @@ class Sessions:
     async def ended(self, session: Session) -> Session:
         """What follows the commit that ended or erased `session`."""
         self._conversations.forget(session.id)
+        for forget in self._hooks.session_closed:
+            forget(session.id)
         ended = session.replace(status="ended")
         if session.status == "open" and session.state.started:
             for hook in self._hooks.session_ended:

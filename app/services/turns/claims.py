@@ -20,6 +20,7 @@ def claim(
 ) -> tuple[QueuePosition, list[str]]:
     """The turn's place, and the turns that it interrupted."""
     position = leases.arrive(tx, turn.id, turn.session_id, tenant)
+    position.snapshot.session.require_native()
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
     if idempotency is not None and (failed := earlier_turn(tx, owner, idempotency)):
         turns.free_key(tx, failed)

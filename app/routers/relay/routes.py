@@ -1,0 +1,95 @@
+"""`/relay/{profile}/…`: the vendors' own paths, forwarded byte for byte."""
+
+import asyncio
+import logging
+
+from fastapi import Request
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from app.errors import Problem
+from app.routers.http.bodies import read_body
+from app.services.container import Services
+from app.services.relay.headers import CREDENTIALS, Headers
+from app.services.relay.paths import operation_at
+from app.services.relay.request import Incoming
+
+logger = logging.getLogger(__name__)
+
+_KEY = b"x-warmprefix-key"
+
+
+class RelayEndpoint:
+    """Plain ASGI, since a response class would add its own cost to every chunk."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["route"] = router.routes[0]
+        request = Request(scope, receive)
+        services: Services = request.app.state.services
+        incoming = await _admitted(request, services)
+        try:
+            async with asyncio.timeout(None) as call:
+                listening = asyncio.create_task(_end_on_hang_up(receive, call))
+                try:
+                    await _pass_on(services, incoming, send)
+                finally:
+                    listening.cancel()
+        except TimeoutError:
+            if not call.expired():
+                raise
+
+
+async def _admitted(request: Request, services: Services) -> Incoming:
+    """The body is read only once the caller is known and may use the profile."""
+    headers: Headers = {}
+    for name, value in request.scope["headers"]:
+        headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value
+    given = {name: _key_in(headers[name]) for name in (_KEY, *CREDENTIALS) if name in headers}
+    ours = {name: key for name, key in given.items() if services.access.is_key(key)}
+    caller = await services.access.identify(next(iter((ours or given).values()), None), None)
+
+    operation = operation_at(request.method, "/" + request.path_params["path"])
+    version = await services.relay.profiles.admit(request.path_params["profile"], caller.own_tenant)
+    incoming = Incoming(
+        tenant=caller.own_tenant,
+        version=version,
+        operation=operation,
+        query=request.scope["query_string"],
+        headers={name: value for name, value in headers.items() if name not in ours},
+        raw=b"",
+    )
+    if incoming.settings.credentials == "client" and ours and _KEY not in ours:
+        detail = "This profile takes your own key for the provider. Send this service's as X-Warmprefix-Key."
+        raise Problem(401, "missing_key", detail)
+    return incoming.replace(raw=await read_body(request, services.settings))
+
+
+def _key_in(value: bytes) -> str:
+    return (value[7:] if value[:7].lower() == b"bearer " else value).strip().decode(errors="replace")
+
+
+async def _pass_on(services: Services, incoming: Incoming, send: Send) -> None:
+    started = False
+    try:
+        async with services.relay.exchange(incoming) as reply:
+            await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+            started, tap = True, reply.tap
+            async for chunk in reply.chunks:
+                tap(chunk)
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except Problem as problem:
+        if not started:
+            raise
+        # Left unfinished, the reply breaks off for the client as it did for us.
+        logger.warning("a relayed reply broke off (%s)", problem.code)
+        return
+    await send({"type": "http.response.body", "body": b""})
+
+
+async def _end_on_hang_up(receive: Receive, call: asyncio.Timeout) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    call.reschedule(0)
+
+
+router = Router([Route("/relay/{profile}/{path:path}", RelayEndpoint())])

@@ -1,0 +1,168 @@
+"""Decides which conversation a request continues, and how. Pure functions.
+
+A wrong match can misfile a figure. It never changes a request.
+"""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+from xxhash import xxh3_64_intdigest
+
+from app.services.relay.outline import Outline, combined
+from app.values.base import Value
+from app.values.relay import Head, Keys, LastRequest
+
+_TURNS_PROBED = 8
+"""How far back a request is searched for the end of an earlier one."""
+
+
+class Link(IntEnum):
+    """How a request stands to a conversation's last. Between two conversations, the higher wins."""
+
+    BRANCH = 1
+    """It goes back to an earlier point: a regeneration, or the return from a side request."""
+    COMPACTION = 2
+    EDIT = 3
+    REPEAT = 4
+    EXTENSION = 5
+
+
+class Scope(Value):
+    """Only requests in one scope can be of one conversation."""
+
+    seed: int
+    """A digest of the tenant, the profile, the protocol, the user, and the client's name for it."""
+    named: bool
+
+    def key(self, *digests: int) -> int:
+        return combined(digests, self.seed)
+
+    def response_key(self, response_id: str) -> int:
+        return self.key(xxh3_64_intdigest(response_id.encode()))
+
+
+def shared_length(old: tuple[int, ...], new: tuple[int, ...]) -> int:
+    if new[: len(old)] == old:
+        return len(old)
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
+
+
+def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
+    """None if the request is not of this conversation."""
+    if request.body.stateful:
+        follows = scope.named or request.body.previous_response == last.baseline.response_id
+        return Link.EXTENSION if follows else None
+    old, new = last.messages, request.messages
+    if not old or not new or is_side_request(last.head, request):
+        return None
+    shared = shared_length(old, new)
+    if shared == len(old) < len(new):
+        return Link.EXTENSION
+    if shared == len(old):  # without a name, an equal opening is another conversation's
+        return Link.REPEAT if scope.named or request.replies() else None
+
+    known = set(old)
+    added = [item for item in request.items[shared:] if item.digest not in known]
+    summarised = last.compacting or (len(new) <= len(old) and any(item.summary for item in added))
+    if _goes_on(last, request, shared, named=scope.named):
+        return Link.COMPACTION if summarised else Link.EDIT
+    same_agent = request.head.tools == last.head.tools and bool(
+        request.tools or request.head.system == last.head.system
+    )
+    if scope.named and (same_agent or last.compacting) and not request.replies(0, shared):
+        replaced = shared == 0 and len(new) < len(old) and request.replies()
+        if last.compacting or (last.had_replies and (summarised or replaced)):
+            return Link.COMPACTION
+    return Link.BRANCH if shared and not request.replies(shared) else None
+
+
+def best(candidates: Mapping[str, LastRequest], request: Outline, scope: Scope) -> str | None:
+    """The session that fits the request most closely."""
+    replies, messages = {item.reply for item in request.items}, set(request.messages)
+    ranked = [
+        (
+            found,
+            len(messages.intersection(last.messages)),
+            last.reply is not None and last.reply in replies,
+            last.head == request.head,
+            last.baseline.at,
+            session_id,
+        )
+        for session_id, last in candidates.items()
+        if (found := link(last, request, scope))
+    ]
+    return max(ranked)[-1] if ranked else None
+
+
+def expected_key(request: Outline, scope: Scope) -> int | None:
+    """The key of the request before this one, if the client only added a reply and what follows it."""
+    if previous := request.body.previous_response:
+        return scope.response_key(previous)
+    starts = _turn_starts(request, 1)
+    return scope.key(*request.messages[: starts[0]]) if starts else None
+
+
+def probes(request: Outline, scope: Scope) -> dict[str, list[int]]:
+    """The keys to search the database for, by field of `Keys`. Empty for what must be a new conversation."""
+    found = {"origin": [scope.key()]} if scope.named else {}
+    if previous := request.body.previous_response:
+        return found | {"response": [scope.response_key(previous)]}
+    starts, messages = _turn_starts(request, _TURNS_PROBED), request.messages
+    if not starts:
+        return found
+    history = [scope.key(*messages[:end]) for end in (*starts, len(messages))]
+    if scope.named:
+        return found | {"history": history}
+    replies = [item.reply for item in request.items[starts[-1] :] if item.reply is not None]
+    return {
+        "origin": history[:1],
+        "history": history,
+        "tail": [scope.key(*messages[end - 2 : end]) for end in starts if end > 1],
+        "reply": [scope.key(reply) for reply in replies[-4 * _TURNS_PROBED :]],
+    }
+
+
+def keys(last: LastRequest, request: Outline, scope: Scope, how: Link | None) -> Keys:
+    """What a conversation is found by, once `request` has been answered and has become `last`."""
+    response_id, kept = last.baseline.response_id, request.body.is_stored
+    found = Keys(
+        history=scope.key(*last.messages) if last.messages else None,
+        response=scope.response_key(response_id) if response_id and kept else None,
+    )
+    if scope.named:
+        return found.replace(origin=scope.key())
+    return found.replace(
+        origin=expected_key(request, scope) if how else None,
+        tail=scope.key(*last.messages[-2:]) if len(last.messages) > 1 else None,
+        reply=None if last.reply is None else scope.key(last.reply),
+    )
+
+
+def _turn_starts(request: Outline, most: int) -> list[int]:
+    """Where the model's newest turns begin, newest first. An earlier request ended at each."""
+    starts: list[int] = []
+    items = request.items
+    for at in range(len(items) - 1, 0, -1):
+        if items[at].role == "assistant" and items[at - 1].role != "assistant":
+            starts.append(at)
+            if len(starts) == most:
+                break
+    return starts
+
+
+def _goes_on(last: LastRequest, request: Outline, shared: int, *, named: bool) -> bool:
+    """Whether the request holds the conversation's newest reply or message, after the point of change."""
+    rest, newest = request.messages[shared:], last.messages[-1]
+    if last.reply is not None and any(item.reply == last.reply for item in request.items[shared:]):
+        # Without a name, a stock reply such as "OK" could be anyone's.
+        return named or request.head == last.head or not set(request.messages).isdisjoint(last.messages)
+    if named and rest[-1:] == (newest,) and len(request.messages) == len(last.messages):
+        return request.replies(shared)
+    return newest in rest and request.replies(shared + rest.index(newest))
+
+
+def is_side_request(earlier: Head, request: Outline) -> bool:
+    """A question about the history, such as its title, comes with a prompt of its own and no tools."""
+    lost_tools = not request.tools and request.head.tools != earlier.tools
+    asked = bool(request.items) and request.items[-1].role == "user" and not request.body.stateful
+    return lost_tools and asked and request.head.system != earlier.system

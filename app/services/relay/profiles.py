@@ -1,0 +1,76 @@
+"""The profiles' settings, kept in memory so that a relayed request needs neither files nor the database."""
+
+import asyncio
+from collections.abc import Iterable
+
+from app.errors import NotFound, Problem, StoreUnavailable
+from app.services.core import Core
+from app.services.model_calls.targets import Target
+from app.services.profiles.service import admits
+from app.services.relay.patience import Patience
+from app.services.runtime.lru import Lru
+from app.values.profile import Version
+
+FRESH_SECONDS = 1.0
+
+
+class RelayProfiles:
+    def __init__(self, core: Core, patience: Patience) -> None:
+        self._core = core
+        self._patience = patience
+        self._versions: dict[str, Version] = {}
+        self._read_at: dict[str, float] = {}
+        self._reading: dict[str, asyncio.Task[None]] = {}
+        self._targets: Lru[tuple[str, str, str, float | None], Target] = Lru(512)
+
+    def remember(self, versions: Iterable[Version]) -> None:
+        self._versions |= {version.profile: version for version in versions}
+
+    async def admit(self, profile: str, tenant: str) -> Version:
+        """The profile's newest settings, if this tenant may relay through it."""
+        version = self._versions.get(profile)
+        if version is not None and version.config.relay is not None:
+            if abs(self._core.clock() - self._read_at.get(profile, 0)) >= FRESH_SECONDS:
+                await self._patience.wait_for(self._read_again(profile))
+            version = self._versions.get(profile)
+        else:
+            version = await self._read(profile)
+        if version is None or not admits(version, tenant):
+            raise NotFound("profile", profile)
+        if version.config.relay is None:
+            detail = f"The relay is off for the profile {profile!r}. Add a [relay] table to its profile.toml."
+            raise Problem(404, "relay_off", detail)
+        return version
+
+    async def target(self, version: Version, model: str, lifetime: float | None = None) -> Target:
+        """`lifetime` is what the request's own markers ask for. It decides the price of a write."""
+        key = (version.profile, version.id, model, lifetime)
+        if (target := self._targets.get(key)) is None:
+            config, targets = version.config, self._core.targets
+            if lifetime is not None:
+                config = config.model_copy(
+                    update={"cache": config.cache.model_copy(update={"lifetime": lifetime})}
+                )
+            target = await targets.describe(config, config, targets.provider(config).kind, model)
+            self._targets.put(key, target)
+        return target
+
+    async def _read(self, profile: str) -> Version:
+        version = self._versions[profile] = await self._core.profiles.default(profile)
+        self._read_at[profile] = self._core.clock()
+        return version
+
+    def _read_again(self, profile: str) -> asyncio.Task[None]:
+        async def read() -> None:
+            try:
+                await self._read(profile)
+            except StoreUnavailable:
+                self._read_at[profile] = self._core.clock()
+            except Problem:
+                self._versions.pop(profile, None)
+            finally:
+                del self._reading[profile]
+
+        if profile not in self._reading:
+            self._reading[profile] = asyncio.create_task(read())
+        return self._reading[profile]

@@ -1,0 +1,67 @@
+"""What this replica remembers of the conversations that it has just relayed, in bounded memory."""
+
+from dataclasses import dataclass
+
+from app.services.relay import matching
+from app.services.relay.request import Observation, Watched
+from app.services.runtime.lru import Lru
+from app.values.relay import Head
+
+_KEYS = 50_000
+MAX_TWINS = 16
+_BYTES_A_MESSAGE = 200
+_ACTIVE_SECONDS = 300
+
+
+@dataclass(slots=True)
+class _End:
+    """Where a conversation stands. Several stand at one key while their histories are equal."""
+
+    session_id: str
+    at: float
+    head: Head
+    reply: int | None
+
+
+class Recent:
+    def __init__(self, capacity: int) -> None:
+        self._ends: Lru[int, list[_End]] = Lru(_KEYS)
+        self._requests: Lru[str, Observation] = Lru(capacity)
+        self._closed: Lru[str, bool] = Lru(_KEYS)
+
+    def expect(self, key: int, watched: Watched, head: Head, reply: int | None = None) -> None:
+        """Note that the session's next request should lead to `key`."""
+        twins = [end for end in self._ends.get(key) or () if end.session_id != watched.session_id]
+        self._ends.put(key, [*twins[1 - MAX_TWINS :], _End(watched.session_id, watched.at, head, reply)])
+
+    def claim(self, seen: Observation, now: float) -> str | None:
+        """The session that the request plainly extends. No other request can then claim it at that point."""
+        request = seen.outline
+        if (key := matching.expected_key(request, seen.scope)) is None:
+            return None
+        ends = self._ends.get(key) or []
+        ends[:] = [end for end in ends if not self._closed.get(end.session_id)]
+        if not (fitting := [end for end in ends if not matching.is_side_request(end.head, request)]):
+            return None
+        replies = {item.reply for item in request.items} if len(fitting) > 1 else ()
+        # Among equals that are still active, the first to have been answered is likely the first to go on.
+        found = max(
+            fitting,
+            key=lambda end: (end.reply in replies, end.head == request.head, min(end.at, now - _ACTIVE_SECONDS)),
+        )
+        ends.remove(found)
+        if not ends:
+            self._ends.drop(key)
+        return found.session_id
+
+    def last_request(self, session_id: str) -> Observation | None:
+        """The session's newest answered request, text included."""
+        return self._requests.get(session_id)
+
+    def keep(self, session_id: str, seen: Observation, size: int) -> None:
+        """`size` is that of the bytes that it points into."""
+        self._requests.put(session_id, seen, size + _BYTES_A_MESSAGE * (len(seen.outline.items) + 20))
+
+    def forget(self, session_id: str) -> None:
+        self._requests.drop(session_id)
+        self._closed.put(session_id, True)

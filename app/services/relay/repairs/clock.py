@@ -1,0 +1,94 @@
+"""Moves the system prompt's lines that hold a time of day to the end of the request."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from app.providers import Traits
+from app.providers.wires.messages.reader import THINKING
+from app.services.relay.body import Body, is_string
+from app.services.relay.items import TIME_OF_DAY, Item, Items, parsed
+from app.services.relay.outline import leading
+from app.services.relay.repairs.markers import as_blocks, mark_message
+from app.values.base import dumps
+
+
+def can_move(body: Body, traits: Traits, last: Item | None) -> bool:
+    """Not where the moved lines would pile up, follow a begun reply, or be bound into signed reasoning."""
+    if last is None or last.role == "assistant" or body.stateful:
+        return False
+    return not (traits.binds_reasoning and body.text("thinking", "type") not in (None, "disabled"))
+
+
+def take(body: Body, traits: Traits, items: Items) -> tuple[Body, str]:
+    """The body without those lines, and the lines."""
+    known = items.of(body.history)
+    opening, lines = leading(body, known), list[str]()
+    if opening == len(known) or not can_move(body, traits, known[-1]):
+        return body, ""
+
+    def stripped(slices: list[Raw]) -> list[Raw]:
+        kept = []
+        for raw, item in zip(slices, items.of(slices), strict=True):
+            if item.without_clock is None:
+                kept.append(raw)
+            elif (rest := _without_clock(parsed(raw), lines)) is not None:
+                kept.append(Raw(dumps(rest)))
+        return kept
+
+    system, history = stripped(body.system), stripped(body.history[:opening]) + body.history[opening:]
+    if not lines:
+        return body, ""
+    if traits.binds_reasoning and body.protocol == "messages":
+        history = list(map(_without_thinking, history))
+    return body.replace(system=system if body.system else body.system, history=history), "\n".join(lines)
+
+
+def append(body: Body, lines: str, traits: Traits) -> Body:
+    """The lines follow every marker, so the next request, which lacks them, finds all that was cached."""
+    *earlier, last = body.history
+    fields = dict(body.fields)
+    if isinstance(automatic := body.value("cache_control"), dict):  # it would mark the clock itself
+        del fields["cache_control"]
+        last = mark_message(last, automatic)
+    message = {"role": "user", "content": parsed(last)} if is_string(last) else parsed(last)
+    # A GPT model writes its cache at the end of the last user message, so the clock has to follow that.
+    apart = traits.system_messages and body.protocol != "messages"
+    if apart or not isinstance(message, dict) or message.get("role") != "user":
+        role = "user" if not apart else "developer" if body.protocol == "responses" else "system"
+        ending = [
+            Raw(dumps(message)) if is_string(last) else last,
+            Raw(dumps({"role": role, "content": lines})),
+        ]
+    elif body.protocol == "chat" and isinstance(text := message.get("content"), str):
+        ending = [Raw(dumps(message | {"content": f"{text}\n\n{lines}"}))]
+    else:
+        kind = "input_text" if body.protocol == "responses" else "text"
+        blocks = [*as_blocks(message.get("content"), kind), {"type": kind, "text": lines}]
+        ending = [Raw(dumps(message | {"content": blocks}))]
+    return body.replace(fields=fields, history=earlier + ending)
+
+
+def _without_clock(value: Any, taken: list[str]) -> Any:
+    """A string, block or message without its clock; None if no text is left of it."""
+    if isinstance(value, str):
+        kept: list[str] = []
+        for line in value.split("\n"):
+            (taken if TIME_OF_DAY.search(line) else kept).append(line)
+        return rest if (rest := "\n".join(kept)).strip() else None
+    if isinstance(value, list):
+        return [rest for part in value if (rest := _without_clock(part, taken)) is not None] or None
+    key = next((key for key in ("content", "text") if isinstance(value, dict) and key in value), None)
+    if key is None:
+        return value
+    return None if (rest := _without_clock(value[key], taken)) is None else value | {key: rest}
+
+
+def _without_thinking(raw: Raw) -> Raw:
+    """Signed thinking is bound to the time that preceded it, which this request no longer holds."""
+    message = parsed(raw) if b'"signature"' in (data := bytes(raw)) or b'_thinking"' in data else None
+    if not isinstance(message, dict):
+        return raw
+    blocks = as_blocks(message.get("content"))
+    kept = [block for block in blocks if not (isinstance(block, dict) and block.get("type") in THINKING)]
+    return Raw(dumps(message | {"content": kept})) if 0 < len(kept) < len(blocks) else raw

@@ -1,0 +1,63 @@
+"""Adds cache markers where the model caches nothing without them."""
+
+from msgspec import Raw
+
+from app.providers import Traits, host_for
+from app.providers.models import CLAUDE_LIFETIME
+from app.services.model_calls.targets import Target
+from app.services.relay.body import Body
+from app.services.relay.items import Items, Json, parsed
+from app.services.relay.outline import leading
+from app.values.base import dumps
+
+_UNMARKABLE = ("thinking", "redacted_thinking")
+
+
+def are_needed(body: Body, target: Target) -> bool:
+    """GPT models cache without markers, although they take some."""
+    relayed_to_claude = body.protocol == "chat" and host_for(target.provider.kind).wire == "chat"
+    return target.traits.markers and (body.protocol == "messages" or relayed_to_claude)
+
+
+def are_missing(body: Body, target: Target, items: Items) -> bool:
+    if not are_needed(body, target) or body.value("cache_control") is not None:
+        return False
+    return all(item.marker is None for item in items.of(body.tools + body.system + body.history))
+
+
+def add(body: Body, traits: Traits, items: Items) -> Body:
+    """Marks the end of the system prompt, of the previous request and of this one.
+
+    The previous end is marked again because a provider looks back only some 20 blocks from a marker.
+    """
+    marker = {"type": "ephemeral"} | ({"ttl": "1h"} if (traits.lifetime or 0) > CLAUDE_LIFETIME else {})
+    known = items.of(body.history)
+    replies = [at for at, item in enumerate(known) if item.role == "assistant"]
+    history = list(body.history)
+    for end in {leading(body, known), *replies[-1:], len(history)} - {0}:
+        history[end - 1] = mark_message(history[end - 1], marker)
+    body = body.replace(history=history)
+    if body.system and (blocks := _marked(as_blocks(parsed(body.system[-1])), marker)):
+        return body.replace(system=[*body.system[:-1], Raw(dumps(blocks[-1]))])
+    return body
+
+
+def mark_message(raw: Raw, marker: Json) -> Raw:
+    message = parsed(raw)
+    if isinstance(message, dict) and (blocks := _marked(as_blocks(message.get("content")), marker)):
+        return Raw(dumps(message | {"content": blocks}))
+    return raw
+
+
+def as_blocks(content: object, text_type: str = "text") -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": text_type, "text": content}] if content else []
+    return content if isinstance(content, list) else [content] if isinstance(content, dict) else []
+
+
+def _marked(blocks: list[Json], marker: Json) -> list[Json] | None:
+    """None if the last block can take no marker."""
+    last = blocks[-1] if blocks else None
+    if not isinstance(last, dict) or last.get("type") in _UNMARKABLE or last.get("text") == "":
+        return None
+    return [*blocks[:-1], last | {"cache_control": last.get("cache_control") or marker}]

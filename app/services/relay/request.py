@@ -1,0 +1,66 @@
+"""A relayed request: as it came in, as it is sent on, and as the watcher sees it."""
+
+from app.providers.forwarding import Outgoing
+from app.services.model_calls.targets import Target
+from app.services.relay.body import Body
+from app.services.relay.headers import Headers
+from app.services.relay.matching import Scope
+from app.services.relay.outline import Outline
+from app.services.relay.paths import Operation
+from app.services.relay.repairs import Repaired
+from app.values.base import Value
+from app.values.calls import Purpose
+from app.values.profile import RelayConfig, Version
+from app.values.relay import Symptoms
+
+
+class Incoming(Value):
+    tenant: str
+    version: Version
+    operation: Operation
+    query: bytes
+    headers: Headers
+    """Without any key of this service."""
+    raw: bytes
+
+    @property
+    def settings(self) -> RelayConfig:
+        return self.version.config.relay or RelayConfig()
+
+
+class Prepared(Value):
+    incoming: Incoming
+    body: Body | None
+    """As the client wrote it. None if it cannot be interpreted."""
+    repaired: Repaired | None
+    model: str
+    target: Target
+    endpoint: str
+    outgoing: Outgoing
+    at: float
+
+
+class Watched(Value):
+    """All that is needed to book a request. It holds no text of the conversation and no key."""
+
+    session_id: str
+    """Empty for a call that belongs to no conversation."""
+    tenant: str
+    version: Version
+    purpose: Purpose
+    user: str | None
+    client: str
+    target: Target
+    endpoint: str
+    at: float
+
+
+class Observation(Value):
+    """What was read from a request's body."""
+
+    outline: Outline
+    scope: Scope
+    symptoms: Symptoms
+    clock_bytes: int
+    outgoing: Outgoing
+    """What the provider got, without any key: enough to send it again."""

@@ -1,0 +1,185 @@
+"""Forwards one request: checks it, repairs it if asked, sends it, and hands the reply on as it comes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from app.errors import Invalid, Problem
+from app.providers import ProviderError
+from app.providers.forwarding import Outgoing, forward
+from app.services.core import Core
+from app.services.model_calls.targets import Target
+from app.services.relay import headers
+from app.services.relay.body import Body, join
+from app.services.relay.items import Items
+from app.services.relay.limits import split_within_limits
+from app.services.relay.outline import outline
+from app.services.relay.patience import Patience
+from app.services.relay.profiles import RelayProfiles
+from app.services.relay.repairs import repair
+from app.services.relay.replies import Reading, ReplyTap
+from app.services.relay.request import Incoming, Prepared
+from app.services.relay.watcher import Watch, Watcher
+from app.services.runtime.lru import Lru
+from app.values.base import Value
+from app.values.calls import Purpose
+
+logger = logging.getLogger(__name__)
+
+MAX_MODEL_LENGTH = 256
+_AVOIDED_SECONDS = 30
+
+
+class ProviderReply(Value):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    chunks: AsyncIterator[bytes]
+    tap: Callable[[bytes], None]
+    """Give it each chunk."""
+
+
+class Relay:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._items = Items()
+        self._patience = Patience()
+        self.profiles = RelayProfiles(core, self._patience)
+        self.watcher = Watcher(core, self.profiles, self._items)
+        self._failed_at: Lru[str, float] = Lru(256)
+        self._open = 0
+        self._idle = asyncio.Event()
+        self._draining = False
+        core.metrics.gauge("relay_open", "Relayed requests that are under way.").set_function(
+            lambda: self._open
+        )
+
+    @asynccontextmanager
+    async def exchange(self, incoming: Incoming) -> AsyncIterator[ProviderReply]:
+        """The provider's reply. Leaving the block ends the provider's call and books it."""
+        self._check_room()
+        self._open += 1
+        try:
+            request, watching = await self._prepare(incoming), None
+            if purpose := incoming.operation.purpose:
+                watching = asyncio.create_task(self.watcher.watch(request, purpose))
+                await self._check_budget(incoming, watching)
+            async with self._call(request, watching) as reply:
+                yield reply
+        finally:
+            self._open -= 1
+            if not self._open:
+                self._idle.set()
+
+    async def drain(self) -> None:
+        """Take no more requests, and give those under way `drain_seconds` to end."""
+        self._draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._core.settings.drain_seconds):
+                if self._open:
+                    self._idle.clear()
+                    await self._idle.wait()
+                await self.watcher.bookkeeper.settle()
+
+    def _check_room(self) -> None:
+        if self._draining:
+            raise Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)
+        if self._open >= (limit := self._core.settings.max_running_turns):
+            raise Problem(
+                503, "overloaded", f"This replica is relaying {limit} requests already.", retry_after=1
+            )
+
+    async def _prepare(self, incoming: Incoming) -> Prepared:
+        """All that has to happen before the first byte goes out."""
+        operation, settings, raw = incoming.operation, incoming.settings, incoming.raw
+        body = split_within_limits(operation.protocol, raw, self._items, self._core.settings) if raw else None
+        model = self._permitted_model(incoming, body)
+        target = await self.profiles.target(incoming.version, model)
+        repaired = None
+        if body is not None and settings.repairs and operation.purpose is Purpose.TURN:
+            repaired = repair(body, settings.repairs, target, self._items)
+            raw = raw if repaired.sent is body else join(repaired.sent, body)
+        endpoint, own_account = self._endpoint(incoming, body, target), settings.credentials == "client"
+        outgoing = Outgoing(
+            endpoint=target.endpoints[endpoint],
+            method=operation.method,
+            path=operation.path,
+            query=incoming.query,
+            headers=headers.for_provider(incoming.headers, target.provider, own_account=own_account),
+            body=raw,
+            with_key=not own_account,
+        )
+        return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, self._core.clock())
+
+    def _permitted_model(self, incoming: Incoming, body: Body | None) -> str:
+        config, targets = incoming.version.config, self._core.targets
+        model = ((body and body.text("model")) or "")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
+        if config.models is not None and incoming.operation.method == "POST":
+            if not model:
+                detail = (
+                    "model: this profile lists the models that it offers, and none can be read in this body."
+                )
+                raise Invalid("model_not_allowed", detail)
+            targets.check_model(config, targets.provider(config).kind, model)
+        return model or "unknown"
+
+    def _endpoint(self, incoming: Incoming, body: Body | None, target: Target) -> str:
+        """A conversation keeps to one endpoint. The client's own retry avoids one that has just failed."""
+        if len(target.endpoints) == 1:
+            return next(iter(target.endpoints))
+        name = headers.conversation_name(incoming.headers) or (
+            body and outline(body, self._items).messages[:1]
+        )
+        since = self._core.clock() - _AVOIDED_SECONDS
+        return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
+
+    async def _check_budget(self, incoming: Incoming, watching: asyncio.Task[Watch]) -> None:
+        budget = incoming.version.config.budget
+        session_id = "" if budget.session_usd is None else (await watching)[0].session_id
+        await self._core.ledger.check(budget, incoming.tenant, incoming.version.profile, session_id)
+
+    @asynccontextmanager
+    async def _call(
+        self, request: Prepared, watching: asyncio.Task[Watch] | None
+    ) -> AsyncIterator[ProviderReply]:
+        core, tap = self._core, None
+        try:
+            async with forward(core.transport, request.target.provider, request.outgoing) as response:
+                returned = headers.for_client(response.headers)
+                if watching is not None and response.status == 200:
+                    streamed = b"event-stream" in dict(returned).get(b"content-type", b"")
+                    tap = ReplyTap(
+                        request.incoming.operation, streamed=streamed, limit=core.settings.max_reply_bytes
+                    )
+                    if await self._patience.wait_for(watching) and not watching.exception():
+                        self.watcher.accepted(watch := watching.result())
+                        if watch[0].session_id:
+                            returned.append((b"x-warmprefix-session", watch[0].session_id.encode()))
+                yield ProviderReply(response.status, returned, response.chunks, tap.add if tap else _ignore)
+        except ProviderError:
+            self._failed_at.put(request.endpoint, core.clock())
+            raise
+        finally:
+            booking = self._book(request, watching, tap.finish()) if watching and tap else None
+        # The client has every byte by now. Its reply ends once the figures can be read, on any replica.
+        if booking is not None:
+            await self._patience.wait_for(booking)
+
+    def _book(
+        self, request: Prepared, watching: asyncio.Task[Watch], reading: Reading
+    ) -> asyncio.Future[None] | None:
+        if not watching.done():
+            watching.add_done_callback(lambda _: self._book(request, watching, reading))
+            return None
+        raw, sent = request.incoming.raw, request.outgoing.body
+        try:
+            return self.watcher.answered(
+                watching.result(), reading, len(raw) + (0 if sent is raw else len(sent))
+            )
+        except Exception:
+            logger.exception("a relayed call could not be watched")
+            return None
+
+
+def _ignore(chunk: bytes) -> None:
+    """For a reply that is not booked."""

@@ -1,0 +1,128 @@
+"""Runs beside the forwarding: reads a request, finds its conversation, and has the call booked."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from xxhash import xxh3_64_intdigest
+
+from app.errors import StoreUnavailable
+from app.providers.models import CLAUDE_LIFETIME
+from app.services.core import Core
+from app.services.relay import headers, matching, verdicts
+from app.services.relay.body import Body
+from app.services.relay.bookkeeper import Bookkeeper
+from app.services.relay.items import Items
+from app.services.relay.outline import Outline, outline
+from app.services.relay.profiles import RelayProfiles
+from app.services.relay.recent import Recent
+from app.services.relay.repairs.savings import symptoms
+from app.services.relay.replies import Reading
+from app.services.relay.request import Incoming, Observation, Prepared, Watched
+from app.store import relay
+from app.values.base import dumps, new_id
+from app.values.calls import Purpose
+
+_LIFETIMES = {"": CLAUDE_LIFETIME, "5m": CLAUDE_LIFETIME, "30m": 1800.0, "1h": 3600.0, "12h": 43_200.0}
+_USER = re.compile(r"[^\x00-\x1f\x7f]{1,256}")
+
+Watch = tuple[Watched, Observation | None]
+
+
+class Watcher:
+    def __init__(self, core: Core, profiles: RelayProfiles, items: Items) -> None:
+        self._database = core.database
+        self._profiles = profiles
+        self._items = items
+        self.recent = Recent(core.settings.relay_cache_bytes)
+        self.bookkeeper = Bookkeeper(core)
+        core.hooks.session_closed.append(self.recent.forget)
+
+    async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
+        await asyncio.sleep(0)  # the request goes out first
+        incoming, target = request.incoming, request.target
+        user = _user(incoming, request.body)
+        seen, session_id = None, ""
+        if not incoming.operation.embeds:
+            seen = self._observe(request, user)
+            session_id = (seen and (self.recent.claim(seen, request.at) or await self._find(seen))) or new_id("ses")
+        if seen is not None and (lifetime := _asked_lifetime(seen.outline)) and target.traits.markers:
+            target = await self._profiles.target(incoming.version, request.model, lifetime)
+        watched = Watched(
+            session_id=session_id,
+            tenant=incoming.tenant,
+            version=incoming.version,
+            purpose=Purpose.COMPACTION if headers.asks_for_compaction(incoming.headers) else purpose,
+            user=user,
+            client=headers.client_name(incoming.headers),
+            target=target,
+            endpoint=request.endpoint,
+            at=request.at,
+        )
+        return watched, seen
+
+    def accepted(self, watch: Watch, reading: Reading | None = None) -> None:
+        """Also called as the reply begins, since a client may send its next request before it ends."""
+        watched, seen = watch
+        if seen is None or watched.purpose is not Purpose.TURN:
+            return
+        request, scope = seen.outline, seen.scope
+        if not request.body.stateful:
+            reply = reading.digest if reading else None
+            self.recent.expect(scope.key(*request.messages), watched, request.head, reply)
+        if reading and reading.response_id and request.body.is_stored:
+            self.recent.expect(scope.response_key(reading.response_id), watched, request.head)
+
+    def answered(self, watch: Watch, reading: Reading, size: int) -> asyncio.Future[None]:
+        """Start booking the call. `size` is the memory that its body takes."""
+        watched, seen = watch
+        place = None
+        if seen is not None and watched.purpose is Purpose.TURN:
+            self.accepted(watch, reading)
+            if before := self.recent.last_request(watched.session_id):
+                place = verdicts.locate(before.outline, seen.outline)
+            self.recent.keep(watched.session_id, seen, size)
+        return self.bookkeeper.book(watched, seen, reading, place)
+
+    def _observe(self, request: Prepared, user: str | None) -> Observation | None:
+        incoming, body, repaired = request.incoming, request.body, request.repaired
+        if body is None or not body.history:
+            return None
+        written = cached = outline(body, self._items)
+        if repaired is not None and repaired.cached is not body:
+            cached = outline(repaired.cached, self._items)
+        name = headers.conversation_name(incoming.headers) or bytes(body.fields.get("conversation", b""))
+        name = b"" if name == b"null" else name
+        owner = dumps((incoming.tenant, incoming.version.profile, body.protocol, user))
+        sent = request.outgoing
+        keyless = {key: value for key, value in sent.headers.items() if key not in headers.CREDENTIALS}
+        return Observation(
+            outline=cached,
+            scope=matching.Scope(xxh3_64_intdigest(owner + name), bool(name)),
+            symptoms=symptoms(written, request.target),
+            clock_bytes=repaired.clock_bytes if repaired else 0,
+            outgoing=sent.replace(headers=keyless),
+        )
+
+    async def _find(self, seen: Observation) -> str | None:
+        """After a restart, on another replica, or when the client has changed its history."""
+        if probes := matching.probes(seen.outline, seen.scope):
+            await self.bookkeeper.settle()
+            with suppress(StoreUnavailable):
+                candidates = await self._database.read(lambda tx: relay.candidates(tx, probes))
+                return matching.best(candidates, seen.outline, seen.scope)
+        return None
+
+
+def _asked_lifetime(request: Outline) -> float | None:
+    if request.marker is None or (not request.marker and request.body.protocol == "responses"):
+        return None
+    return _LIFETIMES.get(request.marker)
+
+
+def _user(incoming: Incoming, body: Body | None) -> str | None:
+    """Whose conversation it is, so that erasing that user erases it."""
+    user: str | None = incoming.headers.get(b"x-warmprefix-user", b"").decode(errors="replace")
+    if not user and body is not None:
+        user = body.text("user") or body.text("safety_identifier") or body.text("metadata", "user_id")
+    return user if user and _USER.fullmatch(user) else None

@@ -1,0 +1,94 @@
+"""Relayed conversations, and what the repairs saved."""
+
+import msgspec
+
+from app.store.sessions import decode_state
+from app.store.tx import Tx, matching
+from app.values.base import dumps_text
+from app.values.profile import Repair
+from app.values.relay import Keys, LastRequest, Saving
+
+MAX_CANDIDATES = 16
+
+_decode = msgspec.msgpack.Decoder(LastRequest).decode
+
+
+def count_call(tx: Tx, session_id: str, at: float, turns: int) -> float | None:
+    """Lock the session and mark it active. Returns its `touched_at` or 0, and None if it does not exist."""
+    sql = "UPDATE sessions SET updated_at = :at WHERE id = :id RETURNING state, touched_at"
+    if (row := tx.one(sql, id=session_id, at=at)) is None:
+        return None
+    state = decode_state(row["state"])
+    counted = dumps_text(state.replace(turns=state.turns + turns))
+    tx.run("UPDATE sessions SET state = :state WHERE id = :id", id=session_id, state=counted)
+    return row["touched_at"] or 0.0
+
+
+def last_request(tx: Tx, session_id: str) -> LastRequest | None:
+    stored = tx.value("SELECT last_request FROM relayed WHERE session_id = :id", id=session_id)
+    return None if stored is None else _decode(stored)
+
+
+def candidates(tx: Tx, probes: dict[str, list[int]]) -> dict[str, LastRequest]:
+    """By session, the newest conversations that have one of these keys. `probes` is by field of `Keys`."""
+    found = {}
+    for name, keys in probes.items():
+        sql = f"""SELECT session_id, last_request FROM relayed WHERE {name}_key IN :keys
+                  ORDER BY at DESC LIMIT :limit"""
+        for row in tx.all(sql, keys=keys, limit=MAX_CANDIDATES) if keys else ():
+            found[row["session_id"]] = _decode(row["last_request"])
+    return found
+
+
+def put(tx: Tx, session_id: str, last: LastRequest, keys: Keys) -> None:
+    """Without a new `origin`, the conversation keeps the one that it has."""
+    tx.run(
+        """INSERT INTO relayed (session_id, at, last_request, origin_key, history_key, tail_key, reply_key,
+               response_key)
+           VALUES (:id, :at, :last, :origin, :history, :tail, :reply, :response)
+           ON CONFLICT (session_id) DO UPDATE SET at = excluded.at, last_request = excluded.last_request,
+               origin_key = COALESCE(excluded.origin_key, relayed.origin_key),
+               history_key = excluded.history_key, tail_key = excluded.tail_key,
+               reply_key = excluded.reply_key, response_key = excluded.response_key""",
+        id=session_id,
+        at=last.baseline.at,
+        last=msgspec.msgpack.encode(last),
+        **msgspec.structs.asdict(keys),
+    )
+
+
+def revise(tx: Tx, session_id: str, last: LastRequest) -> None:
+    sql = "UPDATE relayed SET last_request = :last WHERE session_id = :id"
+    tx.run(sql, id=session_id, last=msgspec.msgpack.encode(last))
+
+
+def add_savings(tx: Tx, profile: str, at: float, savings: list[Saving]) -> None:
+    """They are summed by the minute, and point to no session."""
+    for saving in savings:
+        tx.run(
+            """INSERT INTO repair_savings (minute, profile, repair, applied, calls, tokens, usd)
+               VALUES (:minute, :profile, :repair, :applied, 1, :tokens, :usd)
+               ON CONFLICT (minute, profile, repair, applied) DO UPDATE
+               SET calls = repair_savings.calls + 1, tokens = repair_savings.tokens + excluded.tokens,
+                   usd = COALESCE(repair_savings.usd + excluded.usd, repair_savings.usd, excluded.usd)""",
+            minute=int(at // 60),
+            profile=profile,
+            repair=saving.repair.value,
+            applied=int(saving.applied),
+            tokens=saving.tokens,
+            usd=saving.usd,
+        )
+
+
+def savings(tx: Tx, profile: str | None, start: float) -> list[Saving]:
+    rows = tx.all(
+        f"""SELECT repair, applied, SUM(calls) AS calls, SUM(tokens) AS tokens, SUM(usd) AS usd
+            FROM repair_savings WHERE minute >= :minute AND {matching(profile=profile)}
+            GROUP BY repair, applied ORDER BY repair, applied""",
+        minute=int(start // 60),
+        profile=profile,
+    )
+    return [
+        Saving(Repair(row["repair"]), bool(row["applied"]), int(row["tokens"]), row["usd"], int(row["calls"]))
+        for row in rows
+    ]

@@ -1,0 +1,66 @@
+"""What the relay keeps of a conversation: digests and figures, and none of its text."""
+
+from app.values.base import Value
+from app.values.parity import Baseline
+from app.values.profile import Repair
+
+
+class Head(Value, array_like=True):
+    """All that comes before a request's messages, as one digest for each segment."""
+
+    model: int
+    tools: int
+    system: int
+    settings: int
+
+
+class Symptoms(Value, array_like=True):
+    """What the repairs would change in a request as its client wrote it."""
+
+    tools: int
+    sorted_tools: int
+    system: int
+    system_without_clock: int
+    unmarked: bool
+    """The model needs cache markers, and the client sent none."""
+
+
+class LastRequest(Value):
+    """A relayed conversation's newest answered request."""
+
+    head: Head
+    messages: tuple[int, ...]
+    """A digest of each."""
+    baseline: Baseline
+    symptoms: Symptoms
+    earlier_head: Head
+    """That of the request which this one went on from."""
+    reply: int | None = None
+    """A digest by which its reply is known when a client sends it back."""
+    had_replies: bool = False
+    """Its history held something that the model wrote."""
+    compacting: bool = False
+    """The client has since asked for a compaction."""
+
+
+class Keys(Value):
+    """The digests by which a later request finds a conversation. Each covers its tenant and profile."""
+
+    origin: int | None = None
+    """The client's name for it; without a name, the history that the last request went on from."""
+    history: int | None = None
+    tail: int | None = None
+    """The last two messages."""
+    reply: int | None = None
+    response: int | None = None
+    """The reply's id, where the provider keeps the history."""
+
+
+class Saving(Value):
+    """What a repair saved, or would have saved if it had been on."""
+
+    repair: Repair
+    applied: bool
+    tokens: int
+    usd: float | None
+    calls: int = 1

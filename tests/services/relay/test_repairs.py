@@ -1,0 +1,112 @@
+"""Each repair makes the cache hit, keeps all that the model is told, and reports what it saved."""
+
+import json
+import re
+
+import pytest
+
+from app.simulator import Call, Reply
+from app.store import relay
+from tests.support.relay import MARKER, Agent, booked, relay_profile
+from tests.support.world import SOUL
+
+ALL = 'repairs = ["markers", "tool_order", "clock"]'
+
+
+def savings(world):
+    found = world.run(world.services.database.read(lambda tx: relay.savings(tx, None, 0)))
+    return {(saving.repair.value, saving.applied): saving for saving in found}
+
+
+def reuse(world):
+    *_, before, last = world.sim.requests
+    return last.cached_tokens / before.input_tokens
+
+
+def ticking(world, agent):
+    world.sim.script(Reply("Hello"), Reply(calls=[Call("read", "{}", id="call_1")]))
+    for minute, send in enumerate(
+        (agent.say, agent.say, lambda text: agent.answer("call_1", text), agent.say)
+    ):
+        agent.system = f"You help.\nIt is now 09:3{minute} UTC.\n{SOUL}"
+        send(f"Message {minute}")
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_clock(world, protocol, on):
+    relay_profile(world, protocol, relay='repairs = ["clock"]' if on else "")
+    ticking(world, Agent(world, protocol))
+    assert booked(world) == [None, *[None if on else "system_prompt_rebuild"] * 3]
+    assert reuse(world) > 0.97 if on else reuse(world) < 0.3
+    for minute, request in enumerate(world.sim.requests):
+        assert re.findall(rb"It is now 09:3(.)", re.sub(rb'You said: [^"]*', b"", request.body)) == [b"%d" % minute]
+    [(which, saving)] = savings(world).items()
+    assert (which, saving.calls) == (("clock", on), 3)
+    assert 3 * len(SOUL) / 4 < saving.tokens <= sum(request.input_tokens for request in world.sim.requests[:3])
+
+
+def test_the_clock_follows_an_automatic_marker(world):
+    relay_profile(world, relay=ALL)
+    agent = Agent(world, "messages", markers=False)
+    agent.fields["cache_control"] = MARKER
+    ticking(world, agent)
+    assert reuse(world) > 0.97
+    assert world.last.json["messages"][-1]["content"] == [
+        {"type": "text", "text": "Message 3", "cache_control": MARKER},
+        {"type": "text", "text": "It is now 09:33 UTC."},
+    ]
+
+
+def test_the_clock_stays_where_thinking_is_bound_to_it(world):
+    relay_profile(world, relay=ALL)
+    agent = Agent(world, "messages", system=f"The chat began at 09:30.\n{SOUL}")
+    agent.fields = {"model": "claude-opus-5-5", "thinking": {"type": "adaptive"}}
+    agent.say("One")
+    agent.say("Two")
+    assert "09:30" in world.last.json["system"][0]["text"] and reuse(world) == 1
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_tool_order(world, protocol, on):
+    relay_profile(world, protocol, relay='repairs = ["tool_order"]' if on else "")
+    agent = Agent(world, protocol)
+    agent.say("One")
+    agent.tools.reverse()
+    agent.say("Two")
+    assert booked(world) == [None, None if on else "toolset_change"]
+    assert savings(world)["tool_order", on].tokens == pytest.approx(
+        world.sim.requests[0].input_tokens, abs=32
+    )
+
+
+def test_a_marker_on_the_last_tool_stays_on_the_last(world):
+    relay_profile(world, relay=ALL)
+    agent = Agent(world, "messages", tools=("write", "read"))
+    agent.history.append({"role": "user", "content": "Hi"})
+    write, read = agent.body()["tools"]
+    agent.fields["tools"] = [write, read | {"cache_control": MARKER}]
+    agent.send()
+    assert world.last.json["tools"] == [read, write | {"cache_control": MARKER}]
+
+
+@pytest.mark.store
+def test_markers_save_what_was_said_that_they_would(world):
+    costs = []
+    for repairs in ("", ALL):
+        relay_profile(world, relay=repairs)
+        agent = Agent(world, "messages", markers=False)
+        for turn in range(4):
+            agent.say(f"Turn {turn}")
+        costs.append(sum(booked(world, "cost_usd")[-4:]))
+    assert reuse(world) == 1 and not any(booked(world))
+    found = savings(world)
+    assert costs[0] - costs[1] == pytest.approx(found["markers", True].usd)
+    assert found["markers", False].usd == pytest.approx(found["markers", True].usd)
+
+
+def test_a_request_that_needs_no_repair_is_sent_as_written(world, protocol):
+    relay_profile(world, protocol, relay=ALL)
+    agent = Agent(world, protocol)
+    agent.history.append({"role": "user", "content": "Meet me at 10:15."})
+    agent.post()
+    assert world.last.body == json.dumps(agent.body()).encode() and savings(world) == {}

@@ -1,0 +1,92 @@
+"""What the relay stores, and how it does without its memory or its database."""
+
+import asyncio
+
+import pytest
+
+from app.errors import StoreUnavailable
+from app.services.relay import patience
+from tests.support.relay import Agent, booked, relay_profile
+from tests.support.world import SOUL, ok
+
+pytestmark = pytest.mark.store
+
+
+@pytest.mark.parametrize("name", [None, "chat-1"])
+def test_replicas_and_restarts_share_a_conversation_and_count_a_break_once(world, name):
+    relay_profile(world)
+    agent, other = Agent(world, "messages", name=name), world.replica()
+    for turn in range(7):
+        if turn == 5:
+            world.restart()
+        if turn == 3:
+            agent.history[0]["content"] = "Edited"
+        agent.via = other if turn in (1, 3) else world
+        agent.say(f"Turn {turn}")
+    assert len(set(agent.sessions)) == 1
+    assert booked(world) == [None, None, None, "history_edit", None, None, None]
+
+
+def test_stored_bytes_do_not_grow_with_the_text(world):
+    relay_profile(world)
+    for word in ("short", "lengthy " * 10_000):
+        agent = Agent(world, "messages")
+        for turn in range(3):
+            agent.say(f"{turn} {word}")
+    small, large = world.run(
+        world.services.database.read(
+            lambda tx: tx.values("SELECT length(last_request) FROM relayed ORDER BY session_id")
+        )
+    )
+    assert large <= small + 16 and booked(world, "detail") == [None] * 6
+    assert not any(b"lengthy" in file.read_bytes() for file in world.home.glob("warmprefix.db*"))
+
+
+@pytest.mark.parametrize("how", ["session", "user", "retention"])
+def test_erasure_covers_the_excerpts(world, how):
+    relay_profile(world)
+    agent = Agent(world, "messages", system=f"The secret is plum. {SOUL}")
+    agent.fields["metadata"] = {"user_id": "ada"}
+    agent.say("Hello")
+    agent.system = f"The secret is pear. {SOUL}"
+    agent.say("More")
+    assert "The secret" in booked(world, "detail")[1]
+
+    session = agent.sessions[0]
+    if how == "retention":
+        world.clock.advance(100)
+        assert world.run(world.services.data.eraser.erase_idle(60)) == 1
+    else:
+        ok(world.http.delete(f"/sessions/{session}" if how == "session" else "/users/ada"), 204)
+    assert booked(world, "session_id, detail, cause") == [
+        (None, None, None),
+        (None, None, "system_prompt_rebuild"),
+    ]
+    assert world.sql("SELECT session_id FROM relayed") == []
+    assert world.services.relay.watcher.recent.last_request(session) is None
+    assert not any(b"The secret" in file.read_bytes() for file in world.home.glob("warmprefix.db*"))
+    agent.say("Once more")
+    assert agent.sessions[-1] != session
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_requests_pass_without_the_database_unless_a_budget_needs_it(world, monkeypatch, silent):
+    relay_profile(world)
+    relay_profile(world, name="capped", toml="[budget]\ndaily_usd = 5")
+    agent, database = Agent(world, "messages", name="chat-1"), world.services.database
+
+    async def fail(*_, **__):
+        await asyncio.sleep(0.3 if silent else 0)
+        raise StoreUnavailable
+
+    with monkeypatch.context() as patch:
+        patch.setattr(patience, "WAIT_SECONDS", 0.02 if silent else 5)
+        patch.setattr(database, "read", fail)
+        patch.setattr(database, "write", fail)
+        agent.say("One")
+        agent.say("Two")
+        assert world.http.post("/relay/capped/v1/messages", json=agent.body()).status_code == 503
+        world.run(asyncio.sleep(0.4 if silent else 0))
+        world.run(world.services.relay.watcher.bookkeeper.settle())
+    assert world.metric("relay_unbooked_total") == 2
+    assert len(world.sim.requests) == 2
