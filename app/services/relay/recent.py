@@ -47,7 +47,11 @@ class Recent:
         # Among equals that are still active, the first to have been answered is likely the first to go on.
         found = max(
             fitting,
-            key=lambda end: (end.reply in replies, end.head == request.head, min(end.at, now - _ACTIVE_SECONDS)),
+            key=lambda end: (
+                end.reply in replies,
+                end.head == request.head,
+                min(end.at, now - _ACTIVE_SECONDS),
+            ),
         )
         ends.remove(found)
         if not ends:

@@ -45,7 +45,9 @@ class Watcher:
         seen, session_id = None, ""
         if not incoming.operation.embeds:
             seen = self._observe(request, user)
-            session_id = (seen and (self.recent.claim(seen, request.at) or await self._find(seen))) or new_id("ses")
+            session_id = (seen and (self.recent.claim(seen, request.at) or await self._find(seen))) or new_id(
+                "ses"
+            )
         if seen is not None and (lifetime := _asked_lifetime(seen.outline)) and target.traits.markers:
             target = await self._profiles.target(incoming.version, request.model, lifetime)
         watched = Watched(

@@ -39,10 +39,14 @@ def test_clock(world, protocol, on):
     assert booked(world) == [None, *[None if on else "system_prompt_rebuild"] * 3]
     assert reuse(world) > 0.97 if on else reuse(world) < 0.3
     for minute, request in enumerate(world.sim.requests):
-        assert re.findall(rb"It is now 09:3(.)", re.sub(rb'You said: [^"]*', b"", request.body)) == [b"%d" % minute]
+        assert re.findall(rb"It is now 09:3(.)", re.sub(rb'You said: [^"]*', b"", request.body)) == [
+            b"%d" % minute
+        ]
     [(which, saving)] = savings(world).items()
     assert (which, saving.calls) == (("clock", on), 3)
-    assert 3 * len(SOUL) / 4 < saving.tokens <= sum(request.input_tokens for request in world.sim.requests[:3])
+    assert (
+        3 * len(SOUL) / 4 < saving.tokens <= sum(request.input_tokens for request in world.sim.requests[:3])
+    )
 
 
 def test_the_clock_follows_an_automatic_marker(world):
