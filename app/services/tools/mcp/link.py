@@ -12,7 +12,9 @@ import httpx2
 from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+from pydantic_core import from_json
 
+from app.services.tools.mcp.oversize import CUT
 from app.services.tools.mcp.transport import Transport
 from app.values.base import loads, replace_lone_surrogates
 from app.values.profile import McpConfig
@@ -100,6 +102,8 @@ class Link:
             # The session and not the client, whose call_tool sends a request again on some replies.
             with anyio.fail_after(timeout):
                 result = await self._client.session.call_tool(tool, loads(json.dumps(arguments)))
+            if result.meta and CUT in result.meta:
+                result = _readable_start(result, result.meta[CUT])
         except (TimeoutError, RequestTimeoutError):
             self._on_change()  # a server that hangs for good fails the listing, and is restarted
             return f"The tool timed out after {timeout:.3g} seconds. {_UNKNOWN}", True
@@ -119,6 +123,19 @@ class Link:
         except Exception as error:
             return f"The call gave no usable result ({type(error).__name__}). {_UNKNOWN}", True
         return replace_lone_surrogates(_text(result)), result.is_error
+
+
+def _readable_start(stand_in: types.CallToolResult, size: int) -> types.CallToolResult:
+    """The text that the start of an oversized reply holds, after a note that it was cut."""
+    reply = from_json(_text(stand_in), allow_partial="trailing-strings")
+    result = reply.get("result", {})
+    texts = [block.get("resource", block).get("text") for block in result.get("content", ())]
+    texts = list(filter(None, texts)) or [json.dumps(result.get("structuredContent", reply.get("error", "")))]
+    note = f"[The reply has {size:,} bytes, and only its start was read.]"
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text) for text in (note, *texts)],
+        is_error=stand_in.is_error or "error" in reply or result.get("isError") is True,
+    )
 
 
 def _text(result: types.CallToolResult) -> str:

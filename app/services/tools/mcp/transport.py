@@ -5,9 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import httpx2
@@ -15,6 +15,7 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, StdioServerParameters, 
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from app.services.tools.mcp.oversize import Cutter
 from app.values.profile import McpConfig
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _BASICS = (*DEFAULT_INHERITED_ENV_VARS, "LANG", "LC_ALL", "TMPDIR", "TZ")
 _MAX_EVENT_BYTES = 32 * 1024 * 1024
+_OF_THE_WHOLE_BODY = ("content-encoding", "content-length")
 
 
 class Transport:
@@ -76,7 +78,7 @@ class Transport:
         # Calls have their own deadline, and a subscription is silent for as long as nothing changes.
         timeout = httpx2.Timeout(None, connect=10)
         async with (
-            httpx2.AsyncClient(headers=headers, timeout=timeout) as http,
+            _CuttingClient(headers=headers, timeout=timeout) as http,
             streamable_http_client(
                 url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
             ) as streams,
@@ -104,3 +106,35 @@ class Transport:
         with open(source, "rb", buffering=0) as pipe:
             while chunk := pipe.read(65536):
                 self._printed = (self._printed + chunk)[-16384:]
+
+
+class _CuttingClient(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        whole = await super().send(request, stream=True, **options)
+        headers = [pair for pair in whole.headers.multi_items() if pair[0] not in _OF_THE_WHOLE_BODY]
+        cut = httpx2.Response(
+            whole.status_code, headers=headers, stream=_CutBody(whole), request=whole.request
+        )
+        cut.next_request = whole.next_request
+        if not stream:
+            async with aclosing(cut):
+                await cut.aread()
+        return cut
+
+
+class _CutBody(httpx2.AsyncByteStream):
+    def __init__(self, whole: httpx2.Response) -> None:
+        self._whole = whole
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        cutter = Cutter()
+        has_events = self._whole.headers.get("content-type", "").lower().startswith("text/event-stream")
+        async for chunk in self._whole.aiter_bytes():
+            if has_events:
+                yield cutter.lines(chunk)
+            else:
+                cutter.add(chunk)
+        yield cutter.end()
+
+    async def aclose(self) -> None:
+        await self._whole.aclose()
