@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, Field, StrictBool
 
 from app.schemas.common import Body, moment
 from app.services.learning.memory_edits import MAX_OPERATIONS
-from app.services.profiles.files import render_skill
+from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, render_skill
 from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
 from app.values.profile import Skill
 
@@ -63,7 +63,11 @@ class SkillIn(Body):
         validation_alias=AliasChoices("content", "body"),
         description="SKILL.md. It may be sent as `body` instead.",
     )
-    description: str | None = Field(default=None, description="For `content` that has no front matter.")
+    description: str | None = Field(
+        default=None,
+        max_length=MAX_OPERATORS_DESCRIPTION,
+        description="For `content` that has no front matter.",
+    )
     files: dict[str, str] = Field(default={}, description="Supporting text files, by path.")
 
     def skill_md(self, name: str) -> str:

@@ -1,5 +1,6 @@
 """Reads and writes skills. Those of a profile are read-only to the model; learned ones are an owner's."""
 
+import asyncio
 from collections.abc import Iterable
 
 from app.errors import Conflict, NotFound, Problem
@@ -8,7 +9,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.learning import skill_edits
 from app.services.learning.authors import Author
 from app.services.learning.skill_edits import SkillEdit
-from app.services.profiles.files import parse_skill
+from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, parse_skill
 from app.services.profiles.service import Profiles
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
@@ -92,7 +93,10 @@ class Skills:
     async def install(self, profile: str, name: str, content: str, files: dict[str, str]) -> Skill:
         """Like an edit of the profile's files, this takes effect with the next version."""
         await self._profiles.head(profile)
-        skill, now = parse_skill(content, name=name, files=files), self._clock()
+        skill = await asyncio.to_thread(
+            parse_skill, content, name=name, files=files, max_description=MAX_OPERATORS_DESCRIPTION
+        )
+        now = self._clock()
         await self._database.write(lambda tx: skills.install(tx, profile, skill, now))
         return skill
 

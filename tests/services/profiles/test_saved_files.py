@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.services.checkup.profile import check_profile
 from tests.support.world import ok
 
 SKILL = "---\nname: refunds\ndescription: Café refunds\n---\nAsk for the receipt.\n"
@@ -57,7 +58,6 @@ def test_the_way_a_profile_was_saved_changes_no_byte_of_a_request(world):
     [
         ("profile.toml", b'model = "unfinished\n'),
         ("SOUL.md", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"),
-        ("skills/refunds/SKILL.md", b"---\nname: [refunds\n---\n"),
     ],
 )
 def test_a_broken_file_is_named_and_replaces_nothing(world, path, content):
@@ -69,3 +69,27 @@ def test_a_broken_file_is_named_and_replaces_nothing(world, path, content):
 
     assert (problem["code"], problem["file"]) == ("broken_profile", f"profiles/default/{path}")
     assert world.turn(session, "Still there?")["cache"]["prefix"] == "extended"
+
+
+@pytest.mark.parametrize(
+    ("content", "as_read"),
+    [
+        ("Be kind.\nYou run a café.\n".encode() + b"It\x92s open.\n", "You run a cafÃ©."),
+        ("Be kind.\nОтвечай кратко.\n".encode("cp1251"), "Îòâå÷àé êðàòêî."),  # noqa: RUF001
+    ],
+)
+def test_a_guessed_encoding_is_shown_to_whoever_refreshes(world, content, as_read):
+    world.write("SOUL.md", content)
+    notice = (
+        "profiles/default/SOUL.md: is not UTF-8 and was read as Windows-1252. "
+        f"Line 2 was read as '{as_read}'. Save it as UTF-8."
+    )
+
+    assert world.refresh(dry_run=True)["warnings"] == world.refresh()["warnings"] == [notice]
+    assert notice in world.run(check_profile(world.services, "default", world.environ)).warnings
+
+
+def test_a_notice_about_the_settings_quotes_nothing_that_may_be_secret(world):
+    world.write("profile.toml", 'model = "s3cret"  # café\n'.encode("cp1252"))
+    [notice] = world.refresh(dry_run=True)["warnings"]
+    assert "Line 1 was read as 'é'." in notice

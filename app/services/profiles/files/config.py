@@ -29,6 +29,8 @@ _WORDING = {
     "float_parsing": "must be a number",
     "bool_parsing": "must be true or false",
 }
+_MAX_VALUE_LINES = 30
+"""Each line of a value costs a parse, so past a longer one an error's line is only near its key."""
 
 
 def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
@@ -117,7 +119,7 @@ def _keys(section: type[Section], table: Key = ()) -> Iterator[Key]:
 
 def _suggestion(word: str, meanings: dict[str, str]) -> str:
     folded = {spelling.lower(): meaning for spelling, meaning in meanings.items()}
-    close = get_close_matches(word.lower(), folded, n=1)
+    close = get_close_matches(word[:80].lower(), folded, n=1)
     return f"Did you mean {folded[close[0]]!r}?" if close else ""
 
 
@@ -126,7 +128,7 @@ def _line_of(text: str, key: Key) -> int | None:
     lines = text.split("\n")
 
     def defined_by(line: int) -> bool:
-        for end in range(line, len(lines) + 1):
+        for end in range(line, min(line + _MAX_VALUE_LINES, len(lines)) + 1):
             try:
                 value: Any = tomllib.loads("\n".join(lines[:end]))
             except tomllib.TOMLDecodeError:

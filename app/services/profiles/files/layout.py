@@ -3,6 +3,7 @@
 import re
 import time
 import unicodedata
+from collections import deque
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
@@ -87,8 +88,7 @@ class Layout:
         if "context" in entries:
             self._find_context(entries["context"])
         if "skills" in entries:
-            for path in self._entries(entries["skills"]).values():
-                self._find_skill(path)
+            self._find_skills(entries["skills"])
 
     def _warn_of_misnamed(self, entries: dict[str, Path], meant: str) -> None:
         if meant.lower() not in entries:
@@ -103,11 +103,32 @@ class Layout:
             else:
                 self.warn(path, "is not read: only .md files directly in context/ are.")
 
-    def _find_skill(self, folder: Path) -> None:
-        skill = None if folder.is_file() else self._entries(folder).get("skill.md")
-        if skill is None:
-            self.warn(folder, "is not read: a skill is a folder with a SKILL.md.")
-            return
+    def _find_skills(self, root: Path) -> None:
+        """At any depth, the shallowest first, since collections sort skills into folders of their own."""
+        tops = list(self._entries(root).values())
+        waiting, seen, fruitful = deque((top, top) for top in tops), {root.resolve()}, set()
+        while waiting:
+            top, folder = waiting.popleft()
+            try:
+                if not folder.is_dir() or folder.resolve() in seen:
+                    continue
+                entries = self._entries(folder)
+                if "skill.md" in entries:
+                    fruitful.add(top)
+                    self._add_skill(entries["skill.md"])
+                else:
+                    seen.add(folder.resolve())
+                    waiting += ((top, path) for path in entries.values())
+            except OSError as error:
+                self.warn(folder, f"is skipped, because it {unreadable(error)}")
+            except BrokenProfile as problem:
+                self.warn(folder, f"is skipped. {problem.detail}")
+        for top in tops:
+            if top not in fruitful and not fold(top.name).startswith(("readme", "license")):
+                self.warn(top, "is not read: a skill is a folder with a SKILL.md.")
+
+    def _add_skill(self, skill: Path) -> None:
+        folder = skill.parent
         self.skills[skill] = {
             unicodedata.normalize("NFC", path.relative_to(folder).as_posix()): path
             for path in self._walk(folder, folder.resolve(), {folder.resolve()})

@@ -7,12 +7,21 @@ from pathlib import Path
 
 from app.errors import BrokenProfile, Invalid
 from app.services.profiles.files.config import parse_config
-from app.services.profiles.files.layout import Layout, fold, unreadable
+from app.services.profiles.files.layout import Layout, unreadable
 from app.services.profiles.files.skills import MAX_FILE_BYTES, MAX_FILES, check_skill_path, skill_from
-from app.services.profiles.files.text import GUESSED, FileError, decode, without_leading_blank_lines
+from app.services.profiles.files.text import (
+    GUESSED,
+    BinaryFile,
+    FileError,
+    decode,
+    guess_notice,
+    without_leading_blank_lines,
+)
 from app.values.profile import ProfileConfig, ProfileFiles, Skill
 
 _MAX_BYTES = 4 * 1024 * 1024
+_TEXT_SUFFIXES = (".md", ".txt")
+"""A skill's images, fonts and archives are left out without a word. These were meant to be read."""
 
 
 def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) -> ProfileFiles:
@@ -29,7 +38,7 @@ def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) ->
                 )
     soul = _prompt(layout, layout.soul) if layout.soul else ""
     context = {key: text for key, path in layout.context.items() if (text := _prompt(layout, path))}
-    skills = tuple(_skill(layout, path) for path in layout.skills)
+    skills = _skills(layout)
     return ProfileFiles(config, soul, context, skills, tuple(layout.warnings))
 
 
@@ -38,9 +47,23 @@ def _prompt(layout: Layout, path: Path) -> str:
         return without_leading_blank_lines(_text(layout, path))
 
 
+def _skills(layout: Layout) -> tuple[Skill, ...]:
+    """A collection may hold a broken skill, or two of one name, and its other skills are still wanted."""
+    skills: dict[str, tuple[Skill, Path]] = {}
+    for path in layout.skills:
+        try:
+            skill = _skill(layout, path)
+        except BrokenProfile as problem:
+            layout.warnings.append(f"{problem.detail} The skill is skipped.")
+            continue
+        if (first := skills.setdefault(skill.name, (skill, path))[1]) != path:
+            layout.warn(path, f"is skipped: {layout.label(first)} has the name {skill.name} too.")
+    return tuple(skill for skill, _ in skills.values())
+
+
 def _skill(layout: Layout, path: Path) -> Skill:
     with _blaming(layout, path):
-        skill = skill_from(_text(layout, path), fold(path.parent.name))
+        skill = skill_from(_text(layout, path), path.parent.name)
     files: dict[str, str] = {}
     for key, file in sorted(layout.skills[path].items()):
         if len(files) == MAX_FILES:
@@ -49,7 +72,8 @@ def _skill(layout: Layout, path: Path) -> Skill:
         try:
             files[check_skill_path(key)] = _text(layout, file, MAX_FILE_BYTES)
         except FileError as error:
-            layout.warn(file, f"is skipped, because it {error.cause}")
+            if not isinstance(error, BinaryFile) or file.suffix.lower() in _TEXT_SUFFIXES:
+                layout.warn(file, f"is skipped, because it {error.cause}")
         except Invalid as error:
             layout.warn(file, f"is skipped. {error.detail}")
     return skill.replace(files=files)
@@ -64,10 +88,11 @@ def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
     except OSError as error:
         raise BrokenProfile(layout.label(path), unreadable(error)) from None
     if len(data) > limit:
-        raise FileError(f"is larger than {limit // 1024:,} KiB.")
+        kind = BinaryFile if b"\0" in data else FileError
+        raise kind(f"is larger than {limit // 1024:,} KiB.")
     text, encoding = decode(data)
-    if encoding == GUESSED:
-        layout.warn(path, "is not UTF-8 and was read as Windows-1252. Save it as UTF-8.")
+    if encoding in GUESSED:
+        layout.warn(path, guess_notice(text, encoding, may_be_secret=path == layout.config))
     return text
 
 

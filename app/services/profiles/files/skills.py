@@ -11,15 +11,28 @@ from app.values.profile import Skill
 
 MAX_FILES = 200
 MAX_FILE_BYTES = 256 * 1024
+MAX_DESCRIPTION = 1024
+"""The format's own limit, which holds for what the model writes."""
+MAX_OPERATORS_DESCRIPTION = 16_384
+"""Published skills pass the format's limit."""
 
+_Fields = dict[str, tuple[str | None, int]]
+"""Each field of the front matter, and its line."""
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)??\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 
 
-def parse_skill(text: str, *, name: str | None = None, files: dict[str, str] | None = None) -> Skill:
+def parse_skill(
+    text: str,
+    *,
+    name: str | None = None,
+    files: dict[str, str] | None = None,
+    max_description: int = MAX_DESCRIPTION,
+) -> Skill:
     """`name` is the name that the front matter must have. Raises Invalid."""
     try:
-        skill = skill_from(_checked(text), name)
+        fields, body = _split(_checked(text))
+        skill = Skill(_name(fields, name), _description(fields, max_description), body)
     except FileError as error:
         raise _invalid("SKILL.md", error) from None
     return skill.replace(files=_checked_files(files or {}))
@@ -35,7 +48,8 @@ def render_skill(skill: Skill) -> str:
 
 def check_skill_path(path: str) -> str:
     """Return the usual spelling of a supporting file's path. Raises Invalid."""
-    clean = unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./")
+    # Normalising takes quadratic time on a run of accents, and shortens a text by less than this.
+    clean = unicodedata.normalize("NFC", path[:2048]).replace("\\", "/").removeprefix("./")
     if len(clean) > 255 or not clean.isprintable():
         cause = "must be at most 255 printable characters"
     elif ":" in clean or any(not part.strip(". ") for part in clean.split("/")):
@@ -47,33 +61,48 @@ def check_skill_path(path: str) -> str:
     raise Invalid("invalid_skill_path", f"The path {path[:255]!r} {cause}.")
 
 
-def skill_from(text: str, expected_name: str | None) -> Skill:
-    """Parse normalised text. Raises Flaw."""
+def skill_from(text: str, folder: str) -> Skill:
+    """Parse a folder's normalised SKILL.md. A bad name gives way to the folder's. Raises FileError."""
+    fields, body = _split(text)
+    name, line = fields["name"]
+    if not _NAME.fullmatch(name or ""):
+        fields["name"] = "-".join(re.findall("[a-z0-9]+", fold(folder))), line
+    return Skill(_name(fields, None), _description(fields, MAX_OPERATORS_DESCRIPTION), body)
+
+
+def _split(text: str) -> tuple[_Fields, str]:
+    """The front matter's fields, and the body."""
     match = _FRONT_MATTER.match(text)
     if match is None:
         raise FileError("must start with front matter: a name and a description between two lines of ---.", 1)
     first_line = text.count("\n", 0, text.index("---")) + 1
-    fields = _fields(match[1] or "", first_line)
-    for key in ("name", "description"):
-        if key not in fields:
-            raise FileError(f"has no {key} in its front matter.", first_line)
+    missing: _Fields = dict.fromkeys(("name", "description"), (None, first_line))
+    return missing | _fields(match[1] or "", first_line), without_leading_blank_lines(text[match.end() :])
 
+
+def _name(fields: _Fields, expected: str | None) -> str:
     name, line = fields["name"]
+    if name is None:
+        raise FileError("has no name in its front matter.", line)
     if not _NAME.fullmatch(name):
         raise FileError(
             "name must be 1 to 64 lower-case letters and digits, with single hyphens between.", line
         )
-    if expected_name not in (None, name):
-        raise FileError(
-            f"name is {name!r}, but the skill is stored as {expected_name!r}. Make them equal.", line
-        )
+    if expected not in (None, name):
+        raise FileError(f"name is {name!r}, but the skill is stored as {expected!r}. Make them equal.", line)
+    return name
+
+
+def _description(fields: _Fields, most: int) -> str:
     description, line = fields["description"]
-    if not 0 < len(description) <= 1024 or re.search(r"[\x00-\x1f\x7f-\x9f]", description):
-        raise FileError("description must be 1 to 1,024 characters of text.", line)
-    return Skill(name, description, without_leading_blank_lines(text[match.end() :]))
+    if description is None:
+        raise FileError("has no description in its front matter.", line)
+    if not 0 < len(description) <= most or re.search(r"[\x00-\x1f\x7f-\x9f]", description):
+        raise FileError(f"description must be 1 to {most:,} characters of text.", line)
+    return description
 
 
-def _fields(front: str, first_line: int) -> dict[str, tuple[str, int]]:
+def _fields(front: str, first_line: int) -> _Fields:
     """The name and description, each on one line (the prompt's index has a line a skill), and where."""
     import yaml
 
@@ -89,7 +118,7 @@ def _fields(front: str, first_line: int) -> dict[str, tuple[str, int]]:
         raise FileError("front matter holds a control character, which YAML does not allow.", line) from None
     except (RecursionError, ValueError, OverflowError):
         raise FileError("front matter is not valid YAML: too deep, or a bad escape.", first_line) from None
-    fields: dict[str, tuple[str, int]] = {}
+    fields: _Fields = {}
     for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
         if key.value in ("name", "description"):
             line = first_line + key.start_mark.line

@@ -4,8 +4,10 @@ import re
 
 import chardet
 
-GUESSED = "cp1252"
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED)
+GUESSED = {"cp1252": "Windows-1252", "utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}
+"""The encodings that nothing in a file can confirm, with their usual names."""
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", *GUESSED)
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -18,6 +20,10 @@ class FileError(Exception):
         self.line = line
 
 
+class BinaryFile(FileError):
+    """Bytes that are no text."""
+
+
 def decode(data: bytes) -> tuple[str, str]:
     """Return the normalised text and the encoding that it was read in."""
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
@@ -26,9 +32,20 @@ def decode(data: bytes) -> tuple[str, str]:
     try:
         return normalise(data.decode(encoding)), encoding
     except UnicodeDecodeError:
-        raise FileError(
+        raise BinaryFile(
             f"is binary or damaged: it is not {encoding.upper()} text. Save it as UTF-8."
         ) from None
+
+
+def guess_notice(text: str, encoding: str, *, may_be_secret: bool) -> str:
+    """Says which encoding was guessed, and shows what came of it where a wrong guess would first show."""
+    found = _NOT_ASCII.search(text)
+    start, end = found.span() if found else (0, 0)
+    number = text.count("\n", 0, start) + 1
+    before, after = text[max(start - 40, 0) : start], text[start : start + 80]
+    shown = after[: end - start] if may_be_secret else before.rpartition("\n")[2] + after.partition("\n")[0]
+    sample = f" Line {number} was read as {shown!r}." if shown else ""
+    return f"is not UTF-8 and was read as {GUESSED[encoding]}.{sample} Save it as UTF-8."
 
 
 def normalise(text: str) -> str:
@@ -38,7 +55,7 @@ def normalise(text: str) -> str:
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))  # many editors trim these on saving
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
-        raise FileError(
+        raise BinaryFile(
             f"is binary or damaged: it holds the control character U+{ord(control[0]):04X}.", line
         )
     return text

@@ -133,7 +133,7 @@ def test_a_skill_takes_only_small_text_files_from_its_own_folder(tmp_path, clean
     files = read_profile(tmp_path, "default")
     assert files.skills == clean.skills
     skipped = {Path(warning.split(":")[0]).name for warning in files.warnings}
-    assert skipped == {"file.txt", "folder", "loop", "logo.png", "huge.txt"}
+    assert skipped == {"file.txt", "folder", "loop", "huge.txt"}
 
 
 @pytest.mark.parametrize("path", ["SOUL.md.txt", "context/notes.txt", "skills/loose.md"])
@@ -151,12 +151,6 @@ def test_a_file_that_was_meant_to_be_read_gets_a_warning(tmp_path, path):
         ({"SOUL.md/inside": "x"}, "SOUL.md", "not a regular file"),
         ({"context": "x"}, "context", "cannot be read"),
         ({"SOUL.md": "a", "soul.md": "b"}, "soul.md", "only in letter case"),
-        ({"skills/a/SKILL.md": "No front matter"}, "skills/a/SKILL.md", "front matter"),
-        (
-            {"skills/a/SKILL.md": "---\nname: b\ndescription: d\n---"},
-            "skills/a/SKILL.md",
-            "line 2: name is 'b'",
-        ),
     ],
 )
 def test_a_broken_file_is_named_with_its_cause(tmp_path, files, file, cause):
