@@ -59,7 +59,7 @@ def _print(table: "Table", rows: Iterable[Sequence[object]]) -> None:
         console.width = 1000  # a pipe gets whole rows
     with console.capture() as drawn:
         console.print(table)
-    typer.echo(re.sub(" +$", "", drawn.get(), flags=re.M), nl=False)
+    typer.echo("\n".join(line.rstrip(" ") for line in drawn.get().split("\n")), nl=False)
 
 
 def _cell(value: object) -> str:

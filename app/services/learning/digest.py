@@ -8,7 +8,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.learning.notices import preview
 from app.services.model_calls.targets import Target, Targets
 from app.services.prefix.builder import same_model
-from app.values.messages import Role, Tool
+from app.values.messages import Role, Tool, text_tokens
 from app.values.prefix import Choices, Prefix
 from app.values.profile import CacheConfig, ReviewConfig
 from app.values.sessions import TranscriptMessage
@@ -18,8 +18,8 @@ MAX_MESSAGES = 1000
 _WHOLE = 24
 _CUTS = {Role.USER: 300, Role.ASSISTANT: 200}
 _UNKNOWN_WINDOW = 32_000
-_CHARACTERS_PER_TOKEN = 2
-"""Half the usual, which leaves room for the instruction, the tools and later steps."""
+_SHARE = 0.5
+"""Of the window, which leaves room for the instruction, the tools and later steps."""
 
 _SYSTEM = (
     "You are an assistant, looking back on one of your conversations. You get its transcript, a message on "
@@ -65,12 +65,12 @@ async def blank_fork(
 
 def digest(messages: Sequence[TranscriptMessage], target: Target) -> str:
     """The newest messages that fit the model's window."""
-    room = max((target.window or _UNKNOWN_WINDOW) - target.max_output_tokens, 1000) * _CHARACTERS_PER_TOKEN
-    longest = room // 4
+    room = max((target.window or _UNKNOWN_WINDOW) - target.max_output_tokens, 1000) * _SHARE
+    longest = int(room)  # in characters, so that one message leaves room for others in any script
     lines: list[str] = []
     for age, message in enumerate(reversed(messages)):
         line = _whole(message, longest) if age < _WHOLE else _shortened(message)
-        if (room := room - len(line)) < 0:
+        if (room := room - text_tokens(line)) < 0:
             break
         lines += [line] if line else []
     return prompt.escape_service_tags("\n".join(reversed(lines)))

@@ -32,6 +32,8 @@ def apply(
                 operation=index,
                 entries=memory.texts(operation.target),
             ) from None
+        if len(new.text) > LIMITS[operation.target] and operation.action != "remove":
+            break  # it can never fit, and each later operation would search it
 
     after = memory.replace(entries={target: tuple(kept) for target, kept in entries.items()})
     for target, limit in LIMITS.items():

@@ -16,7 +16,10 @@ from app.values.base import Value
 from app.values.learning import LearnedSkill, Memory, Owner
 from app.values.prefix import Prefix
 
-_SECTION = re.compile(r'<prompt_section name="([^"]*)">\n(.*?)\n</prompt_section>', re.DOTALL)
+# A section's text has no such tag, so stopping at the next one keeps unclosed tags in instructions cheap.
+_SECTION = re.compile(
+    r'<prompt_section name="([^"]*)">\n((?:[^<]++|<(?!/?prompt_section))*+)</prompt_section>'
+)
 
 
 class Snapshot(Value):
@@ -38,5 +41,7 @@ class Snapshot(Value):
 def shown_in(prefix: Prefix, sections: Sequence[Section]) -> bool:
     """Whether the prompt shows just these sections of memory and skills, no more and no older."""
     ours = (*TITLES.values(), TITLE)
-    shown = [(title, text) for title, text in _SECTION.findall(prefix.session) if title in ours]
+    shown = [
+        (title, text.removesuffix("\n")) for title, text in _SECTION.findall(prefix.session) if title in ours
+    ]
     return shown == [(section.title, prompt.escape_service_tags(section.text)) for section in sections]

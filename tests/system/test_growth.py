@@ -1,0 +1,162 @@
+"""Ten times the input costs about ten times the work, on every route that takes text, whatever the text.
+
+To add a route, write a function under `@route`. GROWTH_SEEDS=20 tries more mixtures than the suite does.
+"""
+
+import os
+import random
+from functools import partial
+
+import pytest
+
+from tests.support.work import metered
+from tests.support.world import ok
+
+SMALL, LARGE = 100, 1000
+MAX_GROWTH = 20
+"""Linear work grows 10 times, n log n about 15 times, and quadratic work 100 times."""
+NOISE = {"lines": 5000, "regex steps": 5000, "bytes": 1_000_000}
+"""Above what background jobs and the test's own client add."""
+
+RUNS = (
+    *(" ", "\t", "\n", "\r\n", "<", "[", "{", "(", "\\", '"', "*", "-", ".", "1", "a", "\u0301", "語"),
+    *("a. ", "1:", "Jan ", "---\n", "Same.\n", "<think>", "</turn_note", '<prompt_section name="">\n'),
+)
+ROUTES = {}
+WITHOUT_TEXT = {"POST /sessions/{session_id}/" + name for name in ("fork", "rewind", "tokens")} | {
+    "PATCH /users/{user}/skills/{skill}"
+}
+
+
+def awkward(seed, size):
+    """Long runs of a few things, each after an opening that never closes."""
+    rng = random.Random(seed)
+    runs = [rng.choice(("", "<", "</", '"', "Jan", "{{")) + run * size for run in rng.sample(RUNS, 3)]
+    return "".join([*runs, "a <", " " * size, "b"])
+
+
+def route(*names):
+    """The function gets the world, an awkward text and its size, and returns the request to measure."""
+
+    def register(prepare):
+        ROUTES[prepare] = names
+        return prepare
+
+    return register
+
+
+def tools(text, size):
+    properties = {f"field{number}": {"type": "string"} for number in range(size)}
+    return [{"name": "look", "description": text, "parameters": {"type": "object", "properties": properties}}]
+
+
+def post(world, path, body, status=200):
+    return lambda: ok(world.http.post(path, json=body), status)
+
+
+def chat(world, *messages):
+    listed = [{"role": role, "content": content} for role, content in messages]
+    return post(world, "/v1/chat/completions", {"model": "default", "messages": listed})
+
+
+@route("POST /sessions/{session_id}/turns")
+def turn(world, text, size):
+    parts = [{"type": "text", "text": part} for part in (text, *["Hi"] * size)]
+    return partial(world.turn, world.session(), parts, context={"page": text}, stream=True)
+
+
+@route("POST /turns")
+def turn_by_key(world, text, size):
+    return post(world, "/turns", {"key": f"chat-{len(world.sim.requests)}", "input": text})
+
+
+@route("POST /sessions")
+def instructions(world, text, size):
+    text += '<prompt_section name="">\n' * size
+    return lambda: world.turn(world.session(instructions=text), "Hello")
+
+
+@route("POST /sessions/{session_id}/tools/reload")
+def reloaded_tools(world, text, size):
+    session = world.session()
+    return post(world, f"/sessions/{session}/tools/reload", {"tools": tools(text, size)})
+
+
+@route("POST /sessions/import")
+def imported(world, text, size):
+    world.turn(session := world.session(), text)
+    return post(world, "/sessions/import", ok(world.http.get(f"/sessions/{session}/export")), 201)
+
+
+@route("POST /v1/chat/completions")
+def chat_text(world, text, size):
+    return chat(world, ("system", text), ("user", "Hi"), ("assistant", text), ("user", text))
+
+
+@route("POST /v1/chat/completions")
+def chat_with_one_role_in_a_row(world, text, size):
+    return chat(
+        world, ("user", f"Hi {len(world.sim.requests)}"), *[("assistant", "a")] * 4 * size, ("user", "So?")
+    )
+
+
+@route("PATCH /users/{user}/memory")
+def memory(world, text, size):
+    operations = [{"action": "add", "content": text}, {"action": "remove", "old_text": "<"}]
+    return lambda: world.http.patch("/users/ada/memory", json={"operations": operations})
+
+
+@route("PUT /profiles/{name}/skills/{skill}")
+def skill(world, text, size):
+    body = {"content": f"Do this. {text}", "description": "A skill.", "files": {"notes.md": text}}
+    return lambda: ok(world.http.put("/profiles/default/skills/notes", json=body))
+
+
+@route("POST /refresh")
+def refresh(world, text, size):
+    def prompt(word):
+        return text + "".join(f"\n{word if line % 3 == 0 else 'Rule'} {line}" for line in range(size // 2))
+
+    world.write("SOUL.md", prompt("Old"))
+    world.refresh(mode="new_sessions")
+    world.turn(session := world.session(), "Hello")
+    world.write("SOUL.md", prompt("New"))
+
+    def request():
+        world.refresh(mode="append", session_id=session)
+        world.turn(session, "Hello again")
+
+    return request
+
+
+@route()
+def console(world, text, size):
+    world.turn(session := world.session(), text)
+    return lambda: world.http.get(f"/console/sessions/{session}").raise_for_status()
+
+
+@pytest.mark.parametrize("attempt", range(int(os.environ.get("GROWTH_SEEDS", "1"))))
+@pytest.mark.parametrize("prepare", ROUTES, ids=lambda prepare: prepare.__name__)
+def test_work_grows_with_the_input_and_no_faster(world, prepare, attempt):
+    seed = f"{prepare.__name__} {attempt}"
+    world.profile(soul="Be brief.", toml='toolsets = ["memory"]')
+    with metered(world.loop) as meter:
+        prepare(world, awkward(seed, 2), 2)()  # the first request imports modules and fills caches
+        fixed, small, large = (
+            meter.measure(prepare(world, awkward(seed, size), size)) for size in (1, SMALL, LARGE)
+        )
+
+    assert large["lines"] > 0
+    for unit, noise in NOISE.items():
+        allowed = MAX_GROWTH * max(small[unit] - fixed[unit], 0) + noise
+        assert large[unit] - fixed[unit] <= allowed, f"{unit}: {fixed[unit]}, {small[unit]}, {large[unit]}"
+
+
+def test_every_route_with_a_body_is_measured_or_takes_no_text(world):
+    with_a_body = {
+        f"{method.upper()} {path}"
+        for path, operations in world.app.openapi()["paths"].items()
+        for method, operation in operations.items()
+        if "requestBody" in operation
+    }
+    assert with_a_body - WITHOUT_TEXT - {name for names in ROUTES.values() for name in names} == set()
