@@ -1,5 +1,6 @@
 """SKILL.md in the Agent Skills format, whether it comes from a folder, an admin or the model."""
 
+import json
 import re
 import unicodedata
 
@@ -20,6 +21,7 @@ _Fields = dict[str, tuple[str | None, int]]
 """Each field of the front matter, and its line."""
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)??\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_WORDY_VALUE = re.compile(r"^([\w-]++: ++)([^\s\"'|>].*)$", re.MULTILINE)
 
 
 def parse_skill(
@@ -63,21 +65,30 @@ def check_skill_path(path: str) -> str:
 
 def skill_from(text: str, folder: str) -> Skill:
     """Parse a folder's normalised SKILL.md. A bad name gives way to the folder's. Raises FileError."""
-    fields, body = _split(text)
+    try:
+        fields, body = _split(text)
+    except FileError:
+        fields, body = _split(text, quoting=True)
     name, line = fields["name"]
     if not _NAME.fullmatch(name or ""):
         fields["name"] = "-".join(re.findall("[a-z0-9]+", fold(folder))), line
     return Skill(_name(fields, None), _description(fields, MAX_OPERATORS_DESCRIPTION), body)
 
 
-def _split(text: str) -> tuple[_Fields, str]:
-    """The front matter's fields, and the body."""
+def _split(text: str, *, quoting: bool = False) -> tuple[_Fields, str]:
+    """The front matter's fields, and the body.
+
+    `quoting` takes one-line values as they stand. Authors write `Use when: asked`, which is not YAML.
+    """
     match = _FRONT_MATTER.match(text)
     if match is None:
         raise FileError("must start with front matter: a name and a description between two lines of ---.", 1)
     first_line = text.count("\n", 0, text.index("---")) + 1
     missing: _Fields = dict.fromkeys(("name", "description"), (None, first_line))
-    return missing | _fields(match[1] or "", first_line), without_leading_blank_lines(text[match.end() :])
+    front = match[1] or ""
+    if quoting:
+        front = _WORDY_VALUE.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), front)
+    return missing | _fields(front, first_line), without_leading_blank_lines(text[match.end() :])
 
 
 def _name(fields: _Fields, expected: str | None) -> str:

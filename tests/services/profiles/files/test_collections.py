@@ -26,7 +26,7 @@ def test_a_collection_loads_whole_and_without_a_warning(world):
         "acme/skills/web/react/logo.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
         "acme/skills/web/react/font.ttf": b"\0\1\0\0" * 100_000,
         "acme/skills/PDF_Tools/SKILL.md": skill("PDF Tools & More"),
-        "acme/skills/nameless/SKILL.md": "---\ndescription: Has no name.\n---\n",
+        "acme/skills/nameless/SKILL.md": "---\ndescription: Use when: asked\nargument-hint: [a] [b]\n---\n",
     }.items():
         world.write(f"skills/{path}", content)
     (world.home / "profiles/default/skills/acme/skills/up").symlink_to("..")
@@ -35,7 +35,7 @@ def test_a_collection_loads_whole_and_without_a_warning(world):
     view = Call("skill_view", '{"name": "acme-react", "path": "rules/hooks.md"}')
     world.sim.script(Reply(calls=[view]), Reply("Done."))
     world.turn(world.session(), "Hello")
-    assert f"- acme-react: {long}" in world.last.system_text
+    assert f"- acme-react: {long}\n- nameless: Use when: asked\n" in world.last.system_text
     assert b"Call hooks first." in world.last.body
 
 
@@ -43,7 +43,7 @@ def test_a_collection_loads_whole_and_without_a_warning(world):
     ("files", "cause"),
     [
         ({"bad/SKILL.md": "No front matter"}, "bad/SKILL.md, line 1: must start with front matter"),
-        ({"bad/SKILL.md": "---\nname: [bad\n---\n"}, "not valid YAML"),
+        ({"bad/SKILL.md": "---\nname: 'bad\n---\n"}, "not valid YAML"),
         ({"bad/SKILL.md": "---\nname: bad\n---\n"}, "has no description"),
         ({"bad/SKILL.md": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"}, "is binary"),
         ({"a/copy/SKILL.md": skill("good", "Another.")}, "skills/good/SKILL.md has the name good too"),
