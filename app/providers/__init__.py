@@ -8,7 +8,7 @@ from app.providers.models import Traits, default_model, traits
 from app.providers.names import base_model, bedrock_id, hosts_spelling, normalise_model, vendor_of
 from app.providers.prices import Rates, context_window, rates
 from app.providers.transport import Transport
-from app.providers.wires.base import Wire
+from app.providers.wires.base import Wire, is_inline
 from app.providers.wires.formats import wire_for, wire_of
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "host_for",
     "host_of",
     "hosts_spelling",
+    "is_inline",
     "normalise_model",
     "providers_in",
     "rates",

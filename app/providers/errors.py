@@ -14,6 +14,8 @@ from app.values.base import replace_lone_surrogates
 class Failure(StrEnum):
     OVERFLOW = "overflow"
     BAD_REASONING = "bad_reasoning"
+    BAD_ATTACHMENT = "bad_attachment"
+    BAD_SCHEMA = "bad_schema"
     REJECTED = "rejected"
     AUTH = "auth"
     """The key, the quota, the model's name or the address is wrong: only the operator can help."""
@@ -21,10 +23,17 @@ class Failure(StrEnum):
     OUTAGE = "outage"
     TIMEOUT = "timeout"
 
+    @property
+    def about_the_request(self) -> bool:
+        """Whether other bytes might be accepted."""
+        return _ANSWERS[self][0] in (400, 413)
+
 
 _ANSWERS = {
     Failure.OVERFLOW: (413, "context_overflow"),
     Failure.BAD_REASONING: (400, "provider_rejected"),
+    Failure.BAD_ATTACHMENT: (400, "provider_rejected"),
+    Failure.BAD_SCHEMA: (400, "provider_rejected"),
     Failure.REJECTED: (400, "provider_rejected"),
     Failure.AUTH: (502, "provider_misconfigured"),
     Failure.RATE_LIMITED: (429, "provider_rate_limited"),
@@ -40,6 +49,8 @@ class ProviderError(Problem):
         self.transient = failure in (Failure.RATE_LIMITED, Failure.OUTAGE, Failure.TIMEOUT)
         """The same bytes may succeed later."""
         self.output_began = False
+        self.said = ""
+        """The provider's own message, addresses included. It is never shown."""
 
 
 class ReportedError(Exception):
@@ -50,8 +61,8 @@ class ReportedError(Exception):
 
 
 _OVERFLOW = re.compile(
-    r"prompt is too long|input is too long|context[_ ]length[_ ]exceeded|exceed_context_size"
-    r"|exceeds? (the )?(available |model's |maximum )*context|context size has been exceeded"
+    r"(prompt|input) (is )?too long|context[_ ]length[_ ]exceeded|exceed_context_size"
+    r"|exceed(s|ed)? (the )?(available |model's |maximum |max )*context|context size has been exceeded"
     r"|maximum (context|model) length|longer than the model's context|context length is only"
     r"|exceeds the maximum number of tokens|request_too_large"
 )
@@ -59,8 +70,14 @@ _BAD_REASONING = re.compile(
     r"bound to a different conversation|invalid_encrypted_content|encrypted[_ ]content.*(verif|decrypt|pars)"
     r"|signature.*thinking|thinking.*signature|(invalid|corrupted) thought[_ ]signature"
     r"|thinking.*cannot be modified|invalid .?data.? in .?redacted_thinking"
-    r"|'rs_\w+'.*(not found|required following item)"
+    r"|'rs_\w+'.*(not found|required following item)|without its required 'reasoning' item"
 )
+_BAD_ATTACHMENT = re.compile(r"image|media|\bpdf|document|download")
+_NOT_FETCHED = re.compile(
+    r"(failed to|cannot|unable to) (download|fetch|load) (the )?(image|content|file|media)"
+)
+"""Some hosts say this with the status that the attachment's own server gave them, or with a 500."""
+_BAD_SCHEMA = re.compile(r"schema|function\.parameters|function_declarations")
 _QUOTA = re.compile(r"insufficient_quota|spend_limit|credit[_ ]balance|billing_error|insufficient balance")
 # Some hosts say these with a 400, as if the request were at fault.
 _BAD_KEY = re.compile(r"(incorrect|invalid)[ _]api[ _]key|api[ _]key[ _](is )?(not valid|invalid|expired)")
@@ -103,6 +120,7 @@ def refusal(
         quote = quote[:MAX_QUOTE] + "…"
     detail = summary + (f" (HTTP {status})" if status else "") + (f": {quote}" if quote else ".")
     problem = ProviderError(failure, detail)
+    problem.said = f"{message} {error.get('param')} {upstream}"
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         problem.transient = advice == "true"
     if problem.transient or failure in (Failure.RATE_LIMITED, Failure.OUTAGE):
@@ -132,6 +150,8 @@ def _classify(status: int, words: str) -> tuple[Failure, str]:
         return Failure.AUTH, "The provider account is out of credit or over its spending limit"
     if status == 429:
         return Failure.RATE_LIMITED, "The provider is limiting requests"
+    if _NOT_FETCHED.search(words):
+        return Failure.BAD_ATTACHMENT, "The provider could not fetch an attachment"
     if status in (401, 403, 407) or _BAD_KEY.search(words):
         return Failure.AUTH, "The provider refused the service's key"
     if status == 413 or _OVERFLOW.search(words):
@@ -144,7 +164,9 @@ def _classify(status: int, words: str) -> tuple[Failure, str]:
         return Failure.TIMEOUT, "The provider timed out"
     if status == 409 or status >= 500:
         return Failure.OUTAGE, "The provider failed"
-    return Failure.REJECTED, "The provider rejected the request"
+    topics = ((Failure.BAD_SCHEMA, _BAD_SCHEMA), (Failure.BAD_ATTACHMENT, _BAD_ATTACHMENT))
+    failure = next((topic for topic, pattern in topics if pattern.search(words)), Failure.REJECTED)
+    return failure, "The provider rejected the request"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

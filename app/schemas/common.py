@@ -14,6 +14,8 @@ Row = TypeVar("Row")
 PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
 MAX_NAME_LENGTH = 256
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
+CallId = Annotated[str, Field(min_length=1, max_length=16_384, pattern=PRINTABLE)]
+"""Some gateways keep a reasoning signature in a tool call's id."""
 
 
 class Body(BaseModel):

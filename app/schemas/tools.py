@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
-from app.schemas.common import Body, Name
+from app.schemas.common import Body, CallId, Name
 from app.values.base import dumps_text
 from app.values.messages import Tool, ToolResult
 
@@ -57,7 +57,7 @@ def tools_of(tools: list[ToolIn] | None) -> tuple[Tool, ...] | None:
 
 
 class ToolResultIn(Body):
-    id: Name
+    id: CallId
     content: Any = Field(description="Text. Any other JSON value reaches the model as JSON text.")
     is_error: bool = False
 

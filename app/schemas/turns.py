@@ -93,7 +93,9 @@ class TurnOut(BaseModel):
     model: str | None
     epoch: int | None
     status: Status
-    stop_reason: Literal["end", "tools", "length", "refusal", "step_limit"] | None
+    stop_reason: (
+        Literal["end", "tools", "length", "refusal", "step_limit", "paused", "invalid_output", "other"] | None
+    )
     text: str
     tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
     usage: UsageOut

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Reply:
     text: str = ""
     reasoning: str | None = None
     calls: Sequence[Call] = ()
-    stop: Literal["length", "refusal"] | None = None
+    stop: str | None = None
+    """`length` and `refusal` are spelled as each format spells them. Any other reason is sent as written."""
     usage: bool | Mapping[str, int | None] = True
     """False omits usage. A mapping of `input`, `cached`, `write` and `output` is reported as given."""
     chunks: int | None = None
@@ -47,6 +48,8 @@ class Fault:
     partial: Reply = field(default=Reply("This reply stops before"))
     """The output that precedes a cut or an error event."""
     param: str | None = None
+    details: Mapping[str, Any] | None = None
+    """More members of the Messages format's `error.details`, beside `code`."""
 
 
 class Refusal(Exception):

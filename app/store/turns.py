@@ -106,6 +106,18 @@ def find(tx: Tx, session_id: str, turn_id: str) -> Turn | None:
     return None if row is None else _from_row(tx, row)
 
 
+def error_before(tx: Tx, session_id: str, turn_id: str) -> TurnError | None:
+    """The error of the turn that ran before this one."""
+    stored = tx.value(
+        """SELECT error FROM turns WHERE session_id = :session_id AND ticket <
+               (SELECT ticket FROM turns WHERE session_id = :session_id AND id = :id)
+           ORDER BY ticket DESC LIMIT 1""",
+        session_id=session_id,
+        id=turn_id,
+    )
+    return None if stored is None else msgspec.json.decode(stored, type=TurnError)
+
+
 def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
     """The turn that has this idempotency key, and the digest of its request."""
     sql = f"SELECT {_COLUMNS}, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"

@@ -13,6 +13,8 @@ class Purpose(StrEnum):
     COMPACTION = "compaction"
     REVIEW = "review"
     KEEP_WARM = "keep_warm"
+    PROBE = "probe"
+    """Asks for no reply, only whether the provider accepts a request."""
 
 
 class Request(Value):
@@ -76,6 +78,17 @@ class Stop(StrEnum):
     TOOLS = "tools"
     LENGTH = "length"
     REFUSAL = "refusal"
+    PAUSED = "paused"
+    """The provider interrupted a long reply, and goes on when it is sent back."""
+    INVALID_OUTPUT = "invalid_output"
+    """The provider found that the reply does not match the schema that was asked for."""
+    OTHER = "other"
+    """A reason that the service does not know."""
+
+    @property
+    def voids_calls(self) -> bool:
+        """Whether the reply's tool calls must not be run, however complete they look."""
+        return self in (Stop.REFUSAL, Stop.INVALID_OUTPUT, Stop.OTHER)
 
 
 class Delta(Value):
@@ -88,7 +101,7 @@ class Delta(Value):
 
 class Reply(Value):
     entry: Entry | None
-    """What joins the log. None when the reply has neither text nor tool calls."""
+    """What joins the log. None when the reply has nothing that its provider would take back."""
     text: str
     calls: tuple[ToolCall, ...]
     """Every call in `entry`, with the id and name that it has there."""
@@ -98,3 +111,7 @@ class Reply(Value):
     usage: Usage
     response_id: str | None = None
     diagnostics: dict[str, Any] | None = None
+    reasoning: str = ""
+    """What can be read of the model's reasoning, and of its commentary before an answer."""
+    as_written: dict[str, ToolCall] = {}
+    """By call id, each malformed call with the model's own name and arguments, for a client that wants it."""

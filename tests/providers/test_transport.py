@@ -34,7 +34,7 @@ def scripted(*steps):
         (413, None, Failure.OVERFLOW, 413),
         (400, {"message": "Invalid `signature` in `thinking` block"}, Failure.BAD_REASONING, 400),
         (400, {"code": "invalid_encrypted_content"}, Failure.BAD_REASONING, 400),
-        (400, {"message": "Could not process image"}, Failure.REJECTED, 400),
+        (400, {"message": "Could not process image"}, Failure.BAD_ATTACHMENT, 400),
         (401, "no", Failure.AUTH, 502),
         (404, {"type": "not_found_error"}, Failure.AUTH, 502),
         (307, None, Failure.AUTH, 502),

@@ -60,7 +60,7 @@ class Wire(ABC):
         return type(self)(self._host.replace(chat=self._host.chat.replace(text_as_parts=True)))
 
     def encode(self, message: Message) -> Entry:
-        message = _acceptable(message, self.name)
+        message = _acceptable(message, self._host)
         fragment = dumps(self._elements(message))[1:-1]
         attached = [len(attachment.url) for attachment in message.attachments]
         tokens = estimate_tokens(max(len(fragment) - sum(attached), 0)) + IMAGE_TOKENS * len(attached)
@@ -238,7 +238,7 @@ def elements_of(fragment: bytes) -> list[Json]:
     return msgspec.json.decode(b"[" + fragment + b"]", type=list[Json])
 
 
-def _acceptable(message: Message, wire: str) -> Message:
+def _acceptable(message: Message, host: Host) -> Message:
     """Without what providers refuse: blank text, lone surrogates, and blocks that have no place here."""
     blocks: list[Block] = []
     for block in message.blocks:
@@ -246,15 +246,15 @@ def _acceptable(message: Message, wire: str) -> Message:
             if isinstance(block, Text) or message.role in (Role.USER, Role.TOOL):
                 blocks += _acceptable_parts((block,))
         elif isinstance(block, ToolCall):
-            blocks.append(portable_call(block))
+            blocks.append(portable_call(block, host.call_ids))
         elif isinstance(block, ToolResult):
             parts = _acceptable_parts(block.parts)
-            result = ToolResult(portable_id(block.id), parts, block.is_error)
+            result = ToolResult(portable_id(block.id, host.call_ids), parts, block.is_error)
             if all(isinstance(part, Text) for part in parts):
                 result = result.replace(content=result.text or "(no output)")
             blocks.append(result)
         elif isinstance(block, Opaque):
-            blocks.append(block if block.wire == wire else Text(_FOREIGN))
+            blocks.append(block if block.wire == host.wire else Text(_FOREIGN))
     return Message(message.role, tuple(blocks) or (Text("(empty)"),))
 
 

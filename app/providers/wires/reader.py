@@ -90,31 +90,35 @@ class Reader(ABC):
         return (Delta(kind, text, index),)
 
     def _conclude(
-        self, elements: list[Json], text: str, stop: Stop, usage: Usage, response_id: Any, diagnostics: Any
+        self,
+        document: Json,
+        elements: list[Json],
+        stop: Stop,
+        usage: Usage,
+        *,
+        text: str,
+        reasoning: str,
+        diagnostics: Any = None,
     ) -> Reply:
+        """`elements` is what the provider would take back of the reply, if anything."""
         calls = tuple(self._calls.by_id.values())
         entry = None
-        if calls or text.strip():
+        if elements:
             fragment = dumps(elements)[1:-1]
             entry = Entry(Role.ASSISTANT, fragment, estimate_tokens(len(fragment)))
+        response_id = document.get("id")
         return Reply(
             entry,
             text if entry else "",
             calls,
             self._calls.malformed,
-            Stop.TOOLS if calls and stop is Stop.END else stop,
+            Stop.TOOLS if calls and stop in (Stop.END, Stop.PAUSED) else stop,
             usage,
             response_id if isinstance(response_id, str) else None,
             diagnostics if isinstance(diagnostics, dict) else None,
+            reasoning,
+            self._calls.as_written,
         )
-
-
-def count(*figures: object) -> int | None:
-    """The first of these that is a plausible number of tokens."""
-    for figure in figures:
-        if type(figure) is int and 0 <= figure < 2**31:
-            return figure
-    return None
 
 
 def present(source: Json) -> Json:

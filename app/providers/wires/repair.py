@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
+from app.providers.hosts.host import PORTABLE_IDS
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.messages import ToolCall
 
-# The strictest rule of the three formats, so that an id survives a change of format.
-_IDENTIFIER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
@@ -30,13 +29,13 @@ def mend_strings(value: Any) -> Any:
     return value
 
 
-def portable_id(call_id: str) -> str:
+def portable_id(call_id: str, accepted: re.Pattern[str] = PORTABLE_IDS) -> str:
     """The same for a call and its result, which are encoded apart."""
-    return call_id if _IDENTIFIER.fullmatch(call_id) else _derived_id(call_id)
+    return call_id if accepted.fullmatch(call_id) else _derived_id(call_id)
 
 
-def portable_call(call: ToolCall) -> ToolCall:
-    return ToolCall(portable_id(call.id), _name(call.name), _arguments(call.arguments) or "{}")
+def portable_call(call: ToolCall, accepted: re.Pattern[str]) -> ToolCall:
+    return ToolCall(portable_id(call.id, accepted), _name(call.name), _arguments(call.arguments) or "{}")
 
 
 class ToolCalls:
@@ -46,12 +45,23 @@ class ToolCalls:
         self._taken = taken
         self.by_id: dict[str, ToolCall] = {}
         self.malformed: dict[str, str] = {}
+        self.as_written: dict[str, ToolCall] = {}
 
-    def add(self, call_id: object, name: object, arguments: object, *, cut_off: bool = False) -> ToolCall:
+    def add(
+        self,
+        call_id: object,
+        name: object,
+        arguments: object,
+        *,
+        cut_off: bool = False,
+        at_limit: bool = False,
+    ) -> ToolCall:
+        """`at_limit` says that the output limit came after this call, or within it."""
         name = name if isinstance(name, str) else ""
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
         valid = None if cut_off else _arguments(arguments)
+        cut_off = cut_off or (at_limit and (valid is None or not arguments))
         call = ToolCall(self._unused(call_id, name, arguments), _name(name), valid or "{}")
         self.by_id[call.id] = call
         if call.name != name:
@@ -60,11 +70,13 @@ class ToolCalls:
             self.malformed[call.id] = "The arguments were cut off by the output limit."
         elif valid is None:
             self.malformed[call.id] = "The arguments are not a complete JSON object."
+        if call.id in self.malformed:
+            self.as_written[call.id] = ToolCall(call.id, name, arguments)
         return call
 
     def _unused(self, wanted: object, name: str, arguments: str) -> str:
         call_id = wanted if isinstance(wanted, str) else ""
-        while not _IDENTIFIER.fullmatch(call_id) or call_id in self.by_id or self._taken(call_id):
+        while not call_id or call_id in self.by_id or self._taken(call_id):
             call_id = _derived_id(f"{call_id} {len(self.by_id)} {name} {arguments}")
         return call_id
 
@@ -79,7 +91,7 @@ def _name(name: str) -> str:
 
 def _arguments(text: str) -> str | None:
     """None unless the text is a JSON object. Servers parse arguments on replay, so nothing else may stay."""
-    if not text.strip():
+    if text.strip() in ("", "null"):
         return "{}"
     text = mend_escapes(replace_lone_surrogates(text))
     try:

@@ -4,11 +4,20 @@ from app.providers import Traits, wire_for
 from app.services import prompt
 from app.services.conversation.conversations import Conversation
 from app.values.messages import Entry, Message, Role
+from app.values.parity import Cause, Declared, Timing
 
 
 def without_reasoning(conversation: Conversation) -> Conversation:
     wire = conversation.wire
     return _if_changed(conversation, [wire.without_reasoning(entry) for entry in conversation.log])
+
+
+def unbound(conversation: Conversation) -> Conversation:
+    """Without the reasoning that a change before it has made invalid, as a part of that change's break."""
+    stripped = without_reasoning(conversation)
+    if stripped is conversation:
+        return conversation
+    return stripped.declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
 
 
 def fitted(conversation: Conversation, traits: Traits) -> Conversation:

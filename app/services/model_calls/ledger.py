@@ -97,9 +97,13 @@ def priced(
 
 
 def with_prices(entry: LedgerEntry, target: Target) -> LedgerEntry:
+    """Where the provider says what it charged, that is the cost. What the cache saved is at list prices."""
     if (rates := target.rates) is None:
         return entry
     usage = entry.usage
-    return entry.replace(
-        usage=usage.replace(cost_usd=rates.cost(usage)), uncached_cost_usd=rates.uncached_cost(usage)
-    )
+    listed, uncached = rates.cost(usage), rates.uncached_cost(usage)
+    if usage.cost_usd is None:
+        return entry.replace(usage=usage.replace(cost_usd=listed), uncached_cost_usd=uncached)
+    if listed is None or uncached is None:
+        return entry
+    return entry.replace(uncached_cost_usd=max(usage.cost_usd + uncached - listed, 0))

@@ -4,6 +4,7 @@ import logging
 from typing import Literal
 
 from app.errors import Problem
+from app.providers import Failure
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls import parity
@@ -91,9 +92,18 @@ class Boundaries:
             conversation = await self._compact_if_due(lease, stored, incoming)
         return await self._cross(lease, stored, conversation, setup_change, boundary_kind)
 
-    async def compact(self, lease: Lease, stored: Conversation, *, keep_tail: bool = True) -> Conversation:
+    async def compact(
+        self,
+        lease: Lease,
+        stored: Conversation,
+        *,
+        keep_tail: bool = True,
+        too_large: Failure = Failure.OVERFLOW,
+    ) -> Conversation:
         target = await self._targets.of(stored)
-        compacted = await self._compactor.compact(lease, stored, target, keep_tail=keep_tail)
+        compacted = await self._compactor.compact(
+            lease, stored, target, keep_tail=keep_tail, too_large=too_large
+        )
         return (await self._cross(lease, stored, compacted, SetupChange(), BoundaryKind.TURN)).conversation
 
     async def reload_tools(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from app.errors import Problem
 from app.providers import Failure, ProviderError
 from app.services import prompt
-from app.services.conversation import history, log_parts
+from app.services.conversation import history, log_parts, repairs
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.log_parts import tokens
 from app.services.model_calls.caller import ModelCaller
@@ -108,9 +108,18 @@ class Compactor:
         self._clock = clock
 
     async def compact(
-        self, lease: Lease, conversation: Conversation, target: Target, *, keep_tail: bool = True
+        self,
+        lease: Lease,
+        conversation: Conversation,
+        target: Target,
+        *,
+        keep_tail: bool = True,
+        too_large: Failure = Failure.OVERFLOW,
     ) -> Conversation:
-        """The conversation with a shorter log. Only the calls' cost is stored here."""
+        """The conversation with a shorter log. Only the calls' cost is stored here.
+
+        `too_large` is how this provider has been seen to refuse a request for its size.
+        """
         log, state = conversation.log, conversation.state
         limit = threshold(conversation.pinned_version.config, target) or prompt_tokens(conversation)
         room = limit - prefix_tokens(conversation)
@@ -123,7 +132,9 @@ class Compactor:
             raise NothingToCompact("it is too short")
 
         instruction = _instruction(conversation, target)
-        summary, covered = await self._summarise(lease, self._free_to_write(conversation), instruction)
+        summary, covered = await self._summarise(
+            lease, self._free_to_write(conversation), instruction, too_large
+        )
         tail = min(tail, covered)
         opening = [Message.of(Role.USER, prompt.summary_block(summary))]
         if tail == len(log) or log[tail].role is not Role.ASSISTANT:
@@ -152,7 +163,7 @@ class Compactor:
         return self._prefixes.with_choices(conversation, choices)
 
     async def _summarise(
-        self, lease: Lease, conversation: Conversation, instruction: Message
+        self, lease: Lease, conversation: Conversation, instruction: Message, too_large: Failure
     ) -> tuple[str, int]:
         """The summary, and how many entries it covers: all, unless that request would itself overflow."""
         log, waiting = conversation.log, [opened.call for opened in conversation.state.round]
@@ -162,7 +173,11 @@ class Compactor:
                 pending = _results(waiting if len(log) == len(conversation.log) else (), _RESULT_FOLLOWS)
                 return await self._ask(lease, part, pending, instruction), len(log)
             except ProviderError as error:
-                if error.failure is not Failure.OVERFLOW:
+                may_be_attachment = error.failure in (Failure.BAD_ATTACHMENT, Failure.REJECTED)
+                if may_be_attachment and (attached := len(repairs.attachments(part))):
+                    log = history.without_reasoning(repairs.without_attachments(part, range(attached))).log
+                    continue
+                if error.failure not in (Failure.OVERFLOW, too_large):
                     raise SummaryFailed(f"the summary request failed ({error.detail})") from None
             log = log_parts.oldest_part(conversation.wire, log, int(log_parts.size(log) * _SHRINK))
         raise SummaryFailed("even a small part of it is too large for the provider")

@@ -7,7 +7,7 @@ from app.services.conversation.hooks import Hooks
 from app.services.model_calls.ledger import Ledger
 from app.services.runtime.leases import Lease
 from app.services.turns.progress import Progress, settled
-from app.store import notices, session_queue, transcript, turns
+from app.store import blocks, notices, session_queue, transcript, turns
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.turns import Turn
@@ -37,11 +37,21 @@ class Commits:
             self._ledger.count(progress.call)
         return saved, turn
 
+    async def follows_a_refusal(self, turn: Turn) -> bool:
+        """Whether the provider rejected the session's turn before this one."""
+        error = await self._database.read(lambda tx: turns.error_before(tx, turn.session_id, turn.id))
+        return error is not None and error.code == "provider_rejected"
+
     def _write(
         self, tx: Tx, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
     ) -> tuple[Conversation, Turn]:
         turn = progress.turn
-        saved, unread_notices = write_changes(tx, lease, stored, progress.conversation)
+        changed = progress.conversation
+        if changed.prefix is not stored.prefix and (baseline := changed.state.baseline):
+            # A repaired prefix was sent before it was stored.
+            block = blocks.put_prefix(tx, turn.session_id, changed.pinned)
+            changed = changed.with_state(baseline=baseline.replace(prefix=block))
+        saved, unread_notices = write_changes(tx, lease, stored, changed)
         if progress.rows:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:

@@ -3,10 +3,12 @@
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
 from app.services.tools import rounds
+from app.services.turns import endings
 from app.services.turns.prepared_input import PreparedInput
 from app.values.base import Value
+from app.values.calls import Stop
 from app.values.messages import Role, ToolResult
-from app.values.parity import Baseline
+from app.values.parity import Baseline, Cause, Declared
 from app.values.profile import Kind
 from app.values.sessions import TranscriptMessage, TranscriptRow
 from app.values.turns import Status, Turn
@@ -31,10 +33,13 @@ def after_reply(
     now: float,
     *,
     last_step: bool,
+    last_try: bool,
 ) -> Progress:
-    """The input and the reply join the log together, and the reply's tool calls open a round."""
+    """The input and the reply join the log together, and the reply's tool calls open a round.
+
+    On the `last_try`, a reply none of whose calls can be run ends the turn.
+    """
     reply = call.reply
-    assert reply.entry is not None
     messages = [
         *prepared.transcript(before),
         TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
@@ -43,22 +48,36 @@ def after_reply(
         TranscriptRow(number, turn.id, now, message)
         for number, message in enumerate(messages, before.state.last_message_number + 1)
     )
+    calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
+    if reply.stop is Stop.LENGTH:
+        calls = endings.without_server_calls(calls)
+    entries = endings.exchange(
+        before.wire, call.sent, reply, goes_on=reply.stop is Stop.PAUSED and not last_step
+    )
     after = before.replace(session=before.session.replace(updated_at=now, touched_at=call.ledger_entry.at))
-    after = after.extended([*call.sent, reply.entry]).with_state(
+    after = after.extended(entries).with_state(
         baseline=baseline,
         declared=(),
         rebuilt=False,
-        round=rounds.open_round(before, reply, may_run=not last_step) if reply.calls else (),
+        round=calls,
         last_message_number=rows[-1].number,
         last_turn=turn.id,
         opening_note=None,
     )
-    if prepared.noted is not None:
+    if reply.stop is Stop.REFUSAL:  # the service's notes were left out with the input, and are still due
+        after = after.declaring(Declared(Cause.HISTORY_EDIT)).with_state(
+            opening_note=before.state.opening_note
+        )
+    elif prepared.noted is not None:
         after = after.with_state(noted_epoch=prepared.noted[0], noted_version=prepared.noted[1])
 
     turn = _with_call(turn, after, call)
-    if reply.calls and last_step and not after.state.awaited:
-        turn = turn.replace(status=Status.COMPLETED, outcome=turn.outcome.replace(stop_reason="step_limit"))
+    if (calls and not after.state.awaited) or reply.stop is Stop.PAUSED:  # the model would be called again
+        if reply.stop is Stop.LENGTH:
+            turn = turn.replace(status=Status.COMPLETED)
+        elif last_step or (last_try and endings.none_can_run(calls)):
+            outcome = turn.outcome.replace(stop_reason="step_limit")
+            turn = turn.replace(status=Status.COMPLETED, outcome=outcome)
     return Progress(after, turn, rows, call)
 
 
@@ -70,7 +89,7 @@ def settled(progress: Progress) -> Progress:
     """End the turn if it has nothing more to do, or can only wait for the client."""
     conversation, turn = progress.conversation, progress.turn
     state = conversation.state
-    if not state.round:
+    if not state.round and turn.outcome.stop_reason != Stop.PAUSED:
         turn = turn.replace(status=Status.COMPLETED)
     elif state.awaited and all(opened.for_client or opened.result for opened in state.round):
         turn = turn.replace(

@@ -1,97 +1,85 @@
-"""What a turn changes in its conversation when the provider refuses it. Each remedy is bounded."""
+"""What a turn tries when the provider refuses its request, so that no stored content can block a session.
+
+A refusal's words only say what to try first. A repair is stored with the reply that proves it right, so an
+input that is itself at fault changes nothing. Refused requests are not billed, and the tries are few.
+"""
 
 import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from itertools import chain
 
-from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services.conversation import history, log_parts
-from app.services.conversation.conversations import Conversation, Conversations
-from app.services.prefix.boundary import Boundaries
-from app.services.prefix.compaction import NothingToCompact, SummaryFailed
-from app.services.runtime.leases import Lease
-from app.values.parity import Cause, Declared
+from app.services.conversation import history, log_parts, repairs
+from app.services.conversation.conversations import Conversation
+from app.services.turns.overflow import Overflow
 
 logger = logging.getLogger(__name__)
 
-_COMPACTIONS = 4
-_CUTS = 3
-_SMALL_RESULT = 200
-
-
-class InputTooLarge(Problem):
-    """No compaction was of any use, so the turn should take back those that it made."""
-
-    def __init__(self, refusal: ProviderError) -> None:
-        detail = f"This input does not fit even without the history. Send less at once. {refusal.detail}"
-        super().__init__(413, "input_too_large", detail)
+_SUSPECT_TOKENS = 500
+"""A shorter history is suspected only for its attachments, or once the turn before was refused too."""
 
 
 class Recovery:
-    def __init__(self, lease: Lease, conversations: Conversations, boundaries: Boundaries) -> None:
-        self._lease = lease
-        self._conversations = conversations
-        self._boundaries = boundaries
-        self._compactions = self._cuts = 0
-        self._log_is_minimal = False
-        self._summary_failed: SummaryFailed | None = None
+    """`accepts` says whether the provider takes the turn's input after a conversation, and asks no reply."""
 
-    async def after(self, error: ProviderError, conversation: Conversation) -> Conversation:
-        """The stored conversation to try again with. Raises if nothing is left to try."""
-        repaired = None
-        if error.failure is Failure.BAD_REASONING and not error.output_began:
-            repaired = await self._drop_reasoning(conversation)
-        elif error.failure is Failure.OVERFLOW and not error.output_began:
-            repaired = await self._make_room(conversation)
-            if repaired is None and self._summary_failed:
-                raise self._summary_failed  # a 413 would blame the input
-            if repaired is None and self._log_is_minimal:
-                raise InputTooLarge(error)
-        if repaired is None:
+    def __init__(
+        self,
+        overflow: Overflow,
+        accepts: Callable[[Conversation], Awaitable[bool]],
+        refused_before: Callable[[], Awaitable[bool]],
+        *,
+        adds_attachment: bool,
+        binds_reasoning: bool,
+    ) -> None:
+        self._overflow = overflow
+        self._accepts = accepts
+        self._refused_before = refused_before
+        self._adds_attachment = adds_attachment
+        self._binds_reasoning = binds_reasoning
+        self._search: tuple[ProviderError, AsyncIterator[Conversation]] | None = None
+        self._too_long = False
+
+    async def after(self, error: ProviderError, stored: Conversation) -> tuple[Conversation, Conversation]:
+        """The conversation as it is now stored, and the one to send next. Raises if nothing is left."""
+        if error.output_began or not error.failure.about_the_request:
             raise error
-        return repaired
+        if error.failure is not Failure.OVERFLOW and not self._too_long:
+            error, tries = self._search = self._search or (error, self._tries(error, stored))
+            if (repaired := await anext(tries, None)) is not None:
+                logger.warning("the provider refused session %s; trying a repair", stored.session.id)
+                return stored, self._unbound(repaired, stored)
+            if not self._too_long:
+                raise error
+        self._search = None
+        shorter = await self._overflow.make_room(error, stored)
+        return shorter, shorter
 
-    async def _make_room(self, conversation: Conversation) -> Conversation | None:
-        """Shrink the larger first: the log, or the results that are waiting to join it."""
-        results = sum(len(opened.result.text) for opened in conversation.state.round if opened.result)
-        if results > log_parts.size(conversation.log):
-            return await self._cut_results(conversation) or await self._compact(conversation)
-        return await self._compact(conversation) or await self._cut_results(conversation)
+    async def _tries(self, error: ProviderError, stored: Conversation) -> AsyncIterator[Conversation]:
+        attachments = repairs.of_attachments(stored, error.said, adds_one=self._adds_attachment)
+        named = {
+            Failure.BAD_ATTACHMENT: attachments,
+            Failure.BAD_REASONING: repairs.of_reasoning(stored, error.said),
+            Failure.BAD_SCHEMA: repairs.of_schemas(stored, error.said),
+        }
+        for repaired in named.get(error.failure, ()):
+            yield repaired
+        if error.failure in (Failure.BAD_REASONING, Failure.BAD_SCHEMA) or not await self._is_suspect(stored):
+            return
+        if not await self._accepts(repairs.without_history(stored)):  # the history is not at fault
+            for repaired in repairs.of_results(stored):
+                yield repaired
+        elif not await self._accepts(stored):  # otherwise it was the reply's length, or chance
+            for repaired in chain(attachments, repairs.of_new_replies(stored)):
+                yield repaired
+            self._too_long = True
 
-    async def _compact(self, conversation: Conversation) -> Conversation | None:
-        """Only the first keeps a tail. More than two are for a log several times the size of the window."""
-        while self._compactions < _COMPACTIONS and not (self._summary_failed or self._log_is_minimal):
-            keep_tail = self._compactions == 0
-            self._compactions += 1
-            try:
-                return await self._boundaries.compact(self._lease, conversation, keep_tail=keep_tail)
-            except NothingToCompact:
-                self._log_is_minimal = not keep_tail
-            except SummaryFailed as problem:
-                self._summary_failed = problem
-        return None
-
-    async def _cut_results(self, conversation: Conversation) -> Conversation | None:
-        """Server results are stored before they are sent, so ones that never fit would block the session."""
-        calls = conversation.state.round
-        longest = max((len(opened.result.text) for opened in calls if opened.result), default=0)
-        if longest <= 2 * _SMALL_RESULT:
-            return None
-        self._cuts += 1
-        most = max(longest // 3, _SMALL_RESULT) if self._cuts < _CUTS else _SMALL_RESULT
-        cut = tuple(
-            opened.replace(result=opened.result.with_text(lambda text: log_parts.shortened(text, most)))
-            if opened.result
-            else opened
-            for opened in calls
+    async def _is_suspect(self, stored: Conversation) -> bool:
+        return bool(stored.log) and (
+            log_parts.tokens(stored.log) >= _SUSPECT_TOKENS
+            or bool(repairs.attachments(stored))
+            or await self._refused_before()
         )
-        return await self._conversations.save(self._lease, conversation, conversation.with_state(round=cut))
 
-    async def _drop_reasoning(self, conversation: Conversation) -> Conversation | None:
-        repaired = history.without_reasoning(conversation)
-        if repaired is conversation:
-            return None
-        logger.warning(
-            "the provider refused stored reasoning of session %s; dropping it", self._lease.session_id
-        )
-        repaired = repaired.declaring(Declared(Cause.HISTORY_EDIT))
-        return await self._conversations.save(self._lease, conversation, repaired)
+    def _unbound(self, repaired: Conversation, stored: Conversation) -> Conversation:
+        changed = repaired.log is not stored.log or repaired.prefix is not stored.prefix
+        return history.unbound(repaired) if changed and self._binds_reasoning else repaired

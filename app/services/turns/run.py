@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TypeVar
 
-from app.errors import NotFound, Problem, SessionEnded
+from app.errors import NotFound, SessionEnded
 from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
@@ -24,14 +24,16 @@ from app.services.runtime.metrics import Metrics
 from app.services.tools import rounds
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.commits import Commits
+from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
+from app.services.turns.overflow import InputTooLarge, Overflow
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
 from app.services.turns.progress import Progress, after_reply, after_result
-from app.services.turns.recovery import InputTooLarge, Recovery
+from app.services.turns.recovery import Recovery
 from app.services.turns.request import TurnRequest
 from app.store.session_queue import SessionSnapshot
 from app.values.base import Clock
-from app.values.calls import CallOptions, Delta, Purpose, Stop
+from app.values.calls import CallOptions, Delta, Purpose
 from app.values.events import ReasoningDelta, TextDelta, ToolAnswered, ToolCalled, ToolDelta
 from app.values.turns import Status, Turn
 
@@ -62,8 +64,8 @@ class TurnRun:
         self._lease = lease
         self._request = request
         self._feed = feed
-        self._streamed = False
         self._separator = ""
+        self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
         """As last committed."""
         self.waited = 0.0
@@ -79,8 +81,8 @@ class TurnRun:
             steps_left = self._conversation.current_version.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
-                call_result = await self._ask(prepared)  # 4. Assemble, 5. Check parity, 6. Call
-                await self._commit(prepared, call_result, last_step=steps_left == 0)  # 7. Commit
+                sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Check parity, 6. Call
+                await self._commit(sent, prepared, call_result, last_step=steps_left == 0)  # 7. Commit
                 if not self.turn.status.finished:
                     await self._run_tools(call_result)
                 prepared = PreparedInput()
@@ -116,48 +118,72 @@ class TurnRun:
         check_fits(self._conversation, await steps.targets.of(self._conversation), incoming)
         return await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
 
-    async def _ask(self, prepared: PreparedInput) -> CallResult:
-        """Call the model until it gives a reply that can join the log, or nothing is left to try."""
-        steps, request = self._steps, self._request
-        options = CallOptions(request.sampling, stream=request.stream)
-        recovery: Recovery | None = None
-        may_repeat = True
+    async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
+        """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
+        options = CallOptions(self._request.sampling, stream=self._request.stream)
+        sent, recovery = self._conversation, None
         while True:
-            self._lease.check()
-            self._streamed = False
-            target = await steps.targets.of(self._conversation)
-            messages = prepared.messages(self._conversation, system_messages=target.traits.system_messages)
             try:
-                call_result = await self._wait_for(
-                    steps.caller.call(
-                        self._conversation,
-                        messages,
-                        Purpose.TURN,
-                        options,
-                        turn_id=self.turn.id,
-                        on_delta=self._pass_on if request.stream else None,
-                    )
-                )
+                return sent, await self._call(sent, prepared, Purpose.TURN, options)
             except ProviderError as error:
-                recovery = recovery or Recovery(self._lease, steps.conversations, steps.boundaries)
-                self._conversation = await recovery.after(error, self._conversation)
-                continue
-            if call_result.reply.entry is not None:
-                return call_result
-            await steps.ledger.book(self._conversation, call_result)
-            if not may_repeat or self._streamed or call_result.reply.stop is not Stop.END:
-                detail = f"The model gave neither text nor a tool call ({call_result.reply.stop}). Try again."
-                raise Problem(502, "empty_reply", detail)
-            may_repeat = False
+                recovery = recovery or await self._recovery(prepared)
+                self._conversation, sent = await recovery.after(error, self._conversation)
 
-    async def _commit(self, prepared: PreparedInput, call_result: CallResult, *, last_step: bool) -> None:
+    async def _call(
+        self, conversation: Conversation, prepared: PreparedInput, purpose: Purpose, options: CallOptions
+    ) -> CallResult:
+        self._lease.check()
+        target = await self._steps.targets.of(conversation)
+        messages = prepared.messages(conversation, system_messages=target.traits.system_messages)
+        on_delta = self._pass_on if options.stream else None
+        return await self._wait_for(
+            self._steps.caller.call(
+                conversation, messages, purpose, options, turn_id=self.turn.id, on_delta=on_delta
+            )
+        )
+
+    async def _recovery(self, prepared: PreparedInput) -> Recovery:
+        steps, probe = self._steps, CallOptions(self._request.sampling, ping=True)
+
+        async def accepts(trial: Conversation) -> bool:
+            try:
+                await steps.ledger.book(trial, await self._call(trial, prepared, Purpose.PROBE, probe))
+            except ProviderError as error:
+                if not error.failure.about_the_request:
+                    raise
+                return False
+            return True
+
+        added = prepared.messages(self._conversation, system_messages=False)
+        return Recovery(
+            Overflow(self._lease, steps.conversations, steps.boundaries),
+            accepts,
+            lambda: steps.commits.follows_a_refusal(self.turn),
+            adds_attachment=any(message.attachments for message in added),
+            binds_reasoning=(await steps.targets.of(self._conversation)).traits.binds_reasoning,
+        )
+
+    async def _commit(
+        self, before: Conversation, prepared: PreparedInput, call_result: CallResult, *, last_step: bool
+    ) -> None:
         """Store the input and the reply together."""
-        before, reply = self._conversation, call_result.reply
+        reply = call_result.reply
         call_result, baseline = await self._steps.verdicts.judge(before, call_result)
         now = self._steps.clock()
+        last_try = self._failed_rounds + 1 == MAX_FAILED_ROUNDS
         await self._save(
-            after_reply(before, self.turn, prepared, call_result, baseline, now, last_step=last_step)
+            after_reply(
+                before,
+                self.turn,
+                prepared,
+                call_result,
+                baseline,
+                now,
+                last_step=last_step,
+                last_try=last_try,
+            )
         )
+        self._failed_rounds = self._failed_rounds + 1 if none_can_run(self._conversation.state.round) else 0
 
         if reply.text and not self._request.stream:
             self._pass_on(Delta("text", reply.text))
@@ -204,7 +230,6 @@ class TurnRun:
             self.waited += time.perf_counter() - started
 
     def _pass_on(self, delta: Delta) -> None:
-        self._streamed = True
         if delta.kind == "text":
             self._feed.emit(TextDelta(self._separator + delta.text))
             self._separator = ""

@@ -77,7 +77,7 @@ def events(answer: Answer) -> Iterator[Event]:
 
 def error(fault: Fault) -> Json:
     usual = ERROR_TYPES.get(fault.status, "api_error" if fault.status >= 500 else "invalid_request_error")
-    details = {"error_code": fault.code} if fault.code else None
+    details = {"error_code": fault.code, **(fault.details or {})} if fault.code else None
     return {
         "type": "error",
         "error": present(type=fault.type or usual, message=fault.message, details=details),

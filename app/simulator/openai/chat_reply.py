@@ -60,7 +60,7 @@ def _calls(reply: Reply) -> list[Json]:
 
 def _finish_reason(reply: Reply) -> str:
     if reply.stop:
-        return "length" if reply.stop == "length" else "content_filter"
+        return "content_filter" if reply.stop == "refusal" else reply.stop
     return "tool_calls" if reply.calls else "stop"
 
 

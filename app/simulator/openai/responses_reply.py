@@ -19,7 +19,7 @@ def whole(answer: Answer) -> Json:
         "model": answer.request.model,
         "status": "incomplete" if stop else "completed",
         "error": None,
-        "incomplete_details": {"reason": INCOMPLETE[stop]} if stop else None,
+        "incomplete_details": {"reason": INCOMPLETE.get(stop, stop)} if stop else None,
         "output": [{**item, **(reply.extra or {})} for item in _items(answer)],
         "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
         "tool_choice": body.get("tool_choice", "auto"),
@@ -91,8 +91,10 @@ def _argument_steps(item: Json, at: Json) -> Iterator[tuple[str, Json]]:
 
 def _items(answer: Answer) -> Iterator[Json]:
     reply = answer.reply
+    leader = ""
     if reply.reasoning is not None:
         item_id = new_id("rs_")
+        leader = f"_{item_id}"  # so that a later request can be checked with no record of this one
         yield {
             "type": "reasoning",
             "id": item_id,
@@ -102,7 +104,7 @@ def _items(answer: Answer) -> Iterator[Json]:
     if reply.text:
         yield {
             "type": "message",
-            "id": new_id("msg_"),
+            "id": new_id("msg_") + leader,
             "role": "assistant",
             "status": "incomplete" if reply.stop else "completed",
             "phase": "commentary" if reply.calls else "final_answer",
@@ -111,7 +113,7 @@ def _items(answer: Answer) -> Iterator[Json]:
     for call in reply.calls:
         yield {
             "type": "function_call",
-            "id": new_id("fc_"),
+            "id": new_id("fc_") + leader,
             "call_id": new_id("call_") if call.id is None else call.id,
             "name": call.name,
             "arguments": call.arguments,

@@ -91,6 +91,7 @@ def read(raw: Json, headers: Mapping[str, str]) -> Request:
             if item.type == "reasoning":
                 _check_reasoning(item, body.input[index + 1 : index + 2], stored=body.store is not False)
             _add_item(reader, item, source)
+        _check_orphans(body.input)
     options = body.prompt_cache_options or CacheOptions()
     return Request(
         body=raw,
@@ -174,6 +175,19 @@ def _check_reasoning(item: Item, following: list[Item], *, stored: bool) -> None
             f"Item '{item.id}' of type 'reasoning' was provided without its required following item.",
             param="input",
         )
+
+
+def _check_orphans(items: list[Item]) -> None:
+    """An item that followed reasoning may keep its id only while that reasoning is sent too."""
+    sent = {item.id for item in items}
+    for item in items:
+        _, led, tail = (item.id or "").partition("_rs_")
+        if led and f"rs_{tail}" not in sent:
+            raise Refusal(
+                f"Item '{item.id}' of type '{item.type}' was provided without its required 'reasoning' item: "
+                f"'rs_{tail}'.",
+                param="input",
+            )
 
 
 def _missing(param: str) -> Refusal:

@@ -154,13 +154,13 @@ def test_faulty_calls_are_repaired_and_the_unusable_ones_reported(kind, streamed
         sim.Call("look", r'{"a": "\ud83d \\ud83d"}', "twice"),
         sim.Call("look", "{}", "twice"),
         sim.Call("look", "{}", "from_an_earlier_turn"),
-        sim.Call("look", "{}", "not valid!"),
+        sim.Call("look", "{}", "nöt valid"),
         sim.Call("look up", "{}", "bad_name"),
         sim.Call("look", "[1]", "not_an_object"),
     ]
     reply, _ = exchange(kind, sim.Reply(" ", calls=calls), stream=streamed, taken={"from_an_earlier_turn"})
     ids = {call.id for call in reply.calls}
-    assert len(ids) == 6 and ids.isdisjoint({"from_an_earlier_turn", "not valid!"})
+    assert len(ids) == 6 and ids.isdisjoint({"from_an_earlier_turn", "nöt valid"})
     assert reply.malformed.keys() == {"bad_name", "not_an_object"}
     assert json.loads(reply.calls[0].arguments) == {"a": "\ufffd \\ud83d"}
 

@@ -64,19 +64,6 @@ def test_a_stream_that_breaks_after_output_fails_and_is_not_retried(world, kind,
     world.turn(session, "again")
 
 
-@pytest.mark.parametrize(
-    "reply", [Reply(""), Reply(" \n"), Reply("", reasoning="Hmm.")], ids=["empty", "blank", "thought"]
-)
-def test_an_empty_reply_is_asked_for_once_more_then_a_typed_error(world, kind, reply):
-    session = world.session()
-    world.sim.script(reply, reply)
-
-    assert ok(world.post_turn(session, "hello"), 502)["code"] == "empty_reply"
-    assert len(world.sim.requests) == 2
-    assert world.metric("tokens_total", kind="input") > 0
-    assert world.turn(session, "again")["status"] == "completed"
-
-
 def test_a_new_key_variable_follows_the_profile_with_no_rebuild(world):
     world.environ["NEW_KEY"] = "sk-new"
     session = world.session()

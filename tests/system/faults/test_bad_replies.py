@@ -11,19 +11,6 @@ from tests.support.world import events, ok
 WEATHER = {"name": "weather", "description": "The weather.", "parameters": {"type": "object"}}
 
 
-@pytest.mark.parametrize(
-    "reply", [Reply(""), Reply(" \n", reasoning="Only thoughts.")], ids=["empty", "thoughts"]
-)
-def test_a_reply_without_text_is_tried_once_more_and_then_a_typed_error(world, kind, reply):
-    session = world.session()
-    world.sim.script(reply, Reply("At last."), reply, reply)
-    assert world.turn(session, "one")["text"] == "At last."
-    assert refused(world.post_turn(session, "two"), 502) == "empty_reply"
-    assert len(world.sim.requests) == 4
-    assert world.turn(session, "three")["cache"]["prefix"] == "extended"
-    assert said(world, session) == ["one", "three"]
-
-
 def test_a_lone_surrogate_from_client_tool_or_model_is_repaired_once(world, kind):
     session = world.session(tools=[WEATHER])
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from app.providers.wires.base import flagged
+from app.providers.wires.chat.pieces import thinking_of, thinking_parts
 from app.providers.wires.reader import Json
 from app.values.base import dumps
 from app.values.messages import (
@@ -44,6 +45,8 @@ def decoded(message: Json) -> list[Block]:
         text = "\n\n".join(part.text for part in parts if isinstance(part, Text))
         return [ToolResult(message["tool_call_id"], text)]
     reasoning = message.get("reasoning_content") or message.get("reasoning")
+    if thinking := thinking_parts(content):
+        reasoning, parts = thinking_of(thinking), parts[len(thinking) :]
     calls = [
         ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
         for call in message.get("tool_calls", ())

@@ -2,29 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from app.providers.errors import ReportedError
-from app.providers.wires.reader import Json, Reader, count, ordered, present
+from app.providers.wires.chat.pieces import (
+    PartialCall,
+    extend_details,
+    joined_thinking,
+    merged,
+    text_of,
+    thinking_of,
+    thinking_parts,
+)
+from app.providers.wires.reader import Json, Reader, ordered, present
 from app.providers.wires.repair import mend_strings
+from app.providers.wires.stops import stop_of
+from app.providers.wires.usage import openai_usage
 from app.values.base import dumps
-from app.values.calls import Delta, Reply, Stop, Usage
+from app.values.calls import Delta, Reply, Stop
 
 REASONING = ("reasoning_content", "reasoning", "reasoning_details")
-_NOT_REPLAYED = ("role", "content", "refusal", "annotations", "audio", "tool_calls", "function_call")
-_STOPS = {"length": Stop.LENGTH, "content_filter": Stop.REFUSAL}
+_NOT_REPLAYED = {"role", "content", "refusal", "annotations", "audio", "tool_calls", "function_call"}
+_NOT_REPLAYED |= {"channel", "executed_tools", "index"}  # Groq and Mistral send these, and refuse them
 _FAILURES = ("error", "abort", "insufficient_system_resource")
-
-
-class _Call:
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.members: Json = {}
-        self.name = ""
-        self.arguments: list[str] = []
-
-    def whole(self) -> Json:
-        return self.members | {"function": {"name": self.name, "arguments": "".join(self.arguments)}}
 
 
 class ChatReader(Reader):
@@ -34,15 +33,17 @@ class ChatReader(Reader):
         self._document: Json = {}
         self._members: Json = {}
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
-        self._begun: list[_Call] = []
-        self._open: dict[int | None, _Call] = {}
-        self._finish_reason: str | None = None
+        self._begun: list[PartialCall] = []
+        self._open: dict[int | None, PartialCall] = {}
+        self._thinking: list[Json] = []
+        self._chosen = False
+        self._ending: Json = {}
 
     def _event(self, event: Json) -> Sequence[Delta]:
         choices = event.get("choices")
         if event.get("object") == "error":
             raise ReportedError(event)
-        for key in ("id", "usage", "timings"):
+        for key in ("id", "usage", "timings", "x_groq"):
             if event.get(key):
                 self._document[key] = event[key]
         if not choices or choices[0].get("index"):
@@ -50,16 +51,23 @@ class ChatReader(Reader):
         choice = choices[0]
         if choice.get("error"):
             raise ReportedError(choice)
-        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        self._chosen = True
+        if choice.get("finish_reason"):
+            self._ending = {key: choice.get(key) for key in ("finish_reason", "native_finish_reason")}
+            if choice.get("usage"):  # Moonshot
+                self._document.setdefault("usage", choice["usage"])
         deltas: tuple[Delta, ...] = ()
         delta = choice.get("delta") or {}
         for key, value in delta.items():
             if value is None or key == "role":
                 continue
             if key in ("content", "refusal"):
-                text = value if isinstance(value, str) else _text(value)
-                self._pieces[key].append(text)
-                deltas += self._delta("text", text)
+                if not isinstance(value, str):
+                    self._thinking += (thinking := thinking_parts(value))
+                    deltas += self._delta("reasoning", thinking_of(thinking))
+                    value = text_of(value)
+                self._pieces[key].append(value)
+                deltas += self._delta("text", value)
             elif key == "tool_calls":
                 for piece in value:
                     deltas += self._extend_call(piece)
@@ -69,9 +77,9 @@ class ChatReader(Reader):
                 if key == "reasoning_content" or (key == "reasoning" and not delta.get("reasoning_content")):
                     deltas = self._delta("reasoning", value) + deltas
             elif key == "reasoning_details":
-                _extend_details(self._members.setdefault(key, []), value)
+                extend_details(self._members.setdefault(key, []), value)
             else:
-                self._members[key] = _merged(self._members.get(key), value)
+                self._members[key] = merged(self._members.get(key), value)
         return deltas
 
     def _extend_call(self, piece: Json) -> tuple[Delta, ...]:
@@ -82,13 +90,13 @@ class ChatReader(Reader):
         if call is None or (
             name and call.name and (call_id != call.members.get("id") if call_id else index is None)
         ):
-            call = self._open[index] = _Call(len(self._begun))
+            call = self._open[index] = PartialCall(len(self._begun))
             self._begun.append(call)
         if isinstance(name, str) and name != call.name:
             call.name += name
         for key, value in piece.items():
             if key not in ("index", "function") and value not in (None, ""):
-                call.members[key] = _merged(call.members.get(key), value)
+                call.members[key] = merged(call.members.get(key), value)
         arguments = function.get("arguments")
         if arguments is None:
             return ()
@@ -98,23 +106,31 @@ class ChatReader(Reader):
         return self._delta("arguments", call.arguments[-1], call.number)
 
     def _streamed(self) -> Json | None:
-        if self._finish_reason is None:
+        if not (self._ending.get("finish_reason") or (self.ended and self._chosen)):
             return None
-        message = self._members | {key: "".join(pieces) for key, pieces in self._pieces.items()}
+        message = dict(self._members)
+        for key, pieces in self._pieces.items():
+            # An unknown field that every piece repeats is a label, and not a text in pieces.
+            label = key not in ("content", "refusal", *REASONING) and len(set(pieces)) == 1
+            message[key] = pieces[0] if label else "".join(pieces)
+        message["content"] = [*self._thinking, {"text": message.get("content")}]
         message["tool_calls"] = [call.whole() for call in self._begun]
-        return self._document | {"choices": [{"message": message, "finish_reason": self._finish_reason}]}
+        return self._document | {"choices": [{"message": message, **self._ending}]}
 
     def _reply(self, document: Json) -> Reply:
-        choice = document["choices"][0] if document["choices"] else {}
-        reason, received = choice.get("finish_reason") or "", choice.get("message") or {}
-        if reason in _FAILURES or choice.get("error"):
-            raise ReportedError({"error": choice.get("error") or f"The reply ended with {reason!r}."})
-        stop = Stop.REFUSAL if received.get("refusal") else _STOPS.get(reason, Stop.END)
-        text = _text(received.get("content")) + _text(received.get("refusal"))
+        choice = document["choices"][0]
+        received = choice.get("message") or {}
+        stop = _stop(choice, received)
+        text = text_of(received.get("content")) + text_of(received.get("refusal"))
+        calls = () if stop.voids_calls else received.get("tool_calls")
+        reasoning = received.get("reasoning_content") or received.get("reasoning")
 
         message: Json = {"role": "assistant", "content": text or None, **self._required}
+        if thinking := thinking_parts(received.get("content")):
+            reasoning = thinking_of(thinking)
+            message["content"] = [joined_thinking(thinking), *([{"type": "text", "text": text}] * bool(text))]
         message |= {key: received[key] for key in REASONING if received.get(key)}
-        if calls := received.get("tool_calls"):
+        if calls:
             message["tool_calls"] = [
                 self._call(c, last=stop is Stop.LENGTH and c is calls[-1]) for c in calls
             ]
@@ -122,53 +138,31 @@ class ChatReader(Reader):
         message |= present({key: received[key] for key in unknown})
         if isinstance(details := message.get("reasoning_details"), list):
             message["reasoning_details"] = [present(dict(sorted(detail.items()))) for detail in details]
-        return self._conclude([message], text, stop, _usage(document), document.get("id"), None)
+        usage = document.get("usage") or (document.get("x_groq") or {}).get("usage")
+        return self._conclude(
+            document,
+            [message] if calls or text.strip() else [],
+            stop,
+            openai_usage(usage, document.get("timings")),
+            text=text,
+            reasoning=reasoning if isinstance(reasoning, str) else "",
+        )
 
     def _call(self, received: Json, *, last: bool) -> Json:
         function = received.get("function") or {}
         arguments = function.get("arguments")
-        call = self._calls.add(
-            received.get("id"), function.get("name"), arguments, cut_off=last and not arguments
-        )
+        call = self._calls.add(received.get("id"), function.get("name"), arguments, at_limit=last)
         repaired = {"id": call.id, "type": "function", "index": None}
         function = {"name": call.name, "arguments": call.arguments}
         return ordered(received | repaired | {"function": function}, "id", "type", "function")
 
 
-def _text(content: str | list[Json] | None) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or "" for part in content or ())
-
-
-def _merged(old: Any, new: Any) -> Any:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
-    return old + new if isinstance(old, list) and isinstance(new, list) else new
-
-
-def _extend_details(details: list[Json], pieces: list[Json]) -> None:
-    """OpenRouter streams each block of reasoning in pieces, and its signature covers their sum."""
-    for piece in pieces:
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
-        last = details[-1] if details else {}
-        same = (last.get("type"), last.get("index")) == (piece.get("type"), piece.get("index"))
-        if key and same and not (last.get("signature") and piece.get(key)):
-            text = (last.get(key) or "") + (piece.get(key) or "")
-            last |= {name: value for name, value in piece.items() if value not in (None, "")} | {key: text}
-        else:
-            details.append(piece)
-
-
-def _usage(document: Json) -> Usage:
-    usage = document.get("usage") or {}
-    details = usage.get("prompt_tokens_details") or {}
-    timings = document.get("timings") or {}
-    return Usage(
-        count(usage.get("prompt_tokens")),
-        count(details.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), timings.get("cache_n")),
-        count(
-            *map(details.get, ("cache_write_tokens", "cache_creation_input_tokens", "created_cache_tokens"))
-        ),
-        count(usage.get("completion_tokens")),
-    )
+def _stop(choice: Json, message: Json) -> Stop:
+    reason = choice.get("finish_reason")
+    if reason in _FAILURES or choice.get("error"):
+        raise ReportedError({"error": choice.get("error") or f"The reply ended with {reason!r}."})
+    if message.get("refusal"):
+        return Stop.REFUSAL
+    # OpenRouter has fewer reasons than its vendors, and passes the vendor's own along.
+    stop, native = stop_of(reason), stop_of(choice.get("native_finish_reason"))
+    return native if stop is Stop.END and native in (Stop.REFUSAL, Stop.INVALID_OUTPUT) else stop

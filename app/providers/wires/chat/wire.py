@@ -8,6 +8,7 @@ from app.providers.hosts.host import Host
 from app.providers.models import Traits, known_traits
 from app.providers.wires.base import Wire, elements_of, member, object_schema
 from app.providers.wires.chat import content
+from app.providers.wires.chat.pieces import text_of, thinking_parts
 from app.providers.wires.chat.reader import REASONING, ChatReader
 from app.providers.wires.reader import Json, Reader, present
 from app.values.base import dumps
@@ -64,7 +65,7 @@ class ChatWire(Wire):
         return [content.encoded(part) for part in parts]
 
     def _strip(self, fragment: bytes) -> bytes | None:
-        if b'"reasoning' not in fragment:
+        if b'"reasoning' not in fragment and b'"thinking"' not in fragment:
             return None
         message = msgspec.json.decode(fragment, type=dict[str, msgspec.Raw])
         kept = {
@@ -72,6 +73,8 @@ class ChatWire(Wire):
             for key, value in message.items()
             if key not in REASONING or key in self._required
         }
+        if thinking_parts(said := msgspec.json.decode(message["content"])):
+            kept["content"] = text_of(said) or None
         stripped = dumps(kept)
         return None if stripped == fragment else stripped
 

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from app.providers.errors import ReportedError
-from app.providers.wires.reader import Json, Reader, count, ordered, present
+from app.providers.wires.reader import Json, Reader, ordered, present
 from app.providers.wires.repair import mend_escapes, mend_strings
+from app.providers.wires.stops import stop_of
+from app.providers.wires.usage import messages_usage
 from app.values.base import dumps
-from app.values.calls import Delta, Reply, Stop, Usage
+from app.values.calls import Delta, Reply, Stop
 
 THINKING = ("thinking", "redacted_thinking")
 _KEYS = ("type", "text", "thinking", "signature", "data", "id", "name", "input")
-_STOPS = {"max_tokens": Stop.LENGTH, "model_context_window_exceeded": Stop.LENGTH, "refusal": Stop.REFUSAL}
 
 
 class _Input(msgspec.Struct):
@@ -95,9 +96,9 @@ class MessagesReader(Reader):
         return document
 
     def _reply(self, document: Json) -> Reply:
-        stop = _STOPS.get(document.get("stop_reason") or "", Stop.END)
+        stop = stop_of(document.get("stop_reason"))
         blocks = document["content"]
-        text = ""
+        text = reasoning = ""
         content = []
         for block in blocks:
             if block["type"] == "text":
@@ -107,7 +108,10 @@ class MessagesReader(Reader):
                 block["citations"] = block.get("citations") or None
             elif block["type"] == "thinking":
                 block |= {"thinking": block.get("thinking") or "", "signature": block.get("signature") or ""}
+                reasoning += block["thinking"]
             elif block["type"] == "tool_use":
+                if stop.voids_calls:
+                    continue
                 # A whole reply shows cut-off arguments as a valid object, so the stop reason must tell.
                 cut_off = stop is Stop.LENGTH and block is blocks[-1]
                 call = self._calls.add(
@@ -119,9 +123,15 @@ class MessagesReader(Reader):
             content.append(ordered(block, *_KEYS))
         while content and content[-1]["type"] in THINKING:  # a message may not end with thinking
             content.pop()
-        usage = _usage(document.get("usage") or {})
-        message = {"role": "assistant", "content": content}
-        return self._conclude([message], text, stop, usage, document.get("id"), document.get("diagnostics"))
+        return self._conclude(
+            document,
+            [{"role": "assistant", "content": content}] if content else [],
+            stop,
+            messages_usage(document.get("usage")),
+            text=text,
+            reasoning=reasoning,
+            diagnostics=document.get("diagnostics"),
+        )
 
 
 def _server_input(text: str | None) -> msgspec.Raw:
@@ -129,11 +139,3 @@ def _server_input(text: str | None) -> msgspec.Raw:
         return msgspec.json.decode(mend_escapes(text or ""), type=msgspec.Raw)
     except msgspec.DecodeError:
         return msgspec.Raw(b"{}")
-
-
-def _usage(usage: Json) -> Usage:
-    plain = count(usage.get("input_tokens"))
-    cached = count(usage.get("cache_read_input_tokens"))
-    written = count(usage.get("cache_creation_input_tokens"))
-    total = None if plain is None else plain + (cached or 0) + (written or 0)
-    return Usage(total, cached, written, count(usage.get("output_tokens")))

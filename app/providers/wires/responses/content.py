@@ -4,7 +4,7 @@ import msgspec
 
 from app.providers.wires.base import flagged, is_inline
 from app.providers.wires.reader import Json
-from app.providers.wires.responses.reader import text_of
+from app.providers.wires.responses.reader import reasoning_of, text_of
 from app.values.base import dumps
 from app.values.messages import (
     Block,
@@ -54,8 +54,7 @@ def decoded(item: Json) -> list[Block]:
             only = parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else None
             return [ToolResult(item["call_id"], parts if only is None else only)]
         case "reasoning":
-            pieces = item.get("content") or item.get("summary") or ()
-            return [Reasoning("\n\n".join(piece.get("text", "") for piece in pieces))]
+            return [Reasoning(reasoning_of(item))]
     return [Opaque(WIRE, dumps(item))]
 
 

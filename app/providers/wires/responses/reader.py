@@ -1,16 +1,23 @@
 """OpenAI's Responses format: replies."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from app.providers.errors import ReportedError
-from app.providers.wires.reader import Json, Reader, count, ordered
-from app.values.calls import Delta, Reply, Stop, Usage
+from app.providers.wires.reader import Json, Reader, ordered
+from app.providers.wires.stops import stop_of
+from app.providers.wires.usage import openai_usage
+from app.values.calls import Delta, Reply, Stop
 
 _KEYS = ("type", "id", "role", "status", "call_id", "name", "arguments", "summary", "content")
 
 
 class ResponsesReader(Reader):
-    """A stream repeats each item whole when it is done, so deltas are only passed on."""
+    """A stream repeats each item whole when it is done, so deltas are only passed on.
+
+    Commentary that leads to an answer counts as reasoning, so that the answer stands alone. Before a tool
+    call, or with nothing after it, it is the reply's text. A stream holds it back until that is known.
+    """
 
     def __init__(self, taken: Callable[[str], bool]) -> None:
         super().__init__(taken)
@@ -18,10 +25,15 @@ class ResponsesReader(Reader):
         self._items: dict[int, Json] = {}
         self._call_numbers: dict[int | None, int] = {}
         self._calls_begun = 0
+        self._in_commentary = False
+        self._commentary: list[str] = []
 
     def _event(self, event: Json) -> Sequence[Delta]:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
+                if self._in_commentary:
+                    self._commentary.append(event["delta"])
+                    return ()
                 return self._delta("text", event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 return self._delta("reasoning", event["delta"])
@@ -31,16 +43,26 @@ class ResponsesReader(Reader):
             case "response.output_item.added" if event["item"].get("type") == "function_call":
                 self._call_numbers[event.get("output_index")] = self._calls_begun
                 self._calls_begun += 1
+                return self._release_commentary("text")
+            case "response.output_item.added" if event["item"].get("type") == "message":
+                self._in_commentary = event["item"].get("phase") == "commentary"
+                if not self._in_commentary:
+                    return self._release_commentary("reasoning")
             case "response.output_item.done":
                 self._items[event.get("output_index", len(self._items))] = event["item"]
             case "response.completed" | "response.incomplete":
                 self._response = event["response"]
                 self.ended = True
+                return self._release_commentary("text")
             case "response.failed":
                 raise ReportedError(event["response"])
             case str(kind) if kind.endswith("error"):
                 raise ReportedError(event)
         return ()
+
+    def _release_commentary(self, kind: Literal["text", "reasoning"]) -> Sequence[Delta]:
+        held, self._commentary = self._commentary, []
+        return self._delta(kind, "".join(held))
 
     def _streamed(self) -> Json | None:
         if self._response is None or len(self._items) < len(self._response.get("output") or ()):
@@ -48,14 +70,8 @@ class ResponsesReader(Reader):
         return self._response | {"output": [item for _, item in sorted(self._items.items())]}
 
     def _reply(self, document: Json) -> Reply:
-        status = document.get("status")
-        if status in ("failed", "cancelled", "queued", "in_progress"):
-            raise ReportedError({"error": document.get("error") or f"The response is {status}."})
-        stop = Stop.END
-        if status == "incomplete":
-            filtered = (document.get("incomplete_details") or {}).get("reason") == "content_filter"
-            stop = Stop.REFUSAL if filtered else Stop.LENGTH
-        text = ""
+        stop = _stop(document)
+        text = reasoning = commentary = ""
         items = []
         for item in document["output"]:
             if item["type"] == "message":
@@ -64,28 +80,43 @@ class ResponsesReader(Reader):
                     for part in item.get("content") or ()
                     if part.get("text") or part.get("refusal")
                 ]
+                if item.get("phase") == "commentary":
+                    commentary += text_of(item)
+                else:
+                    text, reasoning, commentary = text + text_of(item), reasoning + commentary, ""
                 if not item["content"]:
                     continue
-                text += text_of(item)
-                if any("refusal" in part for part in item["content"]):
-                    stop = Stop.REFUSAL
             elif item["type"] == "function_call":
+                text, commentary = text + commentary, ""
+                if stop.voids_calls:
+                    continue
                 self._repair_call(item, last=stop is Stop.LENGTH and item is document["output"][-1])
             elif item["type"] == "reasoning":
+                reasoning += reasoning_of(item)
                 if not (item.get("encrypted_content") or item.get("content")):
                     continue  # only an id, which the provider cannot look up because nothing was stored
                 item["summary"] = item.get("summary") or []
             items.append(ordered(item, *_KEYS))
+        text += commentary
         while items and items[-1]["type"] == "reasoning":  # refused without the item that it leads to
             items.pop()
-        usage = _usage(document.get("usage") or {})
-        diagnostics = document.get("prompt_cache_diagnostics")
-        return self._conclude(items, text, stop, usage, document.get("id"), diagnostics)
+        blank = not text.strip() and all(item["type"] in ("message", "reasoning") for item in items)
+        return self._conclude(
+            document,
+            [] if blank else items,
+            stop,
+            openai_usage(document.get("usage")),
+            text=text,
+            reasoning=reasoning,
+            diagnostics=document.get("prompt_cache_diagnostics"),
+        )
 
     def _repair_call(self, item: Json, *, last: bool) -> None:
         arguments = item.get("arguments")
-        cut_off = item.get("status") == "incomplete" or (last and not arguments)
-        call = self._calls.add(item.get("call_id"), item.get("name"), arguments, cut_off=cut_off)
+        cut_off = item.get("status") == "incomplete"
+        call = self._calls.add(
+            item.get("call_id"), item.get("name"), arguments, cut_off=cut_off, at_limit=last
+        )
         if call.id != item.get("call_id"):
             item["id"] = None  # optional, and likely to be as faulty as the call's id was
         item |= {"call_id": call.id, "name": call.name, "arguments": call.arguments}
@@ -98,11 +129,18 @@ def text_of(message: Json) -> str:
     return "".join(part.get("text") or part.get("refusal") or "" for part in content)
 
 
-def _usage(usage: Json) -> Usage:
-    details = usage.get("input_tokens_details") or {}
-    return Usage(
-        count(usage.get("input_tokens")),
-        count(details.get("cached_tokens")),
-        count(details.get("cache_write_tokens")),
-        count(usage.get("output_tokens")),
-    )
+def reasoning_of(item: Json) -> str:
+    pieces = item.get("content") or item.get("summary") or ()
+    return "\n\n".join(piece.get("text") or "" for piece in pieces)
+
+
+def _stop(response: Json) -> Stop:
+    status = response.get("status")
+    if status in ("failed", "cancelled", "queued", "in_progress"):
+        raise ReportedError({"error": response.get("error") or f"The response is {status}."})
+    for item in response["output"]:
+        if item["type"] == "message" and any(part.get("refusal") for part in item.get("content") or ()):
+            return Stop.REFUSAL
+    if status == "incomplete":
+        return stop_of((response.get("incomplete_details") or {}).get("reason") or "length")
+    return stop_of(status)

@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from app.providers.models import GPT_LIFETIME, Traits, known_traits
 from app.providers.wires.base import (
     Wire,
@@ -19,16 +17,13 @@ from app.providers.wires.base import (
 from app.providers.wires.reader import Json, Reader
 from app.providers.wires.responses import content
 from app.providers.wires.responses.reader import ResponsesReader
+from app.values.base import dumps
 from app.values.calls import CallOptions, Reply, Stop
 from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
 
 MIN_OUTPUT_TOKENS = 16
 _ENCRYPTED = "reasoning.encrypted_content"
-
-
-class _Item(msgspec.Struct):
-    type: str = ""
 
 
 class ResponsesWire(Wire):
@@ -53,7 +48,7 @@ class ResponsesWire(Wire):
         # llama.cpp calls a reply completed even when the limit has cut it off.
         fields = split_fields(settings.model, settings.fields, self._per_call)[1]
         at_limit = reply.usage.output_tokens == _output_limit(fields, options, max_output_tokens)
-        return Stop.LENGTH if at_limit and reply.stop is Stop.END else reply.stop
+        return Stop.LENGTH if at_limit and (reply.stop is Stop.END or reply.malformed) else reply.stop
 
     def _elements(self, message: Message) -> list[Json]:
         items = [content.output(result) for result in message.results]
@@ -73,9 +68,16 @@ class ResponsesWire(Wire):
     def _strip(self, fragment: bytes) -> bytes | None:
         if b'"reasoning"' not in fragment:
             return None
-        items = msgspec.json.decode(b"[" + fragment + b"]", type=list[msgspec.Raw])
-        kept = [item for item in items if msgspec.json.decode(item, type=_Item).type != "reasoning"]
-        return None if len(kept) == len(items) else b",".join(kept)
+        items = elements_of(fragment)
+        # An id ties an item to the reasoning before it, and is refused once that is gone.
+        kept = [
+            {key: value for key, value in item.items() if key not in ("id", "status")}
+            if item["type"] in ("message", "function_call")
+            else item
+            for item in items
+            if item["type"] != "reasoning"
+        ]
+        return None if len(kept) == len(items) else dumps(kept)[1:-1]
 
     def _tool(self, tool: Tool) -> Json:
         return {

@@ -1,0 +1,82 @@
+"""Reads what a call used and cost, wherever a host puts the figures. Pure functions."""
+
+from typing import Any
+
+from app.values.calls import Usage
+
+_TICKS_PER_DOLLAR = 1e10
+MAX_COST_USD = 1e6
+
+
+def messages_usage(usage: Any) -> Usage:
+    """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
+    usage = _table(usage)
+    plain = _count(usage.get("input_tokens"))
+    cached = _count(usage.get("cache_read_input_tokens"))
+    written = _count(usage.get("cache_creation_input_tokens"))
+    return Usage(
+        None if plain is None else plain + (cached or 0) + (written or 0),
+        cached,
+        written,
+        _count(usage.get("output_tokens")),
+        _cost(usage),
+    )
+
+
+def openai_usage(usage: Any, timings: Any = None) -> Usage:
+    """For Chat Completions and Responses, whose names some hosts mix. `timings` is llama.cpp's."""
+    usage = _table(usage)
+    inputs = _table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    prompt = _count(usage.get("prompt_tokens"), usage.get("input_tokens"))
+    output = _count(usage.get("completion_tokens"), usage.get("output_tokens"))
+
+    # xAI and Gemini bill reasoning as output, yet count it only in the total. Mistral does so with audio.
+    total = _count(usage.get("total_tokens")) or 0
+    if prompt and output is not None and total > prompt + output and not inputs.get("audio_tokens"):
+        output = total - prompt
+
+    cached = _count(
+        inputs.get("cached_tokens"),
+        usage.get("prompt_cache_hit_tokens"),
+        usage.get("cached_tokens"),
+        usage.get("num_cached_tokens"),
+        usage.get("cache_read_input_tokens"),
+        _table(usage.get("prompt_token_details")).get("cached_tokens"),
+        _table(timings).get("cache_n"),
+    )
+    written = _count(
+        inputs.get("cache_write_tokens"),
+        inputs.get("cache_creation_input_tokens"),
+        inputs.get("cache_creation_tokens"),
+        inputs.get("created_cache_tokens"),
+        usage.get("cache_creation_input_tokens"),
+    )
+    return Usage(prompt, cached, written, output, _cost(usage))
+
+
+def _cost(usage: dict[str, Any]) -> float | None:
+    cost = usage.get("cost", usage.get("estimated_cost"))
+    if isinstance(cost, dict):  # Perplexity
+        return _dollars(cost.get("total_cost"))
+    if type(ticks := usage.get("cost_in_usd_ticks")) is int and ticks < 2**63:  # xAI
+        return _dollars(ticks / _TICKS_PER_DOLLAR) if ticks >= 0 else None
+    if usage.get("is_byok"):  # OpenRouter's figure is then only its fee, and the vendor bills the rest
+        upstream = _dollars(_table(usage.get("cost_details")).get("upstream_inference_cost"))
+        return None if upstream is None else upstream + (_dollars(cost) or 0)
+    return _dollars(cost)
+
+
+def _dollars(figure: Any) -> float | None:
+    return float(figure) if type(figure) in (int, float) and 0 <= figure < MAX_COST_USD else None
+
+
+def _count(*figures: object) -> int | None:
+    """The first of these that is a plausible number of tokens."""
+    for figure in figures:
+        if type(figure) is int and 0 <= figure < 2**31:
+            return figure
+    return None
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
