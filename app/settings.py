@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     home: Path = Path("warmprefix-home")
     database_url: SecretStr | None = None
     database_connections: int = Field(default=10, gt=0)
+    database_timeout: Seconds = 10
     model: str | None = None
 
     api_keys: SecretStr = SecretStr("")

@@ -19,7 +19,9 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     logs.configure(settings.log_level)
     with bind(host, port) as listener:
         service = create_app(settings, public=not is_loopback(host))
-        Server(service, drain=service.state.services.drain).run([listener])
+        Server(service, drain=service.state.services.drain, drain_seconds=settings.drain_seconds).run(
+            [listener]
+        )
 
 
 def simulate(host: Host = "127.0.0.1", port: Port = 8100) -> None:

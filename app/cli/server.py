@@ -1,11 +1,12 @@
 """uvicorn, set up for many long connections and for stopping without cutting a turn short."""
 
-import asyncio
 import ctypes
 import gc
 import logging
+import os
 import socket
 import sys
+import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from types import FrameType
@@ -26,6 +27,8 @@ _ALLOCATIONS_PER_COLLECTION = 20_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLUSH_SECONDS = 3
 """How long clients get to read their last bytes once every turn has ended."""
+_GRACE_SECONDS = 5
+"""How long after the drain the process ends, whatever it still waits for."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -47,6 +50,7 @@ class Server(uvicorn.Server):
         application: Callable[..., Any],
         *,
         drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
+        drain_seconds: float = 0,
         lifespan: Literal["on", "off"] = "on",
     ) -> None:
         config = uvicorn.Config(
@@ -64,6 +68,8 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._drain = drain
+        self._backstop = threading.Timer(drain_seconds + _GRACE_SECONDS, _give_up)
+        self._backstop.daemon = True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         _allow_more_open_files()
@@ -77,17 +83,22 @@ class Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal stops at once. Unlike uvicorn's, this does not raise the signal again to exit."""
-        self.force_exit = self.should_exit
+        if self.should_exit:
+            os._exit(0)  # like a kill, this loses nothing that was acknowledged
         self.should_exit = True
+        self._backstop.start()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drain while still listening, so that a client can follow or cancel its turn until it ends."""
         if self._drain is not None:
             logger.info("stopping once running turns have finished")
-            draining = asyncio.create_task(self._drain())
-            while not draining.done() and not self.force_exit:
-                await asyncio.wait([draining], timeout=0.1)
+            await self._drain()
         await super().shutdown(sockets)
+
+
+def _give_up() -> None:
+    logger.warning("the time to stop has run out; unfinished turns fail once their leases expire")
+    os._exit(1)
 
 
 def _allow_more_open_files() -> None:

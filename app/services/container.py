@@ -18,7 +18,7 @@ from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
 from app.services.relay import Relay
 from app.settings import Settings
-from app.store import epochs, profiles
+from app.store import profiles
 from app.values.base import Clock
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Services(Core):
     async def check_ready(self) -> None:
         if self.turns.draining:
             raise Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)
-        await self.database.read(epochs.current)
+        await self.database.probe()
 
     async def observe(self) -> None:
         """Update the gauges that come from the database. A scrape must still answer when that is down."""

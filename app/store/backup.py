@@ -8,7 +8,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import URL
+from sqlalchemy import Engine
 
 from app.errors import StartupError
 from app.settings import Settings
@@ -17,22 +17,22 @@ from app.store.engines import open_engine
 
 def backup(settings: Settings, destination: Path) -> None:
     """The file appears only once it is whole, is readable by its owner alone, and replaces no other."""
-    url = open_engine(settings.database, connections=1, lease_seconds=settings.lease_seconds).url
-    copy = _copy_sqlite if url.get_backend_name() == "sqlite" else _dump_postgresql
+    engine = open_engine(settings.database, connections=1, lease_seconds=settings.lease_seconds)
+    copy = _copy_sqlite if engine.dialect.name == "sqlite" else _dump_postgresql
     try:
         if destination.exists():
             raise StartupError(f"{destination} exists already. Name a new file.")
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=destination.parent) as folder:
             partial = Path(folder, "partial")
             partial.touch(mode=0o600)
-            copy(url, partial)
+            copy(engine, partial)
             partial.rename(destination)
     except OSError as fault:
         raise StartupError(f"{destination} could not be written: {fault.strerror}.") from None
 
 
-def _copy_sqlite(url: URL, file: Path) -> None:
-    database = Path(url.database or "")
+def _copy_sqlite(engine: Engine, file: Path) -> None:
+    database = Path(engine.url.database or "")
     if not database.is_file():
         raise StartupError(f"There is no database at {database}. Check WARMPREFIX_HOME.")
     try:
@@ -43,13 +43,16 @@ def _copy_sqlite(url: URL, file: Path) -> None:
         raise StartupError(f"The database could not be copied: {fault}.") from None
 
 
-def _dump_postgresql(url: URL, file: Path) -> None:
+def _dump_postgresql(engine: Engine, file: Path) -> None:
     if (program := shutil.which("pg_dump")) is None:
         raise StartupError("Backing up PostgreSQL needs pg_dump on the PATH. Install PostgreSQL's client.")
+    from psycopg.conninfo import make_conninfo
+
+    # As the service connects. Written as a URL again, a space would reach libpq as "+".
+    _, parameters = engine.dialect.create_connect_args(engine.url)
     # Arguments are visible to every user of the machine, so the password goes by the environment.
-    password = url.password or url.query.get("password")
-    query = url.difference_update_query(["password"]).query
-    address = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
+    password = parameters.get("password")
+    address = make_conninfo(**{k: v for k, v in parameters.items() if k not in ("password", "context")})
     options = ["--format=custom", "--no-owner", "--no-password", f"--file={file}", f"--dbname={address}"]
     done = subprocess.run(
         [program, *options],

@@ -1,20 +1,23 @@
-"""Runs each whole transaction off the event loop, and turns a database fault into a 503."""
+"""Runs each whole transaction off the event loop, and turns the database's fault or silence into a 503."""
 
 import asyncio
 import logging
 import sqlite3
+import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+from sqlalchemy import event
 from sqlalchemy.exc import SQLAlchemyError
 
 from app import logs
 from app.errors import StartupError, StoreUnavailable
 from app.settings import Settings
 from app.store import schema
+from app.store.deadlines import Attempt, Overdue
 from app.store.engines import open_engine
 from app.store.tx import Tx
 from app.store.writer import Writer
@@ -22,6 +25,7 @@ from app.store.writer import Writer
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_PROBE_SECONDS = 2
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
 _PATIENCE_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
@@ -33,14 +37,23 @@ class Database:
 
     def __init__(self, settings: Settings, on_error: Callable[[], None] = lambda: None) -> None:
         self.engine = open_engine(
-            settings.database, connections=settings.database_connections, lease_seconds=settings.lease_seconds
+            settings.database,
+            connections=settings.database_connections,
+            lease_seconds=settings.lease_seconds,
+            timeout=settings.database_timeout,
         )
+        self._timeout = settings.database_timeout
         self.sqlite = self.engine.dialect.name == "sqlite"
-        self._faults = (self.engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
+        self._faults = (self.engine.dialect.loaded_dbapi.Error, SQLAlchemyError, Overdue)
         self._on_error = on_error
         self._threads = ThreadPoolExecutor(settings.database_connections, thread_name_prefix="database")
         self._reserve = ThreadPoolExecutor(1, thread_name_prefix="heartbeat")
         self._writer: Writer | None = None
+        self._running: dict[int, Attempt] = {}
+        """By the thread that runs it."""
+        self._closed = False
+        # First of all listeners, because a server may also go silent while a new connection is being set up.
+        event.listen(self.engine, "connect", self._watch, insert=True)
 
     def open(self) -> None:
         """Bring the schema up to date and get ready to write."""
@@ -53,56 +66,85 @@ class Database:
             raise StartupError(f"The database could not be opened: {_headline(fault)}") from None
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
+        """Does not wait for a database that is silent."""
+        self._closed = True
+        for attempt in list(self._running.values()):
+            attempt.abort()
+        if self._writer is not None and self._writer.close(self._timeout):
             self._writing.close()
-        self._threads.shutdown()
-        self._reserve.shutdown()
+        self._threads.shutdown(cancel_futures=True)
+        self._reserve.shutdown(cancel_futures=True)
         self.engine.dispose()
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self._guarded("read", self._in_thread(self._threads, work))
+        return await self._run("read", work, self._threads, self._timeout)
 
     async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
         """`urgent` work has a thread to itself, so it runs even when all the others wait for locks."""
-        threads = self._reserve if urgent else self._threads
-        return await self._guarded(
-            "write", self._writer.submit(work) if self._writer else self._in_thread(threads, work)
-        )
+        return await self._run("write", work, self._reserve if urgent else self._threads, self._timeout)
+
+    async def probe(self) -> None:
+        """Raises unless a write gets through soon. It queues where a turn's does, and changes nothing."""
+        sql = "UPDATE counters SET value = value WHERE 1 = 0"
+        await self._run("write", lambda tx: tx.run(sql), self._threads, min(self._timeout, _PROBE_SECONDS))
 
     async def scrub(self) -> None:
-        """After an erasure, empty SQLite's write-ahead log, which still holds the erased pages."""
+        """After an erasure, empty SQLite's write-ahead log, which still holds the erased pages.
 
-        def checkpoint() -> None:
-            with closing(self.engine.raw_connection()) as connection:
-                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        If a reader still needs those pages, this returns at once and the log is emptied when the reader ends.
+        """
+        if self._writer is not None:
+            await self._in_time("write", self._writer.scrub(), Attempt(), self._timeout)
 
-        if self.sqlite:
-            await self._guarded(
-                "write", asyncio.get_running_loop().run_in_executor(self._threads, checkpoint)
-            )
+    async def _run(
+        self, action: str, work: Callable[[Tx], T], threads: ThreadPoolExecutor, seconds: float
+    ) -> T:
+        attempt = Attempt()
+        if action == "write" and self._writer is not None:
+            outcome: asyncio.Future[T] = self._writer.submit(work, attempt)
+        else:
+            # Counted from now, or in an outage each transaction would also sit out the pauses of those ahead.
+            retry_until = time.monotonic() + _PATIENCE_SECONDS
+            loop = asyncio.get_running_loop()
+            outcome = loop.run_in_executor(threads, self._transact, work, attempt, retry_until)
+        return await self._in_time(action, outcome, attempt, seconds)
 
-    async def _guarded(self, action: str, outcome: Awaitable[T]) -> T:
+    async def _in_time(self, action: str, outcome: asyncio.Future[T], attempt: Attempt, seconds: float) -> T:
+        def give_up() -> None:
+            attempt.abort()
+            outcome.cancel()
+
+        timer = outcome.get_loop().call_later(seconds, give_up)
         try:
             return await outcome
+        except asyncio.CancelledError:
+            if not attempt.aborted or ((task := asyncio.current_task()) and task.cancelling()):
+                raise
+            cause = f"no answer in {seconds:g} s"
         except self._faults as fault:
-            self._on_error()
-            session = logs.session_id.get() or "none"
-            logger.warning("database %s failed (session %s): %s", action, session, _headline(fault))
-            raise StoreUnavailable from None
+            cause = _headline(fault)
+        finally:
+            if (
+                not outcome.cancelled()
+            ):  # the work of a caller that left goes on, and still needs its deadline
+                timer.cancel()
+        self._on_error()
+        logger.warning("database %s failed (session %s): %s", action, logs.session_id.get() or "none", cause)
+        raise StoreUnavailable
 
-    def _in_thread(self, threads: ThreadPoolExecutor, work: Callable[[Tx], T]) -> Awaitable[T]:
-        # Counted from now, or in an outage each transaction would also sit out the pauses of those ahead.
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        return asyncio.get_running_loop().run_in_executor(threads, self._transact, work, deadline)
+    def _watch(self, connection: Any, _: object) -> None:
+        if attempt := self._running.get(threading.get_ident()):
+            attempt.watch(connection)
 
-    def _transact(self, work: Callable[[Tx], T], deadline: float) -> T:
+    def _transact(self, work: Callable[[Tx], T], attempt: Attempt, retry_until: float) -> T:
         pauses = iter(_RETRY_PAUSES)
-        while True:
+        while not attempt.aborted and not self._closed:
             pooled, committing = None, False
+            self._running[threading.get_ident()] = attempt
             try:
                 pooled = self.engine.raw_connection()
                 connection: Any = pooled.driver_connection
+                attempt.watch(connection)
                 if self.sqlite:
                     connection.execute("BEGIN")
                 result = work(Tx(connection, sqlite=self.sqlite))
@@ -111,19 +153,29 @@ class Database:
                 return result
             except self._faults as fault:
                 disconnected = pooled is None or getattr(pooled.driver_connection, "closed", False)
-                if disconnected and pooled is not None:
-                    pooled.invalidate()
-                    self.engine.dispose()  # after a restart, the pool's other connections are dead too
                 # A commit that was cut off may have happened, so it is never repeated.
                 again = not committing and (disconnected or getattr(fault, "sqlstate", None) in _LOST_RACES)
-                given_up = pooled is None and time.monotonic() > deadline
+                given_up = pooled is None and time.monotonic() > retry_until
                 if self.sqlite or not again or given_up or (pause := next(pauses, None)) is None:
                     raise
             finally:
-                if pooled is not None:
-                    with suppress(*self._faults):
-                        pooled.close()
+                self._give_back(pooled, attempt)
             time.sleep(pause)
+        raise Overdue
+
+    def _give_back(self, pooled: Any, attempt: Attempt) -> None:
+        if pooled is not None:
+            with suppress(*self._faults):
+                pooled.driver_connection.rollback()  # while it is watched, for this waits on the server too
+        attempt.unwatch()
+        del self._running[threading.get_ident()]
+        if pooled is None:
+            return
+        if not self.sqlite and (attempt.aborted or pooled.driver_connection.closed):
+            pooled.invalidate()
+            self.engine.dispose()  # after a restart or a lost route, the others are dead too
+        with suppress(*self._faults):
+            pooled.close()
 
 
 def _headline(fault: BaseException) -> str:

@@ -11,10 +11,12 @@ from app.errors import StartupError
 
 _PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "temp_store = MEMORY")
 _BUSY_SECONDS = 5
+_UNLESS_GIVEN: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
 _SETTING = "WARMPREFIX_DATABASE_URL"
 
 
-def open_engine(address: str, *, connections: int, lease_seconds: float) -> Engine:
+def open_engine(address: str, *, connections: int, lease_seconds: float, timeout: float = 0) -> Engine:
+    """`timeout` is how long PostgreSQL works on one statement, or 0 for no limit."""
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
@@ -38,7 +40,8 @@ def open_engine(address: str, *, connections: int, lease_seconds: float) -> Engi
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_size=connections + 1,
-        connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
+        connect_args={name: value for name, value in _UNLESS_GIVEN.items() if name not in url.query}
+        | {"client_encoding": "utf8"},
     )
 
     @event.listens_for(engine, "connect")
@@ -47,6 +50,11 @@ def open_engine(address: str, *, connections: int, lease_seconds: float) -> Engi
         lease = int(max(lease_seconds, 1) * 1000)
         connection.execute(f"SET idle_in_transaction_session_timeout = {lease}")
         connection.execute(f"SET lock_timeout = {max(2 * lease, _BUSY_SECONDS * 1000)}")
+        # The server would go on with a statement whose connection was cut at its deadline.
+        connection.execute(
+            f"""SELECT set_config('statement_timeout', '{int(timeout * 1000)}', false)
+                WHERE current_setting('statement_timeout') = '0'"""
+        )
         connection.commit()
 
     return engine

@@ -1,23 +1,34 @@
-"""SQLite's one writer. Transactions that arrive together share a commit, and so an fsync."""
+"""SQLite's one writer. Transactions that arrive together share a commit, and so an fsync.
+
+Checkpoints run here too. Before 3.51.3, SQLite can lose a commit that one connection makes just as another
+starts a checkpoint (https://sqlite.org/wal.html#walresetbug).
+"""
 
 import asyncio
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from app.store.deadlines import Attempt
 from app.store.tx import Tx
 
 MAX_GROUP = 128
+_SCRUB_WAIT_MS = 25
+"""Long enough for ordinary reads to end. No write runs meanwhile."""
+_SCRUB_EVERY_SECONDS = 1
 
 
 @dataclass(slots=True)
 class _Job:
     work: Callable[[Tx], Any]
     done: asyncio.Future[Any]
+    attempt: Attempt
+    scrubs: bool = False
     result: Any = None
     error: Exception | None = None
 
@@ -27,31 +38,64 @@ class Writer:
         self._connection = connection
         self._tx = Tx(connection, sqlite=True)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._scrub_at: float | None = time.monotonic()  # the last process may have left one undone
         self._thread = threading.Thread(target=self._serve, name="sqlite-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[[Tx], Any]) -> asyncio.Future[Any]:
-        """The future is resolved only after the commit is on disk."""
-        job = _Job(work, asyncio.get_running_loop().create_future())
+    def submit(self, work: Callable[[Tx], Any], attempt: Attempt) -> asyncio.Future[Any]:
+        """The future is resolved only after the commit is on disk. Work that was given up never starts."""
+        job = _Job(work, asyncio.get_running_loop().create_future(), attempt)
         self._jobs.put(job)
         return job.done
 
-    def close(self) -> None:
+    def scrub(self) -> asyncio.Future[None]:
+        """Empty the write-ahead log. The future is resolved after the first try."""
+        job = _Job(lambda tx: None, asyncio.get_running_loop().create_future(), Attempt(), scrubs=True)
+        self._jobs.put(job)
+        return job.done
+
+    def close(self, seconds: float) -> bool:
+        """False if the thread still waits for the disk."""
         self._jobs.put(None)
-        self._thread.join()
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
 
     def _serve(self) -> None:
-        while (first := self._jobs.get()) is not None:
+        while (first := self._next()) is not None:
             group = [first]
             try:
-                self._commit(group)
+                if not first.attempt.aborted:
+                    self._commit(group)
             except sqlite3.Error as error:
                 with suppress(sqlite3.Error):
                     self._connection.rollback()
                 for job in group:
                     job.error = error
+            if any(job.scrubs for job in group):
+                self._scrub()
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 first.done.get_loop().call_soon_threadsafe(_deliver, group)
+
+    def _next(self) -> _Job | None:
+        while self._scrub_at is not None:
+            if (seconds := self._scrub_at - time.monotonic()) > 0:
+                with suppress(queue.Empty):
+                    return self._jobs.get(timeout=seconds)
+            self._scrub()
+        return self._jobs.get()
+
+    def _scrub(self) -> None:
+        """Tries again later if a reader, or a full disk, is in the way."""
+        self._scrub_at = time.monotonic() + _SCRUB_EVERY_SECONDS
+        with suppress(sqlite3.Error):
+            usual = self._tx.value("PRAGMA busy_timeout")
+            self._tx.value(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+            try:
+                [outcome] = self._tx.all("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self._tx.value(f"PRAGMA busy_timeout = {usual}")
+            if not outcome["busy"]:
+                self._scrub_at = None
 
     def _commit(self, group: list[_Job]) -> None:
         self._connection.execute("BEGIN IMMEDIATE")
@@ -66,6 +110,8 @@ class Writer:
         self._connection.execute("COMMIT")
 
     def _attempt(self, job: _Job) -> None:
+        if job.attempt.aborted:
+            return
         # COMMIT releases the savepoints, and ROLLBACK TO finds the newest of a name.
         self._connection.execute("SAVEPOINT job")
         try:

@@ -31,6 +31,21 @@ def test_a_backup_of_a_running_service_continues_its_sessions(request, world, tm
     assert world.turn(session, "Again")["cache"]["prefix"] == "extended"
 
 
+@pytest.mark.store
+def test_the_service_and_its_backup_take_the_url_as_given(request, world, tmp_path):
+    if request.config.getoption("--database") != "postgresql":
+        pytest.skip("needs --database postgresql")
+    world.settings["database_url"] += (
+        "?options=-c%20statement_timeout%3D77s%20-c%20work_mem%3D5MB&application_name=a%20%27b"
+    )
+    settings = "SELECT current_setting('statement_timeout'), current_setting('application_name')"
+    assert world.sql(settings) == [("77s", "a 'b")]
+
+    backup(Settings(**world.settings), tmp_path / "copy")
+
+    assert (tmp_path / "copy").read_bytes().startswith(b"PGDMP")
+
+
 def test_a_backup_that_fails_says_why_and_leaves_no_file(tmp_path, monkeypatch):
     (tmp_path / "old").write_text("An earlier backup")
     (tmp_path / "warmprefix.db").write_text("Not a database. " * 100)

@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -94,6 +96,19 @@ class Postgres:
         self.stop(crash=crash)
         self.start()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Freeze the server's processes. Their connections stay open, and nothing answers."""
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            os.kill(self.pid, signal.SIGSTOP)
+            others = connection.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
+            pids = [self.pid, *(pid for (pid,) in others)]
+        try:
+            _signal_all(pids, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(pids[::-1], signal.SIGCONT)
+
     def _initialise(self) -> None:
         if self._account:
             os.chown(self._directory, self._account["user"], self._account["group"])
@@ -117,6 +132,12 @@ class Postgres:
 
     def _url(self, database: str) -> str:
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+
+def _signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _find_programs() -> Path:

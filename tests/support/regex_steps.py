@@ -12,9 +12,9 @@ MAX_STEPS = 3_000_000
 
 @functools.cache
 def steps(pattern, text, *, anchored):
-    """To find every match in `text`, or with `anchored` the one at its start. It stops past MAX_STEPS."""
+    """To find every match in `text`, or with `anchored` the one at its start."""
     matcher, position = _Matcher(pattern, text), 0
-    while position <= len(text) and matcher.steps < MAX_STEPS:
+    while position <= len(text):
         end = matcher.match(matcher.tree, position)
         if anchored:
             break
@@ -26,18 +26,19 @@ class _Matcher:
     def __init__(self, pattern, text):
         self.steps = 0
         self.tree = _parser.parse(pattern.pattern, pattern.flags)
-        self._text = text
+        self._pattern, self._text = pattern, text
         self._compiled = {}
 
     def match(self, nodes, start):
         """Where `nodes` end, or None. What remains to match is a chain of (nodes, index, the rest)."""
         choices = [((nodes.data, 0, None), start)]
-        while choices and self.steps < MAX_STEPS:
+        while choices:
             todo, at = choices.pop()
             if todo is None:
                 return at
             nodes, index, rest = todo
             self.steps += 1
+            assert self.steps < MAX_STEPS, f"{self._pattern} backtracks on {self._text[:40]!r}"
             if index == len(nodes):
                 choices.append((rest, at))
             else:

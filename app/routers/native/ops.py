@@ -16,7 +16,7 @@ async def healthz() -> dict[str, str]:
 
 @router.get("/readyz")
 async def readyz(services: ServicesDep) -> dict[str, str]:
-    """The database answers, and the replica is not shutting down."""
+    """The database takes a write within two seconds, and the replica is not shutting down."""
     await services.check_ready()
     return {"status": "ready"}
 

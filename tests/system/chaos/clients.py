@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from tests.system.chaos.provider import CLIENT_TOOL, SERVER_TOOL
+
 PATIENCE_SECONDS = 180
 WORTH_RETRYING = {429, 502, 503, 504}
 _BROKEN = (aiohttp.ClientError, TimeoutError)
@@ -20,7 +22,8 @@ class Acknowledged:
     session_id: str
     text: str
     turn_id: str
-    reply: str
+    reply: str | None
+    """None if the turn failed in a tool round, and said that it had committed."""
 
 
 class Clients:
@@ -39,7 +42,10 @@ class Clients:
         self._numbers = itertools.count(1)
 
     async def converse(self):
-        """Hold one conversation after another. One turn in ten has a second sent on its heels."""
+        """Hold one conversation after another. One turn in ten has a second sent on its heels.
+
+        Some turns have the server or the client run a tool, and a few are followed by a compaction.
+        """
         while self.started < self._plan.turns:
             session_id, turns = await self.new_session(), 0
             while turns < self._plan.turns_per_session:
@@ -50,21 +56,43 @@ class Clients:
                     return
                 self.started += count
                 turns += count
-                await asyncio.gather(*(self.say(session_id, self.new_text()) for _ in range(count)))
+                wishes = ["", "", "", SERVER_TOOL, CLIENT_TOOL if count == 1 else ""]
+                await asyncio.gather(
+                    *(
+                        self.say(session_id, self.new_text(), self._random.choice(wishes))
+                        for _ in range(count)
+                    )
+                )
+                if self._random.random() < 0.03:
+                    await self.call("POST", f"/sessions/{session_id}/compact")
 
     def new_text(self):
         return f"Message {next(self._numbers)}."
 
     async def new_session(self):
-        self.sessions.append((await self.call("POST", "/sessions", {}))["id"])
+        self.sessions.append((await self.call("POST", "/sessions", {"tools": [{"name": "ask"}]}))["id"])
         return self.sessions[-1]
 
-    async def say(self, session_id, text, *, url=None, stream=None):
+    async def say(self, session_id, text, wish="", *, url=None, stream=None):
         stream = self._random.random() < 0.4 if stream is None else stream
-        body, headers = {"input": text, "stream": stream}, {"Idempotency-Key": text.replace(" ", "-")}
+        turn = await self._turn(session_id, text, {"input": f"{text} {wish}".strip(), "stream": stream}, url)
+        if turn["status"] == "requires_action":
+            answer = text.replace("Message", "Answer")
+            results = [{"id": call["id"], "content": answer} for call in turn["tool_calls"]]
+            await self._turn(session_id, answer, {"tool_results": results, "stream": stream}, url)
+
+    async def _turn(self, session_id, text, body, url):
+        headers = {"Idempotency-Key": text.replace(" ", "-")}
         turn = await self.call("POST", f"/sessions/{session_id}/turns", body, headers=headers, url=url)
-        assert turn["status"] == "completed", turn
-        self.acknowledged.append(Acknowledged(session_id, text, turn["id"], turn["text"]))
+        if turn.get("committed"):
+            self.acknowledged.append(Acknowledged(session_id, text, turn["turn_id"], None))
+        else:
+            assert turn["status"] in ("completed", "requires_action"), turn
+            self.acknowledged.append(Acknowledged(session_id, text, turn["id"], turn["text"]))
+        return turn
+
+    async def is_ready(self, url):
+        return (await self._attempt("GET", f"{url}/readyz", None, None))[0] == 200
 
     async def call(self, method, path, body=None, *, headers=None, url=None):
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
@@ -76,7 +104,7 @@ class Clients:
                 status, answer = 503, {"code": "replica down"}
             except _BROKEN:
                 status, answer = 503, {"code": "no answer"}
-            if status < 300:
+            if status < 300 or answer.get("committed") or answer["code"] == "nothing_to_compact":
                 return answer
             assert status in WORTH_RETRYING, f"{method} {path} gave {status}: {answer}"
             assert time.monotonic() < deadline, f"{method} {path} is stuck: {answer}"
@@ -93,7 +121,10 @@ class Clients:
         name, turn = events[-1]
         assert name == "turn.finished", raw
         if turn["status"] == "failed":
-            return turn["error"]["status"], turn["error"]
+            return turn["error"]["status"], turn["error"] | {
+                "committed": bool(turn["cache"]),
+                "turn_id": turn["id"],
+            }
         assert "".join(data["text"] for name, data in events if name == "text.delta") == turn["text"], raw
         return 200, turn
 

@@ -3,10 +3,13 @@
 import asyncio
 import itertools
 import random
+import sqlite3
 import threading
 import time
 from collections import Counter
+from contextlib import asynccontextmanager, closing
 
+from tests.support.postgres import Postgres
 from tests.system.chaos.clients import PATIENCE_SECONDS
 
 
@@ -74,6 +77,28 @@ class Faults:
             refused = await self._refused_write()
             await asyncio.sleep(2 * self._plan.lease_seconds)
         await refused
+
+    async def silence_database(self):
+        """Nothing answers for longer than a lease. Every replica must say so, and then recover by itself."""
+        async with self._silent():
+            refused = await self._refused_write()
+            ready = await asyncio.gather(*(self._clients.is_ready(replica.url) for replica in self._replicas))
+            assert not any(ready), "a replica said that it was ready while its database was silent"
+        await refused
+        for replica in self._replicas:
+            await self._clients.call("GET", "/readyz", url=replica.url)
+
+    @asynccontextmanager
+    async def _silent(self):
+        """PostgreSQL's processes are frozen. On SQLite, another process keeps the lock that writes need."""
+        if isinstance(self._storage, Postgres):
+            with self._storage.paused():
+                yield
+        else:
+            file = self._storage.folder / "warmprefix.db"
+            with closing(sqlite3.connect(file, timeout=PATIENCE_SECONDS, check_same_thread=False)) as other:
+                await asyncio.to_thread(other.execute, "BEGIN IMMEDIATE")
+                yield
 
     async def _refused_write(self):
         """Write until it fails, since SQLite first reuses the room in its log. Returns the retrying task."""

@@ -1,5 +1,6 @@
 """Compares what clients were told, what the database holds and what the provider received."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from contextlib import closing
@@ -7,16 +8,18 @@ from contextlib import closing
 from sqlalchemy import create_engine
 
 from tests.support.parity import divergence
+from tests.system.chaos.provider import mentioned
 
-_MESSAGE = re.compile(rb"(?:Message|Reply) \d+\.")
+_SAID = re.compile(r"(?:Message|Answer|Reply) \d+\.")
 
 
 class Judge:
-    def __init__(self, database_url, acknowledged, transcripts, requests):
+    def __init__(self, database_url, acknowledged, transcripts, requests, tool_calls):
         self.figures = {}
         self.violations = []
         self._acknowledged = acknowledged
         self._transcripts = transcripts
+        self._tool_calls = tool_calls
         self._answers = {request.response_id: request for request in requests if request.answered}
         engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
         with closing(engine.connect()) as connection:
@@ -24,11 +27,17 @@ class Judge:
             self._turns = rows("SELECT id, status, error FROM turns").all()
             self._holds = rows("SELECT session_id FROM holds").all()
             self._fenced = rows("SELECT id FROM sessions WHERE fence <> 0").all()
-            self._calls = rows("SELECT session_id, response_id, prefix, cause FROM calls ORDER BY id").all()
+            calls = rows(
+                "SELECT session_id, response_id, purpose, prefix, cause FROM calls ORDER BY id"
+            ).all()
+        self._calls = [call for call in calls if call.purpose == "turn"]
+        self._summaries = len(calls) - len(self._calls)
         engine.dispose()
 
     def weigh(self):
         self._nothing_lost_or_doubled()
+        self._the_model_knows_the_transcript()
+        self._no_tool_ran_twice()
         self._nothing_stuck()
         self._breaks_agree()
 
@@ -39,33 +48,59 @@ class Judge:
 
     def _nothing_lost_or_doubled(self):
         told = set(self._acknowledged)
-        stored = Counter(
-            (session_id, said["text"], reply["text"])
-            for session_id, messages in self._transcripts.items()
-            for said, reply in zip(messages[::2], messages[1::2], strict=True)
-        )
-        completed = {turn.id for turn in self._turns if turn.status == "completed"}
+        stored, replies = Counter(), defaultdict(list)
+        for session_id, messages in self._transcripts.items():
+            for line in messages:
+                if line["role"] == "assistant":
+                    replies[line["turn_id"]].append(line["text"])
+                elif said := _SAID.match(line["text"]):
+                    stored[session_id, said[0], line["turn_id"]] += 1
+        answered = {turn.id for turn in self._turns if turn.status in ("completed", "requires_action")}
+
+        def is_kept(turn):
+            whole = turn.turn_id in answered and turn.reply == "\n\n".join(replies[turn.turn_id])
+            return (turn.session_id, turn.text, turn.turn_id) in stored and (whole or turn.reply is None)
+
         texts = Counter(text for _, text, _ in stored.elements())
         answers = Counter(turn.text for turn in told)
         self.figures["turns acknowledged"] = len(answers)
-        self._none(
-            "lost",
-            [t for t in told if (t.session_id, t.text, t.reply) not in stored or t.turn_id not in completed],
-        )
+        self.figures["turns that failed after a commit"] = sum(turn.reply is None for turn in told)
+        self._none("lost", [turn for turn in told if not is_kept(turn)])
         self._none("doubled", [text for text in texts | answers if max(texts[text], answers[text]) > 1])
-        self._none("completed but never acknowledged", completed - {turn.turn_id for turn in told})
+        self._none("stored but never acknowledged", (answered | replies.keys()) - {t.turn_id for t in told})
 
+    def _the_model_knows_the_transcript(self):
+        """The last request ends as the transcript does, and its summary covers the messages before that."""
         last = {call.session_id: self._answers.get(call.response_id) for call in self._calls}
+
+        def agree(request, messages):
+            sent = _SAID.findall(request.body.decode())
+            shown = [said for line in messages[:-1] for said in _SAID.findall(line["text"])]
+            numbers = {int(said[len("Message ") : -1]) for said in shown if said.startswith("Message")}
+            whole = sent == shown or (b"Covered: " in request.body and sent == shown[-len(sent) :])
+            return whole and mentioned(request) == numbers
+
         self._none(
             "transcripts that differ from the last request",
             [
                 session_id
                 for session_id, messages in self._transcripts.items()
-                if not last.get(session_id)
-                or _MESSAGE.findall(last[session_id].body)
-                != [line["text"].encode() for line in messages[:-1]]
+                if not last.get(session_id) or not agree(last[session_id], messages)
             ],
         )
+
+    def _no_tool_ran_twice(self):
+        """Each call has words of its own, which the tool returns."""
+        ran = Counter(call["arguments"]["text"] for call in self._tool_calls)
+        lines = [line for messages in self._transcripts.values() for line in messages]
+        calls = [call for line in lines for call in line.get("tool_calls") or ()]
+        results = Counter(line["tool_call_id"] for line in lines if line["role"] == "tool")
+        committed = {json.loads(call["arguments"]).get("text") for call in calls}
+        self.figures["server tool calls run"] = len(ran)
+        self.figures["tool calls of unknown outcome"] = sum("outcome is unknown" in x["text"] for x in lines)
+        self._none("tool calls run twice", [text for text, times in ran.items() if times > 1])
+        self._none("tool calls run but never committed", ran.keys() - committed)
+        self._none("tool calls without exactly one result", [c["id"] for c in calls if results[c["id"]] != 1])
 
     def _nothing_stuck(self):
         unfinished = [turn.id for turn in self._turns if turn.status in ("queued", "running")]
@@ -88,8 +123,8 @@ class Judge:
                 missed.add(call.response_id)
         counted = {call.response_id for call in calls if call.cause}
         called_changed = {call.response_id for call in calls if call.prefix == "changed"}
-        self.figures["calls committed"] = len(calls)
-        self.figures["calls answered but not committed"] = len(self._answers) - len(calls)
+        self.figures["calls committed"] = len(calls) + self._summaries
+        self.figures["calls answered but not committed"] = len(self._answers) - len(calls) - self._summaries
         self.figures["breaks in the database"] = len(counted)
         self.figures["breaks in the simulator's record"] = len(changed | missed)
         self.figures["causes"] = dict(Counter(call.cause for call in calls if call.cause))

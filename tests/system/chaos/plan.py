@@ -9,6 +9,7 @@ class Plan:
     turns: int
     kills: int
     pauses: int
+    silences: int
     lease_seconds: float
     turns_between_refreshes: int
     provider_fault_share: float
@@ -17,12 +18,22 @@ class Plan:
 
     def faults(self, database, seed):
         own = "restart_database" if database == "postgresql" else "fill_disk"
-        faults = ["kill"] * self.kills + ["pause"] * self.pauses + [own]
+        faults = (
+            ["kill"] * self.kills + ["pause"] * self.pauses + ["silence_database"] * self.silences + [own]
+        )
         random.Random(seed).shuffle(faults)
         return faults
 
 
 FULL = Plan(
-    10_000, kills=50, pauses=3, lease_seconds=3, turns_between_refreshes=150, provider_fault_share=0.05
+    10_000,
+    kills=50,
+    pauses=3,
+    silences=3,
+    lease_seconds=3,
+    turns_between_refreshes=150,
+    provider_fault_share=0.05,
 )
-SHORT = Plan(320, kills=2, pauses=1, lease_seconds=1, turns_between_refreshes=40, provider_fault_share=0.1)
+SHORT = Plan(
+    320, kills=2, pauses=1, silences=1, lease_seconds=1, turns_between_refreshes=40, provider_fault_share=0.1
+)

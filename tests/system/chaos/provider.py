@@ -3,15 +3,17 @@
 import asyncio
 import itertools
 import random
+import re
 import socket
 from collections import Counter
 from contextlib import asynccontextmanager, nullcontext
 
 import uvicorn
 
-from app.simulator import Fault, Reply, Simulator
+from app.simulator import Call, Fault, Reply, Simulator
 
 TIMEOUT_SECONDS = 2
+SERVER_TOOL, CLIENT_TOOL = "Use the server's tool.", "Use my tool."
 FAULTS = {
     "429": Fault(429, headers={"retry-after": "0"}),
     "500": Fault(500),
@@ -19,6 +21,22 @@ FAULTS = {
     "error after 200": Fault(500, in_stream=True),
     "stall": Fault(cut=True, stall=10 * TIMEOUT_SECONDS),
 }
+
+
+def mentioned(request):
+    """The numbers of the user's messages that the model can know of, in full or from a summary."""
+    found = re.findall(r"Message (\d+)\.|Covered: ([\d ]+)", request.body.decode())
+    return {int(number) for whole, listed in found for number in (whole or listed).split()}
+
+
+def _answer(request, text):
+    if request.purpose == "compaction":
+        return Reply(f"Covered: {' '.join(map(str, sorted(mentioned(request))))}.")
+    served = [name for name in request.tool_names if name.endswith("echo")]
+    if SERVER_TOOL in request.last_text and served:
+        number = text.removeprefix("Reply ")
+        return Reply(text, calls=[Call(served[0], f'{{"text": "{which} call {number}"}}') for which in "AB"])
+    return Reply(text, calls=[Call("ask")] if CLIENT_TOOL in request.last_text else [])
 
 
 class Provider:
@@ -60,7 +78,7 @@ class Provider:
             if held.encode() in request.body:
                 return Reply(text, gate=self.gates.pop(held))
         if self._random.random() >= self._share:
-            return Reply(text)
+            return _answer(request, text)
         kind = next(self._kinds)
         self.faults[kind] += 1
         return FAULTS[kind]

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 
+from tests.support.mcp import SteeredServer
 from tests.support.postgres import Postgres
 from tests.support.process import ServiceProcess
 from tests.system.chaos.clients import Clients
@@ -16,6 +17,12 @@ from tests.system.chaos.provider import FAULTS, TIMEOUT_SECONDS, Provider
 
 PROFILE = """
 model = "claude-sonnet-5-5"
+context_window = 1800
+max_output_tokens = 200
+toolsets = ["tools"]
+
+[mcp.tools]
+url = "{tools}"
 
 [provider]
 kind = "anthropic"
@@ -33,8 +40,10 @@ async def run(plan, database, seed, folder):
     began, profile = time.monotonic(), folder / "home/profiles/default"
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(Provider(plan.provider_fault_share, seed).serving())
+        tools = SteeredServer(folder / "tools")
+        addresses = {"url": provider.url, "tools": stack.enter_context(tools.over_http())}
         profile.mkdir(parents=True)
-        (profile / "profile.toml").write_text(PROFILE.format(url=provider.url, timeout=TIMEOUT_SECONDS))
+        (profile / "profile.toml").write_text(PROFILE.format(timeout=TIMEOUT_SECONDS, **addresses))
         (profile / "SOUL.md").write_text("You are terse.\n")
 
         if database == "postgresql":
@@ -43,7 +52,12 @@ async def run(plan, database, seed, folder):
         else:
             storage = stack.enter_context(Disk(folder / "disk"))
             url, count = f"sqlite:///{storage.folder}/warmprefix.db", 1
-        settings = {"database_url": url, "lease_seconds": plan.lease_seconds, "log_level": "WARNING"}
+        settings = {
+            "database_url": url,
+            "lease_seconds": plan.lease_seconds,
+            "database_timeout": 2 * plan.lease_seconds,
+            "log_level": "WARNING",
+        }
         replicas = [ServiceProcess(folder / "home", folder / f"{n}.log", **settings) for n in range(count)]
         for replica in replicas:
             stack.push(replica)
@@ -61,13 +75,16 @@ async def run(plan, database, seed, folder):
 
         transcripts = await _one_more_turn_each(clients, plan.clients)
         await asyncio.sleep(plan.lease_seconds + 1.5)  # for the last holds of the dead to be cleared away
-        judge = Judge(url, clients.acknowledged, transcripts, provider.simulator.requests)
+        judge = Judge(url, clients.acknowledged, transcripts, provider.simulator.requests, tools.calls)
     judge.weigh()
 
     errors = [r for replica in replicas for r in replica.records if r["level"] in ("ERROR", "CRITICAL")]
     signs = {
         "a turn lost its lease": judge.figures["turns failed by a lost lease"],
-        "a refresh broke the cache": judge.figures["breaks in the database"],
+        "a refresh broke the cache": judge.figures["causes"].get("system_prompt_rebuild"),
+        "a history was compacted": judge.figures["causes"].get("compression"),
+        "the server ran a tool": judge.figures["server tool calls run"],
+        "a client answered a call": any(turn.text.startswith("Answer") for turn in clients.acknowledged),
         **{f"the provider's fault {kind!r} struck": provider.faults[kind] for kind in FAULTS},
     }
     violations = [
