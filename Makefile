@@ -5,6 +5,7 @@
 
 PYTHON ?= python3
 TOOLS := $(CURDIR)/.tools
+AGENTS := $(TOOLS)/agents/node_modules
 
 # The bin folder of the environment NAME, and the file that says it is installed.
 bin = $(abspath $(or $(VENV),.venv-$(1)))/bin
@@ -29,8 +30,8 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
-.PHONY: help run tools test lint lint-docker openapi test-model test-postgres test-e2e chaos chaos-short \
-	bench bench-cache clean
+.PHONY: help run tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
+	chaos chaos-short bench bench-cache clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -64,6 +65,11 @@ test-postgres: $(call env,test) ## Run the store and concurrency tests on Postgr
 test-e2e: $(call env,e2e) ## Test installs, real clients, Schemathesis, Chromium and Prometheus
 	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/system/e2e $(ARGS)
 
+# The agents would call home, so they run in a network namespace that has only loopback.
+test-clients: $(call env,e2e) $(AGENTS) ## Run Claude Code, Codex, opencode and the SDKs, direct and relayed
+	AGENT_MODULES=$(AGENTS) unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
+		$(call bin,e2e)/python -m pytest tests/system/e2e/agents tests/system/e2e/test_relay_sdks.py $(ARGS)
+
 chaos: $(call env,test) ## Run the full fault run
 	$(call bin,test)/python -m tests.system.chaos $(ARGS)
 
@@ -84,6 +90,11 @@ clean: ## Remove the environments and downloaded tools
 .venv-%/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.$(extras-$*)'
+	touch $@
+
+$(AGENTS): tests/system/e2e/agents/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D)
 	touch $@
 
 $(TOOLS)/hadolint/bin/hadolint:

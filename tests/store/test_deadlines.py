@@ -88,7 +88,7 @@ def test_a_connection_that_goes_silent_while_it_is_set_up_keeps_no_thread(world,
 def test_the_process_stops_while_its_database_is_silent(world, silent, database_url, tmp_path, signals):
     if signals == 1 and database_url.startswith("sqlite"):
         pytest.skip("waits out the time to stop, so it runs with --database postgresql alone")
-    settings = {"database_timeout": 600, "drain_seconds": 600 * (signals - 1)}
+    settings = {"database_timeout": "10m", "drain_seconds": 600 * (signals - 1)}
     process = ServiceProcess(world.home, tmp_path / "log", database_url=database_url, **settings)
     process.environ |= world.environ
     with process, httpx.Client(base_url=process.url, trust_env=False) as process.http:

@@ -65,10 +65,12 @@ class Recovery:
             yield repaired
         if error.failure in (Failure.BAD_REASONING, Failure.BAD_SCHEMA) or not await self._is_suspect(stored):
             return
+        if await self._accepts(stored):  # it was the reply's length, or chance
+            return
         if not await self._accepts(repairs.without_history(stored)):  # the history is not at fault
             for repaired in repairs.of_results(stored):
                 yield repaired
-        elif not await self._accepts(stored):  # otherwise it was the reply's length, or chance
+        else:
             for repaired in chain(attachments, repairs.of_new_replies(stored)):
                 yield repaired
             self._too_long = True

@@ -48,7 +48,7 @@ def test_a_first_turn_that_fails_leaves_no_session(world, stream):
 
 def test_retries_of_a_failing_edit_share_one_fork_and_a_failed_side_request_leaves_none(world):
     chat = Client(world).say("one", "two")
-    world.sim.script(*[Fault(400)] * 3)
+    world.sim.script(*[Fault(401)] * 3)
     forks = {chat.copy(2).post(user("an edit")).headers["x-session-id"] for _ in range(2)}
     assert chat.post(user("Give this chat a title.")).is_error
 

@@ -157,8 +157,8 @@ def test_a_break_whose_turn_failed_is_counted_by_the_next_reply(world, started):
     world.write("SOUL.md", "New. " + SOUL)
     world.refresh()
     world.expect_break("the refresh")
-    world.sim.script(Fault(400, "no"))
-    assert world.post_turn(session, "three").status_code == 400
+    world.sim.script(Fault(401, "no"))
+    assert world.post_turn(session, "three").status_code == 502
     assert world.metric("cache_breaks_total") == 0
     world.restart()
 

@@ -95,7 +95,7 @@ def test_an_input_that_is_itself_at_fault_changes_nothing(world, kind, fault):
     error = ok(world.post_turn(session, look("broken")), 400)
     assert (error["code"], error["committed"]) == ("provider_rejected", False)
     assert fault.message in error["detail"]
-    assert [request.status for request in world.sim.requests[5:]] in ([400] * 2, [400] * 3)
+    assert [request.status for request in world.sim.requests[5:]] in ([400] * 3, [400] * 4)
     assert ok(world.http.get(f"/sessions/{session}/export"))["log"] == before
     assert world.turn(session, "Never mind.")["cache"]["cause"] is None
 
@@ -104,11 +104,10 @@ def test_a_refusal_that_does_not_recur_repairs_nothing(world):
     session = world.session()
     talk(world, session)
     world.sim.script(NOVEL)
-    world.expect_break("the trial without the history", purpose="probe", counted=False)
     assert world.post_turn(session, "Hello.").status_code == 400
     assert world.turn(session, "Hello.")["cache"]["cause"] is None
     groups = ok(world.http.get("/usage?group_by=purpose"))["data"]
-    assert {group["purpose"]: group["calls"] for group in groups} == {"turn": 5, "probe": 2}
+    assert {group["purpose"]: group["calls"] for group in groups} == {"turn": 5, "probe": 1}
 
 
 def test_ids_whose_reasoning_is_gone_are_dropped(world):

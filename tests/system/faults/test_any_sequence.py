@@ -23,6 +23,7 @@ REPLIES = {
     "text": [Reply("Noted.")],
     "reasoning": [Reply("Noted.", reasoning="Let me see.")],
     "client's tools": [Reply("Looking.", calls=[Call("lookup", '{"b": 1.10,"a":2}'), Call("lookup")])],
+    "empty": [Reply("")],
     "two steps": [Reply(calls=[Call("absent")]), Reply("Never mind.")],
     "after a 429": [Fault(429), Reply("Noted.")],
 }
@@ -30,7 +31,6 @@ FAILURES = {
     "outage": [Fault(500)] * 2,
     "refusal": [Fault(400)],
     "cut": [Fault(cut=True, before_output=True)] * 2,
-    "empty": [Reply("")] * 2,
 }
 replies = st.sampled_from(sorted(REPLIES))
 
