@@ -64,7 +64,7 @@ _OVERFLOW = re.compile(
     r"(prompt|input) (is )?too long|context[_ ]length[_ ]exceeded|exceed_context_size"
     r"|exceed(s|ed)? (the )?(available |model's |maximum |max )*context|context size has been exceeded"
     r"|maximum (context|model) length|longer than the model's context|context length is only"
-    r"|exceeds the maximum number of tokens|request_too_large"
+    r"|exceeds the maximum number of tokens|request_too_large|too_many_prompt_tokens"
 )
 _BAD_REASONING = re.compile(
     r"bound to a different conversation|invalid_encrypted_content|encrypted[_ ]content.*(verif|decrypt|pars)"

@@ -41,6 +41,8 @@ class LastRequest(Value):
     """Its history held something that the model wrote."""
     compacting: bool = False
     """The client has since asked for a compaction."""
+    stateful: bool = False
+    """The provider held the history, so `messages` are only the newest."""
 
 
 class Keys(Value):

@@ -117,7 +117,7 @@ def _responses(number, body, call, text, usage):
 
 
 def breaks_in(requests):
-    """How many of one conversation's requests do not extend the one before. Those without tools are asides."""
+    """How many of a conversation's requests do not extend the one before. Those without tools are asides."""
     bodies = [
         json.loads(r.body)
         for r in requests
@@ -128,7 +128,8 @@ def breaks_in(requests):
         for body in bodies
         if has_tools(body) and "previous_message_id" not in body.get("thread", {})
     ]
-    return sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts))
+    # A request that replaces only the newest message is a regeneration.
+    return sum(new[: len(old)] != old and new[:-1] != old[:-1] for old, new in pairwise(prompts))
 
 
 def _prompt(body):

@@ -178,7 +178,7 @@ def _judge_and_remember(
     if held and not target.traits.reports_writes:  # the moved clock will not come again
         held = max(held - seen.clock_bytes, 0)
     newest = LastRequest(
-        head=request.head,
+        head=verdicts.head_after(last.head, request) if last else request.head,
         messages=request.messages,
         baseline=Baseline(
             fingerprint=verdicts.fingerprint(request),
@@ -196,6 +196,7 @@ def _judge_and_remember(
         earlier_head=last.head if last and how is Link.EXTENSION else request.head,
         reply=reading.digest,
         had_replies=request.replies(),
+        stateful=request.body.stateful,
     )
     relay.put(tx, watched.session_id, newest, matching.keys(newest, request, seen.scope, how))
     repairs = watched.version.config.relay.repairs if watched.version.config.relay else ()

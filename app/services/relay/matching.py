@@ -55,6 +55,9 @@ def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
     old, new = last.messages, request.messages
     if not old or not new or is_side_request(last.head, request):
         return None
+    if last.stateful:  # the client now sends the whole history, which was never seen
+        goes_on = old[-1] in new and any(item.reply == last.reply for item in request.items if item.reply)
+        return Link.EXTENSION if goes_on else None
     shared = shared_length(old, new)
     if shared == len(old) < len(new):
         return Link.EXTENSION

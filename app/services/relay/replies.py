@@ -6,6 +6,7 @@ import msgspec
 
 from app.providers import ProviderError, wire_for
 from app.providers.errors import ReportedError
+from app.providers.wires.base import elements_of
 from app.providers.wires.sse import EventParser
 from app.services.relay.items import reply_digest
 from app.services.relay.paths import SPEAKERS, Operation
@@ -76,5 +77,7 @@ class ReplyTap:
 
 
 def _reading(reply: Reply) -> Reading:
-    digest = reply_digest(reply.calls[0].id if reply.calls else None, reply.text)
-    return Reading(reply.usage, bool(reply.calls), reply.response_id, digest)
+    ids = [call.id for call in reply.calls]
+    if reply.entry is not None and b'"call_id"' in reply.entry.fragment:  # custom and shell calls too
+        ids = [item["call_id"] for item in elements_of(reply.entry.fragment) if item.get("call_id")] or ids
+    return Reading(reply.usage, bool(ids), reply.response_id, reply_digest(ids and ids[0], reply.text))

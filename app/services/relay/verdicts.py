@@ -47,7 +47,7 @@ def judge(
 ) -> Verdict:
     changed, baseline = changed_segments(last, request, how), last.baseline
     moved = baseline.endpoint != endpoint and Segment.MODEL not in changed
-    if not (changed or moved) and (how is Link.BRANCH or request.head != last.head):
+    if not (changed or moved) and (how is Link.BRANCH or head_after(last.head, request) != last.head):
         return Verdict("extended")  # nothing says how much of an earlier point the provider still holds
     declared = [Declared(_CAUSES[segment]) for segment in changed]
     verdict = parity.judge(baseline, changed, declared, moved=moved, idle=idle, usage=usage, traits=traits)
@@ -79,8 +79,12 @@ def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
     return divergence.replace(offset=skipped + (divergence.offset or 0)), excerpt
 
 
+def head_after(old: Head, request: Outline) -> Head:
+    """What a request that names an earlier reply leaves out, the provider may hold."""
+    left_out = [name for name in ("tools", "system") if request.body.stateful and not getattr(request, name)]
+    return request.head.replace(**{name: getattr(old, name) for name in left_out})
+
+
 def _in_head(old: Head, request: Outline) -> list[Segment]:
-    changed = [name for name in Head.__struct_fields__ if getattr(old, name) != getattr(request.head, name)]
-    if request.body.stateful:  # what it leaves out, the provider may hold
-        changed = [name for name in changed if getattr(request, name, True)]
-    return list(map(Segment, changed))
+    new = head_after(old, request)
+    return [Segment(name) for name in Head.__struct_fields__ if getattr(old, name) != getattr(new, name)]

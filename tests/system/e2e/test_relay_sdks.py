@@ -33,7 +33,8 @@ def read(path: str) -> str:
 client = Anthropic()
 settings = {"model": "claude-sonnet-5-5", "max_tokens": 100, "tools": [read]}
 saved = Path("chat.json")
-messages = [*(json.loads(saved.read_text()) if saved.exists() else ()), {"role": "user", "content": sys.argv[1]}]
+messages = json.loads(saved.read_text()) if saved.exists() else []
+messages.append({"role": "user", "content": sys.argv[1]})
 runner = client.beta.messages.tool_runner(messages=messages, **settings, **json.loads(sys.argv[2]))
 for reply in runner:
     messages.append({"role": "assistant", "content": [block.to_dict() for block in reply.content]})
