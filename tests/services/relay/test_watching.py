@@ -159,6 +159,36 @@ def test_a_history_that_the_provider_keeps_is_followed_by_its_ids(world, loop):
     assert booked(world, "prefix") == ["new", "extended", "extended"]
 
 
+def test_a_client_may_leave_its_thread_and_send_the_whole_history(world, loop):
+    provider = RawProvider(loop)
+
+    def said(number):
+        return {"role": "assistant", "content": [{"type": "text", "text": f"Reply {number}"}]}
+
+    def reply(_):
+        number = len(provider.requests)
+        return Canned(
+            [json.dumps(said(number) | {"id": f"msg_{number}", "stop_reason": "end_turn"}).encode()]
+        )
+
+    provider.reply = reply
+    relay_profile(world, url=provider.url)
+    one, two, three = ({"role": "user", "content": text} for text in ("One", "Two", "Three"))
+    head = {"system": SOUL, "tools": [{"name": "read"}]}
+    for body in (
+        head | {"messages": [one]},
+        {"thread": {"previous_message_id": "msg_1"}, "messages": [two]},
+        head | {"messages": [one, said(1), two, said(2), three]},
+    ):
+        ok(
+            world.http.post(
+                "/relay/default/v1/messages", json=body | {"model": "m"}, headers={"x-session-id": "a"}
+            )
+        )
+    provider.stop()
+    assert booked(world, "prefix, cause") == [("new", None), ("extended", None), ("extended", None)]
+
+
 def test_the_ledger_shows_each_pause_and_what_it_waited_for(world, protocol):
     world.sim.script(Reply(calls=[Call("read", "{}", id="call_1")]))
     agent = Agent(world, protocol)
