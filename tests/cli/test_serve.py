@@ -26,7 +26,7 @@ def _logging_left_alone(monkeypatch):
 
 def test_the_readmes_walk_through_prints_what_it_shows(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-    (script,) = [block for block in blocks if "curl" in block]
+    script = "".join(block for block in blocks if "curl" in block)
     with ServiceProcess(tmp_path / "warmprefix-home", tmp_path / "log") as service:
         printed = subprocess.check_output(
             [

@@ -55,7 +55,7 @@ async def run(plan, database, seed, folder):
         settings = {
             "database_url": url,
             "lease_seconds": plan.lease_seconds,
-            "database_timeout": 2 * plan.lease_seconds,
+            "database_timeout": f"{2 * plan.lease_seconds}s",
             "log_level": "WARNING",
         }
         replicas = [ServiceProcess(folder / "home", folder / f"{n}.log", **settings) for n in range(count)]

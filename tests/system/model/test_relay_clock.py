@@ -33,7 +33,8 @@ def test_the_clock_repair_keeps_the_cache_and_the_time(world, server, protocol, 
         agent.system = f"The time is 10:{minute:02}.\nYou speak {protocol}, {repairs}.\n{RULES}"
         agent.say(question)
         prompt = ok(httpx.get(f"{server}/slots", trust_env=False))[0]["prompt"]
-        assert prompt.count("The time is") == prompt.count(f"The time is 10:{minute:02}.") == 1
+        echoes = str(agent.history[:-1]).count("The time is")  # the model may repeat what it is told
+        assert prompt.count("The time is") - echoes == prompt.count(f"The time is 10:{minute:02}.") == 1
 
     sizes, cached, causes = zip(*booked(world, "input_tokens, cached_tokens, cause"), strict=True)
     shares = [reused / previous for reused, previous in zip(cached[1:], sizes, strict=False)]
