@@ -17,8 +17,6 @@ from tests.system.chaos.provider import FAULTS, TIMEOUT_SECONDS, Provider
 
 PROFILE = """
 model = "claude-sonnet-5-5"
-context_window = 1800
-max_output_tokens = 200
 toolsets = ["tools"]
 
 [mcp.tools]
@@ -29,6 +27,8 @@ kind = "anthropic"
 base_url = "{url}"
 timeout = {timeout}
 retries = 1
+max_output_tokens = 200
+context_window = 1800
 
 [cache]
 min_tokens = 0
