@@ -11,6 +11,7 @@ from app.values.base import dumps_text
 from app.values.calls import Purpose, Usage
 from app.values.insights import Booking, Loss, SessionLoss, Totals
 from app.values.parity import Cause
+from app.values.relay import ClientLoss
 from app.values.sessions import Session
 
 _TOTALS = """COUNT(*) AS calls,
@@ -56,6 +57,18 @@ def worst_sessions(tx: Tx, profile: str | None, start: float, limit: int) -> lis
         limit=limit,
     )
     return [SessionLoss(row["id"], row["profile"], row["user_id"], _loss(row)) for row in rows]
+
+
+def worst_clients(tx: Tx, profile: str | None, start: float, limit: int) -> list[ClientLoss]:
+    rows = tx.all(
+        f"""SELECT client, cause, {_LOSS} FROM calls
+            WHERE cause IS NOT NULL AND at >= :start AND client IS NOT NULL AND {matching(profile=profile)}
+            GROUP BY client, cause ORDER BY lost DESC NULLS LAST, breaks DESC, client, cause LIMIT :limit""",
+        profile=profile,
+        start=start,
+        limit=limit,
+    )
+    return [ClientLoss(row["client"], Cause(row["cause"]), _loss(row)) for row in rows]
 
 
 def newest_breaks(tx: Tx, profile: str | None, start: float, limit: int) -> list[Booking]:

@@ -134,7 +134,12 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(causes=wording.CAUSES, modes=wording.MODES)
+    templates.globals.update(
+        causes=wording.CAUSES,
+        relayed_causes=wording.RELAYED_CAUSES,
+        modes=wording.MODES,
+        repairs=wording.REPAIRS,
+    )
     templates.filters.update(
         compact=wording.compact,
         count=wording.count,

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from app.values.epochs import Mode
 from app.values.parity import Cause
+from app.values.profile import Repair
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -13,11 +14,22 @@ CAUSES = {
     Cause.SYSTEM_PROMPT_REBUILD: "A refresh, new instructions or a recovery changed the system prompt.",
     Cause.TOOLSET_CHANGE: "The tools changed.",
     Cause.SETTINGS_CHANGE: "A setting that is part of the provider's cache key changed.",
-    Cause.HISTORY_EDIT: "Stored history was repaired.",
+    Cause.HISTORY_EDIT: "An earlier message was edited, repaired or removed.",
     Cause.ROUTE_CHANGE: "The session moved to another endpoint.",
     Cause.CACHE_EXPIRED: "The session was idle for longer than the provider keeps a prompt.",
     Cause.PROVIDER_REPORTED_MISS: "The request was intact and in time, yet the provider reused less of it.",
     Cause.UNEXPLAINED: "The request changed and nothing declared why. This is a bug in warmprefix.",
+}
+
+RELAYED_CAUSES = CAUSES | {
+    Cause.SYSTEM_PROMPT_REBUILD: "The client changed its system prompt.",
+    Cause.HISTORY_EDIT: "The client edited or removed an earlier message.",
+}
+
+REPAIRS = {
+    Repair.MARKERS: "Adds cache markers where the client sent none.",
+    Repair.TOOL_ORDER: "Sorts the tools.",
+    Repair.CLOCK: "Moves the time of day out of the system prompt.",
 }
 
 MODES = {

@@ -4,12 +4,13 @@ from enum import StrEnum
 
 from app.services.core import Core
 from app.services.runtime.lru import Lru
-from app.store import epochs, insights, profiles, sessions, transcript
+from app.store import epochs, insights, profiles, relay, sessions, transcript
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Epoch
 from app.values.insights import Booking, Loss, Period, SessionLoss, Totals, sum_losses, sum_totals
 from app.values.parity import Cause
+from app.values.relay import ClientLoss, Saving
 from app.values.sessions import Session, TranscriptRow
 
 _HOUR = 3600
@@ -17,6 +18,7 @@ _SETTLING = _HOUR
 """A call is booked when it ends, under the time when it began, so a period still grows after its end."""
 
 _LISTED = 6
+_CLIENTS_LISTED = 12
 _EPOCHS_LISTED = 10
 _CALLS_SHOWN = 80
 _MESSAGES_SHOWN = 40
@@ -40,6 +42,8 @@ class Overview(Value):
     worst: list[SessionLoss]
     newest: list[Booking]
     epochs: list[Epoch]
+    clients: list[ClientLoss]
+    savings: list[Saving]
 
     @property
     def totals(self) -> Totals:
@@ -110,6 +114,8 @@ class Insights:
                 insights.worst_sessions(tx, profile, first, _LISTED),
                 insights.newest_breaks(tx, profile, first, _LISTED),
                 [epoch for epoch in recent if epoch.created_at >= first and epoch.session_id is None],
+                insights.worst_clients(tx, profile, first, _CLIENTS_LISTED),
+                relay.savings(tx, profile, first),
             )
 
         overview = await self._database.read(read)
