@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 
+from app.services.tools import rounds
 from tests.support.work import metered
 from tests.support.world import ok
 
@@ -150,6 +151,31 @@ def test_work_grows_with_the_input_and_no_faster(world, prepare, attempt):
     for unit, noise in NOISE.items():
         allowed = MAX_GROWTH * max(small[unit] - fixed[unit], 0) + noise
         assert large[unit] - fixed[unit] <= allowed, f"{unit}: {fixed[unit]}, {small[unit]}, {large[unit]}"
+
+
+def test_each_result_of_a_large_round_finds_its_call_at_once(world, monkeypatch):
+    """The meter does not see a scan in C, so this counts how often the ids are compared."""
+    compared = []
+
+    class Id(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            compared.append(other)
+            return super().__eq__(other)
+
+    def check(state, results, real=rounds.check_results):
+        real(state, [result.replace(id=Id(result.id)) for result in results])
+
+    monkeypatch.setattr(rounds, "check_results", check)
+    ids = [f"call_{number}" for number in range(SMALL)]
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [{"id": one, "function": {"name": "look"}} for one in ids]},
+        *({"role": "tool", "tool_call_id": one, "content": "Done."} for one in ids),
+    ]
+    post(world, "/v1/chat/completions", {"model": "default", "messages": messages})()
+    assert 0 < len(compared) <= 4 * SMALL
 
 
 def test_every_route_with_a_body_is_measured_or_takes_no_text(world):

@@ -51,7 +51,8 @@ def open_round(conversation: Conversation, reply: Reply, *, may_run: bool) -> tu
 
 
 def check_results(state: State, results: Sequence[ToolResult]) -> None:
-    awaited, given = [call.id for call in state.awaited], Counter(result.id for result in results)
+    awaited = dict.fromkeys(call.id for call in state.awaited)
+    given = Counter(result.id for result in results)
     faults = {
         "unknown": [call_id for call_id in given if call_id not in awaited],
         "missing": [call_id for call_id in awaited if call_id not in given],
