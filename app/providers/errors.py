@@ -70,7 +70,7 @@ _BAD_REASONING = re.compile(
     r"bound to a different conversation|invalid_encrypted_content|encrypted[_ ]content.*(verif|decrypt|pars)"
     r"|signature.*thinking|thinking.*signature|(invalid|corrupted) thought[_ ]signature"
     r"|thinking.*cannot be modified|invalid .?data.? in .?redacted_thinking"
-    r"|'rs_\w+'.*(not found|required following item)|without its required 'reasoning' item"
+    r"|'(rs|msg|fc)_\w+'.*(not found|required following item)|without its required 'reasoning' item"
 )
 _BAD_ATTACHMENT = re.compile(r"image|media|\bpdf|document|download")
 _NOT_FETCHED = re.compile(

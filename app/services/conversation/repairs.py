@@ -41,7 +41,7 @@ def of_attachments(conversation: Conversation, refusal: str, *, adds_one: bool) 
 def of_reasoning(conversation: Conversation, refusal: str) -> Iterator[Conversation]:
     if (thoughtless := history.without_reasoning(conversation)) is not conversation:
         yield _edited(thoughtless)
-    if "without its required" in refusal:  # ids that have outlived their reasoning
+    if "without its required" in refusal or "not found" in refusal:  # ids that have outlived their reasoning
         yield from _plain_replies(conversation, 0)
 
 

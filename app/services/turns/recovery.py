@@ -56,19 +56,20 @@ class Recovery:
 
     async def _tries(self, error: ProviderError, stored: Conversation) -> AsyncIterator[Conversation]:
         attachments = repairs.of_attachments(stored, error.said, adds_one=self._adds_attachment)
+        schemas = repairs.of_schemas(stored, error.said)
         named = {
             Failure.BAD_ATTACHMENT: attachments,
             Failure.BAD_REASONING: repairs.of_reasoning(stored, error.said),
-            Failure.BAD_SCHEMA: repairs.of_schemas(stored, error.said),
+            Failure.BAD_SCHEMA: schemas,
         }
         for repaired in named.get(error.failure, ()):
             yield repaired
-        if error.failure in (Failure.BAD_REASONING, Failure.BAD_SCHEMA) or not await self._is_suspect(stored):
+        if error.failure is Failure.BAD_REASONING or not await self._is_suspect(stored):
             return
         if await self._accepts(stored):  # it was the reply's length, or chance
             return
-        if not await self._accepts(repairs.without_history(stored)):  # the history is not at fault
-            for repaired in repairs.of_results(stored):
+        if not stored.log or not await self._accepts(repairs.without_history(stored)):
+            for repaired in chain(repairs.of_results(stored), schemas):  # the history is not at fault
                 yield repaired
         else:
             for repaired in chain(attachments, repairs.of_new_replies(stored)):
@@ -76,7 +77,7 @@ class Recovery:
             self._too_long = True
 
     async def _is_suspect(self, stored: Conversation) -> bool:
-        return bool(stored.log) and (
+        return (
             log_parts.tokens(stored.log) >= _SUSPECT_TOKENS
             or bool(repairs.attachments(stored))
             or await self._refused_before()

@@ -32,7 +32,13 @@ def repaired_once(world, session, cause, given="Go on."):
 
 
 @pytest.mark.parametrize(
-    "fault", [Fault(400, "prompt too long; exceeded max context length"), NOVEL], ids=["known", "novel"]
+    "fault",
+    [
+        Fault(400, "prompt too long; exceeded max context length"),
+        NOVEL,
+        Fault(400, "The body does not match the schema: `messages` is over 8192 tokens."),
+    ],
+    ids=["known", "novel", "misleading"],
 )
 def test_an_overflow_is_compacted(world, kind, fault):
     refuse(world, lambda _: False)
@@ -110,14 +116,21 @@ def test_a_refusal_that_does_not_recur_repairs_nothing(world):
     assert {group["purpose"]: group["calls"] for group in groups} == {"turn": 5, "probe": 1}
 
 
-def test_ids_whose_reasoning_is_gone_are_dropped(world):
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault(400, "Item 'msg_1' of type 'message' was provided without its required 'reasoning' item."),
+        Fault(404, "Item with id 'fc_1' not found. Items are not persisted when `store` is set to false."),
+    ],
+    ids=["orphaned", "not found"],
+)
+def test_ids_whose_reasoning_is_gone_are_dropped(world, fault):
     world.profile(kind="openai")
     session = world.session(tools=[WEATHER])
     world.sim.script(Reply("Let me see.", calls=[Call("weather")]))
     world.turn(session, tool_results=results(world.turn(session, "Weather?")))
-    orphan = "Item 'msg_1' of type 'message' was provided without its required 'reasoning' item: 'rs_1'."
     [old, *_] = [item["id"] for item in world.last.messages if "id" in item]
-    refuse(world, lambda request: old.encode() in request.body, Fault(400, orphan))
+    refuse(world, lambda request: old.encode() in request.body, fault)
     assert b"Let me see." in repaired_once(world, session, "history_edit")
 
 
@@ -142,6 +155,17 @@ def test_a_server_tools_schema_that_is_refused_is_put_in_words(world, kind):
     refuse(world, lambda request: b'"fortnight"' in request.body, disliked)
     body = repaired_once(world, world.session(), None)
     assert rb"\"fortnight\"" in body and b'"size":{"type":"integer"}' in body
+
+
+def test_a_schema_that_is_refused_in_unknown_words_is_found_on_the_second_refusal(world):
+    async def tools(conversation, wait):
+        return (Tool("a", "A tool.", {"type": "object", "properties": {"when": {"format": "fortnight"}}}),)
+
+    Workshop(world).tools = tools
+    refuse(world, lambda request: b'"fortnight"' in request.body)
+    session = world.session()
+    assert world.post_turn(session, "Hello.").status_code == 400
+    assert rb"\"fortnight\"" in repaired_once(world, session, None)
 
 
 def test_a_server_tools_result_that_is_refused_is_left_out(world):
