@@ -5,7 +5,7 @@ from app.providers.hosts.endpoints import endpoints, host_of, providers_in
 from app.providers.hosts.host import Host
 from app.providers.hosts.known import SIMULATOR_URL, host_for
 from app.providers.models import Traits, default_model, traits
-from app.providers.names import base_model, bedrock_id, hosts_spelling, normalise_model, vendor_of
+from app.providers.names import base_model, bedrock_id, hosts_spelling, is_renamed, normalise_model, vendor_of
 from app.providers.prices import Rates, context_window, rates
 from app.providers.transport import Transport
 from app.providers.wires.base import Wire, is_inline
@@ -29,6 +29,7 @@ __all__ = [
     "host_of",
     "hosts_spelling",
     "is_inline",
+    "is_renamed",
     "normalise_model",
     "providers_in",
     "rates",

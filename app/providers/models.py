@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from app.providers.hosts.known import host_for
-from app.providers.names import base_model, bedrock_id, vendor_of, vendors_name
+from app.providers.names import base_model, bedrock_id, is_renamed, vendor_of, vendors_name
 from app.values.base import Value
+from app.values.prefix import RequestSettings
 from app.values.profile import CacheConfig, Kind, ProviderConfig
 
 _HOUR = 3600.0
@@ -96,7 +97,7 @@ def traits(kind: Kind, model: str, cache: CacheConfig, provider: ProviderConfig 
     """What is known of a model, under a profile's settings. Its lifetime is the one that is asked for."""
     base = base_model(provider, model) if provider else ""
     known = _under(cache, kind, base or model, named=bool(base))
-    asked = _lifetime_in(provider.extra) if provider else None
+    asked = _lifetime_in(provider.extra, known) if provider else None
     return known.replace(lifetime=asked) if asked else known
 
 
@@ -109,6 +110,13 @@ def known_traits(kind: Kind, model: str) -> Traits:
         return Traits()
     vendor = model.strip().lower().lstrip("~").partition("/")[0]
     return _through_gateway(vendor, model).replace(markers=vendor == "anthropic")
+
+
+def gpt_traits(settings: RequestSettings) -> Traits:
+    """A session's model as one of OpenAI's. Before revision 1, a cloud's or gateway's name stood for none."""
+    if not settings.revision and is_renamed(Kind.OPENAI, settings.known_as):
+        return Traits()
+    return known_traits(Kind.OPENAI, settings.known_as)
 
 
 @lru_cache(maxsize=1024)
@@ -135,9 +143,11 @@ def _through_gateway(vendor: str, model: str) -> Traits:
     )
 
 
-def _lifetime_in(extra: Mapping[str, Any]) -> float | None:
+def _lifetime_in(extra: Mapping[str, Any], known: Traits) -> float | None:
     """The lifetime that a profile's own body fields ask for."""
     for field, member in _LIFETIME_FIELDS.items():
+        if field == "prompt_cache_retention" and (known.markers or known.reports_writes):
+            continue  # only an upper limit for these models, whose longer lifetime costs more
         value = extra.get(field)
         if lifetime := _LIFETIMES.get(str(value.get(member) if isinstance(value, dict) else value)):
             return lifetime

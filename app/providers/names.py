@@ -41,6 +41,11 @@ def vendors_name(model: str) -> str:
     return name.replace(".", "-") if name.startswith("claude-") else name
 
 
+def is_renamed(kind: Kind, model: str) -> bool:
+    """Whether the name is a cloud's or a gateway's, such as `azure/gpt-5.5`."""
+    return vendors_name(model) != normalise_model(kind, model)
+
+
 def vendor_of(model: str) -> str | None:
     """Who makes the model, as far as its name tells."""
     name = vendors_name(model)

@@ -9,8 +9,8 @@ from app.values.profile import Kind
 REVISION = 1
 """The newest rules for writing a request. A session keeps its own until its model or its tools change.
 
-Revision 1 spreads sessions over cache keys, adapts tool schemas, knows Bedrock's model ids, asks older GPT
-models for extended retention, and writes Chat text as parts where there are markers.
+Revision 1 spreads sessions over cache keys, adapts tool schemas, knows clouds' and gateways' names for
+models, asks older GPT models for extended retention, and writes Chat text as parts where there are markers.
 """
 
 

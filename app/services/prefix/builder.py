@@ -2,7 +2,15 @@
 
 import hashlib
 
-from app.providers import base_model, bedrock_id, hosts_spelling, normalise_model, traits, wire_for
+from app.providers import (
+    base_model,
+    bedrock_id,
+    hosts_spelling,
+    is_renamed,
+    normalise_model,
+    traits,
+    wire_for,
+)
 from app.services import prompt
 from app.services.conversation import call_ids, history
 from app.services.conversation.conversations import Conversation
@@ -74,7 +82,8 @@ class Prefixes:
         kept = old if old and _start_of(old) == (kind, model, base, tools) else None
         revision = kept.settings.revision if kept else REVISION
         if not revision:
-            known = traits(kind, "", config.cache) if bedrock_id(model) else known
+            if bedrock_id(model) or (kind is Kind.OPENAI and is_renamed(kind, model)):
+                known = traits(kind, "", config.cache)
             known = known.replace(asks_for_retention=False)
         cache_key = _cache_key(session, config.cache.keys if revision else 1)
         settings = wire.settings(provider, model, known, conversation.setup.choices, cache_key, bool(tools))

@@ -119,6 +119,19 @@ def test_a_model_is_sent_in_its_hosts_spelling(world, kind, in_profile, asked_fo
     assert [request.json["model"] for request in world.sim.requests] == [sent, sent]
 
 
+@pytest.mark.parametrize("kind", ["openai", "openai-compatible"])
+def test_a_session_from_before_gateways_names_were_known_is_sent_as_it_was(world, kind):
+    world.profile(kind=kind, model="azure/gpt-6.2-sol")
+    world.turn(session := world.session(), "One.")
+    today = world.last.json.keys()
+    document = ok(world.http.get(f"/sessions/{session}/export"))
+    document["prefix"]["revision"] = 0
+
+    world.turn(ok(world.http.post("/sessions/import", json=document), 201)["id"], "Two.")
+    newer = {"include", "prompt_cache_key", "prompt_cache_options", "max_completion_tokens"}
+    assert newer & today and not newer & world.last.json.keys()
+
+
 def test_a_wrong_key_or_model_is_the_operators_even_under_a_400(world):
     world.profile(kind="openai-compatible")
     session = world.session()

@@ -112,6 +112,12 @@ def test_a_refresh_that_waits_for_a_cold_cache_leaves_gpt_5_5s_alone(world):
     assert world.turn(session, "Two.")["usage"]["cached_tokens"] > 0
 
 
+def test_a_retention_policy_does_not_ask_a_newer_gpt_for_its_dearer_lifetime(world):
+    world.profile(kind="openai", provider='extra = { prompt_cache_retention = "24h" }')
+    world.turn(world.session(), "Hello.")
+    assert world.last.json["prompt_cache_options"] == {"mode": "explicit"}
+
+
 def test_a_long_lifetime_asks_an_older_gpt_for_extended_retention(world):
     world.profile(kind="openai", model="gpt-5.4", toml='[cache]\nlifetime = "6h"')
     world.turn(world.session(), "Hello.")

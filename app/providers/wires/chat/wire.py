@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from app.providers.hosts.host import Host
-from app.providers.models import Traits, known_traits
+from app.providers.models import Traits, gpt_traits
 from app.providers.wires.base import Wire, elements_of, member, object_schema
 from app.providers.wires.chat import content
 from app.providers.wires.chat.pieces import text_of, thinking_parts
@@ -15,7 +15,6 @@ from app.values.base import dumps
 from app.values.calls import CallOptions
 from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
-from app.values.profile import Kind
 
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
@@ -94,7 +93,7 @@ class ChatWire(Wire):
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling
         # OpenAI's reasoning models, reached through a compatible gateway, refuse `max_tokens`.
-        gpt = known_traits(Kind.OPENAI, settings.known_as).encrypts_reasoning
+        gpt = gpt_traits(settings).encrypts_reasoning
         renamed = "max_completion_tokens" in fields or (
             gpt and not self._host.chat.renames_max_tokens and "max_tokens" not in fields
         )

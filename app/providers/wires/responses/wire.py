@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from app.providers.models import GPT_LIFETIME, Traits, known_traits
+from app.providers.models import GPT_LIFETIME, Traits, gpt_traits
 from app.providers.wires.base import (
     Wire,
     elements_of,
@@ -123,7 +123,7 @@ class ResponsesWire(Wire):
             merge(fields, "reasoning", effort=traits.least_reasoning if effort == "none" else effort)
 
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
-        sampling, known = options.sampling, known_traits(settings.kind, settings.known_as)
+        sampling, known = options.sampling, gpt_traits(settings)
         call: Json = {"max_output_tokens": _output_limit(fields, options, limit)}
         if not known.encrypts_reasoning or member(fields, "reasoning", "effort") == "none":
             call |= {"temperature": sampling.temperature, "top_p": sampling.top_p}
