@@ -71,6 +71,8 @@ def split(protocol: Protocol, raw: bytes) -> Body | None:
         tools, system, history = (_listed(fields.get(name) if name else None) for name in _LISTS[protocol])
     except (ValueError, msgspec.DecodeError):
         return None
+    if protocol == "responses" and history and _is_string(fields["input"]):  # short for one user message
+        history = [Raw(dumps({"role": "user", "content": history[0]}))]
     return Body(protocol, fields, tools, system, history)
 
 
@@ -89,11 +91,11 @@ def join(changed: Body, original: Body) -> bytes:
         if not new:
             fields.pop(name, None)
         else:
-            fields[name] = new[0] if is_string(new[0]) else new
+            fields[name] = new[0] if _is_string(new[0]) else new
     return dumps(fields)
 
 
-def is_string(raw: Raw) -> bool:
+def _is_string(raw: Raw) -> bool:
     return _first_byte(raw) == '"'
 
 

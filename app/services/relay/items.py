@@ -14,8 +14,13 @@ Role = Literal["system", "user", "assistant", "tool", "tools", "ignored"]
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 BILLING_LINE = "x-anthropic-billing-header"
-TIME_OF_DAY = re.compile(r"(?<![\d:.])(?:[01]?\d|2[0-3]):[0-5]\d(?!\d)|\b(?:1[0-2]|0?[1-9]) ?[AaPp]\.?[Mm]\b")
 
+# It opens with a set of characters and looks behind only after that, which is some ten times faster.
+_TIME_OF_DAY = re.compile(
+    r"""[0-9](?: (?=:[0-5]\d(?!\d))        (?: (?<![\d:.].) | (?<=[01]\d|2[0-3])(?<![\d:.]..) )
+               | (?=\ ?[AaPp]\.?[Mm]\b) (?: (?<=\b[1-9]) | (?<=\b1[0-2]|\b0[1-9]) ) )""",
+    re.VERBOSE,
+)
 _TEXTS = ("text", "input_text", "output_text")
 _NESTED = ("content", "output")
 _SUMMARY = re.compile(r"summar|compact", re.IGNORECASE)
@@ -89,6 +94,21 @@ def texts(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
+def split_clock(text: str) -> tuple[str, list[str]]:
+    """The text without its lines that hold a time of day, and those lines."""
+    kept, lines, start = list[str](), list[str](), 0
+    while found := _TIME_OF_DAY.search(text, start):
+        begins = text.rfind("\n", 0, found.start()) + 1
+        ends = text.find("\n", found.end()) % (len(text) + 1)
+        if begins > start:
+            kept.append(text[start : begins - 1])
+        lines.append(text[begins:ends])
+        start = ends + 1
+    if start <= len(text):
+        kept.append(text[start:])
+    return "\n".join(kept), lines
+
+
 def _item(raw: Raw) -> Item:
     markers: list[str] = []
     value = _plain(parsed(raw), markers)
@@ -97,9 +117,9 @@ def _item(raw: Raw) -> Item:
     item = Item(digest(data), len(data), role, max(markers, default=None))
     if role == "assistant":
         item = item.replace(reply=reply_digest(_first_call(value), "".join(texts(value))))
-    elif role == "system" and TIME_OF_DAY.search(text := "\n".join(texts(value))):
-        lines = [line for line in text.split("\n") if not TIME_OF_DAY.search(line)]
-        item = item.replace(without_clock=digest("\n".join(lines).encode()))
+    elif role == "system":
+        rest, lines = split_clock("\n".join(texts(value)))
+        item = item.replace(without_clock=digest(rest.encode()) if lines else None)
     kind = value.get("type") if isinstance(value, dict) else None
     openings = (text[:_SUMMARY_WITHIN] for text in texts(value))
     if role != "tool" and (kind == "compaction" or any(map(_SUMMARY.search, openings))):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
-from app.services.relay.body import Body, is_string
+from app.services.relay.body import Body
 from app.services.relay.items import Item, Items
 from app.values.base import Value, dumps
 from app.values.parity import Segment
@@ -55,7 +55,7 @@ def outline(body: Body, items: Items) -> Outline:
     if lifetime := body.text("prompt_cache_options", "ttl"):
         markers = {lifetime}
 
-    opening = leading(body, history)
+    opening = leading(history)
     for raw, item in zip(body.history[:opening], history, strict=False):
         (tools if item.role == "tools" else system).append((raw, item))
     tools, system = ([pair for pair in pairs if pair[1].role != "ignored"] for pairs in (tools, system))
@@ -70,10 +70,10 @@ def outline(body: Body, items: Items) -> Outline:
     return Outline(body, head, tools, system, messages, tuple([item.digest for item in messages]), marker)
 
 
-def leading(body: Body, history: Sequence[Item]) -> int:
+def leading(history: Sequence[Item]) -> int:
     """How many of the history's first messages belong to the system prompt or the tools."""
-    for count, (raw, item) in enumerate(zip(body.history, history, strict=True)):
-        if item.role not in ("system", "tools") or is_string(raw):
+    for count, item in enumerate(history):
+        if item.role not in ("system", "tools"):
             return count
     return len(history)
 

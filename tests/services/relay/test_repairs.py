@@ -2,12 +2,13 @@
 
 import json
 import re
+import time
 
 import pytest
 
 from app.simulator import Call, Reply
 from app.store import relay
-from tests.support.relay import MARKER, Agent, booked, relay_profile
+from tests.support.relay import MARKER, Agent, RawProvider, booked, relay_profile
 from tests.support.world import SOUL
 
 ALL = 'repairs = ["markers", "tool_order", "clock"]'
@@ -59,6 +60,46 @@ def test_the_clock_follows_an_automatic_marker(world):
         {"type": "text", "text": "Message 3", "cache_control": MARKER},
         {"type": "text", "text": "It is now 09:33 UTC."},
     ]
+
+
+def test_a_block_that_held_only_the_clock_leaves_its_marker_behind(world):
+    relay_profile(world, relay=ALL)
+    agent = Agent(world, "messages", markers=False)
+    rules = {"type": "text", "text": SOUL}
+    agent.system = [rules, {"type": "text", "text": "We open at 09:00.", "cache_control": MARKER}]
+    agent.say("One")
+    agent.say("Two")
+    assert world.last.json["system"] == [rules | {"cache_control": MARKER}] and reuse(world) > 0.97
+
+
+def test_the_clock_follows_an_input_that_is_a_string(world):
+    relay_profile(world, "responses", relay=ALL)
+    agent = Agent(world, "responses", system="You help.\nIt is 9 am.")
+    agent.fields["input"] = "Meet me at 10:15."
+    agent.send()
+    assert [message["content"] for message in world.last.json["input"]] == [
+        "Meet me at 10:15.",
+        "It is 9 am.",
+    ]
+
+
+def test_times_are_found_in_a_huge_prompt_without_holding_up_the_service(world, loop):
+    provider = RawProvider(loop)
+    relay_profile(world, url=provider.url, relay='repairs = ["clock"]')
+    times = ["7:05", "at 23:59:01", "2026-12-25T09:30Z", "9 am", "12PM", "by 07 p.m."]
+    others = ["24:00", "1.2:30", "123:45", "9:301", "", "13 pm", "0 am", "5 amps", "v9am"]
+    filler = ["Some words of a long document, which has many more lines like this one."] * 150_000
+    agent = Agent(world, "messages", system="\n".join([*times[:2], *others, *filler, *times[2:]]))
+    world.http.get("/healthz")
+    began = time.process_time()
+    agent.history.append({"role": "user", "content": "Hi"})
+    agent.post()
+    spent = time.process_time() - began
+    provider.stop()
+    sent = json.loads(provider.requests[0].body)
+    assert sent["messages"][0]["content"][-1]["text"].split("\n") == times
+    assert sent["system"][0]["text"].split("\n") == others + filler
+    assert spent < 3
 
 
 def test_the_clock_stays_where_thinking_is_bound_to_it(world):

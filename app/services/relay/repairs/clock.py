@@ -6,8 +6,8 @@ from msgspec import Raw
 
 from app.providers import Traits
 from app.providers.wires.messages.reader import THINKING
-from app.services.relay.body import Body, is_string
-from app.services.relay.items import TIME_OF_DAY, Item, Items, parsed
+from app.services.relay.body import Body
+from app.services.relay.items import MARKERS, Item, Items, parsed, split_clock
 from app.services.relay.outline import leading
 from app.services.relay.repairs.markers import as_blocks, mark_message
 from app.values.base import dumps
@@ -23,18 +23,14 @@ def can_move(body: Body, traits: Traits, last: Item | None) -> bool:
 def take(body: Body, traits: Traits, items: Items) -> tuple[Body, str]:
     """The body without those lines, and the lines."""
     known = items.of(body.history)
-    opening, lines = leading(body, known), list[str]()
+    opening, lines = leading(known), list[str]()
     if opening == len(known) or not can_move(body, traits, known[-1]):
         return body, ""
 
     def stripped(slices: list[Raw]) -> list[Raw]:
-        kept = []
-        for raw, item in zip(slices, items.of(slices), strict=True):
-            if item.without_clock is None:
-                kept.append(raw)
-            elif (rest := _without_clock(parsed(raw), lines)) is not None:
-                kept.append(Raw(dumps(rest)))
-        return kept
+        pairs = zip(slices, items.of(slices), strict=True)
+        parts = [raw if item.without_clock is None else parsed(raw) for raw, item in pairs]
+        return [Raw(dumps(part)) for part in _parts_without_clock(parts, lines)]
 
     system, history = stripped(body.system), stripped(body.history[:opening]) + body.history[opening:]
     if not lines:
@@ -51,15 +47,12 @@ def append(body: Body, lines: str, traits: Traits) -> Body:
     if isinstance(automatic := body.value("cache_control"), dict):  # it would mark the clock itself
         del fields["cache_control"]
         last = mark_message(last, automatic)
-    message = {"role": "user", "content": parsed(last)} if is_string(last) else parsed(last)
+    message = parsed(last)
     # A GPT model writes its cache at the end of the last user message, so the clock has to follow that.
     apart = traits.system_messages and body.protocol != "messages"
     if apart or not isinstance(message, dict) or message.get("role") != "user":
         role = "user" if not apart else "developer" if body.protocol == "responses" else "system"
-        ending = [
-            Raw(dumps(message)) if is_string(last) else last,
-            Raw(dumps({"role": role, "content": lines})),
-        ]
+        ending = [last, Raw(dumps({"role": role, "content": lines}))]
     elif body.protocol == "chat" and isinstance(text := message.get("content"), str):
         ending = [Raw(dumps(message | {"content": f"{text}\n\n{lines}"}))]
     else:
@@ -72,16 +65,28 @@ def append(body: Body, lines: str, traits: Traits) -> Body:
 def _without_clock(value: Any, taken: list[str]) -> Any:
     """A string, block or message without its clock; None if no text is left of it."""
     if isinstance(value, str):
-        kept: list[str] = []
-        for line in value.split("\n"):
-            (taken if TIME_OF_DAY.search(line) else kept).append(line)
-        return rest if (rest := "\n".join(kept)).strip() else None
+        rest, lines = split_clock(value)
+        taken += lines
+        return rest if rest.strip() else None
     if isinstance(value, list):
-        return [rest for part in value if (rest := _without_clock(part, taken)) is not None] or None
+        return _parts_without_clock(value, taken) or None
     key = next((key for key in ("content", "text") if isinstance(value, dict) and key in value), None)
     if key is None:
         return value
     return None if (rest := _without_clock(value[key], taken)) is None else value | {key: rest}
+
+
+def _parts_without_clock(parts: list[Any], taken: list[str]) -> list[Any]:
+    """A block that held only the clock leaves its marker to the one before, which it also covered."""
+    kept: list[Any] = []
+    for part in parts:
+        if (rest := _without_clock(part, taken)) is not None:
+            kept.append(rest)
+        elif kept and isinstance(part, dict) and (marker := {k: part[k] for k in MARKERS if part.get(k)}):
+            before = parsed(kept[-1]) if isinstance(kept[-1], Raw) else kept[-1]
+            if isinstance(before, dict) and not any(map(before.get, marker)):
+                kept[-1] = before | marker
+    return kept
 
 
 def _without_thinking(raw: Raw) -> Raw:

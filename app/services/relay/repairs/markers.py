@@ -34,7 +34,7 @@ def add(body: Body, traits: Traits, items: Items) -> Body:
     known = items.of(body.history)
     replies = [at for at, item in enumerate(known) if item.role == "assistant"]
     history = list(body.history)
-    for end in {leading(body, known), *replies[-1:], len(history)} - {0}:
+    for end in {leading(known), *replies[-1:], len(history)} - {0}:
         history[end - 1] = mark_message(history[end - 1], marker)
     body = body.replace(history=history)
     if body.system and (blocks := _marked(as_blocks(parsed(body.system[-1])), marker)):
