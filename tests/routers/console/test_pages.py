@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from app.routers.console.excerpts import marked as runs_of
-from app.routers.console.wording import CAUSES
+from app.routers.console.wording import CAUSES, dollars
 from app.simulator import Call, Reply
 from app.values.parity import Cause, Excerpt
 from tests.routers.console.pages import marked, rows, shown, text_of, tiles
@@ -48,6 +48,16 @@ def test_the_overview_adds_up_to_what_clients_were_told(world):
         "Call 4, Dec 25, 12:30",
         f"0 of {turns[-1]['usage']['input_tokens']:,} tokens cached, provider_reported_miss",
     ]
+
+
+def test_pings_come_off_the_saving_as_they_do_in_the_usage_report(world):
+    world.profile(toml="[cache]\nkeep_warm_pings = 1")
+    world.turn(world.session(), "word " * 9000)
+    world.clock.advance(280)
+    world.settle()
+    total = ok(world.http.get("/usage"))["total"]
+    assert total["calls"] == 2
+    assert tiles(shown(world.http.get("/")))["Saved by the cache"] == dollars(total["saved_usd"])
 
 
 def test_the_overview_follows_new_calls_and_keeps_profiles_apart(world):
