@@ -27,7 +27,7 @@ class Recent:
     def __init__(self, capacity: int) -> None:
         self._ends: Lru[int, list[_End]] = Lru(_KEYS)
         self._requests: Lru[str, Observation] = Lru(capacity)
-        self._closed: Lru[str, bool] = Lru(_KEYS)
+        self._closed: Lru[str, float] = Lru(_KEYS)
 
     def expect(self, key: int, watched: Watched, head: Head, reply: int | None = None) -> None:
         """Note that the session's next request should lead to `key`."""
@@ -66,6 +66,10 @@ class Recent:
         """`size` is that of the bytes that it points into."""
         self._requests.put(session_id, seen, size + _BYTES_A_MESSAGE * (len(seen.outline.items) + 20))
 
-    def forget(self, session_id: str) -> None:
+    def forget(self, session_id: str, now: float) -> None:
         self._requests.drop(session_id)
-        self._closed.put(session_id, True)
+        self._closed.put(session_id, now)
+
+    def closed_during(self, watched: Watched) -> bool:
+        """Whether the session was ended or erased while this call was under way."""
+        return (at := self._closed.get(watched.session_id)) is not None and at >= watched.at

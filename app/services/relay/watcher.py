@@ -36,7 +36,7 @@ class Watcher:
         self._items = items
         self.recent = Recent(core.settings.relay_cache_bytes)
         self.bookkeeper = Bookkeeper(core)
-        core.hooks.session_closed.append(self.recent.forget)
+        core.hooks.session_closed.append(lambda session_id: self.recent.forget(session_id, core.clock()))
 
     async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
         await asyncio.sleep(0)  # the request goes out first
@@ -79,6 +79,8 @@ class Watcher:
         """Start booking the call. `size` is the memory that its body takes."""
         watched, seen = watch
         place = None
+        if self.recent.closed_during(watched):  # booking it there would bring an erased session back
+            watched, seen = watched.replace(session_id="", user=None), None
         if seen is not None and watched.purpose is Purpose.TURN:
             self.accepted(watch, reading)
             if before := self.recent.last_request(watched.session_id):

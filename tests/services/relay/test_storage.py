@@ -1,12 +1,13 @@
 """What the relay stores, and how it does without its memory or its database."""
 
 import asyncio
+import threading
 
 import pytest
 
 from app.errors import StoreUnavailable
 from app.services.relay import patience
-from tests.support.relay import Agent, booked, relay_profile
+from tests.support.relay import Agent, Canned, RawProvider, booked, relay_profile
 from tests.support.world import SOUL, ok
 
 pytestmark = pytest.mark.store
@@ -67,6 +68,22 @@ def test_erasure_covers_the_excerpts(world, how):
     assert not any(b"The secret" in file.read_bytes() for file in world.home.glob("warmprefix.db*"))
     agent.say("Once more")
     assert agent.sessions[-1] != session
+
+
+def test_a_reply_that_outlasts_an_erasure_brings_nothing_back(world, loop):
+    provider, hold = RawProvider(loop), threading.Event()
+    relay_profile(world, url=provider.url)
+    path, headers = "/relay/default/v1/messages", {"x-session-id": "chat-1"}
+    body = {"model": "m", "user": "ada", "messages": [{"role": "user", "content": "Hello"}]}
+    session = world.http.post(path, json=body, headers=headers).headers["x-warmprefix-session"]
+    provider.reply = Canned([b"{", b"}"], hold=hold)
+    with world.http.stream("POST", path, json=body, headers=headers) as response:
+        ok(world.http.delete("/users/ada"), 204)
+        hold.set()
+        assert response.read() == b"{}"
+    provider.stop()
+    assert ok(world.http.get("/sessions"))["data"] == [] and booked(world, "session_id") == [None, None]
+    assert world.services.relay.watcher.recent.last_request(session) is None
 
 
 @pytest.mark.parametrize("silent", [False, True])
