@@ -47,13 +47,15 @@ class ChatMessage(TypedDict):
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
     """The leading system text, and the rest as providers accept it. The last message may have open calls."""
     instructions, found = read_messages(messages)
-    return instructions, tuple(m.replace(role=Role.USER) if m.role is Role.SYSTEM else m for m in found)
+    return instructions, tuple(
+        m.replace(role=Role.USER) if m.role is Role.SYSTEM else m for m in found if m.blocks
+    )
 
 
 def read_messages(
     messages: Sequence[ChatMessage], *, mid_round: bool = False
 ) -> tuple[str, tuple[Message, ...]]:
-    """Like `conversation_of`, but later system messages keep their role.
+    """Like `conversation_of`, but later system messages keep their role, and empty replies their place.
 
     With `mid_round`, the list may start with the results of calls that it does not show.
     """
@@ -84,6 +86,7 @@ class _Reader:
         self._used: set[str] = set()
         self._asked_at = 0
         self._has_split_reply = False
+        self._empty_reply_at = 0
 
     def system(self, index: int, message: ChatMessage) -> None:
         if not (text := _text(index, message)).strip():
@@ -91,7 +94,7 @@ class _Reader:
         if self._open:
             self._asides.append(Message.of(Role.SYSTEM, text))
         elif self._found:
-            self._found.append(Message.of(Role.SYSTEM, text))
+            self._append(Message.of(Role.SYSTEM, text))
         else:
             self._instructions.append(text)
 
@@ -99,7 +102,7 @@ class _Reader:
         self._close_round()
         if not (parts := _parts(index, message)):
             raise _invalid(index, "a user message needs text or an image")
-        self._found.append(Message(Role.USER, parts))
+        self._append(Message(Role.USER, parts))
 
     def assistant(self, index: int, message: ChatMessage) -> None:
         if self._results:
@@ -109,6 +112,8 @@ class _Reader:
         if parts or calls:
             self._has_split_reply |= bool(self._found) and self._found[-1].role is Role.ASSISTANT
             self._found.append(Message(Role.ASSISTANT, parts + calls))
+        elif self._found and self._found[-1].role is not Role.ASSISTANT:
+            self._empty_reply_at = len(self._found)
 
     def result(self, index: int, message: ChatMessage) -> None:
         if not (call_id := message.get("tool_call_id")):
@@ -126,6 +131,11 @@ class _Reader:
             self._close_round()
         found = _with_replies_joined(self._found) if self._has_split_reply else self._found
         return "\n\n".join(self._instructions), tuple(found)
+
+    def _append(self, message: Message) -> None:
+        if self._found and self._empty_reply_at == len(self._found):
+            self._found.append(Message(Role.ASSISTANT))
+        self._found.append(message)
 
     def _call(self, index: int, call: ChatToolCall) -> ToolCall:
         given = unique = call["id"]

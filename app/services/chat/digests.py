@@ -70,9 +70,14 @@ class Chain:
         """Stands for the scope itself."""
         self.ends: dict[str, int] = {}
         """How many messages each digest covers, shortest first."""
+        self.empty: dict[str, int] = {}
+        """The ends that are empty replies. Many clients drop those, so no later digest depends on one."""
         for count, message in enumerate(messages, 1):
             role = message.role
-            if role is Role.ASSISTANT:
+            if role is Role.ASSISTANT and not message.blocks:
+                digest = self.after("", ())
+                self.ends[digest] = self.empty[digest] = count
+            elif role is Role.ASSISTANT:
                 running.update(_reply(message.text, message.calls))
                 self.ends[running.hexdigest()[:_LENGTH]] = count
             elif role is Role.USER:

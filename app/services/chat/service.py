@@ -73,7 +73,7 @@ class ChatCompletions:
         if (request.choices.response_format or {}).get("type") == "json_object":
             request = await self._with_json_mode(caller, request)
 
-        chain = Chain((caller.own_tenant, request.user, request.profile, request.name), request.messages)
+        request, chain = await self._chained(caller, request)
         sent, found = digest_of(request.instructions), matching.Found()
         if chain.ends or request.named:
             found = await core.database.read(lambda tx: matching.find(tx, caller, request, chain, sent))
@@ -101,6 +101,17 @@ class ChatCompletions:
                 await core.sessions.ended(made)
                 return True
         return False
+
+    async def _chained(self, caller: Caller, request: ChatRequest) -> tuple[ChatRequest, Chain]:
+        """An empty reply stays only if a model gave it. Clients also leave one where a request failed."""
+        scope = (caller.own_tenant, request.user, request.profile, request.name)
+        chain = Chain(scope, request.messages)
+        if not (empty := chain.empty):
+            return request, chain
+        known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))
+        given = {empty[digest] for digest in known}
+        kept = tuple(m for count, m in enumerate(request.messages, 1) if m.blocks or count in given)
+        return request.replace(messages=kept), Chain(scope, kept)
 
     async def _with_json_mode(self, caller: Caller, request: ChatRequest) -> ChatRequest:
         """Anthropic's format has no JSON mode without a schema, so its models are asked in words."""

@@ -56,6 +56,30 @@ def test_what_was_refused_stays_in_the_transcript_and_is_not_sent_again(world, k
     assert world.turn(session, "More.")["cache"]["cause"] is None
 
 
+@pytest.mark.parametrize("stop", [None, "refusal"])
+def test_a_chat_client_that_sends_an_empty_reply_back_stays_in_its_session(world, kind, stop):
+    messages, sessions = [], set()
+    world.sim.script(Reply("Hello."), Reply("", stop=stop), Reply("", stop=stop))
+    for text in ("Hi.", "Forbidden", "Forbidden too", "Something else.", "More."):
+        messages.append({"role": "user", "content": text})
+        response = world.http.post("/v1/chat/completions", json={"model": "default", "messages": messages})
+        messages.append(ok(response)["choices"][0]["message"])
+        sessions.add(response.headers["x-session-id"])
+    assert len(sessions) == 1
+    assert (b"Forbidden" in world.last.body) == (stop is None)
+
+
+def test_an_empty_reply_that_no_model_gave_is_left_out(world):
+    def ask(*texts):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        response = world.http.post("/v1/chat/completions", json={"model": "default", "messages": messages})
+        return response.headers["x-session-id"]
+
+    world.sim.script(Reply("Hello."))
+    assert ask("Hi.") == ask("Hi.", "Hello.", "This one failed.", "", "Again.")
+    assert b"(empty)" not in world.last.body
+
+
 def test_a_paused_reply_is_sent_back_and_goes_on(world):
     session = world.session()
     world.sim.script(Reply("First.", stop="pause_turn"), Reply("", stop="pause_turn"), Reply("Second."))
