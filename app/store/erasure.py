@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from app.store import blocks, sessions
+from app.store.sharing import cleanup
 from app.store.tx import Tx
 from app.values.learning import owner_key
 from app.values.sessions import Session
@@ -17,6 +18,7 @@ def erase_session(tx: Tx, session: Session) -> None:
     )
     _erase_owned(tx, session.tenant, owner_key(None, session.id))
     blocks.release(tx, session.id)
+    cleanup.release(tx, session.id)  # after the blocks, which is the order in which writers lock them
     tx.run("DELETE FROM sessions WHERE id = :id", id=session.id)
 
 

@@ -157,10 +157,15 @@ class BlockUseRow(Table, table=True):
 
 
 class EntryRow(Table, table=True):
+    """Other sessions may refer to a row, so it can outlive the one that wrote it."""
+
     __tablename__ = "entries"
-    session_id: str = of_session(primary_key=True)
+    __table_args__ = (Index("entries_by_digest", "digest", "tenant"),)
+    session_id: str = key(str)
     generation: int = key(int)
     position: int = key(int)
+    tenant: str = column(str)
+    digest: str = column(str)
     role: str = column(str)
     tokens: int = column(int)
     fragment: bytes = column(bytes)
@@ -168,12 +173,45 @@ class EntryRow(Table, table=True):
 
 class MessageRow(Table, table=True):
     __tablename__ = "messages"
-    session_id: str = of_session(primary_key=True)
+    __table_args__ = (Index("messages_by_digest", "digest", "tenant"),)
+    session_id: str = key(str)
     number: int = key(int)
+    tenant: str = column(str)
+    digest: str = column(str)
     turn_id: str | None = column(str)
     created_at: float = column(float)
     rewound: int = counter()
     said: str = column(str)
+
+
+class NodeRow(Table, table=True):
+    """Part of a list of references: a span of one writer's rows, or a branch over other nodes."""
+
+    __tablename__ = "nodes"
+    __table_args__ = (partial("nodes_by_writer", "writer", where="writer IS NOT NULL"),)
+    id: int = Field(sa_type=BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    digest: str | None = column(str, index=True)
+    uses: int = counter()
+    writer: str | None = column(str)
+    generation: int | None = column(int)
+    start: int | None = column(int)
+    stop: int | None = column(int)
+    labelled: int | None = column(int)
+    branch: str | None = column(str)
+
+
+class ShareRow(Table, table=True):
+    """The places in a log or a transcript that the tree of nodes under `root` fills."""
+
+    __tablename__ = "shares"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    generation: int = key(int)
+    start: int = key(int)
+    stop: int = column(int)
+    shown: int = column(int)
+    """Less than `stop` after a rewind."""
+    root: int = column(int)
 
 
 class TurnRow(Table, table=True):

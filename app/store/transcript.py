@@ -1,11 +1,15 @@
 """The transcript: the clean messages that people see, whatever has become of the log."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import msgspec
 
-from app.store.tx import Tx
-from app.values.base import dumps_text
+from app.store.sharing import lists
+from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT
+from app.store.sharing.trees import digest_of
+from app.store.tx import Row, Tx
+from app.values.base import dumps
 from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
@@ -13,85 +17,95 @@ _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
 def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
-    tx.run_many(
-        """INSERT INTO messages (session_id, number, turn_id, created_at, said)
-           VALUES (:session_id, :number, :turn_id, :created_at, :said)""",
-        [
-            {
-                "session_id": session_id,
-                "number": line.number,
-                "turn_id": line.turn_id,
-                "created_at": line.created_at,
-                "said": dumps_text(line.message),
-            }
-            for line in lines
-        ],
-    )
+    lists.append(tx, session_id, TRANSCRIPT, _as_rows(lines))
+
+
+def write(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
+    """Start a transcript. Messages that the session's tenant has already are stored as references."""
+    lists.write(tx, session_id, TRANSCRIPT, _as_rows(lines))
 
 
 def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
-    rows = tx.all(
-        """SELECT number, turn_id, created_at, said FROM messages
-           WHERE session_id = :session_id AND number > :after AND rewound = 0 ORDER BY number LIMIT :limit""",
-        session_id=session_id,
-        after=after,
-        limit=limit,
-    )
     return [
-        TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"])) for row in rows
+        TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
+        for row in _rows(tx, session_id, min(after, END) + 1, END, limit)
     ]
 
 
 def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
-    stored = tx.values(
-        """SELECT said FROM messages
-           WHERE session_id = :session_id AND number BETWEEN :first AND :last ORDER BY number""",
-        session_id=session_id,
-        first=first,
-        last=last,
-    )
-    return [
-        message.text for message in map(_decode, stored) if message.role is Role.ASSISTANT and message.text
-    ]
+    """What the assistant said in these messages, even if they were rewound."""
+    rows = _rows(tx, session_id, first, last + 1, last + 1 - first, rewound=True)
+    messages = (_decode(row["said"]) for row in rows)
+    return [message.text for message in messages if message.role is Role.ASSISTANT and message.text]
 
 
 def shows(tx: Tx, session_id: str, turn_id: str, number: int) -> bool:
     """Whether the turn's message is part of the session's present history."""
-    return bool(
-        tx.one(
-            """SELECT 1 FROM messages
-               WHERE session_id = :session_id AND number = :number AND turn_id = :turn_id AND rewound = 0""",
-            session_id=session_id,
-            number=number,
-            turn_id=turn_id,
-        )
-    )
+    return any(row["turn_id"] == turn_id for row in _rows(tx, session_id, number, number + 1, 1))
 
 
 def copy(tx: Tx, source: str, target: str, last: int) -> None:
-    tx.run(
-        """INSERT INTO messages (session_id, number, turn_id, created_at, said)
-           SELECT :target, number, turn_id, created_at, said FROM messages
-           WHERE session_id = :source AND number <= :last AND rewound = 0""",
-        source=source,
-        target=target,
-        last=last,
-    )
+    """Give a new session the messages up to the number `last`, as references. `source` must be locked."""
+    lists.copy(tx, source, target, TRANSCRIPT, last + 1)
 
 
 def rewind(tx: Tx, session_id: str, last: int) -> None:
+    """Hide the messages after the number `last`. Other sessions that share them still show them."""
     tx.run(
         "UPDATE messages SET rewound = 1 WHERE session_id = :id AND number > :last", id=session_id, last=last
+    )
+    tx.run(
+        """UPDATE shares SET shown = :stop
+           WHERE session_id = :id AND generation = :transcript AND shown > :stop""",
+        id=session_id,
+        transcript=TRANSCRIPT,
+        stop=last + 1,
     )
 
 
 def turn_before(tx: Tx, session_id: str, turn_id: str) -> str | None:
     """The newest turn in the session's present history, other than `turn_id`."""
-    row = tx.one(
-        """SELECT turn_id FROM messages
-           WHERE session_id = :session_id AND rewound = 0 AND turn_id <> :turn_id
+    own: int | None = tx.value(
+        """SELECT number FROM messages WHERE session_id = :session_id AND rewound = 0 AND turn_id <> :turn_id
            ORDER BY number DESC LIMIT 1""",
         session_id=session_id,
         turn_id=turn_id,
     )
-    return None if row is None else str(row["turn_id"])
+    turns = (row["turn_id"] for row in reversed(_rows(tx, session_id, own or 0, END, END)))
+    return next((found for found in turns if found not in (None, turn_id)), None)
+
+
+def _as_rows(lines: Sequence[TranscriptRow]) -> list[Row]:
+    return [
+        {
+            "number": line.number,
+            "turn_id": line.turn_id,
+            "created_at": line.created_at,
+            "said": (said := dumps(line.message)).decode(),
+            "digest": digest_of(said),
+        }
+        for line in lines
+    ]
+
+
+def _rows(tx: Tx, session_id: str, low: int, high: int, limit: int, *, rewound: bool = False) -> list[Row]:
+    """The first `limit` messages with numbers from `low` to just before `high`, own and shared."""
+    rows = tx.all(
+        """SELECT number, turn_id, created_at, said FROM messages
+           WHERE session_id = :session_id AND number >= :low AND number < :high AND rewound <= :rewound
+           ORDER BY number LIMIT :limit""",
+        session_id=session_id,
+        low=low,
+        high=high,
+        rewound=int(rewound),
+        limit=limit,
+    )
+    if len(rows) == min(limit, high - low) and (not rows or rows[-1]["number"] == low + len(rows) - 1):
+        return rows
+    spans, left = [], limit
+    for span in lists.referred(tx, session_id, TRANSCRIPT, low, high, rewound=rewound):
+        if left > 0:
+            spans.append(span.within(low, span.number + left))
+            left -= span.size
+    rows += lists.rows_of(tx, MESSAGES, spans)
+    return sorted(rows, key=itemgetter("number"))[:limit]

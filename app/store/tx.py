@@ -44,12 +44,12 @@ class Tx:
         """Returns the number of rows changed."""
         return int(self._execute(sql, parameters).rowcount)
 
-    def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> None:
+    def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> int:
+        """Returns the number of rows changed."""
         if self.sqlite:
-            self._cursor.executemany(self._translate(sql), rows)
-        else:  # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks
-            for row in rows:
-                self._execute(sql, row)
+            return int(self._cursor.executemany(self._translate(sql), rows).rowcount)
+        # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks.
+        return sum(self._execute(sql, row).rowcount for row in rows)
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         cursor = self._execute(sql, parameters)

@@ -5,9 +5,20 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData
 
+from app.store.engines import open_engine
+from app.store.sharing.trees import digest_of
 from tests.data.write_release import PROVIDER, RELEASES
+from tests.support.process import ROOT
 from tests.support.world import KINDS, ok
+
+CONTENT = (
+    "SELECT session_id, generation, position, role, tokens, fragment FROM entries",
+    "SELECT session_id, number, turn_id, created_at, rewound, said FROM messages",
+)
 
 
 @pytest.fixture(params=sorted(RELEASES.glob("*")), ids=lambda folder: folder.name)
@@ -25,14 +36,64 @@ def continue_all(world, release, before):
         assert (cache["prefix"], cache["rebuilt"]) == ("extended", False), name
 
 
-def test_a_released_database_continues_unchanged(world, release, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "old.db")) as database:
-        database.executescript((release / "database.sql").read_text("utf-8").replace(PROVIDER, world.sim_url))
-    world.settings["database_url"] = f"sqlite:///{tmp_path / 'old.db'}"
+def restore(request, world, release, file):
+    """Give the world the release's database, in the release's schema. Returns its rows of content."""
+    with closing(sqlite3.connect(file)) as old:
+        old.executescript((release / "database.sql").read_text("utf-8").replace(PROVIDER, world.sim_url))
+        world.settings["database_url"] = f"sqlite:///{file}"
+        if request.config.getoption("--database") == "postgresql":
+            world.settings["database_url"] = request.getfixturevalue("postgres").new_database()
+            copy_to_postgresql(old, release.name, world.settings["database_url"])
+        return [old.execute(sql).fetchall() for sql in CONTENT]
+
+
+def copy_to_postgresql(old, revision, url):
+    engine, config, tables = open_engine(url, connections=1, lease_seconds=30), Config(), MetaData()
+    config.set_main_option("script_location", str(ROOT / "app/store/migrations"))
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, revision)
+        tables.reflect(connection)
+        connection.exec_driver_sql(f"TRUNCATE {', '.join(tables.tables)}")
+        for table in tables.sorted_tables:
+            rows = old.execute(f"SELECT * FROM {table.name}")
+            for row in rows:
+                connection.execute(
+                    table.insert(), {c[0]: v for c, v in zip(rows.description, row, strict=True)}
+                )
+        connection.exec_driver_sql("SELECT setval('calls_id_seq', MAX(id)) FROM calls")
+    engine.dispose()
+
+
+@pytest.mark.store
+def test_a_released_database_continues_unchanged(request, world, release, tmp_path):
+    content = restore(request, world, release, tmp_path / "old.db")
+    assert [set(world.sql(sql)) for sql in CONTENT] == [set(rows) for rows in content]
 
     continue_all(world, release, lambda case: world.messages(case["session"]))
 
     assert "Lives in Oslo" in world.http.get("/users/ada/memory?profile=anthropic").text
+
+
+@pytest.mark.store
+def test_a_released_database_shares_its_rows_and_erases_them(request, world, release, tmp_path):
+    restore(request, world, release, tmp_path / "old.db")
+    for role, tokens, fragment, digest in world.sql("SELECT role, tokens, fragment, digest FROM entries"):
+        assert digest == digest_of(f"{role} {tokens} ".encode() + fragment)
+    for said, digest in world.sql("SELECT said, digest FROM messages"):
+        assert digest == digest_of(said.encode())
+
+    def replace_by_a_fork(case):
+        shown, parent = world.messages(case["session"]), case["session"]
+        case["session"] = ok(world.http.post(f"/sessions/{parent}/fork"), 201)["id"]
+        ok(world.http.delete(f"/sessions/{parent}"), 204)
+        assert world.messages(case["session"]) == shown
+
+    continue_all(world, release, replace_by_a_fork)
+
+    for (session,) in world.sql("SELECT id FROM sessions"):
+        ok(world.http.delete(f"/sessions/{session}"), 204)
+    assert [world.sql(sql) for sql in CONTENT] == [[], []]
 
 
 @pytest.mark.store

@@ -178,7 +178,10 @@ def write_changes(
     # An earlier generation, to which a failed turn returns, is stored already.
     known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)
     if len(saved.log) > known:
-        log.append(tx, lease.session_id, generation, known, saved.log[known:])
+        if appended:
+            log.append(tx, lease.session_id, generation, known, saved.log[known:])
+        else:
+            log.write(tx, lease.session_id, generation, saved.log)
     return saved, unread
 
 

@@ -150,8 +150,8 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
         stored = stored.with_state(baseline=baseline.replace(prefix=stored.state.prefix or ""))
     session = stored.session.replace(revision=session.revision + 1)
     sessions.save(tx, session, fence=0)
-    log.append(tx, session.id, stored.state.generation, 0, stored.log)
-    transcript.append(tx, session.id, read.lines)
+    log.write(tx, session.id, stored.state.generation, stored.log)
+    transcript.write(tx, session.id, read.lines)
     read.learned.put(tx, session)
     for entry in read.marks:
         history_index.put(tx, entry.replace(session_id=session.id))

@@ -38,7 +38,7 @@ class Branches:
 
         snapshot, turn_id = await self._database.read(read)
         parent, now = snapshot.session, self._clock()
-        kept = await self._kept(snapshot, turn_id)
+        owner, kept = await self._kept(snapshot, turn_id)
         child = kept.replace(
             session=kept.session.replace(
                 id=new_id("ses"),
@@ -52,14 +52,16 @@ class Branches:
         )
 
         def insert(tx: Tx) -> None:
-            sessions.lock(tx, parent.id)
+            if sessions.lock(tx, parent.id) is None:
+                raise NotFound("session", parent.id)
             if turn_id is not None and not transcript.shows(
                 tx, parent.id, turn_id, child.state.last_message_number
             ):
-                raise NotFound("turn", turn_id)  # rewound or erased since it was read
+                raise NotFound("turn", turn_id)  # rewound since it was read
             sessions.insert(tx, child.session, epochs.bucket(parent.lineage))
             put_blocks(tx, child)
-            log.append(tx, child.session.id, child.state.generation, 0, child.log)
+            if not log.copy(tx, owner, child.session.id, child.state.generation, len(child.log)):
+                raise NotFound("session", owner)
             transcript.copy(tx, parent.id, child.session.id, child.state.last_message_number)
 
         await self._database.write(insert)
@@ -73,7 +75,7 @@ class Branches:
             if snapshot.session.status != "open":
                 raise SessionEnded
             stored = await self._conversations.load(snapshot)
-            kept = await self._kept(snapshot, turn_id)
+            _, kept = await self._kept(snapshot, turn_id)
             last_kept = kept.state.last_message_number
             rewound = kept.rewritten(kept.log).with_state(
                 last_message_number=stored.state.last_message_number, started=stored.state.started
@@ -91,11 +93,14 @@ class Branches:
             self._conversations.remember(stored, saved)
         return saved.session
 
-    async def _kept(self, snapshot: SessionSnapshot, turn_id: str | None) -> Conversation:
-        """The session as it was after the turn, with its prefix, applied epoch and parity baseline."""
+    async def _kept(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
+        """The session as it was after the turn, with its prefix, applied epoch and parity baseline.
+
+        Before it comes the id of the session that holds that log, which may be an ancestor.
+        """
         session = snapshot.session
         if turn_id is None:
-            return await self._conversations.load(snapshot)
+            return session.id, await self._conversations.load(snapshot)
         owner, state = await self._database.read(lambda tx: _checkpoint(tx, session, turn_id))
         kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
@@ -105,7 +110,7 @@ class Branches:
             touched_at = (
                 touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
             )
-        return kept.replace(session=session.replace(state=state, touched_at=touched_at))
+        return owner, kept.replace(session=session.replace(state=state, touched_at=touched_at))
 
 
 def _before_running_turn(tx: Tx, session: Session) -> str | None:

@@ -45,8 +45,8 @@ class Draft(Value):
             return False
         blocks.put_setup(tx, session.id, self.setup)
         if self.entries:
-            log.append(tx, session.id, session.state.generation, 0, self.entries)
-            transcript.append(tx, session.id, self.lines)
+            log.write(tx, session.id, session.state.generation, self.entries)
+            transcript.write(tx, session.id, self.lines)
         return True
 
 

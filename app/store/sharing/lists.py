@@ -1,0 +1,201 @@
+"""Writes a log or a transcript as rows of its own and references to others, and reads the references."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+from app.store.sharing import trees
+from app.store.sharing.spans import END, Label, Span, Table, joined, table_of
+from app.store.tx import Row, Tx
+from app.values.base import dumps_text
+
+_WORTH_SHARING = 400
+"""Shorter content takes less room than a reference to it."""
+_USUAL_TURN = 8
+"""A turn with more rows than this is likely to bring a client's copy of a history."""
+_LOCKS = 0x7368
+
+_Place = tuple[str, int, int]
+"""A row's writer, generation and number."""
+
+
+def lock(tx: Tx, session_id: str, *, erasing: bool = False) -> None:
+    """Keep erasures in the session's tenant apart from writes that refer to rows. SQLite has one writer."""
+    if not tx.sqlite:
+        function = "pg_advisory_xact_lock" if erasing else "pg_advisory_xact_lock_shared"
+        tx.all(f"SELECT {function}({_LOCKS}, hashtext(tenant)) FROM sessions WHERE id = :id", id=session_id)
+
+
+def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None:
+    """Add a turn's rows. They are nearly always new, so one statement both checks that and writes a row.
+
+    Each row has its table's columns, its place and its digest. The session's row must be locked.
+    """
+    if len(rows) > _USUAL_TURN:
+        write(tx, session_id, generation, rows)
+        return
+    table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
+    checked = [row | owner | {"as_is": len(row[table.content]) < _WORTH_SHARING} for row in rows]
+    if tx.run_many(_insert(table), checked) < len(rows):
+        written = set(_own_places(tx, session_id, generation, rows[0][table.place], END))
+        write(tx, session_id, generation, [row for row in rows if row[table.place] not in written])
+
+
+def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None:
+    """Like `append`, for rows that the tenant is likely to have: an import's, or a rewritten log's."""
+    if not rows:
+        return
+    table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
+    lock(tx, session_id)
+    new, spans = _divide(table, rows, _find(tx, table, session_id, [row["digest"] for row in rows]))
+    tx.run_many(_insert(table), [row | owner | {"as_is": True} for row in new])
+    _refer(tx, session_id, generation, spans)
+
+
+def copy(tx: Tx, source: str, target: str, generation: int, stop: int) -> int:
+    """Start a list with references to what `source` shows before the place `stop`. Returns how many rows."""
+    lock(tx, target)
+    own = [Span(source, generation, at, at + 1, at) for at in _own_places(tx, source, generation, 0, stop)]
+    spans = joined(sorted(own + referred(tx, source, generation, 0, stop), key=attrgetter("number")))
+    _refer(tx, target, generation, spans)
+    return sum(span.size for span in spans)
+
+
+def referred(
+    tx: Tx, session_id: str, generation: int, low: int, high: int, *, rewound: bool = False
+) -> list[Span]:
+    """The list's spans, in order, with numbers from `low` to just before `high`."""
+    shares = tx.all(
+        f"""SELECT root, {"stop" if rewound else "shown"} AS stop FROM shares
+            WHERE session_id = :session_id AND generation = :generation AND start < :high AND stop > :low
+            ORDER BY start""",
+        session_id=session_id,
+        generation=generation,
+        low=low,
+        high=high,
+    )
+    found = zip(shares, trees.read(tx, [share["root"] for share in shares]), strict=True)
+    parts = (span.within(low, min(high, share["stop"])) for share, spans in found for span in spans)
+    return [part for part in parts if part.size > 0]
+
+
+def rows_of(tx: Tx, table: Table, spans: Sequence[Span]) -> Iterator[Row]:
+    """The spans' rows, as the list that refers to them shows them."""
+    by_bounds = defaultdict(list)
+    for span in spans:
+        by_bounds[(span.start, span.stop) if span.clipped else (0, END)].append(span.node)
+    # Through the node, because an erasure may have renamed the writer since the span was read.
+    sql = f"""SELECT nodes.id, {table.place}, {", ".join(table.columns)} FROM nodes
+              CROSS JOIN {table.name} AS kept
+              WHERE nodes.id IN :ids AND session_id = writer AND {table.generation("kept")} = nodes.generation
+                  AND {table.place} >= CASE WHEN start > :low THEN start ELSE :low END
+                  AND {table.place} < CASE WHEN stop < :high THEN stop ELSE :high END"""
+    stored = {
+        (row["id"], row[table.place]): row
+        for (low, high), ids in by_bounds.items()
+        for row in tx.all(sql, ids=ids, low=low, high=high)
+    }
+    for span in spans:
+        label = {"turn_id": span.label.turn_id, "created_at": span.label.created_at} if span.label else {}
+        for number, place in enumerate(range(span.start, span.stop), span.number):
+            if row := stored.get((span.node, place)):
+                yield row | label | {table.place: number}
+
+
+def _own_places(tx: Tx, session_id: str, generation: int, low: int, high: int) -> list[int]:
+    table = table_of(generation)
+    return tx.values(
+        f"""SELECT {table.place} FROM {table.name} AS own
+            WHERE session_id = :session_id AND {table.generation("own")} = :generation
+                AND {table.place} >= :low AND {table.place} < :high AND {table.shown}""",
+        session_id=session_id,
+        generation=generation,
+        low=low,
+        high=high,
+    )
+
+
+def _refer(tx: Tx, session_id: str, generation: int, spans: Sequence[Span]) -> None:
+    """Add the spans to a list. `lock` must have been held since they were found."""
+    if spans:
+        tx.run(
+            """INSERT INTO shares (session_id, generation, start, stop, shown, root)
+               VALUES (:session_id, :generation, :start, :stop, :stop, :root)""",
+            session_id=session_id,
+            generation=generation,
+            start=spans[0].number,
+            stop=spans[-1].number + spans[-1].size,
+            root=trees.put(tx, spans),
+        )
+
+
+@functools.cache
+def _insert(table: Table) -> str:
+    """Unless `as_is`, leaves out a row that the tenant has, such as the input of a regenerated turn.
+
+    A session that shares nothing repeats no other's turns, so it is spared the search.
+    """
+    columns = ["session_id", *["generation"] * table.has_generations, table.place, "digest", *table.columns]
+    return f"""INSERT INTO {table.name} (tenant, {", ".join(columns)})
+               SELECT tenant, {", ".join(f":{name}" for name in columns)} FROM sessions
+               WHERE id = :session_id AND (
+                   :as_is OR NOT EXISTS (SELECT 1 FROM shares WHERE session_id = :session_id)
+                   OR NOT EXISTS (
+                       SELECT 1 FROM {table.name} WHERE digest = :digest AND tenant = sessions.tenant))"""
+
+
+def _find(tx: Tx, table: Table, session_id: str, digests: list[str]) -> list[Row]:
+    """One of the tenant's rows for each digest that it has, with the digest of the row that follows."""
+    name, place = table.name, table.place
+    one = f"""FROM {name} WHERE digest = wanted.value
+              AND tenant = (SELECT tenant FROM sessions WHERE id = :id) LIMIT 1"""
+    source = (
+        f"json_each(:digests) AS wanted CROSS JOIN {name} AS found ON found.rowid = (SELECT rowid {one})"
+        if tx.sqlite
+        else f"json_array_elements_text(CAST(:digests AS json)) AS wanted, LATERAL (SELECT * {one}) AS found"
+    )
+    return tx.all(
+        f"""SELECT digest, session_id, {table.generation("found")} AS generation, {place} AS place,
+                (SELECT digest FROM {name} AS later WHERE session_id = found.session_id
+                     AND {table.generation("later")} = {table.generation("found")}
+                     AND {place} = found.{place} + 1) AS following
+            FROM {source}""",
+        id=session_id,
+        digests=dumps_text(list(set(digests))),
+    )
+
+
+def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[Row], list[Span]]:
+    """The rows to write, and the spans that stand for the others."""
+    new, spans = [], []
+    for stretch in _stretches(table, rows, found):
+        first, source = stretch[0]
+        if source is None or sum(len(row[table.content]) for row, _ in stretch) < _WORTH_SHARING:
+            new += [row for row, _ in stretch]
+            continue
+        label = Label(first[table.place], first.get("turn_id"), first.get("created_at"))
+        places = (place for _, place in stretch if place)
+        spans += joined(
+            Span(writer, generation, at, at + 1, number, label)
+            for number, (writer, generation, at) in enumerate(places, label.number)
+        )
+    return new, spans
+
+
+def _stretches(table: Table, rows: Sequence[Row], found: list[Row]) -> list[list[tuple[Row, _Place | None]]]:
+    """Each row with a place that has its content, grouped where one label can serve neighbours."""
+    places: dict[str, _Place] = {r["digest"]: (r["session_id"], r["generation"], r["place"]) for r in found}
+    following = {places[row["digest"]]: row["following"] for row in found}
+    stretches: list[list[tuple[Row, _Place | None]]] = []
+    last, last_key = None, None
+    for index, row in enumerate(rows):
+        # Of the many rows that say "OK", the next one makes the span longer.
+        goes_on = last is not None and following.get(last) == row["digest"]
+        last = (last[0], last[1], last[2] + 1) if last and goes_on else places.get(row["digest"])
+        key = (last is None, row[table.place] - index, row.get("turn_id"), row.get("created_at"))
+        if key != last_key:
+            stretches.append([])
+        stretches[-1].append((row, last))
+        last_key = key
+    return stretches

@@ -1,0 +1,97 @@
+"""Spans: neighbouring rows that one session wrote, and their place in a list that refers to them."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from app.values.base import Value
+
+TRANSCRIPT = -1
+"""Stands in for the generation, where the list is a transcript and not a log."""
+END = 2**62
+
+
+class Table(Value):
+    """Where the rows of one kind of list are."""
+
+    name: str
+    place: str
+    """The column that numbers the rows."""
+    content: str
+    """The column that has the text."""
+    columns: tuple[str, ...]
+    """All that a reader gets, besides the place."""
+    has_generations: bool
+    shown: str = "1 = 1"
+    """The condition that a row is still part of its writer's list."""
+
+    def generation(self, alias: str) -> str:
+        """The SQL for a row's generation."""
+        return f"{alias}.generation" if self.has_generations else str(TRANSCRIPT)
+
+
+ENTRIES = Table("entries", "position", "fragment", ("role", "tokens", "fragment"), has_generations=True)
+MESSAGES = Table(
+    "messages",
+    "number",
+    "said",
+    ("turn_id", "created_at", "said"),
+    has_generations=False,
+    shown="rewound = 0",
+)
+
+
+def table_of(generation: int) -> Table:
+    return MESSAGES if generation == TRANSCRIPT else ENTRIES
+
+
+class Label(Value, array_like=True):
+    """What a list says of rows of which it takes only the content: their first number, turn and time."""
+
+    number: int
+    turn_id: str | None = None
+    created_at: float | None = None
+
+
+class Span(Value):
+    writer: str
+    generation: int
+    start: int
+    stop: int
+    """The place after the last row, in the writer's list."""
+    number: int
+    """The first row's place in the list that refers to it."""
+    label: Label | None = None
+    """Without one, the rows keep their own numbers, turns and times, as in a fork's transcript."""
+    node: int = 0
+    """Where it is stored, if it was read from a tree."""
+    clipped: bool = False
+    """Whether it is only a part of that node."""
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def within(self, low: int, high: int) -> Self:
+        """The part whose numbers are from `low` to just before `high`. Its size may be 0 or less."""
+        head, tail = max(low - self.number, 0), max(self.number + self.size - high, 0)
+        if not head and not tail:
+            return self
+        return self.replace(
+            start=self.start + head, stop=self.stop - tail, number=self.number + head, clipped=True
+        )
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """Make one span of those that follow each other both where they were written and in their list."""
+    result: list[Span] = []
+    for span in spans:
+        last = result[-1] if result else None
+        if (
+            last is not None
+            and (last.writer, last.generation, last.stop) == (span.writer, span.generation, span.start)
+            and (last.number + last.size, last.label) == (span.number, span.label)
+        ):
+            result[-1] = last.replace(stop=span.stop)
+        else:
+            result.append(span)
+    return result
