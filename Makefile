@@ -31,7 +31,7 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
 .PHONY: help run tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
-	chaos chaos-short bench bench-cache clean
+	chaos chaos-short bench bench-cache bench-traces clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -81,6 +81,9 @@ bench: $(call env,run) ## Measure speed against a bare route, LiteLLM and Agno
 
 bench-cache: $(call env,test) ## Measure cache reuse and cost
 	$(call bin,test)/python -m benchmarks.cache $(ARGS)
+
+bench-traces: $(call env,test) ## Compare the idle policies on recorded conversations: TRACES=FILE
+	$(call bin,test)/python -m benchmarks.traces "$(or $(TRACES),$(error Give a CSV file as TRACES=FILE))" $(ARGS)
 
 tools: $(LLAMA_SERVER) $(TEST_MODEL) $(TOOLS)/hadolint/bin/hadolint ## Fetch llama.cpp, the test model and hadolint
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import app
-from app.cli import chat, profiles, refresh, serve, sessions, storage
+from app.cli import advise, chat, profiles, refresh, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.values.base import replace_lone_surrogates
@@ -39,7 +39,7 @@ def commands() -> typer.Typer:
         callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
     for command in (
-        *(serve.serve, profiles.init, profiles.check, refresh.refresh),
+        *(serve.serve, profiles.init, profiles.check, refresh.refresh, advise.advise),
         *(chat.chat, serve.simulate, storage.migrate, storage.backup),
     ):
         root.command()(command)

@@ -6,7 +6,7 @@ from app.providers.hosts.host import Host
 from app.providers.hosts.known import SIMULATOR_URL, host_for
 from app.providers.models import Traits, default_model, traits
 from app.providers.names import base_model, bedrock_id, hosts_spelling, is_renamed, normalise_model, vendor_of
-from app.providers.prices import Rates, context_window, rates
+from app.providers.prices import Rates, context_window, longer_lifetime, rates
 from app.providers.transport import Transport
 from app.providers.wires.base import Wire, is_inline
 from app.providers.wires.formats import wire_for, wire_of
@@ -30,6 +30,7 @@ __all__ = [
     "hosts_spelling",
     "is_inline",
     "is_renamed",
+    "longer_lifetime",
     "normalise_model",
     "providers_in",
     "rates",

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from app.providers.hosts.known import SIMULATOR_MODEL, host_for
-from app.providers.models import CLAUDE_LIFETIME, GPT_LIFETIME
+from app.providers.models import CLAUDE_LIFETIME, EXTENDED_RETENTION, GPT_LIFETIME, Traits
 from app.providers.names import base_model, bedrock_id, normalise_model, vendor_of, vendors_name
 from app.values.base import Value
 from app.values.calls import Usage
@@ -53,12 +53,15 @@ class Rates(Value):
     def uncached_cost(self, usage: Usage) -> float | None:
         return self._price(usage, 0, 0)
 
+    def tier(self, prompt_tokens: int) -> Tier:
+        tariff = next(t for t in self.tariffs if t.applies is None or t.applies(datetime.now(UTC)))
+        return next(tier for tier in tariff.tiers if prompt_tokens > tier.above)
+
     def _price(self, usage: Usage, cached: int, written: int) -> float | None:
         prompt, output = usage.input_tokens, usage.output_tokens
         if prompt is None or output is None:
             return None
-        tariff = next(t for t in self.tariffs if t.applies is None or t.applies(datetime.now(UTC)))
-        tier = next(tier for tier in tariff.tiers if prompt > tier.above)
+        tier = self.tier(prompt)
         plain = max(prompt - cached - written, 0)
         prompt_cost = plain * tier.input + cached * tier.cached + written * tier.cache_write
         return (prompt_cost + output * tier.output) / 1e6
@@ -94,10 +97,28 @@ def rates(
     listed = _price_lists(listing, provider.extra if provider else {})
     if any(prices.get("input_mtok") is None for prices, _ in listed):
         return None
-    # The data has no long-lived writes for these: OpenAI's cost 2.5 times the input, Claude's twice.
-    long_write = 2.5 if host_for(kind).wire == "responses" else 2.0 if vendor == "anthropic" else None
+    long_write = _long_tier(kind)[1] if host_for(kind).wire == "responses" or vendor == "anthropic" else None
     tariffs = tuple(Tariff(_tiers(p, long_write if long_lived else None), when) for p, when in listed)
     return Rates(tariffs, listing.id if assumed else None)
+
+
+def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rates] | None:
+    """The longer lifetime that a model's cache could be asked for, with the prices that would then hold."""
+    if traits.extended_retention:
+        return (EXTENDED_RETENTION, now) if traits.lifetime != EXTENDED_RETENTION else None
+    lifetime, factor = _long_tier(kind)
+    if (traits.lifetime or 0) >= lifetime or now.tier(0).cache_write <= now.tier(0).input:
+        return None
+    tariffs = (
+        tariff.replace(tiers=tuple(tier.replace(cache_write=tier.input * factor) for tier in tariff.tiers))
+        for tariff in now.tariffs
+    )
+    return lifetime, now.replace(tariffs=tuple(tariffs))
+
+
+def _long_tier(kind: Kind) -> tuple[float, float]:
+    """A long-lived entry's seconds, and the price of writing it over that of input. The data lacks both."""
+    return (12 * 3600, 2.5) if host_for(kind).wire == "responses" else (3600, 2.0)
 
 
 def _price_lists(listing: ModelInfo, extra: Mapping[str, Any]) -> list[_PriceList]:

@@ -12,7 +12,8 @@ from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
-from app.services.idle.keep_warm import KeepWarm
+from app.services.idle.advice import Advisor
+from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
@@ -31,7 +32,8 @@ class Services(Core):
         super().__init__(settings, environ, clock, transport)
         self.access = Access(self)
         self.refreshes = Refreshes(self)
-        self.keep_warm = KeepWarm(self)
+        self.idle = IdleSessions(self)
+        self.advisor = Advisor(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)

@@ -56,6 +56,7 @@ class Core:
         self.ledger = ledger = Ledger(database, metrics, clock)
         self.caller = caller = ModelCaller(transport, targets, ledger, metrics, clock)
         self.prefixes = prefixes = Prefixes(targets, hooks)
+        self.compactor = compactor = Compactor(caller, ledger, prefixes, clock)
         self.boundaries = boundaries = Boundaries(
             database,
             profiles,
@@ -63,7 +64,7 @@ class Core:
             targets,
             prefixes,
             toolsets,
-            Compactor(caller, ledger, prefixes, clock),
+            compactor,
             hooks,
             metrics,
             clock,

@@ -5,15 +5,17 @@ from datetime import date, timedelta
 from app.store.tx import Row, Tx, matching, take
 from app.values.usage import Dimension, Sums, UsageQuery
 
-# Without a cache there would be no pings, so all that they cost comes off the saving.
+# Without a cache there would be no pings or idle summaries, so all that they cost comes off the saving.
 _SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost_usd) AS unpriced_calls, COUNT(cause) AS breaks,
     SUM(input_tokens) AS input_tokens, SUM(cached_tokens) AS cached_tokens,
     SUM(cache_write_tokens) AS cache_write_tokens, SUM(output_tokens) AS output_tokens,
     SUM(lost_tokens) AS lost_tokens,
     SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL) AS reported_tokens,
     SUM(cost_usd) AS cost_usd,
-    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd) AS uncached_cost_usd,
-    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd) AS saved_usd,
+    SUM(CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd)
+        AS uncached_cost_usd,
+    SUM(CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd)
+        AS saved_usd,
     SUM(lost_usd) AS lost_usd"""
 
 

@@ -13,6 +13,7 @@ class Purpose(StrEnum):
     COMPACTION = "compaction"
     REVIEW = "review"
     KEEP_WARM = "keep_warm"
+    IDLE_SUMMARY = "idle_summary"
     PROBE = "probe"
     """Asks for no reply, only whether the provider accepts a request."""
 

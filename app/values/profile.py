@@ -120,7 +120,9 @@ class CacheConfig(Section):
     """What is None here comes from the table of models."""
 
     lifetime: Seconds | None = None
+    keep_warm: Literal["fixed", "auto"] = "fixed"
     keep_warm_pings: int = Field(default=0, ge=0)
+    """In each pause. Under `auto` it is a cap, and only if it is stated."""
     diagnostics: bool = False
     keys: int = Field(default=8, ge=1, le=10_000)
     """Over how many values of `prompt_cache_key` a tenant's sessions are spread."""
@@ -133,6 +135,8 @@ class CacheConfig(Section):
 
 class CompactionConfig(Section):
     threshold: float = Field(default=0.75, gt=0, le=1)
+    when_idle: int | None = Field(default=None, gt=0)
+    """The fewest tokens at which an idle session is summarised."""
 
 
 class ReviewConfig(Section):

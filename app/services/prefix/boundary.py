@@ -22,6 +22,7 @@ from app.services.runtime.metrics import Metrics
 from app.services.tools.pin import DISCOVERY_SECONDS, current_tools, with_skill_view
 from app.services.tools.toolsets import Toolsets
 from app.store import epochs as epoch_rows
+from app.store import idle
 from app.store.database import Database
 from app.values.base import Clock, Value
 from app.values.messages import Tool
@@ -88,6 +89,8 @@ class Boundaries:
         if found != "present":
             logger.warning("the stored prompt of session %s is %s; rebuilding it", stored.session.id, found)
             boundary_kind = BoundaryKind.TURN
+        elif (shortened := await self._with_idle_summary(stored)) is not None:
+            conversation, boundary_kind = shortened, BoundaryKind.TURN
         elif boundary_kind is BoundaryKind.TURN:
             conversation = await self._compact_if_due(lease, stored, incoming)
         return await self._cross(lease, stored, conversation, setup_change, boundary_kind)
@@ -151,6 +154,21 @@ class Boundaries:
             for hook in self._hooks.session_started:
                 await hook(saved.session)
         return saved
+
+    async def _with_idle_summary(self, stored: Conversation) -> Conversation | None:
+        """A summary that was kept aside is used only when the cache is cold, so that the break is free."""
+        if stored.current_version.config.compaction.when_idle is None:
+            return None
+        cold, _ = await self._cache_outlook(stored)
+        if not cold:
+            return None
+        state = stored.state
+        summary = await self._database.read(
+            lambda tx: idle.find_summary(tx, stored.session.id, state.generation, state.length)
+        )
+        if summary is None:
+            return None
+        return self._compactor.use_idle_summary(stored, await self._targets.of(stored), summary)
 
     async def _compact_if_due(self, lease: Lease, stored: Conversation, incoming: int) -> Conversation:
         try:

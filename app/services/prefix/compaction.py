@@ -4,35 +4,27 @@ from collections.abc import Sequence
 
 from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services import prompt
 from app.services.conversation import history, log_parts, repairs
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.log_parts import tokens
 from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Target
+from app.services.prefix import summaries
 from app.services.prefix.builder import Prefixes
 from app.services.runtime.leases import Lease
 from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Stop
+from app.values.idle import Summary
 from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens, text_tokens
-from app.values.parity import Cause, Declared
+from app.values.parity import Cause, Timing
 from app.values.profile import ProfileConfig
 
-_INSTRUCTION = """\
-This conversation is about to be shortened. Write the summary that will replace it. You will go on from \
-the summary and the last few messages alone, so keep all that you would need: the user's goals and \
-constraints, decisions and their reasons, names, numbers and identifiers exactly as given, what tools \
-returned that still matters, what is done and what is still open. If an earlier summary stands above, \
-carry forward what still holds. Use at most {words} words. Reply with the summary only, and call no tool."""
-_ACKNOWLEDGEMENT = "I have read the summary and will go on from it."
 _RESULT_FOLLOWS = "This call's result will follow the summary."
 _NO_TOOLS_NOW = "This call was not run: only the summary is wanted now."
 
 _TAIL_SHARE = 0.15
 _OPENING_ENTRIES = 2
-_PAUSE_ENTRIES = 8
-MIN_WORDS = 20
 _ATTEMPTS = 2
 _SIZES = 8
 _SHRINK = 0.6
@@ -97,7 +89,23 @@ def is_due(conversation: Conversation, target: Target, incoming: int) -> bool:
 
 
 def just_compacted(conversation: Conversation) -> bool:
-    return Declared(Cause.COMPRESSION) in conversation.state.declared
+    return any(declared.cause is Cause.COMPRESSION for declared in conversation.state.declared)
+
+
+def idle_tail_start(conversation: Conversation, when_idle: int) -> int:
+    wanted = summaries.idle_tail(when_idle)
+    return _before_open_calls(conversation, log_parts.tail_start(conversation.log, wanted, 2 * wanted))
+
+
+def _before_open_calls(conversation: Conversation, tail: int) -> int:
+    """Open calls stay in the log, for their results to follow."""
+    return min(tail, len(conversation.log) - 1) if conversation.state.round else tail
+
+
+def _room(conversation: Conversation, target: Target) -> int:
+    """How many tokens the history may take before it is compacted."""
+    limit = threshold(conversation.pinned_version.config, target) or prompt_tokens(conversation)
+    return limit - prefix_tokens(conversation)
 
 
 class Compactor:
@@ -120,38 +128,42 @@ class Compactor:
 
         `too_large` is how this provider has been seen to refuse a request for its size.
         """
-        log, state = conversation.log, conversation.state
-        limit = threshold(conversation.pinned_version.config, target) or prompt_tokens(conversation)
-        room = limit - prefix_tokens(conversation)
-        tail = len(log)
-        if keep_tail:
-            tail = log_parts.tail_start(log, min(room, tokens(log)) * _TAIL_SHARE, room / 3)
-        if state.round:
-            tail = min(tail, len(log) - 1)  # the open calls stay, for their results to follow
+        log, room = conversation.log, _room(conversation, target)
+        tail = (
+            log_parts.tail_start(log, min(room, tokens(log)) * _TAIL_SHARE, room / 3)
+            if keep_tail
+            else len(log)
+        )
+        tail = _before_open_calls(conversation, tail)
         if tail <= (_OPENING_ENTRIES if just_compacted(conversation) else 0):
             raise NothingToCompact("it is too short")
 
-        instruction = _instruction(conversation, target)
-        summary, covered = await self._summarise(
+        instruction = summaries.instruction(summaries.most_words(target, room if target.window else None))
+        text, covered = await self._summarise(
             lease, self._free_to_write(conversation), instruction, too_large
         )
-        tail = min(tail, covered)
-        opening = [Message.of(Role.USER, prompt.summary_block(summary))]
-        if tail == len(log) or log[tail].role is not Role.ASSISTANT:
-            opening.append(Message.of(Role.ASSISTANT, _ACKNOWLEDGEMENT))
-        entries = [conversation.wire.encode(message) for message in opening]
+        summary = Summary(text, min(tail, covered))
         # Only the last resort has to pay for the summary's wrapping too.
-        if (text_tokens(summary) if keep_tail else tokens(entries)) >= tokens(log[:tail]):
+        size = text_tokens(text) if keep_tail else tokens(summaries.opening(conversation, summary))
+        if size >= tokens(log[: summary.tail]):
             raise NothingToCompact("the summary is no shorter than the messages that it would replace")
+        return summaries.applied(conversation, summary, target, room, self._clock(), Timing.FORCED)
 
-        compacted = conversation.rewritten([*entries, *log[tail:]]).declaring(Declared(Cause.COMPRESSION))
-        if target.traits.binds_reasoning:
-            compacted = history.without_reasoning(compacted)
-        # Where a summary alone fills the room, every turn would otherwise pay for a summary and a miss.
-        pause = len(compacted.log) + _PAUSE_ENTRIES if tokens(entries) > room / 2 else 0
-        return compacted.with_state(
-            compactions=state.compactions + 1, compacted_at=self._clock(), compact_after=pause
-        )
+    async def idle_summary(self, conversation: Conversation, target: Target, when_idle: int) -> Summary:
+        """A summary to keep aside. It needs no lease, since it changes nothing."""
+        if self._free_to_write(conversation).prefix != conversation.prefix:
+            raise NothingToCompact("under this session's settings a summary could not read the cache")
+        instruction = summaries.instruction(summaries.most_words(target, when_idle))
+        pending = _results([opened.call for opened in conversation.state.round], _RESULT_FOLLOWS)
+        text = await self._ask(conversation, pending, instruction, Purpose.IDLE_SUMMARY)
+        tail = idle_tail_start(conversation, when_idle)
+        if text_tokens(text) >= tokens(conversation.log[:tail]):
+            raise NothingToCompact("the summary is no shorter than the messages that it would replace")
+        return Summary(text, tail)
+
+    def use_idle_summary(self, conversation: Conversation, target: Target, summary: Summary) -> Conversation:
+        room = _room(conversation, target)
+        return summaries.applied(conversation, summary, target, room, self._clock(), Timing.WAITED)
 
     def _free_to_write(self, conversation: Conversation) -> Conversation:
         """Lift a client's demand for a tool call or for JSON, under which no summary can be written."""
@@ -171,7 +183,7 @@ class Compactor:
             part = conversation.replace(log=log)
             try:
                 pending = _results(waiting if len(log) == len(conversation.log) else (), _RESULT_FOLLOWS)
-                return await self._ask(lease, part, pending, instruction), len(log)
+                return await self._ask(part, pending, instruction, Purpose.COMPACTION, lease), len(log)
             except ProviderError as error:
                 may_be_attachment = error.failure in (Failure.BAD_ATTACHMENT, Failure.REJECTED)
                 if may_be_attachment and (attached := len(repairs.attachments(part))):
@@ -183,11 +195,16 @@ class Compactor:
         raise SummaryFailed("even a small part of it is too large for the provider")
 
     async def _ask(
-        self, lease: Lease, part: Conversation, pending: list[Message], instruction: Message
+        self,
+        part: Conversation,
+        pending: list[Message],
+        instruction: Message,
+        purpose: Purpose,
+        lease: Lease | None = None,
     ) -> str:
         for _ in range(_ATTEMPTS):
-            call = self._caller.call(part, [*pending, instruction], Purpose.COMPACTION, CallOptions())
-            answer = await lease.unless_stopped(call)
+            call = self._caller.call(part, [*pending, instruction], purpose, CallOptions())
+            answer = await (call if lease is None else lease.unless_stopped(call))
             await self._ledger.book(part, answer)
             reply = answer.reply
             if reply.text.strip() and not reply.calls and reply.stop is Stop.END:
@@ -200,14 +217,6 @@ class Compactor:
                 pending = _results(reply.calls, _NO_TOOLS_NOW)
         why = "called a tool" if reply.calls else "refused" if reply.stop is Stop.REFUSAL else "wrote nothing"
         raise SummaryFailed(f"asked for a summary, the model {why}")
-
-
-def _instruction(conversation: Conversation, target: Target) -> Message:
-    most = target.max_output_tokens
-    if (limit := threshold(conversation.pinned_version.config, target)) is not None:
-        most = min(most, (limit - prefix_tokens(conversation)) // 3)
-    text = _INSTRUCTION.format(words=max(most // 2, MIN_WORDS))
-    return Message.of(Role.USER, prompt.context_block({}, [text]))
 
 
 def _results(calls: Sequence[ToolCall], text: str) -> list[Message]:

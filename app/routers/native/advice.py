@@ -1,0 +1,14 @@
+"""Advice on idle time."""
+
+from app.routers.http.deps import AdminDep, Filter, ServicesDep
+from app.routers.http.routing import api_router
+from app.schemas.advice import AdviceOut
+from app.values.sessions import DEFAULT
+
+router = api_router("usage")
+
+
+@router.get("/advice", response_model=AdviceOut)
+async def get_advice(services: ServicesDep, admin: AdminDep, profile: Filter = None) -> object:
+    """What each idle policy would have cost on a profile's recent traffic, for all its tenants together."""
+    return await services.advisor.on_ledger(profile or DEFAULT)

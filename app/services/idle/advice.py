@@ -1,0 +1,103 @@
+"""What each idle policy would have cost a profile: on its own ledger, or on recorded conversations."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import dropwhile, groupby
+
+from app import providers
+from app.errors import Invalid
+from app.services.core import Core
+from app.services.idle import comparison
+from app.services.idle.decisions import token_prices
+from app.services.idle.ledger_traces import recorded
+from app.services.idle.policy import Rules
+from app.services.idle.replay import Terms
+from app.services.model_calls.targets import Target
+from app.services.prefix import summaries
+from app.store import idle
+from app.store.idle import Call
+from app.store.tx import Tx
+from app.values.calls import Purpose
+from app.values.idle import Advice, IdleSpend, Trace
+from app.values.messages import text_tokens
+from app.values.profile import ProfileConfig, Version
+
+MAX_SESSIONS = 2_000
+MAX_CALLS = 50_000
+MAX_MODELS = 20
+
+
+class Advisor:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._one_at_a_time = asyncio.Lock()
+
+    async def on_traces(self, profile: str, traces: Sequence[Trace]) -> Advice:
+        """At the prices and lifetime that the profile's files give now."""
+        version = await self._core.profiles.read(profile)
+        target = await self._core.targets.of_profile(version.config)
+        if (terms := terms_of(target, version.config)) is None:
+            lacking = "[prices]" if target.rates is None else "[cache] lifetime"
+            raise Invalid(
+                "cannot_advise", f"Nothing says what {target.model} needs here: give the profile {lacking}."
+            )
+        return await asyncio.to_thread(_advice, version, [(trace, terms) for trace in traces])
+
+    async def on_ledger(self, profile: str) -> Advice:
+        """On the last month of the profile's newest sessions, each model at its own prices."""
+        core, now = self._core, self._core.clock()
+        version = await core.profiles.default(profile)
+
+        def read(tx: Tx) -> list[Call]:
+            return idle.calls(tx, idle.sample(tx, profile, now, now, MAX_SESSIONS), now, MAX_CALLS)
+
+        async with self._one_at_a_time:
+            calls = await core.database.read(read)
+            config, terms = version.config, dict[str, Terms]()
+            for model in list(dict.fromkeys(call.model for call in reversed(calls)))[:MAX_MODELS]:
+                target = await core.targets.describe(
+                    config, config, core.targets.provider(config).kind, model
+                )
+                if (found := terms_of(target, config)) is not None:
+                    terms[model] = found
+            return await asyncio.to_thread(_advice_on_ledger, version, calls, terms, now)
+
+
+def terms_of(target: Target, config: ProfileConfig) -> Terms | None:
+    """None if the model's price or its cache's lifetime is unknown."""
+    if target.rates is None or target.traits.lifetime is None:
+        return None
+    summary = summaries.idle_tokens(target, config.compaction.when_idle or comparison.DEFAULT_WHEN_IDLE)
+
+    def terms(lifetime: float, rates: providers.Rates) -> Terms:
+        return Terms(lifetime, lru_cache(MAX_CALLS)(partial(token_prices, rates)), summary)
+
+    longer = providers.longer_lifetime(target.provider.kind, target.traits, target.rates)
+    return terms(target.traits.lifetime, target.rates).replace(longer=longer and terms(*longer))
+
+
+def _advice(version: Version, traces: Sequence[tuple[Trace, Terms]]) -> Advice:
+    rules = Rules.of(version.config)
+    when_idle = rules.summarise_from or comparison.DEFAULT_WHEN_IDLE
+    policies = comparison.compare(traces, when_idle, rules.pings if rules.learned else None)
+    return Advice(
+        profile=version.profile,
+        sessions=len(traces),
+        requests=sum(len(trace.requests) for trace, _ in traces),
+        policies=policies,
+        best=comparison.best(policies, may_summarise=rules.summarise_from is not None) if traces else None,
+    )
+
+
+def _advice_on_ledger(version: Version, calls: Sequence[Call], terms: dict[str, Terms], now: float) -> Advice:
+    static = text_tokens(version.static)
+    traces, pings, made = list[tuple[Trace, Terms]](), IdleSpend(), IdleSpend()
+    for (_, model), run in groupby(calls, key=lambda call: (call.session_id, call.model)):
+        from_a_turn = list(dropwhile(lambda call: call.purpose != Purpose.TURN, run))
+        if from_a_turn and model in terms:
+            session = recorded(from_a_turn, terms[model], static, now)
+            traces.append((session.trace, terms[model]))
+            pings, made = pings + session.pings, made + session.summaries
+    skipped = sum(call.purpose == Purpose.TURN and call.model not in terms for call in calls)
+    return _advice(version, traces).replace(skipped_requests=skipped, pings=pings, summaries=made)

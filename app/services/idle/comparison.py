@@ -1,0 +1,44 @@
+"""Replays the same conversations under each idle policy, and names the settings that choose it."""
+
+from collections.abc import Sequence
+
+from app.services.idle.policy import Rules
+from app.services.idle.replay import Bill, Terms, oracle, replay
+from app.values.idle import PolicyCost, Trace
+
+DEFAULT_WHEN_IDLE = 60_000
+IDLE_COMPACTION = "auto+idle_compaction"
+_FIXED_PINGS = (*range(1, 13), 16, 24)
+
+
+def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | None) -> tuple[PolicyCost, ...]:
+    """`cap` is the most pings that the profile allows `auto` in one pause."""
+
+    def cost(name: str, bill: Bill, settings: str | None) -> PolicyCost:
+        return PolicyCost(name, bill.cost_usd, bill.pings, bill.summaries, settings)
+
+    off, auto = '[cache]\nkeep_warm = "fixed"\nkeep_warm_pings = {}', '[cache]\nkeep_warm = "auto"'
+    longer = [(trace, terms.longer or terms) for trace, terms in traces]
+    hours = max((terms.longer.lifetime / 3600 for _, terms in traces if terms.longer), default=None)
+    return (
+        cost("none", replay(traces, Rules()), off.format(0)),
+        cost(
+            "long_lifetime",
+            replay(longer, Rules()),
+            f'{off.format(0)}\nlifetime = "{hours:g}h"' if hours else None,
+        ),
+        *(cost(f"pings:{pings}", replay(traces, Rules(pings)), off.format(pings)) for pings in _FIXED_PINGS),
+        cost("auto", replay(traces, Rules(cap, learned=True)), auto),
+        cost(
+            IDLE_COMPACTION,
+            replay(traces, Rules(cap, learned=True, summarise_from=when_idle)),
+            f"{auto}\n\n[compaction]\nwhen_idle = {when_idle}",
+        ),
+        cost("oracle", oracle(traces), None),
+    )
+
+
+def best(policies: Sequence[PolicyCost], *, may_summarise: bool) -> str:
+    """The cheapest that can be configured. Summaries change what the model remembers, so they need leave."""
+    choices = [p for p in policies if p.settings is not None and (may_summarise or p.name != IDLE_COMPACTION)]
+    return min(choices, key=lambda policy: policy.cost_usd).name

@@ -1,0 +1,166 @@
+"""What an idle session gets just before its cache expires: a ping, a summary or nothing. Pure functions.
+
+Turns, the relay and the replay behind `advise` all ask `decide`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from app.values.base import Value
+from app.values.idle import Pause
+from app.values.profile import ProfileConfig
+
+STEP = 0.9
+"""The share of the cache's lifetime that passes before each decision."""
+SAMPLE = 500
+"""How many recent sessions the evidence comes from."""
+
+_LOOKAHEAD = 48
+_DOUBT = 2
+"""Pings assume this many more sessions that never came back, so that one lucky return starts nothing."""
+_TRUST = 5
+"""Summaries assume this many more that did, because the operator has asked for them."""
+
+
+class Action(Enum):
+    NOTHING = auto()
+    PING = auto()
+    SUMMARISE = auto()
+
+
+class Rules(Value):
+    """What the operator allows."""
+
+    pings: int | None = 0
+    """The most pings in one pause. None is no limit."""
+    learned: bool = False
+    """Whether a ping needs evidence that it pays."""
+    summarise_from: int | None = None
+
+    @classmethod
+    def of(cls, config: ProfileConfig) -> "Rules":
+        cache = config.cache
+        learned = cache.keep_warm == "auto"
+        capped = not learned or "keep_warm_pings" in cache.model_fields_set
+        return cls(cache.keep_warm_pings if capped else None, learned, config.compaction.when_idle)
+
+    @property
+    def active(self) -> bool:
+        return self.pings != 0 or self.summarise_from is not None
+
+
+class TokenPrices(Value):
+    """Dollars for one token."""
+
+    read: float
+    write: float
+    """Of input that is not read from cache."""
+    output: float
+
+
+class SummarySize(Value):
+    """What a compaction would come to, in tokens."""
+
+    summary: int
+    prompt: int
+    """The whole prompt afterwards."""
+
+
+class IdleSession(Value):
+    tokens: int
+    """The size of its last request."""
+    pings: int
+    """How many it has had in this pause."""
+    awaits_tool: bool
+    summary: SummarySize | None = None
+    """None if the service cannot shorten its history."""
+
+
+class Returns(Value):
+    """How the pauses of one kind ended."""
+
+    lengths: tuple[float, ...] = ()
+    """Of those that ended in a return, in lifetimes, shortest first."""
+    never: int = 0
+
+    def after(self, lifetimes: float) -> int:
+        return len(self.lengths) - bisect_right(self.lengths, lifetimes)
+
+
+class Evidence(Value):
+    """What a profile's recent pauses say."""
+
+    for_tool: Returns = Returns()
+    for_person: Returns = Returns()
+    cached_when_cold: float = 0
+    """How many tokens a cold request reads all the same, because other sessions keep them warm."""
+
+    @classmethod
+    def of(cls, pauses: Iterable[Pause], lifetime: float, cached_when_cold: float) -> "Evidence":
+        ends: dict[bool, list[float | None]] = {True: [], False: []}
+        for pause in pauses:
+            if pause.seconds > lifetime * STEP:
+                ends[pause.awaits_tool].append(pause.seconds / lifetime if pause.returned else None)
+
+        def returns(found: list[float | None]) -> Returns:
+            return Returns(tuple(sorted(end for end in found if end is not None)), found.count(None))
+
+        return cls(returns(ends[True]), returns(ends[False]), cached_when_cold)
+
+
+def decide(rules: Rules, session: IdleSession, prices: TokenPrices | None, evidence: Evidence) -> Action:
+    returns = evidence.for_tool if session.awaits_tool else evidence.for_person
+    summary = session.summary if _wants_summary(rules, session, prices, returns) else None
+    allowed = _LOOKAHEAD if rules.pings is None else min(rules.pings - session.pings, _LOOKAHEAD)
+    if allowed > 0 and not rules.learned:
+        return Action.PING
+    if allowed > 0 and prices is not None:
+        plans = _expected_costs(session, summary, prices, returns, evidence.cached_when_cold, allowed)
+        if min(plans) < plans[0]:
+            return Action.PING
+    return Action.NOTHING if summary is None else Action.SUMMARISE
+
+
+def _wants_summary(rules: Rules, session: IdleSession, prices: TokenPrices | None, returns: Returns) -> bool:
+    """A large session gets one, unless too few sessions come back for the first request to repay it.
+
+    Later requests are cheaper too, so it is always worth making where most sessions come back.
+    """
+    if session.summary is None or rules.summarise_from is None or session.tokens < rules.summarise_from:
+        return False
+    coming = returns.after(STEP * (session.pings + 1)) + _TRUST
+    chance = coming / (coming + returns.never)
+    if chance >= 0.5 or prices is None:
+        return chance >= 0.5
+    saving = (session.tokens - session.summary.prompt) * prices.write
+    return chance * saving > session.tokens * prices.read + session.summary.summary * prices.output
+
+
+def _expected_costs(
+    session: IdleSession,
+    summary: SummarySize | None,
+    prices: TokenPrices,
+    returns: Returns,
+    cached_when_cold: float,
+    most: int,
+) -> list[float]:
+    """What the recent pauses that lasted this long would have cost with 0, 1, 2... more pings."""
+    warm = session.tokens * prices.read
+    cold_size = session.tokens if summary is None else min(summary.prompt, session.tokens)
+    shared = min(cached_when_cold, cold_size)
+    cold = shared * prices.read + (cold_size - shared) * prices.write
+
+    now = STEP * (session.pings + 1)
+    coming, pings, costs = returns.after(now), 0.0, []
+    for more in range(most + 1):
+        at = now + STEP * more
+        waiting = returns.after(at) + returns.never + _DOUBT
+        if summary is None:
+            last_use, ending = at - STEP, 0.0
+        else:  # the summary's own request renews the cache once more
+            last_use, ending = at, waiting * (warm + summary.summary * prices.output)
+        late = returns.after(last_use + 1)
+        costs.append(pings + ending + (coming - late) * warm + late * cold)
+        pings += waiting * warm
+    return costs

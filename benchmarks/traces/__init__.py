@@ -1,0 +1,1 @@
+"""What idle policies cost on recorded conversations."""

@@ -1,0 +1,101 @@
+"""Replays recorded conversations under each idle policy. Exits with 1 on a missed target."""
+
+import argparse
+import asyncio
+import random
+import sys
+from pathlib import Path
+
+from app.services.idle import comparison
+from app.services.idle.trace_files import read_traces
+from app.values.idle import Advice, Trace
+from benchmarks.traces.service import SETTINGS, advice_on, replayed
+
+READS = {0.1: 0.72, 0.05: 0.66}
+"""Each read price, as a share of the input price, with the target for idle compaction."""
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n## {title} (simulated)\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def ratios(advice: Advice) -> dict[str, float]:
+    return {policy.name: policy.cost_usd / advice.policies[0].cost_usd for policy in advice.policies}
+
+
+def until_first_pause(trace: Trace) -> Trace:
+    """The session as if it had never come back from its first long pause."""
+    requests = trace.requests
+    pauses = (
+        end for end in range(1, len(requests)) if requests[end].seconds - requests[end - 1].seconds > 270
+    )
+    return Trace(requests[: next(pauses, len(requests))])
+
+
+async def on_paper(traces: list[Trace]) -> dict[str, bool]:
+    bills = [ratios(await advice_on(traces, read)) for read in READS]
+    gone = [ratios(await advice_on([until_first_pause(trace) for trace in traces], read)) for read in READS]
+    fixed = [
+        min((name for name in bill if name.startswith("pings:")), key=bill.__getitem__) for bill in bills
+    ]
+
+    table("The bill, against no policy", "Policy", *(f"Reads at {read}" for read in READS))
+    row("best fixed count", *(f"{bill[name]:.3f} ({name})" for bill, name in zip(bills, fixed, strict=True)))
+    for name in ("long_lifetime", "pings:12", "auto", comparison.IDLE_COMPACTION, "oracle"):
+        row(name, *(f"{bill[name]:.3f}" for bill in bills))
+    for name in ("pings:2", "auto", comparison.IDLE_COMPACTION):
+        row(f"{name}, where no session returns", *(f"{bill[name]:.3f}" for bill in gone))
+
+    targets = {}
+    for (read, most), bill, best, never in zip(READS.items(), bills, fixed, gone, strict=True):
+        targets[f"auto is within 1.5 points of the best count at {read}"] = bill["auto"] <= bill[best] + 0.015
+        targets[f"idle compaction is at most {most} at {read}"] = bill[comparison.IDLE_COMPACTION] <= most
+        targets[f"auto is at most 1.01 where no session returns, at {read}"] = never["auto"] <= 1.01
+    return targets
+
+
+async def through_the_service(traces: list[Trace]) -> dict[str, bool]:
+    """`advise` sees only the ledger of the run without a policy. Each other run then shows the truth."""
+    requests = sum(len(trace.requests) for trace in traces)
+    table(
+        f"{len(traces)} sessions, {requests:,} requests, through the service",
+        "Policy",
+        "Advice",
+        "Ledger",
+        "Error",
+    )
+    runs = {name: await replayed(traces, name) for name in SETTINGS}
+    advised = {policy.name: policy.cost_usd for policy in runs["none"][1].policies}
+    errors = {name: advised[name] / booked - 1 for name, (booked, _) in runs.items()}
+    for name, error in errors.items():
+        row(name, f"${advised[name]:.2f}", f"${runs[name][0]:.2f}", f"{error:+.2%}")
+    return {
+        f"the advice on {name} is within 3% of the ledger": abs(error) <= 0.03
+        for name, error in errors.items()
+    }
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="a CSV file of requests, as for `warmprefix advise --trace`")
+    parser.add_argument("--sessions", type=int, default=40, help="how many to replay through the service")
+    parser.add_argument("--requests", type=int, default=30, help="how many requests of each")
+    given = parser.parse_args()
+
+    traces = read_traces(given.file)
+    print(f"{len(traces):,} sessions and {sum(len(trace.requests) for trace in traces):,} requests.")
+    targets = await on_paper(traces)
+    if sample := random.Random(0).sample(traces, min(given.sessions, len(traces))):
+        targets |= await through_the_service([Trace(trace.requests[: given.requests]) for trace in sample])
+    missed = [target for target, met in targets.items() if not met]
+    print("".join(f"\nMissed: {target}." for target in missed) or "\nEvery target is met.")
+    return bool(missed)
+
+
+sys.exit(asyncio.run(main()))
