@@ -39,14 +39,14 @@ def test_the_advice_on_the_policy_in_use_is_within_three_percent_of_the_ledger(w
     )
     world.expect_break("system", None)
     chance = random.Random(1)
-    for _ in range(10):
+    for _ in range(20):  # the live policy also learns from the session at hand, which matters among few
         session = world.session()
         for number in range(8):
             world.turn(session, f"{session}, {number}: " + "and so on " * 1000)
             pause(world, chance.choice([30, 30, 30, 400, 2000]) if number < 7 else 2000)
 
     found = advice(world)
-    assert (found["sessions"], found["requests"]) == (10, 80)
+    assert (found["sessions"], found["requests"]) == (20, 160)
     assert found[policy]["cost_usd"] == pytest.approx(booked(world), rel=0.03)
     assert (found["summaries"]["saved_usd"] > 0) == bool(more)
     assert found["oracle"]["cost_usd"] <= min(found[name]["cost_usd"] for name in ("none", "auto", "pings:1"))

@@ -205,10 +205,11 @@ def test_lint_points_at_what_was_meant_to_vary(tmp_path):
     assert found == ["SOUL.md, line 2 clock", "SOUL.md, line 3 template", "context/a.md, line 1 id"]
 
 
-def test_the_starter_sets_nothing_and_its_examples_are_valid(tmp_path):
+def test_the_starter_sets_only_keep_warm_and_its_examples_are_valid(tmp_path):
     config = write_starter(tmp_path) / "profile.toml"
     files = read_profile(tmp_path, "default")
-    assert (files.config, files.warnings, lint(files)) == (ProfileConfig(), (), [])
+    expected = ProfileConfig(cache={"keep_warm": "auto"})
+    assert (files.config, files.warnings, lint(files)) == (expected, (), [])
     assert files.soul
     config.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", config.read_text()))
     assert read_profile(tmp_path, "default").config.mcp["files"].command
