@@ -7,6 +7,7 @@ import msgspec
 from app.store import sessions
 from app.store.calls import Detail
 from app.store.tx import Row, Tx, matching, take
+from app.store.usage import SAVED
 from app.values.base import dumps_text
 from app.values.calls import Purpose, Usage
 from app.values.insights import Booking, Loss, SessionLoss, Totals
@@ -14,10 +15,9 @@ from app.values.parity import Cause
 from app.values.relay import ClientLoss
 from app.values.sessions import Session
 
-_TOTALS = """COUNT(*) AS calls,
+_TOTALS = f"""COUNT(*) AS calls,
     SUM(CASE WHEN cached_tokens IS NOT NULL THEN input_tokens END) AS input_tokens,
-    SUM(cached_tokens) AS cached_tokens, SUM(cost_usd) AS cost_usd,
-    SUM(CASE WHEN purpose = 'keep_warm' THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd) AS saved_usd"""
+    SUM(cached_tokens) AS cached_tokens, SUM(cost_usd) AS cost_usd, {SAVED}"""
 _LOSS = "COUNT(cause) AS breaks, SUM(lost_tokens) AS lost, SUM(lost_usd) AS usd"
 _BOOKING = """id, session_id, turn_id, profile, epoch, purpose, model, at, input_tokens, cached_tokens,
     cache_write_tokens, output_tokens, cost_usd, cause, lost_tokens, lost_usd, detail"""

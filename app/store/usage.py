@@ -6,16 +6,15 @@ from app.store.tx import Row, Tx, matching, take
 from app.values.usage import Dimension, Sums, UsageQuery
 
 # Without a cache there would be no pings or idle summaries, so all that they cost comes off the saving.
-_SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost_usd) AS unpriced_calls, COUNT(cause) AS breaks,
+_UNCACHED = "CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd"
+SAVED = f"SUM({_UNCACHED} - cost_usd) AS saved_usd"
+_SUMS = f"""COUNT(*) AS calls, COUNT(*) - COUNT(cost_usd) AS unpriced_calls, COUNT(cause) AS breaks,
     SUM(input_tokens) AS input_tokens, SUM(cached_tokens) AS cached_tokens,
     SUM(cache_write_tokens) AS cache_write_tokens, SUM(output_tokens) AS output_tokens,
     SUM(lost_tokens) AS lost_tokens,
     SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL) AS reported_tokens,
     SUM(cost_usd) AS cost_usd,
-    SUM(CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd)
-        AS uncached_cost_usd,
-    SUM(CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd - cost_usd)
-        AS saved_usd,
+    SUM({_UNCACHED}) AS uncached_cost_usd, {SAVED},
     SUM(lost_usd) AS lost_usd"""
 
 

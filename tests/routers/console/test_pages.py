@@ -8,6 +8,7 @@ from app.routers.console.wording import CAUSES, dollars
 from app.simulator import Call, Reply
 from app.values.parity import Cause, Excerpt
 from tests.routers.console.pages import marked, rows, shown, text_of, tiles
+from tests.support.idle import idle_profile, long_session, pause, purposes
 from tests.support.world import SOUL, ok
 
 UNKNOWN = "\N{EN DASH}"
@@ -57,6 +58,14 @@ def test_pings_come_off_the_saving_as_they_do_in_the_usage_report(world):
     world.settle()
     total = ok(world.http.get("/usage"))["total"]
     assert total["calls"] == 2
+    assert tiles(shown(world.http.get("/")))["Saved by the cache"] == dollars(total["saved_usd"])
+
+
+def test_idle_summaries_come_off_the_saving_too(world):
+    idle_profile(world, more="[compaction]\nwhen_idle = 4000")
+    long_session(world)
+    assert purposes(pause(world, 300)) == ["idle_summary"]
+    total = ok(world.http.get("/usage"))["total"]
     assert tiles(shown(world.http.get("/")))["Saved by the cache"] == dollars(total["saved_usd"])
 
 
