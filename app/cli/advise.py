@@ -28,7 +28,7 @@ def advise(
     else:
         traces = read_traces(trace)
         found = on_database(lambda services: services.advisor.on_traces(profile, traces))
-    advice = AdviceOut.model_validate(found)
+    advice = AdviceOut.model_validate(found, from_attributes=True)
     if as_json:
         say_json(advice.model_dump(mode="json"))
         return

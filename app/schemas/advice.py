@@ -1,13 +1,9 @@
 """What each idle policy would have cost."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 
-class _FromValue(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
-
-class PolicyOut(_FromValue):
+class PolicyOut(BaseModel):
     name: str
     cost_usd: float = Field(description="Input, pings and summaries, without the turns' own output.")
     pings: int
@@ -15,13 +11,13 @@ class PolicyOut(_FromValue):
     settings: str | None = Field(description="The lines of profile.toml that choose it, if any can.")
 
 
-class IdleSpendOut(_FromValue):
+class IdleSpendOut(BaseModel):
     calls: int
     cost_usd: float
     saved_usd: float = Field(description="What later turns were spared, before `cost_usd` is taken off.")
 
 
-class AdviceOut(_FromValue):
+class AdviceOut(BaseModel):
     profile: str
     sessions: int
     requests: int

@@ -124,9 +124,8 @@ class Database:
         except self._faults as fault:
             cause = _headline(fault)
         finally:
-            if (
-                not outcome.cancelled()
-            ):  # the work of a caller that left goes on, and still needs its deadline
+            # The work of a caller that left goes on, and still needs its deadline.
+            if not outcome.cancelled():
                 timer.cancel()
         self._on_error()
         logger.warning("database %s failed (session %s): %s", action, logs.session_id.get() or "none", cause)

@@ -12,6 +12,7 @@ from benchmarks.cache import baselines, workload
 from benchmarks.cache.provider import Provider
 from benchmarks.cache.service import running
 from benchmarks.cache.workload import EDITS, LIFETIME, Edit, Turn
+from benchmarks.tables import row, table
 
 PINGS = (1, 3, 10)
 Targets = dict[str, bool]
@@ -21,16 +22,6 @@ async def replayed(events: Iterable[Turn | Edit], mode: Mode = Mode.NEXT_TURN, p
     async with running(pings) as service:
         await service.replay(events, mode)
     return service.provider
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(title: str, *columns: str) -> None:
-    print(f"\n## {title} (simulated)\n")
-    row(*columns)
-    row(*["---"] * len(columns))
 
 
 def describe(still: Provider) -> None:

@@ -9,20 +9,11 @@ from pathlib import Path
 from app.services.idle import comparison
 from app.services.idle.trace_files import read_traces
 from app.values.idle import Advice, Trace
+from benchmarks.tables import row, table
 from benchmarks.traces.service import SETTINGS, advice_on, replayed
 
 READS = {0.1: 0.72, 0.05: 0.66}
 """Each read price, as a share of the input price, with the target for idle compaction."""
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(title: str, *columns: str) -> None:
-    print(f"\n## {title} (simulated)\n")
-    row(*columns)
-    row(*["---"] * len(columns))
 
 
 def ratios(advice: Advice) -> dict[str, float]:

@@ -37,7 +37,7 @@ class Decisions:
         if rules.pings != 0 and await self._core.database.read(lambda tx: idle.a_ping_missed(tx, session.id)):
             rules = rules.replace(pings=0)
         evidence, lifetime = Evidence(), target.traits.lifetime
-        if lifetime is not None and (rules.learned or rules.summarise_from is not None):
+        if lifetime is not None and rules.needs_evidence:
             evidence = await self._evidence_of(session.profile, lifetime)
         prices = None if target.rates is None else token_prices(target.rates, idle_session.tokens)
         return decide(rules, idle_session, prices, evidence)

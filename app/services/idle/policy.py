@@ -1,6 +1,6 @@
 """What an idle session gets just before its cache expires: a ping, a summary or nothing. Pure functions.
 
-Turns, the relay and the replay behind `advise` all ask `decide`.
+Live sessions and the replay behind `advise` both ask `decide`.
 """
 
 from bisect import bisect_right
@@ -48,6 +48,10 @@ class Rules(Value):
     @property
     def active(self) -> bool:
         return self.pings != 0 or self.summarise_from is not None
+
+    @property
+    def needs_evidence(self) -> bool:
+        return self.learned or self.summarise_from is not None
 
 
 class TokenPrices(Value):

@@ -48,7 +48,7 @@ def replay(traces: Sequence[tuple[Trace, Terms]], rules: Rules) -> Bill:
     bill, history = Bill(), _History()
     for trace, terms in traces:
         _replay_session(bill, trace, terms, rules, history)
-        if rules.learned or rules.summarise_from is not None:
+        if rules.needs_evidence:
             history.add(trace, terms.lifetime)
     return bill
 

@@ -29,7 +29,7 @@ class IdleSessions:
     """Neither a ping nor a summary takes the session's lease, so no turn ever waits for one."""
 
     def __init__(self, core: Core) -> None:
-        self.decisions = Decisions(core)
+        self._decisions = Decisions(core)
         self._core = core
         core.hooks.turn_finishing.append(self._after_turn)
         core.jobs.handlers[_JOB] = self._visit
@@ -55,7 +55,7 @@ class IdleSessions:
         rules, target = Rules.of(conversation.current_version.config), await core.targets.of(conversation)
         size = await self._summary_size(conversation, target, rules)
         waiting = IdleSession(baseline.held_tokens or 0, sent, bool(conversation.state.round), size)
-        action = await self.decisions.next(conversation.session, rules, target, waiting)
+        action = await self._decisions.next(conversation.session, rules, target, waiting)
         if action is Action.PING:
             await self._ping(conversation.replace(log=conversation.log[: baseline.length]), lifetime, sent)
         elif action is Action.SUMMARISE and rules.summarise_from is not None:
@@ -69,7 +69,7 @@ class IdleSessions:
             raise
         except Problem as problem:
             logger.info("stopped keeping session %s warm (%s)", last_request.session.id, problem.code)
-            self.decisions.count_ping(None)
+            self._decisions.count_ping(None)
             return
 
         def book(tx: Tx) -> None:
@@ -78,7 +78,7 @@ class IdleSessions:
 
         await core.database.write(book)
         core.ledger.count(call_result)
-        self.decisions.count_ping(call_result.ledger_entry.usage)
+        self._decisions.count_ping(call_result.ledger_entry.usage)
 
     async def _summarise(self, conversation: Conversation, target: Target, when_idle: int) -> None:
         summary = await self._core.compactor.idle_summary(conversation, target, when_idle)

@@ -5,8 +5,7 @@ import pytest
 from app.simulator import Call, Fault, Reply
 from tests.support.edits import started
 from tests.support.idle import AUTO, idle_profile, long_session, pause, purposes
-
-WEATHER = {"name": "weather", "description": "", "parameters": {"type": "object"}}
+from tests.support.scenes import WEATHER
 
 
 def come_back_after(world, session, seconds, times=4):

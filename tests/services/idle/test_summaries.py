@@ -6,10 +6,10 @@ import pytest
 
 from app.simulator import Call, Fault, Reply
 from tests.support.idle import VISIT, idle_profile, long_session, pause, purposes
+from tests.support.scenes import WEATHER
 from tests.support.world import ok, until
 
 SUMMARY = "They went through eight parts."
-WEATHER = {"name": "weather", "description": "", "parameters": {"type": "object"}}
 
 
 def summarising(world, cache="", **options):
