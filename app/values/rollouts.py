@@ -4,6 +4,14 @@ from app.values.base import Value
 from app.values.epochs import Mode
 
 
+class Preview(Value):
+    """What a dry run found."""
+
+    version: str
+    newest_epoch: int
+    """Of the profile, or 0."""
+
+
 class RefreshRequest(Value):
     profile: str | None = None
     session_id: str | None = None
@@ -14,6 +22,8 @@ class RefreshRequest(Value):
     version: str | None = None
     """A published version to roll out in place of the files."""
     dry_run: bool = False
+    preview: Preview | None = None
+    """Record nothing unless this still holds."""
 
 
 class Cost(Value):

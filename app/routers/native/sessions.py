@@ -28,11 +28,14 @@ async def list_sessions(
     profile: Filter = None,
     user: Filter = None,
     status: Literal["open", "ended"] | None = None,
+    version: Filter = None,
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
     """Newest first."""
-    found = await services.sessions.page(caller, cursor, limit + 1, profile=profile, user=user, status=status)
+    found = await services.sessions.page(
+        caller, cursor, limit + 1, profile=profile, user=user, status=status, version=version
+    )
     return page_of(found, limit, SessionOut.of, lambda session: session.id)
 
 

@@ -18,7 +18,7 @@ from app.store.tx import Tx
 from app.values.epochs import Epoch, Head, Mode
 from app.values.messages import text_tokens
 from app.values.profile import Version
-from app.values.rollouts import RefreshReport, RefreshRequest
+from app.values.rollouts import Preview, RefreshReport, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Session
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,13 @@ class Refreshes:
             return report
 
         who = caller.admin or "anonymous"
-        number = await core.database.write(lambda tx: _record(tx, report, version, files_version, who, now))
+
+        def record(tx: Tx) -> int:
+            number = _record(tx, report, version, files_version, who, now)
+            _check_preview(tx, request.preview, report, number)
+            return number
+
+        number = await core.database.write(record)
         core.metrics.epoch.set(number)
         logger.info("epoch %d: %s rolls %s out to profile %s (%s)", number, who, version.id, profile, mode)
         return report.replace(epoch=number)
@@ -145,6 +151,16 @@ def _check_staged(default: Version) -> None:
             'percent: with publish = "auto", every new session would get the edit. '
             'Set publish = "refresh" in profile.toml, and refresh the whole profile once before the edit.',
         )
+
+
+def _check_preview(tx: Tx, preview: Preview | None, report: RefreshReport, number: int) -> None:
+    """Runs under the epoch counter's lock, so of two confirmations of one dry run only the first passes."""
+    if preview is None:
+        return
+    if preview.version != report.version:
+        raise Conflict("preview_outdated", "The files changed after the dry run.")
+    if any(epoch.number > preview.newest_epoch for epoch in epochs.page(tx, report.profile, number, 1)):
+        raise Conflict("preview_outdated", "The profile was refreshed after the dry run.")
 
 
 def _record(

@@ -133,8 +133,15 @@ class Sessions:
         profile: str | None = None,
         user: str | None = None,
         status: str | None = None,
+        version: str | None = None,
     ) -> list[Session]:
-        filters = {"tenant": caller.tenant, "profile": profile, "user_id": user, "status": status}
+        filters = {
+            "tenant": caller.tenant,
+            "profile": profile,
+            "user_id": user,
+            "status": status,
+            "version": version,
+        }
         return await self._database.read(lambda tx: sessions.page(tx, before, limit, **filters))
 
     async def messages(self, caller: Caller, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
