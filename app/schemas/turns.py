@@ -87,11 +87,22 @@ class TurnErrorOut(BaseModel):
     detail: str
 
 
+class TimingOut(BaseModel):
+    """Whole milliseconds, up to the turn's last commit."""
+
+    queued_ms: int = Field(description="Behind other turns of the session.")
+    first_token_ms: int | None = Field(description="From the turn's arrival. Null unless it was streamed.")
+    provider_ms: int = Field(description="In the turn's own model calls, retries included.")
+    tools_ms: int = Field(description="In tools that the service ran.")
+    total_ms: int
+
+
 class TurnOut(BaseModel):
     id: str
     session_id: str
     model: str | None
     epoch: int | None
+    version: str | None = Field(description="The profile's version that the model had.")
     status: Status
     stop_reason: (
         Literal["end", "tools", "length", "refusal", "step_limit", "paused", "invalid_output", "other"] | None
@@ -100,6 +111,7 @@ class TurnOut(BaseModel):
     tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
     usage: UsageOut
     cache: CacheOut | None = Field(description="Null until a reply is committed.")
+    timing: TimingOut | None = Field(description="Null until a reply is committed or the turn ends.")
     notices: list[NoticeOut]
     error: TurnErrorOut | None
     input: str | list[dict[str, Any]] | None = Field(description="Only while it has not joined the history.")
@@ -122,6 +134,8 @@ class TurnOut(BaseModel):
             "tool_calls": outcome.tool_calls,
             "usage": outcome.usage or Usage(),
             "cache": outcome.cache,
+            "version": turn.version,
+            "timing": turn.timing,
             "notices": outcome.notices,
             "error": turn.error,
             "input": parts[0]["text"] if parts and len(parts) == 1 and "text" in parts[0] else parts,

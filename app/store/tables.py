@@ -49,6 +49,23 @@ class ProfileRow(Table, table=True):
     default_version: str = column(str)
     default_epoch: int = column(int)
     files_version: str = column(str)
+    settings_version: str | None = column(str)
+    trials: str | None = column(str)
+    """Version ids, with spaces between them."""
+    retired_at: float | None = column(float)
+
+
+class SourceRow(Table, table=True):
+    """Files that a profile has had. Only the current row keeps their text."""
+
+    __tablename__ = "sources"
+    profile: str = key(str)
+    digest: str = key(str)
+    current: int = column(int)
+    origin: str = column(str)
+    folder: str | None = column(str)
+    recorded_at: float = column(float)
+    files: str | None = column(str)
 
 
 class CounterRow(Table, table=True):
@@ -61,7 +78,10 @@ class CounterRow(Table, table=True):
 
 class EpochRow(Table, table=True):
     __tablename__ = "epochs"
-    __table_args__ = (Index("epochs_by_scope", "scope", "number"),)
+    __table_args__ = (
+        Index("epochs_by_scope", "scope", "number"),
+        partial("epochs_by_key", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+    )
     number: int = key(int)
     scope: str = column(str)
     """The session's id, or "/" and the profile's name."""
@@ -76,6 +96,20 @@ class EpochRow(Table, table=True):
     created_at: float = column(float)
     sessions: int = column(int)
     estimate: str | None = column(str)
+    idempotency_key: str | None = column(str)
+
+
+class UptakeRow(Table, table=True):
+    """A running session got an epoch, by a rebuild or by a note."""
+
+    __tablename__ = "uptakes"
+    __table_args__ = _COMPACT
+    epoch: int = key(int)
+    session_id: str = of_session(primary_key=True, index=True)
+    ticket: int | None = column(int)
+    """Of the lease under which it did. The cost is not known while that lease is held."""
+    note_tokens: int = counter()
+    note_usd: float | None = column(float)
 
 
 class SessionRow(Table, table=True):
@@ -233,6 +267,25 @@ class TurnRow(Table, table=True):
     error: str | None = column(str)
     checkpoint: str | None = column(str)
     input: str | None = column(str)
+    version: str | None = column(str)
+    newest_epoch: int | None = column(int)
+    queued_ms: int | None = column(int)
+    first_token_ms: int | None = column(int)
+    provider_ms: int | None = column(int)
+    tools_ms: int | None = column(int)
+    total_ms: int | None = column(int)
+
+
+class FailureRow(Table, table=True):
+    """A failed turn, for comparing versions. It outlives its session, as when a new chat is withdrawn."""
+
+    __tablename__ = "failures"
+    __table_args__ = (Index("failures_by_epoch", "profile", "newest_epoch"),)
+    id: int = Field(sa_type=BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    session_id: str | None = column(str, foreign_key="sessions.id", ondelete="SET NULL", index=True)
+    profile: str = column(str)
+    version: str = column(str)
+    newest_epoch: int = column(int)
 
 
 class CallRow(Table, table=True):

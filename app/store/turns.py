@@ -4,12 +4,15 @@ import msgspec
 
 from app.store import transcript
 from app.store.sessions import decode_state
-from app.store.tx import Row, Tx
+from app.store.tx import Row, Tx, take
 from app.values.base import dumps_text
 from app.values.sessions import State
-from app.values.turns import Outcome, Status, Turn, TurnError, TurnInput
+from app.values.turns import Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
 
-_COLUMNS = "id, session_id, status, created_at, outcome, error, input"
+_TIMING = TurnTiming.__struct_fields__
+_MEASURES = ("version", "newest_epoch", *_TIMING)
+_SET_MEASURES = ", ".join(f"{name} = :{name}" for name in _MEASURES)
+_COLUMNS = f"id, session_id, status, created_at, outcome, error, input, {', '.join(_MEASURES)}"
 _UNFINISHED = "status IN ('queued', 'running')"
 
 
@@ -27,7 +30,15 @@ def _from_row(tx: Tx, row: Row) -> Turn:
         error=row["error"] and msgspec.json.decode(row["error"], type=TurnError),
         input=row["input"] and msgspec.json.decode(row["input"], type=TurnInput),
         text="\n\n".join(replies),
+        version=row["version"],
+        newest_epoch=row["newest_epoch"],
+        timing=None if row["total_ms"] is None else take(row, TurnTiming),
     )
+
+
+def _measures(turn: Turn) -> dict[str, object]:
+    timing = msgspec.structs.asdict(turn.timing) if turn.timing else dict.fromkeys(_TIMING)
+    return {"version": turn.version, "newest_epoch": turn.newest_epoch, **timing}
 
 
 def _packed(state: State) -> str:
@@ -61,7 +72,7 @@ def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest
 def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
     """Record progress. Once a turn has a checkpoint, its input is in the log."""
     tx.run(
-        """UPDATE turns SET status = :status, outcome = :outcome, checkpoint = :checkpoint,
+        f"""UPDATE turns SET status = :status, outcome = :outcome, checkpoint = :checkpoint, {_SET_MEASURES},
                input = CASE WHEN :committed = 1 THEN NULL ELSE input END
            WHERE session_id = :session_id AND id = :id""",
         session_id=turn.session_id,
@@ -70,6 +81,7 @@ def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
         outcome=dumps_text(turn.outcome),
         checkpoint=checkpoint and _packed(checkpoint),
         committed=int(checkpoint is not None),
+        **_measures(turn),
     )
 
 
@@ -94,6 +106,20 @@ def abandon(tx: Tx, session_id: str, turn_id: str, status: Status, error: TurnEr
             error=error and dumps_text(error),
         )
     )
+
+
+def measure_abandoned(tx: Tx, turn: Turn) -> None:
+    """Keep the timing and version of a turn that ended short of its answer, and count a failure."""
+    sql = f"UPDATE turns SET {_SET_MEASURES} WHERE session_id = :session_id AND id = :id"
+    tx.run(sql, session_id=turn.session_id, id=turn.id, **_measures(turn))
+    if turn.status is Status.FAILED and turn.version is not None:
+        tx.run(
+            """INSERT INTO failures (session_id, profile, version, newest_epoch)
+               SELECT id, profile, :version, :newest_epoch FROM sessions WHERE id = :session_id""",
+            session_id=turn.session_id,
+            version=turn.version,
+            newest_epoch=turn.newest_epoch,
+        )
 
 
 def discard(tx: Tx, session_id: str, turn_id: str) -> None:

@@ -62,6 +62,16 @@ class Outcome(Value):
     notices: tuple[Notice, ...] = ()
 
 
+class TurnTiming(Value):
+    """Whole milliseconds. The first token and the total count from the turn's arrival."""
+
+    queued_ms: int
+    first_token_ms: int | None
+    provider_ms: int
+    tools_ms: int
+    total_ms: int
+
+
 class Turn(Value):
     id: str
     session_id: str
@@ -72,6 +82,11 @@ class Turn(Value):
     input: TurnInput | None = None
     """Kept here until it joins the log."""
     text: str = ""
+    version: str | None = None
+    """The version that the model had, by its prompt or by a note."""
+    newest_epoch: int | None = None
+    """The newest epoch of its profile or session when it began."""
+    timing: TurnTiming | None = None
 
     @property
     def problem(self) -> Problem | None:

@@ -31,6 +31,7 @@ from app.services.turns.prepared_input import PreparedInput, incoming_tokens, pr
 from app.services.turns.progress import Progress, after_reply, after_result
 from app.services.turns.recovery import Recovery
 from app.services.turns.request import TurnRequest
+from app.services.turns.stopwatch import Outside, Stopwatch
 from app.store.session_queue import SessionSnapshot
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose
@@ -59,17 +60,18 @@ class Steps:
 
 
 class TurnRun:
-    def __init__(self, steps: Steps, lease: Lease, request: TurnRequest, feed: LiveFeed) -> None:
+    def __init__(
+        self, steps: Steps, lease: Lease, request: TurnRequest, feed: LiveFeed, stopwatch: Stopwatch
+    ) -> None:
         self._steps = steps
         self._lease = lease
         self._request = request
         self._feed = feed
+        self._stopwatch = stopwatch
         self._separator = ""
         self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
         """As last committed."""
-        self.waited = 0.0
-        """Seconds spent on providers and tools."""
 
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
@@ -114,9 +116,15 @@ class TurnRun:
         boundary = await steps.boundaries.before_turn(
             self._lease, self._conversation, request.setup_change, incoming, boundary_kind
         )
-        self._conversation = boundary.conversation
-        check_fits(self._conversation, await steps.targets.of(self._conversation), incoming)
-        return await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
+        self._conversation = crossed = boundary.conversation
+        state = crossed.state
+        version = state.noted_version if state.noted_epoch > state.applied_epoch else state.version
+        self.turn = self.turn.replace(version=version, newest_epoch=crossed.newest_epoch)
+        check_fits(crossed, await steps.targets.of(crossed), incoming)
+        prepared = await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
+        if prepared.noted is not None:
+            self.turn = self.turn.replace(version=prepared.noted[1])
+        return prepared
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
@@ -137,9 +145,10 @@ class TurnRun:
         messages = prepared.messages(conversation, system_messages=target.traits.system_messages)
         on_delta = self._pass_on if options.stream else None
         return await self._wait_for(
+            "provider",
             self._steps.caller.call(
                 conversation, messages, purpose, options, turn_id=self.turn.id, on_delta=on_delta
-            )
+            ),
         )
 
     async def _recovery(self, prepared: PreparedInput) -> Recovery:
@@ -204,11 +213,12 @@ class TurnRun:
         async with aclosing(
             rounds.run_round(self._steps.toolsets, conversation, self.turn.id, most_chars)
         ) as results:
-            while result := await self._wait_for(anext(results, None)):
+            while result := await self._wait_for("tools", anext(results, None)):
                 await self._save(after_result(self._conversation, self.turn, result))
                 self._feed.emit(ToolAnswered(result))
 
     async def _save(self, progress: Progress) -> None:
+        progress = progress.replace(turn=progress.turn.replace(timing=self._stopwatch.read()))
         self._conversation, self.turn = await self._steps.commits.save(
             self._lease, self._conversation, progress, self._request.finishing
         )
@@ -222,14 +232,16 @@ class TurnRun:
                 self._lease, now, loaded.with_state(started=now.state.started)
             )
 
-    async def _wait_for(self, outside: Awaitable[T]) -> T:
+    async def _wait_for(self, outside: Outside, answer: Awaitable[T]) -> T:
         started = time.perf_counter()
         try:
-            return await self._lease.unless_stopped(outside)
+            return await self._lease.unless_stopped(answer)
         finally:
-            self.waited += time.perf_counter() - started
+            self._stopwatch.add(outside, started)
 
     def _pass_on(self, delta: Delta) -> None:
+        if self._request.stream:
+            self._stopwatch.see_token()
         if delta.kind == "text":
             self._feed.emit(TextDelta(self._separator + delta.text))
             self._separator = ""

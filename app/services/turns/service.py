@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
+
+import msgspec
 
 from app import logs
 from app.errors import NotFound, Problem, StoreUnavailable
@@ -15,6 +16,7 @@ from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import Steps, TurnRun
+from app.services.turns.stopwatch import Stopwatch
 from app.settings import MIB, Settings
 from app.store import session_queue, sessions, turns
 from app.store.database import Database
@@ -116,7 +118,7 @@ class Turns:
     async def _own(
         self, caller: Caller, turn: Turn, request: TurnRequest, admitted: asyncio.Future[Feed]
     ) -> None:
-        started = time.perf_counter()
+        stopwatch = Stopwatch()
         logs.session_id.set(turn.session_id)
         logs.turn_id.set(turn.id)
         try:
@@ -136,7 +138,7 @@ class Turns:
         self._leases.cancel_here(turn.session_id, interrupted)
         feed = self._live[turn.id] = LiveFeed(turn.replace(status=Status.QUEUED) if position.ahead else turn)
         try:
-            await self._see_through(lease, position, request, feed, admitted, started)
+            await self._see_through(lease, position, request, feed, admitted, stopwatch)
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
@@ -151,18 +153,20 @@ class Turns:
         request: TurnRequest,
         feed: LiveFeed,
         admitted: asyncio.Future[Feed],
-        started: float,
+        stopwatch: Stopwatch,
     ) -> None:
-        run, claim, ours = TurnRun(self._steps, lease, request, feed), position.snapshot, True
+        run, claim, ours = TurnRun(self._steps, lease, request, feed, stopwatch), position.snapshot, True
         try:
             if position.ahead:
                 _answer(admitted, feed)
-                claim = await self._leases.wait(lease, claim)
-                started = time.perf_counter()
+                try:
+                    claim = await self._leases.wait(lease, claim)
+                finally:
+                    stopwatch.leave_queue()
                 await self._leave_queue(lease)
                 feed.turn = run.turn
             turn = await run.run(claim, lambda: _answer(admitted, feed))
-            self._metrics.overhead.observe(time.perf_counter() - started - run.waited)
+            self._metrics.overhead.observe(stopwatch.overhead)
         except Exception as error:
             if isinstance(error, Problem) and not admitted.done():
                 await self._discard(lease)
@@ -170,9 +174,10 @@ class Turns:
                 feed.finish(run.turn.replace(status=Status.FAILED, error=TurnError.of(error)))
                 return
             _answer(admitted, feed)
-            turn, ours = await self._abandon(lease, run.turn, error)
+            turn, ours = await self._abandon(lease, run.turn.replace(timing=stopwatch.read()), error)
         if ours:
             self._metrics.turns.labels(claim.session.profile, turn.status.value).inc()
+        _log(claim.session.profile, turn)
         for notice in turn.outcome.notices:
             feed.emit(NoticeGiven(notice))
         feed.finish(turn)
@@ -212,6 +217,8 @@ class Turns:
         def abandon(tx: Tx) -> tuple[Turn, bool]:
             release(tx, lease)
             ended = turns.abandon(tx, turn.session_id, turn.id, turn.status, turn.error)
+            if ended:
+                turns.measure_abandoned(tx, turn)
             # Another replica may have failed it first, or a commit that was cut off may have gone through.
             stored = turns.find(tx, turn.session_id, turn.id) or turn
             return stored, ended or stored.status is not Status.FAILED
@@ -221,6 +228,12 @@ class Turns:
         except StoreUnavailable as unavailable:
             self._leases.disown(lease.id)  # whoever clears its hold away records the failure
             return turn.replace(status=Status.FAILED, error=TurnError.of(unavailable)), False
+
+
+def _log(profile: str, turn: Turn) -> None:
+    timing = turn.timing and msgspec.structs.asdict(turn.timing)
+    fields = {"profile": profile, "version": turn.version, "status": turn.status.value, "timing": timing}
+    logger.info("turn", extra={"fields": fields})
 
 
 def _answer(admitted: asyncio.Future[Feed], outcome: Feed | Exception) -> None:
