@@ -161,6 +161,7 @@ class SessionRow(Table, table=True):
     state: str = column(str)
     client_metadata: str = column(str)
     kind: str = column(str, sa_column_kwargs={"server_default": "native"})
+    title: str | None = column(str)
 
 
 class HoldRow(Table, table=True):
@@ -216,6 +217,8 @@ class MessageRow(Table, table=True):
     created_at: float = column(float)
     rewound: int = counter()
     said: str = column(str)
+    attached: bytes | None = column(bytes)
+    """The bytes of its inline attachments, one after another."""
 
 
 class NodeRow(Table, table=True):
@@ -274,6 +277,11 @@ class TurnRow(Table, table=True):
     provider_ms: int | None = column(int)
     tools_ms: int | None = column(int)
     total_ms: int | None = column(int)
+    score: float | None = column(float)
+    """With `comment`, the feedback on it."""
+    comment: str | None = column(str)
+    client_metadata: str | None = column(str)
+    replaced_by: str | None = column(str)
 
 
 class FailureRow(Table, table=True):
@@ -438,4 +446,5 @@ class TokenRow(Table, table=True):
     digest: str = key(str)
     session_id: str | None = of_session(index=True)
     subject: str = column(str)
+    may_approve: int = counter()
     expires_at: float = column(float, index=True)
