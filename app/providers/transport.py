@@ -65,7 +65,7 @@ class Transport:
         host, wire = host_of(provider), wire_for(provider.kind)
         url, pool = self.route(endpoint, wire.path)
         key = api_key(provider, self._environ)
-        headers = _HEADERS | request.settings.headers | {"x-client-request-id": _header_text(trace_id)}
+        headers = _HEADERS | wire.headers(request) | {"x-client-request-id": _header_text(trace_id)}
         headers |= host.credentials(key)
         if host.session_header:
             headers[host.session_header] = _header_text(affinity)

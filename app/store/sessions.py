@@ -34,7 +34,7 @@ def from_row(row: Row) -> Session:
         touched_at=row["touched_at"],
         revision=row["revision"],
         state=decode_state(row["state"]),
-        totals=take(row, Usage),
+        totals=take(row | {"reasoning_tokens": None}, Usage),
         kind=row["kind"],
     )
 

@@ -29,6 +29,8 @@ class Request(Value):
     """The entries' fragments, joined by commas."""
     breakpoints: tuple[int, ...] = ()
     """Offsets in `history` at which an entry ends that gets a cache marker, ascending."""
+    aside: bytes = b""
+    """A fragment for this call alone. It follows the last marker, so no cache depends on it."""
 
 
 class Sampling(Value):
@@ -41,6 +43,8 @@ class Sampling(Value):
     seed: int | None = None
     frequency_penalty: float | None = None
     presence_penalty: float | None = None
+    extra: dict[str, Any] = {}
+    """More body fields, as the provider spells them."""
 
 
 class CallOptions(Value):
@@ -64,6 +68,8 @@ class Usage(Value):
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    reasoning_tokens: int | None = None
+    """A part of `output_tokens`. The ledger does not keep it."""
 
     def __add__(self, other: "Usage") -> "Usage":
         """Sum two calls. A figure that either lacks is unknown for both together."""
@@ -93,11 +99,13 @@ class Stop(StrEnum):
 
 
 class Delta(Value):
-    """A piece of a streamed reply. For `arguments`, `index` counts the reply's tool calls from zero."""
+    """A piece of a streamed reply. A `call` begins a tool call, and its `text` is the tool's name."""
 
-    kind: Literal["text", "reasoning", "arguments"]
+    kind: Literal["text", "reasoning", "call", "arguments"]
     text: str
     index: int = 0
+    """Counts the reply's tool calls from zero."""
+    call_id: str = ""
 
 
 class Reply(Value):

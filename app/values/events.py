@@ -28,6 +28,9 @@ class ToolDelta(Value):
     index: int
     """Counts the reply's tool calls from zero."""
     arguments: str
+    id: str = ""
+    tool: str = ""
+    """With `id`, only on the first piece of a call that a chat client is given as it is written."""
 
 
 class ToolCalled(Value):

@@ -21,6 +21,8 @@ class Text(Value, tag="text"):
 class Image(Value, tag="image"):
     url: str
     """An http(s) URL, which only the provider fetches, or a base64 data URL."""
+    detail: str = ""
+    """Such as `low`, for the formats that take it."""
 
 
 class Document(Value, tag="document"):
@@ -94,6 +96,8 @@ class Message(Value):
 
     role: Role
     blocks: tuple[Block, ...] = ()
+    name: str = ""
+    """Who spoke, where a client tells its participants apart."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -168,6 +172,8 @@ class Tool(Value):
     """Its name at the source, when another source's tool had taken that name."""
 
 
+BLANK = "(empty)"
+"""Stands for a message with nothing in it, which providers refuse."""
 CLIENT = "client"
 SKILL_VIEW = "skill_view"
 """The source of the tool that loads a skill."""

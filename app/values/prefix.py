@@ -21,6 +21,8 @@ class Choices(Value):
     parallel_tool_calls: bool | None = None
     response_format: dict[str, Any] | None = None
     reasoning_effort: str | None = None
+    extra: dict[str, Any] = {}
+    """More body fields."""
 
 
 class RequestSettings(Value):

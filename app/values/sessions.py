@@ -80,6 +80,9 @@ class State(Value):
     rebuilt: bool = False
     """Like `declared`, this waits for the next committed reply to report it."""
 
+    edited_at: int = 0
+    """After a client's edit, and until the next reply: how many entries of the log came before it."""
+
     round: tuple[OpenCall, ...] = ()
     opening_note: str | None = None
     compactions: int = 0
@@ -91,6 +94,12 @@ class State(Value):
     def epoch(self) -> int:
         """The newest epoch that the model knows of."""
         return max(self.applied_epoch, self.noted_epoch)
+
+    @property
+    def unchanged_length(self) -> int:
+        """How many entries the log shares with the last committed request, as far as that is known."""
+        baseline = self.baseline
+        return baseline.length if baseline and baseline.generation == self.generation else self.edited_at
 
     @property
     def awaited(self) -> tuple[ToolCall, ...]:

@@ -87,6 +87,8 @@ class Turn(Value):
     newest_epoch: int | None = None
     """The newest epoch of its profile or session when it began."""
     timing: TurnTiming | None = None
+    reasoning: str = ""
+    """Known only to the replica that ran the turn."""
 
     @property
     def problem(self) -> Problem | None:

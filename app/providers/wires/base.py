@@ -1,5 +1,6 @@
 """What the three wire formats share: history is joined, never parsed, and markers go in by offset."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -17,6 +18,7 @@ from app.providers.wires.schemas import adapted
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import (
+    BLANK,
     IMAGE_TOKENS,
     Attachment,
     Block,
@@ -36,6 +38,7 @@ from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
 """How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _FOREIGN = "[Content that only another provider can read, left out.]"
 
 
@@ -45,6 +48,9 @@ class Wire(ABC):
     """What follows the base URL."""
     json_mode: ClassVar[bool] = True
     """Whether the format can ask for JSON without a schema."""
+    takes: ClassVar[frozenset[str]] = frozenset()
+    """The Chat Completions fields, beyond the usual ones, that it carries and that only shape the reply."""
+    _has_names: ClassVar[bool] = False
     _history_key: ClassVar[bytes] = b"messages"
     _reserved: ClassVar[frozenset[str]] = frozenset()
     """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
@@ -60,6 +66,9 @@ class Wire(ABC):
         return type(self)(self._host.replace(chat=self._host.chat.replace(text_as_parts=True)))
 
     def encode(self, message: Message) -> Entry:
+        if message.name and not (self._has_names and _NAME.fullmatch(message.name)):
+            signature = (Text(f"(Sent by {message.name}.)"),) if message.role is Role.USER else ()
+            message = Message(message.role, message.blocks + signature)
         message = _acceptable(message, self._host)
         fragment = dumps(self._elements(message))[1:-1]
         attached = [len(attachment.url) for attachment in message.attachments]
@@ -73,6 +82,16 @@ class Wire(ABC):
     def without_reasoning(self, entry: Entry) -> Entry:
         fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
         return entry if fragment is None else Entry(entry.role, fragment, estimate_tokens(len(fragment)))
+
+    def for_one_turn(self, entry: Entry) -> Entry:
+        """A system message that the provider hides once its turn is over, if the format has such a thing."""
+        return entry
+
+    def lasts_one_turn(self, entry: Entry) -> bool:
+        return False
+
+    def headers(self, request: Request) -> dict[str, str]:
+        return request.settings.headers
 
     def pin(self, tools: Sequence[Tool], settings: RequestSettings | None = None) -> Pin:
         """Render the tools, with their schemas adapted to the model of `settings`."""
@@ -102,6 +121,8 @@ class Wire(ABC):
         if not has_tools:
             choices = choices.replace(tool_choice=None, parallel_tool_calls=None)
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
+        for key, value in choices.extra.items():
+            self._add(fields, key, value)
         self._choose(fields, choices, traits, cache_key)
         headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
         rendered = dumps(mend_strings(fields)).decode()
@@ -130,7 +151,9 @@ class Wire(ABC):
     def body(self, request: Request, options: CallOptions, max_output_tokens: int = 4096) -> bytes:
         """`max_output_tokens` holds where neither the call nor the profile's `extra` sets a limit."""
         settings = request.settings
-        head, fields, defaults = split_fields(settings.model, settings.fields, self._per_call)
+        extra = options.sampling.extra
+        per_call = self._per_call.union(extra) if extra else self._per_call
+        head, fields, defaults = split_fields(settings.model, settings.fields, per_call)
         marker = b"," + settings.marker.encode() if settings.marker and options.markers else b""
         pieces: list[bytes | memoryview] = [head]
         if request.tools:
@@ -140,12 +163,12 @@ class Wire(ABC):
         for end in request.breakpoints if marker else ():
             pieces += history[start : end - len(_MARKABLE)], marker
             start = end - len(_MARKABLE)
-        tail = defaults | present(self._call(settings, fields, options, max_output_tokens))
+        tail = defaults | extra | present(self._call(settings, fields, options, max_output_tokens))
         if options.stream and not options.ping:
             tail["stream"] = True
         else:
             tail.pop("stream_options", None)
-        pieces += history[start:], b"],", dumps(tail)[1:]
+        pieces += history[start:], request.aside and b"," + request.aside, b"],", dumps(tail)[1:]
         return b"".join(pieces)
 
     @abstractmethod
@@ -169,6 +192,11 @@ class Wire(ABC):
     def _marker(self, traits: Traits) -> str:
         ttl = ',"ttl":"1h"' if (traits.lifetime or 0) > CLAUDE_LIFETIME else ""
         return f'"cache_control":{{"type":"ephemeral"{ttl}}}'
+
+    def _add(self, fields: Json, key: str, value: Any) -> None:
+        """Put a client's own field among the profile's."""
+        both_tables = isinstance(value, dict) and isinstance(fields.get(key), dict)
+        fields[key] = fields[key] | value if both_tables else value
 
     def _headers(self, fields: Json) -> dict[str, str]:
         return {}
@@ -255,7 +283,7 @@ def _acceptable(message: Message, host: Host) -> Message:
             blocks.append(result)
         elif isinstance(block, Opaque):
             blocks.append(block if block.wire == host.wire else Text(_FOREIGN))
-    return Message(message.role, tuple(blocks) or (Text("(empty)"),))
+    return Message(message.role, tuple(blocks) or (Text(BLANK),), message.name)
 
 
 def _acceptable_parts(parts: Sequence[Part]) -> tuple[Part, ...]:

@@ -26,6 +26,7 @@ class Reader(ABC):
     def __init__(self, taken: Callable[[str], bool]) -> None:
         self.ended = False
         """The stream's last event has arrived."""
+        self._taken = taken
         self._calls = ToolCalls(taken)
         self._surrogates = False
         self._halves: dict[tuple[str, int], str] = {}
@@ -88,6 +89,12 @@ class Reader(ABC):
                 text, self._halves[kind, index] = text[:-1], text[-1]
             return (Delta(kind, replace_lone_surrogates(text), index),) if text else ()
         return (Delta(kind, text, index),)
+
+    def _begin(self, call_id: object, name: object, index: int) -> tuple[Delta, ...]:
+        """Nothing for a call whose id will be replaced."""
+        if isinstance(call_id, str) and isinstance(name, str) and not self._taken(call_id):
+            return (Delta("call", replace_lone_surrogates(name), index, call_id),)
+        return ()
 
     def _conclude(
         self,

@@ -20,6 +20,7 @@ def messages_usage(usage: Any) -> Usage:
         written,
         _count(usage.get("output_tokens")),
         _cost(usage),
+        _count(_table(usage.get("output_tokens_details")).get("thinking_tokens")),
     )
 
 
@@ -51,7 +52,9 @@ def openai_usage(usage: Any, timings: Any = None) -> Usage:
         inputs.get("created_cache_tokens"),
         usage.get("cache_creation_input_tokens"),
     )
-    return Usage(prompt, cached, written, output, _cost(usage))
+    outputs = _table(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    reasoning = _count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
+    return Usage(prompt, cached, written, output, _cost(usage), reasoning)
 
 
 def _cost(usage: dict[str, Any]) -> float | None:

@@ -22,6 +22,7 @@ from app.values.events import (
 
 KEEP_ALIVE = b": keep-alive\n\n"
 MAX_CHUNK = 64 * 1024
+_WORTH_SHARING = MAX_CHUNK // 2
 _EVENT = {
     "type": "object",
     "description": "One event. Its data is JSON text.",
@@ -62,7 +63,8 @@ async def feed_chunks(
             if len(chunk) + len(data) <= MAX_CHUNK:
                 chunk += data
                 continue
-            feed.being_sent.add(shared := shared or Encoded(protocol, event, data))
+            if len(data) > _WORTH_SHARING:
+                feed.being_sent.add(shared := shared or Encoded(protocol, event, data))
             for start in range(0, len(data), MAX_CHUNK):
                 yield bytes(chunk) + data[start : start + MAX_CHUNK]
                 chunk.clear()

@@ -40,6 +40,8 @@ class Conversation(Value):
     """The profile as it stands now, which decides addresses, permissions and budgets."""
     head: Head
     newest_epoch: int
+    replaces: "Conversation | None" = None
+    """The stored conversation, while this one is a rewrite that only a turn's commit will store."""
 
     @property
     def state(self) -> State:
@@ -111,6 +113,8 @@ class Conversations:
         return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
 
     async def save(self, lease: Lease, stored: Conversation, changed: Conversation) -> Conversation:
+        if stored.replaces is not None:
+            return changed
         saved, _ = await self._database.write(lambda tx: write_changes(tx, lease, stored, changed))
         self.remember(stored, saved)
         return saved

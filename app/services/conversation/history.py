@@ -1,9 +1,9 @@
 """Rewrites of a log that a new prefix makes necessary. Each starts a new generation."""
 
 from app.providers import Traits, wire_for
-from app.services import prompt
+from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
-from app.values.messages import Entry, Message, Role
+from app.values.messages import Entry, Role
 from app.values.parity import Cause, Declared, Timing
 
 
@@ -27,12 +27,14 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
 
     def fit(entry: Entry) -> Entry:
         if entry.role is Role.SYSTEM and not traits.system_messages:
-            return new.encode(Message.of(Role.USER, prompt.context_block({}, [old.decode(entry).text])))
+            return new.encode(asides.fitting(old.decode(entry), system_messages=False))
         if written_for not in (None, kind):
             return new.encode(old.decode(entry).portable())
         return entry
 
-    return _if_changed(conversation, [fit(entry) for entry in conversation.log]).with_state(kind=kind)
+    hides = traits.binds_reasoning and traits.system_messages and written_for in (None, kind)
+    entries = [fit(entry) for entry in conversation.log if hides or not old.lasts_one_turn(entry)]
+    return _if_changed(conversation, entries).with_state(kind=kind)
 
 
 def _if_changed(conversation: Conversation, entries: list[Entry]) -> Conversation:

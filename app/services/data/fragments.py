@@ -56,7 +56,9 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
         raise _Refused("is empty")
     message = wire.decode(entry)
     if entry.role is not Role.ASSISTANT:
-        if all(form.encode(message).fragment != entry.fragment for form in (wire, wire.markable)) or any(
+        plain = wire.encode(message)
+        forms = (plain, wire.for_one_turn(plain), wire.markable.encode(message))
+        if all(form.fragment != entry.fragment for form in forms) or any(
             isinstance(block, Opaque) for block in message.blocks
         ):
             raise _Refused("is not written as the service writes it")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from app.providers import Failure, ProviderError, Transport
-from app.services.conversation import call_ids
+from app.services.conversation import asides, call_ids
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
@@ -46,8 +46,9 @@ class ModelCaller:
         turn_id: str | None = None,
         on_delta: Callable[[Delta], None] | None = None,
         target: Target | None = None,
+        aside: str = "",
     ) -> CallResult:
-        """Send the conversation's prefix and log, followed by `messages`. Nothing is stored."""
+        """Send the conversation's prefix and log, followed by `messages` and `aside`. Nothing is stored."""
         session, baseline = conversation.session, conversation.state.baseline
         target = target or await self._targets.of(conversation)
         await self._ledger.check_budget(conversation)
@@ -55,8 +56,10 @@ class ModelCaller:
         wire = conversation.wire
         sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
         entries = conversation.log + sent
-        previous = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
+        previous = conversation.state.unchanged_length
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)
+        if passing := aside and asides.for_one_call(wire, target.traits, aside):
+            request = request.replace(aside=passing.fragment)
 
         comparison = parity.compare(request, baseline.fingerprint if baseline else None)
 
@@ -85,7 +88,8 @@ class ModelCaller:
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
         self._cut_streams.drop(session.id)
         call = priced(conversation, target, reply, purpose, turn_id, at)
-        return CallResult(reply, call, sent, request, comparison, target, endpoint)
+        hidden, reply = asides.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
+        return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden)
 
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""

@@ -17,3 +17,5 @@ class CallResult(Value):
     comparison: Comparison
     target: Target
     endpoint: str
+    hidden: tuple[Entry, ...] = ()
+    """The request's aside, if the log has to keep it."""

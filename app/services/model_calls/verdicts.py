@@ -44,6 +44,14 @@ class Verdicts:
             logger.error("unexplained cache break in session %s: %s", call.session_id, verdict.divergence)
         if verdict.lost_tokens:
             call = call.replace(lost_usd=target.rewrite_cost(verdict.lost_tokens))
+        held = parity.held_tokens(call.usage, target.traits, None if changed or moved else baseline)
+        if (
+            held
+            and call_result.request.aside
+            and not (target.traits.markers and target.traits.reports_writes)
+        ):
+            held -= min(len(call_result.request.aside) // 2, held)  # few tokens are shorter than two bytes
+            held *= held >= target.traits.min_tokens
         return call_result.replace(ledger_entry=call.replace(verdict=verdict)), Baseline(
             fingerprint=call_result.comparison.fingerprint,
             prefix=state.prefix or "",
@@ -52,7 +60,7 @@ class Verdicts:
             endpoint=call_result.endpoint,
             at=call.at,
             input_tokens=call.usage.input_tokens,
-            held_tokens=parity.held_tokens(call.usage, target.traits, None if changed or moved else baseline),
+            held_tokens=held,
             response_id=call_result.reply.response_id,
             lifetime=target.traits.lifetime,
         )

@@ -32,13 +32,26 @@ def refused(call: ToolCall, why: str) -> OpenCall:
     return OpenCall(call, result=ToolResult(call.id, why, is_error=True))
 
 
-def open_round(conversation: Conversation, reply: Reply, *, may_run: bool) -> tuple[OpenCall, ...]:
-    """Sort a reply's calls into the client's, the server's, and those that are answered with an error."""
+def may_be_the_clients(conversation: Conversation, name: str) -> bool:
+    """Whether the client has tools, and this is one of them or nobody's."""
+    offered = conversation.setup.tools
+    return bool(offered) and (any(tool.name == name for tool in offered) or name not in _pinned(conversation))
+
+
+def open_round(
+    conversation: Conversation, reply: Reply, *, may_run: bool, as_written: bool = False
+) -> tuple[OpenCall, ...]:
+    """Sort a reply's calls into the client's, the server's, and those that are answered with an error.
+
+    With `as_written`, the client also gets the calls that are misnamed or malformed.
+    """
     pinned = _pinned(conversation)
     offered = {tool.name for tool in conversation.setup.tools}
 
     def opened(call: ToolCall) -> OpenCall:
         tool = pinned.get(call.name)
+        if as_written and may_be_the_clients(conversation, call.name):
+            return OpenCall(reply.as_written.get(call.id, call), for_client=True)
         if call.id in reply.malformed:
             return refused(call, not_run(reply.malformed[call.id]))
         if tool is None or (tool.source == CLIENT and call.name not in offered):

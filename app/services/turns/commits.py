@@ -28,6 +28,9 @@ class Commits:
         self, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
     ) -> tuple[Conversation, Turn]:
         """Store everything in one transaction. `finishing` runs inside it, if the turn ends there."""
+        if stored.replaces is not None:
+            stored = stored.replaces
+            progress = progress.replace(conversation=progress.conversation.replace(replaces=None))
         progress = settled(progress)
         saved, turn = await self._database.write(
             lambda tx: self._write(tx, lease, stored, progress, finishing)
@@ -52,6 +55,8 @@ class Commits:
             block = blocks.put_prefix(tx, turn.session_id, changed.pinned)
             changed = changed.with_state(baseline=baseline.replace(prefix=block))
         saved, unread_notices = write_changes(tx, lease, stored, changed)
+        if progress.last_kept is not None:
+            transcript.rewind(tx, turn.session_id, progress.last_kept)
         if progress.rows:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:

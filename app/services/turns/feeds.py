@@ -11,7 +11,7 @@ from app.errors import NotFound, StoreUnavailable
 from app.values.events import Event, NoticeGiven, TextDelta, ToolCalled, TurnFinished, TurnStarted
 from app.values.turns import Status, Turn, TurnError
 
-_QUIET_SECONDS = 15
+QUIET_SECONDS = 3
 _POLL_SECONDS = 0.1
 MAX_BATCH = 256
 
@@ -76,7 +76,7 @@ class LiveFeed:
             if after >= len(self._events) and not self._finished.is_set():
                 self._news.clear()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_QUIET_SECONDS):
+                    async with asyncio.timeout(QUIET_SECONDS):
                         await self._news.wait()
             if self._finished.is_set():
                 after = min(after, len(self._events) - 1)
@@ -114,7 +114,7 @@ class StoredFeed:
             yield [(1, TurnStarted(self.turn))]
         while not self.turn.status.finished:
             try:
-                async with asyncio.timeout(_QUIET_SECONDS):
+                async with asyncio.timeout(QUIET_SECONDS):
                     await self.result()
             except TimeoutError:
                 pass

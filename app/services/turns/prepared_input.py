@@ -1,6 +1,7 @@
 """Turns a client's input into the messages that the model sees and the lines that the transcript shows."""
 
 from app.services import prompt
+from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
@@ -27,17 +28,21 @@ class PreparedInput(Value):
     """A note on changed instructions, from an `append` refresh."""
     noted: tuple[int, str] | None = None
     """The epoch and version that the model knows of once `update` is in the log."""
+    speaker: str = ""
+    before_aside: bool = False
 
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
         found = rounds.closing_messages(conversation.state, self.input.results)
-        found += map(with_tags_escaped, self.earlier)
+        found += (asides.fitting(with_tags_escaped(m), system_messages=system_messages) for m in self.earlier)
         blocks = [self.block] if self.block else []
-        if self.update and not system_messages:
+        as_message = system_messages and not self.before_aside  # two system messages in a row are refused
+        if self.update and not as_message:
             blocks = [prompt.with_note(self.block, self.update)]
-        if parts := (*map(Text, blocks), *with_tags_escaped(Message(Role.USER, self.input.parts)).parts):
-            found.append(Message(Role.USER, parts))
-        if self.update and system_messages:
+        said = with_tags_escaped(Message(Role.USER, self.input.parts))
+        if parts := (*map(Text, blocks), *said.parts):
+            found.append(Message(Role.USER, parts, prompt.escape_service_tags(self.speaker)))
+        if self.update and as_message:
             found.append(Message.of(Role.SYSTEM, self.update))
         return found
 
@@ -49,7 +54,7 @@ class PreparedInput(Value):
         if self.input.parts:
             lines += [
                 line.replace(context=self.input.context)
-                for line in transcript_of(Message(Role.USER, self.input.parts))
+                for line in transcript_of(Message(Role.USER, self.input.parts, self.speaker))
             ]
         return lines
 
@@ -75,7 +80,10 @@ async def prepare_input(
     for hook in hooks.context:
         facts |= await hook(conversation, Message(Role.USER, given.parts).text)
     notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
-    prepared = PreparedInput(given, request.earlier, prompt.context_block(facts | given.context, notes))
+    block = prompt.context_block(facts | given.context, notes)
+    prepared = PreparedInput(
+        given, request.earlier, block, speaker=request.speaker, before_aside=bool(request.aside)
+    )
 
     # Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
     pending = boundary.pending

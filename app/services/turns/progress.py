@@ -5,6 +5,7 @@ from app.services.model_calls.result import CallResult
 from app.services.tools import rounds
 from app.services.turns import endings
 from app.services.turns.prepared_input import PreparedInput
+from app.services.turns.request import Rewrite
 from app.values.base import Value
 from app.values.calls import Stop
 from app.values.messages import Role, ToolResult
@@ -22,6 +23,8 @@ class Progress(Value):
     rows: tuple[TranscriptRow, ...] = ()
     call: CallResult | None = None
     """The model call to book."""
+    last_kept: int | None = None
+    """The stored transcript's messages after this number are hidden."""
 
 
 def after_reply(
@@ -34,6 +37,8 @@ def after_reply(
     *,
     last_step: bool,
     last_try: bool,
+    rewrite: Rewrite | None,
+    as_written: bool,
 ) -> Progress:
     """The input and the reply join the log together, and the reply's tool calls open a round.
 
@@ -41,6 +46,7 @@ def after_reply(
     """
     reply = call.reply
     messages = [
+        *(rewrite.lines if rewrite else ()),
         *prepared.transcript(before),
         TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
     ]
@@ -48,17 +54,20 @@ def after_reply(
         TranscriptRow(number, turn.id, now, message)
         for number, message in enumerate(messages, before.state.last_message_number + 1)
     )
-    calls = rounds.open_round(before, reply, may_run=not last_step) if reply.calls else ()
+    calls = (
+        rounds.open_round(before, reply, may_run=not last_step, as_written=as_written) if reply.calls else ()
+    )
     if reply.stop is Stop.LENGTH:
         calls = endings.without_server_calls(calls)
     entries = endings.exchange(
-        before.wire, call.sent, reply, goes_on=reply.stop is Stop.PAUSED and not last_step
+        before.wire, call.sent + call.hidden, reply, goes_on=reply.stop is Stop.PAUSED and not last_step
     )
     after = before.replace(session=before.session.replace(updated_at=now, touched_at=call.ledger_entry.at))
     after = after.extended(entries).with_state(
         baseline=baseline,
         declared=(),
         rebuilt=False,
+        edited_at=0,
         round=calls,
         last_message_number=rows[-1].number,
         last_turn=turn.id,
@@ -78,7 +87,7 @@ def after_reply(
         elif last_step or (last_try and endings.none_can_run(calls)):
             outcome = turn.outcome.replace(stop_reason="step_limit")
             turn = turn.replace(status=Status.COMPLETED, outcome=outcome)
-    return Progress(after, turn, rows, call)
+    return Progress(after, turn, rows, call, rewrite.last_kept if rewrite else None)
 
 
 def after_result(before: Conversation, turn: Turn, result: ToolResult) -> Progress:
@@ -108,6 +117,7 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult) -> Turn:
     return turn.replace(
         input=None,
         text="\n\n".join(text for text in (turn.text, call.reply.text) if text),
+        reasoning=turn.reasoning + call.reply.reasoning,
         outcome=outcome.replace(
             model=_model_name(after),
             epoch=after.state.epoch,

@@ -1,6 +1,6 @@
 """What a client asks of one turn."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from app.services.conversation.conversations import Conversation
@@ -9,6 +9,7 @@ from app.store.tx import Tx
 from app.values.base import Value
 from app.values.calls import Sampling
 from app.values.messages import Message
+from app.values.sessions import TranscriptMessage
 from app.values.turns import Turn, TurnInput
 
 OnBusy = Literal["queue", "reject", "interrupt"]
@@ -18,6 +19,16 @@ class Idempotency(Value):
     key: str
     digest: str
     """Of the request, so that the same key with another request is refused."""
+
+
+class Rewrite(Value):
+    """Another past for a turn to follow. It is stored with the turn's first reply, or not at all."""
+
+    conversation: Conversation
+    last_kept: int | None = None
+    """The transcript's messages after this number are hidden."""
+    lines: tuple[TranscriptMessage, ...] = ()
+    """What the transcript shows in their place."""
 
 
 class TurnRequest(Value):
@@ -31,6 +42,14 @@ class TurnRequest(Value):
     """Text for the context block."""
     earlier: tuple[Message, ...] = ()
     """Messages that join the log with this turn, after any tool results and before its input."""
+    speaker: str = ""
+    """The name of whoever wrote the input."""
+    aside: str = ""
+    """A system message for this turn alone."""
+    calls_as_written: bool = False
+    """The client gets its tool calls as a provider would give them: in pieces, and even if they are wrong."""
+    rewrite: Callable[[Conversation], Awaitable[Rewrite]] | None = None
+    """Runs under the lease, after `guard`, and may raise a Problem likewise."""
     guard: Callable[[Conversation], None] | None = None
     """Runs under the lease, before anything changes. If it raises a Problem, the turn leaves no trace."""
     finishing: Callable[[Tx, Conversation, Turn], None] | None = None

@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from app.errors import NotFound, SessionEnded
@@ -26,16 +27,17 @@ from app.services.tools.toolsets import Toolsets
 from app.services.turns.commits import Commits
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
+from app.services.turns.output import Output
 from app.services.turns.overflow import InputTooLarge, Overflow
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
 from app.services.turns.progress import Progress, after_reply, after_result
 from app.services.turns.recovery import Recovery
-from app.services.turns.request import TurnRequest
+from app.services.turns.request import Rewrite, TurnRequest
 from app.services.turns.stopwatch import Outside, Stopwatch
 from app.store.session_queue import SessionSnapshot
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose
-from app.values.events import ReasoningDelta, TextDelta, ToolAnswered, ToolCalled, ToolDelta
+from app.values.events import ToolAnswered
 from app.values.turns import Status, Turn
 
 T = TypeVar("T")
@@ -68,7 +70,8 @@ class TurnRun:
         self._request = request
         self._feed = feed
         self._stopwatch = stopwatch
-        self._separator = ""
+        self._output = Output(feed, request)
+        self._rewrite: Rewrite | None = None
         self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
         """As last committed."""
@@ -76,7 +79,7 @@ class TurnRun:
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
         self._conversation = loaded = await self._steps.conversations.load(claim)  # 2. Load
-        self._check()
+        await self._check()
         accepted()
         try:
             prepared = await self._cross_boundary()  # 3. Boundary
@@ -93,7 +96,7 @@ class TurnRun:
             raise
         return self.turn
 
-    def _check(self) -> None:
+    async def _check(self) -> None:
         conversation, request, targets = self._conversation, self._request, self._steps.targets
         session, config = conversation.session, conversation.current_version.config
         if request.guard is not None:
@@ -106,8 +109,11 @@ class TurnRun:
             targets.check_model(
                 config, session.state.kind or targets.provider(config).kind, request.setup_change.model
             )
+        if request.rewrite is not None:
+            self._rewrite = await request.rewrite(conversation)
+            self._conversation = self._rewrite.conversation.replace(replaces=conversation)
         if request.input.results:
-            rounds.check_results(session.state, request.input.results)
+            rounds.check_results(self._conversation.state, request.input.results)
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request
@@ -143,11 +149,17 @@ class TurnRun:
         self._lease.check()
         target = await self._steps.targets.of(conversation)
         messages = prepared.messages(conversation, system_messages=target.traits.system_messages)
-        on_delta = self._pass_on if options.stream else None
+        on_delta = partial(self._pass_on, conversation) if options.stream else None
         return await self._wait_for(
             "provider",
             self._steps.caller.call(
-                conversation, messages, purpose, options, turn_id=self.turn.id, on_delta=on_delta
+                conversation,
+                messages,
+                purpose,
+                options,
+                turn_id=self.turn.id,
+                on_delta=on_delta,
+                aside=self._request.aside,
             ),
         )
 
@@ -176,7 +188,6 @@ class TurnRun:
         self, before: Conversation, prepared: PreparedInput, call_result: CallResult, *, last_step: bool
     ) -> None:
         """Store the input and the reply together."""
-        reply = call_result.reply
         call_result, baseline = await self._steps.verdicts.judge(before, call_result)
         now = self._steps.clock()
         last_try = self._failed_rounds + 1 == MAX_FAILED_ROUNDS
@@ -190,18 +201,13 @@ class TurnRun:
                 now,
                 last_step=last_step,
                 last_try=last_try,
+                rewrite=self._rewrite,
+                as_written=self._request.calls_as_written,
             )
         )
         self._failed_rounds = self._failed_rounds + 1 if none_can_run(self._conversation.state.round) else 0
-
-        if reply.text and not self._request.stream:
-            self._pass_on(Delta("text", reply.text))
-        self._separator = "\n\n" if self.turn.text else ""
-        for opened in self._conversation.state.round:
-            if opened.call.id not in reply.malformed:
-                self._feed.emit(ToolCalled(opened.call))
-                if opened.result is not None:
-                    self._feed.emit(ToolAnswered(opened.result))
+        self._rewrite = None
+        self._output.committed(self._conversation, call_result.reply)
 
     async def _run_tools(self, call_result: CallResult) -> None:
         """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
@@ -239,13 +245,6 @@ class TurnRun:
         finally:
             self._stopwatch.add(outside, started)
 
-    def _pass_on(self, delta: Delta) -> None:
-        if self._request.stream:
-            self._stopwatch.see_token()
-        if delta.kind == "text":
-            self._feed.emit(TextDelta(self._separator + delta.text))
-            self._separator = ""
-        elif delta.kind == "reasoning":
-            self._feed.emit(ReasoningDelta(delta.text))
-        else:
-            self._feed.emit(ToolDelta(delta.index, delta.text))
+    def _pass_on(self, conversation: Conversation, delta: Delta) -> None:
+        self._stopwatch.see_token()
+        self._output.pass_on(conversation, delta)

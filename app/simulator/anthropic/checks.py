@@ -25,6 +25,12 @@ def check_fields(raw: Json, headers: Mapping[str, str]) -> None:
         raise Refusal(f"{name}: Extra inputs are not permitted")
 
 
+def check_one_turn_messages(messages: list[Message], headers: Mapping[str, str]) -> None:
+    for index, message in enumerate(messages):
+        if message.clear_at and "mid-conversation-system-clear-at" not in headers.get("anthropic-beta", ""):
+            raise Refusal(f"messages.{index}.clear_at: Extra inputs are not permitted")
+
+
 def check_settings(body: Body, model: Claude) -> None:
     thinking = body.thinking.type if body.thinking else None
     forced = body.tool_choice is not None and body.tool_choice.type in ("any", "tool")

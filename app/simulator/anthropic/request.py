@@ -40,6 +40,7 @@ def read(raw: Json, headers: Mapping[str, str]) -> Request:
     checks.check_settings(body, model)
     checks.check_tools(body)
     checks.check_messages(body.messages, model)
+    checks.check_one_turn_messages(body.messages, headers)
 
     reader = Reader(model)
     prompt = reader.prompt
@@ -98,6 +99,10 @@ class Reader:
         kept_from = 0 if self.model.keeps_thinking else _last_user_turn(messages)
         for index, message in enumerate(messages):
             role = message.role.encode() + b":"
+            if message.clear_at and any(later.role == "user" for later in messages[index:]):
+                for block in message.blocks if self.model.binds_thinking else ():
+                    self._bind(role + _render(block))  # the model no longer sees it, but it must be resent
+                continue
             for position, block in enumerate(message.blocks):
                 if isinstance(block, Thinking | RedactedThinking):
                     text = self._check_thinking(block, f"messages.{index}.content.{position}")

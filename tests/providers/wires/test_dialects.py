@@ -25,7 +25,7 @@ def said(deltas, kind):
         ({"num_cached_tokens": 80, "prompt_tokens_details": None}, {"cached_tokens": 80}),
         (
             {"completion_tokens_details": {"reasoning_tokens": 4}, "total_tokens": 110},
-            {},
+            {"reasoning_tokens": 4},
         ),
         ({"total_tokens": 150}, {"output_tokens": 50}),
         ({"total_tokens": 150, "prompt_tokens_details": {"audio_tokens": 40}}, {}),

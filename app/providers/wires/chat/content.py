@@ -26,7 +26,8 @@ def encoded(part: Part | Opaque) -> Json | msgspec.Raw:
         case Text():
             return {"type": "text", "text": part.text}
         case Image():
-            return {"type": "image_url", "image_url": {"url": part.url}}
+            detail = {"detail": part.detail} if part.detail else {}
+            return {"type": "image_url", "image_url": {"url": part.url, **detail}}
         case Document():
             return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
         case Opaque():
@@ -58,8 +59,8 @@ def _part(part: Json) -> Part | Opaque:
     match part:
         case {"text": str(text)}:
             return Text(text)
-        case {"image_url": {"url": str(url)}}:
-            return Image(url)
+        case {"image_url": {"url": str(url)} as image}:
+            return Image(url, image.get("detail", ""))
         case {"file": {"file_data": str(url), "filename": str(name)}}:
             return Document(url, name)
     return Opaque(WIRE, dumps(part))

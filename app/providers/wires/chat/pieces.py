@@ -11,6 +11,7 @@ class PartialCall:
         self.members: Json = {}
         self.name = ""
         self.arguments: list[str] = []
+        self.begun = False
 
     def whole(self) -> Json:
         return self.members | {"function": {"name": self.name, "arguments": "".join(self.arguments)}}

@@ -103,7 +103,11 @@ class ChatReader(Reader):
         call.arguments.append(
             arguments if isinstance(arguments, str) else dumps(mend_strings(arguments)).decode()
         )
-        return self._delta("arguments", call.arguments[-1], call.number)
+        deltas = self._delta("arguments", call.arguments[-1], call.number)
+        if deltas and not call.begun:  # only now is its name sure to be whole
+            call.begun = True
+            return self._begin(call.members.get("id"), call.name, call.number) + deltas
+        return deltas
 
     def _streamed(self) -> Json | None:
         if not (self._ending.get("finish_reason") or (self.ended and self._chosen)):

@@ -22,6 +22,10 @@ _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_pena
 class ChatWire(Wire):
     name = content.WIRE
     path = "/chat/completions"
+    takes = frozenset(
+        {"verbosity", "chat_template_kwargs", "top_k", "min_p", "repetition_penalty", "repeat_penalty"}
+    )
+    _has_names = True
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
 
     def __init__(self, host: Host) -> None:
@@ -29,15 +33,17 @@ class ChatWire(Wire):
         self._required: Json = {"reasoning_content": ""} if host.chat.requires_reasoning_content else {}
 
     def decode(self, entry: Entry) -> Message:
-        blocks = [block for element in elements_of(entry.fragment) for block in content.decoded(element)]
-        return Message(entry.role, tuple(blocks))
+        elements = elements_of(entry.fragment)
+        blocks = [block for element in elements for block in content.decoded(element)]
+        return Message(entry.role, tuple(blocks), elements[-1].get("name") or "")
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ChatReader(self._unusable(taken), self._required)
 
     def _elements(self, message: Message) -> list[Json]:
+        named = {"name": message.name} if message.name else {}
         if message.role is Role.ASSISTANT:
-            element = {"role": "assistant", "content": message.text or None, **self._required}
+            element = {"role": "assistant", **named, "content": message.text or None, **self._required}
             calls = [
                 {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
                 for c in message.calls
@@ -54,7 +60,7 @@ class ChatWire(Wire):
         shown += [block for block in message.blocks if isinstance(block, Part | Opaque)]
         if shown:
             role = "system" if message.role is Role.SYSTEM else "user"
-            elements.append({"role": role, "content": self._content(shown)})
+            elements.append({"role": role, **named, "content": self._content(shown)})
         return elements
 
     def _content(self, parts: Sequence[Part | Opaque]) -> str | list[Json | msgspec.Raw]:
@@ -88,7 +94,7 @@ class ChatWire(Wire):
         return [{"role": "system", "content": "\n\n".join(blocks)}] if blocks else []
 
     def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
-        fields |= present(msgspec.structs.asdict(choices))
+        fields |= present(msgspec.structs.asdict(choices) | {"extra": None})
 
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling

@@ -42,10 +42,11 @@ class MessagesReader(Reader):
                 return self._extend(event["index"], event["delta"])
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
-                if block["type"] == "tool_use":
-                    self._call_numbers[event["index"]] = len(self._call_numbers)
                 if "input" in block:
                     block["input"] = dumps(mend_strings(block["input"])).decode()
+                if block["type"] == "tool_use":
+                    number = self._call_numbers[event["index"]] = len(self._call_numbers)
+                    return self._begin(block.get("id"), block.get("name"), number)
                 return self._delta("text", block.get("text")) + self._delta(
                     "reasoning", block.get("thinking")
                 )

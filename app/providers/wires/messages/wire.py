@@ -16,6 +16,9 @@ from app.values.prefix import Choices, RequestSettings
 _VERSION = "2026-10-21"
 _SAMPLING_VERSION = "2023-06-01"
 """The last version that takes `temperature`, `top_p` and `top_k`."""
+_ONE_TURN = b',"clear_at":"next_user_message"}'
+_BETAS = {_ONE_TURN: "mid-conversation-system-clear-at-2026-08-21"}
+"""Bytes of a history, with the beta that a request needs if it holds them."""
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
@@ -30,6 +33,19 @@ class MessagesWire(Wire):
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return MessagesReader(self._unusable(taken))
+
+    def for_one_turn(self, entry: Entry) -> Entry:
+        return entry.replace(fragment=entry.fragment[:-1] + _ONE_TURN) if entry.role is Role.SYSTEM else entry
+
+    def lasts_one_turn(self, entry: Entry) -> bool:
+        return entry.role is Role.SYSTEM and entry.fragment.endswith(_ONE_TURN)
+
+    def headers(self, request: Request) -> dict[str, str]:
+        headers = request.settings.headers
+        betas = [beta for sign, beta in _BETAS.items() if sign in request.aside or sign in request.history]
+        if not betas:
+            return headers
+        return headers | {"anthropic-beta": ",".join(filter(None, (headers.get("anthropic-beta"), *betas)))}
 
     def _elements(self, message: Message) -> list[Json]:
         role = "user" if message.role is Role.TOOL else message.role

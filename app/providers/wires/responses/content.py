@@ -26,7 +26,7 @@ def encoded(part: Part | Opaque) -> Json | msgspec.Raw:
         case Text():
             return {"type": "input_text", "text": part.text}
         case Image():
-            return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+            return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
         case Document() if is_inline(part):
             return {"type": "input_file", "filename": part.filename, "file_data": part.url}
         case Document():
@@ -63,7 +63,7 @@ def _part(part: Json) -> Part | Opaque:
         case {"text": str(text)}:
             return Text(text)
         case {"image_url": str(url)}:
-            return Image(url)
+            return Image(url, part.get("detail", "").removeprefix("auto"))
         case {"file_data": str(url)} | {"file_url": str(url)}:
             return Document(url, part.get("filename", ""))
     return Opaque(WIRE, dumps(part))

@@ -42,8 +42,11 @@ class ResponsesReader(Reader):
                 return self._delta("arguments", event["delta"], number)
             case "response.output_item.added" if event["item"].get("type") == "function_call":
                 self._call_numbers[event.get("output_index")] = self._calls_begun
+                begun = self._begin(
+                    event["item"].get("call_id"), event["item"].get("name"), self._calls_begun
+                )
                 self._calls_begun += 1
-                return self._release_commentary("text")
+                return (*self._release_commentary("text"), *begun)
             case "response.output_item.added" if event["item"].get("type") == "message":
                 self._in_commentary = event["item"].get("phase") == "commentary"
                 if not self._in_commentary:

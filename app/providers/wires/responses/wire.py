@@ -29,6 +29,7 @@ _ENCRYPTED = "reasoning.encrypted_content"
 class ResponsesWire(Wire):
     name = content.WIRE
     path = "/responses"
+    takes = frozenset({"verbosity"})
     _history_key = b"input"
     _reserved = frozenset({"previous_response_id", "conversation"})
     _per_call = frozenset(
@@ -96,6 +97,9 @@ class ResponsesWire(Wire):
 
     def _marker(self, traits: Traits) -> str:
         return '"prompt_cache_breakpoint":{"mode":"explicit"}'
+
+    def _add(self, fields: Json, key: str, value: Any) -> None:
+        super()._add(fields, *(("text", {key: value}) if key == "verbosity" else (key, value)))
 
     def _choose(self, fields: Json, choices: Choices, traits: Traits, cache_key: str) -> None:
         fields.setdefault("store", False)

@@ -1,0 +1,37 @@
+"""Asides: the system messages that a chat client puts among the others. Pure functions.
+
+One that comes with the newest message follows the request's last cache marker, and stays out of the log.
+If the client sends it again, it joins the log where it stood: just before the reply that it was given for.
+"""
+
+from app.providers import Traits, Wire
+from app.services import prompt
+from app.values.calls import Reply
+from app.values.messages import Entry, Message, Role
+
+
+def fitting(message: Message, *, system_messages: bool) -> Message:
+    """Where a model takes no system message, a note stands in, which no user can forge."""
+    if message.role is not Role.SYSTEM or system_messages:
+        return message
+    return Message.of(Role.USER, prompt.context_block({}, [message.text]))
+
+
+def for_one_call(wire: Wire, traits: Traits, text: str) -> Entry:
+    message = Message.of(Role.SYSTEM, prompt.escape_service_tags(text))
+    entry = wire.encode(fitting(message, system_messages=traits.system_messages))
+    return wire.for_one_turn(entry) if traits.binds_reasoning else entry
+
+
+def after_reply(wire: Wire, traits: Traits, aside: Entry, reply: Reply) -> tuple[tuple[Entry, ...], Reply]:
+    """What the log keeps of the aside, and the reply as the log can hold it.
+
+    Reasoning that is bound to its prefix is bound to the aside too. So either the provider hides the aside
+    from now on, and both stay, or both go.
+    """
+    if reply.entry is None or not traits.binds_reasoning:
+        return (), reply
+    plain = wire.without_reasoning(reply.entry)
+    if plain != reply.entry and wire.lasts_one_turn(aside):
+        return (aside,), reply
+    return (), reply.replace(entry=plain)
