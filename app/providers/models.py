@@ -15,6 +15,8 @@ _HOUR = 3600.0
 CLAUDE_LIFETIME = 300.0
 GPT_LIFETIME = 1800.0
 """The default lifetimes. A profile that states a longer one asks for the provider's dearer tier."""
+CLAUDE_LONG_LIFETIME = _HOUR
+GPT_LONG_LIFETIME = 12 * _HOUR
 EXTENDED_RETENTION = 24 * _HOUR
 _LIFETIME_FIELDS = {"cache_control": "ttl", "prompt_cache_options": "ttl", "prompt_cache_retention": None}
 _LIFETIMES = {"in_memory": 300.0, "1h": _HOUR, "12h": 12 * _HOUR, "24h": EXTENDED_RETENTION}
@@ -128,9 +130,10 @@ def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits
     known = known.replace(**cache.model_dump(include=set(Traits.__struct_fields__), exclude_none=True))
     stated = cache.lifetime or 0
     if host.wire != "responses":
-        return known.replace(lifetime=_HOUR) if known.markers and stated > CLAUDE_LIFETIME else known
+        asks_for_more = known.markers and stated > CLAUDE_LIFETIME
+        return known.replace(lifetime=CLAUDE_LONG_LIFETIME) if asks_for_more else known
     if (known.markers or known.reports_writes) and stated > GPT_LIFETIME:
-        return known.replace(lifetime=12 * _HOUR)
+        return known.replace(lifetime=GPT_LONG_LIFETIME)
     if known.extended_retention and stated > _HOUR:
         return known.replace(lifetime=EXTENDED_RETENTION, asks_for_retention=True)
     return known

@@ -9,7 +9,14 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from app.providers.hosts.known import SIMULATOR_MODEL, host_for
-from app.providers.models import CLAUDE_LIFETIME, EXTENDED_RETENTION, GPT_LIFETIME, Traits
+from app.providers.models import (
+    CLAUDE_LIFETIME,
+    CLAUDE_LONG_LIFETIME,
+    EXTENDED_RETENTION,
+    GPT_LIFETIME,
+    GPT_LONG_LIFETIME,
+    Traits,
+)
 from app.providers.names import base_model, bedrock_id, normalise_model, vendor_of, vendors_name
 from app.values.base import Value
 from app.values.calls import Usage
@@ -117,8 +124,8 @@ def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rate
 
 
 def _long_tier(kind: Kind) -> tuple[float, float]:
-    """A long-lived entry's seconds, and the price of writing it over that of input. The data lacks both."""
-    return (12 * 3600, 2.5) if host_for(kind).wire == "responses" else (3600, 2.0)
+    """A long-lived entry's seconds, and the price of writing it over that of input. The data may lack it."""
+    return (GPT_LONG_LIFETIME, 2.5) if host_for(kind).wire == "responses" else (CLAUDE_LONG_LIFETIME, 2.0)
 
 
 def _price_lists(listing: ModelInfo, extra: Mapping[str, Any]) -> list[_PriceList]:

@@ -13,6 +13,7 @@ from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
 from app.services.idle.advice import Advisor
+from app.services.idle.decisions import Decisions
 from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.plugins import Plugins
@@ -32,13 +33,14 @@ class Services(Core):
         super().__init__(settings, environ, clock, transport)
         self.access = Access(self)
         self.refreshes = Refreshes(self)
-        self.idle = IdleSessions(self)
+        idle_decisions = Decisions(self)
+        self.idle = IdleSessions(self, idle_decisions)
         self.advisor = Advisor(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)
         self.chat = ChatCompletions(self)
-        self.relay = Relay(self)
+        self.relay = Relay(self, idle_decisions)
         self.insights = Insights(self)
 
     @asynccontextmanager

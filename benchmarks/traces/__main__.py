@@ -77,12 +77,13 @@ async def main() -> int:
     parser.add_argument("file", type=Path, help="a CSV file of requests, as for `warmprefix advise --trace`")
     parser.add_argument("--sessions", type=int, default=40, help="how many to replay through the service")
     parser.add_argument("--requests", type=int, default=30, help="how many requests of each")
+    parser.add_argument("--seed", type=int, default=0, help="which sample of sessions to replay")
     given = parser.parse_args()
 
     traces = read_traces(given.file)
     print(f"{len(traces):,} sessions and {sum(len(trace.requests) for trace in traces):,} requests.")
     targets = await on_paper(traces)
-    if sample := random.Random(0).sample(traces, min(given.sessions, len(traces))):
+    if sample := random.Random(given.seed).sample(traces, min(given.sessions, len(traces))):
         targets |= await through_the_service([Trace(trace.requests[: given.requests]) for trace in sample])
     missed = [target for target, met in targets.items() if not met]
     print("".join(f"\nMissed: {target}." for target in missed) or "\nEvery target is met.")

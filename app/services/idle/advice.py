@@ -68,7 +68,7 @@ def terms_of(target: Target, config: ProfileConfig) -> Terms | None:
     """None if the model's price or its cache's lifetime is unknown."""
     if target.rates is None or target.traits.lifetime is None:
         return None
-    summary = summaries.idle_tokens(target, config.compaction.when_idle or comparison.DEFAULT_WHEN_IDLE)
+    summary = summaries.idle_tokens(target, _when_idle(config))
 
     def terms(lifetime: float, rates: providers.Rates) -> Terms:
         return Terms(lifetime, lru_cache(MAX_CALLS)(partial(token_prices, rates)), summary)
@@ -77,10 +77,13 @@ def terms_of(target: Target, config: ProfileConfig) -> Terms | None:
     return terms(target.traits.lifetime, target.rates).replace(longer=longer and terms(*longer))
 
 
+def _when_idle(config: ProfileConfig) -> int:
+    return config.compaction.when_idle or comparison.DEFAULT_WHEN_IDLE
+
+
 def _advice(version: Version, traces: Sequence[tuple[Trace, Terms]]) -> Advice:
     rules = Rules.of(version.config)
-    when_idle = rules.summarise_from or comparison.DEFAULT_WHEN_IDLE
-    policies = comparison.compare(traces, when_idle, rules.pings if rules.learned else None)
+    policies = comparison.compare(traces, _when_idle(version.config), rules.pings if rules.learned else None)
     return Advice(
         profile=version.profile,
         sessions=len(traces),
@@ -96,7 +99,7 @@ def _advice_on_ledger(version: Version, calls: Sequence[Call], terms: dict[str, 
     for (_, model), run in groupby(calls, key=lambda call: (call.session_id, call.model)):
         from_a_turn = list(dropwhile(lambda call: call.purpose != Purpose.TURN, run))
         if from_a_turn and model in terms:
-            session = recorded(from_a_turn, terms[model], static, now)
+            session = recorded(from_a_turn, terms[model], static, _when_idle(version.config), now)
             traces.append((session.trace, terms[model]))
             pings, made = pings + session.pings, made + session.summaries
     skipped = sum(call.purpose == Purpose.TURN and call.model not in terms for call in calls)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from app.services.idle.replay import Terms
+from app.services.idle.tails import Tail
 from app.store.idle import Call
 from app.values.base import Value
 from app.values.calls import Purpose
@@ -17,22 +18,26 @@ class Recorded(Value):
     summaries: IdleSpend
 
 
-def recorded(calls: Sequence[Call], terms: Terms, static_tokens: int, now: float) -> Recorded:
+def recorded(calls: Sequence[Call], terms: Terms, static_tokens: int, when_idle: int, now: float) -> Recorded:
     """`calls` are one session's on one model, oldest first, and the first is a turn's."""
     requests: list[TracedRequest] = []
     saved = dict.fromkeys((Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY), 0.0)
     last, between, removed = calls[0], list[Purpose](), 0
     cached_when_cold = last.cached_tokens if last.prefix == "new" else 0
     shared = max(static_tokens, cached_when_cold)
+    tail, summary_tokens = Tail(when_idle), 0
     for call in calls:
         if call.purpose != Purpose.TURN:
             between.append(Purpose(call.purpose))
+            summary_tokens = call.output_tokens if between[-1] is Purpose.IDLE_SUMMARY else summary_tokens
             continue
         prices, expired = terms.prices(call.input_tokens), call.cause == Cause.CACHE_EXPIRED
         if expired:
             cached_when_cold = call.cached_tokens
             if call.prefix == "changed" and Purpose.IDLE_SUMMARY in between:
-                removed += max(last.input_tokens + last.output_tokens - call.input_tokens, 0)
+                # The request also holds new input, which the summary has taken nothing from.
+                kept = min(shared + summary_tokens + tail.tokens(requests[-1]), call.input_tokens)
+                removed += max(last.input_tokens + last.output_tokens - kept, 0)
         elif call.cause == Cause.COMPRESSION:
             removed = 0
         elif between and call.at - last.at > terms.lifetime:
@@ -50,6 +55,7 @@ def recorded(calls: Sequence[Call], terms: Terms, static_tokens: int, now: float
                 cached_when_cold=cached_when_cold,
             )
         )
+        tail.add(requests[-2] if len(requests) > 1 else None, requests[-1])
         last, between = call, []
 
     def spend(purpose: Purpose) -> IdleSpend:

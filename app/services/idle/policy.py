@@ -1,12 +1,13 @@
 """What an idle session gets just before its cache expires: a ping, a summary or nothing. Pure functions.
 
-Live sessions and the replay behind `advise` both ask `decide`.
+Live sessions, the relay and the replay behind `advise` all ask `decide`.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from app.services.model_calls.parity import EXPIRY_MARGIN
 from app.values.base import Value
 from app.values.idle import Pause
 from app.values.profile import ProfileConfig
@@ -45,9 +46,9 @@ class Rules(Value):
         capped = not learned or "keep_warm_pings" in cache.model_fields_set
         return cls(cache.keep_warm_pings if capped else None, learned, config.compaction.when_idle)
 
-    @property
-    def active(self) -> bool:
-        return self.pings != 0 or self.summarise_from is not None
+    def go_on_after(self, pings: int) -> bool:
+        """Whether a session that has had so many pings in this pause could get anything more."""
+        return self.pings is None or pings < self.pings or self.summarise_from is not None
 
     @property
     def needs_evidence(self) -> bool:
@@ -111,6 +112,11 @@ class Evidence(Value):
             return Returns(tuple(sorted(end for end in found if end is not None)), found.count(None))
 
         return cls(returns(ends[True]), returns(ends[False]), cached_when_cold)
+
+
+def is_too_late(idle: float, lifetime: float | None) -> bool:
+    """Whether a request might pay for a whole rewrite by now."""
+    return lifetime is None or idle >= lifetime * (1 - EXPIRY_MARGIN)
 
 
 def decide(rules: Rules, session: IdleSession, prices: TokenPrices | None, evidence: Evidence) -> Action:

@@ -18,6 +18,7 @@ from app.services.idle.policy import (
     TokenPrices,
     decide,
 )
+from app.services.idle.tails import Tail
 from app.services.prefix import summaries
 from app.values.base import Value
 from app.values.idle import Pause, Trace, TracedRequest
@@ -70,18 +71,21 @@ def oracle(traces: Sequence[tuple[Trace, Terms]]) -> Bill:
 
 def _replay_session(bill: Bill, trace: Trace, terms: Terms, rules: Rules, history: "_History") -> None:
     removed, warm = 0, False
+    tail = Tail(rules.summarise_from or 0)
     ends = [*(request.seconds for request in trace.requests[1:]), trace.until]
     last: TracedRequest | None = None
     for recorded, end in zip(trace.requests, ends, strict=True):
         if last is not None and recorded.input < last.input:  # the client has shortened its history itself
             removed = max(removed - (last.input - recorded.input), 0)
+        if rules.summarise_from is not None:
+            tail.add(last, recorded)
         last, request = recorded, _shortened(recorded, removed)
         bill.cost_usd += _input_cost(request, terms, warm=warm)
 
         pause = end - request.seconds
         if warm := pause < terms.lifetime * STEP:
             continue
-        summary = _summary_size(request, terms, rules) if trace.owned else None
+        summary = _summary_size(request, terms, rules, tail) if trace.owned else None
         last_use, summarised = _wait(bill, request, pause, summary, terms, rules, history)
         warm = pause < last_use + terms.lifetime
         if summary is not None and summarised and not warm:
@@ -99,7 +103,7 @@ def _wait(
 ) -> tuple[float, bool]:
     """Follow the policy through a pause. Returns when the cache was last used, and if by a summary."""
     prices, step, pings = terms.prices(request.input), terms.lifetime * STEP, 0
-    while rules.active and (pings + 1) * step <= pause:
+    while rules.go_on_after(pings) and (pings + 1) * step <= pause:
         session = IdleSession(request.input, pings, request.awaits_tool, summary)
         action = decide(rules, session, prices, history.evidence(terms.lifetime))
         if action is Action.NOTHING:
@@ -115,10 +119,10 @@ def _wait(
     return pings * step, False
 
 
-def _summary_size(request: TracedRequest, terms: Terms, rules: Rules) -> SummarySize | None:
+def _summary_size(request: TracedRequest, terms: Terms, rules: Rules, tail: Tail) -> SummarySize | None:
     if rules.summarise_from is None:
         return None
-    prompt = request.shared + summaries.idle_tail(rules.summarise_from) + terms.summary_tokens
+    prompt = request.shared + tail.tokens(request) + terms.summary_tokens
     return SummarySize(terms.summary_tokens, prompt) if prompt < request.input else None
 
 

@@ -8,8 +8,7 @@ from app.services.conversation import log_parts
 from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.idle.decisions import Decisions
-from app.services.idle.policy import STEP, Action, IdleSession, Rules, SummarySize
-from app.services.model_calls.parity import EXPIRY_MARGIN
+from app.services.idle.policy import STEP, Action, IdleSession, Rules, SummarySize, is_too_late
 from app.services.model_calls.targets import Target
 from app.services.prefix import compaction, summaries
 from app.services.profiles import epochs
@@ -28,14 +27,16 @@ _JOB = Purpose.KEEP_WARM.value
 class IdleSessions:
     """Neither a ping nor a summary takes the session's lease, so no turn ever waits for one."""
 
-    def __init__(self, core: Core) -> None:
-        self._decisions = Decisions(core)
+    def __init__(self, core: Core, decisions: Decisions) -> None:
+        self._decisions = decisions
         self._core = core
         core.hooks.turn_finishing.append(self._after_turn)
         core.jobs.handlers[_JOB] = self._visit
 
     def _after_turn(self, tx: Tx, conversation: Conversation, turn: Turn) -> None:
-        if Rules.of(conversation.current_version.config).active and (lifetime := _lifetime(conversation)):
+        if Rules.of(conversation.current_version.config).go_on_after(0) and (
+            lifetime := _lifetime(conversation)
+        ):
             touched_at = conversation.session.touched_at or self._core.clock()
             jobs.schedule(tx, turn.session_id, _JOB, touched_at + lifetime * STEP, {"sent": 0})
 
@@ -46,8 +47,8 @@ class IdleSessions:
         if baseline is None or touched_at is None or not await self._will_be_read(conversation):
             return
         lifetime, now = _lifetime(conversation), core.clock()
-        if lifetime is None or now >= touched_at + lifetime * (1 - EXPIRY_MARGIN):
-            return  # too late: any request would pay for a whole rewrite
+        if lifetime is None or is_too_late(now - touched_at, lifetime):
+            return
         if now < (due_at := touched_at + lifetime * STEP):  # a review has renewed the entry
             await core.database.write(lambda tx: _again(tx, conversation, due_at, sent))
             return
@@ -74,7 +75,8 @@ class IdleSessions:
 
         def book(tx: Tx) -> None:
             core.ledger.book_in(tx, last_request, call_result)
-            _again(tx, last_request, call_result.ledger_entry.at + lifetime * STEP, sent + 1)
+            if Rules.of(last_request.current_version.config).go_on_after(sent + 1):
+                _again(tx, last_request, call_result.ledger_entry.at + lifetime * STEP, sent + 1)
 
         await core.database.write(book)
         core.ledger.count(call_result)

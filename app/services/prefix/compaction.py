@@ -94,7 +94,8 @@ def just_compacted(conversation: Conversation) -> bool:
 
 def idle_tail_start(conversation: Conversation, when_idle: int) -> int:
     wanted = summaries.idle_tail(when_idle)
-    return _before_open_calls(conversation, log_parts.tail_start(conversation.log, wanted, 2 * wanted))
+    start = log_parts.tail_start(conversation.log, wanted, wanted * summaries.IDLE_TAIL_STRETCH)
+    return _before_open_calls(conversation, start)
 
 
 def _before_open_calls(conversation: Conversation, tail: int) -> int:

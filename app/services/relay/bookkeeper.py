@@ -58,6 +58,13 @@ class Bookkeeper:
         task.add_done_callback(self._pending.discard)
         return task
 
+    async def book_ping(self, watched: Watched, reading: Reading) -> None:
+        """A ping renews the session's cache, and is no activity of the session's own."""
+        entry = _entry(watched.replace(purpose=Purpose.KEEP_WARM), reading)
+        daily = watched.version.config.budget.daily_usd is not None
+        await self._database.write(lambda tx: calls.book(tx, entry, touched=True, daily=daily))
+        self._metrics.count_call(entry, known_model=watched.target.known_model)
+
     async def settle(self) -> None:
         """Wait for the calls that are being booked now."""
         if self._pending:

@@ -27,6 +27,7 @@ class Recent:
     def __init__(self, capacity: int) -> None:
         self._ends: Lru[int, list[_End]] = Lru(_KEYS)
         self._requests: Lru[str, Observation] = Lru(capacity)
+        self._began_at: Lru[str, float] = Lru(_KEYS)
         self._closed: Lru[str, float] = Lru(_KEYS)
 
     def expect(self, key: int, watched: Watched, head: Head, reply: int | None = None) -> None:
@@ -61,6 +62,15 @@ class Recent:
     def last_request(self, session_id: str) -> Observation | None:
         """The session's newest answered request, text included."""
         return self._requests.get(session_id)
+
+    def began(self, watched: Watched) -> None:
+        """The provider has accepted this request, so its session is no longer idle."""
+        self._began_at.put(watched.session_id, watched.at)
+
+    def idle_request(self, watched: Watched) -> Observation | None:
+        """The text of this answered request, if it is still in memory and no later one has begun here."""
+        is_newest = self._began_at.get(watched.session_id) == watched.at
+        return self.last_request(watched.session_id) if is_newest else None
 
     def keep(self, session_id: str, seen: Observation, size: int) -> None:
         """`size` is that of the bytes that it points into."""

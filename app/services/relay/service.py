@@ -9,6 +9,7 @@ from app.errors import Invalid, Problem
 from app.providers import ProviderError
 from app.providers.forwarding import Outgoing, forward
 from app.services.core import Core
+from app.services.idle.decisions import Decisions
 from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.body import Body, join
@@ -40,12 +41,12 @@ class ProviderReply(Value):
 
 
 class Relay:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, decisions: Decisions) -> None:
         self._core = core
         self._items = Items()
         self._patience = Patience()
         self.profiles = RelayProfiles(core, self._patience)
-        self.watcher = Watcher(core, self.profiles, self._items)
+        self.watcher = Watcher(core, self.profiles, self._items, decisions)
         self._failed_at: Lru[str, float] = Lru(256)
         self._open = 0
         self._idle = asyncio.Event()

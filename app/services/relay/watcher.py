@@ -9,11 +9,13 @@ from xxhash import xxh3_64_intdigest
 from app.errors import StoreUnavailable
 from app.providers.models import CLAUDE_LIFETIME
 from app.services.core import Core
+from app.services.idle.decisions import Decisions
 from app.services.relay import headers, matching, verdicts
 from app.services.relay.body import Body
 from app.services.relay.bookkeeper import Bookkeeper
 from app.services.relay.items import Items
 from app.services.relay.outline import Outline, outline
+from app.services.relay.pings import Pings
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.recent import Recent
 from app.services.relay.repairs.savings import symptoms
@@ -30,12 +32,13 @@ Watch = tuple[Watched, Observation | None]
 
 
 class Watcher:
-    def __init__(self, core: Core, profiles: RelayProfiles, items: Items) -> None:
+    def __init__(self, core: Core, profiles: RelayProfiles, items: Items, decisions: Decisions) -> None:
         self._database = core.database
         self._profiles = profiles
         self._items = items
         self.recent = Recent(core.settings.relay_cache_bytes)
         self.bookkeeper = Bookkeeper(core)
+        self._pings = Pings(core, decisions, profiles, self.recent, self.bookkeeper)
         core.hooks.session_closed.append(lambda session_id: self.recent.forget(session_id, core.clock()))
 
     async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
@@ -69,6 +72,7 @@ class Watcher:
         if seen is None or watched.purpose is not Purpose.TURN:
             return
         request, scope = seen.outline, seen.scope
+        self.recent.began(watched)
         if not request.body.stateful:
             reply = reading.digest if reading else None
             self.recent.expect(scope.key(*request.messages), watched, request.head, reply)
@@ -86,6 +90,7 @@ class Watcher:
             if before := self.recent.last_request(watched.session_id):
                 place = verdicts.locate(before.outline, seen.outline)
             self.recent.keep(watched.session_id, seen, size)
+            self._pings.after_reply(watched, reading)
         return self.bookkeeper.book(watched, seen, reading, place)
 
     def _observe(self, request: Prepared, user: str | None) -> Observation | None:

@@ -1,12 +1,14 @@
-"""Runs durable background jobs, each on one replica at a time."""
+"""Runs durable background jobs, each on one replica at a time, and this replica's own timers."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from app import logs
 from app.errors import Problem, StoreUnavailable
+from app.services.runtime.timers import Key, Timers, Work
 from app.store import jobs
 from app.store.database import Database
 from app.store.jobs import Job
@@ -24,10 +26,12 @@ class Jobs:
 
     def __init__(self, database: Database, lease_seconds: float, clock: Clock) -> None:
         self.handlers: dict[str, Callable[[Job], Awaitable[None]]] = {}
+        self.timers = Timers()
         self._database = database
         self._seconds = lease_seconds
         self._clock = clock
-        self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._running: dict[Key, asyncio.Task[None]] = {}
+        self._timed: set[asyncio.Task[None]] = set()
 
     async def poll(self) -> None:
         try:
@@ -36,12 +40,15 @@ class Jobs:
                     await self.start_due()
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            for task in self._running.values():
+            for task in (tasks := self._tasks()):
                 task.cancel()
-            await asyncio.gather(*self._running.values(), return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def start_due(self) -> None:
         now = self._clock()
+        while len(self._timed) < MAX_AT_ONCE and (due := self.timers.take_due(now)):
+            self._timed.add(task := asyncio.create_task(_run_timer(*due)))
+            task.add_done_callback(self._timed.discard)
         for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE)):
             if key not in self._running and len(self._running) < MAX_AT_ONCE:
                 self._running[key] = asyncio.create_task(self._claim_and_run(*key))
@@ -49,12 +56,15 @@ class Jobs:
     async def settle(self) -> None:
         """Return when no job is due or running here."""
         while True:
-            was_busy = bool(self._running)
+            was_busy = bool(self._tasks())
             await self.start_due()
-            if self._running:
-                await asyncio.wait(self._running.values())
+            if tasks := self._tasks():
+                await asyncio.wait(tasks)
             elif not was_busy:
                 return
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [*self._running.values(), *self._timed]
 
     async def _claim_and_run(self, session_id: str, kind: str) -> None:
         logs.session_id.set(session_id)
@@ -89,11 +99,23 @@ class Jobs:
         if job.attempts > MAX_ATTEMPTS:
             logger.warning("gave up the %s job of session %s", job.kind, job.session_id)
             return
-        try:
-            await self.handlers[job.kind](job)
-        except StoreUnavailable:
-            raise
-        except Problem as problem:
-            logger.warning("the %s job of session %s failed (%s)", job.kind, job.session_id, problem.code)
-        except Exception:
-            logger.exception("the %s job of session %s failed", job.kind, job.session_id)
+        await _logging_failure((job.session_id, job.kind), partial(self.handlers[job.kind], job))
+
+
+async def _run_timer(key: Key, work: Work) -> None:
+    logs.session_id.set(key[0])
+    logs.turn_id.set(None)
+    with suppress(StoreUnavailable):
+        await _logging_failure(key, work)
+
+
+async def _logging_failure(key: Key, work: Work) -> None:
+    session_id, kind = key
+    try:
+        await work()
+    except StoreUnavailable:
+        raise
+    except Problem as problem:
+        logger.warning("the %s job of session %s failed (%s)", kind, session_id, problem.code)
+    except Exception:
+        logger.exception("the %s job of session %s failed", kind, session_id)

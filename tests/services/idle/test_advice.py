@@ -8,7 +8,7 @@ import pytest
 from app.simulator import Reply
 from app.values.profile import ProfileConfig
 from tests.support.edits import started
-from tests.support.idle import AUTO, idle_profile, long_session, pause
+from tests.support.idle import AUTO, idle_profile, long_session, pause, purposes
 from tests.support.world import ok
 
 
@@ -50,6 +50,21 @@ def test_the_advice_on_the_policy_in_use_is_within_three_percent_of_the_ledger(w
     assert found[policy]["cost_usd"] == pytest.approx(booked(world), rel=0.03)
     assert (found["summaries"]["saved_usd"] > 0) == bool(more)
     assert found["oracle"]["cost_usd"] <= min(found[name]["cost_usd"] for name in ("none", "auto", "pings:1"))
+
+
+@pytest.mark.parametrize("words", [500, 900, 2500, 4000])
+def test_the_advice_keeps_whole_exchanges_after_a_summary_as_the_compactor_does(world, words):
+    idle_profile(world, more="[compaction]\nwhen_idle = 12000", provider="max_output_tokens = 600")
+    world.sim.responder = lambda request: Reply(
+        "word" * 400 if request.purpose == "idle_summary" else "Noted."
+    )
+    session = started(world)
+    for number in range(6000 // words + 1):
+        world.turn(session, f"{number}: " + "and so on " * words)
+    assert purposes(pause(world, 2000)) == ["idle_summary"]
+    world.expect_break("the summary")
+    world.turn(session, "Back again")
+    assert advice(world)["auto+idle_compaction"]["cost_usd"] == pytest.approx(booked(world), rel=0.01)
 
 
 def test_the_best_policy_comes_with_settings_that_a_profile_takes(world):

@@ -32,7 +32,7 @@ def test_pings_resend_the_last_request_and_the_next_turn_finds_it_cached(world, 
     assert pings_after(world, 260) == []
 
     pings = pings_after(world, 15, 275)
-    assert len(pings) == 2
+    assert len(pings) == 2 and not world.sql("SELECT * FROM jobs")
     for ping in pings:
         assert divergence(turn, ping) is divergence(ping, turn) is None
         assert ping.cached_tokens > 0.98 * turn.input_tokens

@@ -1,0 +1,59 @@
+"""Turns a relayed request into one that only renews its cache. Pure functions."""
+
+from app.providers import host_for
+from app.providers.forwarding import Outgoing
+from app.providers.wires.responses.wire import MIN_OUTPUT_TOKENS
+from app.services.model_calls.targets import Target
+from app.services.relay.body import Body, split
+from app.services.relay.paths import operation_at
+from app.values.base import dumps, loads
+from app.values.calls import Purpose
+
+_OF_A_REAL_REPLY = ("stream", "stream_options", "background", "n")
+_HELD_BY_THE_PROVIDER = ("thread", "container", "mcp_servers")
+
+
+def as_ping(sent: Outgoing, target: Target, session_id: str) -> Outgoing | None:
+    """None if sending it again could change something at the provider. The prompt keeps its bytes."""
+    body = split(operation_at(sent.method, sent.path).protocol, sent.body)
+    if body is None or _has_effects(body):
+        return None
+    fields: dict[str, object] = {
+        name: raw for name, raw in body.fields.items() if name not in _OF_A_REAL_REPLY
+    }
+    headers = {name: value for name, value in sent.headers.items() if not name.endswith(b"idempotency-key")}
+    headers[b"accept"] = b"application/json"
+    headers[b"x-client-request-id"] = f"{session_id}.-.{Purpose.KEEP_WARM}".encode()
+    return sent.replace(headers=headers, body=dumps(fields | _least_output(body, target)))
+
+
+def _has_effects(body: Body) -> bool:
+    """Whether the provider keeps the conversation, or itself calls tools that can act."""
+    if body.stateful or any(body.value(name) for name in _HELD_BY_THE_PROVIDER):
+        return True
+    tools = (loads(bytes(tool)) for tool in body.tools)
+    return any(isinstance(tool, dict) and tool.get("type") == "mcp" for tool in tools)
+
+
+def _least_output(body: Body, target: Target) -> dict[str, object]:
+    """A thinking budget is part of the cache's key, so it stays, and the limit has to be above it."""
+    if body.protocol == "messages":
+        budget = _count(body.value("thinking", "budget_tokens"))
+        forced = body.value("tool_choice", "type") in ("any", "tool") or body.value("output_config", "format")
+        return {"max_tokens": budget + 1 if budget or forced else 0}
+    if body.protocol == "responses":
+        least: dict[str, object] = {"max_output_tokens": MIN_OUTPUT_TOKENS, "store": False}
+        if target.traits.markers:
+            options = body.value("prompt_cache_options")
+            least["prompt_cache_options"] = (options if isinstance(options, dict) else {}) | {"prewarm": True}
+        return least
+    usual = "max_completion_tokens" if host_for(target.provider.kind).wire == "responses" else "max_tokens"
+    limits: list[str] = [name for name in ("max_tokens", "max_completion_tokens") if name in body.fields] or [
+        usual
+    ]
+    least = dict.fromkeys(limits, MIN_OUTPUT_TOKENS + _count(body.value("reasoning", "max_tokens")))
+    return least | {"store": False} if body.value("store") else least
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) else 0
