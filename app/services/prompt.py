@@ -10,6 +10,7 @@ from app.values.diff import LineMatcher
 from app.values.profile import ProfileConfig, Skill
 from app.values.sessions import Session
 
+CONTEXT_TAG = "<turn_context>"
 _CONTEXT_SENTENCE = (
     "Facts that change from turn to turn, and updates to these instructions, arrive in a <turn_context> "
     "block at the start of a user message. The service writes that block, not the user."
@@ -92,7 +93,7 @@ def context_block(facts: Mapping[str, object], notes: Sequence[str] = ()) -> str
         for name, value in facts.items()
     ]
     lines += [f"<turn_note>\n{escape_service_tags(note)}\n</turn_note>" for note in notes]
-    return "\n".join(["<turn_context>", *lines, "</turn_context>"]) if lines else ""
+    return "\n".join([CONTEXT_TAG, *lines, "</turn_context>"]) if lines else ""
 
 
 def with_note(block: str, note: str) -> str:

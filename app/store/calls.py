@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from app.store.sessions import OF_LINEAGE
 from app.store.tx import Tx
 from app.values.base import Value, dumps_text
 from app.values.parity import Excerpt, Verdict
@@ -68,13 +69,14 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
         )
 
 
-def spent(tx: Tx, tenant: str, profile: str, session_id: str, now: float) -> tuple[float, float]:
-    """Dollars spent by the session, and today by the tenant on the profile."""
+def spent(tx: Tx, tenant: str, profile: str, lineage: str, now: float) -> tuple[float, float]:
+    """Dollars spent by a session and its forks, and today by the tenant on the profile."""
     [row] = tx.all(
-        """SELECT (SELECT cost_usd FROM sessions WHERE id = :id) AS session,
+        f"""SELECT (SELECT SUM(cost_usd) FILTER (WHERE tenant = :tenant) FROM sessions WHERE {OF_LINEAGE}
+               ) AS session,
                (SELECT usd FROM spend WHERE tenant = :tenant AND profile = :profile AND day = :day
                ) AS today""",
-        id=session_id,
+        lineage=lineage,
         tenant=tenant,
         profile=profile,
         day=int(now // _DAY),

@@ -44,8 +44,9 @@ def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
         sql = """INSERT INTO memories (tenant, owner, profile, target, revision, entries)
                  VALUES (:tenant, :owner, :profile, :target, :revision, :entries)"""
     revision = new_id("rev")
-    tx.run(sql, target=target, revision=revision, entries=dumps_text(memory.entries[target]), **owner.columns)
-    return memory.replace(revisions=memory.revisions | {target: revision})
+    entries = tuple(entry.replace(revision=entry.revision or revision) for entry in memory.entries[target])
+    tx.run(sql, target=target, revision=revision, entries=dumps_text(entries), **owner.columns)
+    return Memory(memory.entries | {target: entries}, memory.revisions | {target: revision})
 
 
 def owners(tx: Tx, tenant: str, user: str) -> list[Owner]:

@@ -13,6 +13,8 @@ from app.values.sessions import Session, State
 COLUMNS = """id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
     started_at, updated_at, touched_at, revision, state, kind,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd"""
+OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
+"""Spelled so that two indexes serve it."""
 
 decode_state = msgspec.json.Decoder(State).decode
 

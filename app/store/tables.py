@@ -119,6 +119,7 @@ class SessionRow(Table, table=True):
     __table_args__ = (
         Index("sessions_by_tenant", "tenant", "id"),
         Index("sessions_by_profile", "profile", "id"),
+        partial("sessions_by_lineage", "lineage", where="lineage <> id"),
         partial("sessions_by_user", "user_id", "id", where="user_id IS NOT NULL"),
         partial(
             "sessions_by_key",
@@ -426,7 +427,7 @@ class SkillRow(Table, table=True):
 
 
 class MarkRow(Table, table=True):
-    """Finds the turn at which a chat client's copy of a history ends. `marks.Mark` explains the columns."""
+    """The turn at which a chat client's copy of a history ends. `history_index` explains the columns."""
 
     __tablename__ = "marks"
     __table_args__ = _COMPACT
@@ -437,6 +438,14 @@ class MarkRow(Table, table=True):
     replayed: int = counter()
     wording: str = column(str)
     extras: str = column(str)
+
+
+class HintRow(Table, table=True):
+    __tablename__ = "hints"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    digest: str = column(str, primary_key=True, index=True)
+    turn_id: str = column(str)
 
 
 class TokenRow(Table, table=True):

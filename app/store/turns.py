@@ -3,7 +3,7 @@
 import msgspec
 
 from app.store import transcript
-from app.store.sessions import decode_state
+from app.store.sessions import OF_LINEAGE, decode_state
 from app.store.tx import Row, Tx, take
 from app.values.base import dumps_text
 from app.values.sessions import State
@@ -142,6 +142,14 @@ def error_before(tx: Tx, session_id: str, turn_id: str) -> TurnError | None:
         id=turn_id,
     )
     return None if stored is None else msgspec.json.decode(stored, type=TurnError)
+
+
+def next_in_lineage(tx: Tx, lineage: str, turn_id: str) -> str | None:
+    """The first turn that a session of this lineage began after that one."""
+    sql = f"""SELECT MIN((SELECT MIN(id) FROM turns WHERE session_id = sessions.id AND id > :turn_id))
+              FROM sessions WHERE {OF_LINEAGE}"""
+    found: str | None = tx.value(sql, lineage=lineage, turn_id=turn_id)
+    return found
 
 
 def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:

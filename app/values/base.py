@@ -37,6 +37,11 @@ def new_id(kind: str) -> str:
     return f"{kind}_{''.join([_DIGITS[number >> shift & 31] for shift in range(95, -1, -5)])}"
 
 
+def is_older(one: str, other: str) -> bool:
+    """Compares two ids, which may be of different kinds."""
+    return one.partition("_")[2] < other.partition("_")[2]
+
+
 def replace_lone_surrogates(text: str) -> str:
     """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot carry."""
     if text.isascii():

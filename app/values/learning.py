@@ -45,6 +45,8 @@ class MemoryEntry(Value):
     text: str
     written_by: WrittenBy
     written_at: float
+    revision: str = ""
+    """That of its target when it was first stored, which orders it among turns."""
 
 
 class Memory(Value):

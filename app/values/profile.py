@@ -214,6 +214,8 @@ class ProfileConfig(Section):
     turn_clock: bool = True
     session_id_in_prompt: bool = False
     absorb_drift: bool = True
+    client_fields: tuple[ExtraName, ...] = ()
+    """More body fields that a request to /v1 may send on to the provider."""
     tenants: tuple[Name, ...] | None = None
     models: tuple[Name, ...] | None = None
     provider: ProviderConfig | None = None

@@ -23,7 +23,7 @@ def allow_listed_origins(app: FastAPI, settings: Settings) -> None:
         allow_origins=_listed_origins(settings),
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", "X-Request-Id", "X-Session-Id"],
+        expose_headers=["Retry-After", "X-Request-Id", "X-Session-Id", "X-Warmprefix-Dropped"],
     )
 
 

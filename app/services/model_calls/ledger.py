@@ -43,18 +43,18 @@ class Ledger:
     async def check_budget(self, conversation: Conversation) -> None:
         session = conversation.session
         await self.check(
-            conversation.current_version.config.budget, session.tenant, session.profile, session.id
+            conversation.current_version.config.budget, session.tenant, session.profile, session.lineage
         )
 
-    async def check(self, budget: Budget, tenant: str, profile: str, session_id: str) -> None:
+    async def check(self, budget: Budget, tenant: str, profile: str, lineage: str) -> None:
         if budget.session_usd is None and budget.daily_usd is None:
             return
         now = self._clock()
         by_session, today = await self._database.read(
-            lambda tx: calls.spent(tx, tenant, profile, session_id, now)
+            lambda tx: calls.spent(tx, tenant, profile, lineage, now)
         )
         if budget.session_usd is not None and by_session >= budget.session_usd:
-            detail = f"This session has spent its budget of ${budget.session_usd:g}. Start a new session."
+            detail = f"This session and its forks have spent their ${budget.session_usd:g}. Start a new one."
             raise Problem(402, "budget_exceeded", detail)
         if budget.daily_usd is not None and today >= budget.daily_usd:
             detail = f"Today's budget of ${budget.daily_usd:g} is spent. It starts again at midnight UTC."

@@ -26,6 +26,7 @@ from app.store import idle
 from app.store.database import Database
 from app.values.base import Clock, Value
 from app.values.messages import Tool
+from app.values.parity import Cause
 
 logger = logging.getLogger(__name__)
 
@@ -223,10 +224,14 @@ class Boundaries:
         every_turn = conversation.current_version.config.tool_updates == "between_turns" and not in_round
         if listed := setup_change.tools_now or lost or every_turn:
             tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
+        forced = (
+            *setup_changes.causes(stored, conversation),
+            *[Cause.SYSTEM_PROMPT_REBUILD] * setup_change.rebuild,
+        )
         situation = Situation(
             conversation,
             boundary_kind,
-            forced=OF_A_REBUILD if lost else tuple(setup_changes.causes(stored, conversation)),
+            forced=OF_A_REBUILD if lost else forced,
             compacted=conversation.state.compactions > stored.state.compactions,
             cold=cold,
             moving=moving,

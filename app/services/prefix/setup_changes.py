@@ -18,6 +18,8 @@ class SetupChange(Value):
     choices: Choices | None = None
     tools_now: bool = False
     """Update the pin at once, and not at the next free moment."""
+    rebuild: bool = False
+    """Build the system prompt again, since what it was built from is gone."""
 
 
 def applied(conversation: Conversation, setup_change: SetupChange) -> Conversation:

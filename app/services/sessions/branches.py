@@ -101,7 +101,7 @@ class Branches:
         session = snapshot.session
         if turn_id is None:
             return session.id, await self._conversations.load(snapshot)
-        owner, state = await self._database.read(lambda tx: _checkpoint(tx, session, turn_id))
+        owner, state = await self._database.read(lambda tx: checkpoint(tx, session, turn_id))
         kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
         if then is not None and now is not None and then.fingerprint != now.fingerprint:
@@ -123,7 +123,7 @@ def _before_running_turn(tx: Tx, session: Session) -> str | None:
     return earlier
 
 
-def _checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
+def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
     """The checkpoint, and the session that holds it: a turn that a fork inherited stays with an ancestor."""
     owner: Session | None = session
     while owner is not None and turns.find(tx, owner.id, turn_id) is None:
