@@ -1,6 +1,7 @@
 """The transcript: the clean messages that people see, whatever has become of the log."""
 
 from collections.abc import Sequence
+from io import BytesIO
 from operator import itemgetter
 
 import msgspec
@@ -30,6 +31,23 @@ def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]
         TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
         for row in _rows(tx, session_id, min(after, END) + 1, END, limit)
     ]
+
+
+def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
+    """A message of the present history, with the content of its attachments."""
+    rows = tx.all(
+        "SELECT said, attached FROM messages WHERE session_id = :id AND number = :number AND rewound = 0",
+        id=session_id,
+        number=number,
+    )
+    if not rows:
+        spans = lists.referred(tx, session_id, TRANSCRIPT, number, number + 1)
+        rows += lists.rows_of(tx, MESSAGES.replace(columns=("said", "attached")), spans)
+    if not rows:
+        return None
+    message, contents = _decode(rows[0]["said"]), BytesIO(rows[0]["attached"] or b"")
+    filled = tuple(each.replace(content=contents.read(each.size)) for each in message.attachments)
+    return message.replace(attachments=filled)
 
 
 def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
@@ -81,8 +99,9 @@ def _as_rows(lines: Sequence[TranscriptRow]) -> list[Row]:
             "number": line.number,
             "turn_id": line.turn_id,
             "created_at": line.created_at,
-            "said": (said := dumps(line.message)).decode(),
+            "said": (said := dumps(line.message.without_content())).decode(),
             "digest": digest_of(said),
+            "attached": b"".join([each.content for each in line.message.attachments]) or None,
         }
         for line in lines
     ]

@@ -79,7 +79,17 @@ class ExportedOpenCall(Piece):
     result: ExportedResult | None = None
 
 
+class ExportedAttachment(Piece):
+    type: Literal["image", "document"]
+    digest: Digest = Field(description="Finds an inline one's bytes in `log` or in `attachments`.")
+    offset: Count = 0
+    name: str = ""
+    url: str = ""
+    media_type: str = Field("", max_length=256)
+
+
 class ExportedMessage(Piece):
+    number: Count = Field(0, description="What its id is made of. By default, the next.")
     role: Role
     text: str
     created_at: Moment
@@ -89,6 +99,7 @@ class ExportedMessage(Piece):
     tool_calls: list[ExportedCall] = []
     tool_call_id: str | None = None
     is_error: bool = False
+    attachments: list[ExportedAttachment] = []
 
 
 class ExportedFingerprint(Piece):
@@ -181,6 +192,7 @@ class SessionExport(Piece):
     prefix: ExportedPrefix | None = None
     log: list[ExportedEntry]
     transcript: list[ExportedMessage]
+    attachments: dict[Digest, str] = Field({}, description="In base64, those that `log` does not hold.")
     state: ExportedState
     marks: list[ExportedMark] = Field([], max_length=2, description="Those of the last turn.")
     memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Only of a session with no user.")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from app.errors import Conflict
+from app.values.attachments import Attached
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.messages import Role, Tool, ToolCall, ToolResult
@@ -146,6 +147,14 @@ class TranscriptMessage(Value):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     is_error: bool = False
+    attachments: tuple[Attached, ...] = ()
+    """Its images and documents. A message that the first release stored has only `images`."""
+
+    def without_content(self) -> "TranscriptMessage":
+        """As it is stored and read back. It equals the whole message."""
+        if not self.attachments:
+            return self
+        return self.replace(attachments=tuple(each.replace(content=b"") for each in self.attachments))
 
 
 class TranscriptRow(Value):

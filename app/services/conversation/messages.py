@@ -3,24 +3,54 @@
 from collections.abc import Sequence
 
 from app.services import prompt
-from app.values.messages import Image, Message, Part, Role, ToolResult, plain_data_url
+from app.services.conversation.text_files import with_files_read
+from app.values.attachments import Attached, essence
+from app.values.messages import Message, Part, Role, Text, ToolResult
 from app.values.sessions import TranscriptMessage
+
+_BETWEEN_TEXTS = 2
+"""The blank line that joins a message's text parts."""
 
 
 def with_tags_escaped(message: Message) -> Message:
-    return message if message.role is Role.ASSISTANT else message.with_text(prompt.escape_service_tags)
+    """For the model. Text files are read first, since their text is from outside too."""
+    if message.role is Role.ASSISTANT:
+        return message
+    return with_files_read(message).with_text(prompt.escape_service_tags)
 
 
 def transcript_of(message: Message) -> list[TranscriptMessage]:
     if message.role is Role.TOOL:
         return list(map(transcript_of_result, message.results))
-    return [TranscriptMessage(message.role, message.text, _images(message.parts), tool_calls=message.calls)]
+    line = TranscriptMessage(message.role, message.text, tool_calls=message.calls)
+    return [_with_attachments(line, message.parts)]
 
 
 def transcript_of_result(result: ToolResult) -> TranscriptMessage:
-    return TranscriptMessage(Role.TOOL, result.text, tool_call_id=result.id, is_error=result.is_error)
+    line = TranscriptMessage(Role.TOOL, result.text, tool_call_id=result.id, is_error=result.is_error)
+    return _with_attachments(line, result.parts)
 
 
-def _images(parts: Sequence[Part]) -> tuple[str, ...]:
-    urls = (plain_data_url(part.url) for part in parts if isinstance(part, Image))
-    return tuple(url[5:].partition(";")[0] if url.startswith("data:") else url for url in urls)
+def parts_of(line: TranscriptMessage) -> tuple[Part, ...]:
+    """The parts from which a line was made, with neighbouring texts joined. Its content must be in hand."""
+    parts: list[Part] = []
+    start = 0
+    for attached in line.attachments:
+        if attached.offset > start:
+            parts.append(Text(line.text[start : attached.offset]))
+            start = attached.offset + _BETWEEN_TEXTS
+        parts.append(attached.part())
+    return (*parts, Text(line.text[start:])) if line.text[start:] else tuple(parts)
+
+
+def _with_attachments(line: TranscriptMessage, parts: Sequence[Part]) -> TranscriptMessage:
+    found, offset = [], -_BETWEEN_TEXTS
+    for part in parts:
+        if isinstance(part, Text):
+            offset += _BETWEEN_TEXTS + len(part.text)
+        else:
+            found.append(Attached.of(part, max(offset, 0)))
+    if not found:
+        return line
+    images = tuple(each.url or essence(each.media_type) for each in found if each.type == "image")
+    return line.replace(images=images, attachments=tuple(found))

@@ -12,6 +12,7 @@ from app.providers import wire_for
 from app.providers.wires.repair import portable_id
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
+from app.services.data.transcripts import imported_lines
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
 from app.store.history_index import HistoryIndexEntry
@@ -20,7 +21,7 @@ from app.values.messages import CLIENT, Entry, Role, Tool
 from app.values.nesting import excess
 from app.values.parity import Baseline, Declared, Fingerprint
 from app.values.prefix import Choices
-from app.values.sessions import Caller, OpenCall, Session, Setup, State, TranscriptMessage, TranscriptRow
+from app.values.sessions import Caller, OpenCall, Session, Setup, State
 
 T = TypeVar("T")
 
@@ -52,15 +53,7 @@ class Reading:
         self.marks = [
             HistoryIndexEntry(**mark.model_dump(), session_id=document.id) for mark in document.marks
         ]
-        self.lines = [
-            TranscriptRow(
-                number,
-                message.turn_id,
-                message.created_at,
-                msgspec.convert(message.model_dump(), TranscriptMessage),
-            )
-            for number, message in enumerate(document.transcript, 1)
-        ]
+        self.lines = imported_lines(document, self.log)
         self.session = Session(
             **document.model_dump(include={"id", "profile", "user", "key", "lineage", "status", "metadata"}),
             tenant=caller.own_tenant,
@@ -115,7 +108,7 @@ class Reading:
             setup="",
             kind=self._document.kind,
             length=len(self.log),
-            last_message_number=len(self.lines),
+            last_message_number=self.lines[-1].number if self.lines else 0,
             last_turn=self.marks[0].turn_id if self.marks else None,
             baseline=self._baseline(given.baseline) if given.baseline else None,
             declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),

@@ -3,13 +3,12 @@
 import msgspec
 
 from app.errors import StoreUnavailable
-from app.services.data import learned
-from app.store import blocks, history_index, log, sessions, transcript
+from app.services.data import learned, transcripts
+from app.store import blocks, history_index, log, sessions
 from app.store.tx import Tx
 from app.values.base import dumps_text
 from app.values.export import (
     FORMAT,
-    ExportedMessage,
     ExportedPrefix,
     ExportedSetup,
     ExportedState,
@@ -18,7 +17,7 @@ from app.values.export import (
 )
 from app.values.messages import Tool
 from app.values.prefix import Prefix
-from app.values.sessions import Caller, Setup, State, TranscriptRow
+from app.values.sessions import Caller, Setup, State
 
 
 def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
@@ -28,7 +27,6 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
     state = session.state
     prefix = blocks.get_prefix(tx, state.prefix)
     entries = log.read(tx, session_id, state.generation, state.length)
-    lines = transcript.page(tx, session_id, 0, state.last_message_number)
     if (
         len(entries) != state.length
     ):  # erased meanwhile, or damaged: a partial export would pass for a whole one
@@ -52,7 +50,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "setup": _setup(blocks.get_setup(tx, state.setup)),
             "prefix": prefix and _prefix(prefix, with_static=caller.admin is not None),
             "log": entries,
-            "transcript": [_message(line) for line in lines if line.number <= state.last_message_number],
+            **transcripts.exported(tx, session, entries),
             "state": _state(state),
             "marks": history_index.of_turn(tx, session_id, state.last_turn or ""),
             **learned.exported(tx, session),
@@ -83,12 +81,6 @@ def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
         static_digest=blocks.block_id(prefix.static.encode()),
         session=prefix.session,
         tools=_tools(prefix.pin.tools),
-    )
-
-
-def _message(line: TranscriptRow) -> ExportedMessage:
-    return ExportedMessage(
-        **msgspec.structs.asdict(line.message), turn_id=line.turn_id, created_at=line.created_at
     )
 
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from app.errors import Invalid
-from app.services import prompt
 from app.services.conversation.conversations import Conversation
+from app.services.conversation.messages import with_tags_escaped
 from app.services.tools.toolsets import Toolsets, ToolUse
 from app.values.base import loads, replace_lone_surrogates
 from app.values.calls import Reply
@@ -89,8 +89,8 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
 
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
     """What has to follow the log before anything else can: the open round's results, if there is one."""
-    results = tuple(result.with_text(prompt.escape_service_tags) for result in closing_results(state, given))
-    return [Message(Role.TOOL, results)] if results else []
+    results = closing_results(state, given)
+    return [with_tags_escaped(Message(Role.TOOL, results))] if results else []
 
 
 def with_result(calls: Sequence[OpenCall], result: ToolResult) -> tuple[OpenCall, ...]:

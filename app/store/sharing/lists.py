@@ -36,7 +36,7 @@ def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> Non
         write(tx, session_id, generation, rows)
         return
     table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
-    checked = [row | owner | {"as_is": len(row[table.content]) < _WORTH_SHARING} for row in rows]
+    checked = [row | owner | {"as_is": table.size(row) < _WORTH_SHARING} for row in rows]
     if tx.run_many(_insert(table), checked) < len(rows):
         written = set(_own_places(tx, session_id, generation, rows[0][table.place], END))
         write(tx, session_id, generation, [row for row in rows if row[table.place] not in written])
@@ -136,7 +136,8 @@ def _insert(table: Table) -> str:
 
     A session that shares nothing repeats no other's turns, so it is spared the search.
     """
-    columns = ["session_id", *["generation"] * table.has_generations, table.place, "digest", *table.columns]
+    columns = ["session_id", *["generation"] * table.has_generations, table.place, "digest"]
+    columns += [*table.columns, *table.bulk]
     return f"""INSERT INTO {table.name} (tenant, {", ".join(columns)})
                SELECT tenant, {", ".join(f":{name}" for name in columns)} FROM sessions
                WHERE id = :session_id AND (
@@ -171,7 +172,7 @@ def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[R
     new, spans = [], []
     for stretch in _stretches(table, rows, found):
         first, source = stretch[0]
-        if source is None or sum(len(row[table.content]) for row, _ in stretch) < _WORTH_SHARING:
+        if source is None or sum(table.size(row) for row, _ in stretch) < _WORTH_SHARING:
             new += [row for row, _ in stretch]
             continue
         label = Label(first[table.place], first.get("turn_id"), first.get("created_at"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
+from app.store.tx import Row
 from app.values.base import Value
 
 TRANSCRIPT = -1
@@ -23,6 +24,11 @@ class Table(Value):
     has_generations: bool
     shown: str = "1 = 1"
     """The condition that a row is still part of its writer's list."""
+    bulk: tuple[str, ...] = ()
+    """Columns of bytes, or of NULL, that are written with the row and read only when asked for."""
+
+    def size(self, row: Row) -> int:
+        return len(row[self.content]) + sum([len(row[name] or b"") for name in self.bulk])
 
     def generation(self, alias: str) -> str:
         """The SQL for a row's generation."""
@@ -37,6 +43,7 @@ MESSAGES = Table(
     ("turn_id", "created_at", "said"),
     has_generations=False,
     shown="rewound = 0",
+    bulk=("attached",),
 )
 
 
