@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY app app
 RUN python -m venv /opt/warmprefix \
-    && /opt/warmprefix/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/warmprefix/bin/pip install --no-cache-dir --constraint constraints.txt ".[otel]"
 
 FROM python:3.13-slim
 

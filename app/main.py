@@ -19,10 +19,14 @@ from app.routers.chat_completions import routes as chat_completions
 from app.routers.http.middleware import add_middleware
 from app.routers.http.openapi import describe
 from app.routers.http.problems import add_handlers
+from app.routers.http.tracing import RequestSpans
 from app.routers.native import advice, data, learning, ops, refresh, sessions, tokens, turns, usage
 from app.routers.relay import routes as relay
 from app.services.container import Services
 from app.services.profiles.files import profile_names, read_profile, write_starter
+from app.services.runtime.traces import Traces
+from app.services.runtime.traces.export import export_from
+from app.services.runtime.traces.spans import Spans
 from app.settings import Settings
 from app.values.base import Clock
 
@@ -59,7 +63,8 @@ def create_app(
             "Without keys the service is open to anyone, so it listens on loopback only. "
             "Set WARMPREFIX_API_KEYS and WARMPREFIX_ADMIN_KEYS."
         )
-    services = _open(settings, environ, clock, sleep, public=public)
+    export = export_from(environ)
+    services = _open(settings, environ, clock, sleep, Spans(export.tracer) if export else None, public=public)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -68,11 +73,15 @@ def create_app(
                 yield
         finally:
             await services.aclose()
+            if export:
+                await asyncio.to_thread(export.close)
 
     app = _routes(lifespan=lifespan)
     app.state.services = services
     add_handlers(app)
     add_middleware(app, settings)
+    if export:
+        app.add_middleware(RequestSpans, export.tracer)
     return app
 
 
@@ -89,6 +98,8 @@ def _routes(**options: Any) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # Its own spans and logs would hold queries, and so session tokens.
+        telemetry={"tracing": False, "logs": False},
         **options,
     )
     # `include_router` would build every route's validators a second time, during the first request.
@@ -98,7 +109,13 @@ def _routes(**options: Any) -> FastAPI:
 
 
 def _open(
-    settings: Settings, environ: Mapping[str, str], clock: Clock, sleep: Sleep, *, public: bool
+    settings: Settings,
+    environ: Mapping[str, str],
+    clock: Clock,
+    sleep: Sleep,
+    traces: Traces | None,
+    *,
+    public: bool,
 ) -> Services:
     def simulator() -> ASGIApp:
         from app.simulator import Simulator
@@ -113,7 +130,7 @@ def _open(
             f"WARMPREFIX_HOME ({settings.home}) cannot be written: {error.strerror}."
         ) from None
     transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
-    services = Services(settings, environ, clock, transport)
+    services = Services(settings, environ, clock, transport, traces)
     if public:
         _refuse_fallback(services)
     services.database.open()

@@ -19,6 +19,7 @@ from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
 from app.services.relay import Relay
+from app.services.runtime.traces import Traces
 from app.settings import Settings
 from app.store import profiles
 from app.values.base import Clock
@@ -28,9 +29,14 @@ logger = logging.getLogger(__name__)
 
 class Services(Core):
     def __init__(
-        self, settings: Settings, environ: Mapping[str, str], clock: Clock, transport: Transport
+        self,
+        settings: Settings,
+        environ: Mapping[str, str],
+        clock: Clock,
+        transport: Transport,
+        traces: Traces | None = None,
     ) -> None:
-        super().__init__(settings, environ, clock, transport)
+        super().__init__(settings, environ, clock, transport, traces)
         self.access = Access(self)
         self.refreshes = Refreshes(self)
         idle_decisions = Decisions(self)

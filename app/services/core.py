@@ -17,6 +17,7 @@ from app.services.profiles.service import Profiles
 from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
+from app.services.runtime.traces import Traces
 from app.services.sessions.branches import Branches
 from app.services.sessions.maintenance import SessionMaintenance
 from app.services.sessions.service import Sessions
@@ -36,15 +37,21 @@ class Core:
     """A feature takes this, and plugs itself into `hooks`, `toolsets`, `jobs` or `background`."""
 
     def __init__(
-        self, settings: Settings, environ: Mapping[str, str], clock: Clock, transport: Transport
+        self,
+        settings: Settings,
+        environ: Mapping[str, str],
+        clock: Clock,
+        transport: Transport,
+        traces: Traces | None = None,
     ) -> None:
         self.settings = settings
         self.clock = clock
         self.transport = transport
+        self.traces = traces = traces or Traces()
         self.metrics = metrics = Metrics()
         self.database = database = Database(settings, metrics.store_errors.inc)
         self.hooks = hooks = Hooks()
-        self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home, clock))
+        self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home, clock), traces)
         self.jobs = Jobs(database, settings.lease_seconds, clock)
 
         self.profiles = profiles = Profiles(settings.home, database, metrics, clock, toolsets.named)
@@ -54,7 +61,7 @@ class Core:
             database, profiles, metrics, settings.warm_cache_bytes
         )
         self.ledger = ledger = Ledger(database, metrics, clock)
-        self.caller = caller = ModelCaller(transport, targets, ledger, metrics, clock)
+        self.caller = caller = ModelCaller(transport, targets, ledger, metrics, traces, clock)
         self.prefixes = prefixes = Prefixes(targets, hooks)
         self.compactor = compactor = Compactor(caller, ledger, prefixes, clock)
         self.boundaries = boundaries = Boundaries(
@@ -83,7 +90,7 @@ class Core:
             metrics,
             clock,
         )
-        self.turns = Turns(database, leases, steps, settings)
+        self.turns = Turns(database, leases, steps, settings, traces)
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
         self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)

@@ -17,7 +17,7 @@ from app.settings import Settings
 logger = logging.getLogger("app.access")
 
 _USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
-_PROBES = ("/healthz", "/readyz", "/metrics")
+PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def add_middleware(app: FastAPI, settings: Settings) -> None:
@@ -70,4 +70,4 @@ class RequestLog:
             "status": status,
             "ms": round((time.perf_counter() - started) * 1000, 1),
         }
-        logger.log(logging.DEBUG if route in _PROBES else logging.INFO, "request", extra={"fields": fields})
+        logger.log(logging.DEBUG if route in PROBES else logging.INFO, "request", extra={"fields": fields})

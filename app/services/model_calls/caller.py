@@ -13,6 +13,7 @@ from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Target, Targets
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
+from app.services.runtime.traces import Traces
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose
 from app.values.messages import Message
@@ -27,12 +28,19 @@ _CUTS_KEPT = 20
 
 class ModelCaller:
     def __init__(
-        self, transport: Transport, targets: Targets, ledger: Ledger, metrics: Metrics, clock: Clock
+        self,
+        transport: Transport,
+        targets: Targets,
+        ledger: Ledger,
+        metrics: Metrics,
+        traces: Traces,
+        clock: Clock,
     ) -> None:
         self._transport = transport
         self._targets = targets
         self._ledger = ledger
         self._metrics = metrics
+        self._traces = traces
         self._clock = clock
         self._cut_streams: Lru[str, tuple[str, ...]] = Lru(10_000)
 
@@ -66,11 +74,12 @@ class ModelCaller:
         options = _completed(options, conversation, target, purpose)
         route = self._route(conversation, target, purpose)
         for endpoint in route:
-            at = self._clock()
+            at, address = self._clock(), target.endpoints[endpoint]
+            span = self._traces.model_call(target.provider.kind, target.model, address, purpose)
             try:
                 reply = await self._transport.send(
                     target.provider,
-                    target.endpoints[endpoint],
+                    address,
                     request,
                     options,
                     trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
@@ -80,16 +89,18 @@ class ModelCaller:
                 )
                 break
             except ProviderError as error:
+                span.failed(error.code)
                 if error.failure in _LASTING and error.output_began:
                     cuts = (*(self._cut_streams.get(session.id) or ()), endpoint)
                     self._cut_streams.put(session.id, cuts[-_CUTS_KEPT:])
                 if error.failure not in _LASTING or error.output_began or endpoint == route[-1]:
                     raise
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
+        span.answered()
         self._cut_streams.drop(session.id)
         call = priced(conversation, target, reply, purpose, turn_id, at)
         hidden, reply = asides.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
-        return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden)
+        return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden, span)
 
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""

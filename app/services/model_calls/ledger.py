@@ -34,6 +34,7 @@ class Ledger:
 
     def count(self, call_result: CallResult) -> None:
         self._metrics.count_call(call_result.ledger_entry, known_model=call_result.target.known_model)
+        call_result.span.booked(call_result.ledger_entry)
 
     async def book(self, conversation: Conversation, call_result: CallResult) -> None:
         """For a call whose reply does not join the log: a side request, or a reply that was unusable."""

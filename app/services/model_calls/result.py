@@ -2,6 +2,7 @@
 
 from app.services.model_calls.parity import Comparison
 from app.services.model_calls.targets import Target
+from app.services.runtime.traces import UNTRACED, CallSpan
 from app.values.base import Value
 from app.values.calls import Reply, Request
 from app.values.messages import Entry
@@ -19,3 +20,4 @@ class CallResult(Value):
     endpoint: str
     hidden: tuple[Entry, ...] = ()
     """The request's aside, if the log has to keep it."""
+    span: CallSpan = UNTRACED

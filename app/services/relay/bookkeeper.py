@@ -64,6 +64,7 @@ class Bookkeeper:
         daily = watched.version.config.budget.daily_usd is not None
         await self._database.write(lambda tx: calls.book(tx, entry, touched=True, daily=daily))
         self._metrics.count_call(entry, known_model=watched.target.known_model)
+        watched.span.booked(entry)
 
     async def settle(self) -> None:
         """Wait for the calls that are being booked now."""
@@ -93,6 +94,7 @@ class Bookkeeper:
             if self._newest.get(watched.session_id) is asyncio.current_task():
                 del self._newest[watched.session_id]
         self._metrics.count_call(entry, known_model=watched.target.known_model)
+        watched.span.booked(entry)
 
 
 def _entry(watched: Watched, reading: Reading) -> LedgerEntry:

@@ -63,15 +63,19 @@ class Pings:
         if (ping := as_ping(seen.outgoing, target, session.id)) is None:
             return
 
+        span = core.traces.model_call(target.provider.kind, target.model, ping.endpoint, Purpose.KEEP_WARM)
         at, answer = core.clock(), None
         try:
             await core.ledger.check(version.config.budget, session.tenant, session.profile, session.id)
             answer = await self._send(ping, target)
+            span.answered()
         except Problem as problem:
+            span.failed(problem.code)
             logger.info("stopped keeping session %s warm (%s)", session.id, problem.code)
         self._decisions.count_ping(answer.usage if answer else None)
         if answer is not None:
-            await self._books.book_ping(watched.replace(version=version, target=target, at=at), answer)
+            pinged = watched.replace(version=version, target=target, at=at, span=span)
+            await self._books.book_ping(pinged, answer)
             if self._recent.idle_request(watched) is not None:
                 self._schedule(watched.replace(version=version), reading, at, sent + 1)
 

@@ -8,6 +8,7 @@ from app.services.relay.matching import Scope
 from app.services.relay.outline import Outline
 from app.services.relay.paths import Operation
 from app.services.relay.repairs import Repaired
+from app.services.runtime.traces import CallSpan
 from app.values.base import Value
 from app.values.calls import Purpose
 from app.values.profile import RelayConfig, Version
@@ -38,6 +39,7 @@ class Prepared(Value):
     endpoint: str
     outgoing: Outgoing
     at: float
+    span: CallSpan
 
 
 class Watched(Value):
@@ -53,6 +55,7 @@ class Watched(Value):
     target: Target
     endpoint: str
     at: float
+    span: CallSpan
 
 
 class Observation(Value):

@@ -23,6 +23,7 @@ from app.services.relay.replies import Reading, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
 from app.services.runtime.lru import Lru
+from app.services.runtime.traces import UNTRACED
 from app.values.base import Value
 from app.values.calls import Purpose
 
@@ -110,7 +111,12 @@ class Relay:
             body=raw,
             with_key=not own_account,
         )
-        return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, self._core.clock())
+        span = UNTRACED
+        if operation.purpose is not None:
+            span = self._core.traces.model_call(
+                target.provider.kind, model, outgoing.endpoint, operation.purpose
+            )
+        return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, self._core.clock(), span)
 
     def _permitted_model(self, incoming: Incoming, body: Body | None) -> str:
         config, targets = incoming.version.config, self._core.targets
@@ -147,7 +153,9 @@ class Relay:
         try:
             async with forward(core.transport, request.target.provider, request.outgoing) as response:
                 returned = headers.for_client(response.headers)
-                if watching is not None and response.status == 200:
+                if response.status != 200:
+                    request.span.failed(str(response.status))
+                elif watching is not None:
                     streamed = b"event-stream" in dict(returned).get(b"content-type", b"")
                     tap = ReplyTap(
                         request.incoming.operation, streamed=streamed, limit=core.settings.max_reply_bytes
@@ -157,10 +165,12 @@ class Relay:
                         if watch[0].session_id:
                             returned.append((b"x-warmprefix-session", watch[0].session_id.encode()))
                 yield ProviderReply(response.status, returned, response.chunks, tap.add if tap else _ignore)
-        except ProviderError:
+        except ProviderError as error:
+            request.span.failed(error.code)
             self._failed_at.put(request.endpoint, core.clock())
             raise
         finally:
+            request.span.answered()
             booking = self._book(request, watching, tap.finish()) if watching and tap else None
         # The client has every byte by now. Its reply ends once the figures can be read, on any replica.
         if booking is not None:

@@ -63,6 +63,7 @@ class Watcher:
             target=target,
             endpoint=request.endpoint,
             at=request.at,
+            span=request.span,
         )
         return watched, seen
 

@@ -117,11 +117,14 @@ async def run_round(
             return await toolset.call(ToolUse(conversation, turn_id, name, loads(call.arguments or "{}")))
 
     async def result_of(call: ToolCall) -> ToolResult:
-        try:
-            text, is_error = await answer(call)
-        except Exception as error:
-            logger.warning("tool %s failed: %s", call.name, type(error).__name__)
-            text, is_error = "The tool failed: its outcome is unknown.", True
+        with toolsets.traces.tool(call.name):
+            try:
+                text, is_error = await answer(call)
+            except Exception as error:
+                logger.warning("tool %s failed: %s", call.name, type(error).__name__)
+                text, is_error = "The tool failed: its outcome is unknown.", True
+            if is_error:
+                toolsets.traces.tool_failed()
         return ToolResult(call.id, replace_lone_surrogates(capped(text, most_chars)), is_error)
 
     waiting = [

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
+from app.services.runtime.traces import Traces
 from app.services.tools.mcp.pool import McpPool
 from app.values.base import Value
 from app.values.messages import Tool
@@ -44,8 +45,9 @@ class _McpServer:
 
 
 class Toolsets:
-    def __init__(self, pool: McpPool) -> None:
+    def __init__(self, pool: McpPool, traces: Traces) -> None:
         self.pool = pool
+        self.traces = traces
         self.named: dict[str, Toolset] = {}
         """Built-in and plugin toolsets, which a profile turns on by name."""
         self.always_on: dict[str, Toolset] = {}

@@ -12,6 +12,7 @@ from app import logs
 from app.errors import NotFound, Problem, StoreUnavailable
 from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
 from app.services.runtime.lru import Lru
+from app.services.runtime.traces import Traces
 from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
@@ -33,11 +34,14 @@ _CANCEL_WAIT_SECONDS = 5
 
 
 class Turns:
-    def __init__(self, database: Database, leases: Leases, steps: Steps, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, leases: Leases, steps: Steps, settings: Settings, traces: Traces
+    ) -> None:
         self._database = database
         self._leases = leases
         self._steps = steps
         self._settings = settings
+        self._traces = traces
         self._metrics = steps.metrics
         self._tasks: set[asyncio.Task[None]] = set()
         self._live: dict[str, LiveFeed] = {}
@@ -138,7 +142,8 @@ class Turns:
         self._leases.cancel_here(turn.session_id, interrupted)
         feed = self._live[turn.id] = LiveFeed(turn.replace(status=Status.QUEUED) if position.ahead else turn)
         try:
-            await self._see_through(lease, position, request, feed, admitted, stopwatch)
+            with self._traces.turn(position.snapshot.session.profile, lambda: feed.turn):
+                await self._see_through(lease, position, request, feed, admitted, stopwatch)
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
