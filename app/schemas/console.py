@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, Json
 
 from app.schemas.common import Name
 from app.values.epochs import Mode
 from app.values.profile import Seconds
-from app.values.rollouts import RefreshRequest
+from app.values.rollouts import Preview, RefreshRequest
 from app.values.sessions import DEFAULT
 
 
@@ -24,10 +24,24 @@ class RefreshForm(BaseModel):
     session_id: Name | None = None
     mode: Mode = Mode.NEXT_TURN
     deadline: Seconds | None = None
-    percent: float = 100
+    percent: Annotated[float, BeforeValidator(lambda text: text.removesuffix("%").strip())] = 100
     version: Name | None = None
-    previewed: Name | None = None
-    """The version that the dry run showed. Without it, nothing is recorded."""
 
-    def request(self, *, dry_run: bool) -> RefreshRequest:
-        return RefreshRequest(**self.model_dump(exclude={"previewed"}), dry_run=dry_run)
+    def request(self) -> RefreshRequest:
+        return RefreshRequest(**self.model_dump())
+
+
+class DryRun(BaseModel):
+    """What a dry run was asked and what it found, which its page sends back with the confirmation."""
+
+    fields: dict[str, str]
+    version: Name
+    newest_epoch: int
+
+    def preview(self) -> Preview:
+        return Preview(self.version, self.newest_epoch)
+
+
+class ConfirmForm(BaseModel):
+    previewed: Json[DryRun] | None = None
+    """Without it, nothing is recorded."""

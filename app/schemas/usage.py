@@ -33,6 +33,7 @@ class GroupOut(SumsOut):
 
     day: str | None = None
     tenant: str | None = None
+    user: str | None = Field(default=None, description="Null too for sessions that were erased.")
     profile: str | None = None
     version: str | None = None
     model: str | None = None
@@ -41,7 +42,7 @@ class GroupOut(SumsOut):
 
     @classmethod
     def of(cls, sums: Sums) -> "GroupOut":
-        return cls.model_validate(msgspec.structs.asdict(sums) | sums.group)
+        return cls.model_validate(msgspec.structs.asdict(sums) | sums.group | {"hit_rate": sums.hit_rate})
 
 
 class UsagePage(Page[GroupOut]):

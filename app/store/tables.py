@@ -121,6 +121,7 @@ class SessionRow(Table, table=True):
         Index("sessions_by_profile", "profile", "id"),
         partial("sessions_by_lineage", "lineage", where="lineage <> id"),
         partial("sessions_by_user", "user_id", "id", where="user_id IS NOT NULL"),
+        partial("sessions_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
         partial(
             "sessions_by_key",
             "tenant",

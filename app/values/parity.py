@@ -1,7 +1,7 @@
 """What changed between two requests, why, and what it cost."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from app.values.base import Value
 
@@ -79,12 +79,21 @@ class Divergence(Value):
     offset: int | None
 
 
-class Excerpt(Value):
-    """Both requests around the first byte that differs. It holds prompt text, so only admins see it."""
+class Run(Value, array_like=True):
+    kind: Literal["same", "removed", "added"]
+    text: str
 
-    shared: str
-    before: str
-    after: str
+
+class Excerpt(Value):
+    """What differs between two requests. It holds prompt text, so only admins see it."""
+
+    shared: str = ""
+    before: str = ""
+    after: str = ""
+    """These three are what the first release stored: JSON text around the first byte that differs."""
+    runs: tuple[Run, ...] = ()
+    partial: bool = False
+    """There may be more changes than `runs` has."""
 
 
 class Verdict(Value):
@@ -94,3 +103,5 @@ class Verdict(Value):
     also: tuple[Cause, ...] = ()
     lost_tokens: int | None = 0
     divergence: Divergence | None = None
+    diagnostics: dict[str, Any] | None = None
+    """The provider's own account. Only a turn's outcome has it here; the ledger keeps it apart."""

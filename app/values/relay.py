@@ -1,8 +1,7 @@
 """What the relay keeps of a conversation: digests and figures, and none of its text."""
 
 from app.values.base import Value
-from app.values.insights import Loss
-from app.values.parity import Baseline, Cause
+from app.values.parity import Baseline
 from app.values.profile import Repair
 
 
@@ -67,11 +66,3 @@ class Saving(Value):
     tokens: int
     usd: float | None
     calls: int = 1
-
-
-class ClientLoss(Value):
-    """What one program lost to one cause."""
-
-    client: str
-    cause: Cause
-    loss: Loss

@@ -1,5 +1,6 @@
 """Sums over the ledger."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from app.values.base import Value
@@ -8,11 +9,22 @@ from app.values.base import Value
 class Dimension(StrEnum):
     DAY = "day"
     TENANT = "tenant"
+    USER = "user"
     PROFILE = "profile"
     VERSION = "version"
     MODEL = "model"
     CAUSE = "cause"
     PURPOSE = "purpose"
+
+
+class Rank(StrEnum):
+    """What a list has most of at its top."""
+
+    COST = "cost"
+    SAVING = "saving"
+    LOSS = "loss"
+    UNCACHED = "uncached"
+    UNPRICED = "unpriced"
 
 
 class UsageQuery(Value):
@@ -21,25 +33,50 @@ class UsageQuery(Value):
     until: float | None = None
     tenant: str | None = None
     profile: str | None = None
+    user: str | None = None
+    session_id: str | None = None
+    version: str | None = None
+    cause: str | None = None
+    purpose: str | None = None
+    client: str | None = None
 
 
 class Sums(Value):
     """A sum is None when no call in it has that figure."""
 
     group: dict[str, str | None]
-    calls: int
-    unpriced_calls: int
-    breaks: int
-    input_tokens: int | None
-    cached_tokens: int | None
-    cache_write_tokens: int | None
-    output_tokens: int | None
-    lost_tokens: int | None
-    hit_rate: float | None
-    cost_usd: float | None
-    uncached_cost_usd: float | None
-    saved_usd: float | None
-    lost_usd: float | None
+    calls: int = 0
+    unpriced_calls: int = 0
+    breaks: int = 0
+    input_tokens: int | None = None
+    reported_tokens: int | None = None
+    """The input of the calls that reported their cached tokens, so that a silent provider is no miss."""
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    lost_tokens: int | None = None
+    cost_usd: float | None = None
+    uncached_cost_usd: float | None = None
+    saved_usd: float | None = None
+    lost_usd: float | None = None
+
+    @property
+    def hit_rate(self) -> float | None:
+        return (self.cached_tokens or 0) / self.reported_tokens if self.reported_tokens else None
+
+
+def added(parts: Sequence[Sums]) -> Sums:
+    known = {
+        name: [figure for part in parts if (figure := getattr(part, name)) is not None]
+        for name in Sums.__struct_fields__[1:]
+    }
+    return Sums({}, **{name: sum(figures) for name, figures in known.items() if figures})
+
+
+def added_by(dimension: Dimension, parts: Sequence[Sums]) -> dict[str, Sums]:
+    """Parts that have no value for the dimension are left out."""
+    values = sorted({value for part in parts if (value := part.group[dimension])})
+    return {value: added([part for part in parts if part.group[dimension] == value]) for value in values}
 
 
 class UsageReport(Value):

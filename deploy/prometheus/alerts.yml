@@ -35,6 +35,42 @@ groups:
           summary: A request of profile {{ $labels.profile }} changed, and nothing declared why.
           description: This is a bug in warmprefix. The log names the session, and the console shows the bytes.
 
+      - record: profile:warmprefix_failed_turns:increase5m
+        expr: sum by (profile) (increase(warmprefix_turns_total{status="failed"}[5m]))
+
+      - record: profile:warmprefix_answered_turns:increase5m
+        expr: sum by (profile) (increase(warmprefix_turns_total{status=~"completed|requires_action"}[5m]))
+
+      # The floor of three keeps one client's bad request on a quiet profile from firing it.
+      - alert: WarmprefixTurnsFailing
+        expr: |
+          profile:warmprefix_failed_turns:increase5m
+            / (profile:warmprefix_failed_turns:increase5m + profile:warmprefix_answered_turns:increase5m) > 0.05
+          and profile:warmprefix_failed_turns:increase5m >= 3
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the turns of profile {{ $labels.profile }} are failing."
+          description: The log has each failure's code. After a refresh, its page in the console compares the versions.
+
+      - alert: WarmprefixProfileOutage
+        expr: profile:warmprefix_failed_turns:increase5m >= 3 and profile:warmprefix_answered_turns:increase5m == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Every turn of profile {{ $labels.profile }} has failed for five minutes.
+          description: Its provider may be down or refusing its key. `warmprefix check --live` tries it.
+
+      - alert: WarmprefixReplicaDown
+        expr: up{job="warmprefix"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Replica {{ $labels.instance }} does not answer.
+          description: Prometheus has not been able to scrape it for two minutes.
+
       - alert: WarmprefixStoreErrors
         expr: increase(warmprefix_store_errors_total[5m]) > 0
         labels:

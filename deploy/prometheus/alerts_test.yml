@@ -70,6 +70,59 @@ tests:
       - alertname: WarmprefixUnexplainedBreak
         eval_time: 30m
 
+  - name: failing turns warn, an outage is critical, and a rare failure or an idle profile is neither
+    interval: 1m
+    input_series:
+      - series: warmprefix_turns_total{profile="flaky", status="failed"}
+        values: 0+2x30
+      - series: warmprefix_turns_total{profile="flaky", status="requires_action"}
+        values: 0+8x30
+      - series: warmprefix_turns_total{profile="down", status="failed"}
+        values: 0x10 5+5x19
+      - series: warmprefix_turns_total{profile="down", status="completed"}
+        values: 0+5x10 50x19
+      - series: warmprefix_turns_total{profile="busy", status="failed"}
+        values: 0+1x30
+      - series: warmprefix_turns_total{profile="busy", status="completed"}
+        values: 0+100x30
+      - series: warmprefix_turns_total{profile="quiet", status="failed"}
+        values: 0x15 1x14
+      - series: warmprefix_turns_total{profile="quiet", status="completed"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: WarmprefixTurnsFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {profile: flaky, severity: warning}
+            exp_annotations:
+              summary: 20% of the turns of profile flaky are failing.
+              description: The log has each failure's code. After a refresh, its page in the console compares the versions.
+      - alertname: WarmprefixProfileOutage
+        eval_time: 12m
+      - alertname: WarmprefixProfileOutage
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {profile: down, severity: critical}
+            exp_annotations:
+              summary: Every turn of profile down has failed for five minutes.
+              description: Its provider may be down or refusing its key. `warmprefix check --live` tries it.
+
+  - name: a replica that stays down fires, and a restart does not
+    interval: 1m
+    input_series:
+      - series: up{job="warmprefix", instance="dead"}
+        values: 1x4 0x10
+      - series: up{job="warmprefix", instance="restarted"}
+        values: 1x6 0 1x7
+    alert_rule_test:
+      - alertname: WarmprefixReplicaDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: warmprefix, instance: dead, severity: critical}
+            exp_annotations:
+              summary: Replica dead does not answer.
+              description: Prometheus has not been able to scrape it for two minutes.
+
   - name: new store errors fire, and a restart that resets the count does not
     interval: 1m
     input_series:

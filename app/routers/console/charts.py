@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from app.routers.console.wording import compact, count, counted, dollars, moment, percent
-from app.services.console.insights import Overview, Span, Timeline
+from app.services.console.insights import Overview, Span
+from app.services.console.timelines import Timeline
 from app.values.calls import Purpose
 from app.values.insights import Booking
 from app.values.parity import Cause
@@ -35,6 +36,8 @@ class Column(NamedTuple):
     label: str
     reading: str
     pieces: Sequence[Piece] = ()
+    stretch: tuple[float, float] | None = None
+    """The times that it covers, if any call began in them."""
 
 
 class Label(NamedTuple):
@@ -62,7 +65,7 @@ class Chart(NamedTuple):
 
 def hit_rate(overview: Overview) -> Chart:
     totals = [period.totals for period in overview.periods]
-    readings = [f"{percent(total.hit_rate)} of {counted(total.input_tokens, 'token')}" for total in totals]
+    readings = [f"{percent(total.hit_rate)} of {counted(total.reported_tokens, 'token')}" for total in totals]
     chart = _over_time(overview, readings, [() for _ in totals], count)
     points = [
         None
@@ -87,8 +90,8 @@ def cost(overview: Overview) -> Chart:
 
 def breaks(overview: Overview) -> Chart:
     stacks = [
-        [(cause.value, period.losses[cause].breaks) for cause in reversed(Cause) if cause in period.losses]
-        for period in overview.periods
+        [(cause.value, losses[cause].breaks) for cause in reversed(Cause) if cause in losses]
+        for losses in (period.losses for period in overview.periods)
     ]
     readings = [", ".join(f"{count(n)} {cause}" for cause, n in stack) or "no breaks" for stack in stacks]
     return _over_time(overview, readings, stacks, compact)
@@ -99,11 +102,11 @@ def tokens(timeline: Timeline) -> Chart:
     width = 100 / max(len(calls), MIN_CALLS)
     pieces, scale = _stacked([_prompt_of(call) for call in calls], compact, 1)
     columns = [
-        Column(place * width, _name_of(call, timeline.earlier + place + 1), _reading_of(call), pieces[place])
+        Column(place * width, _name_of(call), _reading_of(call), pieces[place])
         for place, call in enumerate(calls)
     ]
     every = math.ceil(max(len(calls), MIN_CALLS) / MIN_CALLS)
-    ticks = [Label((n + 0.5) * width, str(timeline.earlier + n + 1)) for n in range(0, len(calls), every)]
+    ticks = [Label((n + 0.5) * width, str(calls[n].number)) for n in range(0, len(calls), every)]
     flags = [
         Flag(column.left + width / 2, column.pieces[-1].top if column.pieces else 100, call)
         for column, call in zip(columns, calls, strict=True)
@@ -119,9 +122,9 @@ def _prompt_of(call: Booking) -> Stack:
     return (("cached", cached), ("uncached", whole - cached))
 
 
-def _name_of(call: Booking, number: int) -> str:
+def _name_of(call: Booking) -> str:
     purpose = "" if call.purpose is Purpose.TURN else f" ({call.purpose.value})"
-    return f"Call {number}{purpose}, {moment(call.at)}"
+    return f"Call {call.number}{purpose}, {moment(call.at)}"
 
 
 def _reading_of(call: Booking) -> str:
@@ -146,8 +149,8 @@ def _over_time(
     every, pattern = _TICKS[overview.span]
     starts = [period.start for period in overview.periods]
     columns = [
-        Column(left(start), moment(start), reading, stack)
-        for start, reading, stack in zip(starts, readings, pieces, strict=True)
+        Column(left(at), moment(at), reading, stack, (at, at + length) if period.groups else None)
+        for at, period, reading, stack in zip(starts, overview.periods, readings, pieces, strict=True)
     ]
     ticks = [Label(left(at), moment(at, pattern)) for at in starts if at % every == 0 and 3 < left(at) < 97]
     refreshes = [Label(left(epoch.created_at), f"Refresh {epoch.number}") for epoch in overview.epochs]

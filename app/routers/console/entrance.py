@@ -2,22 +2,32 @@
 
 import re
 from importlib import resources
+from urllib.parse import quote
 
 from fastapi import Request, Response
 
 from app.errors import NotFound, Problem
 from app.routers.console.forms import Typed
-from app.routers.console.pages import COOKIE, OpenRoute, page_router, redirect, render, root_of
+from app.routers.console.pages import (
+    COOKIE,
+    SIGN_IN_FIELDS,
+    OpenRoute,
+    page_router,
+    redirect,
+    root_of,
+    sign_in_page,
+)
 from app.routers.http.deps import ServicesDep
 from app.services.console.sign_ins import LIFETIME, SignIns
 
 router = page_router(OpenRoute)
 
 _FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_OWN_PAGE = re.compile(r"/(console/(sessions|refresh|chat)[\w/]*)?(\?[!-~]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"/(console/(sessions|usage|advice|refresh|chat)[\w/]*)?(\?[!-~]*)?", re.ASCII)
 
 
 @router.get("/console")
+@router.get("/console/")
 @router.get("/console/sign-in")
 async def home(request: Request) -> Response:
     return redirect(request, "/")
@@ -26,13 +36,17 @@ async def home(request: Request) -> Response:
 @router.post("/console/sign-in")
 async def sign_in(request: Request, services: ServicesDep, typed: Typed) -> Response:
     then = typed["then"] if _OWN_PAGE.fullmatch(typed.get("then", "")) else "/"
-    response = redirect(request, then)
+    # After a 307 the browser posts the same fields to the page that they were meant for.
+    response = redirect(request, then, 307 if typed.keys() - SIGN_IN_FIELDS and then != "/" else 303)
     if services.access.open:
         return response
+    sign_ins = SignIns(services, services.access)
     try:
-        token = await SignIns(services, services.access).begin(typed.get("key", "").strip())
+        token = await sign_ins.begin(typed.get("key", "").strip())
     except Problem as problem:
-        return render(request, "sign_in.html", problem=problem, then=then)
+        return sign_in_page(request, problem, then, typed)
+    if replaced := request.cookies.get(COOKIE):
+        await sign_ins.end(replaced)
     # Behind a proxy that ends TLS, only the browser knows the scheme.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
     path = root_of(request) or "/"
@@ -55,3 +69,11 @@ def static(name: str) -> Response:
         raise NotFound("file", name)
     content = (resources.files("app.routers.console") / "static" / name).read_bytes()
     return Response(content, headers={"Cache-Control": "max-age=600"}, media_type=_FILES[name])
+
+
+@router.get("/console/{path:path}")
+async def elsewhere(request: Request, path: str) -> Response:
+    """Must come after every other route of the console."""
+    if path.endswith("/"):
+        return redirect(request, f"/console/{quote(path.rstrip('/'))}?{request.url.query}".removesuffix("?"))
+    raise NotFound("page", f"/console/{path}")

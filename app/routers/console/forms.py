@@ -15,27 +15,41 @@ Form = TypeVar("Form", bound=BaseModel)
 
 MAX_FIELDS = 20
 
+_NAME = "must be one line of at most 256 characters."
+_EXPECTED = {
+    "message": "type something to send.",
+    "percent": "must be a number, such as 20.",
+    "mode": "choose one of the modes on the form.",
+    "span": "must be 1h, 24h, 7d or 30d.",
+    "since": "must be a date or a time, such as 2026-12-25.",
+    "epoch": "must be a refresh's number.",
+    **dict.fromkeys(("find", "profile", "session_id", "version"), _NAME),
+}
+"""For the fields that people type. The others come from the console's own links."""
 
-async def _typed(request: Request, services: ServicesDep) -> dict[str, str]:
+
+async def read_form(request: Request, services: ServicesDep) -> dict[str, str]:
     body = await read_body(request, services.settings)
     try:
-        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MAX_FIELDS)
+        fields = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:
         raise Invalid("invalid_request", "The body is not one of the console's forms, in UTF-8.") from None
     return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
-Typed = Annotated[dict[str, str], Depends(_typed)]
-"""The fields that were filled in."""
+Typed = Annotated[dict[str, str], Depends(read_form)]
 
 
 def checked(form: type[Form], typed: Mapping[str, str]) -> Form:
     try:
-        return form.model_validate(typed)
+        return form.model_validate({name: value for name, value in typed.items() if value})
     except ValidationError as error:
         raise invalid(error.errors()) from None
 
 
 def invalid(errors: Sequence[Any]) -> Invalid:
-    causes = (f"{error['loc'][-1]}: {error['msg'].removeprefix('Value error, ')}" for error in errors)
-    return Invalid("invalid_request", "; ".join(causes))
+    def cause(error: Any) -> str:
+        name = error["loc"][-1]
+        return f"{name}: {_EXPECTED.get(name) or error['msg'].removeprefix('Value error, ')}"
+
+    return Invalid("invalid_request", " ".join(map(cause, errors)))

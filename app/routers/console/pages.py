@@ -1,6 +1,7 @@
 """What every page does: refuse other sites' forms, find the admin, and answer in HTML, errors included."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -10,8 +11,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
 from app.errors import Problem
-from app.routers.console import excerpts, wording
-from app.routers.console.forms import invalid
+from app.routers.console import wording
+from app.routers.console.forms import invalid, read_form
 from app.routers.http.routing import acting_as
 from app.services.console.sign_ins import SignIns
 from app.services.container import Services
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 COOKIE = "warmprefix_console"
+SIGN_IN_FIELDS = {"then", "account", "key"}
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -48,8 +50,10 @@ class OpenRoute(APIRoute):
             except RequestValidationError as error:
                 response = render(request, "problem.html", problem=invalid(error.errors()))
             except Problem as problem:
-                page = _sign_in if problem.status == 401 else _problem
-                response = page(request, problem)
+                if problem.status == 401:
+                    response = await _sign_in(request, problem)
+                else:
+                    response = render(request, "problem.html", problem=problem)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -85,8 +89,8 @@ def render(request: Request, template: str, *, problem: Problem | None = None, *
     )
 
 
-def redirect(request: Request, path: str) -> Response:
-    return RedirectResponse(root_of(request) + path, 303)
+def redirect(request: Request, path: str, status: int = 303) -> Response:
+    return RedirectResponse(root_of(request) + path, status)
 
 
 def root_of(request: Request) -> str:
@@ -113,14 +117,20 @@ async def _admin(request: Request) -> Caller:
     return await sign_ins.admin(key)
 
 
-def _problem(request: Request, problem: Problem) -> Response:
-    return render(request, "problem.html", problem=problem)
-
-
-def _sign_in(request: Request, problem: Problem) -> Response:
+async def _sign_in(request: Request, problem: Problem) -> Response:
+    """A form that arrives after its sign-in has ended is kept in the page, and sent on by the next one."""
     path = quote(request.scope["path"].removeprefix(root_of(request)))
     query = request.scope["query_string"].decode("latin-1")
-    return render(request, "sign_in.html", problem=problem, then=f"{path}?{query}" if query else path)
+    kept = {}
+    if request.method == "POST":
+        with suppress(Problem):
+            kept = await read_form(request, request.app.state.services)
+    return sign_in_page(request, problem, f"{path}?{query}" if query else path, kept)
+
+
+def sign_in_page(request: Request, problem: Problem, then: str, typed: Mapping[str, str]) -> Response:
+    kept = {name: value for name, value in typed.items() if name not in SIGN_IN_FIELDS}
+    return render(request, "sign_in.html", problem=problem, then=then, kept=kept)
 
 
 def _templates() -> "Environment":
@@ -138,6 +148,8 @@ def _templates() -> "Environment":
         causes=wording.CAUSES,
         relayed_causes=wording.RELAYED_CAUSES,
         modes=wording.MODES,
+        purposes=wording.PURPOSES,
+        ranks=wording.RANKS,
         repairs=wording.REPAIRS,
     )
     templates.filters.update(
@@ -145,10 +157,12 @@ def _templates() -> "Environment":
         count=wording.count,
         counted=wording.counted,
         dollars=wording.dollars,
+        iso=wording.iso,
+        json=wording.as_json,
         lost=wording.lost,
-        marked=excerpts.marked,
         moment=wording.moment,
         percent=wording.percent,
         short=wording.short,
+        with_query=wording.with_query,
     )
     return templates

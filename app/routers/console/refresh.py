@@ -8,22 +8,16 @@ from app.errors import Conflict, Problem
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
 from app.routers.http.deps import CallerDep, ServicesDep
-from app.schemas.console import RefreshForm
+from app.schemas.console import ConfirmForm, DryRun, RefreshForm
+from app.services.console.previews import Previews
 from app.services.container import Services
 from app.values.epochs import Mode
-from app.values.rollouts import RefreshReport
+from app.values.rollouts import RefreshReport, RefreshRequest
 from app.values.sessions import DEFAULT
 
 router = page_router()
 
-_FIELDS = {
-    "profile": DEFAULT,
-    "mode": Mode.NEXT_TURN.value,
-    "deadline": "",
-    "percent": "",
-    "version": "",
-    "session_id": "",
-}
+_FIELDS = dict.fromkeys(RefreshForm.model_fields, "") | {"profile": DEFAULT, "mode": Mode.NEXT_TURN.value}
 
 
 @router.get("/console/refresh")
@@ -33,18 +27,26 @@ async def form(request: Request, services: ServicesDep) -> Response:
 
 @router.post("/console/refresh")
 async def refresh(request: Request, services: ServicesDep, caller: CallerDep, typed: Typed) -> Response:
-    report = None
+    previews, outdated = Previews(services, services.refreshes), None
+    shown = None if "dry_run" in typed else checked(ConfirmForm, typed).previewed
+    fields = (shown.fields if shown else {}) | {
+        name: typed[name].strip() for name in _FIELDS if name in typed
+    }
     try:
-        asked = checked(RefreshForm, typed)
-        report = await services.refreshes.refresh(caller, asked.request(dry_run=True))
-        if asked.previewed is None:
-            return await _form_page(request, services, typed, report)
-        if asked.previewed != report.version:
-            raise Conflict("preview_outdated", "The files changed after the dry run. Here is a new one.")
-        recorded = await services.refreshes.refresh(caller, asked.request(dry_run=False))
+        asked = await _asked(services, fields)
+        if shown is not None:
+            try:
+                if fields != shown.fields:
+                    raise Conflict("preview_outdated", "The form changed after the dry run.")
+                epoch = await previews.confirm(caller, asked, shown.preview())
+                return redirect(request, f"/console/refresh/{epoch}")
+            except Conflict as conflict:
+                outdated = Conflict(conflict.code, f"{conflict.detail} Nothing was recorded. Check this one.")
+        report, found = await previews.dry_run(caller, asked)
     except Problem as problem:
-        return await _form_page(request, services, typed, report, problem)
-    return redirect(request, f"/console/refresh/{recorded.epoch}")
+        return await _form_page(request, services, fields, problem)
+    shown = DryRun(fields=fields, version=found.version, newest_epoch=found.newest_epoch)
+    return await _form_page(request, services, fields, outdated, report, shown)
 
 
 @router.get("/console/refresh/{epoch}")
@@ -52,12 +54,22 @@ async def progress(request: Request, services: ServicesDep, epoch: int) -> Respo
     return render(request, "rollout.html", rollout=await services.refreshes.progress.of(epoch))
 
 
+async def _asked(services: Services, fields: Mapping[str, str]) -> RefreshRequest:
+    """Part of a session's id will do, if it fits one session alone."""
+    asked = checked(RefreshForm, fields).request()
+    if asked.session_id is None:
+        return asked
+    found = await services.insights.sessions(asked.session_id, None, 2)
+    return asked.replace(session_id=found[0].id) if len(found) == 1 else asked
+
+
 async def _form_page(
     request: Request,
     services: Services,
     typed: Mapping[str, str],
-    report: RefreshReport | None = None,
     problem: Problem | None = None,
+    report: RefreshReport | None = None,
+    shown: DryRun | None = None,
 ) -> Response:
     return render(
         request,
@@ -66,5 +78,6 @@ async def _form_page(
         form={name: typed.get(name, default) for name, default in _FIELDS.items()},
         profiles=await services.insights.profiles(),
         report=report,
+        previewed=shown and shown.model_dump_json(),
         epochs=await services.insights.epochs(),
     )

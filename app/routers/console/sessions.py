@@ -6,13 +6,15 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from app.errors import Problem
+from app.errors import NotFound, Problem
 from app.routers.console import charts
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
-from app.routers.http.deps import CallerDep, Cursor, Id, ServicesDep
+from app.routers.http.deps import CallerDep, Cursor, Filter, Id, ServicesDep
+from app.schemas.common import MAX_NAME_LENGTH
 from app.schemas.console import ChatForm
 from app.services.console.playground import Playground, is_playground, turn_request
+from app.services.console.timelines import FORKS_SHOWN, MESSAGES_SHOWN, timeline
 from app.services.container import Services
 from app.values.sessions import DEFAULT
 from app.values.turns import Turn
@@ -20,6 +22,7 @@ from app.values.turns import Turn
 router = page_router()
 
 _PAGE = 50
+_Position = Annotated[int | None, Query(ge=0, lt=2**63)]
 
 
 @router.get("/console/sessions")
@@ -27,10 +30,15 @@ async def sessions(
     request: Request,
     services: ServicesDep,
     find: Annotated[str, Query(max_length=256, pattern=r"^[^\x00]*$")] = "",
+    profile: Filter = None,
+    version: Filter = None,
+    parent_id: Filter = None,
     before: Cursor = None,
 ) -> Response:
-    found = await services.insights.sessions(find.strip() or None, before, _PAGE + 1)
-    return render(request, "sessions.html", sessions=found[:_PAGE], more=len(found) > _PAGE, find=find)
+    filters = {"profile": profile, "version": version, "parent_id": parent_id}
+    found = await services.insights.sessions(find, before, _PAGE + 1, **filters)
+    more = len(found) > _PAGE
+    return render(request, "sessions.html", sessions=found[:_PAGE], more=more, find=find, filters=filters)
 
 
 @router.get("/console/sessions/{session_id}")
@@ -38,9 +46,17 @@ async def session(
     request: Request,
     services: ServicesDep,
     session_id: Id,
-    until: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    until: _Position = None,
+    messages: _Position = None,
 ) -> Response:
-    return await _session_page(request, services, session_id, until=until)
+    """`until` is the id of the last call to show, and `messages` the number of the last message."""
+    try:
+        return await _session_page(request, services, session_id, until=until, messages=messages)
+    except NotFound:
+        found = await services.insights.sessions(session_id[:MAX_NAME_LENGTH], None, 2)
+        if len(found) != 1:
+            raise
+        return redirect(request, f"/console/sessions/{found[0].id}")
 
 
 @router.post("/console/sessions/{session_id}")
@@ -93,15 +109,24 @@ async def _session_page(
     session_id: str,
     *,
     until: int | None = None,
+    messages: int | None = None,
     typed: Mapping[str, str] | None = None,
     problem: Problem | None = None,
 ) -> Response:
-    timeline = await services.insights.timeline(session_id, until)
-    form, shown = None, timeline.session
+    found = await timeline(services, session_id, until, messages)
+    form, shown = None, found.session
     if is_playground(shown) and shown.status == "open":
         form = _box(typed or {"instructions": await Playground(services).instructions(shown)})
-    chart = charts.tokens(timeline)
-    return render(request, "session.html", problem=problem, timeline=timeline, chart=chart, form=form)
+    return render(
+        request,
+        "session.html",
+        problem=problem,
+        timeline=found,
+        chart=charts.tokens(found),
+        form=form,
+        messages_shown=MESSAGES_SHOWN,
+        forks_shown=FORKS_SHOWN,
+    )
 
 
 def _box(typed: Mapping[str, str]) -> dict[str, str]:

@@ -1,10 +1,15 @@
 """How the console spells figures, times, causes and modes."""
 
+import json
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 
+from app.values.calls import Purpose
 from app.values.epochs import Mode
 from app.values.parity import Cause
 from app.values.profile import Repair
+from app.values.usage import Rank
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -30,6 +35,23 @@ REPAIRS = {
     Repair.MARKERS: "Adds cache markers where the client sent none.",
     Repair.TOOL_ORDER: "Sorts the tools.",
     Repair.CLOCK: "Moves the time of day out of the system prompt.",
+}
+
+PURPOSES = {
+    Purpose.TURN: "Turns",
+    Purpose.COMPACTION: "Compactions",
+    Purpose.REVIEW: "Reviews",
+    Purpose.KEEP_WARM: "Pings",
+    Purpose.IDLE_SUMMARY: "Idle summaries",
+    Purpose.PROBE: "Probes",
+}
+
+RANKS = {
+    Rank.COST: "Cost",
+    Rank.SAVING: "Saving",
+    Rank.LOSS: "Breaks",
+    Rank.UNCACHED: "Uncached input",
+    Rank.UNPRICED: "Unpriced calls",
 }
 
 MODES = {
@@ -74,8 +96,25 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
 
 
-def moment(at: float, pattern: str = "%b %d, %H:%M") -> str:
+def moment(at: float | datetime, pattern: str = "%b %d, %H:%M") -> str:
+    """A time without a zone is in UTC."""
+    if isinstance(at, datetime):
+        return at.strftime(pattern + ("%z" if at.utcoffset() else ""))
     return datetime.fromtimestamp(at, UTC).strftime(pattern)
+
+
+def iso(at: float) -> str:
+    return moment(at, "%Y-%m-%dT%H:%M:%S")
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def with_query(path: str, fields: Mapping[str, object] | None = None, **more: object) -> str:
+    """Fields that are None or empty are left out."""
+    given = {name: value for name, value in {**(fields or {}), **more}.items() if value}
+    return f"{path}?{urlencode(given, safe=':')}"
 
 
 def short(identifier: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Query
 
-from app.routers.http.deps import PAGE, AdminDep, Cursor, Filter, Limit, ServicesDep, numeric
+from app.routers.http.deps import PAGE, CallerDep, Cursor, Filter, Limit, ServicesDep, numeric
 from app.routers.http.routing import api_router
 from app.schemas.common import page_of
 from app.schemas.usage import GroupOut, UsagePage, dimensions, seconds
@@ -19,16 +19,18 @@ _GroupBy = Annotated[list[str] | None, Query(description=f"Any of {', '.join(Dim
 @router.get("/usage", response_model=UsagePage)
 async def get_usage(
     services: ServicesDep,
-    admin: AdminDep,
+    caller: CallerDep,
     group_by: _GroupBy = None,
     since: Annotated[datetime | None, Query(description="A date or a time; included.")] = None,
     until: Annotated[datetime | None, Query(description="A date or a time; not included.")] = None,
     profile: Filter = None,
+    user: Filter = None,
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
-    """Tokens, cost, breaks and the saving against no cache. Days are in UTC."""
-    query = UsageQuery(dimensions(group_by or ["day"]), seconds(since), seconds(until), admin.tenant, profile)
+    """Tokens, cost, breaks and the saving against no cache. Days are in UTC. A tenant sees its own."""
+    grouping = dimensions(group_by or ["day"])
+    query = UsageQuery(grouping, seconds(since), seconds(until), caller.tenant, profile, user)
     skipped = numeric(cursor) or 0
     report = await services.ledger.report(query, skipped, limit + 1)
     page = page_of(report.rows, limit, GroupOut.of, lambda row: skipped + limit)

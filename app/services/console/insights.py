@@ -1,17 +1,19 @@
-"""What the console shows: the ledger over time, and one session call by call."""
+"""What the console shows of many sessions. Its sums are those of `GET /usage`."""
 
+import asyncio
 from enum import StrEnum
 
 from app.services.core import Core
+from app.services.profiles.files import profile_names
 from app.services.runtime.lru import Lru
-from app.store import epochs, insights, profiles, relay, sessions, transcript
+from app.store import epochs, insights, profiles, relay, sessions, usage
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Epoch
-from app.values.insights import Booking, Loss, Period, SessionLoss, Totals, sum_losses, sum_totals
-from app.values.parity import Cause
-from app.values.relay import ClientLoss, Saving
-from app.values.sessions import Session, TranscriptRow
+from app.values.insights import Booking, Period, SessionSums
+from app.values.relay import Saving
+from app.values.sessions import Session
+from app.values.usage import Dimension, Rank, Sums, UsageQuery, added, added_by
 
 _HOUR = 3600
 _SETTLING = _HOUR
@@ -20,8 +22,8 @@ _SETTLING = _HOUR
 _LISTED = 6
 _CLIENTS_LISTED = 12
 _EPOCHS_LISTED = 10
-_CALLS_SHOWN = 80
-_MESSAGES_SHOWN = 40
+_GROUPS = (Dimension.PURPOSE, Dimension.CAUSE)
+MAX_GROUPS = 1000
 
 
 class Span(StrEnum):
@@ -39,82 +41,93 @@ class Span(StrEnum):
 class Overview(Value):
     span: Span
     periods: list[Period]
-    worst: list[SessionLoss]
+    worst: list[SessionSums]
     newest: list[Booking]
     epochs: list[Epoch]
-    clients: list[ClientLoss]
+    clients: list[Sums]
     savings: list[Saving]
 
     @property
-    def totals(self) -> Totals:
-        return sum_totals([period.totals for period in self.periods])
+    def totals(self) -> Sums:
+        return added(self._groups)
 
     @property
-    def losses(self) -> dict[Cause, Loss]:
-        """Of the causes that occurred, the most frequent first."""
-        found = {cause: [p.losses[cause] for p in self.periods if cause in p.losses] for cause in Cause}
-        summed = [(cause, sum_losses(parts)) for cause, parts in found.items() if parts]
-        return dict(sorted(summed, key=lambda item: -item[1].breaks))
+    def purposes(self) -> dict[str, Sums]:
+        """The most frequent first."""
+        return dict(sorted(added_by(Dimension.PURPOSE, self._groups).items(), key=lambda row: -row[1].calls))
 
     @property
-    def loss(self) -> Loss:
-        return sum_losses(list(self.losses.values()))
+    def losses(self) -> dict[str, Sums]:
+        """By cause, the most frequent first."""
+        return dict(sorted(added_by(Dimension.CAUSE, self._groups).items(), key=lambda row: -row[1].breaks))
 
-
-class Timeline(Value):
-    session: Session
-    totals: Totals
-    loss: Loss
-    earlier: int
-    """How many calls came before `calls`."""
-    calls: list[Booking]
-    lines: list[TranscriptRow]
-    """The end of the transcript."""
+    @property
+    def _groups(self) -> list[Sums]:
+        return [group for period in self.periods for group in period.groups]
 
 
 class Insights:
     def __init__(self, core: Core) -> None:
+        self._core = core
         self._database = core.database
-        self._clock = core.clock
         self._settled: Lru[tuple[str | None, int, int], Period] = Lru(4096)
 
     async def profiles(self) -> list[str]:
-        """The names of all that have been published."""
-        return list(await self._database.read(profiles.heads))
+        """Those that have been published, and those that only have a folder so far."""
+        folders = await asyncio.to_thread(profile_names, self._core.settings.home)
+        return sorted({*folders, *await self._database.read(profiles.heads)})
 
     async def epochs(self) -> list[Epoch]:
         """The newest, without their progress, which takes a count of sessions for each."""
         return await self._database.read(lambda tx: epochs.page(tx, None, None, _EPOCHS_LISTED))
 
-    async def sessions(self, wanted: str | None, before: str | None, limit: int) -> list[Session]:
-        """Newest first. `wanted` is a session's id or a user."""
+    async def sessions(
+        self, text: str, before: str | None, limit: int, **filters: str | None
+    ) -> list[Session]:
+        """Newest first. `text` is part of an id, a user or a key, or an id as the console shortens it."""
+        text = text.strip().removeprefix("ses_\N{HORIZONTAL ELLIPSIS}")
 
         def read(tx: Tx) -> list[Session]:
-            if wanted is not None and (session := sessions.find(tx, wanted, None)):
+            if not text:
+                return sessions.page(tx, before, limit, **filters)
+            if session := sessions.find(tx, text, None):
                 return [session]
-            return sessions.page(tx, before, limit, user_id=wanted)
+            return insights.search(tx, text, before, limit, **filters)
 
         return await self._database.read(read)
 
+    async def behind(
+        self, query: UsageQuery, rank: Rank, offset: int, limit: int
+    ) -> tuple[Sums, list[SessionSums]]:
+        """A figure of the ledger, and a page of the sessions that make it up."""
+        return await self._database.read(
+            lambda tx: (
+                usage.sums(tx, query)[0],
+                _with_sessions(tx, usage.by_session(tx, query, rank, offset, limit)),
+            )
+        )
+
     async def overview(self, span: Span, profile: str | None) -> Overview:
         count, length = span.periods
-        now = self._clock()
+        now = self._core.clock()
         first = (int(now // length) - count + 1) * length
         known = {s: self._settled.get((profile, s, length)) for s in range(first, int(now) + 1, length)}
+        whole = UsageQuery(since=first, profile=profile)
 
         def period(tx: Tx, start: int) -> Period:
-            stretch = (profile, start, start + length)
-            return Period(start, insights.totals(tx, *stretch), insights.losses(tx, *stretch))
+            query = whole.replace(group_by=_GROUPS, since=start, until=start + length)
+            return Period(start, usage.sums(tx, query, limit=MAX_GROUPS))
 
         def read(tx: Tx) -> Overview:
             recent = epochs.page(tx, profile, None, 100)
+            worst = usage.by_session(tx, whole, Rank.LOSS, 0, _LISTED + 1, breaks=True)
             return Overview(
                 span,
                 [settled or period(tx, start) for start, settled in known.items()],
-                insights.worst_sessions(tx, profile, first, _LISTED),
+                [row for row in _with_sessions(tx, worst) if row.session and row.sums.lost_tokens][:_LISTED],
                 insights.newest_breaks(tx, profile, first, _LISTED),
                 [epoch for epoch in recent if epoch.created_at >= first and epoch.session_id is None],
-                insights.worst_clients(tx, profile, first, _CLIENTS_LISTED),
+                usage.breaks_by_client(tx, whole, _CLIENTS_LISTED),
                 relay.savings(tx, profile, first),
             )
 
@@ -124,14 +137,9 @@ class Insights:
                 self._settled.put((profile, start, length), found)
         return overview
 
-    async def timeline(self, session_id: str, until: int | None = None) -> Timeline:
-        def read(tx: Tx) -> Timeline:
-            session = sessions.get(tx, session_id, None)
-            totals, loss = insights.session_totals(tx, session_id)
-            earlier, calls = insights.session_calls(tx, session_id, until, _CALLS_SHOWN)
-            lines = transcript.page(
-                tx, session_id, session.state.last_message_number - _MESSAGES_SHOWN, _MESSAGES_SHOWN
-            )
-            return Timeline(session, totals, loss, earlier, calls, lines)
 
-        return await self._database.read(read)
+def _with_sessions(tx: Tx, groups: list[Sums]) -> list[SessionSums]:
+    return [
+        SessionSums(sessions.find(tx, id_, None) if (id_ := sums.group["session"]) else None, sums)
+        for sums in groups
+    ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import xxhash
 
 from app.providers import Traits, normalise_model
+from app.services.model_calls import excerpts
 from app.values.base import Value, dumps
 from app.values.calls import Request, Usage
 from app.values.parity import (
@@ -22,7 +23,9 @@ from app.values.parity import (
 EXPIRY_MARGIN = 0.02
 """Of the lifetime. Our clock starts a little before the provider's, and neither is exact."""
 
-_EXCERPT_BYTES = 200
+_PROMPT_EXCERPT = 4000
+_MESSAGE_EXCERPT = 400
+"""Characters. A relayed conversation's text is not ours to keep, so little of a message is."""
 
 # For each cause that code can declare: the segment that proves it, and the others that it may change.
 _EFFECTS: dict[Cause, tuple[Segment, set[Segment]]] = {
@@ -73,24 +76,19 @@ def compare(request: Request, last: Fingerprint | None) -> Comparison:
 
 
 def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Excerpt]:
-    before, after = (
-        request.history if segment is Segment.MESSAGES else _segments(request)[segment]
-        for request in (old, new)
-    )
+    """Where `new` diverges. One refresh may change tools, prompt and settings, so all three are shown."""
+    if segment is Segment.MESSAGES:
+        return difference(old.history, new.history, segment)
+    was, now = _segments(old), _segments(new)
+    shown = [segment] if segment is Segment.MODEL else [name for name in was if was[name] != now[name]]
+    before, after = (b"\n".join(side[name] for name in shown) for side in (was, now))
     return difference(before, after, segment)
 
 
 def difference(before: bytes, after: bytes, segment: Segment) -> tuple[Divergence, Excerpt]:
-    """The first byte that differs, and the text around it."""
-    low, high = 0, min(len(before), len(after))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if before[low:middle] == after[low:middle] else (low, middle - 1)
-    pieces = (
-        before[max(low - _EXCERPT_BYTES, 0) : low],
-        *(side[low:][:_EXCERPT_BYTES] for side in (before, after)),
-    )
-    return Divergence(segment, low), Excerpt(*(piece.decode(errors="ignore") for piece in pieces))
+    """The first byte that differs, and what changed."""
+    size = _MESSAGE_EXCERPT if segment is Segment.MESSAGES else _PROMPT_EXCERPT
+    return Divergence(segment, excerpts.shared_start(before, after)), excerpts.excerpt(before, after, size)
 
 
 def held_tokens(usage: Usage, traits: Traits, extended: Baseline | None) -> int | None:

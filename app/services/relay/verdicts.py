@@ -73,7 +73,8 @@ def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
         return parity.difference(segment_text(old.body, segment), segment_text(new.body, segment), segment)
     before, after = old.slices(segment), new.slices(segment)
     at = shared_length(*(tuple(item.digest for _, item in side) for side in (before, after)))
-    was, now = (canonical(side[at][0]) if at < len(side) else b"" for side in (before, after))
+    end = at + 1 if segment is Segment.MESSAGES else None
+    was, now = (b"\n".join(canonical(raw) for raw, _ in side[at:end]) for side in (before, after))
     divergence, excerpt = parity.difference(was, now, segment)
     skipped = sum(item.size for _, item in after[:at])
     return divergence.replace(offset=skipped + (divergence.offset or 0)), excerpt

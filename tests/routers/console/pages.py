@@ -29,3 +29,9 @@ def marked(page, tag):
 def hidden(page):
     fields = re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', page)
     return {name: html.unescape(value) for name, value in fields}
+
+
+def link(page, text):
+    """Where the first link with this text leads."""
+    links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page, re.S)
+    return next(html.unescape(href) for href, inner in links if text_of(inner) == text)

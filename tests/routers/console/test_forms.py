@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from app.simulator import Fault
@@ -98,3 +100,41 @@ def test_a_refused_refresh_names_the_cause_and_keeps_the_form(world):
     assert "percent:" in shown(world.http.post("/console/refresh", data={"percent": "nan"}), 422)
     world.write("profile.toml", "model = ")
     assert "profile.toml, line 1" in shown(world.http.post("/console/refresh"), 422)
+
+
+def test_a_field_that_changes_after_the_dry_run_gets_a_dry_run_of_its_own(world):
+    world.profile(toml='publish = "refresh"')
+    again = shown(world.http.post("/console/refresh", data=hidden(dry_run(world)) | {"percent": "20 %"}), 409)
+    assert "20% of the sessions" in again and world.sql("SELECT number FROM epochs") == []
+    cleared = shown(world.http.post("/console/refresh", data=hidden(again) | {"percent": ""}), 409)
+    assert "100% of the sessions" in cleared
+    world.http.post("/console/refresh", data=hidden(again) | {"percent": "20 %"})
+    assert world.sql("SELECT percent FROM epochs") == [(20,)]
+
+
+@pytest.mark.store
+def test_a_confirmation_that_reaches_two_replicas_at_once_records_one_epoch(world):
+    confirmation, replicas = hidden(dry_run(world)), [world, world.replica()] * 2
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda one: one.http.post("/console/refresh", data=confirmation), replicas))
+    assert [answer.headers["location"] for answer in answers] == ["/console/refresh/1"] * 4
+    assert world.sql("SELECT number FROM epochs") == [(1,)]
+    assert world.refresh(mode="append")["epoch"] == 2
+    assert "was refreshed after" in shown(world.http.post("/console/refresh", data=confirmation), 409)
+
+
+def test_forms_take_what_people_really_type(world):
+    session = world.session()
+    world.turn(session, "Hello")
+    for typed in (f" {session} ", session[-8:]):
+        world.http.post("/console/refresh", data=hidden(dry_run(world, session_id=typed)))
+    assert world.sql("SELECT session_id FROM epochs") == [(session,)] * 2
+    for path, fields, said in (
+        ("chat", {"message": " "}, "type something to send"),
+        ("chat", {"message": ""}, "type something to send"),
+        ("refresh", {"percent": "a fifth"}, "must be a number, such as 20"),
+    ):
+        assert said in shown(world.http.post(f"/console/{path}", data=fields), 422)
+    world.profile("brand-new")
+    for path in ("refresh", "chat"):
+        assert ">brand-new</option>" in shown(world.http.get(f"/console/{path}"))

@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from app.routers.console.excerpts import marked as runs_of
 from app.routers.console.wording import CAUSES, dollars
 from app.simulator import Call, Reply
-from app.values.parity import Cause, Excerpt
+from app.values.parity import Cause
 from tests.routers.console.pages import marked, rows, shown, text_of, tiles
 from tests.support.idle import idle_profile, long_session, pause, purposes
 from tests.support.world import SOUL, ok
@@ -106,21 +105,6 @@ def test_a_break_shows_its_cause_and_the_words_that_changed(world, kind):
     assert (marked(page, "del"), marked(page, "ins")) == (["plainly"], ["politely"])
     assert f"diverges in system at byte {offset}." in text_of(page)
     assert 'class="key system_prompt_rebuild"' in page
-
-
-@pytest.mark.parametrize(
-    ("excerpt", "runs"),
-    [
-        (Excerpt("a\\", "nb", "tb"), [("same", "a"), ("removed", "\nb"), ("added", "\tb")]),
-        (Excerpt("", "", "[{}]"), [("added", "[{}]")]),
-        (
-            Excerpt("Be ", "kind and never say how long", "very kind and never say how"),
-            [("same", "Be "), ("added", "very "), ("same", "kind and never say how")],
-        ),
-    ],
-)
-def test_an_excerpt_that_is_cut_anywhere_marks_only_real_changes(excerpt, runs):
-    assert runs_of(excerpt) == runs
 
 
 def test_an_erased_session_keeps_its_figures_and_leaves_no_trace(world):

@@ -9,6 +9,8 @@ PAGES = [
     "/console/refresh",
     "/console/refresh/1",
     "/console/chat",
+    "/console/usage",
+    "/console/advice",
 ]
 FORMS = ["/console/chat", "/console/sessions/x", "/console/refresh"]
 
@@ -71,11 +73,24 @@ def test_a_sign_in_outlives_a_restart_but_not_its_key(keyed):
 
 
 def test_a_sign_in_ends_on_signing_out_or_after_twelve_hours(keyed):
-    first, second = (sign_in(keyed).cookies["warmprefix_console"] for _ in range(2))
+    other_browser = sign_in(keyed).cookies["warmprefix_console"]
+    keyed.http.cookies.clear()
+    tabs = [sign_in(keyed).cookies["warmprefix_console"] for _ in range(2)]
     keyed.http.post("/console/sign-out")
-    assert (holding(keyed, first), holding(keyed, second)) == (200, 401)
+    assert [holding(keyed, token) for token in (other_browser, *tabs)] == [200, 401, 401]
     keyed.clock.advance(12 * 3600)
-    assert holding(keyed, first) == 401
+    assert holding(keyed, other_browser) == 401
+
+
+def test_a_message_sent_after_the_sign_in_ended_survives_a_wrong_key_and_is_sent_once(keyed):
+    page = shown(keyed.http.post("/console/chat", data={"message": 'A "long" thought', "nonce": "n"}), 401)
+    page = shown(sign_in(keyed, "wrong", **hidden(page)), 401)
+    assert "wrong" not in page and keyed.sim.requests == []
+    sent = keyed.http.post(
+        "/console/sign-in", data={"key": "admin-key", **hidden(page)}, follow_redirects=True
+    )
+    assert "You said: A &#34;long&#34; thought" in shown(sent)
+    assert len(keyed.sim.requests) == 1 and b"admin-key" not in keyed.last.body
 
 
 @pytest.mark.parametrize("keys", ["", "ops:admin-key"])

@@ -108,3 +108,41 @@ def test_the_providers_diagnosis_is_asked_for_on_request_and_stored_beside_the_v
     assert world.sim.requests[-2].response_id.encode() in world.last.body
     [(detail,)] = world.sql("SELECT detail FROM calls WHERE cause = 'system_prompt_rebuild'")
     assert "_changed" in json.dumps(json.loads(detail)["diagnostics"])
+
+
+@pytest.mark.store
+def test_a_tenant_reads_its_own_usage_by_user_and_erasure_leaves_the_money_without_the_name(world):
+    world.settings |= {"api_keys": "shop:shop-key,bank:bank-key", "admin_keys": "ops:admin-key"}
+    paid = {}
+    for key, user, turns in (("bank-key", "ann", 4), ("shop-key", "ann", 2), ("shop-key", "bob", 1)):
+        world.http.headers["authorization"] = f"Bearer {key}"
+        session = world.session(user=user)
+        paid[key, user] = sum(world.turn(session, "Hello")["usage"]["cost_usd"] for _ in range(turns))
+
+    def calls(**query):
+        return [(row["tenant"], row["user"], row["calls"]) for row in usage(world, **query)["data"]]
+
+    assert calls(group_by="tenant,user") == [("shop", "ann", 2), ("shop", "bob", 1)]
+    assert usage(world, user="ann")["total"]["cost_usd"] == pytest.approx(paid["shop-key", "ann"])
+    assert usage(world, user="nobody")["total"]["calls"] == 0
+    assert world.http.get("/usage?tenant=bank").status_code == 404
+    token = ok(world.http.post(f"/sessions/{session}/tokens"), 201)["token"]
+    assert world.http.get("/usage", headers={"authorization": f"Bearer {token}"}).status_code == 401
+
+    before = usage(world)["total"]
+    assert world.http.delete("/users/bob").is_success
+    assert calls(group_by="user") == [(None, None, 1), (None, "ann", 2)]
+    assert usage(world)["total"] == before and "bob" not in str(world.sql("SELECT * FROM calls"))
+    world.http.headers["authorization"] = "Bearer admin-key"
+    assert calls(group_by="tenant", user="ann") == [("bank", None, 4), ("shop", None, 2)]
+
+
+@pytest.mark.store
+def test_sessions_are_listed_by_the_version_that_they_have(world):
+    moved, stayed = started(world), started(world)
+    edit(world)
+    report = world.refresh()
+    world.expect_break("the refresh")
+    world.turn(moved, "Again")
+    for version, session in ((report["version"], moved), (report["previous_version"], stayed)):
+        assert [row["id"] for row in ok(world.http.get(f"/sessions?version={version}"))["data"]] == [session]

@@ -95,7 +95,7 @@ def test_progress_names_who_asked_and_counts_only_this_refresh(world):
 
     world.http.headers["authorization"] = "Bearer tenant-secret"
     assert world.http.post("/refresh").status_code == 403
-    for path in ("/refresh", "/refresh/1", "/profiles", "/profiles/default/versions", "/usage"):
+    for path in ("/refresh", "/refresh/1", "/profiles", "/profiles/default/versions"):
         assert world.http.get(path).status_code == 403
 
 

@@ -45,8 +45,8 @@ def test_a_break_has_its_place_and_its_cost(world):
     lost, usd, detail = booked(world, "lost_tokens, lost_usd, detail")[-1]
     assert lost == world.sim.requests[1].input_tokens - world.last.cached_tokens
     assert usd == pytest.approx(lost * (3.75 - 0.3) / 1e6)
-    excerpt = json.loads(detail)["excerpt"]
-    assert excerpt["shared"].endswith("Here is a ") and excerpt["after"].startswith("short page")
+    (_, lead), *change, _ = json.loads(detail)["excerpt"]["runs"]
+    assert lead.endswith("Here is a ") and change == [["removed", "long"], ["added", "short"]]
 
 
 def test_expiry_and_eviction_are_told_apart_by_the_lifetime_that_the_client_asked_for(world):

@@ -1,0 +1,36 @@
+"""A refresh in two steps: a dry run, and a confirmation that records what it showed or nothing."""
+
+from app.errors import Conflict
+from app.services.core import Core
+from app.services.refresh import Refreshes
+from app.store import epochs
+from app.values.epochs import Epoch
+from app.values.rollouts import Preview, RefreshReport, RefreshRequest
+from app.values.sessions import Caller
+
+
+class Previews:
+    def __init__(self, core: Core, refreshes: Refreshes) -> None:
+        self._database = core.database
+        self._refreshes = refreshes
+
+    async def dry_run(self, caller: Caller, request: RefreshRequest) -> tuple[RefreshReport, Preview]:
+        report = await self._refreshes.refresh(caller, request.replace(dry_run=True))
+        newest = await self._newest(report.profile)
+        return report, Preview(report.version, newest.number if newest else 0)
+
+    async def confirm(self, caller: Caller, request: RefreshRequest, preview: Preview) -> int | None:
+        """Returns the epoch. A confirmation that is sent again gets the same one."""
+        try:
+            return (await self._refreshes.refresh(caller, request.replace(preview=preview))).epoch
+        except Conflict:
+            epoch = await self._newest(request.profile)
+            asked = (preview.version, request.session_id, request.mode, request.percent, caller.admin)
+            if epoch is None or epoch.number <= preview.newest_epoch:
+                raise
+            if asked != (epoch.version, epoch.session_id, epoch.mode, epoch.percent, epoch.requested_by):
+                raise
+            return epoch.number
+
+    async def _newest(self, profile: str | None) -> Epoch | None:
+        return next(iter(await self._database.read(lambda tx: epochs.page(tx, profile, None, 1))), None)
