@@ -21,7 +21,7 @@ from app.services.refresh import Refreshes
 from app.services.relay import Relay
 from app.services.runtime.traces import Traces
 from app.settings import Settings
-from app.store import profiles
+from app.store import insights
 from app.values.base import Clock
 
 logger = logging.getLogger(__name__)
@@ -83,8 +83,9 @@ class Services(Core):
         """Update the gauges that come from the database. A scrape must still answer when that is down."""
         with suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(1):
-                for profile in await self.database.read(profiles.heads):
+                for profile, epoch in (await self.database.read(insights.newest_epochs)).items():
                     self.metrics.add_profile(profile)
+                    self.metrics.profile_epoch.labels(profile).set(epoch)
                 await self.refreshes.progress.observe()
 
     async def aclose(self) -> None:

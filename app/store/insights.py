@@ -52,6 +52,12 @@ def session_calls(
     return [_booking(row) for row in reversed(rows)]
 
 
+def newest_epochs(tx: Tx) -> dict[str, int]:
+    """For every profile. 0 if it was never refreshed as a whole or by percent."""
+    sql = "SELECT name, (SELECT MAX(number) FROM epochs WHERE scope = '/' || name) AS epoch FROM profiles"
+    return {row["name"]: row["epoch"] or 0 for row in tx.all(sql)}
+
+
 def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -> list[Session]:
     """Open ones, newest first. No index covers metadata, so only the tenant's newest are looked at."""
     rows = tx.all(

@@ -85,7 +85,7 @@ class ModelCaller:
                     trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
                     affinity=session.lineage,
                     taken=lambda call_id: f'"{call_id}"'.encode() in request.history,
-                    on_delta=on_delta and self._timed(on_delta),
+                    on_delta=on_delta and self._timed(on_delta, session.profile),
                 )
                 break
             except ProviderError as error:
@@ -112,13 +112,13 @@ class ModelCaller:
             route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)
         return route
 
-    def _timed(self, on_delta: Callable[[Delta], None]) -> Callable[[Delta], None]:
+    def _timed(self, on_delta: Callable[[Delta], None], profile: str) -> Callable[[Delta], None]:
         started: float | None = time.perf_counter()
 
         def deliver(delta: Delta) -> None:
             nonlocal started
             if started is not None:
-                self._metrics.first_token.observe(time.perf_counter() - started)
+                self._metrics.first_token.labels(profile).observe(time.perf_counter() - started)
                 started = None
             on_delta(delta)
 

@@ -1,12 +1,38 @@
 """Prometheus metrics. No label holds a session, a user or unbounded client text."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Iterator
+from typing import TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
 
 from app.values.parity import Cause
 from app.values.turns import LedgerEntry, Status
 
 _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
+
+M = TypeVar("M", Counter, Histogram)
+
+
+class _Total(Collector):
+    """Serves `warmprefix_profile_NAME` as `warmprefix_NAME` too, summed over profiles at each scrape."""
+
+    def __init__(self, metric: Counter | Histogram) -> None:
+        self._metric = metric
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._metric.collect():
+            parts: dict[tuple[str, tuple[tuple[str, str], ...]], list[float]] = {}
+            for sample in family.samples:
+                labels = tuple(label for label in sample.labels.items() if label[0] != "profile")
+                parts.setdefault((sample.name.replace("profile_", "", 1), labels), []).append(sample.value)
+            total = Metric(family.name.replace("profile_", "", 1), family.documentation, family.type)
+            for (name, labels), values in parts.items():
+                total.add_sample(
+                    name, dict(labels), min(values) if name.endswith("_created") else sum(values)
+                )
+            yield total
 
 
 class Metrics:
@@ -22,7 +48,7 @@ class Metrics:
         self.tokens = self.counter(
             "tokens", "Tokens that providers reported.", "kind", "purpose", "profile", "model"
         )
-        self.cost = self.counter("cost_usd", "Dollars spent on calls whose price is known.")
+        self.cost = self._by_profile("cost_usd", "Dollars spent on calls whose price is known.")
         self.restores = self.counter(
             "prompt_restores", "Turns, by the state of their stored prompt.", "state"
         )
@@ -31,6 +57,8 @@ class Metrics:
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The newest refresh epoch.")
         self.running = self.gauge("turns_running", "Turns that are running or queued on this replica.")
+        self.profile_epoch = self.gauge("profile_refresh_epoch", "The profile's newest epoch.", "profile")
+        self.profile_running = self.gauge("profile_turns_running", "Turns running or queued.", "profile")
         self.first_token = self._histogram(
             "time_to_first_token",
             "From a streamed call's start to its first output.",
@@ -62,14 +90,26 @@ class Metrics:
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"warmprefix_{name}", meaning, labels, registry=self.registry)
 
+    def _by_profile(self, name: str, meaning: str, *labels: str) -> Counter:
+        return self._with_total(self.counter(f"profile_{name}", meaning, "profile", *labels))
+
     def _histogram(self, name: str, meaning: str, *buckets: float) -> Histogram:
-        return Histogram(f"warmprefix_{name}_seconds", meaning, buckets=buckets, registry=self.registry)
+        name = f"warmprefix_profile_{name}_seconds"
+        return self._with_total(
+            Histogram(name, meaning, ["profile"], buckets=buckets, registry=self.registry)
+        )
+
+    def _with_total(self, metric: M) -> M:
+        self.registry.register(_Total(metric))
+        return metric
 
     def add_profile(self, profile: str) -> None:
         """A series that is absent at the start hides its first increase."""
         if profile in self._profiles:
             return
         self._profiles.add(profile)
+        for metric in (self.cost, self.profile_running, self.first_token, self.overhead):
+            metric.labels(profile)
         for cause in Cause:
             self.breaks.labels(cause.value, profile)
             self.lost_tokens.labels(cause.value, profile)
@@ -91,7 +131,7 @@ class Metrics:
             if tokens is not None:
                 self.tokens.labels(kind, call.purpose.value, call.profile, model).inc(max(tokens, 0))
         if usage.cost_usd:
-            self.cost.inc(usage.cost_usd)
+            self.cost.labels(call.profile).inc(usage.cost_usd)
         if call.verdict and call.verdict.cause:
             self.breaks.labels(call.verdict.cause.value, call.profile).inc()
             self.lost_tokens.labels(call.verdict.cause.value, call.profile).inc(call.verdict.lost_tokens or 0)

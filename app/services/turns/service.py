@@ -141,8 +141,10 @@ class Turns:
         lease = self._leases.keep(turn.id, position)
         self._leases.cancel_here(turn.session_id, interrupted)
         feed = self._live[turn.id] = LiveFeed(turn.replace(status=Status.QUEUED) if position.ahead else turn)
+        profile = position.snapshot.session.profile
+        running = self._metrics.profile_running.labels(profile)
         try:
-            with self._traces.turn(position.snapshot.session.profile, lambda: feed.turn):
+            with running.track_inprogress(), self._traces.turn(profile, lambda: feed.turn):
                 await self._see_through(lease, position, request, feed, admitted, stopwatch)
         finally:
             del self._live[turn.id]
@@ -171,7 +173,7 @@ class Turns:
                 await self._leave_queue(lease)
                 feed.turn = run.turn
             turn = await run.run(claim, lambda: _answer(admitted, feed))
-            self._metrics.overhead.observe(stopwatch.overhead)
+            self._metrics.overhead.labels(claim.session.profile).observe(stopwatch.overhead)
         except Exception as error:
             if isinstance(error, Problem) and not admitted.done():
                 await self._discard(lease)

@@ -1,14 +1,20 @@
 """The console in headless Chromium."""
 
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 
+from app.routers.console.wording import dollars, percent
+from app.simulator import Reply
 from tests.support.browser import chromium
+from tests.support.edits import PRICES, edit, started
+from tests.support.idle import idle_profile, pause
 from tests.support.servers import Server
-from tests.support.world import SOUL
+from tests.support.world import SOUL, ok
 
 MARKUP = "</textarea></pre><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
 
@@ -110,7 +116,16 @@ def test_no_page_is_wider_than_a_phone_and_each_follows_the_colour_scheme(world,
     world.refresh()
     world.turn(session, "Again")
     page.set_viewport_size({"width": 340, "height": 700})
-    for path in ("", "/sessions", f"/sessions/{session}", "/refresh", "/refresh/1", "/chat"):
+    for path in (
+        "",
+        "/sessions",
+        f"/sessions/{session}",
+        "/refresh",
+        "/refresh/1",
+        "/chat",
+        "/usage",
+        "/advice",
+    ):
         assert page.goto(f"{world.url}/console{path}").ok
         assert page.evaluate("document.documentElement.scrollWidth") == 340, path
         for scheme in ("light", "dark"):
@@ -137,3 +152,92 @@ def test_a_form_on_another_port_does_nothing(world, page, keys):
         elsewhere.stop()
     assert answer.value.status == 403
     assert world.sim.requests == []
+
+
+def test_the_totals_are_those_of_the_usage_report_with_pings_reviews_and_unpriced_calls(world, page):
+    idle_profile(world, "keep_warm_pings = 3")
+    world.profile("learner", toml=f'toolsets = ["memory"]\n[review]\nevery_turns = 1\n{PRICES}')
+    world.profile("local", kind="openai-compatible")
+    started(world, "Before the span", profile="learner")
+    world.settle()
+    world.clock.advance(2 * 86_400)
+    for profile in ("default", "learner", "local"):
+        session = started(world, "word " * 20_000, profile=profile)
+    world.settle()
+    world.sim.evict()
+    world.turn(session, "A miss with no price")
+    world.turn(started(world, "word " * 30_000), "A hit")
+    pause(world, 3600)
+
+    page.goto(world.url)
+    for profile in ("All profiles", "default", "learner", "local"):
+        page.get_by_role("navigation", name="Profile").get_by_role("link", name=profile).click()
+        usage = ok(world.http.get(page.locator("#same-as").inner_text() + "&group_by=purpose"))
+        total = usage["total"]
+        expect(tile(page, "Hit rate")).to_have_text(percent(total["hit_rate"]))
+        expect(tile(page, "Cost")).to_have_text(dollars(total["cost_usd"]))
+        expect(tile(page, "Saved by the cache")).to_have_text(dollars(total["saved_usd"]))
+        expect(tile(page, "Breaks")).to_have_text(str(total["breaks"]))
+        if profile == "All profiles":
+            assert {row["purpose"] for row in usage["data"]} == {"turn", "keep_warm", "review"}
+            assert total["unpriced_calls"] == 2
+            expect(page.get_by_text(f"{total['calls']} model calls, 2 of them unpriced")).to_be_visible()
+    page.get_by_role("link", name="2 of them unpriced").click()
+    expect(page.get_by_role("region", name="Sessions").get_by_role("link")).to_contain_text(session[-8:])
+
+
+def test_a_rollouts_page_ends_on_the_true_cost_of_a_slow_provider_and_says_when_it_goes_stale(world, page):
+    world.settings["admin_keys"] = "ops:admin-key"
+    world.profile(toml=PRICES)
+    world.http.headers["authorization"] = "Bearer admin-key"
+    world.expect_break("the refresh")
+    session = started(world, "word " * 20_000)
+    edit(world)
+    sign_in(page, f"{world.url}/console/refresh/{world.refresh()['epoch']}")
+
+    world.sim.script(Reply("At last.", gate=(gate := threading.Event())))
+    with ThreadPoolExecutor(1) as pool:
+        turn = pool.submit(world.turn, session, "Again")
+        try:
+            expect(tile(page, "Pending")).to_have_text("0", timeout=15_000)
+        finally:
+            gate.set()
+    cost = turn.result()["cache"]["lost_tokens"] * (3.75 - 0.3) / 1e6
+    assert cost > 0.05 and ok(world.http.get("/refresh/1"))["actual"]["usd"] == pytest.approx(cost)
+    expect(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
+
+    expect(page.get_by_role("alert")).to_have_count(0)
+    world.clock.advance(12 * 3600)
+    expect(page.get_by_role("alert")).to_contain_text("Your sign-in has ended", timeout=15_000)
+    world.stop()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer", timeout=15_000)
+
+
+def test_a_percent_typed_after_the_dry_run_counts_and_a_double_click_records_once(world, page):
+    world.profile(toml='publish = "refresh"')
+    started(world)
+    edit(world)
+    page.goto(f"{world.url}/console/refresh")
+    page.get_by_role("button", name="Dry run").click()
+    page.get_by_text("Deadline, cohort").click()
+    page.get_by_label("Percent").fill("20%")
+    confirm = page.get_by_role("button", name="Refresh with next_turn")
+    confirm.click()
+    expect(page.locator("#dry-run")).to_contain_text("20% of the sessions")
+    confirm.dblclick(delay=5)
+    expect(page.get_by_role("heading", name="Refresh 1")).to_be_visible()
+    assert world.sql("SELECT percent FROM epochs") == [(20,)]
+
+
+def test_a_message_sent_after_the_sign_in_has_ended_is_not_lost(world, page):
+    world.settings["admin_keys"] = "ops:admin-key"
+    sign_in(page, f"{world.url}/console/chat")
+    page.get_by_label("Instructions").fill("Be brief.\nBe kind.")
+    say(page, "Hello")
+    world.clock.advance(12 * 3600)
+    page.get_by_label("Message", exact=True).fill("A long thought")
+    page.keyboard.press("Enter")
+    page.get_by_label("Admin key").fill("admin-key")
+    page.keyboard.press("Enter")
+    expect(page.locator(".transcript .assistant").last).to_contain_text("A long thought")
+    assert len(world.sim.requests) == 2
