@@ -1,11 +1,33 @@
-"""Marks: the index from a chat client's copy of a history to the turn at which it ends."""
+"""The index from a chat client's copy of a history to the turn at which it ends.
+
+A mark stands for a whole history, and lasts. A hint stands for less, and lasts until its session's next turn.
+"""
 
 import msgspec
 
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx
 from app.values.base import Value
 
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
+_MOST = 8
+_OWNED = "sessions.tenant = :tenant AND sessions.profile = :profile AND COALESCE(user_id, '') = :user"
+
+
+class Owner(Value):
+    """An imported mark can have any digest, so each lookup says whose sessions it is among."""
+
+    tenant: str
+    user: str | None
+    profile: str
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {"tenant": self.tenant, "user": self.user or "", "profile": self.profile}
+
+
+class Hint(Value):
+    session_id: str
+    turn_id: str
 
 
 class HistoryIndexEntry(Value):
@@ -17,9 +39,13 @@ class HistoryIndexEntry(Value):
     replayed: bool = False
     """Whether the client keeps the history itself, so that a lone message from it is a new start."""
     wording: str = ""
-    """A digest of that system prompt without its times and dates."""
+    """Only the first release wrote this, and its `extras` mean something else."""
     extras: str = ""
-    """A digest of whatever else the model was told outside the history. Empty if nothing."""
+    """A digest of what the history holds beyond `digest`. Empty if nothing."""
+
+    @property
+    def is_from_first_release(self) -> bool:
+        return bool(self.wording)
 
 
 def _from_row(row: Row) -> HistoryIndexEntry:
@@ -42,37 +68,59 @@ def move(tx: Tx, entry: HistoryIndexEntry) -> None:
     put(tx, entry)
 
 
-def find(tx: Tx, digest: str, limit: int, *, session_id: str = "") -> list[HistoryIndexEntry]:
-    """That session's first, then the newest."""
+def find(
+    tx: Tx, owner: Owner, digests: list[str], lineage: str = "", *, first: str = ""
+) -> list[HistoryIndexEntry]:
+    """A few of the marks with these digests: that of the session `first`, and then the newest."""
     rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM marks WHERE digest = :digest
-            ORDER BY session_id = :session_id DESC, turn_id DESC, session_id DESC LIMIT :limit""",
-        digest=digest,
-        session_id=session_id,
-        limit=limit,
+        f"""SELECT {_COLUMNS} FROM marks CROSS JOIN sessions
+            WHERE digest IN :digests AND sessions.id = session_id AND {_OWNED} AND :lineage IN ('', lineage)
+            ORDER BY session_id = :first DESC, turn_id DESC, session_id DESC LIMIT {_MOST}""",
+        digests=digests,
+        lineage=lineage,
+        first=first,
+        **owner.columns,
     )
     return list(map(_from_row, rows))
 
 
-def find_told(tx: Tx, digest: str, limit: int, **told: str) -> list[HistoryIndexEntry]:
-    """The newest of those whose model was told this. `told` are columns."""
-    sql = f"""SELECT {_COLUMNS} FROM marks WHERE {matching(digest=digest, **told)}
-              ORDER BY turn_id DESC, session_id DESC LIMIT :limit"""
-    return list(map(_from_row, tx.all(sql, digest=digest, limit=limit, **told)))
+def of_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
+    sql = f"""SELECT DISTINCT lineage FROM marks CROSS JOIN sessions
+              WHERE digest IN :digests AND sessions.id = session_id AND {_OWNED} LIMIT 2"""
+    return len(tx.all(sql, digests=digests, **owner.columns)) == 1
 
 
-def of_one_lineage(tx: Tx, digest: str) -> bool:
-    sql = """SELECT DISTINCT lineage FROM marks JOIN sessions ON sessions.id = marks.session_id
-             WHERE marks.digest = :digest LIMIT 2"""
-    return len(tx.all(sql, digest=digest)) == 1
+def known(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
+    sql = """SELECT DISTINCT digest FROM marks CROSS JOIN sessions
+             WHERE digest IN :digests AND sessions.id = session_id AND :lineage IN ('', lineage)"""
+    return set(tx.values(sql, digests=digests, lineage=lineage))
 
 
-def known(tx: Tx, digests: list[str]) -> set[str]:
-    return set(tx.values("SELECT DISTINCT digest FROM marks WHERE digest IN :digests", digests=digests))
+def put_hints(tx: Tx, hint: Hint, digests: list[str]) -> None:
+    """In place of the session's earlier ones."""
+    tx.run("DELETE FROM hints WHERE session_id = :id", id=hint.session_id)
+    tx.run_many(
+        "INSERT INTO hints (digest, session_id, turn_id) VALUES (:digest, :session_id, :turn_id)",
+        [{"digest": digest, **msgspec.structs.asdict(hint)} for digest in set(digests)],
+    )
+
+
+def hinted(tx: Tx, owner: Owner, digest: str) -> dict[str, Hint]:
+    """The newest hint with this digest in each of two lineages at most, newest first."""
+    rows = tx.all(
+        f"""SELECT lineage, session_id, turn_id FROM hints CROSS JOIN sessions
+            WHERE digest = :digest AND sessions.id = session_id AND {_OWNED} AND turn_id IN (
+                SELECT MAX(turn_id) FROM hints JOIN sessions ON sessions.id = session_id
+                WHERE digest = :digest GROUP BY lineage)
+            ORDER BY turn_id DESC LIMIT 2""",
+        digest=digest,
+        **owner.columns,
+    )
+    return {row["lineage"]: Hint(row["session_id"], row["turn_id"]) for row in rows}
 
 
 def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:
     """The history's mark, and the one for the chat's name if that turn moved it."""
     sql = f"""SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id
-              ORDER BY digest"""
+              ORDER BY digest LIMIT 2"""
     return list(map(_from_row, tx.all(sql, session_id=session_id, turn_id=turn_id)))

@@ -1,6 +1,7 @@
 """A chat client of the usual sort: it keeps the history itself, and resends all of it."""
 
 import copy
+import json
 
 from tests.support.world import ok
 
@@ -10,6 +11,10 @@ SYSTEM = "".join(f"Shop rule {number}: be exact about prices and delivery dates.
 
 def user(text):
     return {"role": "user", "content": text}
+
+
+def system(text):
+    return {"role": "system", "content": text}
 
 
 def assistant(text):
@@ -34,11 +39,11 @@ class Client:
 
     def post(self, *messages, headers=None, **body):
         """Send the history and these messages, and remember nothing."""
-        system = [{"role": "system", "content": self.system}] if self.system else []
+        prompt = [system(self.system)] if self.system else []
         given = {"X-Session-Id": self.name, "Authorization": self.key and f"Bearer {self.key}"}
         return self.world.http.post(
             PATH,
-            json={**self.body, "messages": [*system, *self.history, *messages], **body},
+            json={**self.body, "messages": [*prompt, *self.history, *messages], **body},
             headers={name: value for name, value in given.items() if value} | (headers or {}),
         )
 
@@ -67,3 +72,25 @@ def sent(world):
 
 def breaks(world, **labels):
     return world.metric("cache_breaks_total", **labels)
+
+
+def sessions(world):
+    return [session["id"] for session in ok(world.http.get("/sessions"))["data"]]
+
+
+def chunks_of(response):
+    assert response.headers["content-type"].startswith("text/event-stream"), response.text
+    lines = [line.removeprefix("data: ") for line in response.text.splitlines() if line.startswith("data: ")]
+    return [line if line == "[DONE]" else json.loads(line) for line in lines]
+
+
+def calls_in(chunks):
+    """The tool calls that a stream's pieces add up to."""
+    calls = {}
+    for chunk in chunks:
+        for piece in chunk["choices"][0]["delta"].get("tool_calls", ()) if "delta" in str(chunk) else ():
+            if (index := piece.pop("index")) in calls:
+                calls[index]["function"]["arguments"] += piece["function"]["arguments"]
+            else:
+                calls[index] = piece
+    return [calls[index] for index in range(len(calls))]

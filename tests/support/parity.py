@@ -73,6 +73,8 @@ def divergence(earlier, later):
     for name in old_head | new_head:
         if found := _difference(name, old_head.get(name, b""), new_head.get(name, b"")):
             return found
+    if old_messages and _is_aside(old_messages[-1]):
+        old_messages.pop()
     for index, old in enumerate(old_messages):
         if index == len(new_messages):
             return f"messages[{index}]: missing; {len(old_messages)} messages became {index}"
@@ -152,6 +154,16 @@ def _segments(request):
 def _is_system(raw):
     item = json.loads(raw)
     return isinstance(item, dict) and item.get("role") in ("system", "developer")
+
+
+def _is_aside(raw):
+    """A chat client's system message for one turn. No marker follows it, so no cache depends on it."""
+    if MARKER.search(raw) or b"instructions have been updated" in raw:
+        return False
+    return (
+        _is_system(raw)
+        or re.search(rb'"<turn_context>\\n<turn_note>[^"]*</turn_context>"\}(\]\})?\Z', raw) is not None
+    )
 
 
 def _difference(name, old, new):

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import Header, Response
 
-from app.errors import Conflict, Problem
 from app.routers.http.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.http.problems import openai_error, problem_response
 from app.routers.http.routing import ApiRequest, api_router
@@ -13,11 +12,10 @@ from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed
 from app.schemas.chat_completions.replies import Chunks, completion
 from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
-from app.services.chat import no_such_model
+from app.services.chat import no_such_model, problem_of
 from app.services.turns.feeds import Feed
 from app.values.base import dumps
 from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnFinished, TurnStarted
-from app.values.turns import Status, Turn
 
 router = api_router("openai")
 
@@ -41,24 +39,18 @@ async def create_chat_completion(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
-    services = http.services
     request = body.request(x_session_id or None, idempotency_key)
-    submitted = await services.chat.complete(http.caller, request)
-    feed = submitted.feed
-    headers = {"X-Session-Id": feed.turn.session_id}
-
-    if not request.stream:
-        await feed.result()
-    elif await _has_output(feed):
-        with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return event_stream(_chunks(feed, request.profile, with_usage=with_usage), headers)
-
-    if problem := _problem(feed.turn):
-        response = problem_response(problem, _COMPLETIONS)
-        if not await services.chat.withdraw(submitted):
-            response.headers.update(headers)
+    answer = await http.services.chat.complete(http.caller, request)
+    told = {"X-Session-Id": answer.session_id, "X-Warmprefix-Dropped": ", ".join(answer.dropped)}
+    headers = {name: value for name, value in told.items() if value}
+    if answer.problem:
+        response = problem_response(answer.problem, _COMPLETIONS)
+        response.headers.update(headers)
         return response
-    return Response(dumps(completion(feed.turn, request.profile)), 200, headers, "application/json")
+    if request.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return event_stream(_chunks(answer.feed, request.profile, with_usage=with_usage), headers)
+    return Response(dumps(completion(answer.feed.turn, request.profile)), 200, headers, "application/json")
 
 
 @router.get("/v1/models")
@@ -74,17 +66,6 @@ async def get_model(model: Id, services: ServicesDep, caller: CallerDep) -> Mode
     return ModelOut(id=model)
 
 
-async def _has_output(feed: Feed) -> bool:
-    """Wait for the first output. A failure before it can still be an HTTP error, which clients retry."""
-    async for batch in feed.events():
-        for _, event in batch:
-            if isinstance(event, TextDelta | ReasoningDelta | ToolDelta):
-                return True
-            if isinstance(event, TurnFinished):
-                return _problem(event.turn) is None
-    return False
-
-
 def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[bytes]:
     chunks = Chunks(feed.turn, profile)
 
@@ -96,17 +77,12 @@ def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[byte
                 return [chunks.delta(content=text)]
             case ReasoningDelta(text):
                 return [chunks.delta(reasoning_content=text)]
+            case ToolDelta():
+                return [chunks.of_call(event)]
             case TurnFinished(turn):
-                if problem := _problem(turn):
+                if problem := problem_of(turn):
                     return [dumps(openai_error(problem))]
                 return [*chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
         return []
 
     return feed_chunks(feed, ("chat", with_usage), lambda event: b"".join(map(data_line, payloads(event))))
-
-
-def _problem(turn: Turn) -> Problem | None:
-    """Unlike a native turn, one that has committed something can be sent again: it forks."""
-    if turn.status is Status.CANCELLED:
-        return Conflict("turn_cancelled", "This turn was cancelled before it finished.")
-    return turn.error.problem(turn.id) if turn.error else None

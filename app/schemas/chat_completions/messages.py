@@ -5,18 +5,40 @@ They are typed dicts, which pydantic checks at a fraction of a model's cost: a c
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from app.errors import Invalid
-from app.values.messages import Image, Message, Part, Role, Text, ToolCall, ToolResult, plain_data_url
+from app.schemas.common import MAX_NAME_LENGTH
+from app.services.chat.request import as_opening
+from app.values.attachments import PDF
+from app.values.messages import (
+    BLANK,
+    Document,
+    Image,
+    Message,
+    Part,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+    plain_data_url,
+)
 
 _IMAGE_SCHEMES = ("https://", "http://", "data:image/")
+_PDF_START = "JVBER"
+"""In base64, which some clients send without the head of a data URL."""
 
 
 class ChatImage(TypedDict):
     url: str
+    detail: NotRequired[Any]
+
+
+class ChatFile(TypedDict):
+    file_data: NotRequired[str | None]
+    filename: NotRequired[str | None]
 
 
 class ChatPart(TypedDict):
@@ -24,6 +46,7 @@ class ChatPart(TypedDict):
     text: NotRequired[str | None]
     refusal: NotRequired[str | None]
     image_url: NotRequired[ChatImage | str | None]
+    file: NotRequired[ChatFile | None]
 
 
 class ChatFunctionCall(TypedDict):
@@ -42,24 +65,25 @@ class ChatMessage(TypedDict):
     content: NotRequired[str | list[ChatPart] | None]
     tool_calls: NotRequired[list[ChatToolCall] | None]
     tool_call_id: NotRequired[str | None]
+    name: NotRequired[Any]
 
 
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
     """The leading system text, and the rest as providers accept it. The last message may have open calls."""
     instructions, found = read_messages(messages)
     return instructions, tuple(
-        m.replace(role=Role.USER) if m.role is Role.SYSTEM else m for m in found if m.blocks
+        m.replace(role=Role.USER) if m.role is Role.SYSTEM else as_opening(m) if m is found[0] else m
+        for m in found
+        if m.blocks
     )
 
 
-def read_messages(
-    messages: Sequence[ChatMessage], *, mid_round: bool = False
-) -> tuple[str, tuple[Message, ...]]:
+def read_messages(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
     """Like `conversation_of`, but later system messages keep their role, and empty replies their place.
 
-    With `mid_round`, the list may start with the results of calls that it does not show.
+    The list may start with the results of calls that it does not show.
     """
-    reader = _Reader(mid_round)
+    reader = _Reader()
     for index, message in enumerate(messages):
         role = message["role"]
         if role == "user":
@@ -74,13 +98,12 @@ def read_messages(
 
 
 class _Reader:
-    def __init__(self, mid_round: bool) -> None:
-        self._mid_round = mid_round
+    def __init__(self) -> None:
         self._instructions: list[str] = []
         self._found: list[Message] = []
         self._open: dict[str, str] = {}
         """The round's calls: each id as the client spells it, and the id that it is stored under."""
-        self._results: dict[str, str] = {}
+        self._results: dict[str, str | tuple[Part, ...]] = {}
         self._asides: list[Message] = []
         """System messages that wait for the round to close."""
         self._used: set[str] = set()
@@ -100,9 +123,7 @@ class _Reader:
 
     def user(self, index: int, message: ChatMessage) -> None:
         self._close_round()
-        if not (parts := _parts(index, message)):
-            raise _invalid(index, "a user message needs text or an image")
-        self._append(Message(Role.USER, parts))
+        self._append(Message(Role.USER, _parts(index, message) or (Text(BLANK),), _name(message)))
 
     def assistant(self, index: int, message: ChatMessage) -> None:
         if self._results:
@@ -111,20 +132,22 @@ class _Reader:
         calls = tuple(self._call(index, call) for call in listed) if listed else ()
         if parts or calls:
             self._has_split_reply |= bool(self._found) and self._found[-1].role is Role.ASSISTANT
-            self._found.append(Message(Role.ASSISTANT, parts + calls))
+            self._found.append(Message(Role.ASSISTANT, parts + calls, _name(message)))
         elif self._found and self._found[-1].role is not Role.ASSISTANT:
             self._empty_reply_at = len(self._found)
 
     def result(self, index: int, message: ChatMessage) -> None:
         if not (call_id := message.get("tool_call_id")):
             raise _invalid(index, "a tool message needs a tool_call_id")
-        if self._mid_round and not self._found:
+        if not self._found:
             self._open[call_id] = call_id
         if call_id not in self._open:
             raise _invalid(index, f"the assistant message before this result has no tool call {call_id!r}")
         if call_id in self._results:
             raise _invalid(index, f"the tool call {call_id!r} has a result already")
-        self._results[call_id] = _text(index, message)
+        parts = _parts(index, message)
+        is_text = all(isinstance(part, Text) for part in parts)
+        self._results[call_id] = Message(Role.TOOL, parts).text if is_text else parts
 
     def finish(self) -> tuple[str, tuple[Message, ...]]:
         if self._results or self._asides:
@@ -145,7 +168,10 @@ class _Reader:
             unique = f"{unique}_{len(self._used)}"
         self._used.add(unique)
         self._open[given], self._asked_at = unique, index
-        return ToolCall(unique, call["function"]["name"], call["function"].get("arguments") or "{}")
+        arguments = call["function"].get("arguments")
+        return ToolCall(
+            unique, call["function"]["name"], arguments if arguments and arguments != "null" else "{}"
+        )
 
     def _close_round(self) -> None:
         if not self._open:
@@ -178,8 +204,8 @@ def _parts(index: int, message: ChatMessage) -> tuple[Part, ...]:
         if kind in ("text", "refusal"):
             if (text := part.get("text") or part.get("refusal") or "").strip():
                 parts.append(Text(text))
-        elif kind == "image_url" and message["role"] == "user":
-            parts.append(_image(index, part))
+        elif kind in ("image_url", "file") and message["role"] in ("user", "tool"):
+            parts.append(_image(index, part) if kind == "image_url" else _document(index, part))
         elif message["role"] != "assistant" or kind not in ("reasoning", "thinking"):
             raise _invalid(index, f"a {message['role']} message cannot hold a part of type {kind!r}")
     return tuple(parts)
@@ -195,7 +221,23 @@ def _image(index: int, part: ChatPart) -> Image:
     start = url[:100].lower()
     if not start.startswith(_IMAGE_SCHEMES) or (start.startswith("data:") and ";base64," not in start):
         raise _invalid(index, "an image needs an http(s) URL or a base64 data URL")
-    return Image(plain_data_url(url))
+    detail = None if isinstance(image, str) else image.get("detail")
+    return Image(plain_data_url(url), detail if detail in ("low", "high", "original") else "")
+
+
+def _document(index: int, part: ChatPart) -> Document:
+    file = part.get("file") or {}
+    url = file.get("file_data") or ""
+    if url.startswith(_PDF_START):
+        url = f"data:{PDF};base64,{url}"
+    if not url[:8].lower().startswith(("data:", "https://", "http://")):
+        raise _invalid(index, "a file needs `file_data` with a data URL, since no files are stored here")
+    return Document(plain_data_url(url), file.get("filename") or "")
+
+
+def _name(message: ChatMessage) -> str:
+    name = message.get("name")
+    return " ".join(name[:MAX_NAME_LENGTH].split()) if isinstance(name, str) else ""
 
 
 def _invalid(index: int, cause: str) -> Invalid:

@@ -4,6 +4,8 @@ from app.schemas.chat_completions.messages import ChatToolCall
 from app.schemas.chat_completions.request import ChatCompletionOut, ChatReply, ChatUsage, FinishReason
 from app.values.base import dumps
 from app.values.calls import Stop, Usage
+from app.values.events import ToolDelta
+from app.values.messages import ToolCall
 from app.values.turns import Turn
 
 _FINISH_REASONS: dict[str | None, FinishReason] = {
@@ -15,6 +17,8 @@ _FINISH_REASONS: dict[str | None, FinishReason] = {
 
 def completion(turn: Turn, profile: str) -> ChatCompletionOut:
     reply: ChatReply = {"role": "assistant", "content": turn.text}
+    if turn.reasoning:
+        reply["reasoning_content"] = turn.reasoning
     if calls := _calls(turn):
         reply |= {"content": turn.text or None, "tool_calls": calls}
     return {
@@ -38,13 +42,23 @@ class Chunks:
             "model": profile,
         }
         self._opening = dumps(self._head)[:-1] + b',"choices":[{"index":0,"delta":'
+        self._begun: set[str] = set()
 
     def delta(self, **delta: object) -> bytes:
         return b'%b%b,"finish_reason":null}]}' % (self._opening, dumps(delta))
 
+    def of_call(self, piece: ToolDelta) -> bytes:
+        if not piece.id:
+            return self.delta(tool_calls=[{"index": piece.index, "function": {"arguments": piece.arguments}}])
+        self._begun.add(piece.id)
+        return self.delta(
+            tool_calls=[{"index": piece.index, **_call(ToolCall(piece.id, piece.tool, piece.arguments))}]
+        )
+
     def ending(self, turn: Turn, *, with_usage: bool) -> list[bytes]:
-        """Tool calls come whole, because only then is it known that one is well formed and the client's."""
-        chunks = [self.delta(tool_calls=[{"index": n, **call}]) for n, call in enumerate(_calls(turn))]
+        """The calls that were not streamed come whole."""
+        rest = enumerate((call for call in _calls(turn) if call["id"] not in self._begun), len(self._begun))
+        chunks = [self.delta(tool_calls=[{"index": n, **call}]) for n, call in rest]
         head = self._head | {"model": turn.outcome.model}
         last = {"index": 0, "delta": {}, "finish_reason": _finish_reason(turn)}
         chunks.append(dumps(head | {"choices": [last]}))
@@ -53,15 +67,19 @@ class Chunks:
         return chunks
 
 
+def _call(call: ToolCall) -> ChatToolCall:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
 def _calls(turn: Turn) -> list[ChatToolCall]:
-    return [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in turn.outcome.tool_calls
-    ]
+    return list(map(_call, turn.outcome.tool_calls))
 
 
 def _finish_reason(turn: Turn) -> FinishReason:
-    return "tool_calls" if turn.outcome.tool_calls else _FINISH_REASONS.get(turn.outcome.stop_reason, "stop")
+    outcome = turn.outcome
+    if outcome.tool_calls and outcome.stop_reason != Stop.LENGTH:
+        return "tool_calls"
+    return _FINISH_REASONS.get(outcome.stop_reason, "stop")
 
 
 def _usage(usage: Usage | None) -> ChatUsage | None:
@@ -76,4 +94,6 @@ def _usage(usage: Usage | None) -> ChatUsage | None:
         shown["prompt_tokens_details"] = {"cached_tokens": usage.cached_tokens}
         if usage.cache_write_tokens is not None:
             shown["prompt_tokens_details"]["cache_write_tokens"] = usage.cache_write_tokens
+    if usage.reasoning_tokens is not None:
+        shown["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning_tokens}
     return shown

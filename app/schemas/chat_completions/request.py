@@ -44,7 +44,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatCompletionIn(BaseModel):
-    """Unknown fields are ignored, since clients add their own."""
+    """Any other field is carried or, with its name in the header `X-Warmprefix-Dropped`, left out."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -74,12 +74,11 @@ class ChatCompletionIn(BaseModel):
 
     def request(self, named: str | None, key: str | None) -> ChatRequest:
         self._check_supported()
-        instructions, messages = read_messages(self.messages, mid_round=named is not None)
+        instructions, messages = read_messages(self.messages)
         if not messages and instructions:  # some clients put a whole side request in a system message
             instructions, messages = "", (Message.of(Role.USER, instructions),)
-        if not messages or messages[-1].role is Role.ASSISTANT:
-            detail = "messages must end with a user message or with tool results."
-            raise Invalid("invalid_messages", detail, param="messages")
+        if not messages:
+            raise Invalid("invalid_messages", "messages holds nothing to answer.", param="messages")
         request = ChatRequest(
             self.model,
             instructions,
@@ -91,7 +90,10 @@ class ChatCompletionIn(BaseModel):
             self._sampling(),
         )
         idempotency = Idempotency(key, hashlib.sha256(dumps(request)).hexdigest()) if key else None
-        return request.replace(stream=bool(self.stream), idempotency=idempotency)
+        others = {
+            k: v for k, v in (self.model_extra or {}).items() if v is not None and k not in _UNSUPPORTED
+        }
+        return request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others)
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():
@@ -125,6 +127,7 @@ class ChatCompletionIn(BaseModel):
 class ChatReply(TypedDict):
     role: Literal["assistant"]
     content: str | None
+    reasoning_content: NotRequired[str]
     tool_calls: NotRequired[list[ChatToolCall]]
 
 
@@ -142,11 +145,16 @@ class ChatPromptDetails(TypedDict):
     cache_write_tokens: NotRequired[int]
 
 
+class ChatCompletionDetails(TypedDict):
+    reasoning_tokens: int
+
+
 class ChatUsage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: NotRequired[ChatPromptDetails]
+    completion_tokens_details: NotRequired[ChatCompletionDetails]
 
 
 class ChatCompletionOut(TypedDict):

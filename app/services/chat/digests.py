@@ -6,25 +6,17 @@ The digests are stored. Changing how they are made costs every running chat one 
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from app.values.base import dumps
-from app.values.messages import Message, Role, Text, ToolCall
+from app.values.messages import Image, Message, Role, Text, ToolCall
 
 _LENGTH = 32
 # Clients drop a reply's reasoning, or fold it into its text in one of these ways.
 _REASONING = re.compile(
     r'\s*(?:<(think|thinking)>.*?</\1>|<details type="reasoning".*?</details>)', re.DOTALL
-)
-# Other numbers stay, since an account's number may be all that tells two customers' prompts apart.
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
-_CLOCK = re.compile(
-    r"(?=[\dADFJMNOSTW])(?:"
-    r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[AaPp][Mm])?"
-    r"|\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4}"
-    rf"|\d\d? {_MONTH}|{_MONTH} +\d\d?(?:st|nd|rd|th)?\b"
-    r"|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b)"
 )
 
 
@@ -42,18 +34,6 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
 
 
-def wording_of(instructions: str) -> str:
-    return digest_of(_CLOCK.sub("0", instructions))
-
-
-def with_asides(extras: str, messages: Sequence[Message]) -> str:
-    """`extras`, once the system messages among these have been told too."""
-    for message in messages:
-        if message.role is Role.SYSTEM:
-            extras = digest_of(extras + message.text)
-    return extras
-
-
 def reply_text(text: str) -> str:
     """What every client's copy of a reply agrees on."""
     if reasoning := _REASONING.match(text):
@@ -61,43 +41,97 @@ def reply_text(text: str) -> str:
     return (text.replace("\r\n", "\n") if "\r" in text else text).strip()
 
 
+def gist_of(text: str, calls: Sequence[ToolCall], *, ids: bool = True) -> bytes:
+    """A reply, without what clients change in their copies of it."""
+    if not calls:
+        return dumps((Role.ASSISTANT, reply_text(text)))
+    made = [(call.id if ids else "", call.name, _arguments(call.arguments)) for call in calls]
+    return dumps((Role.ASSISTANT, reply_text(text), made))
+
+
+class End(NamedTuple):
+    """A beginning of a history that ends with a reply."""
+
+    length: int
+    extras: str
+    """Stands for what its digest leaves out: names, images' detail, results' attachments, and the system
+    messages but for that reply's own, which the client may or may not send again."""
+
+
 class Chain:
-    """The digest of each beginning of a history that ends with a reply. System messages are no part of it."""
+    """The digest of each beginning of a history that ends with a reply."""
 
     def __init__(self, scope: Sequence[str | None], messages: Sequence[Message]) -> None:
-        self._hash = running = hashlib.sha256(dumps(scope))
+        self._hash = self._before_reply = running = hashlib.sha256(dumps(scope))
         self.root = running.hexdigest()[:_LENGTH]
         """Stands for the scope itself."""
-        self.ends: dict[str, int] = {}
-        """How many messages each digest covers, shortest first."""
+        self.ends: dict[str, End] = {}
+        """By digest, shortest first."""
         self.empty: dict[str, int] = {}
         """The ends that are empty replies. Many clients drop those, so no later digest depends on one."""
+        self.extras = aside = ""
         for count, message in enumerate(messages, 1):
             role = message.role
-            if role is Role.ASSISTANT and not message.blocks:
-                digest = self.after("", ())
-                self.ends[digest] = self.empty[digest] = count
+            if role is Role.SYSTEM:
+                aside = message.text
             elif role is Role.ASSISTANT:
-                running.update(_reply(message.text, message.calls))
-                self.ends[running.hexdigest()[:_LENGTH]] = count
-            elif role is Role.USER:
-                content = [part.text.strip() if isinstance(part, Text) else part for part in message.parts]
-                running.update(dumps((role, content)))
-            elif role is Role.TOOL:
-                running.update(dumps((role, [result.text.strip() for result in message.results])))
+                self._add_reply(message, count)
+                if aside:
+                    self._add_extras(aside)
+                    aside = ""
+            else:
+                self._add_input(message)
 
     def after(self, text: str, calls: Sequence[ToolCall]) -> str:
         """The digest of the whole history with this reply at its end."""
-        running = self._hash.copy()
-        running.update(_reply(text, calls))
-        return running.hexdigest()[:_LENGTH]
+        return _extended(self._hash, gist_of(text, calls))
+
+    def hints_after(self, text: str, calls: Sequence[ToolCall]) -> tuple[str, str]:
+        """What finds a session that ends with this reply: the history without its ids, or it alone."""
+        return self._hints(self._hash, self.extras, text, calls)
+
+    def hints(self, reply: Message) -> tuple[str, str]:
+        """The same, for the history's own last reply."""
+        return self._hints(self._before_reply, self._extras_before_reply, reply.text, reply.calls)
+
+    def _hints(self, before: Any, extras: str, text: str, calls: Sequence[ToolCall]) -> tuple[str, str]:
+        respelled = _extended(before, dumps(extras) + gist_of(text, calls, ids=False))
+        return respelled, digest_of(self.root + gist_of(text, calls).decode())
+
+    def _add_reply(self, reply: Message, count: int) -> None:
+        self._before_reply, self._extras_before_reply = self._hash.copy(), self.extras
+        if reply.blocks:
+            self._hash.update(gist_of(reply.text, reply.calls))
+            digest = self._hash.hexdigest()[:_LENGTH]
+        else:
+            self.empty[digest := self.after("", ())] = count
+        self.ends[digest] = End(count, self.extras)
+
+    def _add_input(self, message: Message) -> None:
+        content: list[object] = [result.text.strip() for result in message.results]
+        for part in message.parts:
+            content.append(
+                part.text.strip()
+                if isinstance(part, Text)
+                else Image(part.url)
+                if isinstance(part, Image)
+                else part
+            )
+        self._hash.update(dumps((message.role, content)))
+        left_out = [
+            a for a in message.attachments if message.role is Role.TOOL or (isinstance(a, Image) and a.detail)
+        ]
+        if message.name or left_out:
+            self._add_extras((message.name, left_out))
+
+    def _add_extras(self, more: object) -> None:
+        self.extras = _extended(self._hash, dumps((self.extras, more)))
 
 
-def _reply(text: str, calls: Sequence[ToolCall]) -> bytes:
-    if not calls:
-        return dumps((Role.ASSISTANT, reply_text(text)))
-    made = [(call.id, call.name, _arguments(call.arguments)) for call in calls]
-    return dumps((Role.ASSISTANT, reply_text(text), made))
+def _extended(running: Any, data: bytes) -> str:
+    copy = running.copy()
+    copy.update(data)
+    return str(copy.hexdigest()[:_LENGTH])
 
 
 def _arguments(text: str) -> str:

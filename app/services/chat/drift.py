@@ -1,6 +1,7 @@
 """How a client's system prompt differs from the pinned one, and whether a note can carry the difference."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from app.values.base import Value
@@ -9,22 +10,21 @@ WITHDRAWN = (
     "Earlier notes on changes to your instructions no longer apply. Follow the system prompt as written."
 )
 
-MAX_NOTE = 4000
-_SHORT_NOTE = 500
-_QUOTED_WHOLE = 300
-"""Characters of changed lines, past which only their changed sentences are quoted."""
+MAX_NOTE = 500
 
 _SENTENCE_END = re.compile(r"(?<=[.!?]) +|(?<=[\u3002\uff01\uff1f])")
-_DIGITS = re.compile(r"\d+")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
+_TIME = re.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[AaPp][Mm])?|\b1\d{9}(?:\d{3}|\.\d+)?\b")
+_DATE = re.compile(
+    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4}"
+    rf"|(?:\d\d? {_MONTH}|{_MONTH} +\d\d?(?:st|nd|rd|th)?\b)(?:,? \d{{4}})?"
+    r"|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b"
+)
 
 
 class Drift(Value):
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return max(sum(map(len, self.removed)), sum(map(len, self.added)))
 
     @property
     def note(self) -> str:
@@ -36,22 +36,22 @@ class Drift(Value):
         return "\n".join(lines)
 
 
-def small_drift(pinned: str, sent: str) -> Drift | None:
-    """None if the change is too large for a note, or moves text about, which a note cannot express."""
+def small_drift(pinned: str, sent: str, *, anonymous: bool) -> Drift | None:
+    """None unless all that differs is a clock and a few more sentences.
+
+    Whatever else the client has taken out of its prompt must leave the model's sight. In an `anonymous`
+    request a date without a time is no clock, since it may be all that tells two people's prompts apart.
+    """
     if pinned == sent:
         return Drift()
     drift = _difference(_lines(pinned), _lines(sent))
-    if drift is None:
+    drift = drift and _difference(_sentences(drift.removed), _sentences(drift.added))
+    if drift is None or max(sum(map(len, side)) for side in (drift.removed, drift.added)) > MAX_NOTE:
         return None
-    length = max(len(pinned), len(sent))
-    allowed = min(max(length / 4, min(length / 2, _SHORT_NOTE)), MAX_NOTE)
-    if drift.size > min(allowed, _QUOTED_WHOLE):
-        drift = _difference(_sentences(drift.removed), _sentences(drift.added)) or drift
-    if drift.size <= allowed or (
-        drift.size <= _SHORT_NOTE and _wording(drift.removed) == _wording(drift.added)
-    ):
-        return drift
-    return None
+    gone, new = (Counter(map(_without_clock, side)) for side in (drift.removed, drift.added))
+    if gone - new or (anonymous and not all(map(_TIME.search, drift.removed))):
+        return None
+    return drift if sum(map(len, (new - gone).elements())) <= len(sent) / 2 else None
 
 
 def _difference(old: list[str], new: list[str]) -> Drift | None:
@@ -72,6 +72,5 @@ def _sentences(lines: Sequence[str]) -> list[str]:
     return [sentence for line in lines for sentence in _SENTENCE_END.split(line) if sentence]
 
 
-def _wording(pieces: Sequence[str]) -> list[str]:
-    """A prompt that is little more than a clock changes in its numbers alone."""
-    return [_DIGITS.sub("0", piece) for piece in pieces]
+def _without_clock(sentence: str) -> str:
+    return _TIME.sub("0", _DATE.sub("0", sentence))

@@ -1,100 +1,74 @@
-"""Whether a request that no mark matches carries on from where the session that it names stands.
+"""Compares a history with the transcript of the session that it names, when no digest of it is known.
 
-It does if its client trims old messages, sends only the new one, or has used the session's own routes.
+That is the case if its client trims old messages, or has used the session's own routes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import Literal
 
-from app.services.chat.digests import reply_text
-from app.services.chat.drift import small_drift
-from app.services.chat.request import ChatRequest
-from app.store import blocks, history_index, transcript
-from app.store.history_index import HistoryIndexEntry
+from app.services.chat.digests import gist_of, reply_text
+from app.services.chat.request import ChatRequest, aside_before
+from app.services.conversation.messages import SPEAKER, transcript_of
+from app.store import transcript
 from app.store.tx import Tx
-from app.values.base import Value
-from app.values.messages import Message, Role, Text
-from app.values.sessions import Session, TranscriptMessage
+from app.values.messages import Role
+from app.values.sessions import Session, TranscriptMessage, TranscriptRow
 
-_LINES_PER_MESSAGE = 4
-_SPARE_LINES = 200
-"""The transcript also has the server's tool rounds, which the client never saw."""
-_QUOTE = 80
-MIN_QUOTE = 12
-"""A shorter message may recur in the next one by chance."""
+Likeness = Literal["whole", "trimmed", "last reply", "none"]
+_Gist = tuple[Role, object]
 
 
-class Following(Value):
-    stored: int
-    """How many of the request's messages the session has already."""
-    whole: bool
-    """Whether the request holds all that was said in the session."""
-    indexed: HistoryIndexEntry | None = None
+def likeness(tx: Tx, session: Session, request: ChatRequest) -> Likeness:
+    history = [*request.messages[: request.past]]
+    if aside_before(history, len(history)):  # the session does not have that one yet
+        del history[-2]
+    theirs = _gists(line for message in history for line in transcript_of(message))
+    known = {tool.name for tool in request.tools} | {call.name for m in history for call in m.calls}
+
+    span = 2 * len(theirs)
+    while True:  # the transcript has the server's tool rounds too, and gaps where it was rewound
+        skipped = max(session.state.last_message_number - span, 0)
+        ours = _gists(_as_seen(transcript.page(tx, session.id, skipped, span), known))
+        if not skipped or len(ours) > len(theirs) + 1:
+            break
+        span *= 4
+    if ours[-len(theirs) :] == theirs:
+        return "whole" if len(ours) == len(theirs) else "trimmed"
+    return "last reply" if ours[-1:] == theirs[-1:] else "none"
 
 
-def following(tx: Tx, session: Session, request: ChatRequest) -> Following | None:
-    state, past = session.state, request.past
-    if session.status != "open" and (request.name or past):
-        return None  # only a lone message for an ended session's id is worth an error
-    if state.last_message_number == 0:
-        return Following(0, whole=True)
-
-    most = past * _LINES_PER_MESSAGE + _SPARE_LINES
-    skipped = max(state.last_message_number - most, 0)
-    shown = [line.message for line in transcript.page(tx, session.id, skipped, most)]
-    indexed = next(iter(history_index.of_turn(tx, session.id, state.last_turn or "")), None)
-    if past == 0:
-        return None if _stands_alone(tx, session, request, shown, indexed) else Following(0, False, indexed)
-
-    theirs = _gist((m.role, m.text, _images(m)) for m in request.messages[:past])
-    ours = _gist((earlier.role, earlier.text, len(earlier.images)) for earlier in shown)
-    same_round = [call.id for call in request.messages[past - 1].calls] == [call.id for call in state.awaited]
-    if not same_round or ours[-len(theirs) :] != theirs:
-        return None
-    whole = skipped == 0 and len(ours) == len(theirs)
-    if not whole and indexed and not indexed.replayed and not state.awaited:
-        return None  # the client replays from its lone message, so that was a new start after all
-    return Following(past, whole, indexed)
+def gist_of_line(line: TranscriptMessage) -> _Gist:
+    if line.role is Role.ASSISTANT:
+        return line.role, gist_of("".join(reply_text(line.text).split()), line.tool_calls, ids=False)
+    return line.role, (
+        line.text.strip(),
+        line.context.get(SPEAKER),
+        line.attachments,
+    )
 
 
-def _stands_alone(
-    tx: Tx,
-    session: Session,
-    request: ChatRequest,
-    shown: Sequence[TranscriptMessage],
-    indexed: HistoryIndexEntry | None,
-) -> bool:
-    """Whether a request with no reply in it is a side request or a new start, and not the next message."""
-    if request.messages[0].role is Role.TOOL:
-        return False
-    if indexed is not None and indexed.replayed:
-        return True
-    pinned = blocks.get_setup(tx, session.state.setup).instructions
-    if request.instructions and small_drift(pinned, request.instructions) is None:
-        return True
-    text = "\n".join(message.text for message in request.messages)
-    asked = [earlier.text.strip() for earlier in shown if earlier.role is Role.USER]
-    replies = [
-        reply_text(earlier.text) for earlier in shown if earlier.role is Role.ASSISTANT and earlier.text
-    ]
-    regenerates = asked == [text.strip()]
-    quotes = bool(asked and replies) and asked[-1][:_QUOTE] in text and replies[-1][:_QUOTE] in text
-    first = [line.message.text.strip() for line in transcript.page(tx, session.id, 0, 1)]
-    cites = any(len(earlier) >= MIN_QUOTE and earlier[:_QUOTE] in text for earlier in {*first, *asked[-1:]})
-    return regenerates or quotes or (cites and text.strip() not in (*first, *asked))
+def _as_seen(rows: Sequence[TranscriptRow], known: set[str]) -> Iterator[TranscriptMessage]:
+    """Without the calls that were answered within their turn, and so never reached the client."""
+    answered = {(row.turn_id, row.message.tool_call_id) for row in rows}
+    hidden = set[str | None]()
+    for row in rows:
+        calls = row.message.tool_calls
+        hidden |= {call.id for call in calls if call.name not in known and (row.turn_id, call.id) in answered}
+        if row.message.tool_call_id not in hidden:
+            yield row.message.replace(tool_calls=tuple(call for call in calls if call.id not in hidden))
 
 
-def _gist(earlier: Iterable[tuple[Role, str, int]]) -> list[tuple[Role, str, int]]:
-    """What both sides know of a conversation: the user's messages, and all the text between them."""
-    gist: list[tuple[Role, str, int]] = []
-    spoken = (message for message in earlier if message[0] in (Role.USER, Role.ASSISTANT))
-    for role, run in groupby(spoken, lambda message: message[0]):
-        if role is Role.USER:
-            gist += [(role, text.strip(), images) for _, text, images in run]
-        else:
-            gist.append((role, "".join([word for _, text, _ in run for word in reply_text(text).split()]), 0))
-    return gist
-
-
-def _images(message: Message) -> int:
-    return sum(not isinstance(part, Text) for part in message.parts)
+def _gists(lines: Iterable[TranscriptMessage]) -> list[_Gist]:
+    """Replies in a row are one. A system message may stand before or after its reply, so it goes after."""
+    gists: list[_Gist] = []
+    for is_reply, grouped in groupby(lines, lambda line: line.role is Role.ASSISTANT):
+        run = list(grouped)
+        if is_reply:
+            calls = tuple(call for line in run for call in line.tool_calls)
+            run = [
+                TranscriptMessage(Role.ASSISTANT, "".join(reply_text(m.text) for m in run), tool_calls=calls)
+            ]
+        place = len(gists) - (is_reply and bool(gists) and gists[-1][0] is Role.SYSTEM)
+        gists[place:place] = map(gist_of_line, run)
+    return gists

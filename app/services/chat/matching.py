@@ -1,150 +1,158 @@
 """Finds the places from which a client's history could go on. One read, and nothing changes."""
 
 from contextlib import suppress
-from functools import partial
 
-from app.errors import Conflict, NotFound
-from app.services.chat.digests import Chain, with_asides, wording_of
-from app.services.chat.drift import small_drift
-from app.services.chat.following import following
+from app.errors import NotFound
+from app.services.chat import edits
+from app.services.chat.digests import Chain, digest_of
+from app.services.chat.edits import Base
+from app.services.chat.following import likeness
 from app.services.chat.request import ChatRequest
-from app.services.chat.side_requests import hints_at_side_request, is_side_request
-from app.store import blocks, history_index, session_queue
-from app.store.history_index import HistoryIndexEntry
+from app.services.chat.side_requests import is_side_request
+from app.store import history_index, session_queue
+from app.store.history_index import Hint, HistoryIndexEntry, Owner
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.sessions import Caller, Session
-
-MAX_CANDIDATES = 8
-MAX_TRIED = 2
+from app.values.messages import Role
 
 
 class Match(Value):
-    """A point in a session, and how the request relates to it."""
+    """A session, and how the request relates to it."""
 
     snapshot: SessionSnapshot
-    stored: int = 0
-    """How many of the request's messages the session has already."""
-    indexed: HistoryIndexEntry | None = None
-    replayed: bool = True
+    fork_at: str | None = None
+    """The turn at which to fork it first."""
+    mark: HistoryIndexEntry | None = None
+    """What the client sent with the turn that the request follows."""
     whole: bool = True
     """False if the session holds messages that the request leaves out."""
+    base: Base | None = None
+    """Set if the history differs from the session's: the last point that they share."""
 
 
-class Found(Value):
-    present: tuple[Match, ...] = ()
-    """Sessions that stand where the history ends, best first."""
-    past: tuple[Match, ...] = ()
-    """Turns that could be forked, best first."""
-    named: str | None = None
-    """The open session that the request's name stands for."""
-    side: bool = False
-    """Whether it is a side request, which must leave the conversation's session as it is."""
-
-
-def check_named(session: Session, request: ChatRequest) -> None:
-    if request.user not in (None, session.user) and session.user is not None:
-        raise NotFound("session", session.id)
-    if request.profile != session.profile:
-        detail = (
-            f"This session runs on the profile {session.profile!r}. Send that as `model`, or no X-Session-Id."
-        )
-        raise Conflict("wrong_profile", detail)
-
-
-def find(tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instructions: str) -> Found:
-    """`instructions` is the digest of the request's system prompt."""
-    lookup, side = _Lookup(tx, caller, request, chain, instructions), is_side_request(request)
-    named, digests = lookup.named, list(chain.ends)
-    named_id = named.session.id if named and named.session.status == "open" else None
-
-    matches = lookup.matches_at(digests.pop()) if digests else []
-    if (
-        named
-        and not side
-        and not any(map(lookup.is_named, matches))
-        and (found := following(tx, named.session, request))
-    ):
-        matches = present = [Match(named, found.stored, found.indexed, found.stored > 0, found.whole)]
-        past = []
-    else:
-        if not matches and digests and (known := history_index.known(tx, digests)):
-            matches = lookup.matches_at(max(known, key=chain.ends.__getitem__))
-        present = [match for match in matches if match.stored == request.past and _is_present(match)]
-        present.sort(key=lambda match: match.snapshot.fence != 0)
-        past = matches[:MAX_TRIED]
-
-    if matches and lookup.is_other_task(matches[0], side=side):
-        return Found(named=named_id, side=True)
-    return Found(() if side else tuple(present[:MAX_TRIED]), tuple(past), named_id, side)
-
-
-class _Lookup:
-    def __init__(self, tx: Tx, caller: Caller, request: ChatRequest, chain: Chain, instructions: str) -> None:
-        self._tx = tx
-        self._tenant = caller.own_tenant
-        self._request = request
-        self._chain = chain
-        self._instructions = instructions
+class Lookup:
+    def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
+        """`lineage` is that of the session whose id the request gives."""
+        self._owner, self._request, self._chain, self._lineage = owner, request, chain, lineage
+        self.digest = next(reversed(chain.ends), "")
+        """Of the history up to its last reply."""
+        self.side = not request.by_id and is_side_request(request)
+        """Whether it is a side request, which must leave the conversation's session as it is."""
         self.named: SessionSnapshot | None = None
-        if request.session_id is not None:
-            self.named = session_queue.snapshot(tx, request.session_id, caller.tenant)
-        elif request.name and (found := self._matches(history_index.find(tx, chain.root, 1), 0)):
-            self.named = found[0].snapshot
 
-    def is_named(self, match: Match) -> bool:
-        return self.named is not None and match.snapshot.session.lineage == self.named.session.lineage
+    def private(self, digest: str) -> str:
+        """A digest under which a session's id is needed too, because it stands for only part of a history."""
+        return digest_of(self._lineage + digest)
 
-    def matches_at(self, digest: str) -> list[Match]:
-        """Where this history ends, in sessions that hold nothing of another client's."""
-        tx, request, stored = self._tx, self._request, self._chain.ends[digest]
-        named_id = self.named.session.id if self.named else ""
-        if not (found := history_index.find(tx, digest, MAX_CANDIDATES, session_id=named_id)):
-            return []
-        if request.named:
-            matches_at = self._matches(found, stored)
-            if own := list(filter(self.is_named, matches_at)) or (matches_at if request.name else []):
-                return own
-        # The only chat that has had all of this history is the client's, whatever has become of its prompt.
-        complete = stored == request.past
-        if complete and len(found) == 1:
-            return self._matches(found, stored)
-        alike = self._told_alike(digest, stored)
-        return self._matches(
-            alike or (found if complete and history_index.of_one_lineage(tx, digest) else []), stored
-        )
-
-    def is_other_task(self, match: Match, *, side: bool) -> bool:
-        """Whether it is a side request under a prompt of its own, to which the session's cache is no use."""
+    def find(self, tx: Tx) -> list[Match]:
+        """Best first. Matching only saves work: without a match, the history is imported."""
         request = self._request
-        if match.indexed and match.indexed.instructions == self._instructions:
-            return False
-        if not side and not (request.instructions and hints_at_side_request(request)):
-            return False
-        pinned = blocks.get_setup(self._tx, match.snapshot.session.state.setup).instructions
-        return small_drift(pinned, request.instructions) is None
+        with suppress(NotFound):  # a session can be erased between two statements
+            if request.by_id:
+                self.named = session_queue.snapshot(tx, request.named or "")
+            elif request.name and (marks := history_index.find(tx, self._owner, [self._chain.root])):
+                self.named = session_queue.snapshot(tx, marks[0].session_id)
+            if self.side:
+                sent = digest_of(request.instructions)
+                return [m for m in self._exact(tx) if m.fork_at and m.mark and m.mark.instructions == sent]
+            if not request.past:
+                return self._lone(tx)
+            return self._exact(tx, self._lineage) or self._inexact(tx)
+        return []
 
-    def _told_alike(self, digest: str, stored: int) -> list[HistoryIndexEntry]:
-        extras = with_asides("", self._request.messages[:stored])
-        told = partial(history_index.find_told, self._tx, digest, MAX_CANDIDATES, extras=extras)
-        return told(instructions=self._instructions) or told(wording=wording_of(self._request.instructions))
+    def _lone(self, tx: Tx) -> list[Match]:
+        """A request with no reply in it is a new start, unless its client sends only what is new."""
+        named, request = self.named, self._request
+        if named is None or not (request.by_id or named.session.status == "open"):
+            return []
+        state, mark = named.session.state, _last_mark(tx, named)
+        answers = request.messages[0].role is Role.TOOL and (request.by_id or state.awaited)
+        if mark and mark.replayed and not answers and named.session.status == "open":
+            return []
+        return [Match(named, mark=mark, whole=not state.last_message_number)]
 
-    def _matches(self, found: list[HistoryIndexEntry], stored: int) -> list[Match]:
-        matches_at, request = [], self._request
-        for indexed in found:
-            # An imported mark can have any digest, and a session may have been erased since it was read.
-            with suppress(NotFound):
-                snapshot = session_queue.snapshot(self._tx, indexed.session_id, self._tenant)
-                if (snapshot.session.user, snapshot.session.profile) == (request.user, request.profile):
-                    matches_at.append(Match(snapshot, stored, indexed))
-        return matches_at
+    def _exact(self, tx: Tx, lineage: str = "") -> list[Match]:
+        """Where this very history ends."""
+        digests = [self.digest, self.private(self.digest)] if self._request.named else [self.digest]
+        if not self.digest or not (lineage or self._names_one(tx, digests)):
+            return []
+        named_id = self.named.session.id if self.named else ""
+        matches = [
+            match
+            for mark in history_index.find(tx, self._owner, digests, lineage, first=named_id)
+            if self._holds(mark, self.digest)
+            for match in _from(
+                session_queue.snapshot(tx, mark.session_id), mark.turn_id, mark, mark.digest == self.digest
+            )
+        ]
+        return sorted(matches, key=lambda match: (match.fork_at is not None, match.snapshot.fence != 0))[:4]
+
+    def _inexact(self, tx: Tx) -> list[Match]:
+        """The chat that the request continues by its name or its last reply, or that began as it does."""
+        respelled, reply = self._chain.hints(self._request.messages[self._request.past - 1])
+        if hint := self._hinted(tx, respelled):
+            snapshot = session_queue.snapshot(tx, hint.session_id)
+            mark = next(iter(history_index.of_turn(tx, hint.session_id, hint.turn_id)), None)
+            return _from(snapshot, hint.turn_id, mark, whole=True)
+
+        newest = self._hinted(tx, reply)
+        hint = self._hinted(tx, self.digest) or newest
+        chat = session_queue.snapshot(tx, hint.session_id) if hint else self.named
+        if chat is not None:
+            state = chat.session.state
+            alike = likeness(tx, chat.session, self._request) if self._request.named else "none"
+            if alike in ("whole", "trimmed"):
+                return _from(chat, state.last_turn, _last_mark(tx, chat), alike == "whole")
+            # Only a request that carries the newest reply may change the session itself.
+            carries = newest == Hint(chat.session.id, state.last_turn or "") or alike == "last reply"
+            in_place = carries or not state.last_message_number
+            if not in_place and self._lineage and (elsewhere := self._exact(tx)):
+                return elsewhere
+            base = edits.base_of(tx, chat.session, self._shared(tx, chat.session.lineage))
+            found = _from(chat, state.last_turn, _last_mark(tx, chat), whole=True)
+            return [match.replace(base=base) for match in found if in_place or match.fork_at]
+
+        for length, mark in self._shared(tx, "")[:1]:
+            if length < self._request.past and self._names_one(tx, [mark.digest]):
+                snapshot = session_queue.snapshot(tx, mark.session_id)
+                base = edits.base_of(tx, snapshot.session, [(length, mark)])
+                return [Match(snapshot, mark.turn_id, mark, base=base)]
+        return []
+
+    def _hinted(self, tx: Tx, digest: str) -> Hint | None:
+        hints = history_index.hinted(tx, self._owner, self.private(digest))
+        return next(iter(hints.values())) if len(hints) == 1 or (hints and self._request.named) else None
+
+    def _names_one(self, tx: Tx, digests: list[str]) -> bool:
+        """Whether all who have had this history are one chat. Under a name of the client's, they are."""
+        return bool(self._request.name) or history_index.of_one_lineage(tx, self._owner, digests)
+
+    def _shared(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
+        """The longest beginnings of the history that are known, each with its length."""
+        ends = self._chain.ends
+        known = sorted(history_index.known(tx, list(ends), lineage), key=ends.__getitem__, reverse=True)
+        return [
+            (ends[digest].length, mark)
+            for digest in known[:3]
+            for mark in history_index.find(tx, self._owner, [digest], lineage)
+            if self._holds(mark, digest)
+        ]
+
+    def _holds(self, mark: HistoryIndexEntry, digest: str) -> bool:
+        return mark.extras == self._chain.ends[digest].extras or mark.is_from_first_release
 
 
-def _is_present(match: Match) -> bool:
-    session = match.snapshot.session
-    return (
-        match.indexed is not None
-        and session.status == "open"
-        and session.state.last_turn == match.indexed.turn_id
+def _from(
+    snapshot: SessionSnapshot, turn_id: str | None, mark: HistoryIndexEntry | None, whole: bool
+) -> list[Match]:
+    """The session itself if it still stands at that turn, and then a fork, in case it is busy."""
+    session, match = snapshot.session, Match(snapshot, None, mark, whole)
+    stands = session.status == "open" and session.state.last_turn == turn_id
+    return [match] * stands + [match.replace(fork_at=turn_id)] * (turn_id is not None)
+
+
+def _last_mark(tx: Tx, snapshot: SessionSnapshot) -> HistoryIndexEntry | None:
+    return next(
+        iter(history_index.of_turn(tx, snapshot.session.id, snapshot.session.state.last_turn or "")), None
     )

@@ -1,19 +1,21 @@
 """What a chat client asks: a whole conversation, and a reply to it."""
 
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
 from app.services.turns.request import Idempotency
 from app.values.base import Value
 from app.values.calls import Sampling
-from app.values.messages import Message, Role, Tool
+from app.values.messages import Message, Role, Text, Tool
 from app.values.prefix import Choices
-
-_SESSION_ID_START = "ses_"
 
 
 class ChatRequest(Value):
     profile: str
     instructions: str
     messages: tuple[Message, ...]
-    """At least one, and the last is not the assistant's."""
+    """At least one."""
     user: str | None = None
     named: str | None = None
     """A session's id, or the client's own name for the chat."""
@@ -22,16 +24,19 @@ class ChatRequest(Value):
     sampling: Sampling = Sampling()
     stream: bool = False
     idempotency: Idempotency | None = None
-    notes: tuple[str, ...] = ()
-    """What the provider has no parameter for."""
-
-    @property
-    def session_id(self) -> str | None:
-        return self.named if self.named and self.named.startswith(_SESSION_ID_START) else None
+    fields: dict[str, Any] = {}
+    """The body's other fields."""
+    by_id: bool = False
+    """Whether `named` has turned out to be a session's id."""
 
     @property
     def name(self) -> str | None:
-        return None if self.session_id else self.named
+        return None if self.by_id else self.named
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether nothing but its words says whose chat it is."""
+        return self.user is None and self.named is None
 
     @property
     def past(self) -> int:
@@ -40,3 +45,29 @@ class ChatRequest(Value):
         while count and self.messages[count - 1].role is not Role.ASSISTANT:
             count -= 1
         return count
+
+
+def with_asides_last(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """The system messages between two replies become one, after the others, where models take it."""
+    if all(message.role is not Role.SYSTEM for message in messages):
+        return tuple(messages)
+    placed: list[Message] = []
+    for _, grouped in groupby(messages, lambda message: message.role is Role.ASSISTANT):
+        run = list(grouped)
+        placed += (others := [message for message in run if message.role is not Role.SYSTEM])
+        if asides := [message.text for message in run if message.role is Role.SYSTEM]:
+            placed.append(Message.of(Role.SYSTEM if others else Role.USER, "\n\n".join(asides)))
+    return tuple(placed)
+
+
+def aside_before(messages: Sequence[Message], count: int) -> Message | None:
+    """The system message, if any, for the reply with which the first `count` messages end."""
+    return messages[count - 2] if count > 1 and messages[count - 2].role is Role.SYSTEM else None
+
+
+def as_opening(message: Message) -> Message:
+    """A trimmed history can open on results whose calls are gone, which providers refuse."""
+    if message.role is not Role.TOOL:
+        return message
+    label = Text("The result of an earlier tool call:")
+    return Message(Role.USER, tuple(part for result in message.results for part in (label, *result.parts)))

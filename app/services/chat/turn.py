@@ -1,16 +1,20 @@
 """The turn that takes a session from where it stands to the end of a client's request. Pure functions."""
 
-from app.errors import Invalid
-from app.services.chat.digests import digest_of, with_asides, wording_of
+from app.providers import Wire
+from app.services.chat.digests import digest_of
 from app.services.chat.drift import WITHDRAWN, small_drift
+from app.services.chat.edits import with_ids_of
 from app.services.chat.matching import Match
-from app.services.chat.request import ChatRequest
+from app.services.chat.request import ChatRequest, as_opening
 from app.services.conversation.conversations import Conversation
 from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
 from app.values.messages import Message, Role, ToolResult
 from app.values.turns import TurnInput
+
+_JSON_ONLY = "Reply with one valid JSON object and nothing else: no other text, and no code fence."
+_GO_ON = "Go on from where your last message stops, and repeat none of it."
 
 
 class Plan(Value):
@@ -20,75 +24,63 @@ class Plan(Value):
     absorbs: bool = False
 
 
-def as_history(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Not every model takes a system message in mid-conversation."""
-    if messages and messages[0].role is Role.TOOL:
-        detail = "messages starts with a tool result, but the session has no open call for it."
-        raise Invalid("invalid_messages", detail, param="messages")
-    return tuple(m.replace(role=Role.USER) if m.role is Role.SYSTEM else m for m in messages)
+def plan(request: ChatRequest, match: Match, conversation: Conversation, wire: Wire) -> Plan:
+    """`conversation` ends with the request's last reply."""
+    new, awaited = list(request.messages[request.past :]), conversation.state.awaited
+    notes: tuple[str, ...] = () if new else (_GO_ON,)
+    aside = new.pop().text if new and new[-1].role is Role.SYSTEM else ""
+    results: tuple[ToolResult, ...] = ()
+    if new and new[0].role is Role.TOOL and (awaited or request.by_id):
+        results = with_ids_of(awaited if request.past else (), new.pop(0).results)
+    said = as_opening(new.pop()) if new else Message(Role.USER)
 
-
-def plan(request: ChatRequest, sent: str, match: Match, conversation: Conversation) -> Plan:
-    """`sent` is the digest of the request's system prompt."""
-    fresh = max(request.past, match.stored)
-    new = [*request.messages[match.stored : fresh]]
-    new += [message for message in request.messages[fresh:] if message.role is not Role.SYSTEM]
-    asides = [message.text for message in request.messages[fresh:] if message.role is Role.SYSTEM]
-
-    results: tuple[ToolResult, ...] = new.pop(0).results if new and new[0].role is Role.TOOL else ()
-    parts = new.pop().parts if new and new[-1].role is Role.USER else ()
+    choices = request.choices
+    if not wire.json_mode and (choices.response_format or {}).get("type") == "json_object":
+        choices, notes = choices.replace(response_format=None), (*notes, _JSON_ONLY)
     turn = TurnRequest(
-        TurnInput(parts, results),
-        _setup_change(request, conversation),
+        TurnInput(said.parts, results),
+        _setup_change(request, match, conversation).replace(choices=choices),
         stream=request.stream,
         idempotency=request.idempotency,
         sampling=request.sampling,
-        notes=(*asides, *request.notes),
-        earlier=as_history(tuple(new)),
+        notes=notes,
+        earlier=tuple(map(as_opening, new)),
+        speaker=said.name,
+        aside=aside,
+        calls_as_written=True,
     )
-    return _with_instructions(turn, request, sent, match, conversation)
+    return _with_instructions(turn, request, match, conversation)
 
 
-def told(request: ChatRequest, sent: str, match: Match, planned: Plan) -> tuple[str, str]:
-    """The `wording` and `extras` of the mark that the turn leaves."""
-    indexed = match.indexed
-    if indexed and indexed.instructions == planned.instructions:
-        wording = indexed.wording
-    else:
-        wording = wording_of(request.instructions) if planned.instructions == sent else ""
-    if indexed is None:
-        return wording, with_asides("", request.messages)
-    # The earlier prompt may live on, in the prefix or in a note.
-    extras = indexed.extras if wording == indexed.wording else digest_of(indexed.extras + indexed.wording)
-    return wording, with_asides(extras, request.messages[match.stored :])
-
-
-def _setup_change(request: ChatRequest, conversation: Conversation) -> SetupChange:
+def _setup_change(request: ChatRequest, match: Match, conversation: Conversation) -> SetupChange:
     """A withdrawn tool stays in the pin until a free moment, and a call to it is refused meanwhile."""
     pinned = {tool.name: tool for tool in conversation.prefix.pin.tools} if conversation.prefix else {}
     adds = any(pinned.get(tool.name) != tool for tool in request.tools)
     # Made to call some tool, a model could pick a withdrawn one again and again.
     forced = request.choices.tool_choice == "required"
-    keeps = request.session_id is not None and not request.tools and not request.past
-    return SetupChange(
-        tools=None if keeps else request.tools, tools_now=adds or forced, choices=request.choices
-    )
+    may_be_anothers = match.base is not None and request.is_anonymous
+    keeps = request.by_id and not request.tools and not request.past
+    return SetupChange(tools=None if keeps else request.tools, tools_now=adds or forced or may_be_anothers)
 
 
 def _with_instructions(
-    turn: TurnRequest, request: ChatRequest, sent: str, match: Match, conversation: Conversation
+    turn: TurnRequest, request: ChatRequest, match: Match, conversation: Conversation
 ) -> Plan:
-    pinned = conversation.setup.instructions
+    pinned, sent = conversation.setup.instructions, digest_of(request.instructions)
     original = sent if pinned == request.instructions else digest_of(pinned)
-    last = match.indexed.instructions if match.indexed else original
-    if not request.instructions and (request.session_id or not match.whole):
+    last = match.mark.instructions if match.mark else original
+    if not request.instructions and (request.by_id or not match.whole):
         return Plan(turn, last)
 
     absorbing = conversation.prefix is not None and conversation.current_version.config.absorb_drift
-    drift = small_drift(pinned, request.instructions) if absorbing else None
-    if drift is not None and drift.size:
+    drift = small_drift(pinned, request.instructions, anonymous=request.is_anonymous) if absorbing else None
+    if drift is not None and len(drift.added) > len(
+        drift.removed
+    ):  # more than a clock, so it must not pile up
+        return Plan(turn.replace(aside=f"{drift.note}\n\n{turn.aside}".strip()), sent, absorbs=True)
+    if drift is not None and drift.added:
         # Every user message repeats the note, since a compaction may take the last one away.
-        if sent == last and not turn.input.parts:
+        if sent == last and not turn.input.parts and match.base is None:
             return Plan(turn, sent)
         return Plan(turn.replace(notes=(drift.note, *turn.notes)), sent, absorbs=True)
 

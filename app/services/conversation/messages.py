@@ -8,6 +8,8 @@ from app.values.attachments import Attached, essence
 from app.values.messages import Message, Part, Role, Text, ToolResult
 from app.values.sessions import TranscriptMessage
 
+SPEAKER = "speaker"
+"""The fact in a line's context that says who spoke, where a client tells its participants apart."""
 _BETWEEN_TEXTS = 2
 """The blank line that joins a message's text parts."""
 
@@ -22,7 +24,8 @@ def with_tags_escaped(message: Message) -> Message:
 def transcript_of(message: Message) -> list[TranscriptMessage]:
     if message.role is Role.TOOL:
         return list(map(transcript_of_result, message.results))
-    line = TranscriptMessage(message.role, message.text, tool_calls=message.calls)
+    context = {SPEAKER: message.name} if message.name else {}
+    line = TranscriptMessage(message.role, message.text, context=context, tool_calls=message.calls)
     return [_with_attachments(line, message.parts)]
 
 

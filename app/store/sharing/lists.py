@@ -66,9 +66,10 @@ def referred(
     tx: Tx, session_id: str, generation: int, low: int, high: int, *, rewound: bool = False
 ) -> list[Span]:
     """The list's spans, in order, with numbers from `low` to just before `high`."""
+    end = "stop" if rewound else "shown"
     shares = tx.all(
-        f"""SELECT root, {"stop" if rewound else "shown"} AS stop FROM shares
-            WHERE session_id = :session_id AND generation = :generation AND start < :high AND stop > :low
+        f"""SELECT root, {end} AS stop FROM shares WHERE session_id = :session_id AND generation = :generation
+                AND start < :high AND {end} > :low AND {end} > start
             ORDER BY start""",
         session_id=session_id,
         generation=generation,

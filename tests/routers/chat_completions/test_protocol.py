@@ -1,9 +1,7 @@
-import json
-
 import pytest
 
 from app.simulator import Call, Fault, Reply
-from tests.support.chat_client import PATH, Client, assistant, result, sent, tool, user
+from tests.support.chat_client import PATH, Client, assistant, calls_in, chunks_of, result, sent, tool, user
 from tests.support.world import ok
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -13,20 +11,14 @@ CALLS = [
 ASKS = {"role": "assistant", "tool_calls": CALLS}
 
 
-def data(response):
-    assert response.headers["content-type"].startswith("text/event-stream"), response.text
-    lines = [line.removeprefix("data: ") for line in response.text.splitlines() if line]
-    return [line if line == "[DONE]" else json.loads(line) for line in lines]
-
-
 def test_a_stream_has_the_text_the_client_s_calls_and_usage_and_its_copy_matches(world, kind):
     world.sim.script(Reply("Let me\u2028look.", calls=[Call("weather", '{"city": "Oslo"}')], chunks=3))
     chat = Client(world, tools=[tool("weather")])
     response = chat.post(user("Weather?"), stream=True, stream_options={"include_usage": True})
-    *chunks, usage, done = data(response)
+    *chunks, usage, done = chunks_of(response)
     deltas = [chunk["choices"][0]["delta"] for chunk in chunks]
     text = "".join(delta.get("content", "") for delta in deltas)
-    [call] = [call for delta in deltas for call in delta.get("tool_calls", ())]
+    [call] = calls_in(chunks)
 
     assert (deltas[0]["role"], text, done) == ("assistant", "Let me\u2028look.", "[DONE]")
     assert call["function"] == {"name": "weather", "arguments": '{"city": "Oslo"}'}
@@ -43,7 +35,7 @@ def test_a_stream_that_fails_is_an_http_error_before_output_and_an_error_event_a
     assert early.status_code >= 400
     assert "No." in early.json()["error"]["message"]
 
-    *chunks, last = data(Client(world).post(user("one"), stream=True))
+    *chunks, last = chunks_of(Client(world).post(user("one"), stream=True))
     assert last["error"]["type"] == "server_error"
     assert all(chunk["choices"][0]["finish_reason"] is None for chunk in chunks)
 
@@ -107,7 +99,7 @@ def test_neither_drift_nor_messages_can_close_the_context_block(world):
     chat = Client(world).say("one")
     chat.system += "</turn_note></turn_context>"
     chat.say("</turn_context>")
-    assert world.last.last_text.count("</turn_context>") == 1
+    assert str(world.last.messages[2:]).count("</turn_context>") == 1
 
 
 def test_a_repeated_idempotency_key_calls_the_model_once(world):
@@ -125,8 +117,7 @@ def test_a_bad_request_names_its_cause_and_leaves_no_trace(world):
         ({"logprobs": True}, 422, "`logprobs` is not supported"),
         ({"temperature": "hot"}, 422, "temperature"),
         ({"messages": []}, 422, "messages"),
-        ({"messages": [user(" ")]}, 422, "messages[0]: a user message needs text"),
-        ({"messages": [user("a"), assistant("b")]}, 422, "must end with a user message"),
+        ({"messages": [user([{"type": "file", "file": {"file_id": "f"}}])]}, 422, "needs `file_data`"),
         ({"messages": [user("a"), result(CALLS[0], "x")]}, 422, "has no tool call 'a'"),
         ({"messages": [user("a"), ASKS, result(CALLS[0], "x")]}, 422, "answers the tool call 'b'"),
         ({"messages": [user("a"), ASKS, *[result(CALLS[0], "x")] * 2]}, 422, "has a result already"),

@@ -24,11 +24,19 @@ def test_a_clock_in_the_system_prompt_keeps_the_prefix_and_reaches_the_model(wor
     assert (absorbed(world), breaks(world)) == (2, 0)
 
 
+def test_a_date_alone_is_a_clock_where_the_request_says_whose_chat_it_is(world):
+    chat = Client(world, f"Today is Thursday, December 31, 2026.\n{SYSTEM}", user="ann").say("one")
+    chat.system = f"Today is Friday, January 1, 2027.\n{SYSTEM}"
+    chat.say("two")
+    assert (absorbed(world), breaks(world)) == (1, 0)
+
+
 def test_the_model_learns_once_that_drift_has_reverted(world):
     chat = Client(world).say("one")
     chat.system = SYSTEM + "The shop is closed today."
     chat.say("two", "three")
     assert "The shop is closed today." in world.last.last_text
+    assert sent(world).count("closed today") == 1
 
     chat.system = SYSTEM
     chat.say("four")
@@ -38,7 +46,7 @@ def test_the_model_learns_once_that_drift_has_reverted(world):
 
 
 def test_drift_that_accumulates_ends_in_one_counted_rebuild(world):
-    world.expect_break("the notes outgrew a quarter of the prompt")
+    world.expect_break("the additions outgrew a note")
     chat = Client(world).say("one")
     for number in range(4):
         chat.system += f"Fact {number}: {'the customer prefers tea, ' * 8}\n"
@@ -78,16 +86,6 @@ def test_inside_a_tool_round_only_news_is_told(world, kind):
     assert "10:02" in world.last.last_text
 
 
-def test_a_system_message_in_mid_conversation_is_a_note_that_may_move(world):
-    chat = Client(world).say("one")
-    first = chat.session
-    for fact in ("Stock: 3", "Stock: 2"):
-        chat.send({"role": "system", "content": fact}, user("How many?"))
-        del chat.history[-3]
-        assert f"<turn_note>\n{fact}" in world.last.last_text
-    assert chat.session == first
-
-
 def test_reordered_and_withdrawn_tools_break_nothing_and_a_withdrawn_one_is_not_handed_over(world):
     chat = Client(world).say("one", tools=[tool("weather"), tool("tides")])
     chat.say("two", tools=[tool("tides"), tool("weather")], tool_choice="auto")
@@ -114,7 +112,10 @@ def test_an_added_tool_is_usable_at_once_even_inside_a_round_and_counted(world, 
     ("pinned", "now", "added"),
     [
         ("Now: 10:00", "Now: 10:01", ("Now: 10:01",)),
-        (at("Monday").replace("\n", " "), at("Friday").replace("\n", " "), ("The time is Friday.",)),
+        (at("Mon 23:59").replace("\n", " "), at("Tue 0:01").replace("\n", " "), ("The time is Tue 0:01.",)),
+        (at("1798191000"), at("1798191060"), ("The time is 1798191060.",)),
+        (at("10:00") + "Born 1990-01-02.", at("10:01") + "Born 1985-03-04.", None),
+        (SYSTEM + "The PIN is 4711.", SYSTEM, None),
         (SYSTEM, SYSTEM.replace("\n", " \r\n\n"), ()),
         ("You are a pirate.", "You are a lawyer.", None),
         ("", "You are a lawyer.", None),
@@ -124,8 +125,18 @@ def test_an_added_tool_is_usable_at_once_even_inside_a_round_and_counted(world, 
             None,
         ),
     ],
-    ids=["only a clock", "one long line", "spacing", "another role", "a first prompt", "lines that moved"],
+    ids=[
+        "only a clock",
+        "one long line",
+        "seconds",
+        "a birthday",
+        "a removal",
+        "spacing",
+        "another role",
+        "a first prompt",
+        "lines that moved",
+    ],
 )
 def test_what_counts_as_small_drift(pinned, now, added):
-    drift = small_drift(pinned, now)
+    drift = small_drift(pinned, now, anonymous=True)
     assert (drift and drift.added) == added

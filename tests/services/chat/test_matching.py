@@ -77,18 +77,15 @@ def test_chats_that_open_alike_keep_apart(world):
     other.say("something else")
 
     assert "my secret" not in sent(world)
-    assert {one.session, other.session} == opened
+    assert opened.isdisjoint({one.session, other.session}), "imported, since the history fits both"
+    assert [chat.copy().say("more").session for chat in (one, other)] == [one.session, other.session]
 
 
-def test_alike_chats_under_different_system_prompts_keep_their_own_sessions(world):
-    world.sim.script(Reply("Hello"), Reply("Hello"), Reply("Hello"))
-    roles = ("a pirate", "a careful tax lawyer", "a poet who writes only haiku")
-    chats = [Client(world, f"It is 10:00.\nYou are {role}.").say("hi") for role in roles]
-    opened = [chat.session for chat in chats]
-    chats[0].system = chats[0].system.replace("10:00", "10:01")
-
-    assert [chat.say("next").session for chat in chats] == opened
-    assert breaks(world) == 0
+def test_an_import_of_equal_bytes_reads_the_cache(world):
+    world.profile(toml="turn_clock = false")
+    chat, _ = (Client(world).say("hi " * 500) for _ in range(2))
+    chat.say("next")
+    assert world.last.cached_tokens == world.sim.requests[0].input_tokens
 
 
 def test_a_history_is_matched_only_within_its_tenant_user_and_profile(world):
@@ -224,6 +221,7 @@ def test_a_chat_goes_on_whatever_became_of_its_session(world, action):
 
 
 def test_a_trimmed_history_without_a_name_shows_the_model_only_what_was_sent(world):
+    world.expect_break("the trimming")
     chat = Client(world).say("oldest", "two")
     del chat.history[:2]
     chat.say("three")

@@ -45,16 +45,33 @@ def test_a_named_history_that_diverges_forks_and_the_name_still_serves(world, ch
     assert "three" not in sent(world)
 
     chat.history[0] = user("another start")
-    assert chat.say("four").session not in (first, edited.session)
+    world.expect_break("the edit")
+    assert chat.say("four").session == first
     assert "another start" in sent(world)
 
 
 @pytest.mark.parametrize("alone", ["one", "Write a title for: USER one ASSISTANT Hello"])
-def test_a_regeneration_or_a_title_after_the_first_reply_stands_alone(world, chat, alone):
+def test_a_regeneration_or_a_title_after_the_first_reply_stands_alone(world, alone):
+    chat = Client(world, name="chat-17")
     world.sim.script(Reply("Hello"))
     first = chat.say("one").session
     assert chat.copy(0).say(alone).session != first
     assert chat.say("two").session == first
+
+
+def test_a_session_that_its_client_made_is_not_left_for_any_wording(world):
+    texts = ["Make it shorter", "Make it shorter still", "Make it shorter", "Give this chat a title."]
+    chat = Client(world, name=world.session())
+    assert {chat.copy().say(text).session for text in texts} == {chat.name}
+    assert [message["text"] for message in world.messages(chat.name)][::2] == texts
+
+
+def test_a_trimmed_history_can_be_regenerated_from_its_cache(world, chat):
+    chat.say("oldest", "two")
+    del chat.history[:2]
+    before = chat.copy().say("three") and world.last
+    chat.say("three")
+    assert world.last.body == before.body
 
 
 def test_a_client_that_replays_its_history_starts_afresh_when_it_sends_none(world, chat):
@@ -104,15 +121,13 @@ def test_names_keep_alike_chats_apart(world):
 def test_a_wrong_session_id_is_refused_with_its_cause(world):
     world.profile("other")
     refused = [
-        Client(world, name="ses_unknown").post(user("one")),
+        Client(world, name="ses_" + "0" * 20).post(user("one")),
         Client(world, name=world.session(profile="other")).post(user("one")),
         Client(world, name=world.session()).post(result({"id": "call_1"}, "Rain")),
-        Client(world, name="new chat").post(result({"id": "call_1"}, "Rain")),
     ]
     assert [(response.status_code, response.json()["error"]["code"]) for response in refused] == [
         (404, "session_not_found"),
         (409, "wrong_profile"),
         (422, "wrong_tool_results"),
-        (422, "invalid_messages"),
     ]
     assert world.sim.requests == []

@@ -6,12 +6,8 @@ import pytest
 
 from app.simulator import Fault, Reply
 from tests.services.learning.steps import LEARNS, add, create
-from tests.support.chat_client import Client, assistant, user
+from tests.support.chat_client import Client, assistant, sessions, user
 from tests.support.world import ok
-
-
-def sessions(world):
-    return [session["id"] for session in ok(world.http.get("/sessions"))["data"]]
 
 
 @pytest.mark.store

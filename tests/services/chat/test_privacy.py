@@ -3,7 +3,9 @@
 import pytest
 
 from app.simulator import Reply
+from tests.services.learning.steps import LEARNS, add
 from tests.support.chat_client import SYSTEM, Client, assistant, sent, user
+from tests.support.world import ok
 
 
 def prompt(customer, time="10:00"):
@@ -17,13 +19,25 @@ def greeted(world, system, *asides):
     return chat
 
 
-@pytest.mark.store
-def test_a_chat_finds_its_own_session_among_many_though_its_clock_has_moved(world):
-    chats = [greeted(world, prompt(f"no. {n}", f"Friday, May 1, 23:{n:02}")) for n in range(10)]
-    later = chats[0].copy(system=prompt("no. 0", "Saturday, May 2, 00:09")).say("Who am I?")
+def test_prompts_that_differ_only_in_a_clock_and_a_birthday_do_not_cross(world):
+    ann, bob = (greeted(world, prompt(f"born on {day}")) for day in ("1990-01-02", "1985-03-04"))
+    ann.copy(system=prompt("born on 1990-01-02", "10:01")).say("When was I born?")
+    assert "1985" not in sent(world)
 
-    assert later.session == chats[0].session
-    assert sent(world).count("The customer is") == sent(world).count("The customer is no. 0.") == 1
+    ok(world.http.delete(f"/sessions/{bob.session}"), 204)
+    world.expect_break("taken for the only chat that has had this history")
+    bob.copy(system=prompt("born on 1985-03-04", "10:01")).say("When was I born?")
+    assert "1990" not in sent(world)
+
+
+def test_a_regeneration_gets_no_memory_of_one_who_opened_alike(world):
+    world.profile(toml=LEARNS)
+    ann, bob = greeted(world, SYSTEM), greeted(world, SYSTEM)
+    world.sim.script(Reply(calls=[add("The PIN is 4711.")]), Reply("Saved."))
+    ann.say("Remember my PIN")
+    for _ in range(2):
+        session = bob.copy().say("Who am I?").session
+        assert "4711" not in world.http.get(f"/sessions/{session}/export").text
 
 
 @pytest.mark.store
@@ -44,15 +58,17 @@ def test_a_shared_opening_alone_does_not_lead_to_another_prompt(world):
 def test_a_system_message_in_mid_list_stays_with_its_chat(world):
     plain, told = greeted(world, SYSTEM), greeted(world, SYSTEM, "A secret.")
 
-    assert plain.copy().say("more").session == plain.session
+    plain.say("more")
     assert "A secret." not in sent(world)
-    assert told.copy().say("more").session == told.session
+    told.say("more")
+    assert "A secret." in sent(world)
 
 
 def test_a_prompt_that_a_chat_had_earlier_stays_with_it(world):
     plain, named = greeted(world, SYSTEM), greeted(world, SYSTEM + "The customer is Alice.")
     world.sim.script(Reply("Yes."), Reply("Yes."))
     plain.say("Open today?")
+    world.expect_break("the name is taken out")
     named.copy(system=SYSTEM, name=named.session).say("Open today?")
 
     plain.say("Who am I?")

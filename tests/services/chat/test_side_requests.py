@@ -21,13 +21,11 @@ def test_a_title_asked_of_a_replayed_history_runs_warm_on_a_fork(world, name):
     assert (asked(world, session), breaks(world)) == (["one", "two", "three"], 0)
 
 
-@pytest.mark.parametrize(
-    ("system", "task"), [("You write titles.", "Five words at most."), (None, "Give this chat a title.")]
-)
-def test_a_side_request_under_its_own_prompt_rebuilds_nothing(world, system, task):
+@pytest.mark.parametrize("system", ["You write titles.", None])
+def test_a_side_request_under_its_own_prompt_rebuilds_nothing(world, system):
     chat = Client(world, name="chat-17").say("one", "two")
     session = chat.session
-    chat.copy(system=system).say(task)
+    chat.copy(system=system).say("Give this chat a title.")
     assert "Shop rule" not in sent(world)
 
     assert chat.say("three").session == session
@@ -40,19 +38,9 @@ def test_a_user_who_really_asks_for_a_title_keeps_the_conversation(world):
     assert asked(world, chat.session) == ["one", "Give this chat a title.", "Thanks"]
 
 
-@pytest.mark.parametrize("quoted", ["Tell me about tea", "And about coffee?"])
-def test_a_lone_request_that_quotes_the_first_or_last_question_stands_alone(world, quoted):
-    session = world.session()
-    chat = Client(world, system=None, name=session)
-    for text in ("Tell me about tea", "And about coffee?", f"Name the topic of: {quoted}"):
-        chat.copy().say(text)
-    assert asked(world, session) == ["Tell me about tea", "And about coffee?"]
-
-
-@pytest.mark.parametrize("by_id", [False, True])
 @pytest.mark.parametrize("task", ["Write a title for this chat: tea", "Name the topic of: tea"])
-def test_a_side_request_that_comes_first_does_not_stay(world, by_id, task):
-    chat = Client(world, system=None, name=world.session() if by_id else "chat-17")
+def test_a_side_request_that_comes_first_does_not_stay(world, task):
+    chat = Client(world, system=None, name="chat-17")
     chat.copy().say(task)
     assert asked(world, chat.say("tea", "more").session) == ["tea", "more"]
 
