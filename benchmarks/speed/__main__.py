@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 import uvloop
 
-from benchmarks.speed import comparison, growth, plot, report
+from benchmarks.speed import agents, comparison, growth, plot, report
 from benchmarks.speed.contenders import CONTENDERS, PEER_NAMES, PEERS, install_peer
 from benchmarks.speed.load import Bench
 from benchmarks.speed.processes import ROOT, serve
@@ -22,6 +22,9 @@ from benchmarks.speed.results import Results
 
 SCENARIOS = {
     "compare": comparison.compare,
+    "agent": agents.agent,
+    "paced": agents.paced,
+    "bodies": agents.bodies,
     "history": growth.history,
     "size": growth.size,
     "streams": growth.streams,
@@ -33,16 +36,15 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="for `compare`")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     add("--rounds", type=int, default=3, help="each figure is the median of this many (default: 3)")
     add("--scale", type=float, default=1, help="shrink the workloads, to try the harness (default: 1)")
-    add("--chunk-pause", type=float, default=0, help="seconds between the provider's chunks (default: 0)")
     add("--output", type=Path, default=ROOT / "build/speed", help="a folder (default: build/speed)")
     return parser.parse_args()
 
 
 async def measure(arguments: argparse.Namespace, results: Results, scratch: Path) -> None:
-    command = [sys.executable, "-m", "benchmarks.speed.stub", "--chunk-pause", str(arguments.chunk_pause)]
+    command = [sys.executable, "-m", "benchmarks.speed.stub"]
     with serve(command, ready="/v1/models", folder=scratch) as stub:
         async with aiohttp.ClientSession(
             # Idle connections are dropped before uvicorn's five seconds, or a turn could race its close.
@@ -73,7 +75,11 @@ def write(results: Results, folder: Path) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    peers = [name for name in PEER_NAMES if name in arguments.contenders and "compare" in arguments.scenarios]
+    peers = [
+        name
+        for name in PEER_NAMES
+        if name in arguments.contenders and {"compare", "agent"} & {*arguments.scenarios}
+    ]
     for peer in peers:
         install_peer(peer)
     # A thousand streams need two thousand sockets in the service, which inherits this limit.
@@ -88,7 +94,6 @@ def main() -> None:
             "load at start": round(os.getloadavg()[0], 2),
             "rounds": arguments.rounds,
             "scale": arguments.scale,
-            "chunk pause": arguments.chunk_pause,
             **{peer: pinned_version(peer) for peer in peers},
         }
     )

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed.conversations import Agno, Conversation, KeyedChat, Native, ProfileChat
-from benchmarks.speed.processes import ROOT, Server, serve
+from benchmarks.speed.conversations import Agno, Conversation, KeyedChat, Native, ProfileChat, RelayedChat
+from benchmarks.speed.processes import ROOT, Server, free_port, serve
 from benchmarks.speed.text import MODEL, SYSTEM_PROMPT
 from tests.support.postgres import Postgres
 
 PEERS = Path(__file__).parent / "peers"
-PEER_NAMES = ("litellm", "agno")
+PEER_NAMES = ("litellm", "agno", "smg")
 
 PROFILE = """\
 model = "{model}"
@@ -24,6 +24,8 @@ kind = "openai-compatible"
 base_url = "{provider}/v1"
 # Room for the longest history here, so that none is compacted.
 context_window = 2000000
+
+[relay]
 """
 
 
@@ -84,6 +86,12 @@ def warmprefix_v1(folder: Path, stub: Server) -> Iterator[Deployment]:
 
 
 @contextmanager
+def relay(folder: Path, stub: Server) -> Iterator[Deployment]:
+    with warmprefix(folder, stub, soul="") as service:
+        yield Deployment(service.servers, RelayedChat)
+
+
+@contextmanager
 def warmprefix_replicas(folder: Path, stub: Server) -> Iterator[Deployment]:
     with Postgres(fsync=True) as postgres:
         env = {"WARMPREFIX_DATABASE_URL": postgres.new_database()}
@@ -132,11 +140,21 @@ def agno(folder: Path, stub: Server) -> Iterator[Deployment]:
         yield Deployment([server], Agno)
 
 
+@contextmanager
+def smg(folder: Path, stub: Server) -> Iterator[Deployment]:
+    options = f"""launch --backend openai --worker-urls {stub.url} --history-backend none
+        --disable-health-check --host 127.0.0.1 --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"""
+    with serve([ROOT / ".tools/smg/bin/smg", *options.split()], ready="/readiness", folder=folder) as server:
+        yield Deployment([server], KeyedChat)
+
+
 CONTENDERS = {
     "bare": Contender("Bare FastAPI route", bare),
     "warmprefix": Contender("warmprefix", warmprefix),
     "warmprefix-v1": Contender("warmprefix, through /v1", warmprefix_v1),
+    "warmprefix-relay": Contender("warmprefix, through the relay", relay),
     "warmprefix-replicas": Contender("warmprefix, 2 replicas and PostgreSQL", warmprefix_replicas),
     "litellm": Contender("LiteLLM proxy (stores nothing)", litellm),
+    "smg": Contender("SMG (stores nothing)", smg),
     "agno": Contender("Agno AgentOS on SQLite", agno),
 }

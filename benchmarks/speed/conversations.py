@@ -12,7 +12,16 @@ from typing import Any
 import aiohttp
 from msgspec.json import decode
 
-from benchmarks.speed.text import INPUT_LENGTH, MODEL, REPLY_LENGTH, SYSTEM_PROMPT, prose
+from benchmarks.speed.text import (
+    INPUT_LENGTH,
+    MODEL,
+    REPLY_LENGTH,
+    RESULT_LENGTH,
+    SYSTEM_PROMPT,
+    TOOLS,
+    prose,
+    source_code,
+)
 
 
 class BadReply(Exception):
@@ -34,13 +43,12 @@ class Conversation(ABC):
         self.http = http
         self.urls = itertools.cycle(urls)
         self.id = uuid.uuid4().hex
-        self.history: list[dict[str, str]] = []
+        self.history: list[dict[str, Any]] = []
+        self._length = len(SYSTEM_PROMPT)
 
     async def turn(self, *, stream: bool, on_first_token: Callable[[], object] = lambda: None) -> Timing:
-        question = prose(INPUT_LENGTH, (self.id, len(self.history)))
-        prompt_length = (
-            len(SYSTEM_PROMPT) + len(self.history) // 2 * (INPUT_LENGTH + REPLY_LENGTH) + INPUT_LENGTH
-        )
+        question = self.next_input()
+        prompt_length = self._length + len(question)
         path, body = await self.request(question, stream)
         started = first_token = time.perf_counter()
         async with self.http.post(next(self.urls) + path, **body) as response:
@@ -56,8 +64,18 @@ class Conversation(ABC):
         finished = time.perf_counter()
         if len(reply) != REPLY_LENGTH:
             raise BadReply(f"{path} did not pass on the provider's reply: {reply!r}")
-        self.history += [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+        self.remember(question, reply)
         return Timing(finished - started, (first_token if stream else finished) - started, prompt_length)
+
+    def next_input(self) -> str:
+        return prose(INPUT_LENGTH, (self.id, len(self.history)))
+
+    def message(self, question: str) -> dict[str, Any]:
+        return {"role": "user", "content": question}
+
+    def remember(self, question: str, reply: str) -> None:
+        self.history += [self.message(question), {"role": "assistant", "content": reply}]
+        self._length += len(question) + len(reply)
 
     @abstractmethod
     async def request(self, question: str, stream: bool) -> tuple[str, dict[str, Any]]:
@@ -93,11 +111,13 @@ class Chat(Conversation):
     """OpenAI's Chat Completions: the client resends the system prompt and the whole history."""
 
     model = MODEL
+    path = "/v1/chat/completions"
+    headers: dict[str, str] = {}
 
     async def request(self, question: str, stream: bool) -> tuple[str, dict[str, Any]]:
-        system, user = {"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": question}
-        body = {"model": self.model, "stream": stream, "messages": [system, *self.history, user]}
-        return "/v1/chat/completions", {"json": body}
+        messages = [{"role": "system", "content": SYSTEM_PROMPT}, *self.history, self.message(question)]
+        body = {"model": self.model, "stream": stream, "messages": messages}
+        return self.path, {"json": body, "headers": self.headers}
 
     def text_of_reply(self, reply: Any) -> str:
         return str(reply["choices"][0]["message"]["content"])
@@ -114,14 +134,64 @@ class ProfileChat(Chat):
     model = "default"
 
 
+class RelayedChat(Chat):
+    path = "/relay/default/v1/chat/completions"
+
+
 class KeyedChat(Chat):
-    """The same through LiteLLM, which does not start without a key."""
+    """The same through a gateway that wants a key."""
 
     key = f"sk-{secrets.token_hex(32)}"
+    headers = {"authorization": f"Bearer {key}"}
+
+
+class Agent(Chat):
+    """It has tools, and answers each reply's call with a file's text."""
+
+    def __init__(self, http: aiohttp.ClientSession, urls: Sequence[str], way: type[Chat]) -> None:
+        super().__init__(http, urls)
+        self.model, self.path, self.headers = way.model, way.path, way.headers
+        self._call: dict[str, Any] = {}
+
+    def fill(self, rounds: int) -> None:
+        """Begin with so many rounds behind it."""
+        for number in range(rounds):
+            self._call = {
+                "id": f"past_{number}",
+                "type": "function",
+                "function": {"name": "tool_0", "arguments": "{}"},
+            }
+            self.remember(self.next_input(), "")
+
+    def next_input(self) -> str:
+        return source_code(RESULT_LENGTH, (self.id, len(self.history)))
+
+    def message(self, question: str) -> dict[str, Any]:
+        if not self.history:
+            return super().message(question)
+        return {"role": "tool", "tool_call_id": self.history[-1]["tool_calls"][0]["id"], "content": question}
+
+    def remember(self, question: str, reply: str) -> None:
+        super().remember(question, reply)
+        self.history[-1]["tool_calls"], self._call = [self._call], {}
 
     async def request(self, question: str, stream: bool) -> tuple[str, dict[str, Any]]:
-        path, body = await super().request(question, stream)
-        return path, {**body, "headers": {"authorization": f"Bearer {self.key}"}}
+        path, arguments = await super().request(question, stream)
+        return path, arguments | {"json": arguments["json"] | {"tools": TOOLS}}
+
+    def text_of_reply(self, reply: Any) -> str:
+        [self._call] = reply["choices"][0]["message"]["tool_calls"]
+        return super().text_of_reply(reply)
+
+    def text_of_event(self, name: str, data: Any) -> str:
+        text = super().text_of_event(name, data)
+        for choice in data["choices"]:
+            for piece in choice["delta"].get("tool_calls") or ():
+                if self._call:
+                    self._call["function"]["arguments"] += piece["function"]["arguments"]
+                else:
+                    self._call = {key: piece[key] for key in ("id", "type", "function")}
+        return text
 
 
 class Agno(Conversation):

@@ -28,8 +28,7 @@ def serve(
     command: Sequence[str | Path], *, ready: str, folder: Path, env: Mapping[str, str] | None = None
 ) -> Iterator[Server]:
     """Run `command --port N` until the path `ready` answers 200. Its output goes to a log in `folder`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
     log_path = folder / f"server-{port}.log"
     started = time.perf_counter()
@@ -56,6 +55,11 @@ def serve(
             process.wait(10)
         process.kill()
         process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _answers(port: int, path: str) -> bool:

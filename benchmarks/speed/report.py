@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from benchmarks.speed.contenders import CONTENDERS, PEER_NAMES
+from benchmarks.speed.contenders import CONTENDERS
 from benchmarks.speed.results import Results
 
 COLUMNS = {
@@ -17,6 +17,12 @@ COLUMNS = {
     "memory_mb": "Memory, MB",
     "start_seconds": "Start, s",
 }
+AGENT_COLUMNS = {
+    "agent_cpu_ms": "An agent's request, CPU ms",
+    "agent_streamed_cpu_ms": "Streamed, ms",
+    "agent_first_token_ms": "Added first token, ms",
+}
+PACED_COLUMNS = {"paced_cpu_ms": "200 chunks, 5 ms apart, CPU ms"}
 COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 Figure = Callable[[Results], float]
@@ -39,12 +45,12 @@ def growth(subject: str, large: str, small: str) -> Figure:
     return lambda results: results.median(subject, large) / results.median(subject, small)
 
 
-def relative_to(other: str, measure: str) -> Figure:
-    return lambda results: results.median("warmprefix", measure) / results.median(other, measure)
+def relative_to(other: str, measure: str, subject: str = "warmprefix") -> Figure:
+    return lambda results: results.median(subject, measure) / results.median(other, measure)
 
 
 def lead_over_faster_peer(measure: str) -> Figure:
-    return lambda results: min(1 / relative_to(peer, measure)(results) for peer in PEER_NAMES)
+    return lambda results: min(1 / relative_to(peer, measure)(results) for peer in ("litellm", "agno"))
 
 
 def bytes_beyond_twice_the_text(results: Results) -> float:
@@ -56,7 +62,42 @@ def most_stream_errors(results: Results) -> float:
     return max(results.samples["streams"]["errors"])
 
 
+RELAY, V1 = "warmprefix-relay", "warmprefix-v1"
 TARGETS = [
+    Target(
+        "An agent's request: the relay's CPU over SMG's",
+        relative_to("smg", "agent_cpu_ms", RELAY),
+        "at most",
+        0.7,
+    ),
+    Target("An agent's request: /v1's CPU over SMG's", relative_to("smg", "agent_cpu_ms", V1), "at most", 1),
+    Target(
+        "The same streamed: the relay", relative_to("smg", "agent_streamed_cpu_ms", RELAY), "at most", 0.7
+    ),
+    Target("The same streamed: /v1", relative_to("smg", "agent_streamed_cpu_ms", V1), "at most", 1),
+    Target(
+        "Added first token: the relay over SMG",
+        relative_to("smg", "agent_first_token_ms", RELAY),
+        "at most",
+        1,
+    ),
+    Target(
+        "The relay's CPU, 6 MB over 0.6 MB", growth("bodies", "large_cpu_ms", "small_cpu_ms"), "at most", 10
+    ),
+    Target("The relay's added memory, over a body of 6 MB", median("bodies", "large_memory"), "at most", 4),
+    Target(
+        "Chunks 5 ms apart: ours over the bare route", relative_to("bare", "paced_cpu_ms"), "at most", 1.15
+    ),
+    Target(
+        "Chunks 5 ms apart: the relay over it", relative_to("bare", "paced_cpu_ms", RELAY), "at most", 1.15
+    ),
+    Target(
+        "Two replicas on PostgreSQL over SQLite",
+        relative_to("warmprefix", "cpu_ms", "warmprefix-replicas"),
+        "at most",
+        2.5,
+    ),
+    Target("CPU per turn: LiteLLM over ours", relative_to("warmprefix", "cpu_ms", "litellm"), "at least", 8),
     Target("CPU per turn: the faster peer over ours", lead_over_faster_peer("cpu_ms"), "at least", 6),
     Target("CPU per turn: ours over the bare route", relative_to("bare", "cpu_ms"), "at most", 1.7),
     Target("Streamed: the faster peer over ours", lead_over_faster_peer("streamed_cpu_ms"), "at least", 6),
@@ -94,14 +135,17 @@ TARGETS = [
 
 
 def markdown(results: Results) -> str:
-    contenders = [
-        [contender.title, *(number(results.median(name, measure)) for measure in COLUMNS)]
-        for name, contender in CONTENDERS.items()
-        if COLUMNS.keys() <= results.samples.get(name, {}).keys()
-    ]
+    def side_by_side(columns: dict[str, str]) -> str:
+        rows = (
+            [contender.title, *(number(results.median(name, measure)) for measure in columns)]
+            for name, contender in CONTENDERS.items()
+            if columns.keys() <= results.samples.get(name, {}).keys()
+        )
+        return table(["", *columns.values()], rows)
+
     sections = [
         "; ".join(f"{name}: {value}" for name, value in results.conditions.items()),
-        table(["", *COLUMNS.values()], contenders),
+        *map(side_by_side, (COLUMNS, AGENT_COLUMNS, PACED_COLUMNS)),
         table(["Measure", "Result", "Target", "Holds"], (judge(target, results) for target in TARGETS)),
     ]
     return "\n\n".join(sections) + "\n"

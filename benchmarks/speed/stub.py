@@ -1,7 +1,8 @@
 """A Chat Completions provider that costs next to nothing: it parses no request and computes no reply.
 
 A stream is one write for each chunk. `POST /hold` stops streams after their first chunk until
-`POST /release`. `POST /received` reports and resets what the stub was sent.
+`POST /release`, and `POST /pace?seconds=` spaces their chunks. `POST /received` reports and resets what the
+stub was sent. A request with tools also gets a tool call.
 """
 
 import argparse
@@ -53,18 +54,23 @@ class Reply:
             event(self.id, choices=[{"index": 0, "delta": d, "finish_reason": None}]) for d in deltas
         ]
 
-    def whole(self, usage: dict[str, Any]) -> bytes:
-        choice = {"index": 0, "message": {"role": "assistant", "content": self.text}, "finish_reason": "stop"}
+    def whole(self, usage: dict[str, Any], calls: list[dict[str, Any]]) -> bytes:
+        message = {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
         return completion("chat.completion", self.id, choices=[choice], usage=usage)
 
-    def ending(self, usage: dict[str, Any]) -> bytes:
-        stop = event(self.id, choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
-        return stop + event(self.id, choices=[], usage=usage) + b"data: [DONE]\n\n"
+    def ending(self, usage: dict[str, Any], calls: list[dict[str, Any]]) -> bytes:
+        delta = {"tool_calls": [{"index": 0, **call} for call in calls]} if calls else {}
+        choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if calls else "stop"}
+        return (
+            event(self.id, choices=[choice]) + event(self.id, choices=[], usage=usage) + b"data: [DONE]\n\n"
+        )
 
 
 class Stub:
-    def __init__(self, chunk_pause: float) -> None:
-        self._chunk_pause = chunk_pause
+    def __init__(self) -> None:
+        self._chunk_pause = 0.0
+        self._calls = itertools.count()
         self._replies = itertools.cycle([Reply(number) for number in range(101)])
         self._received: Counter[str] = Counter()
         self._flowing = asyncio.Event()
@@ -74,15 +80,19 @@ class Stub:
         body = await request.read()
         self._received.update(requests=1, bytes=len(body))
         reply, usage = next(self._replies), usage_for(body)
+        function = {"name": "tool_0", "arguments": '{"path": "src/main.py"}'}
+        calls = [{"id": f"call_{next(self._calls)}", "type": "function", "function": function}] * (
+            b'"tools"' in body
+        )
         if not WANTS_STREAM.search(body):
-            return web.Response(body=reply.whole(usage), content_type="application/json")
+            return web.Response(body=reply.whole(usage, calls), content_type="application/json")
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         for chunk in reply.chunks:
             await response.write(chunk)
             await self._flowing.wait()
             await asyncio.sleep(self._chunk_pause)
-        await response.write_eof(reply.ending(usage))
+        await response.write_eof(reply.ending(usage, calls))
         return response
 
     async def models(self, _: web.Request) -> web.Response:
@@ -96,6 +106,10 @@ class Stub:
         self._flowing.set()
         return web.json_response({})
 
+    async def pace(self, request: web.Request) -> web.Response:
+        self._chunk_pause = float(request.query["seconds"])
+        return web.json_response({})
+
     async def received(self, _: web.Request) -> web.Response:
         return web.json_response({name: self._received.pop(name, 0) for name in ("requests", "bytes")})
 
@@ -103,15 +117,15 @@ class Stub:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--chunk-pause", type=float, default=0, help="seconds between chunks")
     arguments = parser.parse_args()
 
-    stub = Stub(arguments.chunk_pause)
+    stub = Stub()
     app = web.Application(client_max_size=64 * 2**20)
     app.router.add_post("/v1/chat/completions", stub.complete)
     app.router.add_get("/v1/models", stub.models)
     app.router.add_post("/hold", stub.hold)
     app.router.add_post("/release", stub.release)
+    app.router.add_post("/pace", stub.pace)
     app.router.add_post("/received", stub.received)
     loop = uvloop.new_event_loop()
     web.run_app(app, host="127.0.0.1", port=arguments.port, backlog=2048, access_log=None, loop=loop)
