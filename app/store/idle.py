@@ -2,6 +2,7 @@
 
 from app.store.tx import Tx, take
 from app.values.base import Value
+from app.values.calls import Usage
 from app.values.idle import Pause, Summary
 
 _MONTH = 30 * 86_400
@@ -60,10 +61,13 @@ def cached_when_cold(tx: Tx, sessions: list[str]) -> float:
     return float(tx.value(sql, sessions=sessions) or 0)
 
 
-def a_ping_missed(tx: Tx, session_id: str) -> bool:
-    sql = """SELECT 1 FROM calls
-             WHERE session_id = :id AND purpose = 'keep_warm' AND 2 * cached_tokens < input_tokens LIMIT 1"""
-    return tx.value(sql, id=session_id) is not None
+def last_ping(tx: Tx, session_id: str) -> Usage | None:
+    row = tx.one(
+        """SELECT input_tokens, cached_tokens, cache_write_tokens FROM calls
+           WHERE session_id = :id AND purpose = 'keep_warm' ORDER BY id DESC LIMIT 1""",
+        id=session_id,
+    )
+    return None if row is None else Usage(**row)
 
 
 def is_mirrored(tx: Tx, session_id: str) -> bool:

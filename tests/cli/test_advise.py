@@ -9,6 +9,8 @@ TRACE = (
     HEADER + "a,0,100000,0,10000,50,tool_use\na,400.5,101000,100000,10000,50,end_turn\nb,0,1000,0,500,5,\n"
 )
 SAVED_AS = {
+    "under empty rows and a hint": f"sep=;\n;;;\n\n{TRACE.replace(',', ';')}".encode(),
+    "with its header again": (TRACE + "\n" + HEADER).encode(),
     "plain": TRACE.encode(),
     "gzipped": gzip.compress(TRACE.encode()),
     "by Excel": b"\xef\xbb\xbf" + TRACE.replace("\n", "\r\n").encode() + b",,,,,,\r\n",

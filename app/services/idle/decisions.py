@@ -14,6 +14,8 @@ from app.values.sessions import Session
 
 _SETTLED = 12
 """The age, in lifetimes, at which a session has had time to show a long pause."""
+_BLOCK_TOKENS = 128
+"""A provider may round what it reads down to a block, and write the rest again."""
 _FRESH = 0.5
 """For how many lifetimes evidence is used before it is read again."""
 
@@ -21,6 +23,13 @@ _FRESH = 0.5
 def token_prices(rates: Rates, prompt_tokens: int) -> TokenPrices:
     tier = rates.tier(prompt_tokens)
     return TokenPrices(tier.cached / 1e6, tier.cache_write / 1e6, tier.output / 1e6)
+
+
+def _wrote(ping: Usage) -> bool:
+    """A ping that lost its history may still read a long prompt which other sessions keep warm."""
+    if (ping.cache_write_tokens or 0) > _BLOCK_TOKENS:
+        return True
+    return ping.cached_tokens is not None and 2 * ping.cached_tokens < (ping.input_tokens or 0)
 
 
 class Decisions:
@@ -34,8 +43,9 @@ class Decisions:
 
     async def next(self, session: Session, rules: Rules, target: Target, idle_session: IdleSession) -> Action:
         """A session whose ping has once missed the cache gets no other."""
-        if rules.pings != 0 and await self._core.database.read(lambda tx: idle.a_ping_missed(tx, session.id)):
-            rules = rules.replace(pings=0)
+        if rules.pings != 0:
+            last = await self._core.database.read(lambda tx: idle.last_ping(tx, session.id))
+            rules = rules.replace(pings=0) if last is not None and _wrote(last) else rules
         evidence, lifetime = Evidence(), target.traits.lifetime
         if lifetime is not None and rules.needs_evidence:
             evidence = await self._evidence_of(session.profile, lifetime)
@@ -44,13 +54,7 @@ class Decisions:
 
     def count_ping(self, usage: Usage | None) -> None:
         """`usage` is None if the ping failed."""
-        if usage is None:
-            result = "failed"
-        elif usage.cached_tokens is not None and 2 * usage.cached_tokens < (usage.input_tokens or 0):
-            result = "wrote"
-        else:
-            result = "read"
-        self._pings.labels(result).inc()
+        self._pings.labels("failed" if usage is None else "wrote" if _wrote(usage) else "read").inc()
 
     async def _evidence_of(self, profile: str, lifetime: float) -> Evidence:
         now = self._core.clock()

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import math
+import re
 import zlib
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from app.values.idle import Trace, TracedRequest
 
 MAX_BYTES = 128 * MIB
 _SIZES = ("input_tokens", "reusable_tokens", "shared_tokens", "output_tokens")
+_ABOVE_THE_HEADER = re.compile(r'[\s,;"]*(?:sep=.[\s,;"]*)?', re.IGNORECASE)
+"""Empty rows, and the line that tells a spreadsheet the delimiter."""
 _REQUIRED = ("session", "seconds", *_SIZES)
 
 
 def read_traces(path: Path) -> list[Trace]:
     """The sessions, in the order of their first rows. The file may be gzipped."""
     try:
-        sessions = _sessions(decode(_contents(path))[0].lstrip())
+        sessions = _sessions(decode(_contents(path))[0])
     except FileError as error:
         place = f", line {error.line}," if error.line else ""
         raise Invalid("invalid_trace", f"{path}{place} {error.cause}") from None
@@ -41,15 +44,19 @@ def _contents(path: Path) -> bytes:
 
 
 def _sessions(text: str) -> list[list[TracedRequest]]:
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    above = _ABOVE_THE_HEADER.match(text)
+    start = text.rfind("\n", 0, above.end() if above else 0) + 1
+    delimiter = max(",;\t", key=text[start:].partition("\n")[0].count)
     rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    skipped = text.count("\n", 0, start)
     found: dict[str, list[TracedRequest]] = {}
     try:
-        names = [name.strip().lower() for name in next(rows, [])]
+        header = next((cells for cells in rows if rows.line_num > skipped), [])
+        names = [name.strip().lower() for name in header]
         if missing := [name for name in _REQUIRED if name not in names]:
             raise FileError(f"lacks these columns: {', '.join(missing)}.")
         for cells in rows:
-            if any(row := [cell.strip() for cell in cells]):
+            if cells != header and any(row := [cell.strip() for cell in cells]):  # joined files repeat it
                 named = dict(zip(names, row, strict=False))
                 found.setdefault(named.get("session", ""), []).append(
                     _request(named, delimiter, rows.line_num)

@@ -78,6 +78,13 @@ def test_keep_warm_pings_is_a_cap(world, cap):
 
 
 @pytest.mark.store
+def test_a_ping_that_reads_only_the_shared_prompt_is_the_sessions_last(world):
+    idle_profile(world, "keep_warm_pings = 5")
+    started(world)
+    world.sim.script(Reply(usage={"input": 30_000, "cached": 20_000, "write": 10_000}))
+    assert len(pause(world, 1000)) == world.metric("keep_warm_pings_total", result="wrote") == 1
+
+
 def test_a_ping_that_writes_is_counted_and_is_the_sessions_last(world):
     idle_profile(world, "keep_warm_pings = 5")
     session = started(world)
