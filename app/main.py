@@ -20,7 +20,7 @@ from app.routers.http.middleware import add_middleware
 from app.routers.http.openapi import describe
 from app.routers.http.problems import add_handlers
 from app.routers.http.tracing import RequestSpans
-from app.routers.native import advice, data, learning, ops, refresh, sessions, tokens, turns, usage
+from app.routers.native import advice, data, learning, messages, ops, refresh, sessions, tokens, turns, usage
 from app.routers.relay import routes as relay
 from app.services.container import Services
 from app.services.profiles.files import profile_names, read_profile, write_starter
@@ -39,6 +39,7 @@ _ROUTERS = (
     chat_completions,
     data,
     sessions,
+    messages,
     tokens,
     learning,
     refresh,

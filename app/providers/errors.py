@@ -72,7 +72,9 @@ _BAD_REASONING = re.compile(
     r"|thinking.*cannot be modified|invalid .?data.? in .?redacted_thinking"
     r"|'(rs|msg|fc)_\w+'.*(not found|required following item)|without its required 'reasoning' item"
 )
-_BAD_ATTACHMENT = re.compile(r"image|media|\bpdf|document|download")
+_BAD_ATTACHMENT = re.compile(r"image|media|\bpdf|document|download|\bfile\b|_file\b|content\[\]")
+_CANNOT_READ = re.compile(r"(image|audio) input is not supported|unsupported content\[\]")
+"""llama.cpp says this with a 500."""
 _NOT_FETCHED = re.compile(
     r"(failed to|cannot|unable to) (download|fetch|load) (the )?(image|content|file|media)"
 )
@@ -152,6 +154,8 @@ def _classify(status: int, words: str) -> tuple[Failure, str]:
         return Failure.RATE_LIMITED, "The provider is limiting requests"
     if _NOT_FETCHED.search(words):
         return Failure.BAD_ATTACHMENT, "The provider could not fetch an attachment"
+    if _CANNOT_READ.search(words):
+        return Failure.BAD_ATTACHMENT, "The model cannot read an attachment"
     if status in (401, 403, 407) or _BAD_KEY.search(words):
         return Failure.AUTH, "The provider refused the service's key"
     if status == 413 or _OVERFLOW.search(words):

@@ -1,19 +1,24 @@
-"""Sessions, their transcripts and their prompts."""
+"""Sessions and their prompts."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from pydantic import BaseModel, Field
 
 from app.schemas.common import Body, Name, UsageOut, moment
+from app.schemas.messages import MessageOut as MessageOut
 from app.schemas.tools import ToolCallOut, ToolChangesOut, ToolOut, ToolsIn, tools_of
 from app.services.prefix.boundary import PromptState, prompt_state
+from app.services.prefix.instructions import wanted
+from app.services.sessions.edits import SessionChange
 from app.services.sessions.maintenance import PromptView
 from app.services.sessions.service import NewSession
-from app.values.messages import Role
+from app.values.epochs import Mode
 from app.values.parity import Cause
-from app.values.sessions import DEFAULT, Session, Setup, TranscriptRow
+from app.values.sessions import DEFAULT, Session, Setup
+
+Title = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 
 
 class SessionIn(Body):
@@ -23,6 +28,7 @@ class SessionIn(Body):
     model: Name | None = None
     tools: ToolsIn | None = None
     toolsets: list[Name] | None = Field(default=None, description="Default: all that the profile offers.")
+    title: Title | None = None
     metadata: dict[str, Any] | None = None
 
     def new(self) -> NewSession:
@@ -32,7 +38,26 @@ class SessionIn(Body):
             tools=tools_of(self.tools) or (),
             toolsets=None if self.toolsets is None else tuple(self.toolsets),
         )
-        return NewSession(self.profile, self.user, setup, self.metadata or {})
+        return NewSession(self.profile, self.user, setup, self.metadata or {}, title=self.title or None)
+
+
+class SessionPatch(Body):
+    """A field that is left out stays as it is, and null clears one."""
+
+    title: Title | None = None
+    metadata: dict[str, Any] | None = Field(default=None, description="Replaces all of it.")
+    instructions: str | None = None
+    mode: Literal["append", "when_cold", "next_turn"] = Field(
+        default="append", description="How new instructions reach the model."
+    )
+
+    def change(self) -> SessionChange:
+        given, labels = self.model_fields_set, {"title": self.title or None, "metadata": self.metadata or {}}
+        return SessionChange(
+            {name: value for name, value in labels.items() if name in given},
+            (self.instructions or "") if "instructions" in given else None,
+            Mode(self.mode),
+        )
 
 
 class ForkIn(Body):
@@ -62,7 +87,9 @@ class SessionOut(BaseModel):
     epoch: int
     version: str | None = Field(description="Null until the first turn builds the prompt.")
     tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
+    approvals: list[ToolCallOut] = Field(description="The calls that wait for a person's decision.")
     totals: TotalsOut
+    title: str | None
     metadata: dict[str, Any]
     created_at: datetime
     updated_at: datetime
@@ -78,28 +105,10 @@ class SessionOut(BaseModel):
             "epoch": state.epoch,
             "version": state.version,
             "tool_calls": state.awaited,
+            "approvals": state.approvals,
             "totals": totals,
             "created_at": moment(session.created_at),
             "updated_at": moment(session.updated_at),
-        }
-        return cls.model_validate(fields, from_attributes=True)
-
-
-class MessageOut(BaseModel):
-    role: Role
-    text: str
-    turn_id: str | None
-    images: list[str] = Field(description="Each image's URL, or the media type of an inline one.")
-    tool_calls: list[ToolCallOut]
-    tool_call_id: str | None
-    is_error: bool
-    created_at: datetime
-
-    @classmethod
-    def of(cls, line: TranscriptRow) -> "MessageOut":
-        fields = msgspec.structs.asdict(line.message) | {
-            "turn_id": line.turn_id,
-            "created_at": moment(line.created_at),
         }
         return cls.model_validate(fields, from_attributes=True)
 
@@ -117,6 +126,7 @@ class PendingOut(BaseModel):
     version: str | None
     due_at: datetime | None
     tools: ToolChangesOut
+    instructions: str | None = Field(description="The session's own, if the prompt has older ones.")
     causes: list[Cause] = Field(description="Changes that are stored and that the next request will report.")
 
 
@@ -132,7 +142,7 @@ class PromptOut(BaseModel):
     @classmethod
     def of(cls, view: PromptView) -> "PromptOut":
         prefix, state, pending = view.conversation.prefix, view.conversation.state, view.pending
-        settings = {}
+        setup, settings = view.conversation.setup, {}
         if prefix is not None:
             pinned = prefix.settings
             settings = {"kind": pinned.kind, "model": pinned.model, "headers": pinned.headers}
@@ -149,6 +159,7 @@ class PromptOut(BaseModel):
                 "version": pending and pending.version,
                 "due_at": moment(pending.due_at) if pending and pending.due_at else None,
                 "tools": view.pending_tools,
+                "instructions": None if wanted(setup) == setup.instructions else wanted(setup),
                 "causes": list(dict.fromkeys(declared.cause for declared in state.declared)),
             },
         }

@@ -17,6 +17,7 @@ class TokenIn(Body):
         Field(gt=0, le=MAX_SECONDS, strict=True),
         BeforeValidator(parse_duration, json_schema_input_type=float | str),
     ] = Field(default=900, description='Seconds, or a duration such as "5m". At most a day.')
+    approve: bool = Field(default=False, strict=True, description="Whether its holder may send `approvals`.")
 
 
 class TokenOut(BaseModel):

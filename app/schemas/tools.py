@@ -1,13 +1,15 @@
 """Tools, their calls and their results."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 from app.schemas.common import Body, CallId, Name
+from app.schemas.parts import PartIn, parts_of
 from app.values.base import dumps_text
 from app.values.messages import Tool, ToolResult
+from app.values.turns import Decision
 
 
 class ToolIn(Body):
@@ -58,12 +60,34 @@ def tools_of(tools: list[ToolIn] | None) -> tuple[Tool, ...] | None:
 
 class ToolResultIn(Body):
     id: CallId
-    content: Any = Field(description="Text. Any other JSON value reaches the model as JSON text.")
+    content: Any = Field(
+        default=None, description="Text. Any other JSON value reaches the model as JSON text."
+    )
+    parts: list[PartIn] | None = Field(default=None, description="In place of `content`.")
     is_error: bool = False
 
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if self.parts is None and "content" not in self.model_fields_set:
+            raise ValueError("needs content or parts")
+        if self.parts is not None and self.content is not None:
+            raise ValueError("takes content or parts, not both")
+        return self
+
     def value(self) -> ToolResult:
+        if self.parts is not None:
+            return ToolResult(self.id, parts_of(self.parts), self.is_error)
         text = self.content if isinstance(self.content, str) else dumps_text(self.content)
         return ToolResult(self.id, text, self.is_error)
+
+
+class ApprovalIn(Body):
+    id: CallId
+    approved: bool = Field(strict=True)
+    reason: str | None = Field(default=None, max_length=10_000, description="For the model, if it is denied.")
+
+    def value(self) -> Decision:
+        return Decision(self.id, self.approved, self.reason or "")
 
 
 class ToolCallOut(BaseModel):

@@ -9,52 +9,110 @@ from pydantic import BaseModel, Field
 
 from app.errors import Invalid
 from app.schemas.common import Body, Name, UsageOut, moment
+from app.schemas.options import OptionsIn
 from app.schemas.parts import PartIn, parts_of
-from app.schemas.tools import ToolCallOut, ToolResultIn, ToolsIn, tools_of
+from app.schemas.tools import ApprovalIn, ToolCallOut, ToolResultIn, ToolsIn, tools_of
 from app.services.prefix.setup_changes import SetupChange
+from app.services.sessions.service import NewSession
 from app.services.turns.request import Idempotency, OnBusy, TurnRequest
 from app.values.base import dumps
 from app.values.calls import Usage
 from app.values.parity import Cause, Segment
-from app.values.sessions import DEFAULT, Notice
-from app.values.turns import Status, Turn, TurnInput
+from app.values.prefix import Choices
+from app.values.sessions import DEFAULT, Notice, Setup
+from app.values.turns import Feedback, Status, Turn, TurnInput
+
+_NO_CHOICES = Choices()
+"""A turn always states its choices, so that those of an earlier one never stick."""
 
 
-class TurnIn(Body):
+class _TurnBody(Body):
     input: str | list[PartIn] | None = None
-    tool_results: list[ToolResultIn] | None = None
     context: dict[Name, str | bool | int | float | None] | None = Field(
         default=None,
         description="Facts for this turn. The model sees them, and the transcript's text does not.",
     )
-    model: Name | None = Field(default=None, description="Stays for later turns.")
-    tools: ToolsIn | None = Field(
-        default=None, description="Replaces the client's tools at the pin's next update."
+    options: OptionsIn | None = None
+    metadata: dict[str, Any] | None = Field(
+        default=None, description="Stored and shown. The model never sees it."
     )
     stream: bool = False
     on_busy: OnBusy = "queue"
 
-    def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
+    def _request(self, given: TurnInput, change: SetupChange, scope: str, key: str | None) -> TurnRequest:
         """`scope` is what the request was sent to, which an idempotency key is bound to as well."""
-        results = tuple(result.value() for result in self.tool_results or ())
-        given = TurnInput(parts_of(self.input), results, self.context or {})
-        if not given.parts and not results:
-            raise Invalid("empty_turn", "input is empty. Send input, tool_results or both.")
         idempotency = None
-        if idempotency_key is not None:
+        if key is not None:
             asked = self.model_dump(exclude={"stream", "on_busy"}, exclude_defaults=True)
-            digest = hashlib.sha256(dumps(scope) + msgspec.json.encode(asked, order="sorted")).hexdigest()[
-                :32
-            ]
-            idempotency = Idempotency(idempotency_key, digest)
-        setup_change = SetupChange(model=self.model, tools=tools_of(self.tools))
-        return TurnRequest(given, setup_change, self.stream, self.on_busy, idempotency)
+            for result in asked.get("tool_results") or ():
+                result.setdefault("content", None)  # as in the keys that the first release stored
+            digest = hashlib.sha256(dumps(scope) + msgspec.json.encode(asked, order="sorted")).hexdigest()
+            idempotency = Idempotency(key, digest[:32])
+        request = TurnRequest(
+            given, change, self.stream, self.on_busy, idempotency, metadata=self.metadata or {}, native=True
+        )
+        return self.options.applied_to(request) if self.options else request
+
+
+class TurnIn(_TurnBody):
+    tool_results: list[ToolResultIn] | None = None
+    approvals: list[ApprovalIn] | None = None
+    model: Name | None = Field(default=None, description="Stays for later turns.")
+    tools: ToolsIn | None = Field(
+        default=None, description="Replaces the client's tools at the pin's next update."
+    )
+
+    def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
+        results = tuple(result.value() for result in self.tool_results or ())
+        decisions = tuple(approval.value() for approval in self.approvals or ())
+        given = TurnInput(parts_of(self.input), results, self.context or {}, decisions)
+        if not (given.parts or results or decisions):
+            raise Invalid("empty_turn", "input is empty. Send input, tool_results or approvals.")
+        return self._request(given, self._setup_change(), scope, idempotency_key)
+
+    def _setup_change(self) -> SetupChange:
+        return SetupChange(model=self.model, tools=tools_of(self.tools), choices=_NO_CHOICES)
 
 
 class KeyedTurnIn(TurnIn):
+    """A session that this turn starts takes its `metadata` too."""
+
     key: Name = Field(description="The conversation's name in the frontend, such as a chat's id.")
     profile: Name = DEFAULT
     user: Name | None = None
+    instructions: str | None = Field(default=None, description="They stay. A change causes no break.")
+    toolsets: list[Name] | None = Field(default=None, description="They stay, and are pinned like `tools`.")
+
+    def new(self) -> NewSession:
+        setup = Setup(self.instructions or "", toolsets=self._setup_change().toolsets)
+        return NewSession(self.profile, self.user, setup, self.metadata or {}, self.key)
+
+    def _setup_change(self) -> SetupChange:
+        toolsets = None if self.toolsets is None else tuple(self.toolsets)
+        return super()._setup_change().replace(appended_instructions=self.instructions, toolsets=toolsets)
+
+
+class RegenerateIn(_TurnBody):
+    """The old turn's `input`, `context` and `metadata` serve unless new ones are given."""
+
+    def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
+        given = TurnInput(parts_of(self.input), context=self.context or {})
+        if self.input is not None and not given.parts:
+            raise Invalid("empty_turn", "input is empty. Leave it out to send the same input again.")
+        return self._request(given, SetupChange(choices=_NO_CHOICES), scope, idempotency_key)
+
+
+class FeedbackIn(Body):
+    score: float = Field(ge=-1, le=1, strict=True)
+    comment: str | None = Field(default=None, max_length=10_000, pattern=r"^[^\x00]*$")
+
+    def value(self) -> Feedback:
+        return Feedback(self.score, self.comment)
+
+
+class FeedbackOut(BaseModel):
+    score: float
+    comment: str | None
 
 
 class DivergenceOut(BaseModel):
@@ -109,6 +167,7 @@ class TurnOut(BaseModel):
     )
     text: str
     tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
+    approvals: list[ToolCallOut] = Field(description="The calls that wait for a person's decision.")
     usage: UsageOut
     cache: CacheOut | None = Field(description="Null until a reply is committed.")
     timing: TimingOut | None = Field(description="Null until a reply is committed or the turn ends.")
@@ -117,6 +176,9 @@ class TurnOut(BaseModel):
     input: str | list[dict[str, Any]] | None = Field(description="Only while it has not joined the history.")
     tool_results: list[dict[str, Any]] | None = Field(description="Likewise.")
     context: dict[str, Any] | None = Field(description="Likewise.")
+    metadata: dict[str, Any]
+    feedback: FeedbackOut | None
+    replaced_by: str | None = Field(description="The regenerated turn that took its place in the history.")
     created_at: datetime
 
     @classmethod
@@ -132,6 +194,10 @@ class TurnOut(BaseModel):
             "stop_reason": outcome.stop_reason,
             "text": turn.text,
             "tool_calls": outcome.tool_calls,
+            "approvals": outcome.approvals,
+            "metadata": turn.metadata,
+            "feedback": turn.feedback,
+            "replaced_by": turn.replaced_by,
             "usage": outcome.usage or Usage(),
             "cache": outcome.cache,
             "version": turn.version,

@@ -17,6 +17,8 @@ _LOCAL = Caller(None, admin="local")
 class SessionTokenCaller(Caller):
     """The holder of a session's token, who may talk in that session but not configure it."""
 
+    may_approve: bool = False
+
 
 class Access:
     def __init__(self, core: Core) -> None:
@@ -43,19 +45,21 @@ class Access:
             digest, now = _digest(credential), self._clock()
             found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
             if found is not None and found[0] == session_id:
-                return SessionTokenCaller(found[1])
+                return SessionTokenCaller(found[1], may_approve=found[2])
         raise Problem(401, "invalid_token", "This token has expired, or does not open this session or route.")
 
     def is_key(self, credential: str) -> bool:
         return not self.open and self._blinded(credential) in self._callers
 
-    async def issue(self, caller: Caller, session_id: str, seconds: float) -> tuple[str, float]:
+    async def issue(
+        self, caller: Caller, session_id: str, seconds: float, *, may_approve: bool
+    ) -> tuple[str, float]:
         """A token for the session, and when it expires. Only its digest is kept."""
         token, now = TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
 
         def add(tx: Tx) -> None:
             tenant = sessions.get(tx, session_id, caller.tenant).tenant
-            tokens.add(tx, _digest(token), session_id, tenant, now, now + seconds)
+            tokens.add(tx, _digest(token), session_id, tenant, now, now + seconds, may_approve=may_approve)
 
         await self._database.write(add)
         return token, now + seconds

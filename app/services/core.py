@@ -19,6 +19,7 @@ from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import Traces
 from app.services.sessions.branches import Branches
+from app.services.sessions.edits import SessionEdits
 from app.services.sessions.maintenance import SessionMaintenance
 from app.services.sessions.service import Sessions
 from app.services.tools.mcp.pool import McpPool
@@ -26,6 +27,8 @@ from app.services.tools.mcp.roster import McpRoster
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.commits import Commits
 from app.services.turns.keys import ConversationKeys
+from app.services.turns.records import TurnRecords
+from app.services.turns.regeneration import Regeneration
 from app.services.turns.run import Steps
 from app.services.turns.service import Turns
 from app.settings import Settings
@@ -94,6 +97,9 @@ class Core:
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
         self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)
+        self.regeneration = Regeneration(database, self.branches, self.turns)
+        self.turn_records = TurnRecords(database)
+        self.edits = SessionEdits(database, leases, conversations, targets, clock)
         self.maintenance = SessionMaintenance(profiles, leases, conversations, boundaries, toolsets)
         self.mcp_roster = McpRoster(database, profiles, toolsets)
 

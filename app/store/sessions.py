@@ -11,7 +11,7 @@ from app.values.calls import Usage
 from app.values.sessions import Session, State
 
 COLUMNS = """id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
-    started_at, updated_at, touched_at, revision, state, kind,
+    started_at, updated_at, touched_at, revision, state, kind, title,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd"""
 OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
 """Spelled so that two indexes serve it."""
@@ -38,6 +38,7 @@ def from_row(row: Row) -> Session:
         state=decode_state(row["state"]),
         totals=take(row | {"reasoning_tokens": None}, Usage),
         kind=row["kind"],
+        title=row["title"],
     )
 
 
@@ -56,10 +57,10 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata, kind)
+                   client_metadata, kind, title)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata, :kind)
+                   :state, :metadata, :kind, :title)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
@@ -117,6 +118,28 @@ def page(tx: Tx, before: str | None, limit: int, **filters: str | None) -> list[
         **filters,
     )
     return [from_row(row) for row in rows]
+
+
+def page_by_activity(
+    tx: Tx, before: tuple[float, str] | None, limit: int, **filters: str | None
+) -> list[Session]:
+    """The latest `updated_at` first. An index on it would cost every turn, so this sorts what matches."""
+    older = "" if before is None else "AND (updated_at, id) < (:at, :id)"
+    at, last_id = before or (None, None)
+    rows = tx.all(
+        f"""SELECT {COLUMNS} FROM sessions WHERE {matching(**filters)} {older}
+            ORDER BY updated_at DESC, id DESC LIMIT :limit""",
+        at=at,
+        id=last_id,
+        limit=limit,
+        **filters,
+    )
+    return [from_row(row) for row in rows]
+
+
+def set_labels(tx: Tx, session: Session) -> None:
+    sql = "UPDATE sessions SET title = :title, client_metadata = :metadata WHERE id = :id"
+    tx.run(sql, id=session.id, title=session.title, metadata=dumps_text(session.metadata))
 
 
 def lock(tx: Tx, session_id: str) -> int | None:

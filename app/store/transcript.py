@@ -1,6 +1,6 @@
 """The transcript: the clean messages that people see, whatever has become of the log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from operator import itemgetter
 
@@ -14,6 +14,7 @@ from app.values.base import dumps
 from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
+_FIRST_WINDOW = 32
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
@@ -27,10 +28,16 @@ def write(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
 
 
 def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
-    return [
-        TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
-        for row in _rows(tx, session_id, min(after, END) + 1, END, limit)
-    ]
+    return list(map(_line, _rows(tx, session_id, min(after, END) + 1, END, limit)))
+
+
+def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
+    """Newest first, read in growing windows of numbers, since rewinds leave gaps."""
+    size = _FIRST_WINDOW
+    while before > 1:
+        low = max(before - size, 1)
+        yield from map(_line, reversed(_rows(tx, session_id, low, before, size)))
+        before, size = low, size * 2
 
 
 def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
@@ -91,6 +98,15 @@ def turn_before(tx: Tx, session_id: str, turn_id: str) -> str | None:
     )
     turns = (row["turn_id"] for row in reversed(_rows(tx, session_id, own or 0, END, END)))
     return next((found for found in turns if found not in (None, turn_id)), None)
+
+
+def turns_after(tx: Tx, session_id: str, number: int) -> list[str]:
+    """The turns that have a message after this one in the session's present history."""
+    return list({row["turn_id"] for row in _rows(tx, session_id, number + 1, END, END)} - {None})
+
+
+def _line(row: Row) -> TranscriptRow:
+    return TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
 
 
 def _as_rows(lines: Sequence[TranscriptRow]) -> list[Row]:

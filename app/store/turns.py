@@ -1,18 +1,21 @@
 """Turn rows."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from app.store import transcript
 from app.store.sessions import OF_LINEAGE, decode_state
 from app.store.tx import Row, Tx, take
 from app.values.base import dumps_text
-from app.values.sessions import State
-from app.values.turns import Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
+from app.values.sessions import Session, State
+from app.values.turns import Feedback, Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
 
 _TIMING = TurnTiming.__struct_fields__
 _MEASURES = ("version", "newest_epoch", *_TIMING)
 _SET_MEASURES = ", ".join(f"{name} = :{name}" for name in _MEASURES)
-_COLUMNS = f"id, session_id, status, created_at, outcome, error, input, {', '.join(_MEASURES)}"
+_COLUMNS = f"""id, session_id, status, created_at, outcome, error, input, {", ".join(_MEASURES)},
+    client_metadata, score, comment, replaced_by"""
 _UNFINISHED = "status IN ('queued', 'running')"
 
 
@@ -33,6 +36,9 @@ def _from_row(tx: Tx, row: Row) -> Turn:
         version=row["version"],
         newest_epoch=row["newest_epoch"],
         timing=None if row["total_ms"] is None else take(row, TurnTiming),
+        metadata=msgspec.json.decode(row["client_metadata"] or "{}"),
+        feedback=None if row["score"] is None else take(row, Feedback),
+        replaced_by=row["replaced_by"],
     )
 
 
@@ -55,8 +61,9 @@ def _unpacked(stored: str, turn_id: str) -> State:
 def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest: str | None) -> None:
     tx.run(
         """INSERT INTO turns (session_id, id, ticket, tenant, idempotency_key, request_digest, status,
-               created_at, outcome, input)
-           VALUES (:session_id, :id, :ticket, :tenant, :key, :digest, :status, :created_at, '{}', :input)""",
+               created_at, outcome, input, client_metadata)
+           VALUES (:session_id, :id, :ticket, :tenant, :key, :digest, :status, :created_at, :outcome, :input,
+               :metadata)""",
         session_id=turn.session_id,
         id=turn.id,
         ticket=ticket,
@@ -65,8 +72,29 @@ def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest
         digest=digest,
         status=turn.status.value,
         created_at=turn.created_at,
-        input=dumps_text(turn.input),
+        outcome=dumps_text(turn.outcome),
+        input=turn.input and dumps_text(turn.input),
+        metadata=dumps_text(turn.metadata) if turn.metadata else None,
     )
+
+
+def restore(tx: Tx, session: Session, imported: Sequence[Turn]) -> None:
+    """Give a session that has had no turn these records."""
+    for ticket, turn in enumerate(imported, 1):
+        insert(tx, turn, ticket, session.tenant, None, None)
+        if turn.feedback is not None:
+            set_feedback(tx, session.id, turn.id, turn.feedback)
+    tx.run("UPDATE sessions SET tickets = :tickets WHERE id = :id", id=session.id, tickets=len(imported))
+
+
+def set_feedback(tx: Tx, session_id: str, turn_id: str, feedback: Feedback) -> None:
+    sql = "UPDATE turns SET score = :score, comment = :comment WHERE session_id = :session_id AND id = :id"
+    tx.run(sql, session_id=session_id, id=turn_id, score=feedback.score, comment=feedback.comment)
+
+
+def mark_replaced(tx: Tx, session_id: str, replaced: list[str], by: str) -> None:
+    sql = "UPDATE turns SET replaced_by = :by WHERE session_id = :session_id AND id IN :replaced"
+    tx.run(sql, session_id=session_id, replaced=replaced, by=by)
 
 
 def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
@@ -164,12 +192,20 @@ def free_key(tx: Tx, turn: Turn) -> None:
     tx.run(sql, session_id=turn.session_id, id=turn.id)
 
 
-def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Turn]:
-    """In the order in which they ran. `after` is a turn's id."""
+def annotated(tx: Tx, session_id: str) -> list[Turn]:
+    """The turns that have metadata or feedback, in the order in which they ran."""
+    sql = f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id
+              AND (score IS NOT NULL OR client_metadata IS NOT NULL) ORDER BY ticket"""
+    return [_from_row(tx, row) for row in tx.all(sql, session_id=session_id)]
+
+
+def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first: bool = False) -> list[Turn]:
+    """By the order in which they ran. `after` is a turn's id."""
+    beyond, edge, order = ("<", 2**62, "DESC") if newest_first else (">", 0, "ASC")
     rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND ticket >
-                COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), 0)
-            ORDER BY ticket LIMIT :limit""",
+        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND ticket {beyond}
+                COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), {edge})
+            ORDER BY ticket {order} LIMIT :limit""",
         session_id=session_id,
         after=after,
         limit=limit,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.values.epochs import Mode
 from app.values.learning import Target, WrittenBy
 from app.values.messages import CLIENT, Role
 from app.values.parity import Cause, Timing
@@ -35,6 +36,12 @@ class ExportedTool(Piece):
     served_as: Label | None = None
 
 
+class ExportedInstructions(Piece):
+    text: str
+    mode: Literal[Mode.APPEND, Mode.NEXT_TURN, Mode.WHEN_COLD]
+    noted: str | None = None
+
+
 class ExportedSetup(Piece):
     """What the client asked of the session."""
 
@@ -43,6 +50,7 @@ class ExportedSetup(Piece):
     choices: str = Field("{}", description="Tool choice, response format and effort, as JSON text.")
     tools: list[ExportedTool] = []
     toolsets: list[Label] | None = None
+    update: ExportedInstructions | None = Field(None, description="Instructions that were changed later.")
 
 
 class ExportedPrefix(Piece):
@@ -67,9 +75,21 @@ class ExportedCall(Piece):
     arguments: str
 
 
+class ExportedText(Piece):
+    type: Literal["text"]
+    text: str
+
+
+class ExportedFile(Piece):
+    type: Literal["image", "document"]
+    url: str = Field(pattern=r"^(?:[hH][tT][tT][pP][sS]?://|data:)")
+    name: str = ""
+    detail: str = ""
+
+
 class ExportedResult(Piece):
     id: str
-    content: str
+    content: str | list[ExportedText | ExportedFile]
     is_error: bool = False
 
 
@@ -77,6 +97,7 @@ class ExportedOpenCall(Piece):
     call: ExportedCall
     for_client: bool = False
     result: ExportedResult | None = None
+    approval: Literal["pending", "approved", "denied"] | None = None
 
 
 class ExportedAttachment(Piece):
@@ -100,6 +121,15 @@ class ExportedMessage(Piece):
     tool_call_id: str | None = None
     is_error: bool = False
     attachments: list[ExportedAttachment] = []
+
+
+class ExportedTurn(Piece):
+    id: Label
+    status: Literal["requires_action", "completed", "failed", "cancelled"]
+    created_at: Moment
+    metadata: dict[str, Any] = {}
+    score: float | None = Field(None, ge=-1, le=1)
+    comment: str | None = Field(None, pattern=r"^[^\x00]*$")
 
 
 class ExportedFingerprint(Piece):
@@ -183,6 +213,7 @@ class SessionExport(Piece):
     user: Label | None = None
     key: Label | None = None
     status: Literal["open", "ended"] = "open"
+    title: Label | None = None
     metadata: dict[str, Any] = {}
     created_at: Moment
     started_at: Moment
@@ -193,6 +224,7 @@ class SessionExport(Piece):
     log: list[ExportedEntry]
     transcript: list[ExportedMessage]
     attachments: dict[Digest, str] = Field({}, description="In base64, those that `log` does not hold.")
+    turns: list[ExportedTurn] = Field([], description="Those that have metadata or feedback.")
     state: ExportedState
     marks: list[ExportedMark] = Field([], max_length=2, description="Those of the last turn.")
     memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Only of a session with no user.")

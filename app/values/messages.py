@@ -39,6 +39,7 @@ class Document(Value, tag="document"):
 Attachment = Image | Document
 Part = Text | Image | Document
 """What a person or a tool can say."""
+Content = str | tuple[Part, ...]
 
 
 def plain_data_url(url: str) -> str:
@@ -56,7 +57,7 @@ class ToolCall(Value):
 
 class ToolResult(Value):
     id: str
-    content: str | tuple[Part, ...]
+    content: Content
     is_error: bool = False
 
     @property

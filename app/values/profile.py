@@ -162,6 +162,18 @@ class McpConfig(Section):
     token_env: SharedVariable | None = None
     """The variable that holds a bearer token for `url`."""
     timeout: Seconds = 60
+    tools: tuple[str, ...] | None = None
+    """The only tools that are offered, by the server's own names. None: all."""
+    approve: Literal["destructive"] | tuple[str, ...] = ()
+    """The tools that wait for a person's approval. "destructive" stands for those so annotated."""
+    send_identity: bool = False
+
+    @field_validator("approve", mode="before")
+    @classmethod
+    def _names_tools(cls, given: object) -> object:
+        if given != "destructive" and not isinstance(given, list | tuple):
+            raise ValueError('must be "destructive" or a list of tool names')
+        return given
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

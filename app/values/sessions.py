@@ -8,6 +8,7 @@ from app.errors import Conflict
 from app.values.attachments import Attached
 from app.values.base import Value
 from app.values.calls import Usage
+from app.values.epochs import Mode
 from app.values.messages import Role, Tool, ToolCall, ToolResult
 from app.values.parity import Baseline, Declared
 from app.values.prefix import Choices
@@ -29,6 +30,15 @@ class Caller(Value):
         return self.tenant or DEFAULT
 
 
+class InstructionUpdate(Value):
+    """Instructions that were changed after the session began."""
+
+    text: str
+    mode: Mode
+    noted: str | None = None
+    """The instructions that notes appended to the history have told the model of."""
+
+
 class Setup(Value):
     """What the client asks of a session. The prefix follows it at a boundary."""
 
@@ -38,6 +48,8 @@ class Setup(Value):
     tools: tuple[Tool, ...] = ()
     toolsets: tuple[str, ...] | None = None
     """None: all that the profile offers."""
+    update: InstructionUpdate | None = None
+    """Its text becomes `instructions` when the prompt is next built."""
 
 
 class OpenCall(Value):
@@ -46,6 +58,12 @@ class OpenCall(Value):
     call: ToolCall
     for_client: bool = False
     result: ToolResult | None = None
+    approval: Literal["pending", "approved", "denied"] | None = None
+
+    @property
+    def runs_now(self) -> bool:
+        """Whether it is for the service to run, with no one's leave."""
+        return not (self.for_client or self.result or self.approval)
 
 
 class State(Value):
@@ -107,6 +125,11 @@ class State(Value):
         """The calls that the client has to answer."""
         return tuple(open_call.call for open_call in self.round if open_call.for_client)
 
+    @property
+    def approvals(self) -> tuple[ToolCall, ...]:
+        """The calls that wait for a person's decision."""
+        return tuple(open_call.call for open_call in self.round if open_call.approval == "pending")
+
 
 class Session(Value):
     id: str
@@ -129,6 +152,7 @@ class Session(Value):
     totals: Usage = Usage()
     """The sum of the figures that providers reported."""
     kind: Literal["native", "relay"] = "native"
+    title: str | None = None
 
     def require_native(self) -> None:
         if self.kind == "relay":

@@ -1,7 +1,7 @@
 """A turn's record, and the ledger's record of a model call."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import field
 
@@ -26,10 +26,28 @@ class Status(StrEnum):
         return self not in (Status.QUEUED, Status.RUNNING)
 
 
+class Decision(Value):
+    """A person's answer about a call that waits for approval."""
+
+    id: str
+    approved: bool
+    reason: str = ""
+
+    @property
+    def verdict(self) -> Literal["approved", "denied"]:
+        return "approved" if self.approved else "denied"
+
+
+class Feedback(Value):
+    score: float
+    comment: str | None = None
+
+
 class TurnInput(Value):
     parts: tuple[Part, ...] = ()
     results: tuple[ToolResult, ...] = ()
     context: dict[str, Any] = {}
+    approvals: tuple[Decision, ...] = ()
 
 
 class TurnError(Value):
@@ -48,6 +66,26 @@ class TurnError(Value):
         return Problem(self.status, self.code, self.detail, retry_after=self.retry_after, **members)
 
 
+class Notes(Value):
+    """How the service's notes stood before a turn that carried one."""
+
+    epoch: int
+    version: str | None
+    instructions: str | None
+    opening: str | None
+
+
+class Start(Value, array_like=True):
+    """Where a turn began, in the log and the transcript of its own checkpoint."""
+
+    length: int
+    sent: int
+    """How many of those entries the request before it had."""
+    number: int
+    """That of the last message before it."""
+    notes: Notes | None = None
+
+
 class Outcome(Value):
     """What a turn has come to so far. Its text is in the transcript."""
 
@@ -60,6 +98,9 @@ class Outcome(Value):
     usage: Usage | None = None
     cache: Verdict | None = None
     notices: tuple[Notice, ...] = ()
+    approvals: tuple[ToolCall, ...] = ()
+    start: Start | None = None
+    """None if the log was rewritten during the turn, or the first release stored it."""
 
 
 class TurnTiming(Value):
@@ -87,8 +128,15 @@ class Turn(Value):
     newest_epoch: int | None = None
     """The newest epoch of its profile or session when it began."""
     timing: TurnTiming | None = None
+    metadata: dict[str, Any] = {}
+    feedback: Feedback | None = None
+    replaced_by: str | None = None
     reasoning: str = ""
     """Known only to the replica that ran the turn."""
+
+    def without_reply(self) -> "Turn":
+        """What is left of a turn whose steps never joined the history."""
+        return self.replace(text="", outcome=Outcome(model=self.outcome.model, usage=self.outcome.usage))
 
     @property
     def problem(self) -> Problem | None:

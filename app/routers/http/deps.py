@@ -1,6 +1,6 @@
 """What a route can ask for."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Depends, Header, Path, Query, Request
 
@@ -15,6 +15,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[
     str | None, Query(max_length=256, pattern=PRINTABLE, description="The last page's `next_cursor`.")
 ]
+Order = Annotated[Literal["asc", "desc"], Query(description="`desc` is newest first.")]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 PAGE = 100
 """The default `limit`."""

@@ -1,10 +1,14 @@
-"""The OpenAPI document: FastAPI's own, with the keys and the errors that it cannot see."""
+"""The OpenAPI document: FastAPI's own, with what it cannot see, in a form that client generators take."""
 
+import json
 from typing import Any
 
 from fastapi import FastAPI
 
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, ProblemOut
+from app.schemas.events import PAYLOADS
+
+Json = dict[str, Any]
 
 _OPENAI_ERROR = {
     "type": "object",
@@ -17,6 +21,7 @@ _TENANT = {
     "description": "For admins: the tenant to act as.",
     "schema": {"type": "string", "maxLength": MAX_NAME_LENGTH, "pattern": PRINTABLE},
 }
+_SCHEMAS = "#/components/schemas/"
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
@@ -25,15 +30,58 @@ def describe(app: FastAPI) -> dict[str, Any]:
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     components["schemas"] |= {"Problem": ProblemOut.model_json_schema(), "OpenAIError": _OPENAI_ERROR}
+    components["schemas"] = _event_schemas() | components["schemas"]
+    for name, schema in components["schemas"].items():
+        _fit_for_generators(name, schema)
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
 
     for path, operations in document["paths"].items():
         kind, name = ("json", "OpenAIError") if path.startswith("/v1/") else ("problem+json", "Problem")
-        content = {f"application/{kind}": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+        content = {f"application/{kind}": {"schema": {"$ref": _SCHEMAS + name}}}
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "An error.", "content": content}
+            _describe_stream(operation["responses"].get("200", {}), of_a_turn="turns" in operation["tags"])
             if "operations" not in operation["tags"]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
     return document
+
+
+def _describe_stream(response: Json, *, of_a_turn: bool) -> None:
+    """`itemSchema` is each event, and `schema` what they add up to, so that a reply's type is no union."""
+    content = response.get("content", {})
+    if stream := content.get("text/event-stream"):
+        stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if of_a_turn else stream["schema"]
+        stream["schema"] = content.get("application/json", {}).get("schema", {"type": "string"})
+
+
+def _event_schemas() -> Json:
+    schemas = {
+        payload.__name__: payload.model_json_schema(ref_template=_SCHEMAS + "{model}")
+        for payload in PAYLOADS.values()
+    }
+    parsed, as_sent = [], []
+    for name, payload in PAYLOADS.items():
+        title, data = name.title().replace(".", "") + "Event", {"$ref": _SCHEMAS + payload.__name__}
+        schemas[title] = _event(name, data)
+        parsed.append({"$ref": _SCHEMAS + title})
+        text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
+        as_sent.append(_event(name, text))
+    return schemas | {
+        "TurnEvent": {"description": "An event of a turn, with its `data` parsed.", "oneOf": parsed},
+        "ServerSentEvent": {"description": "An event of a turn, as it is sent.", "oneOf": as_sent},
+    }
+
+
+def _event(name: str, data: Json) -> Json:
+    properties = {"id": {"type": "string"}, "event": {"type": "string", "const": name}, "data": data}
+    return {"type": "object", "required": ["event", "data"], "properties": properties}
+
+
+def _fit_for_generators(name: str, schema: Json) -> None:
+    """openapi-python-client needs distinct titles. openapi-typescript requires a field that has a default."""
+    schema["title"] = name
+    for field in schema.get("properties", {}).values():
+        if (default := field.pop("default", None)) is not None:
+            field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".strip()

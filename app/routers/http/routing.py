@@ -18,7 +18,7 @@ from app.values.sessions import Caller
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
 
-_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy"})
+_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy", "score", "comment"})
 
 
 class ApiRequest(Request):
@@ -60,7 +60,7 @@ class ApiRoute(APIRoute):
                 parsed = parse_body(raw, services.settings) if raw else None
                 check_faults(raw, parsed, body.field_info.annotation)
                 if isinstance(caller, SessionTokenCaller):
-                    _confine(request, parsed)
+                    _confine(request, caller, parsed)
             return await handle(ApiRequest(request, services, caller, raw, parsed))
 
         return identified
@@ -101,10 +101,12 @@ def _token_in_query(request: Request) -> str | None:
     return token if token.startswith(TOKEN_PREFIX) else None
 
 
-def _confine(request: Request, body: Any) -> None:
+def _confine(request: Request, caller: SessionTokenCaller, body: Any) -> None:
     """A token's holder is the end user: they talk, but set nothing that the application decides."""
     given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
-    if others := given - _TOKEN_FIELDS:
+    if "approvals" in given and not caller.may_approve:
+        raise Problem(403, "token_not_allowed", 'approvals: this token was not issued with "approve": true.')
+    if others := given - _TOKEN_FIELDS - {"approvals"}:
         detail = f"A session token may send only {', '.join(sorted(_TOKEN_FIELDS))}; not {min(others)[:80]}."
         raise Problem(403, "token_not_allowed", detail)
     # Idempotency keys are shared by a tenant, so a visitor could otherwise take or probe another's.

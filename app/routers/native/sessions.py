@@ -2,13 +2,21 @@
 
 from typing import Literal
 
-from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Filter, Id, Limit, ServicesDep, numeric
+from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Filter, Id, Limit, ServicesDep
 from app.routers.http.routing import FOR_BROWSERS, api_router
 from app.schemas.common import Page, page_of
-from app.schemas.sessions import CompactedOut, ForkIn, MessageOut, PromptOut, RewindIn, SessionIn, SessionOut
+from app.schemas.sessions import (
+    CompactedOut,
+    ForkIn,
+    PromptOut,
+    RewindIn,
+    SessionIn,
+    SessionOut,
+)
 from app.schemas.tools import ReloadIn, ToolChangesOut, tools_of
 from app.schemas.turns import NoticeOut
 from app.services.prefix.setup_changes import SetupChange
+from app.services.sessions.service import activity_cursor
 
 router = api_router("sessions")
 
@@ -29,14 +37,27 @@ async def list_sessions(
     user: Filter = None,
     status: Literal["open", "ended"] | None = None,
     version: Filter = None,
+    key: Filter = None,
+    order: Literal["created", "activity"] = "created",
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
-    """Newest first."""
+    """Newest first, or with `order=activity` by their latest message."""
+    by_activity = order == "activity"
     found = await services.sessions.page(
-        caller, cursor, limit + 1, profile=profile, user=user, status=status, version=version
+        caller,
+        cursor,
+        limit + 1,
+        profile=profile,
+        user=user,
+        status=status,
+        version=version,
+        key=key,
+        by_activity=by_activity,
     )
-    return page_of(found, limit, SessionOut.of, lambda session: session.id)
+    return page_of(
+        found, limit, SessionOut.of, activity_cursor if by_activity else lambda session: session.id
+    )
 
 
 @router.get("/sessions/{session_id}", openapi_extra=FOR_BROWSERS)
@@ -54,15 +75,6 @@ async def delete_session(session_id: Id, services: ServicesDep, caller: CallerDe
 async def end_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionOut:
     """Take no more turns, and keep the transcript."""
     return SessionOut.of(await services.sessions.end(caller, session_id))
-
-
-@router.get("/sessions/{session_id}/messages", response_model=Page[MessageOut], openapi_extra=FOR_BROWSERS)
-async def list_messages(
-    session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
-) -> object:
-    """The transcript, oldest first, compacted messages included."""
-    lines = await services.sessions.messages(caller, session_id, numeric(cursor) or 0, limit + 1)
-    return page_of(lines, limit, MessageOut.of, lambda line: line.number)
 
 
 @router.get("/sessions/{session_id}/notices", response_model=Page[NoticeOut], openapi_extra=FOR_BROWSERS)

@@ -15,7 +15,10 @@ async def create_token(
     session_id: Id, services: ServicesDep, caller: CallerDep, response: Response, body: TokenIn | None = None
 ) -> TokenOut:
     """A token that can read this session and send it turns, on the routes marked `x-session-token`."""
-    token, expires_at = await services.access.issue(caller, session_id, (body or TokenIn()).expires_in)
+    body = body or TokenIn()
+    token, expires_at = await services.access.issue(
+        caller, session_id, body.expires_in, may_approve=body.approve
+    )
     response.headers["Cache-Control"] = "no-store"
     return TokenOut(token=token, session_id=session_id, expires_at=moment(expires_at))
 

@@ -4,12 +4,11 @@ from typing import Annotated
 
 from fastapi import Header, Response
 
-from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, ServicesDep
+from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, Order, ServicesDep
 from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.routers.http.streams import EVENT_STREAM, event_stream, turn_events
 from app.schemas.common import Page, page_of
 from app.schemas.turns import KeyedTurnIn, TurnIn, TurnOut
-from app.services.sessions.service import NewSession
 from app.services.turns.feeds import Feed
 
 router = api_router("turns")
@@ -21,7 +20,7 @@ router = api_router("turns")
 async def create_turn(
     session_id: Id, body: TurnIn, http: ApiRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """Send input or tool results, and get the model's reply."""
+    """Send input, tool results or approvals, and get the model's reply."""
     request = body.request(session_id, idempotency_key)
     return await _reply(
         await http.services.turns.submit(http.caller, session_id, request), stream=body.stream
@@ -34,22 +33,27 @@ async def create_turn_by_key(
 ) -> Response:
     """Send a turn to a conversation key's current session, which is made if there is none."""
     request = body.request("/turns", idempotency_key)
-    new = NewSession(body.profile, body.user, key=body.key)
-    return await _reply(await http.services.keys.submit(http.caller, new, request), stream=body.stream)
+    return await _reply(await http.services.keys.submit(http.caller, body.new(), request), stream=body.stream)
 
 
 @router.get("/sessions/{session_id}/turns", response_model=Page[TurnOut], openapi_extra=FOR_BROWSERS)
 async def list_turns(
-    session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
+    session_id: Id,
+    services: ServicesDep,
+    caller: CallerDep,
+    limit: Limit = PAGE,
+    cursor: Cursor = None,
+    order: Order = "asc",
 ) -> object:
-    """Oldest first."""
-    turns = await services.turns.page(caller, session_id, cursor, limit + 1)
+    turns = await services.turn_records.page(
+        caller, session_id, cursor, limit + 1, newest_first=order == "desc"
+    )
     return page_of(turns, limit, TurnOut.of, lambda turn: turn.id)
 
 
 @router.get("/sessions/{session_id}/turns/{turn_id}", openapi_extra=FOR_BROWSERS)
 async def get_turn(session_id: Id, turn_id: Id, services: ServicesDep, caller: CallerDep) -> TurnOut:
-    return TurnOut.of(await services.turns.get(caller, session_id, turn_id))
+    return TurnOut.of(await services.turn_records.get(caller, session_id, turn_id))
 
 
 @router.get(

@@ -29,7 +29,7 @@ def text_of(url: str) -> str:
     except (LookupError, ValueError):
         raise ValueError(f"cannot be read as {encoding} text; save the file as UTF-8") from None
     if "\0" in text:
-        raise ValueError("holds binary data, although its media type is that of text")
+        raise ValueError("holds binary data, and is neither a PDF nor a text file")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -12,7 +12,7 @@ from app.providers import wire_for
 from app.providers.wires.repair import portable_id
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
-from app.services.data.transcripts import imported_lines
+from app.services.data.transcripts import imported_lines, imported_turns
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
 from app.store.history_index import HistoryIndexEntry
@@ -21,7 +21,7 @@ from app.values.messages import CLIENT, Entry, Role, Tool
 from app.values.nesting import excess
 from app.values.parity import Baseline, Declared, Fingerprint
 from app.values.prefix import Choices
-from app.values.sessions import Caller, OpenCall, Session, Setup, State
+from app.values.sessions import Caller, InstructionUpdate, OpenCall, Session, Setup, State
 
 T = TypeVar("T")
 
@@ -54,9 +54,11 @@ class Reading:
             HistoryIndexEntry(**mark.model_dump(), session_id=document.id) for mark in document.marks
         ]
         self.lines = imported_lines(document, self.log)
+        self.turns = imported_turns(document, self.lines)
         self.session = Session(
             **document.model_dump(include={"id", "profile", "user", "key", "lineage", "status", "metadata"}),
             tenant=caller.own_tenant,
+            title=document.title,
             parent_id=None,
             created_at=document.created_at,
             started_at=document.started_at,
@@ -74,7 +76,8 @@ class Reading:
             raise _invalid("setup.tools", "these can only be the client's own tools")
         toolsets = None if given.toolsets is None else tuple(given.toolsets)
         choices = self._parsed(given.choices, Choices, "setup.choices")
-        return Setup(given.instructions, given.model, choices, tools, toolsets)
+        update = InstructionUpdate(**given.update.model_dump()) if given.update else None
+        return Setup(given.instructions, given.model, choices, tools, toolsets, update)
 
     def _tools(self, given: Sequence[ExportedTool], place: str) -> tuple[Tool, ...]:
         if sum(tool.source == CLIENT for tool in given) > self._limits.max_tools:
@@ -132,7 +135,9 @@ class Reading:
         answers_others = any(opened.result and opened.result.id != opened.call.id for opened in calls)
         if answers_others or [portable_id(opened.call.id) for opened in calls] != awaited:
             raise _invalid("state.round", "this must list the tool calls of the log's last entry")
-        return tuple(
-            opened if opened.for_client or opened.result else refused(opened.call, UNKNOWN_OUTCOME)
-            for opened in calls
-        )
+        pinned = {tool.name: tool.source for tool in self.pinned}
+        for opened in calls:
+            served = pinned.get(opened.call.name, CLIENT) != CLIENT and not opened.for_client
+            if opened.approval == "pending" and (opened.result or not served):
+                raise _invalid("state.round", "only an open call of a server's tool can wait for approval")
+        return tuple(refused(opened.call, UNKNOWN_OUTCOME) if opened.runs_now else opened for opened in calls)

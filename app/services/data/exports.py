@@ -42,6 +42,7 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "user": session.user,
             "key": session.key,
             "status": session.status,
+            "title": session.title,
             "metadata": session.metadata,
             "created_at": session.created_at,
             "started_at": session.started_at,
@@ -87,4 +88,5 @@ def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
 def _state(state: State) -> ExportedState:
     if (baseline := state.baseline) is not None and baseline.generation != state.generation:
         state = state.replace(baseline=baseline.replace(length=0))
-    return ExportedState.model_validate(state)
+    calls = msgspec.json.decode(dumps_text(state.round))  # parts get their `type`
+    return ExportedState.model_validate(state.replace(round=calls))

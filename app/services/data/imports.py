@@ -11,8 +11,9 @@ from app.services.data.documents import Reading
 from app.services.model_calls import parity
 from app.services.prefix.builder import same_model
 from app.services.profiles import epochs
+from app.services.tools import approvals
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, history_index, log, sessions, transcript
+from app.store import blocks, history_index, log, sessions, transcript, turns
 from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -141,7 +142,7 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
         session = session.replace(key=None)
     if sessions.find(tx, session.id, None) is not None:
-        session = session.replace(id=new_id("ses"))
+        session = session.replace(id=new_id("ses"), state=approvals.withdrawn(session.state))
     bucket = epochs.bucket(session.lineage)
     while not sessions.insert(tx, session, bucket):  # another request took one of them just now
         session = session.replace(id=new_id("ses"), key=None)
@@ -152,6 +153,7 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
     sessions.save(tx, session, fence=0)
     log.write(tx, session.id, stored.state.generation, stored.log)
     transcript.write(tx, session.id, read.lines)
+    turns.restore(tx, session, [turn.replace(session_id=session.id) for turn in read.turns])
     read.learned.put(tx, session)
     for entry in read.marks:
         history_index.put(tx, entry.replace(session_id=session.id))

@@ -1,4 +1,4 @@
-"""A transcript in an export: its messages and their attachments."""
+"""A transcript in an export: its messages, their attachments, and what clients said about its turns."""
 
 import base64
 from collections.abc import Sequence
@@ -7,13 +7,14 @@ import msgspec
 
 from app.errors import Invalid
 from app.providers import wire_for
-from app.store import transcript
+from app.store import transcript, turns
 from app.store.tx import Tx
 from app.values.attachments import content_of, digest_of, media_type_of
-from app.values.export import ExportedMessage, SessionExport
+from app.values.export import ExportedMessage, ExportedTurn, SessionExport
 from app.values.messages import Entry, Role
 from app.values.profile import Kind
 from app.values.sessions import Session, TranscriptMessage, TranscriptRow
+from app.values.turns import Feedback, Outcome, Status, Turn
 
 _MAX_REPEATS = 100
 
@@ -28,7 +29,9 @@ def exported(tx: Tx, session: Session, log: Sequence[Entry]) -> dict[str, object
         transcript.whole(tx, session.id, number)
         for number in sorted({number for digest, number in inline.items() if digest not in in_log})
     )
+    shown = {line.turn_id for line in lines}
     return {
+        "turns": [_exported_turn(turn) for turn in turns.annotated(tx, session.id) if turn.id in shown],
         "transcript": list(map(_exported_message, lines)),
         "attachments": {
             each.digest: base64.b64encode(each.content).decode()
@@ -68,6 +71,27 @@ def imported_lines(document: SessionExport, log: Sequence[Entry]) -> list[Transc
     return lines
 
 
+def imported_turns(document: SessionExport, lines: Sequence[TranscriptRow]) -> list[Turn]:
+    """Records for the turns that have metadata or feedback. They have no usage and no checkpoint."""
+    replies: dict[str | None, list[int]] = {}
+    for line in lines:
+        if line.message.role is Role.ASSISTANT:
+            replies.setdefault(line.turn_id, []).append(line.number)
+    return [
+        Turn(
+            given.id,
+            document.id,
+            Status(given.status),
+            given.created_at,
+            Outcome(message_range=(replies[given.id][0], replies[given.id][-1])),
+            metadata=given.metadata,
+            feedback=None if given.score is None else Feedback(given.score, given.comment),
+        )
+        for given in {turn.id: turn for turn in document.turns}.values()
+        if given.id in replies
+    ]
+
+
 def _contents_in(log: Sequence[Entry], kind: Kind | None) -> dict[str, bytes]:
     entries = (entry for entry in log if entry.role is not Role.ASSISTANT and b"base64" in entry.fragment)
     urls = [part.url for entry in entries if kind for part in wire_for(kind).decode(entry).attachments]
@@ -77,3 +101,12 @@ def _contents_in(log: Sequence[Entry], kind: Kind | None) -> dict[str, bytes]:
 def _exported_message(line: TranscriptRow) -> ExportedMessage:
     place = {"number": line.number, "turn_id": line.turn_id, "created_at": line.created_at}
     return ExportedMessage.model_validate(msgspec.structs.asdict(line.message) | place)
+
+
+def _exported_turn(turn: Turn) -> ExportedTurn:
+    feedback = msgspec.structs.asdict(turn.feedback) if turn.feedback else {}
+    status = turn.status if turn.status.finished else Status.CANCELLED
+    return ExportedTurn.model_validate(
+        {"id": turn.id, "status": status.value, "created_at": turn.created_at, "metadata": turn.metadata}
+        | feedback
+    )

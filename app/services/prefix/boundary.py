@@ -9,7 +9,7 @@ from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls import parity
 from app.services.model_calls.targets import Targets
-from app.services.prefix import compaction, setup_changes
+from app.services.prefix import compaction, instructions, setup_changes
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
 from app.services.prefix.plan import OF_A_REBUILD, BoundaryKind, Plan, Situation, ToolsStep, plan
@@ -141,7 +141,7 @@ class Boundaries:
             since = await self._database.read(
                 lambda tx: epoch_rows.between(tx, session.profile, session.id, head.default_epoch, newest)
             )
-        conversation = setup_changes.applied(stored, setup_change).replace(head=head)
+        conversation = instructions.taken(setup_changes.applied(stored, setup_change)).replace(head=head)
         conversation = await self._on_version(
             conversation, epochs.first_version(head, since, session.lineage), newest
         )
@@ -260,7 +260,7 @@ class Boundaries:
             declared = (*declared, decided.toolset_change)
         if decided.rebuild:
             conversation = await self._prefixes.rebuild(
-                conversation, tools, refreshed=decided.refresh is not None
+                instructions.taken(conversation), tools, refreshed=decided.refresh is not None
             )
             conversation = conversation.with_state(rebuilt=True)
         elif declared:

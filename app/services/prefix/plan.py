@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from app.services.conversation.conversations import Conversation
+from app.services.prefix import instructions
 from app.services.profiles import epochs
 from app.services.profiles.epochs import Pending
 from app.values.base import Value
@@ -77,7 +78,12 @@ def plan(situation: Situation, pending: Pending | None, now: float) -> Plan:
     forced, state = situation.forced, situation.conversation.state
     declared = [Declared(cause) for cause in forced]
 
-    timing = epochs.timing(pending, now, free=situation.cache_is_lost)
+    setup = situation.conversation.setup
+    urgent = situation.takes_epochs and instructions.timing(setup, free=False) is not None
+    timing = epochs.timing(pending, now, free=situation.cache_is_lost or urgent)
+    update = instructions.timing(setup, free=situation.cache_is_lost) if situation.takes_epochs else None
+    if update is not None:
+        declared.append(Declared(Cause.SYSTEM_PROMPT_REBUILD, update))
     if timing is not None:
         declared += [Declared(cause, timing) for cause in OF_A_REBUILD]
 
@@ -91,7 +97,7 @@ def plan(situation: Situation, pending: Pending | None, now: float) -> Plan:
     return Plan(
         refresh=None if timing is None else pending,
         tools=tools,
-        rebuild=timing is not None or situation.compacted or rewords,
+        rebuild=timing is not None or update is not None or situation.compacted or rewords,
         declared=tuple(declared),
         toolset_change=Declared(
             Cause.TOOLSET_CHANGE, Timing.FORCED if situation.tools_listed else Timing.WAITED

@@ -1,8 +1,10 @@
 """What a client asks to change in its session, and the breaks that this declares. Pure functions."""
 
 from app.services.conversation.conversations import Conversation
+from app.services.prefix import instructions
 from app.services.prefix.builder import same_model
 from app.values.base import Value
+from app.values.epochs import Mode
 from app.values.messages import Tool
 from app.values.parity import Cause
 from app.values.prefix import Choices
@@ -18,6 +20,8 @@ class SetupChange(Value):
     choices: Choices | None = None
     tools_now: bool = False
     """Update the pin at once, and not at the next free moment."""
+    appended_instructions: str | None = None
+    """Instructions that reach the model by a note, with no break."""
     rebuild: bool = False
     """Build the system prompt again, since what it was built from is gone."""
 
@@ -37,7 +41,12 @@ def applied(conversation: Conversation, setup_change: SetupChange) -> Conversati
     changes = {
         name: value for name, value in wanted.items() if value is not None and value != getattr(old, name)
     }
-    return conversation.replace(setup=old.replace(**changes)) if changes else conversation
+    new = old.replace(**changes) if changes else old
+    if "instructions" in changes and new.update is not None:
+        new = instructions.updated(new, new.instructions, Mode.NEXT_TURN)
+    if setup_change.appended_instructions is not None:
+        new = instructions.updated(new, setup_change.appended_instructions, Mode.APPEND)
+    return conversation if new is old else conversation.replace(setup=new)
 
 
 def causes(before: Conversation, after: Conversation) -> list[Cause]:

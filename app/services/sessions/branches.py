@@ -3,8 +3,10 @@
 from app.errors import Conflict, NotFound, SessionEnded
 from app.services.conversation.conversations import Conversation, Conversations, put_blocks, write_changes
 from app.services.conversation.hooks import Hooks
+from app.services.prefix import instructions
 from app.services.profiles import epochs
 from app.services.runtime.leases import Leases
+from app.services.tools import approvals
 from app.store import log, session_queue, sessions, transcript, turns
 from app.store.database import Database
 from app.store.session_queue import SessionSnapshot
@@ -38,7 +40,7 @@ class Branches:
 
         snapshot, turn_id = await self._database.read(read)
         parent, now = snapshot.session, self._clock()
-        owner, kept = await self._kept(snapshot, turn_id)
+        owner, kept = await self.as_after(snapshot, turn_id)
         child = kept.replace(
             session=kept.session.replace(
                 id=new_id("ses"),
@@ -48,6 +50,7 @@ class Branches:
                 created_at=now,
                 updated_at=now,
                 totals=Usage(),
+                state=approvals.withdrawn(kept.state),
             )
         )
 
@@ -75,8 +78,12 @@ class Branches:
             if snapshot.session.status != "open":
                 raise SessionEnded
             stored = await self._conversations.load(snapshot)
-            _, kept = await self._kept(snapshot, turn_id)
+            _, kept = await self.as_after(snapshot, turn_id)
             last_kept = kept.state.last_message_number
+            kept = kept.replace(
+                session=kept.session.replace(state=approvals.withdrawn(kept.state)),
+                setup=instructions.carried(stored.setup, kept.setup),
+            )
             rewound = kept.rewritten(kept.log).with_state(
                 last_message_number=stored.state.last_message_number, started=stored.state.started
             )
@@ -93,7 +100,7 @@ class Branches:
             self._conversations.remember(stored, saved)
         return saved.session
 
-    async def _kept(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
+    async def as_after(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
         """The session as it was after the turn, with its prefix, applied epoch and parity baseline.
 
         Before it comes the id of the session that holds that log, which may be an ancestor.
@@ -133,6 +140,7 @@ def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
     state = turns.checkpoint(tx, owner.id, turn_id)
     if state is None or not transcript.shows(tx, session.id, turn_id, state.last_message_number):
         raise Conflict(
-            "turn_not_in_history", "turn_id: that turn is unfinished, stored nothing, or was rewound."
+            "turn_not_in_history",
+            "turn_id: that turn is unfinished, stored nothing, or was rewound or replaced.",
         )
     return owner.id, state

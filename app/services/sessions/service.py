@@ -1,8 +1,10 @@
 """Creating, reading, ending and erasing sessions."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
+from app.errors import Invalid, NotFound
 from app.providers import wire_for
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
@@ -15,6 +17,7 @@ from app.services.tools.toolsets import check_offered
 from app.store import blocks, erasure, log, notices, sessions, transcript
 from app.store.database import Database
 from app.store.tx import Tx
+from app.values.attachments import Attached
 from app.values.base import Clock, Value, dumps, new_id
 from app.values.messages import Entry, Message
 from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
@@ -28,6 +31,7 @@ class NewSession(Value):
     key: str | None = None
     history: tuple[Message, ...] = ()
     """Messages to start from, in an order that providers accept. The last may have open calls."""
+    title: str | None = None
 
 
 class Draft(Value):
@@ -107,6 +111,7 @@ class Sessions:
             touched_at=None,
             revision=1,
             state=state,
+            title=new.title,
         )
         return Draft(
             session,
@@ -121,6 +126,10 @@ class Sessions:
             config = (await self._profiles.default(profile, caller.own_tenant)).config
             self._targets.check_model(config, self._targets.provider(config).kind, model)
 
+    async def check_toolsets(self, caller: Caller, profile: str, toolsets: tuple[str, ...] | None) -> None:
+        if toolsets:
+            check_offered((await self._profiles.default(profile, caller.own_tenant)).config, toolsets)
+
     async def get(self, caller: Caller, session_id: str) -> Session:
         return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 
@@ -134,19 +143,43 @@ class Sessions:
         user: str | None = None,
         status: str | None = None,
         version: str | None = None,
+        key: str | None = None,
+        by_activity: bool = False,
     ) -> list[Session]:
+        """Newest first, after the id `before`; or by latest activity, after an `activity_cursor`."""
         filters = {
             "tenant": caller.tenant,
             "profile": profile,
             "user_id": user,
             "status": status,
             "version": version,
+            "key": key,
         }
+        if by_activity:
+            place = None if before is None else _activity_place(before)
+            return await self._database.read(
+                lambda tx: sessions.page_by_activity(tx, place, limit, **filters)
+            )
         return await self._database.read(lambda tx: sessions.page(tx, before, limit, **filters))
 
-    async def messages(self, caller: Caller, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
-        await self.get(caller, session_id)
+    async def messages(
+        self, caller: Caller, session_id: str, after: int, limit: int, *, newest_first: bool = False
+    ) -> list[TranscriptRow]:
+        """`after` is a message's number, or 0 for the first page."""
+        end = (await self.get(caller, session_id)).state.last_message_number + 1
+        if newest_first:
+            before = min(after or end, end)
+            return await self._database.read(
+                lambda tx: list(islice(transcript.backwards(tx, session_id, before), limit))
+            )
         return await self._database.read(lambda tx: transcript.page(tx, session_id, after, limit))
+
+    async def attachment(self, caller: Caller, session_id: str, number: int, index: int) -> Attached:
+        await self.get(caller, session_id)
+        message = await self._database.read(lambda tx: transcript.whole(tx, session_id, number))
+        if message is None or index >= len(message.attachments) or message.attachments[index].url:
+            raise NotFound("attachment", f"msg_{number}/{index}")
+        return message.attachments[index]
 
     async def notices(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Notice]:
         await self.get(caller, session_id)
@@ -188,3 +221,15 @@ class Sessions:
             for hook in self._hooks.session_ended:
                 await hook(ended)
         return ended
+
+
+def activity_cursor(session: Session) -> str:
+    return f"{session.updated_at!r}_{session.id}"
+
+
+def _activity_place(cursor: str) -> tuple[float, str]:
+    at, _, session_id = cursor.partition("_")
+    try:
+        return float(at), session_id
+    except ValueError:
+        raise Invalid("invalid_request", "cursor: this is no next_cursor of this list.") from None

@@ -12,12 +12,13 @@ from app.services.conversation.messages import with_tags_escaped
 from app.services.tools.toolsets import Toolsets, ToolUse
 from app.values.base import loads, replace_lone_surrogates
 from app.values.calls import Reply
-from app.values.messages import CLIENT, Message, Role, Tool, ToolCall, ToolResult
+from app.values.messages import CLIENT, Content, Message, Role, Tool, ToolCall, ToolResult
 from app.values.sessions import OpenCall, State
 
 logger = logging.getLogger(__name__)
 
 UNKNOWN_OUTCOME = "No result was recorded for this call: its outcome is unknown."
+_UNAPPROVED = "This call was not run: nobody has approved it."
 
 
 def not_run(why: str) -> str:
@@ -82,7 +83,9 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
     return tuple(
         opened.result
         or by_id.get(opened.call.id)
-        or ToolResult(opened.call.id, UNKNOWN_OUTCOME, is_error=True)
+        or ToolResult(
+            opened.call.id, _UNAPPROVED if opened.approval == "pending" else UNKNOWN_OUTCOME, is_error=True
+        )
         for opened in state.round
     )
 
@@ -98,15 +101,15 @@ def with_result(calls: Sequence[OpenCall], result: ToolResult) -> tuple[OpenCall
 
 
 async def run_round(
-    toolsets: Toolsets, conversation: Conversation, turn_id: str, most_chars: int
+    toolsets: Toolsets, conversation: Conversation, calls: Sequence[ToolCall], turn_id: str, most_chars: int
 ) -> AsyncGenerator[ToolResult, None]:
     """Run the server's calls, yielding each result as it comes. Permission is checked now, at the call."""
     pinned, permitted = _pinned(conversation), toolsets.permitted(conversation)
     in_order = asyncio.Lock()
 
-    async def answer(call: ToolCall) -> tuple[str, bool]:
-        tool = pinned[call.name]
-        if (toolset := permitted.get(tool.source)) is None:
+    async def answer(call: ToolCall) -> tuple[Content, bool]:
+        tool = pinned.get(call.name)  # it may have gone while the call waited for approval
+        if tool is None or (toolset := permitted.get(tool.source)) is None:
             return _unavailable(call), True
         name = tool.served_as or tool.name
         turn: AbstractAsyncContextManager[None] = nullcontext() if toolset.parallel else in_order
@@ -119,24 +122,32 @@ async def run_round(
     async def result_of(call: ToolCall) -> ToolResult:
         with toolsets.traces.tool(call.name):
             try:
-                text, is_error = await answer(call)
+                content, is_error = await answer(call)
             except Exception as error:
                 logger.warning("tool %s failed: %s", call.name, type(error).__name__)
-                text, is_error = "The tool failed: its outcome is unknown.", True
+                content, is_error = "The tool failed: its outcome is unknown.", True
             if is_error:
                 toolsets.traces.tool_failed()
-        return ToolResult(call.id, replace_lone_surrogates(capped(text, most_chars)), is_error)
+        return _within(ToolResult(call.id, content, is_error), most_chars)
 
-    waiting = [
-        opened.call for opened in conversation.state.round if not opened.for_client and not opened.result
-    ]
-    tasks = [asyncio.create_task(result_of(call)) for call in waiting]
+    tasks = [asyncio.create_task(result_of(call)) for call in calls]
     try:
         for finished in asyncio.as_completed(tasks):
             yield await finished
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _within(result: ToolResult, most: int) -> ToolResult:
+    """With at most that many characters in all its pieces of text together."""
+
+    def cap(text: str) -> str:
+        nonlocal most
+        shown, most = capped(text, most), max(most - len(text), 0)
+        return replace_lone_surrogates(shown)
+
+    return result.with_text(cap)
 
 
 def _pinned(conversation: Conversation) -> dict[str, Tool]:

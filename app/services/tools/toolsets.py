@@ -8,7 +8,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.runtime.traces import Traces
 from app.services.tools.mcp.pool import McpPool
 from app.values.base import Value
-from app.values.messages import Tool
+from app.values.messages import Content, Tool
 from app.values.profile import McpConfig, ProfileConfig, Version
 
 
@@ -26,8 +26,8 @@ class Toolset(Protocol):
     async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
         """None if the list is not known within `wait` seconds."""
 
-    async def call(self, use: ToolUse) -> tuple[str, bool]:
-        """The result's text, and whether it is an error."""
+    async def call(self, use: ToolUse) -> tuple[Content, bool]:
+        """The result, and whether it is an error."""
 
 
 class _McpServer:
@@ -40,8 +40,12 @@ class _McpServer:
     async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
         return await self._pool.tools(*self._server, wait)
 
-    async def call(self, use: ToolUse) -> tuple[str, bool]:
-        return await self._pool.call(*self._server, use.name, use.arguments)
+    async def call(self, use: ToolUse) -> tuple[Content, bool]:
+        session = use.conversation.session
+        known = {"tenant": session.tenant, "user": session.user, "session": session.id}
+        identity = {name: value for name, value in known.items() if value is not None}
+        meta = identity if self._server[2].send_identity else None
+        return await self._pool.call(*self._server, use.name, use.arguments, meta)
 
 
 class Toolsets:
@@ -59,6 +63,15 @@ class Toolsets:
             for name, server in version.config.mcp.items():
                 if name in version.config.toolsets:
                     self.pool.start(version.profile, name, server)
+
+    async def needs_approval(self, conversation: Conversation, name: str) -> bool:
+        """Whether a pinned tool does, by the profile as it stands now."""
+        tool = next(tool for tool in conversation.pinned.pin.tools if tool.name == name)
+        config = conversation.current_version.config.mcp.get(tool.source)
+        if config is None or not config.approve or tool.source not in enabled(conversation):
+            return False
+        profile = conversation.session.profile
+        return await self.pool.needs_approval(profile, tool.source, config, tool.served_as or name)
 
     def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
         """In the order in which they get to keep a contested tool name."""

@@ -42,7 +42,7 @@ def claim(
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
-    """Raises `Repeated`, unless the key is new or has a turn that failed with nothing committed."""
+    """Raises `Repeated`, unless the key is new or has a turn that failed before any reply."""
     if (found := turns.by_key(tx, tenant, idempotency.key)) is None:
         return None
     turn, digest = found
@@ -50,6 +50,6 @@ def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
         raise Invalid(
             "idempotency_key_reused", "This Idempotency-Key was used for another request. Use a new key."
         )
-    if turn.status is Status.FAILED and turn.outcome.message_range is None:
+    if turn.status is Status.FAILED and turn.outcome.usage is None and turn.outcome.message_range is None:
         return turn
     raise Repeated(turn)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from app.services.conversation.conversations import Conversation, Conversations, write_changes
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.ledger import Ledger
-from app.services.runtime.leases import Lease
+from app.services.runtime.leases import Lease, fence
 from app.services.turns.progress import Progress, settled
 from app.store import blocks, notices, session_queue, transcript, turns
 from app.store.database import Database
@@ -39,6 +39,19 @@ class Commits:
         if progress.call is not None:
             self._ledger.count(progress.call)
         return saved, turn
+
+    async def put_off(self, lease: Lease, progress: Progress) -> None:
+        """Store only what a step cost. That also keeps a retry of the turn from running its tools again."""
+        if (call := progress.call) is None:
+            return
+
+        def book(tx: Tx) -> None:
+            fence(tx, lease)
+            self._ledger.book_in(tx, progress.conversation, call)
+            turns.update(tx, progress.turn.without_reply(), None)
+
+        await self._database.write(book)
+        self._ledger.count(call)
 
     async def follows_a_refusal(self, turn: Turn) -> bool:
         """Whether the provider rejected the session's turn before this one."""

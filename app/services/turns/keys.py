@@ -57,6 +57,7 @@ class ConversationKeys:
             feed := await self._turns.repeated(caller.own_tenant, request.idempotency)
         ):
             return feed
+        await self._sessions.check_toolsets(caller, new.profile, request.setup_change.toolsets)
         for _ in range(_ATTEMPTS):
             try:
                 if session := await self._current(caller, new, request):
@@ -75,7 +76,7 @@ class ConversationKeys:
                 tx, caller.own_tenant, new.profile, new.key or ""
             ), head.default_version if head else None
 
-        may_start = not request.input.results
+        may_start = not (request.input.results or request.input.approvals)
         session, version = await self._database.read(read)
         if session is None or version is None:
             if not may_start:

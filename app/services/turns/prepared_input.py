@@ -1,16 +1,20 @@
 """Turns a client's input into the messages that the model sees and the lines that the transcript shows."""
 
+import asyncio
+
 from app.services import prompt
 from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
+from app.services.conversation.text_files import readable
+from app.services.prefix import instructions
 from app.services.prefix.boundary import BoundaryResult
 from app.services.profiles.service import Profiles
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
-from app.values.messages import Image, Message, Role, Text, ToolResult, text_tokens
+from app.values.messages import Message, Role, Text, text_tokens
 from app.values.sessions import TranscriptMessage
 from app.values.turns import TurnInput
 
@@ -28,6 +32,8 @@ class PreparedInput(Value):
     """A note on changed instructions, from an `append` refresh."""
     noted: tuple[int, str] | None = None
     """The epoch and version that the model knows of once `update` is in the log."""
+    noted_instructions: str | None = None
+    """Likewise, the session's own instructions."""
     speaker: str = ""
     before_aside: bool = False
 
@@ -60,10 +66,10 @@ class PreparedInput(Value):
 
 
 def incoming_tokens(given: TurnInput) -> int:
-    """Input can be refused on this figure, so an image counts at a usual size and not at its largest."""
-    texts = [block.text for block in (*given.parts, *given.results) if isinstance(block, Text | ToolResult)]
-    images = sum(isinstance(part, Image) for part in given.parts)
-    return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * images
+    """Input can be refused on this figure, so an image or a PDF counts as an image of a usual size."""
+    parts = [*given.parts, *(part for result in given.results for part in result.parts)]
+    texts = [part.text for part in map(readable, parts) if isinstance(part, Text)]
+    return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * (len(parts) - len(texts))
 
 
 async def prepare_input(
@@ -85,8 +91,20 @@ async def prepare_input(
         given, request.earlier, block, speaker=request.speaker, before_aside=bool(request.aside)
     )
 
-    # Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
-    pending = boundary.pending
+    prepared = await _noting_version(prepared, boundary, profiles)
+    if (change := instructions.to_note(conversation.setup)) is None:
+        return prepared
+    note = await asyncio.to_thread(prompt.change_note, *change)
+    return prepared.replace(
+        update="\n\n".join(filter(None, (prepared.update, note))), noted_instructions=change[1]
+    )
+
+
+async def _noting_version(
+    prepared: PreparedInput, boundary: BoundaryResult, profiles: Profiles
+) -> PreparedInput:
+    """Notes stay in the history, so once there is one, each later prompt has to supersede it with another."""
+    conversation, state, pending = boundary.conversation, boundary.conversation.state, boundary.pending
     if pending is not None and pending.newest_append > state.noted_epoch:
         epoch, version = pending.epoch, pending.version
     elif state.noted_version is not None and state.applied_epoch > state.noted_epoch:

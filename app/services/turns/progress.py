@@ -2,6 +2,7 @@
 
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
+from app.services.prefix import instructions
 from app.services.tools import rounds
 from app.services.turns import endings
 from app.services.turns.prepared_input import PreparedInput
@@ -12,7 +13,7 @@ from app.values.messages import Role, ToolResult
 from app.values.parity import Baseline, Cause, Declared
 from app.values.profile import Kind
 from app.values.sessions import TranscriptMessage, TranscriptRow
-from app.values.turns import Status, Turn
+from app.values.turns import Notes, Start, Status, Turn
 
 
 class Progress(Value):
@@ -25,6 +26,10 @@ class Progress(Value):
     """The model call to book."""
     last_kept: int | None = None
     """The stored transcript's messages after this number are hidden."""
+
+    def then(self, later: "Progress") -> "Progress":
+        """Both in one commit, where this one's call is booked already."""
+        return later.replace(rows=self.rows + later.rows, last_kept=self.last_kept)
 
 
 def after_reply(
@@ -77,10 +82,10 @@ def after_reply(
         after = after.declaring(Declared(Cause.HISTORY_EDIT)).with_state(
             opening_note=before.state.opening_note
         )
-    elif prepared.noted is not None:
-        after = after.with_state(noted_epoch=prepared.noted[0], noted_version=prepared.noted[1])
+    else:
+        after = _with_notes(after, prepared)
 
-    turn = _with_call(turn, after, call)
+    turn = _with_call(turn, after, call, _start(before, turn, prepared, rewrite))
     if (calls and not after.state.awaited) or reply.stop is Stop.PAUSED:  # the model would be called again
         if reply.stop is Stop.LENGTH:
             turn = turn.replace(status=Status.COMPLETED)
@@ -100,16 +105,38 @@ def settled(progress: Progress) -> Progress:
     state = conversation.state
     if not state.round and turn.outcome.stop_reason != Stop.PAUSED:
         turn = turn.replace(status=Status.COMPLETED)
-    elif state.awaited and all(opened.for_client or opened.result for opened in state.round):
-        turn = turn.replace(
-            status=Status.REQUIRES_ACTION, outcome=turn.outcome.replace(tool_calls=state.awaited)
-        )
+    elif (state.awaited or state.approvals) and not any(opened.runs_now for opened in state.round):
+        outcome = turn.outcome.replace(tool_calls=state.awaited, approvals=state.approvals)
+        turn = turn.replace(status=Status.REQUIRES_ACTION, outcome=outcome)
     if turn.status is Status.COMPLETED:
         conversation = conversation.with_state(turns=state.turns + 1)
     return progress.replace(conversation=conversation, turn=turn)
 
 
-def _with_call(turn: Turn, after: Conversation, call: CallResult) -> Turn:
+def _with_notes(after: Conversation, prepared: PreparedInput) -> Conversation:
+    if prepared.noted is not None:
+        after = after.with_state(noted_epoch=prepared.noted[0], noted_version=prepared.noted[1])
+    if prepared.noted_instructions is not None:
+        after = after.replace(setup=instructions.with_noted(after.setup, prepared.noted_instructions))
+    return after
+
+
+def _start(
+    before: Conversation, turn: Turn, prepared: PreparedInput, rewrite: Rewrite | None
+) -> Start | None:
+    state = before.state
+    if turn.outcome.message_range is not None:
+        rewritten = any(each.cause in (Cause.COMPRESSION, Cause.HISTORY_EDIT) for each in state.declared)
+        return None if rewritten else turn.outcome.start
+    notes = None
+    if prepared.noted or prepared.noted_instructions is not None or state.opening_note:
+        noted = instructions.noted(before.setup)
+        notes = Notes(state.noted_epoch, state.noted_version, noted, state.opening_note)
+    number = state.last_message_number + (len(rewrite.lines) if rewrite else 0)
+    return Start(len(before.log), min(state.unchanged_length, len(before.log)), number, notes)
+
+
+def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start | None) -> Turn:
     """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
     outcome, entry, last = turn.outcome, call.ledger_entry, after.state.last_message_number
     assert entry.verdict is not None
@@ -122,6 +149,7 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult) -> Turn:
             model=_model_name(after),
             epoch=after.state.epoch,
             message_range=(outcome.message_range[0] if outcome.message_range else last, last),
+            start=start,
             stop_reason=call.reply.stop.value,
             usage=entry.usage if outcome.usage is None else outcome.usage + entry.usage,
             cache=entry.verdict if breaks_first else outcome.cache,

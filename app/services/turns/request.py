@@ -1,7 +1,7 @@
 """What a client asks of one turn."""
 
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from typing import Any, Literal
 
 from app.services.conversation.conversations import Conversation
 from app.services.prefix.setup_changes import SetupChange
@@ -38,6 +38,11 @@ class TurnRequest(Value):
     on_busy: OnBusy = "queue"
     idempotency: Idempotency | None = None
     sampling: Sampling = Sampling()
+    options: tuple[str, ...] = ()
+    """The names of the options that a native turn set. Each is carried or refused."""
+    metadata: dict[str, Any] = {}
+    native: bool = False
+    """From the native API: errors can name its fields, and its client can be asked to approve a call."""
     notes: tuple[str, ...] = ()
     """Text for the context block."""
     earlier: tuple[Message, ...] = ()
@@ -50,6 +55,8 @@ class TurnRequest(Value):
     """The client gets its tool calls as a provider would give them: in pieces, and even if they are wrong."""
     rewrite: Callable[[Conversation], Awaitable[Rewrite]] | None = None
     """Runs under the lease, after `guard`, and may raise a Problem likewise."""
+    all_or_nothing: bool = False
+    """The rewrite, and every step after it, is stored only when the turn ends well."""
     guard: Callable[[Conversation], None] | None = None
     """Runs under the lease, before anything changes. If it raises a Problem, the turn leaves no trace."""
     finishing: Callable[[Tx, Conversation, Turn], None] | None = None

@@ -1,7 +1,7 @@
 """One turn, from its claim to its answer."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -22,15 +22,16 @@ from app.services.prefix.plan import BoundaryKind
 from app.services.profiles.service import Profiles, admits
 from app.services.runtime.leases import Lease
 from app.services.runtime.metrics import Metrics
-from app.services.tools import rounds
+from app.services.tools import approvals, rounds
 from app.services.tools.toolsets import Toolsets
+from app.services.turns import options, refusals
 from app.services.turns.commits import Commits
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
 from app.services.turns.output import Output
 from app.services.turns.overflow import InputTooLarge, Overflow
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
-from app.services.turns.progress import Progress, after_reply, after_result
+from app.services.turns.progress import Progress, after_reply, after_result, settled
 from app.services.turns.recovery import Recovery
 from app.services.turns.request import Rewrite, TurnRequest
 from app.services.turns.stopwatch import Outside, Stopwatch
@@ -38,6 +39,8 @@ from app.store.session_queue import SessionSnapshot
 from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose
 from app.values.events import ToolAnswered
+from app.values.messages import ToolCall, ToolResult
+from app.values.sessions import OpenCall
 from app.values.turns import Status, Turn
 
 T = TypeVar("T")
@@ -72,6 +75,7 @@ class TurnRun:
         self._stopwatch = stopwatch
         self._output = Output(feed, request)
         self._rewrite: Rewrite | None = None
+        self._put_off: Progress | None = None
         self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
         """As last committed."""
@@ -83,16 +87,20 @@ class TurnRun:
         accepted()
         try:
             prepared = await self._cross_boundary()  # 3. Boundary
+            if self._request.input.approvals:
+                await self._run_approved()
             steps_left = self._conversation.current_version.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
                 sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Check parity, 6. Call
                 await self._commit(sent, prepared, call_result, last_step=steps_left == 0)  # 7. Commit
                 if not self.turn.status.finished:
-                    await self._run_tools(call_result)
+                    await self._run_tools()
                 prepared = PreparedInput()
         except Exception as error:
             await self._take_back(loaded, error)
+            if isinstance(error, ProviderError) and self._request.native:
+                raise refusals.explained(error, self._request) from None
             raise
         return self.turn
 
@@ -112,8 +120,13 @@ class TurnRun:
         if request.rewrite is not None:
             self._rewrite = await request.rewrite(conversation)
             self._conversation = self._rewrite.conversation.replace(replaces=conversation)
-        if request.input.results:
-            rounds.check_results(self._conversation.state, request.input.results)
+        given, state = request.input, self._conversation.state
+        if given.approvals or (given.results and not given.parts):
+            approvals.check(state, given.approvals)
+        if given.results or (given.approvals and not given.parts):
+            rounds.check_results(state, given.results)
+        if request.options:
+            options.check_model(self._conversation, request, targets)
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request
@@ -126,6 +139,8 @@ class TurnRun:
         state = crossed.state
         version = state.noted_version if state.noted_epoch > state.applied_epoch else state.version
         self.turn = self.turn.replace(version=version, newest_epoch=crossed.newest_epoch)
+        if request.options:
+            options.check_tools(crossed)
         check_fits(crossed, await steps.targets.of(crossed), incoming)
         prepared = await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
         if prepared.noted is not None:
@@ -134,11 +149,11 @@ class TurnRun:
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
-        options = CallOptions(self._request.sampling, stream=self._request.stream)
+        call_options = CallOptions(self._request.sampling, stream=self._request.stream)
         sent, recovery = self._conversation, None
         while True:
             try:
-                return sent, await self._call(sent, prepared, Purpose.TURN, options)
+                return sent, await self._call(sent, prepared, Purpose.TURN, call_options)
             except ProviderError as error:
                 recovery = recovery or await self._recovery(prepared)
                 self._conversation, sent = await recovery.after(error, self._conversation)
@@ -191,40 +206,76 @@ class TurnRun:
         call_result, baseline = await self._steps.verdicts.judge(before, call_result)
         now = self._steps.clock()
         last_try = self._failed_rounds + 1 == MAX_FAILED_ROUNDS
-        await self._save(
-            after_reply(
-                before,
-                self.turn,
-                prepared,
-                call_result,
-                baseline,
-                now,
-                last_step=last_step,
-                last_try=last_try,
-                rewrite=self._rewrite,
-                as_written=self._request.calls_as_written,
-            )
+        progress = after_reply(
+            before,
+            self.turn,
+            prepared,
+            call_result,
+            baseline,
+            now,
+            last_step=last_step,
+            last_try=last_try,
+            rewrite=self._rewrite,
+            as_written=self._request.calls_as_written,
         )
+        if progress.conversation.state.round:
+            held = await approvals.held(
+                self._steps.toolsets, progress.conversation, may_ask=self._request.native
+            )
+            progress = progress.replace(conversation=held)
+        await self._save(progress)
         self._failed_rounds = self._failed_rounds + 1 if none_can_run(self._conversation.state.round) else 0
         self._rewrite = None
         self._output.committed(self._conversation, call_result.reply)
 
-    async def _run_tools(self, call_result: CallResult) -> None:
+    async def _run_tools(self) -> None:
         """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
+        calls = [opened.call for opened in self._conversation.state.round if opened.runs_now]
+        await self._run(calls, lambda result: self._save(after_result(self._conversation, self.turn, result)))
+        lifted = options.after_a_call(self._conversation) if self._request.options else None
+        if lifted and calls and not self.turn.status.finished:
+            boundary = await self._steps.boundaries.before_turn(
+                self._lease, self._conversation, lifted, 0, BoundaryKind.TOOL_ROUND
+            )
+            self._conversation = boundary.conversation
+
+    async def _run_approved(self) -> None:
+        """The decisions are stored before a call runs, and each result as it comes."""
+
+        async def keep(calls: tuple[OpenCall, ...]) -> None:
+            stored = self._conversation
+            changed = stored.with_state(round=calls)
+            self._conversation = await self._steps.conversations.save(self._lease, stored, changed)
+
+        calls, approved = approvals.decided(self._conversation.state, self._request.input.approvals)
+        self._lease.check()
+        await keep(calls)
+        for opened in calls:
+            if opened.approval and opened.result:
+                self._feed.emit(ToolAnswered(opened.result))
+        await self._run(
+            approved, lambda result: keep(rounds.with_result(self._conversation.state.round, result))
+        )
+
+    async def _run(self, calls: Sequence[ToolCall], keep: Callable[[ToolResult], Awaitable[None]]) -> None:
         conversation = self._conversation
         most_chars = conversation.current_version.config.max_result_chars
-        if call_result.target.window is not None:
-            most_chars = min(most_chars, call_result.target.window)  # about a quarter of the window
+        if (window := (await self._steps.targets.of(conversation)).window) is not None:
+            most_chars = min(most_chars, window)  # about a quarter of the window
         self._lease.check()
-        async with aclosing(
-            rounds.run_round(self._steps.toolsets, conversation, self.turn.id, most_chars)
-        ) as results:
+        running = rounds.run_round(self._steps.toolsets, conversation, calls, self.turn.id, most_chars)
+        async with aclosing(running) as results:
             while result := await self._wait_for("tools", anext(results, None)):
-                await self._save(after_result(self._conversation, self.turn, result))
+                await keep(result)
                 self._feed.emit(ToolAnswered(result))
 
     async def _save(self, progress: Progress) -> None:
         progress = progress.replace(turn=progress.turn.replace(timing=self._stopwatch.read()))
+        progress = self._put_off.then(progress) if self._put_off else progress
+        if self._request.all_or_nothing and not settled(progress).turn.status.finished:
+            await self._steps.commits.put_off(self._lease, progress)
+            self._put_off, self._conversation, self.turn = progress, progress.conversation, progress.turn
+            return
         self._conversation, self.turn = await self._steps.commits.save(
             self._lease, self._conversation, progress, self._request.finishing
         )
@@ -232,10 +283,13 @@ class TurnRun:
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:
         """A failed turn leaves neither its model and tools behind, nor a compaction that did not help it."""
         now = self._conversation
+        if self._put_off is not None:
+            self.turn = self.turn.without_reply()
         in_vain = isinstance(error, InputTooLarge) and now is not loaded
         if self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
+            calls = (now if self._request.input.approvals else loaded).state.round  # a decision stands
             await self._steps.conversations.save(
-                self._lease, now, loaded.with_state(started=now.state.started)
+                self._lease, now, loaded.with_state(started=now.state.started, round=calls)
             )
 
     async def _wait_for(self, outside: Outside, answer: Awaitable[T]) -> T:

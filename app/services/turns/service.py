@@ -9,17 +9,18 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from app import logs
-from app.errors import NotFound, Problem, StoreUnavailable
+from app.errors import Problem, StoreUnavailable
 from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
 from app.services.runtime.lru import Lru
 from app.services.runtime.traces import Traces
 from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
+from app.services.turns.records import TurnRecords
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import Steps, TurnRun
 from app.services.turns.stopwatch import Stopwatch
 from app.settings import MIB, Settings
-from app.store import session_queue, sessions, turns
+from app.store import session_queue, turns
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -38,6 +39,7 @@ class Turns:
         self, database: Database, leases: Leases, steps: Steps, settings: Settings, traces: Traces
     ) -> None:
         self._database = database
+        self._records = TurnRecords(database)
         self._leases = leases
         self._steps = steps
         self._settings = settings
@@ -57,7 +59,14 @@ class Turns:
         if len(self._tasks) >= self._settings.max_running_turns:
             detail = f"This replica is running its limit of {self._settings.max_running_turns} turns."
             raise Problem(503, "overloaded", detail, retry_after=1)
-        turn = Turn(new_id("turn"), session_id, Status.RUNNING, self._steps.clock(), input=request.input)
+        turn = Turn(
+            new_id("turn"),
+            session_id,
+            Status.RUNNING,
+            self._steps.clock(),
+            input=request.input,
+            metadata=request.metadata,
+        )
         admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._own(caller, turn, request, admitted))
         self._tasks.add(task)
@@ -72,24 +81,8 @@ class Turns:
             return self._feed(repeated.turn)
         return None
 
-    async def get(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
-        def read(tx: Tx) -> Turn:
-            sessions.get(tx, session_id, caller.tenant)
-            if (turn := turns.find(tx, session_id, turn_id)) is None:
-                raise NotFound("turn", turn_id)
-            return turn
-
-        return await self._database.read(read)
-
-    async def page(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Turn]:
-        def read(tx: Tx) -> list[Turn]:
-            sessions.get(tx, session_id, caller.tenant)
-            return turns.page(tx, session_id, after, limit)
-
-        return await self._database.read(read)
-
     async def follow(self, caller: Caller, session_id: str, turn_id: str) -> Feed:
-        return self._feed(await self.get(caller, session_id, turn_id))
+        return self._feed(await self._records.get(caller, session_id, turn_id))
 
     async def cancel(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
         """A turn that has finished stays as it is."""
@@ -114,7 +107,7 @@ class Turns:
     def _feed(self, turn: Turn) -> Feed:
         if known := self._live.get(turn.id) or self._recent.get(turn.id):
             return known
-        reread = partial(self.get, Caller(None), turn.session_id, turn.id)
+        reread = partial(self._records.get, Caller(None), turn.session_id, turn.id)
         feed = self._stored.setdefault(turn.id, StoredFeed(turn, reread))
         feed.update(turn)
         return feed

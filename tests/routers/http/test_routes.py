@@ -13,11 +13,12 @@ ROUTES = [
     for method in operations
 ]
 PROBES = {"/healthz", "/readyz", "/metrics"}
-FOR_TENANTS = re.compile(r"/sessions(?!.*/prompt$).*|/turns|/users/.*|/v1/.*")
+FOR_TENANTS = re.compile(r"/sessions(?!.*/prompt$).*|/turns|/usage|/users/.*|/v1/.*")
 """Every other route is for admins."""
 FOR_TOKENS = {
     "GET /sessions/{session_id}",
     "GET /sessions/{session_id}/messages",
+    "GET /sessions/{session_id}/messages/{message_id}/attachments/{index}",
     "GET /sessions/{session_id}/notices",
     "GET /sessions/{session_id}/turns",
     "POST /sessions/{session_id}/turns",
@@ -29,6 +30,8 @@ FOR_TOKENS = {
 
 def call(world, key, method, path, **names):
     bodies = {"turns": {"input": "Hello"}, "rewind": {"turn_id": names.get("turn_id")}}
+    bodies |= {"messages": {"role": "user", "text": "Hello"}, "feedback": {"score": 1}}
+    names = {"message_id": "msg_1"} | names
     return world.http.request(
         method,
         re.sub(r"\{(\w+)\}", lambda found: names.get(found[1], "1"), path),

@@ -78,9 +78,8 @@ def make_server():
                 text = "x" * arguments.get("size", 2_000_000)
             case "about":
                 token = context.request.headers.get("authorization") if context.request else None
-                text = json.dumps(
-                    {"pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ), "token": token}
-                )
+                process = {"pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ)}
+                text = json.dumps(process | {"token": token, "meta": params.meta or {}})
             case "refuse":
                 raise MCPError(types.INVALID_PARAMS, "Not like that.")
             case "raw":

@@ -5,18 +5,19 @@ import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import httpx2
 from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
-from pydantic_core import from_json
 
 from app.services.tools.mcp.oversize import CUT
+from app.services.tools.mcp.results import content_of_result, readable_start
 from app.services.tools.mcp.transport import Transport
 from app.values.base import loads, replace_lone_surrogates
+from app.values.messages import Content
 from app.values.profile import McpConfig
 
 _MAX_PAGES = 1000
@@ -96,14 +97,18 @@ class Link:
                 return tools
         raise ValueError(f"the list of tools has over {_MAX_PAGES} pages")
 
-    async def call(self, tool: str, arguments: dict[str, Any], timeout: float) -> tuple[str, bool]:
+    async def call(
+        self, tool: str, arguments: dict[str, Any], timeout: float, meta: dict[str, str] | None
+    ) -> tuple[Content, bool]:
         self.called = True
         try:
             # The session and not the client, whose call_tool sends a request again on some replies.
             with anyio.fail_after(timeout):
-                result = await self._client.session.call_tool(tool, loads(json.dumps(arguments)))
+                result = await self._client.session.call_tool(
+                    tool, loads(json.dumps(arguments)), meta=cast("types.RequestParamsMeta | None", meta)
+                )
             if result.meta and CUT in result.meta:
-                result = _readable_start(result, result.meta[CUT])
+                result = readable_start(result, result.meta[CUT])
         except (TimeoutError, RequestTimeoutError):
             self._on_change()  # a server that hangs for good fails the listing, and is restarted
             return f"The tool timed out after {timeout:.3g} seconds. {_UNKNOWN}", True
@@ -122,40 +127,4 @@ class Link:
             ), True
         except Exception as error:
             return f"The call gave no usable result ({type(error).__name__}). {_UNKNOWN}", True
-        return replace_lone_surrogates(_text(result)), result.is_error
-
-
-def _readable_start(stand_in: types.CallToolResult, size: int) -> types.CallToolResult:
-    """The text that the start of an oversized reply holds, after a note that it was cut."""
-    reply = from_json(_text(stand_in), allow_partial="trailing-strings")
-    result = reply.get("result", {})
-    texts = [block.get("resource", block).get("text") for block in result.get("content", ())]
-    texts = list(filter(None, texts)) or [json.dumps(result.get("structuredContent", reply.get("error", "")))]
-    note = f"[The reply has {size:,} bytes, and only its start was read.]"
-    return types.CallToolResult(
-        content=[types.TextContent(type="text", text=text) for text in (note, *texts)],
-        is_error=stand_in.is_error or "error" in reply or result.get("isError") is True,
-    )
-
-
-def _text(result: types.CallToolResult) -> str:
-    parts = [_part(block) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(parts)
-
-
-def _part(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case types.ImageContent() | types.AudioContent():
-            return f"[{block.type} not shown: {block.mime_type[:60]}]"
-        case types.ResourceLink():
-            return f"[resource: {block.uri[:200]}]"
-        case _:
-            return f"[binary resource not shown: {block.resource.uri[:200]}]"
+        return content_of_result(result), result.is_error

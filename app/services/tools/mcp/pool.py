@@ -8,7 +8,7 @@ from typing import Any
 
 from app.services.tools.mcp.server import Server
 from app.values.base import Clock
-from app.values.messages import Tool
+from app.values.messages import Content, Tool
 from app.values.profile import McpConfig
 
 
@@ -36,13 +36,22 @@ class McpPool:
             return None
         return await self._server(profile, name, config).fresh_tools(wait)
 
+    async def needs_approval(self, profile: str, name: str, config: McpConfig, tool: str) -> bool:
+        return self._closed or await self._server(profile, name, config).needs_approval(tool)
+
     async def call(
-        self, profile: str, name: str, config: McpConfig, tool: str, arguments: dict[str, Any]
-    ) -> tuple[str, bool]:
-        """The result's text and whether it is an error. The call is sent at most once."""
+        self,
+        profile: str,
+        name: str,
+        config: McpConfig,
+        tool: str,
+        arguments: dict[str, Any],
+        meta: dict[str, str] | None = None,
+    ) -> tuple[Content, bool]:
+        """The result and whether it is an error. The call is sent at most once."""
         if self._closed:
             return "The service is shutting down. The tool was not run.", True
-        return await self._server(profile, name, config).call(tool, arguments)
+        return await self._server(profile, name, config).call(tool, arguments, meta)
 
     def start(self, profile: str, name: str, config: McpConfig) -> None:
         if not self._closed:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from app.services.tools.mcp.catalog import Catalog
-from app.values.messages import Tool
+from app.values.messages import Content, Tool
 from app.values.profile import McpConfig
 
 if TYPE_CHECKING:
@@ -61,7 +61,15 @@ class Server:
         await self._relist(wait)
         return self._catalog.tools if self._catalog else None
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+    async def needs_approval(self, tool: str) -> bool:
+        """A tool that the server has not described may be any, so it does."""
+        if self._catalog is None:
+            await self._relist(self.config.timeout)
+        return self._catalog is None or tool in self._catalog.guarded or tool not in self._catalog.own_names
+
+    async def call(
+        self, tool: str, arguments: dict[str, Any], meta: dict[str, str] | None = None
+    ) -> tuple[Content, bool]:
         deadline = anyio.current_time() + self.config.timeout
         if self._link is None or self._link.doubted:
             await self._relist(self.config.timeout)
@@ -72,7 +80,7 @@ class Server:
             return f"The {self._name} server has no tool {tool!r} now. Nothing was run.", True
         self._calls += 1
         try:
-            return await self._link.call(self._catalog.own_names[tool], arguments, left)
+            return await self._link.call(self._catalog.own_names[tool], arguments, left, meta)
         finally:
             self._calls -= 1
 
@@ -135,7 +143,11 @@ class Server:
             self._wake.clear()
             asked = len(self._waiters)
             with anyio.fail_after(max(_LIST_SECONDS, self.config.timeout)):
-                self._catalog = Catalog.of(self._name, await link.list_tools())
+                catalog = Catalog.of(self._name, await link.list_tools(), self.config)
+            if catalog != self._catalog and (unknown := catalog.unknown_names(self.config)):
+                place = self._name, self._folder.name
+                log.warning("MCP server %s of profile %s has no tool named %s", *place, ", ".join(unknown))
+            self._catalog = catalog
             self._link = link
             self._release(asked)
             await anyio.sleep(0.05)  # a server may announce a change in answer to every listing

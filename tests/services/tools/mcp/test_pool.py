@@ -24,10 +24,10 @@ async def test_odd_names_and_results_are_made_fit_for_a_model(pool, tmp_path):
     meanings = {(await pool.call("p", "s", config, name, {}))[0]: name for name in names}
     assert (sorted(meanings), meanings["a_b"]) == (odd, "a_b")
 
-    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/tiff"}
     result = {"content": [image], "structuredContent": {"n": 1}}
     assert await pool.call("p", "s", config, "raw", result) == (
-        '[image not shown: image/png]\n{"n": 1}',
+        '[image not shown: image/tiff]\n{"n": 1}',
         False,
     )
     assert await pool.call("p", "s", config, "refuse", {}) == ("The call failed: Not like that.", True)

@@ -1,0 +1,69 @@
+"""The messages of a transcript."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from app.schemas.common import Body, moment
+from app.schemas.tools import ToolCallOut
+from app.values.attachments import essence
+from app.values.messages import Message, Role
+from app.values.sessions import TranscriptRow
+
+MESSAGE_ID = r"^msg_[0-9]{1,18}$"
+
+
+def number_of(message_id: str) -> int:
+    return int(message_id.removeprefix("msg_"))
+
+
+class MessageIn(Body):
+    role: Literal["user", "assistant"]
+    text: str = Field(pattern=r"\S")
+
+    def value(self) -> Message:
+        return Message.of(Role(self.role), self.text)
+
+
+class AttachmentOut(BaseModel):
+    type: Literal["image", "document"]
+    name: str | None
+    url: str = Field(description="The link that was sent, or this service's path to an inline one's bytes.")
+    media_type: str | None = Field(description="Null for a link.")
+    size: int | None = Field(description="In bytes. Null for a link.")
+
+
+class MessageOut(BaseModel):
+    id: str = Field(description="Never reused in its session, and the same in a fork or an import.")
+    role: Role
+    text: str
+    turn_id: str | None
+    images: list[str] = Field(description="Each image's URL, or the media type of an inline one.")
+    attachments: list[AttachmentOut]
+    tool_calls: list[ToolCallOut]
+    tool_call_id: str | None
+    is_error: bool
+    created_at: datetime
+
+    @classmethod
+    def of(cls, line: TranscriptRow, session_id: str = "{id}") -> "MessageOut":
+        message_id = f"msg_{line.number}"
+        attachments = [
+            AttachmentOut(
+                type=attached.type,
+                name=attached.name or None,
+                url=attached.url or f"/sessions/{session_id}/messages/{message_id}/attachments/{index}",
+                media_type=essence(attached.media_type) or None,
+                size=None if attached.url else attached.size,
+            )
+            for index, attached in enumerate(line.message.attachments)
+        ]
+        fields = msgspec.structs.asdict(line.message) | {
+            "id": message_id,
+            "turn_id": line.turn_id,
+            "attachments": attachments,
+            "created_at": moment(line.created_at),
+        }
+        return cls.model_validate(fields, from_attributes=True)

@@ -1,0 +1,96 @@
+"""Changes to a session that call no model: its labels, its instructions, and an added message."""
+
+from typing import Any
+
+from app.errors import Conflict, SessionEnded
+from app.providers import wire_for
+from app.services.conversation.conversations import Conversation, Conversations, write_changes
+from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
+from app.services.model_calls.targets import Targets
+from app.services.prefix import instructions
+from app.services.runtime.leases import Leases
+from app.services.tools import rounds
+from app.store import sessions, transcript
+from app.store.database import Database
+from app.store.session_queue import SessionSnapshot
+from app.store.tx import Tx
+from app.values.base import Clock, Value
+from app.values.epochs import Mode
+from app.values.messages import Message
+from app.values.sessions import Caller, Session, TranscriptRow
+
+
+class SessionChange(Value):
+    labels: dict[str, Any] = {}
+    """A new `title` or `metadata`, which the model never sees."""
+    instructions: str | None = None
+    mode: Mode = Mode.APPEND
+
+
+class SessionEdits:
+    def __init__(
+        self, database: Database, leases: Leases, conversations: Conversations, targets: Targets, clock: Clock
+    ) -> None:
+        self._database = database
+        self._leases = leases
+        self._conversations = conversations
+        self._targets = targets
+        self._clock = clock
+
+    async def change(self, caller: Caller, session_id: str, change: SessionChange) -> Session:
+        """Only new instructions wait for the turns ahead."""
+
+        def relabel(tx: Tx) -> Session:
+            sessions.lock(tx, session_id)
+            session = sessions.get(tx, session_id, caller.tenant).replace(**change.labels)
+            session.require_native()
+            sessions.set_labels(tx, session)
+            return session
+
+        if change.instructions is None:
+            return await self._database.write(relabel)
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            stored = await self._load_open(snapshot)
+            setup = instructions.updated(stored.setup, change.instructions, change.mode)
+            (saved, _), session = await self._database.write(
+                lambda tx: (write_changes(tx, lease, stored, stored.replace(setup=setup)), relabel(tx))
+            )
+            self._conversations.remember(stored, saved)
+        return session
+
+    async def add_message(self, caller: Caller, session_id: str, message: Message) -> TranscriptRow:
+        """It joins the log at once, so the next request carries it after all that is cached."""
+        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            stored = await self._load_open(snapshot)
+            changed, rows = self._with_message(stored, message)
+
+            def write(tx: Tx) -> Conversation:
+                saved, _ = write_changes(tx, lease, stored, changed)
+                transcript.append(tx, session_id, rows)
+                return saved
+
+            self._conversations.remember(stored, await self._database.write(write))
+        return rows[-1]
+
+    def _with_message(
+        self, stored: Conversation, message: Message
+    ) -> tuple[Conversation, list[TranscriptRow]]:
+        state, now = stored.state, self._clock()
+        if state.awaited or state.approvals:
+            detail = "The model waits for tool_results or approvals. Send those, or a turn with input, first."
+            raise Conflict("requires_action", detail)
+        kind = state.kind or self._targets.provider(stored.pinned_version.config).kind
+        wire = stored.wire if stored.prefix else wire_for(kind)
+        entries = map(wire.encode, (*rounds.closing_messages(state), with_tags_escaped(message)))
+        lines = (*map(transcript_of_result, rounds.closing_results(state)), *transcript_of(message))
+        rows = [
+            TranscriptRow(n, None, now, line) for n, line in enumerate(lines, state.last_message_number + 1)
+        ]
+        changed = stored.replace(session=stored.session.replace(updated_at=now)).extended(list(entries))
+        return changed.with_state(kind=kind, round=(), last_message_number=rows[-1].number), rows
+
+    async def _load_open(self, snapshot: SessionSnapshot) -> Conversation:
+        snapshot.session.require_native()
+        if snapshot.session.status != "open":
+            raise SessionEnded
+        return await self._conversations.load(snapshot)

@@ -1,0 +1,68 @@
+"""Calls that wait for a person's decision before the service runs them.
+
+A decision is stored before its call runs, and a decided call never waits again. So it runs at most once.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from app.errors import Invalid
+from app.services.conversation.conversations import Conversation
+from app.services.tools.rounds import not_run, refused
+from app.services.tools.toolsets import Toolsets
+from app.values.messages import ToolCall
+from app.values.sessions import OpenCall, State
+from app.values.turns import Decision
+
+
+async def held(toolsets: Toolsets, conversation: Conversation, *, may_ask: bool) -> Conversation:
+    """With the new round's guarded calls waiting. If nobody can be asked, they are refused."""
+
+    async def hold(opened: OpenCall) -> OpenCall:
+        if not (opened.runs_now and await toolsets.needs_approval(conversation, opened.call.name)):
+            return opened
+        if may_ask:
+            return opened.replace(approval="pending")
+        return refused(opened.call, not_run("it needs a person's approval, which cannot be asked for here."))
+
+    return conversation.with_state(round=tuple([await hold(opened) for opened in conversation.state.round]))
+
+
+def check(state: State, decisions: Sequence[Decision]) -> None:
+    """A decision may be sent again while its round is open, as when the model's call after it has failed."""
+    asked = {opened.call.id: opened.approval for opened in state.round if opened.approval}
+    given = Counter(decision.id for decision in decisions)
+    faults = {
+        "unknown": [call_id for call_id in given if call_id not in asked],
+        "missing": [call.id for call in state.approvals if call.id not in given],
+        "repeated": [call_id for call_id, count in given.items() if count > 1],
+        "decided": [
+            each.id for each in decisions if asked.get(each.id) not in (None, "pending", each.verdict)
+        ],
+    }
+    if any(faults.values()):
+        listed = "; ".join(f"{fault}: {', '.join(ids)}" for fault, ids in faults.items() if ids)
+        advice = "Send one decision for each waiting call." if state.approvals else "No call is waiting."
+        raise Invalid("wrong_approvals", f"approvals has the wrong ids ({listed}). {advice}", **faults)
+
+
+def decided(state: State, decisions: Sequence[Decision]) -> tuple[tuple[OpenCall, ...], list[ToolCall]]:
+    """The round once checked decisions are taken, and the calls to run now."""
+    by_id = {decision.id: decision for decision in decisions}
+
+    def decide(opened: OpenCall) -> OpenCall:
+        decision = by_id[opened.call.id]
+        if not decision.approved:
+            reason = f" Their reason: {decision.reason}" if decision.reason else ""
+            opened = refused(opened.call, not_run(f"the person who was asked denied it.{reason}"))
+        return opened.replace(approval=decision.verdict)
+
+    calls = tuple(decide(opened) if opened.approval == "pending" else opened for opened in state.round)
+    return calls, [call for call in state.approvals if by_id[call.id].approved]
+
+
+def withdrawn(state: State) -> State:
+    """For a copy or an earlier state of a session, where an approval could run a call a second time."""
+    why = "This call waited for approval in another branch of the conversation. It may have run there."
+    calls = (refused(opened.call, why) if opened.approval == "pending" else opened for opened in state.round)
+    return state.replace(round=tuple(calls))

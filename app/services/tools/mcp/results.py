@@ -1,0 +1,66 @@
+"""An MCP tool's result as text, images and documents. Importing this module imports the SDK."""
+
+import json
+from contextlib import suppress
+
+from mcp import types
+from pydantic_core import from_json
+
+from app.services.conversation.text_files import readable
+from app.values.attachments import IMAGE_TYPES, PDF, content_of, data_url, essence, is_text
+from app.values.base import replace_lone_surrogates
+from app.values.messages import Content, Document, Image, Part, Text
+
+
+def content_of_result(result: types.CallToolResult) -> Content:
+    parts = [_part(block) for block in result.content]
+    has_text = any(isinstance(block, types.TextContent) for block in result.content)
+    if result.structured_content is not None and not has_text:
+        parts.append(Text(json.dumps(result.structured_content, ensure_ascii=False)))
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    return replace_lone_surrogates("\n".join(texts)) if len(texts) == len(parts) else tuple(parts)
+
+
+def readable_start(stand_in: types.CallToolResult, size: int) -> types.CallToolResult:
+    """The text that the start of an oversized reply holds, after a note that it was cut."""
+    reply = from_json(str(content_of_result(stand_in)), allow_partial="trailing-strings")
+    result = reply.get("result", {})
+    texts = [block.get("resource", block).get("text") for block in result.get("content", ())]
+    texts = list(filter(None, texts)) or [json.dumps(result.get("structuredContent", reply.get("error", "")))]
+    note = f"[The reply has {size:,} bytes, and only its start was read.]"
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text) for text in (note, *texts)],
+        is_error=stand_in.is_error or "error" in reply or result.get("isError") is True,
+    )
+
+
+def _part(block: types.ContentBlock) -> Part:
+    match block:
+        case (
+            types.TextContent(text=text)
+            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
+        ):
+            return Text(text)
+        case types.ImageContent() | types.AudioContent():
+            return _file(block.mime_type, block.data) or Text(
+                f"[{block.type} not shown: {block.mime_type[:60]}]"
+            )
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+            name = replace_lone_surrogates(blob.uri.rpartition("/")[2][:200])
+            shown = _file(blob.mime_type or "", blob.blob, name)
+            return shown or Text(f"[binary resource not shown: {blob.uri[:200]}]")
+        case types.ResourceLink():
+            return Text(f"[resource: {block.uri[:200]}]")
+    return Text(f"[{block.type} not shown]")
+
+
+def _file(media_type: str, data: str, name: str = "") -> Part | None:
+    """None for what no provider takes. A text file is text, so that the limit on results holds for it."""
+    kind = essence(media_type.lower())
+    with suppress(ValueError):
+        content = content_of(f"data:;base64,{data}", strict=True)
+        if content and kind in IMAGE_TYPES:
+            return Image(data_url(kind, content))
+        if content and (kind == PDF or is_text(kind)):
+            return readable(Document(data_url(kind, content), name))
+    return None

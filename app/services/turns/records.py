@@ -1,0 +1,43 @@
+"""The stored records of a session's turns: reading them, and giving one a score."""
+
+from app.errors import NotFound
+from app.store import sessions, turns
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.sessions import Caller
+from app.values.turns import Feedback, Turn
+
+
+class TurnRecords:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def get(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
+        return await self._database.read(lambda tx: _get(tx, caller, session_id, turn_id))
+
+    async def page(
+        self, caller: Caller, session_id: str, after: str | None, limit: int, *, newest_first: bool = False
+    ) -> list[Turn]:
+        def read(tx: Tx) -> list[Turn]:
+            sessions.get(tx, session_id, caller.tenant)
+            return turns.page(tx, session_id, after, limit, newest_first=newest_first)
+
+        return await self._database.read(read)
+
+    async def give_feedback(self, caller: Caller, session_id: str, turn_id: str, feedback: Feedback) -> Turn:
+        """Replaces any that the turn had."""
+
+        def write(tx: Tx) -> Turn:
+            sessions.get(tx, session_id, caller.tenant).require_native()
+            turn = _get(tx, caller, session_id, turn_id)
+            turns.set_feedback(tx, session_id, turn_id, feedback)
+            return turn.replace(feedback=feedback)
+
+        return await self._database.write(write)
+
+
+def _get(tx: Tx, caller: Caller, session_id: str, turn_id: str) -> Turn:
+    sessions.get(tx, session_id, caller.tenant)
+    if (turn := turns.find(tx, session_id, turn_id)) is None:
+        raise NotFound("turn", turn_id)
+    return turn
