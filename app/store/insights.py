@@ -52,6 +52,21 @@ def session_calls(
     return [_booking(row) for row in reversed(rows)]
 
 
+def turns_between(tx: Tx, session_id: str, first: str | None, last: str | None, limit: int) -> list[str]:
+    """The newest ids from one turn to another, in the order that they ran. An unknown turn is no bound."""
+    ticket = "(SELECT ticket FROM turns WHERE session_id = :session_id AND id = :{})"
+    return tx.values(
+        f"""SELECT id FROM turns WHERE session_id = :session_id
+                AND ticket >= COALESCE({ticket.format("first")}, 0)
+                AND ticket <= COALESCE({ticket.format("last")}, ticket)
+            ORDER BY ticket DESC LIMIT :limit""",
+        session_id=session_id,
+        first=first,
+        last=last,
+        limit=limit,
+    )[::-1]
+
+
 def newest_epochs(tx: Tx) -> dict[str, int]:
     """For every profile. 0 if it was never refreshed as a whole or by percent."""
     sql = "SELECT name, (SELECT MAX(number) FROM epochs WHERE scope = '/' || name) AS epoch FROM profiles"
@@ -72,7 +87,7 @@ def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -
 
 
 def search(tx: Tx, text: str, before: str | None, limit: int, **filters: str | None) -> list[Session]:
-    """Newest first: those whose id, user or key holds `text`, in any letter case. No index helps."""
+    """Newest first: those whose id, user, key or title holds `text`, in any letter case. No index helps."""
     # Neither database is sure to know the case of a letter beyond ASCII, so the pattern lists both.
     letters = [{one for one in (char, char.lower(), char.upper()) if len(one) == 1} for char in text]
     if tx.sqlite:
@@ -81,7 +96,7 @@ def search(tx: Tx, text: str, before: str | None, limit: int, **filters: str | N
     else:
         test = "~"
         pattern = "".join("[" + "".join(f"\\U{ord(one):08x}" for one in cases) + "]" for cases in letters)
-    holds = " OR ".join(f"{column} {test} :pattern" for column in ("id", "user_id", "key"))
+    holds = " OR ".join(f"{column} {test} :pattern" for column in ("id", "user_id", "key", "title"))
     older = "" if before is None else "AND id < :before"
     rows = tx.all(
         f"""SELECT {sessions.COLUMNS} FROM sessions WHERE ({holds}) AND {matching(**filters)} {older}

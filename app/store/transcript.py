@@ -31,6 +31,11 @@ def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]
     return list(map(_line, _rows(tx, session_id, min(after, END) + 1, END, limit)))
 
 
+def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -> list[TranscriptRow]:
+    """With `rewound`, the messages that are no longer in the history too."""
+    return list(map(_line, _rows(tx, session_id, numbers.start, numbers.stop, len(numbers), rewound=rewound)))
+
+
 def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
     """Newest first, read in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW

@@ -157,12 +157,15 @@ def _templates() -> "Environment":
         count=wording.count,
         counted=wording.counted,
         dollars=wording.dollars,
+        duration=wording.duration,
         iso=wording.iso,
         json=wording.as_json,
         lost=wording.lost,
         moment=wording.moment,
         percent=wording.percent,
+        score=wording.score,
         short=wording.short,
+        timed=wording.timed,
         with_query=wording.with_query,
     )
     return templates

@@ -17,6 +17,9 @@ from app.values.sessions import DEFAULT
 
 router = page_router()
 
+FEW_TURNS = 30
+"""With fewer turns on a version, the comparison comes with a warning."""
+
 _FIELDS = dict.fromkeys(RefreshForm.model_fields, "") | {"profile": DEFAULT, "mode": Mode.NEXT_TURN.value}
 
 
@@ -51,7 +54,8 @@ async def refresh(request: Request, services: ServicesDep, caller: CallerDep, ty
 
 @router.get("/console/refresh/{epoch}")
 async def progress(request: Request, services: ServicesDep, epoch: int) -> Response:
-    return render(request, "rollout.html", rollout=await services.refreshes.progress.of(epoch))
+    rollout = await services.refreshes.progress.of(epoch)
+    return render(request, "rollout.html", rollout=rollout, few_turns=FEW_TURNS)
 
 
 async def _asked(services: Services, fields: Mapping[str, str]) -> RefreshRequest:
@@ -60,7 +64,7 @@ async def _asked(services: Services, fields: Mapping[str, str]) -> RefreshReques
     if asked.session_id is None:
         return asked
     found = await services.insights.sessions(asked.session_id, None, 2)
-    return asked.replace(session_id=found[0].id) if len(found) == 1 else asked
+    return asked.replace(session_id=found[0].id, profile=found[0].profile) if len(found) == 1 else asked
 
 
 async def _form_page(

@@ -4,17 +4,19 @@ import secrets
 from collections.abc import Mapping
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Path, Query, Request, Response
 
 from app.errors import NotFound, Problem
 from app.routers.console import charts
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
 from app.routers.http.deps import CallerDep, Cursor, Filter, Id, ServicesDep
+from app.routers.http.downloads import download
 from app.schemas.common import MAX_NAME_LENGTH
 from app.schemas.console import ChatForm
+from app.services.console.conversations import conversation
 from app.services.console.playground import Playground, is_playground, turn_request
-from app.services.console.timelines import FORKS_SHOWN, MESSAGES_SHOWN, timeline
+from app.services.console.timelines import FORKS_SHOWN, timeline
 from app.services.container import Services
 from app.values.sessions import DEFAULT
 from app.values.turns import Turn
@@ -22,6 +24,7 @@ from app.values.turns import Turn
 router = page_router()
 
 _PAGE = 50
+_Place = Annotated[int, Path(ge=0, lt=2**31)]
 _Position = Annotated[int | None, Query(ge=0, lt=2**63)]
 
 
@@ -48,15 +51,25 @@ async def session(
     session_id: Id,
     until: _Position = None,
     messages: _Position = None,
+    rewound: bool = False,
 ) -> Response:
     """`until` is the id of the last call to show, and `messages` the number of the last message."""
     try:
-        return await _session_page(request, services, session_id, until=until, messages=messages)
+        return await _session_page(
+            request, services, session_id, until=until, messages=messages, rewound=rewound
+        )
     except NotFound:
         found = await services.insights.sessions(session_id[:MAX_NAME_LENGTH], None, 2)
         if len(found) != 1:
             raise
         return redirect(request, f"/console/sessions/{found[0].id}")
+
+
+@router.get("/console/sessions/{session_id}/messages/{number}/attachments/{index}")
+async def attachment(
+    services: ServicesDep, caller: CallerDep, session_id: Id, number: _Place, index: _Place
+) -> Response:
+    return download(await services.sessions.attachment(caller, session_id, number, index))
 
 
 @router.post("/console/sessions/{session_id}")
@@ -110,10 +123,11 @@ async def _session_page(
     *,
     until: int | None = None,
     messages: int | None = None,
+    rewound: bool = False,
     typed: Mapping[str, str] | None = None,
     problem: Problem | None = None,
 ) -> Response:
-    found = await timeline(services, session_id, until, messages)
+    found = await timeline(services, session_id, until)
     form, shown = None, found.session
     if is_playground(shown) and shown.status == "open":
         form = _box(typed or {"instructions": await Playground(services).instructions(shown)})
@@ -124,7 +138,8 @@ async def _session_page(
         timeline=found,
         chart=charts.tokens(found),
         form=form,
-        messages_shown=MESSAGES_SHOWN,
+        conversation=await conversation(services, shown, messages, rewound),
+        with_rewound=rewound,
         forks_shown=FORKS_SHOWN,
     )
 

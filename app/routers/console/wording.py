@@ -9,6 +9,7 @@ from app.values.calls import Purpose
 from app.values.epochs import Mode
 from app.values.parity import Cause
 from app.values.profile import Repair
+from app.values.turns import TurnTiming
 from app.values.usage import Rank
 
 UNKNOWN = "\N{EN DASH}"
@@ -94,6 +95,27 @@ def lost(tokens: float | None, usd: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def score(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:+.2f}".replace("-", "\N{MINUS SIGN}")
+
+
+def duration(ms: int | None) -> str:
+    if ms is None:
+        return UNKNOWN
+    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def timed(timing: TurnTiming) -> str:
+    parts = {
+        "in all": timing.total_ms,
+        "queued": timing.queued_ms or None,
+        "to the first token": timing.first_token_ms,
+        "in the provider": timing.provider_ms,
+        "in tools": timing.tools_ms or None,
+    }
+    return ", ".join(f"{duration(ms)} {name}" for name, ms in parts.items() if ms is not None)
 
 
 def moment(at: float | datetime, pattern: str = "%b %d, %H:%M") -> str:

@@ -45,9 +45,6 @@ def problem_of(turn: Turn) -> Problem | None:
 class ChatCompletions:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._absorbed = core.metrics.counter(
-            "drift_absorbed", "Chat requests whose changed system prompt was sent as a note."
-        )
         self._dropped = core.metrics.counter(
             "chat_fields_dropped", "Fields of chat requests that the provider did not get.", "field"
         )
@@ -84,7 +81,7 @@ class ChatCompletions:
             refused |= named
             request = request.replace(fields={k: v for k, v in request.fields.items() if k not in named})
         if submission.absorbs:
-            self._absorbed.inc()
+            self._core.metrics.absorbed.labels(session.profile if session else request.profile).inc()
         dropped = self._trace(submission.dropped | refused)
         return Answer(feed, None if withdrawn else feed.turn.session_id, problem, dropped)
 

@@ -84,7 +84,7 @@ class Insights:
     async def sessions(
         self, text: str, before: str | None, limit: int, **filters: str | None
     ) -> list[Session]:
-        """Newest first. `text` is part of an id, a user or a key, or an id as the console shortens it."""
+        """Newest first. `text` is part of an id, a user, a key or a title. A shortened id will do."""
         text = text.strip().removeprefix("ses_\N{HORIZONTAL ELLIPSIS}")
 
         def read(tx: Tx) -> list[Session]:

@@ -1,15 +1,14 @@
-"""What the console shows of one session: its calls, its breaks, its messages and its relatives."""
+"""What the console shows of one session: its calls, its breaks and its relatives."""
 
 from app.services.core import Core
-from app.store import insights, sessions, transcript, usage
+from app.store import insights, sessions, usage
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.insights import Booking
-from app.values.sessions import Session, TranscriptRow
+from app.values.sessions import Session
 from app.values.usage import Sums, UsageQuery
 
 CALLS_SHOWN = 80
-MESSAGES_SHOWN = 500
 FORKS_SHOWN = 10
 
 
@@ -20,20 +19,13 @@ class Timeline(Value):
     breaks: list[Booking]
     """The newest up to the last of `calls`, which may go back further than those."""
     earlier_breaks: bool
-    numbers: range
-    """The numbers of the messages that were asked for."""
-    lines: list[TranscriptRow]
     parent: Session | None
     forks: list[Session]
 
 
-async def timeline(core: Core, session_id: str, last_call: int | None, last_message: int | None) -> Timeline:
+async def timeline(core: Core, session_id: str, last_call: int | None) -> Timeline:
     def read(tx: Tx) -> Timeline:
         session = sessions.get(tx, session_id, None)
-        newest = session.state.last_message_number
-        last = min(last_message or newest, newest)
-        numbers = range(max(last - MESSAGES_SHOWN, 0) + 1, last + 1)
-        lines = transcript.page(tx, session_id, numbers.start - 1, len(numbers))
         breaks = insights.session_calls(tx, session_id, last_call, CALLS_SHOWN + 1, breaks=True)
         return Timeline(
             session=session,
@@ -41,8 +33,6 @@ async def timeline(core: Core, session_id: str, last_call: int | None, last_mess
             calls=insights.session_calls(tx, session_id, last_call, CALLS_SHOWN),
             breaks=breaks[-CALLS_SHOWN:],
             earlier_breaks=len(breaks) > CALLS_SHOWN,
-            numbers=numbers,
-            lines=[line for line in lines if line.number in numbers],
             parent=sessions.find(tx, session.parent_id, None) if session.parent_id else None,
             forks=sessions.page(tx, None, FORKS_SHOWN, parent_id=session_id),
         )

@@ -100,6 +100,6 @@ def _joined(stretches: Iterator[_Stretch]) -> Iterator[_Stretch]:
 def _shortened(text: str, start: int, end: int | None = None) -> str:
     """Its first `start` and last `end` characters; as many of each if no `end` is given."""
     end = start if end is None else end
-    if len(text) <= start + end + 1:
+    if len(text) <= start + end + 3:
         return text
-    return f"{text[:start]}\N{HORIZONTAL ELLIPSIS}{text[len(text) - end :]}"
+    return f"{text[:start]}[\N{HORIZONTAL ELLIPSIS}]{text[len(text) - end :]}"

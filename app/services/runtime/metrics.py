@@ -53,6 +53,9 @@ class Metrics:
             "prompt_restores", "Turns, by the state of their stored prompt.", "state"
         )
         self.rebuilds = self.counter("prompt_rebuilds", "Stored prompts that were built again.")
+        self.absorbed = self._by_profile(
+            "drift_absorbed", "Chat requests whose changed system prompt was sent as a note."
+        )
         self.lookups = self.counter("warm_cache_lookups", "Lookups in the in-memory cache of logs.", "result")
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The newest refresh epoch.")
@@ -108,7 +111,7 @@ class Metrics:
         if profile in self._profiles:
             return
         self._profiles.add(profile)
-        for metric in (self.cost, self.profile_running, self.first_token, self.overhead):
+        for metric in (self.cost, self.absorbed, self.profile_running, self.first_token, self.overhead):
             metric.labels(profile)
         for cause in Cause:
             self.breaks.labels(cause.value, profile)

@@ -1,11 +1,12 @@
 """Finding a session, and reading all of it."""
 
+import base64
 import json
 import re
 
 import pytest
 
-from app.simulator import Call, Reply
+from app.simulator import Call, Fault, Reply
 from tests.routers.console.pages import link, marked, rows, shown, text_of
 from tests.support.edits import PRICES, edit, started
 from tests.support.world import SOUL, ok
@@ -69,7 +70,11 @@ def test_a_rewound_session_shows_what_is_left_and_forks_lead_to_each_other(world
     child = ok(world.http.post(f"/sessions/{parent}/fork"), 201)["id"]
     for session, other in ((parent, child), (child, parent)):
         page = page_of(world, session)
-        assert "Message 0." in page and f'href="/console/sessions/{other}"' in page
+        assert (
+            "Message 0." in page and "Message 1." not in page and f'href="/console/sessions/{other}"' in page
+        )
+    everything = shown(world.http.get(link(page_of(world, parent), "Show rewound and replaced messages")))
+    assert "Message 24." in everything and everything.count("no longer in the history") == 48
     world.http.delete(f"/sessions/{parent}")
     assert "Forked from a session that was erased" in page_of(world, child)
 
@@ -130,3 +135,25 @@ def test_the_providers_diagnosis_is_on_the_turn_and_the_page(world, kind):
     world.refresh()
     world.turn(session, "Again")
     assert re.search(r"The provider says: \{.*_changed", text_of(page_of(world, session)))
+
+
+def test_turns_at_the_edge_of_a_page_are_shown_once(world, monkeypatch):
+    monkeypatch.setattr("app.services.console.conversations.MESSAGES_SHOWN", 3)
+    session, ids = world.session(), []
+    for number in range(7):
+        world.sim.script(Fault(401) if number % 3 == 0 else Reply("Yes."))
+        turn = world.post_turn(session, "Hello").json()
+        ids.append(turn.get("id") or turn["turn_id"])
+    pages = [page_of(world, session)]
+    while "Earlier messages" in pages[0]:
+        pages.insert(0, shown(world.http.get(link(pages[0], "Earlier messages"))))
+    assert re.findall(r"turn_.(\w{8}) (?:completed|failed)", "".join(pages)) == [one[-8:] for one in ids]
+
+
+def test_an_attachment_is_downloaded_and_never_run(world):
+    content = b"<script>alert(1)</script>"
+    url = f"data:text/html;base64,{base64.b64encode(content).decode()}"
+    session = started(world, [{"type": "document", "url": url, "name": "<notes>.html"}])
+    answer = world.http.get(link(page_of(world, session), "<notes>.html"))
+    assert (answer.content, answer.headers["content-type"]) == (content, "text/plain")
+    assert answer.headers["content-disposition"].startswith("attachment")

@@ -9,6 +9,7 @@ PAGES = [
     "/console/refresh",
     "/console/refresh/1",
     "/console/chat",
+    "/console/sessions/x/messages/1/attachments/0",
     "/console/usage",
     "/console/advice",
 ]
