@@ -53,6 +53,7 @@ class Settings(BaseSettings):
 
     api_keys: SecretStr = SecretStr("")
     admin_keys: SecretStr = SecretStr("")
+    trust_pushes: bool = False
     cors_origins: Names = ()
     allowed_hosts: Names = ()
 

@@ -1,17 +1,23 @@
-"""The few calls to a running service that `chat` makes."""
+"""The calls that commands make to a running service."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
+from pydantic import BaseModel, ValidationError
 
 from app.errors import Problem, StartupError
+from app.schemas.common import Page
 from app.settings import is_loopback
 
 _TIMEOUT = httpx.Timeout(60, connect=5)  # a stream that has nothing to say still sends a sign of life
+_PAGE = 1000
+
+M = TypeVar("M", bound=BaseModel)
+Query = Mapping[str, str | int | None]
 
 
 class Client:
@@ -34,6 +40,37 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
+
+    def ask(
+        self,
+        shape: type[M],
+        method: str,
+        path: Sequence[str],
+        body: object = None,
+        query: Query | None = None,
+    ) -> M:
+        with self._send(method, _joined(path), body, query) as response:
+            try:
+                return shape.model_validate(_object(response))
+            except ValidationError:
+                raise self._stranger(response) from None
+
+    def listing(self, shape: type[M], path: Sequence[str], query: Query, limit: int | None) -> list[M]:
+        """Up to `limit` items, from as many pages as that takes."""
+        found: list[M] = []
+        cursor = None
+        while limit is None or len(found) < limit:
+            size = _PAGE if limit is None else min(_PAGE, limit - len(found))
+            page = self.ask(Page[shape], "GET", path, query={**query, "limit": size, "cursor": cursor})  # type: ignore[valid-type]
+            found += page.data
+            if (cursor := page.next_cursor) is None:
+                break
+        return found
+
+    def delete(self, path: Sequence[str]) -> None:
+        with self._send("DELETE", _joined(path), None) as response:
+            if response.status_code != 204:
+                raise self._stranger(response)
 
     def new_session(self, profile: str | None) -> str:
         return str(self._json("POST", "/sessions", {"profile": profile} if profile else {})["id"])
@@ -61,12 +98,15 @@ class Client:
         return found
 
     @contextmanager
-    def _send(self, method: str, path: str, body: object) -> Iterator[httpx.Response]:
+    def _send(
+        self, method: str, path: str, body: object, query: Query | None = None
+    ) -> Iterator[httpx.Response]:
         # Escaped to ASCII, since a terminal's undecodable bytes arrive as lone surrogates.
         content = None if body is None else json.dumps(body)
         headers = {} if body is None else {"content-type": "application/json"}
+        params = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            with self._http.stream(method, path, content=content, headers=headers) as response:
+            with self._http.stream(method, path, params=params, content=content, headers=headers) as response:
                 if not response.is_success:
                     problem = _object(response)
                     if not {"code", "detail"} <= problem.keys():
@@ -81,6 +121,10 @@ class Client:
 
     def _stranger(self, response: httpx.Response) -> StartupError:
         return StartupError(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
+
+
+def _joined(path: Sequence[str]) -> str:
+    return "".join(f"/{quote(part, safe='')}" for part in path)
 
 
 def _object(response: httpx.Response) -> dict[str, Any]:

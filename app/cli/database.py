@@ -1,5 +1,6 @@
 """The services, for commands that work without a running service."""
 
+import getpass
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -9,8 +10,18 @@ from app.errors import StartupError
 
 if TYPE_CHECKING:
     from app.services.container import Services
+    from app.values.sessions import Caller
 
 T = TypeVar("T")
+
+
+def operator() -> "Caller":
+    from app.values.sessions import Caller
+
+    try:
+        return Caller(None, admin=f"cli:{getpass.getuser()}")
+    except (KeyError, OSError):  # a container's user may have no name
+        return Caller(None, admin="cli")
 
 
 def with_services(work: Callable[["Services"], Awaitable[T]]) -> T:

@@ -1,17 +1,16 @@
 """Recording refresh epochs, and following them."""
 
-import getpass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from app.cli.database import on_database
+from app.cli.database import on_database, operator
+from app.cli.remote import AdminKey, Url, connect
 from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, say_table
 from app.errors import StartupError
 
 if TYPE_CHECKING:
-    from app.schemas.refresh import ChangeOut, CostOut, RefreshOut, RolloutOut
-    from app.values.rollouts import RefreshRequest
+    from app.schemas.refresh import ChangeOut, CostOut, RefreshIn, RefreshOut, RolloutOut, VersionFiguresOut
 
 Mode = Literal["next_turn", "when_cold", "append", "new_sessions"]
 
@@ -29,13 +28,14 @@ def refresh(
     percent: Annotated[float, typer.Option(help="The share of sessions that get it.")] = 100,
     version: Annotated[str | None, typer.Option(help="Roll this version out in place of the files.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change and its cost only.")] = False,
+    url: Url = None,
+    api_key: AdminKey = None,
     as_json: AsJson = False,
 ) -> None:
-    """Publish a profile's files and roll them out to live sessions. The service need not be running."""
+    """Publish a profile's files and roll them out to live sessions."""
     from app.schemas.refresh import RefreshOut
-    from app.values.sessions import Caller
 
-    request = _request(
+    asked = _checked(
         profile=profile,
         session_id=session,
         mode=mode,
@@ -44,10 +44,14 @@ def refresh(
         version=version,
         dry_run=dry_run,
     )
-    caller = Caller(None, admin=_operator())
-    done = RefreshOut.model_validate(
-        on_database(lambda services: services.refreshes.refresh(caller, request))
-    )
+    if url is None:
+        report = on_database(lambda services: services.refreshes.refresh(operator(), asked.request()))
+        done = RefreshOut.model_validate(report)
+    else:
+        with connect(url, api_key) as client:
+            done = client.ask(
+                RefreshOut, "POST", ["refresh"], asked.model_dump(mode="json", exclude_none=True)
+            )
     if as_json:
         say_json(done.model_dump(mode="json"))
         return
@@ -67,13 +71,19 @@ def refresh(
 def list_epochs(
     profile: Annotated[str | None, typer.Option(help="Only this profile's.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="The most to show.")] = 20,
+    url: Url = None,
+    api_key: AdminKey = None,
     as_json: AsJson = False,
 ) -> None:
     """List refreshes, newest first."""
     from app.schemas.refresh import RolloutOut
 
-    page = on_database(lambda services: services.refreshes.progress.page(profile, None, limit))
-    found = [RolloutOut.model_validate(rollout) for rollout in page]
+    if url is None:
+        page = on_database(lambda services: services.refreshes.progress.page(profile, None, limit))
+        found = [RolloutOut.model_validate(rollout) for rollout in page]
+    else:
+        with connect(url, api_key) as client:
+            found = client.listing(RolloutOut, ["refresh"], {"profile": profile}, limit)
     if as_json:
         say_json([rollout.model_dump(mode="json") for rollout in found])
     elif not found:
@@ -85,14 +95,20 @@ def list_epochs(
 
 def show_epoch(
     epoch: Annotated[int, typer.Argument(min=0, max=MAX_EPOCH, help="The epoch's number.")],
+    url: Url = None,
+    api_key: AdminKey = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how far a refresh has come, and its cost beside the estimate."""
+    """Show how far a refresh has come, its cost, and the versions side by side."""
     from app.schemas.refresh import RolloutDetailOut
 
-    rollout = RolloutDetailOut.model_validate(
-        on_database(lambda services: services.refreshes.progress.of(epoch))
-    )
+    if url is None:
+        rollout = RolloutDetailOut.model_validate(
+            on_database(lambda services: services.refreshes.progress.of(epoch))
+        )
+    else:
+        with connect(url, api_key) as client:
+            rollout = client.ask(RolloutDetailOut, "GET", ["refresh", str(epoch)])
     if as_json:
         say_json(rollout.model_dump(mode="json"))
         return
@@ -102,34 +118,46 @@ def show_epoch(
         "Estimate": _cost(rollout.estimate),
         "Actual": _cost(rollout.actual),
     }
+    if rollout.superseded_at is not None:
+        progress["Superseded"] = f"by epoch {rollout.superseded_by} at {moment(rollout.superseded_at)}"
     say_facts(_facts(rollout) | progress)
+    say()
+    headings = ("Version", "Sessions", "Turns", "Failed", "Score", "Median", "95th pct", "Cached", "A turn")
+    say_table(headings, map(_compared, rollout.comparison))
     _say_change(rollout.change)
 
 
-def _request(**fields: object) -> "RefreshRequest":
+def _checked(**fields: object) -> "RefreshIn":
     """Checked by the schema of `POST /refresh`, so that the two take the same values."""
     from pydantic import ValidationError
 
     from app.schemas.refresh import RefreshIn
 
     try:
-        return RefreshIn.model_validate(fields).request()
+        return RefreshIn.model_validate(fields)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         option = str(first["loc"][0]).removesuffix("_id")
         raise StartupError(f"--{option}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
-def _operator() -> str:
-    try:
-        return f"cli:{getpass.getuser()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "cli"
+def _compared(row: "VersionFiguresOut") -> tuple[object, ...]:
+    return (
+        row.version,
+        row.sessions,
+        row.turns,
+        f"{row.failed_turns:,} ({row.failed_turns / row.turns:.0%})" if row.turns else None,
+        None if row.mean_score is None else f"{row.mean_score:+.2f} of {row.scored_turns:,}",
+        *(None if ms is None else f"{ms:,} ms" for ms in (row.latency_p50_ms, row.latency_p95_ms)),
+        None if row.hit_rate is None else f"{row.hit_rate:.0%}",
+        None if row.cost_per_turn_usd is None else dollars(row.cost_per_turn_usd),
+    )
 
 
 def _row(rollout: "RolloutOut") -> tuple[object, ...]:
     asked = (str(rollout.epoch), moment(rollout.created_at), rollout.requested_by)
-    return *asked, rollout.profile, rollout.version, rollout.mode.value, rollout.applied, rollout.pending
+    pending = f"superseded by {rollout.superseded_by}" if rollout.superseded_by else rollout.pending
+    return *asked, rollout.profile, rollout.version, rollout.mode.value, rollout.applied, pending
 
 
 def _facts(epoch: "RefreshOut | RolloutOut") -> dict[str, object]:

@@ -1,10 +1,11 @@
-"""Reading sessions straight from the database."""
+"""Reading sessions, from the database or from a running service."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from app.cli.database import on_database
+from app.cli.remote import AdminKey, Url, connect
 from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, say_table
 
 if TYPE_CHECKING:
@@ -20,19 +21,23 @@ def list_sessions(
     tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     status: Annotated[Literal["open", "ended"] | None, typer.Option(help="Only those that are so.")] = None,
+    version: Annotated[str | None, typer.Option(help="Only those on this version.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 20,
+    url: Url = None,
+    api_key: AdminKey = None,
     as_json: AsJson = False,
 ) -> None:
     """List sessions, newest first."""
     from app.schemas.sessions import SessionOut
     from app.values.sessions import Caller
 
-    page = on_database(
-        lambda services: services.sessions.page(
-            Caller(tenant), None, limit, profile=profile, user=user, status=status
-        )
-    )
-    found = [SessionOut.of(session) for session in page]
+    filters: dict[str, Any] = {"profile": profile, "user": user, "status": status, "version": version}
+    if url is None:
+        page = on_database(lambda services: services.sessions.page(Caller(tenant), None, limit, **filters))
+        found = [SessionOut.of(session) for session in page]
+    else:
+        with connect(url, api_key) as client:
+            found = client.listing(SessionOut, ["sessions"], {**filters, "tenant": tenant}, limit)
     if as_json:
         say_json([session.model_dump(mode="json") for session in found])
     elif not found:
@@ -44,6 +49,8 @@ def list_sessions(
 
 def show_session(
     session_id: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    url: Url = None,
+    api_key: AdminKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a session and its transcript."""
@@ -59,8 +66,13 @@ def show_session(
             lines += page
         return session, lines
 
-    stored, lines = on_database(read)
-    session, messages = SessionOut.of(stored), [MessageOut.of(line) for line in lines]
+    if url is None:
+        stored, lines = on_database(read)
+        session, messages = SessionOut.of(stored), [MessageOut.of(line) for line in lines]
+    else:
+        with connect(url, api_key) as client:
+            session = client.ask(SessionOut, "GET", ["sessions", session_id])
+            messages = client.listing(MessageOut, ["sessions", session_id, "messages"], {}, None)
     if as_json:
         transcript = [message.model_dump(mode="json") for message in messages]
         say_json(session.model_dump(mode="json") | {"messages": transcript})

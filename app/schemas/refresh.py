@@ -1,11 +1,12 @@
 """Refreshes, profiles and their versions."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from app.schemas.common import Body, Name, moment
+from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.values.epochs import Mode
 from app.values.profile import parse_duration
 from app.values.rollouts import RefreshRequest
@@ -29,8 +30,15 @@ class RefreshIn(Body):
     version: Name | None = Field(default=None, description="Roll this version out in place of the files.")
     dry_run: bool = False
 
-    def request(self) -> RefreshRequest:
-        return RefreshRequest(**dict(self))
+    def request(self, idempotency_key: str | None = None) -> RefreshRequest:
+        return RefreshRequest(**dict(self), idempotency_key=idempotency_key)
+
+
+class PushIn(Body):
+    files: dict[str, str] = Field(
+        max_length=MAX_PUSHED_FILES,
+        description="Each file's text, by its path. Without `profile.toml`, the settings stay.",
+    )
 
 
 class _Out(BaseModel):
@@ -68,20 +76,40 @@ class RefreshOut(_EpochOut):
     warm_sessions: int
     estimate: CostOut
     estimates: dict[Mode, CostOut] = Field(description="For each mode, if all warm sessions come back.")
-    warnings: list[str] = Field(description="Files that were skipped, or read in a guessed encoding.")
+    warnings: list[str] = Field(description="Such as files that were skipped, or settings that stay.")
 
 
 class RolloutOut(_EpochOut):
     epoch: int
     requested_by: str
     created_at: _Moment
-    applied: int
-    pending: int
+    applied: int = Field(description="The running sessions that got its version, by a rebuild or a note.")
+    pending: int = Field(description="The open sessions that are still to get it.")
     estimate: CostOut | None
+    superseded_by: int | None = Field(description="The epoch that sent its sessions to another version.")
+    superseded_at: _Moment | None
+
+
+class VersionFiguresOut(_Out):
+    """One version's turns since the epoch. Cancelled and unfinished turns are left out."""
+
+    version: str
+    sessions: int
+    turns: int = Field(description="The failed ones included.")
+    failed_turns: int
+    scored_turns: int = Field(description="The answered turns that have feedback.")
+    mean_score: float | None
+    latency_p50_ms: int | None = Field(description="The median `total_ms` of the answered turns.")
+    latency_p95_ms: int | None
+    hit_rate: float | None = Field(description="Cached tokens over input tokens.")
+    cost_per_turn_usd: float | None = Field(description="All of the turns' calls, over the answered turns.")
 
 
 class RolloutDetailOut(RolloutOut):
-    actual: CostOut = Field(description="What the rebuilds have cost so far, by the provider's counts.")
+    actual: CostOut = Field(description="What the rebuilds and the notes have cost so far.")
+    comparison: list[VersionFiguresOut] = Field(
+        description="The epoch's own version, the previous one, and then any others that took turns."
+    )
 
 
 class ProfileOut(_Out):
@@ -93,6 +121,15 @@ class ProfileOut(_Out):
     toolsets: list[str]
     skills: list[str]
     sessions: int = Field(description="Open sessions.")
+    source: Literal["folder", "push"]
+    retired: bool
+
+
+class SourceOut(_Out):
+    profile: str
+    source: Literal["folder", "push"]
+    version: str = Field(description="What a refresh would now roll out.")
+    warnings: list[str] = Field(description="Files that were skipped.")
 
 
 class VersionOut(_Out):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -52,6 +53,7 @@ class Services(Core):
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Publish the profiles and run the background work. On the way out, let running turns finish."""
+        self.profiles.sources.serving_since = time.time()
         versions = await self.profiles.defaults()
         for version in versions:
             if self.targets.is_fallback(version.config):

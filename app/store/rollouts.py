@@ -1,6 +1,7 @@
 """Counts over the sessions that a refresh covers. Each is one aggregate, and none takes a lock."""
 
-from app.store.tx import Tx
+from app.store.tx import Tx, matching, take
+from app.store.uptakes import COVERS
 from app.values.base import Value
 from app.values.epochs import Epoch
 from app.values.rollouts import Cost
@@ -19,6 +20,16 @@ class Group(Value):
     sessions: int
     warm: int
     warm_tokens: int
+
+
+class Held(Value):
+    """Sessions whose model has one version, by its prompt or by a note."""
+
+    version: str
+    behind: int
+    """1 if they lack the epoch that was asked about."""
+    open: int
+    lately: int
 
 
 def _prompted(scope: Scope) -> tuple[str, dict[str, object]]:
@@ -59,18 +70,38 @@ def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: 
     return list(times.values())
 
 
-def applied_and_pending(tx: Tx, scope: Scope, epoch: Epoch) -> tuple[int, int]:
-    """How many sessions that are older than the epoch have it, and how many open ones lack it."""
+def versions_held(tx: Tx, profile: str, session_id: str | None, since: float, epoch: int) -> list[Held]:
+    """In the order of each group's oldest session. Ended sessions show that a version was had."""
+    rows = tx.all(
+        f"""SELECT version, behind, COUNT(*) FILTER (WHERE status = 'open') AS open,
+                COUNT(*) FILTER (WHERE status = 'open' AND updated_at >= :since) AS lately
+            FROM (SELECT id, status, updated_at, CASE WHEN epoch < :epoch THEN 1 ELSE 0 END AS behind,
+                    COALESCE((SELECT epochs.version FROM uptakes JOIN epochs ON number = uptakes.epoch
+                        WHERE uptakes.epoch = sessions.epoch AND uptakes.session_id = sessions.id),
+                        version) AS version
+                FROM sessions WHERE {matching(profile=profile, id=session_id)} AND version IS NOT NULL
+                    AND kind = 'native') AS told
+            GROUP BY version, behind ORDER BY min(id)""",
+        profile=profile,
+        id=session_id,
+        since=since,
+        epoch=epoch,
+    )
+    return [take(row, Held) for row in rows]
+
+
+def waiting(tx: Tx, scope: Scope, epoch: Epoch) -> int:
+    """The open sessions that lack the epoch, and that no later one sends to another version."""
     where, parameters = _prompted(scope)
-    [row] = tx.all(
-        f"""SELECT COUNT(*) FILTER (WHERE epoch >= :number AND created_at <= :at) AS applied,
-                COUNT(*) FILTER (WHERE epoch < :number AND status = 'open') AS pending
-            FROM sessions WHERE {where}""",
+    count: int = tx.value(
+        f"""SELECT COUNT(*) FROM sessions WHERE {where} AND epoch < :number AND status = 'open'
+            AND NOT EXISTS (
+                SELECT 1 FROM epochs WHERE {COVERS} AND number > :number AND epochs.version <> :version)""",
         number=epoch.number,
-        at=epoch.created_at,
+        version=epoch.version,
         **parameters,
     )
-    return row["applied"], row["pending"]
+    return count
 
 
 def actual_cost(tx: Tx, epoch: Epoch) -> Cost:

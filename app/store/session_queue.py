@@ -1,8 +1,8 @@
 """A session's queue and lease. Expiry is judged by the database's clock, never a replica's."""
 
 from app.errors import NotFound
-from app.store import sessions
-from app.store.tx import Row, Tx, matching, take
+from app.store import profiles, sessions
+from app.store.tx import Row, Tx, matching
 from app.values.base import Value
 from app.values.epochs import Head
 from app.values.sessions import Session
@@ -18,12 +18,14 @@ class SessionSnapshot(Value):
     head: Head
 
 
+_HEAD = ", ".join(
+    f"(SELECT {column} FROM profiles WHERE name = sessions.profile) AS {column}"
+    for column in profiles.HEAD_COLUMNS
+)
 _SNAPSHOT = f"""{sessions.COLUMNS}, fence, tickets,
     (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile) AS profile_epoch,
     (SELECT max(number) FROM epochs WHERE scope = sessions.id) AS session_epoch,
-    (SELECT default_version FROM profiles WHERE name = sessions.profile) AS default_version,
-    (SELECT default_epoch FROM profiles WHERE name = sessions.profile) AS default_epoch,
-    (SELECT files_version FROM profiles WHERE name = sessions.profile) AS files_version"""
+    {_HEAD}"""
 
 
 def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
@@ -31,7 +33,7 @@ def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
         raise NotFound("session", session_id)
     newest_epoch = max(row["profile_epoch"] or 0, row["session_epoch"] or 0)
     return SessionSnapshot(
-        sessions.from_row(row), row["fence"], row["tickets"], newest_epoch, take(row, Head)
+        sessions.from_row(row), row["fence"], row["tickets"], newest_epoch, profiles.head_from(row)
     )
 
 

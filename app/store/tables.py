@@ -96,6 +96,7 @@ class EpochRow(Table, table=True):
     created_at: float = column(float)
     sessions: int = column(int)
     estimate: str | None = column(str)
+    kept_settings: str | None = column(str)
     idempotency_key: str | None = column(str)
 
 

@@ -27,6 +27,8 @@ class Epoch(Value):
     created_at: float
     sessions: int
     estimate: dict[str, Any] | None = None
+    kept_settings: tuple[str, ...] = ()
+    """The keys of profile.toml that a rollback left as they were."""
 
 
 class Head(Value):
@@ -35,3 +37,17 @@ class Head(Value):
     """Partial epochs up to this one are older than the default version."""
     files_version: str
     """What the files gave when they last set the default, so that a rollback holds until they change."""
+    settings_version: str | None = None
+    """After a rollback, the default version under the settings that the rollback left alone."""
+    trials: tuple[str, ...] = ()
+    """Versions newer than the default that a cohort or a session is trying, with their own settings."""
+
+    @property
+    def current_version(self) -> str:
+        return self.settings_version or self.default_version
+
+
+class Standing(Value):
+    head: Head
+    pushed: bool = False
+    retired: bool = False

@@ -279,6 +279,8 @@ class ProfileFiles(Value):
     """Context files by their path inside the profile, in name order."""
     skills: tuple[Skill, ...]
     warnings: tuple[str, ...] = ()
+    blank: tuple[str, ...] = ()
+    """The settings and context files that are there, and empty."""
 
 
 class Version(Value):

@@ -1,5 +1,7 @@
 """What an operator asks of a refresh, and what they are told about it."""
 
+from typing import Literal
+
 from app.values.base import Value
 from app.values.epochs import Mode
 
@@ -24,6 +26,7 @@ class RefreshRequest(Value):
     dry_run: bool = False
     preview: Preview | None = None
     """Record nothing unless this still holds."""
+    idempotency_key: str | None = None
 
 
 class Cost(Value):
@@ -61,6 +64,22 @@ class RefreshReport(Value):
     warnings: tuple[str, ...]
 
 
+class VersionFigures(Value):
+    """One version's turns since an epoch."""
+
+    version: str
+    sessions: int = 0
+    turns: int = 0
+    """The failed ones included."""
+    failed_turns: int = 0
+    scored_turns: int = 0
+    mean_score: float | None = None
+    latency_p50_ms: int | None = None
+    latency_p95_ms: int | None = None
+    hit_rate: float | None = None
+    cost_per_turn_usd: float | None = None
+
+
 class Rollout(Value):
     """An epoch, and how far it has come."""
 
@@ -79,8 +98,13 @@ class Rollout(Value):
     pending: int
     change: Change
     estimate: Cost | None
+    superseded_by: int | None = None
+    """The epoch that sent all of this one's sessions to another version."""
+    superseded_at: float | None = None
     actual: Cost | None = None
-    """Left out of lists, because it is summed from the ledger."""
+    """Left out of lists, like `comparison`, because it is summed from the ledger."""
+    comparison: tuple[VersionFigures, ...] = ()
+    """The epoch's own version, the previous one, and then any others."""
 
 
 class ProfileSummary(Value):
@@ -92,6 +116,15 @@ class ProfileSummary(Value):
     toolsets: tuple[str, ...]
     skills: tuple[str, ...]
     sessions: int
+    source: Literal["folder", "push"] = "folder"
+    retired: bool = False
+
+
+class SourceReport(Value):
+    profile: str
+    source: Literal["folder", "push"]
+    version: str
+    warnings: tuple[str, ...]
 
 
 class VersionSummary(Value):

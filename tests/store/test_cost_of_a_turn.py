@@ -1,6 +1,6 @@
 """What a turn asks of the database and the disk does not grow with the conversation."""
 
-from app.services.profiles import service
+from app.services.profiles import folders
 from app.store import tx
 
 
@@ -35,6 +35,6 @@ def test_a_continuing_turn_reads_no_file(world, monkeypatch):
     session = world.session()
     world.turn(session, "one")
     for reader in ("fingerprint", "read_profile"):
-        monkeypatch.delattr(service, reader)
+        monkeypatch.delattr(folders, reader)
 
     assert world.turn(session, "two")["status"] == "completed"

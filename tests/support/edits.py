@@ -11,6 +11,14 @@ def edit(world, rule=NEW_RULE, profile="default"):
     world.write("SOUL.md", SOUL.replace(OLD_RULE, rule), profile=profile)
 
 
+def push(replica, files, profile="default"):
+    return replica.http.put(f"/profiles/{profile}", json={"files": files})
+
+
+def settings_text(world):
+    return (world.home / "profiles/default/profile.toml").read_text()
+
+
 def started(world, text="Hello", **body):
     """A session with one turn behind it."""
     session = world.session(**body)

@@ -113,6 +113,12 @@ def skill(world, text, size):
     return lambda: ok(world.http.put("/profiles/default/skills/notes", json=body))
 
 
+@route("PUT /profiles/{name}")
+def push(world, text, size):
+    files = {"SOUL.md": text, **{f"context/{number}.md": "A rule." for number in range(size // 20)}}
+    return lambda: world.http.put("/profiles/default", json={"files": files})
+
+
 @route("POST /refresh")
 def refresh(world, text, size):
     def prompt(word):

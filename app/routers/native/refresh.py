@@ -1,17 +1,42 @@
 """Refreshes, and the profiles and versions that they roll out."""
 
-from app.routers.http.deps import PAGE, AdminDep, Cursor, Filter, Id, Limit, ServicesDep, numeric
+from app.routers.http.deps import (
+    PAGE,
+    AdminDep,
+    Cursor,
+    Filter,
+    Id,
+    IdempotencyKey,
+    Limit,
+    ServicesDep,
+    numeric,
+)
 from app.routers.http.routing import api_router
 from app.schemas.common import Page, page_of
-from app.schemas.refresh import ProfileOut, RefreshIn, RefreshOut, RolloutDetailOut, RolloutOut, VersionOut
+from app.schemas.refresh import (
+    ProfileOut,
+    PushIn,
+    RefreshIn,
+    RefreshOut,
+    RolloutDetailOut,
+    RolloutOut,
+    SourceOut,
+    VersionOut,
+)
 
 router = api_router("refresh")
 
 
 @router.post("/refresh")
-async def refresh(services: ServicesDep, admin: AdminDep, body: RefreshIn | None = None) -> RefreshOut:
+async def refresh(
+    services: ServicesDep,
+    admin: AdminDep,
+    body: RefreshIn | None = None,
+    idempotency_key: IdempotencyKey = None,
+) -> RefreshOut:
     """Publish a profile's files, or name an older version, and roll it out to live sessions."""
-    return RefreshOut.model_validate(await services.refreshes.refresh(admin, (body or RefreshIn()).request()))
+    request = (body or RefreshIn()).request(idempotency_key)
+    return RefreshOut.model_validate(await services.refreshes.refresh(admin, request))
 
 
 @router.get("/refresh", response_model=Page[RolloutOut])
@@ -25,17 +50,36 @@ async def list_refreshes(
 
 @router.get("/refresh/{epoch}")
 async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> RolloutDetailOut:
-    """Who asked, what changed, how far it has come, and its cost beside the estimate."""
+    """Who asked, what changed, how far it has come, its cost, and the versions side by side."""
     return RolloutDetailOut.model_validate(await services.refreshes.progress.of(epoch))
 
 
 @router.get("/profiles", response_model=Page[ProfileOut])
 async def list_profiles(
-    services: ServicesDep, admin: AdminDep, limit: Limit = PAGE, cursor: Cursor = None
+    services: ServicesDep, admin: AdminDep, retired: bool = False, limit: Limit = PAGE, cursor: Cursor = None
 ) -> object:
-    """In name order."""
-    found = [each for each in await services.refreshes.catalogue.profiles() if each.name > (cursor or "")]
+    """In name order. With `retired`, the retired ones are among them."""
+    listed = await services.refreshes.catalogue.profiles(retired=retired)
+    found = [each for each in listed if each.name > (cursor or "")]
     return page_of(found, limit, ProfileOut.model_validate, lambda profile: profile.name)
+
+
+@router.put("/profiles/{name}")
+async def push_profile(name: Id, body: PushIn, services: ServicesDep, admin: AdminDep) -> SourceOut:
+    """Make these files the profile's source, on every replica. A refresh then rolls them out."""
+    return SourceOut.model_validate(await services.refreshes.pushes.push(admin, name, body.files))
+
+
+@router.post("/profiles/{name}/use-folder")
+async def use_folder(name: Id, services: ServicesDep, admin: AdminDep) -> SourceOut:
+    """Hand a pushed or retired profile back to its folder on the replica that answers."""
+    return SourceOut.model_validate(await services.refreshes.pushes.use_folder(admin, name))
+
+
+@router.delete("/profiles/{name}", status_code=204)
+async def retire_profile(name: Id, services: ServicesDep, admin: AdminDep) -> None:
+    """It starts no new session and relays nothing. Its sessions go on, and nothing is erased."""
+    await services.refreshes.pushes.retire(admin, name)
 
 
 @router.get("/profiles/{name}/versions", response_model=Page[VersionOut])

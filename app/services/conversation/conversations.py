@@ -10,7 +10,7 @@ from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease, LeaseLost
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
-from app.store import blocks, log, session_queue, sessions
+from app.store import blocks, log, session_queue, sessions, uptakes
 from app.store.database import Database
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
@@ -143,7 +143,7 @@ class Conversations:
         pinned_version = await self._profiles.version(
             session.profile, session.state.version or head.default_version
         )
-        current_version = await self.current_version(pinned_version, session.state.applied_epoch, head)
+        current_version = await self._profiles.in_force(pinned_version, head)
         return Conversation(
             session,
             warm.setup,
@@ -153,17 +153,6 @@ class Conversations:
             current_version,
             head,
             snapshot.newest_epoch,
-        )
-
-    async def current_version(self, pinned_version: Version, applied_epoch: int, head: Head) -> Version:
-        """The default version, unless a partial refresh has put the session on a newer one."""
-        if pinned_version.id == head.default_version:
-            return pinned_version
-        default = await self._profiles.version(pinned_version.profile, head.default_version)
-        return (
-            pinned_version
-            if applied_epoch > head.default_epoch and pinned_version.published_at >= default.published_at
-            else default
         )
 
 
@@ -178,6 +167,10 @@ def write_changes(
     saved = put_blocks(tx, changed.replace(session=changed.session.replace(revision=revision)), stored)
     if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
         raise LeaseLost
+    if changed.state.epoch < stored.state.epoch:
+        uptakes.take_back(tx, lease.session_id, lease.ticket)
+    elif changed.state.epoch > stored.state.epoch and stored.state.version is not None:
+        uptakes.record(tx, lease.session_id, lease.ticket, stored.state.epoch, changed.state.epoch)
     appended = generation == stored.state.generation
     # An earlier generation, to which a failed turn returns, is stored already.
     known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)

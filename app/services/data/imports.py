@@ -42,8 +42,9 @@ class Importer:
         current_version = await core.profiles.default(document.profile, caller.own_tenant)
         read = await asyncio.to_thread(Reading, document, caller, core.settings, core.clock())
         check_offered(current_version.config, read.setup.toolsets)
-        pinned_version = await self._known(document.profile, document.version) or current_version
         head = await core.profiles.head(document.profile)
+        default = await core.profiles.version(document.profile, head.default_version)
+        pinned_version = await self._known(document.profile, document.version) or default
         conversation = Conversation(
             read.session, read.setup, None, read.log, pinned_version, current_version, head, 0
         )
@@ -78,7 +79,7 @@ class Importer:
     ) -> Conversation:
         """Refreshes that this database recorded after the session's version apply to it as to any other."""
         pinned_version, applied_epoch = conversation.pinned_version, conversation.head.default_epoch
-        if pinned_version.id != conversation.current_version.id:
+        if pinned_version.id != conversation.head.default_version:
             reflected = await self._core.database.read(
                 lambda tx: epoch_rows.last_within(tx, pinned_version.profile, pinned_version.id)
             )

@@ -33,7 +33,7 @@ class Learning:
 
     async def owner(self, caller: Caller, profile: str, user: str) -> Owner:
         """Raises NotFound for a profile that the caller cannot use."""
-        await self._core.profiles.default(profile, caller.tenant)
+        await self._core.profiles.default(profile, caller.tenant, or_retired=True)
         return Owner(caller.own_tenant, profile, user)
 
     async def _sections(self, conversation: Conversation) -> list[Section]:

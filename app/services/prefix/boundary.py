@@ -196,7 +196,10 @@ class Boundaries:
         """`conversation` is `stored`, or its compaction."""
         situation, tools = await self._survey(stored, conversation, setup_change, boundary_kind)
         conversation, pending = situation.conversation, None
-        if situation.takes_epochs:
+        leaving = boundary_kind is BoundaryKind.TOOL_ROUND and await self._is_leaving_provider(conversation)
+        if leaving:
+            situation = situation.replace(moving=any(await self._cache_outlook(stored)))
+        if situation.takes_epochs or leaving:
             pending = await self.pending(conversation)
             if pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
                 conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
@@ -208,6 +211,14 @@ class Boundaries:
         if decided.rebuild:
             self._metrics.rebuilds.inc()
         return BoundaryResult(conversation, None if decided.refresh else pending)
+
+    async def _is_leaving_provider(self, conversation: Conversation) -> bool:
+        """Such an epoch cannot wait for the end of a tool round, which the old provider may never answer."""
+        if (pending := await self.pending(conversation)) is None:
+            return False
+        wanted = await self._profiles.version(conversation.session.profile, pending.version)
+        old, new = (self._targets.provider(each.config) for each in (conversation.pinned_version, wanted))
+        return (old.kind, old.base_url) != (new.kind, new.base_url)
 
     async def _survey(
         self,
@@ -283,9 +294,7 @@ class Boundaries:
         self, conversation: Conversation, version_id: str, applied_epoch: int
     ) -> Conversation:
         pinned_version = await self._profiles.version(conversation.session.profile, version_id)
-        current_version = await self._conversations.current_version(
-            pinned_version, applied_epoch, conversation.head
-        )
+        current_version = await self._profiles.in_force(pinned_version, conversation.head)
         changed = conversation.with_state(
             version=version_id, applied_epoch=applied_epoch, checked_epoch=conversation.newest_epoch
         )

@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from pathlib import Path
 
-from app.errors import BrokenProfile, NotFound
-from app.services import prompt
+from app.errors import BrokenProfile, NotFound, Problem
+from app.services.profiles import publishing
 from app.services.profiles.diffs import PromptDiffs
-from app.services.profiles.files import fingerprint, profile_names, read_profile
+from app.services.profiles.folders import Folders, half_saved
+from app.services.profiles.sources import Reading, Sources
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
-from app.store import epochs, profiles, skills
+from app.store import epochs, profiles
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
-from app.values.epochs import Head
+from app.values.epochs import Head, Standing
 from app.values.profile import ProfileFiles, Version
+from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
 
@@ -26,98 +28,111 @@ class Profiles:
         self, home: Path, database: Database, metrics: Metrics, clock: Clock, known_toolsets: Collection[str]
     ) -> None:
         self.diffs = PromptDiffs()
-        self._home = home
+        self.sources = Sources(database, Folders(home, known_toolsets))
         self._database = database
         self._metrics = metrics
         self._clock = clock
-        self._known_toolsets = known_toolsets
         self._versions: Lru[tuple[str, str], Version] = Lru(256)
-        self._files: dict[str, tuple[Hashable, ProfileFiles]] = {}
 
     async def version(self, profile: str, version_id: str) -> Version:
         version = self._versions.get((profile, version_id))
         if version is None:
-            version = await self._database.read(lambda tx: profiles.find_version(tx, profile, version_id))
-            if version is None:
-                raise NotFound("version", version_id)
+            version = await self._database.read(lambda tx: profiles.get_version(tx, profile, version_id))
             self._versions.put((profile, version_id), version)
             self._metrics.add_profile(profile)
         return version
 
-    async def read(self, profile: str) -> Version:
-        """What the files and the installed skills give now. Nothing is stored."""
-        files = await asyncio.to_thread(self._read_files, profile)
-        installed = await self._database.read(lambda tx: skills.installed(tx, profile))
-        by_name = {skill.name: skill for skill in (*files.skills, *installed)}
-        listed = tuple(by_name[name] for name in sorted(by_name))
-        static = prompt.static_block(files.soul, files.context, listed)
-        return profiles.version_of(profile, files.config, static, listed)
+    async def in_force(self, pinned_version: Version, head: Head) -> Version:
+        """Whose addresses, permissions and budgets apply to a session: the newest, or a canary's own."""
+        if pinned_version.id == head.current_version or pinned_version.id in head.trials:
+            return pinned_version
+        return await self.version(pinned_version.profile, head.current_version)
 
-    def warnings(self, profile: str) -> tuple[str, ...]:
-        """Of the files that `read` last found: those that it skipped, or whose encoding it had to guess."""
-        return self._files[profile][1].warnings if profile in self._files else ()
+    async def read(self, profile: str) -> Version:
+        """What the profile's source gives now. Nothing is stored."""
+        return (await self.sources.read(profile, chosen=True)).version
+
+    async def standing(self, profile: str) -> Standing:
+        """The profile as a new session finds it: with `publish = "auto"`, edits are published first."""
+        found = await self._database.read(lambda tx: profiles.standing(tx, profile))
+        if found is None:
+            return await self._publish(await self.sources.read(profile), None)
+        current = await self.version(profile, found.head.current_version)
+        if found.pushed or found.retired or current.config.publish != "auto":
+            return found
+        try:
+            reading = await self.sources.read(profile)
+        except (BrokenProfile, NotFound) as problem:
+            why: str | None = problem.detail
+        else:
+            if reading.version.id == found.head.files_version and not reading.is_news:
+                return found
+            if (why := await self._half_saved(reading, current)) is None:
+                return await self._publish(reading, found)
+        logger.warning("profile %s keeps version %s: %s", profile, found.head.default_version, why)
+        return found
 
     async def head(self, profile: str) -> Head:
-        """The profile as a new session finds it: with `publish = "auto"`, edits are published first."""
-        head = await self._database.read(lambda tx: profiles.head(tx, profile))
-        if head is not None and (await self.version(profile, head.default_version)).config.publish != "auto":
-            return head
-        try:
-            version = await self.read(profile)
-        except (BrokenProfile, NotFound) as problem:
-            if head is None:
-                raise
-            logger.warning("profile %s keeps version %s: %s", profile, head.default_version, problem.detail)
-            return head
-        if head is not None and head.files_version == version.id:
-            return head
+        return (await self.standing(profile)).head
 
-        def publish(tx: Tx) -> Head:
-            new = Head(version.id, epochs.advance(tx, by=0), version.id)
-            if (current := profiles.head(tx, profile)) != head and current is not None:
-                return current  # a refresh or another session published while these files were being read
-            profiles.put_version(tx, version, self._clock())
-            profiles.set_head(tx, profile, new)
-            return new
-
-        return await self._database.write(publish)
-
-    async def default(self, profile: str, tenant: str | None = None) -> Version:
-        """The version for a new session outside any cohort. A tenant finds only profiles that it may use."""
-        version = await self.version(profile, (await self.head(profile)).default_version)
+    async def default(self, profile: str, tenant: str | None = None, *, or_retired: bool = False) -> Version:
+        """The default version under the newest settings. A tenant finds only profiles that it may use."""
+        found = await self.standing(profile)
+        version = await self.version(profile, found.head.current_version)
         if tenant is not None and not admits(version, tenant):
             raise NotFound("profile", profile)
+        if found.retired and not or_retired:
+            raise Problem(
+                404, "profile_retired", f"The profile {profile!r} is retired, so it starts nothing new."
+            )
         return version
 
-    async def defaults(self) -> list[Version]:
-        """Every usable profile, whether it is known from the files or from the database."""
+    async def standings(self) -> dict[str, Standing]:
+        """Every usable profile in name order, whether it is known from the files or from the database."""
         names = {
-            *await asyncio.to_thread(profile_names, self._home),
+            *await asyncio.to_thread(self.sources.folders.names),
             *await self._database.read(profiles.heads),
         }
-        found = []
+        found = {}
         for name in sorted(names):
             try:
-                found.append(await self.default(name))
+                found[name] = await self.standing(name)
             except (BrokenProfile, NotFound) as problem:
                 logger.error("profile %s cannot be used: %s", name, problem.detail)
         return found
 
-    async def history(self, profile: str) -> list[tuple[str, float]]:
-        await self.head(profile)
-        return await self._database.read(lambda tx: profiles.versions(tx, profile))
+    async def defaults(self) -> list[Version]:
+        """Of the profiles that take new sessions."""
+        return [
+            await self.version(name, found.head.current_version)
+            for name, found in (await self.standings()).items()
+            if not found.retired
+        ]
 
-    def _read_files(self, profile: str) -> ProfileFiles:
-        signature = fingerprint(self._home, profile)
-        known = self._files.get(profile)
-        if known is not None and signature is not None and known[0] == signature:
-            return known[1]
-        files = read_profile(self._home, profile, self._known_toolsets)
-        if known is None or known[1].warnings != files.warnings:
-            for warning in files.warnings:
-                logger.warning("%s", warning)
-        self._files[profile] = (signature, files)
-        return files
+    async def _half_saved(self, reading: Reading, current: Version) -> str | None:
+        before = ProfileFiles(current.config, "", {}, ())
+        if reading.stored is not None:
+            before = await self.sources.stored_files(current.profile)
+        why = half_saved(before, reading.files)
+        return why and f"{why}, as during a save. If that is meant, refresh the profile."
+
+    async def _publish(self, reading: Reading, found: Standing | None) -> Standing:
+        version = reading.version
+
+        def publish(tx: Tx) -> Standing:
+            newest_epoch = epochs.advance(tx, by=0)
+            now = profiles.standing(tx, version.profile)
+            # A refresh, a push or another session may have published while these files were being read.
+            if now is not None and (now != found or self.sources.is_outdated(tx, reading)):
+                return now
+            self.sources.record(tx, reading, Origin.EDIT)
+            if now is not None and now.head.files_version == version.id:
+                return now
+            return Standing(
+                publishing.publish_edit(tx, now.head if now else None, version, newest_epoch, self._clock())
+            )
+
+        return await self._database.write(publish)
 
 
 def admits(version: Version, tenant: str) -> bool:

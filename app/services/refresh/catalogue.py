@@ -3,7 +3,8 @@
 from functools import partial
 
 from app.services.core import Core
-from app.store import rollouts
+from app.store import profiles, rollouts
+from app.values.epochs import Standing
 from app.values.rollouts import ProfileSummary, VersionSummary
 
 
@@ -11,31 +12,43 @@ class Catalogue:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def profiles(self) -> list[ProfileSummary]:
-        """In name order."""
-        targets = self._core.targets
+    async def profiles(self, *, retired: bool = False) -> list[ProfileSummary]:
+        """In name order. With `retired`, those are among them."""
+        standings = await self._core.profiles.standings()
         return [
-            ProfileSummary(
-                name=version.profile,
-                version=version.id,
-                provider=targets.provider(version.config).kind.value,
-                model=targets.model(version.config),
-                publish=version.config.publish,
-                toolsets=version.config.toolsets,
-                skills=tuple(skill.name for skill in version.skills),
-                sessions=sum((await self._open_sessions(version.profile)).values()),
-            )
-            for version in await self._core.profiles.defaults()
+            await self._summary(name, found)
+            for name, found in standings.items()
+            if retired or not found.retired
         ]
 
     async def versions(self, profile: str) -> list[VersionSummary]:
         """Newest first."""
-        default = await self._core.profiles.default(profile)
+        default = (await self._core.profiles.head(profile)).default_version
         sessions = await self._open_sessions(profile)
         return [
-            VersionSummary(version_id, created_at, version_id == default.id, sessions.get(version_id, 0))
-            for version_id, created_at in await self._core.profiles.history(profile)
+            VersionSummary(version_id, created_at, version_id == default, sessions.get(version_id, 0))
+            for version_id, created_at in await self._core.database.read(
+                partial(profiles.versions, profile=profile)
+            )
         ]
+
+    async def _summary(self, name: str, standing: Standing) -> ProfileSummary:
+        targets, version = (
+            self._core.targets,
+            await self._core.profiles.version(name, standing.head.current_version),
+        )
+        return ProfileSummary(
+            name=name,
+            version=standing.head.default_version,
+            provider=targets.provider(version.config).kind.value,
+            model=targets.model(version.config),
+            publish="refresh" if standing.pushed else version.config.publish,
+            toolsets=version.config.toolsets,
+            skills=tuple(skill.name for skill in version.skills),
+            sessions=sum((await self._open_sessions(name)).values()),
+            source="push" if standing.pushed else "folder",
+            retired=standing.retired,
+        )
 
     async def _open_sessions(self, profile: str) -> dict[str | None, int]:
         return await self._core.database.read(partial(rollouts.open_sessions, profile=profile))

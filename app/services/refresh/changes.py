@@ -3,16 +3,19 @@
 from typing import Any
 
 from app.services.profiles.diffs import PromptDiffs
-from app.values.profile import Version
+from app.values.profile import ProfileConfig, Version
 from app.values.rollouts import Change
 
 
-async def between(diffs: PromptDiffs, old: Version | None, new: Version) -> Change:
+async def between(
+    diffs: PromptDiffs, old: Version | None, new: Version, kept: tuple[str, ...] = ()
+) -> Change:
+    """`kept` are the settings that a rollback leaves alone."""
     if old is None or old.id == new.id:
         return Change("", (), ())
     return Change(
         diff=await diffs.unified(old, new),
-        settings=_differing(_settings(old), _settings(new)),
+        settings=tuple(name for name in differing_settings(old.config, new.config) if name not in kept),
         skills=_differing({s.name: s for s in old.skills}, {s.name: s for s in new.skills}),
     )
 
@@ -28,9 +31,13 @@ def alters_prefix(old: Version, new: Version) -> bool:
     return in_prefix(old) != in_prefix(new)
 
 
-def _settings(version: Version) -> dict[str, Any]:
+def differing_settings(old: ProfileConfig, new: ProfileConfig) -> tuple[str, ...]:
+    return _differing(_settings(old), _settings(new))
+
+
+def _settings(config: ProfileConfig) -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for name, value in version.config.model_dump(mode="json").items():
+    for name, value in config.model_dump(mode="json").items():
         flat |= (
             {f"{name}.{key}": item for key, item in value.items()}
             if isinstance(value, dict)

@@ -1,6 +1,6 @@
 """What a refresh would cost in each mode, if every session that is warm now comes back in time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -9,10 +9,10 @@ from app.services.core import Core
 from app.services.model_calls.parity import EXPIRY_MARGIN, is_cold
 from app.services.model_calls.targets import Target
 from app.services.refresh import changes
+from app.services.turns.notes import note_cost
 from app.store import rollouts
 from app.store.rollouts import Group, Scope
 from app.values.base import Value
-from app.values.calls import Usage
 from app.values.epochs import Mode
 from app.values.messages import text_tokens
 from app.values.profile import Version
@@ -50,15 +50,16 @@ class Estimator:
             groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
             if group.warm and changes.alters_prefix(old, new):
                 rewrites.append(_rewriting(target, new, group, first=not stale))
-                notes.append(_noting(target, await self._core.profiles.diffs.note(old, new), group.warm))
+                note = note_cost(target, await self._core.profiles.diffs.note(old, new))
+                notes.append(_scaled(note, group.warm))
                 stale += group.warm
 
-        rewrite = _total(rewrites)
+        rewrite = total(rewrites)
         forced = _scaled(rewrite, await self._share_forced(scope, now, lifetime, deadline) if stale else 0)
         costs = {
             Mode.NEXT_TURN: rewrite,
             Mode.WHEN_COLD: forced,
-            Mode.APPEND: _total([*notes, forced]),
+            Mode.APPEND: total([*notes, forced]),
             Mode.NEW_SESSIONS: FREE,
         }
         return Survey(groups, costs)
@@ -99,22 +100,16 @@ def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Co
     return _scaled(Cost(each, target.rewrite_cost(each)), group.warm)
 
 
-def _noting(target: Target, note: str, sessions: int) -> Cost:
-    tokens = text_tokens(note)
-    usd = (
-        target.rates.cost(Usage(tokens, 0, tokens if target.traits.markers else 0, 0))
-        if target.rates
-        else None
-    )
-    return _scaled(Cost(tokens, usd), sessions)
-
-
 def _scaled(cost: Cost, factor: float) -> Cost:
     if not factor or not cost.tokens:
         return FREE
     return Cost(round(cost.tokens * factor), None if cost.usd is None else cost.usd * factor)
 
 
-def _total(costs: Iterable[Cost]) -> Cost:
-    total = sum((Usage(cost.tokens, cost_usd=cost.usd) for cost in costs), Usage(0, cost_usd=0.0))
-    return Cost(total.input_tokens, total.cost_usd)
+def total(costs: Sequence[Cost]) -> Cost:
+    """A sum with an unknown part is unknown."""
+    tokens = [cost.tokens for cost in costs if cost.tokens is not None]
+    usd = [cost.usd for cost in costs if cost.usd is not None]
+    return Cost(
+        sum(tokens) if len(tokens) == len(costs) else None, sum(usd, 0.0) if len(usd) == len(costs) else None
+    )

@@ -8,10 +8,12 @@ from app.errors import NotFound, StoreUnavailable
 from app.services.core import Core
 from app.services.profiles.epochs import BUCKETS, cohort_size
 from app.services.refresh import changes
-from app.store import epochs, profiles, rollouts
+from app.services.refresh.estimate import total
+from app.store import comparison, epochs, profiles, rollouts, uptakes
 from app.store.rollouts import Scope
+from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
-from app.values.rollouts import Cost, Rollout
+from app.values.rollouts import Cost, Rollout, VersionFigures
 
 _GRACE = 600
 """A turn that was running when an epoch fell due may finish without it."""
@@ -34,14 +36,24 @@ class Progress:
         read = self._core.database.read
         if not 0 < number < 2**63 or (epoch := await read(lambda tx: epochs.find(tx, number))) is None:
             raise NotFound("epoch", number)
-        return (await self._rollout(epoch)).replace(
-            actual=await read(lambda tx: rollouts.actual_cost(tx, epoch))
+        rollout = await self.rollout(epoch)  # first, so that the cost covers every session that it counts
+        rebuilds, notes, figures = await read(
+            lambda tx: (
+                rollouts.actual_cost(tx, epoch),
+                uptakes.cost_of_notes(tx, number),
+                comparison.by_version(tx, epoch),
+            )
+        )
+        versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
+        return rollout.replace(
+            actual=total([rebuilds, notes]),
+            comparison=tuple(figures.get(version) or VersionFigures(version) for version in versions),
         )
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[Rollout]:
         """Newest first."""
         found = await self._core.database.read(lambda tx: epochs.page(tx, profile, before, limit))
-        return [await self._rollout(epoch) for epoch in found]
+        return [await self.rollout(epoch) for epoch in found]
 
     async def observe(self) -> None:
         """While the database is down the gauges keep their values, so that a scrape still succeeds."""
@@ -59,13 +71,17 @@ class Progress:
             for profile in await database.read(profiles.heads):
                 self._overdue.labels(profile).set(overdue.get(profile, 0))
 
-    async def _rollout(self, epoch: Epoch) -> Rollout:
-        have = pending = 0
-        if epoch.mode is not Mode.NEW_SESSIONS:
+    async def rollout(self, epoch: Epoch) -> Rollout:
+        """Without the figures that come from the ledger."""
+
+        def count(tx: Tx) -> tuple[int, int, Epoch | None]:
             scope = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.percent))
-            have, pending = await self._core.database.read(
-                lambda tx: rollouts.applied_and_pending(tx, scope, epoch)
-            )
+            # In this order, a session that moves on between the two is not missed.
+            waiting = 0 if epoch.mode is Mode.NEW_SESSIONS else rollouts.waiting(tx, scope, epoch)
+            applied, under_way = uptakes.count(tx, epoch.number)
+            return applied, waiting + under_way, epochs.superseding(tx, epoch)
+
+        applied, pending, later = await self._core.database.read(count)
         version = self._core.profiles.version
         old = await version(epoch.profile, epoch.previous_version) if epoch.previous_version else None
         return Rollout(
@@ -80,11 +96,15 @@ class Progress:
             requested_by=epoch.requested_by,
             created_at=epoch.created_at,
             sessions=epoch.sessions,
-            # A session that was made before the epoch and got its first prompt after it has applied nothing.
-            applied=min(have, max(epoch.sessions - pending, 0)),
+            applied=applied,
             pending=pending,
             change=await changes.between(
-                self._core.profiles.diffs, old, await version(epoch.profile, epoch.version)
+                self._core.profiles.diffs,
+                old,
+                await version(epoch.profile, epoch.version),
+                epoch.kept_settings,
             ),
             estimate=msgspec.convert(epoch.estimate, Cost) if epoch.estimate else None,
+            superseded_by=later.number if later else None,
+            superseded_at=later.created_at if later else None,
         )

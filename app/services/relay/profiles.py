@@ -32,10 +32,10 @@ class RelayProfiles:
         if version is not None and version.config.relay is not None:
             if abs(self._core.clock() - self._read_at.get(profile, 0)) >= FRESH_SECONDS:
                 await self._patience.wait_for(self._read_again(profile))
-            version = self._versions.get(profile)
+            version = self._versions.get(profile) or await self._read(profile)
         else:
             version = await self._read(profile)
-        if version is None or not admits(version, tenant):
+        if not admits(version, tenant):
             raise NotFound("profile", profile)
         if version.config.relay is None:
             detail = f"The relay is off for the profile {profile!r}. Add a [relay] table to its profile.toml."

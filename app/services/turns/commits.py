@@ -7,7 +7,7 @@ from app.services.conversation.hooks import Hooks
 from app.services.model_calls.ledger import Ledger
 from app.services.runtime.leases import Lease, fence
 from app.services.turns.progress import Progress, settled
-from app.store import blocks, notices, session_queue, transcript, turns
+from app.store import blocks, notices, session_queue, transcript, turns, uptakes
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.turns import Turn
@@ -74,6 +74,8 @@ class Commits:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:
             self._ledger.book_in(tx, stored, progress.call)
+        if progress.note is not None:
+            uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:
             if unread_notices:
                 turn = turn.replace(

@@ -74,7 +74,7 @@ class ConversationKeys:
             head = profiles.head(tx, new.profile)
             return sessions.by_key(
                 tx, caller.own_tenant, new.profile, new.key or ""
-            ), head.default_version if head else None
+            ), head.current_version if head else None
 
         may_start = not (request.input.results or request.input.approvals)
         session, version = await self._database.read(read)

@@ -5,6 +5,7 @@ from app.services.model_calls.result import CallResult
 from app.services.prefix import instructions
 from app.services.tools import rounds
 from app.services.turns import endings
+from app.services.turns.notes import note_cost
 from app.services.turns.prepared_input import PreparedInput
 from app.services.turns.request import Rewrite
 from app.values.base import Value
@@ -12,6 +13,7 @@ from app.values.calls import Stop
 from app.values.messages import Role, ToolResult
 from app.values.parity import Baseline, Cause, Declared
 from app.values.profile import Kind
+from app.values.rollouts import Cost
 from app.values.sessions import TranscriptMessage, TranscriptRow
 from app.values.turns import Notes, Start, Status, Turn
 
@@ -24,6 +26,8 @@ class Progress(Value):
     rows: tuple[TranscriptRow, ...] = ()
     call: CallResult | None = None
     """The model call to book."""
+    note: Cost | None = None
+    """Of the note that told the model of an epoch."""
     last_kept: int | None = None
     """The stored transcript's messages after this number are hidden."""
 
@@ -92,7 +96,8 @@ def after_reply(
         elif last_step or (last_try and endings.none_can_run(calls)):
             outcome = turn.outcome.replace(stop_reason="step_limit")
             turn = turn.replace(status=Status.COMPLETED, outcome=outcome)
-    return Progress(after, turn, rows, call, rewrite.last_kept if rewrite else None)
+    note = note_cost(call.target, prepared.update) if prepared.update else None
+    return Progress(after, turn, rows, call, note, rewrite.last_kept if rewrite else None)
 
 
 def after_result(before: Conversation, turn: Turn, result: ToolResult) -> Progress:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.relay import PROTOCOLS, Agent, booked, relay_profile
-from tests.support.world import ok
+from tests.support.world import ok, until
 
 MESSAGES = "/relay/default/v1/messages"
 HELLO = {"model": "claude-sonnet-4-6", "messages": [{"role": "user", "content": "Hello"}]}
@@ -30,6 +30,19 @@ def test_it_is_off_until_the_profile_turns_it_on(world):
     world.clock.advance(1)
     assert refusal(world.http.post(MESSAGES, json=HELLO)) == (404, "relay_off")
     assert refusal(world.http.post("/relay/other/v1/responses")) == (404, "profile_not_found")
+
+
+def test_a_retired_profile_stops_relaying_and_a_relayed_session_takes_no_refresh(world):
+    relay_profile(world)
+    Agent(world, "messages").say("Hello")
+    [session] = until(lambda: ok(world.http.get("/sessions"))["data"])
+    assert ok(world.http.post("/refresh", json={"session_id": session["id"]}), 409)["code"] == "relay_session"
+
+    ok(world.http.delete("/profiles/default"), 204)
+    world.clock.advance(1)
+    for _ in range(2):
+        assert refusal(world.http.post(MESSAGES, json=HELLO)) == (404, "profile_retired")
+    assert len(world.sim.requests) == 1
 
 
 def test_only_listed_paths_are_forwarded(world, provider):

@@ -1,7 +1,7 @@
 """Reads a profile's files into one value."""
 
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,10 +27,13 @@ _TEXT_SUFFIXES = (".md", ".txt")
 def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) -> ProfileFiles:
     """`known_toolsets` are those that plugins add. Raises NotFound or BrokenProfile."""
     layout = Layout(home, name)
-    config = ProfileConfig()
+    config, blank = ProfileConfig(), []
     if layout.config:
         with _blaming(layout, layout.config):
-            config = parse_config(_text(layout, layout.config), known_toolsets)
+            text = _text(layout, layout.config)
+            config = parse_config(text, known_toolsets)
+        if not text:
+            blank.append("profile.toml")
         for server in config.mcp:
             if server not in config.toolsets:
                 layout.warn(
@@ -38,8 +41,27 @@ def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) ->
                 )
     soul = _prompt(layout, layout.soul) if layout.soul else ""
     context = {key: text for key, path in layout.context.items() if (text := _prompt(layout, path))}
+    blank += [key for key in layout.context if key not in context]
     skills = _skills(layout)
-    return ProfileFiles(config, soul, context, skills, tuple(layout.warnings))
+    return ProfileFiles(config, soul, context, skills, tuple(layout.warnings), tuple(blank))
+
+
+def read_texts(home: Path, name: str) -> tuple[dict[str, str], list[str]]:
+    """The text of each file that `read_profile` reads, by its path in the profile, and any warnings."""
+    layout, texts = Layout(home, name), {}
+    for path in filter(None, (layout.config, layout.soul, *layout.context.values())):
+        with _blaming(layout, path):
+            texts[path] = _text(layout, path)
+    for path in layout.skills:
+        try:
+            with _blaming(layout, path):
+                texts[path] = _text(layout, path)
+            texts |= {layout.skills[path][key]: text for key, text in _supporting(layout, path)}
+        except BrokenProfile as problem:
+            texts.pop(path, None)
+            layout.warnings.append(f"{problem.detail} The skill is skipped.")
+    folder = home / "profiles" / name
+    return {path.relative_to(folder).as_posix(): text for path, text in texts.items()}, layout.warnings
 
 
 def _prompt(layout: Layout, path: Path) -> str:
@@ -64,19 +86,24 @@ def _skills(layout: Layout) -> tuple[Skill, ...]:
 def _skill(layout: Layout, path: Path) -> Skill:
     with _blaming(layout, path):
         skill = skill_from(_text(layout, path), path.parent.name)
+    return skill.replace(files={check_skill_path(key): text for key, text in _supporting(layout, path)})
+
+
+def _supporting(layout: Layout, path: Path) -> Iterable[tuple[str, str]]:
     files: dict[str, str] = {}
     for key, file in sorted(layout.skills[path].items()):
         if len(files) == MAX_FILES:
             layout.warn(file, f"is skipped, like all after it: a skill has at most {MAX_FILES} files.")
             break
         try:
-            files[check_skill_path(key)] = _text(layout, file, MAX_FILE_BYTES)
+            check_skill_path(key)
+            files[key] = _text(layout, file, MAX_FILE_BYTES)
         except FileError as error:
             if not isinstance(error, BinaryFile) or file.suffix.lower() in _TEXT_SUFFIXES:
                 layout.warn(file, f"is skipped, because it {error.cause}")
         except Invalid as error:
             layout.warn(file, f"is skipped. {error.detail}")
-    return skill.replace(files=files)
+    return files.items()
 
 
 def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:

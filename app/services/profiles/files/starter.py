@@ -6,6 +6,8 @@ from pathlib import Path
 
 from app.errors import Invalid
 from app.services.profiles.files.layout import fold, is_profile_name
+from app.services.profiles.files.text import normalise
+from app.values.profile import ProfileFiles
 
 
 def write_starter(home: Path, name: str = "default") -> Path:
@@ -22,3 +24,10 @@ def write_starter(home: Path, name: str = "default") -> Path:
             with suppress(FileExistsError), (folder / file).open("xb") as target:
                 target.write(files("app").joinpath("starter", file).read_bytes())
     return folder
+
+
+def is_starter(found: ProfileFiles) -> bool:
+    """Whether the files are what a service writes into an empty home, as far as a model could tell."""
+    soul = normalise(files("app").joinpath("starter", "SOUL.md").read_text("utf-8"))
+    untouched = found.config.model_fields_set <= {"cache"}
+    return found.soul == soul and untouched and not found.context and not found.skills

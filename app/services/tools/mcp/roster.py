@@ -29,6 +29,6 @@ class McpRoster:
     async def check(self) -> None:
         """Start what the default versions enable, which counts as a use, and stop what has had none."""
         heads = await self._database.read(profiles.heads)
-        versions = [await self._profiles.version(name, head.default_version) for name, head in heads.items()]
+        versions = [await self._profiles.version(name, head.current_version) for name, head in heads.items()]
         self._toolsets.warm_up(versions)
         await self._toolsets.pool.retire(_UNUSED_SECONDS)

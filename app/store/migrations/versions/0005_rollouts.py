@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column("turns", sa.Column("version", sa.Text()))
     for name in ("newest_epoch", "queued_ms", "first_token_ms", "provider_ms", "tools_ms", "total_ms"):
         op.add_column("turns", sa.Column(name, sa.BigInteger()))
+    op.add_column("epochs", sa.Column("kept_settings", sa.Text()))
     op.add_column("epochs", sa.Column("idempotency_key", sa.Text()))
     op.create_index(
         "epochs_by_key",

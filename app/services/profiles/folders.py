@@ -1,0 +1,77 @@
+"""This machine's profile folders, and whether one has fallen behind what was published elsewhere."""
+
+import logging
+import socket
+from collections.abc import Collection, Hashable
+from pathlib import Path
+
+from app.services.profiles.files import fingerprint, profile_names, read_profile
+from app.services.profiles.files.layout import Layout
+from app.store import sources
+from app.values.base import Value
+from app.values.profile import ProfileFiles
+from app.values.sources import Origin, Source
+
+logger = logging.getLogger(__name__)
+
+
+class FolderContent(Value):
+    files: ProfileFiles
+    digest: str
+
+
+class Folders:
+    """Its methods read the disk, so call them in a thread."""
+
+    def __init__(self, home: Path, known_toolsets: Collection[str]) -> None:
+        self.id = f"{socket.gethostname()}:{home.resolve().as_uri()}"
+        self._home = home
+        self._known_toolsets = known_toolsets
+        self._read: dict[str, tuple[Hashable, FolderContent]] = {}
+
+    def names(self) -> list[str]:
+        return profile_names(self._home)
+
+    def read(self, profile: str) -> FolderContent:
+        signature = fingerprint(self._home, profile)
+        known = self._read.get(profile)
+        if known is not None and signature is not None and known[0] == signature:
+            return known[1]
+        files = read_profile(self._home, profile, self._known_toolsets)
+        if known is None or known[1].files.warnings != files.warnings:
+            for warning in files.warnings:
+                logger.warning("%s", warning)
+        content = FolderContent(files, sources.digest_of(files))
+        self._read[profile] = (signature, content)
+        return content
+
+    def written_at(self, profile: str) -> float:
+        """When a file was last written. Unlike its mtime, a copy cannot set this back."""
+        try:
+            return max((path.stat().st_ctime for path in Layout(self._home, profile).paths()), default=0)
+        except OSError:
+            return 0
+
+
+def is_stale(source: Source, written_at: float, serving_since: float | None, *, seen_before: bool) -> bool:
+    """Whether a folder is behind a source that came from another one, and so must not replace it.
+
+    `seen_before`: the profile has had these very files. `serving_since` is None in a command, whose
+    operator chose the folder.
+    """
+    older = written_at <= source.recorded_at
+    if source.origin is Origin.EDIT or serving_since is None:
+        return seen_before and older
+    # A replica that starts with a fresh copy of old files has not reverted anything.
+    return older or (seen_before and written_at < serving_since)
+
+
+def half_saved(before: ProfileFiles, now: ProfileFiles) -> str | None:
+    """What suggests that an editor is in the middle of saving, if anything does."""
+    if before.config.model_fields_set and not now.config.model_fields_set:
+        return "profile.toml has lost all its settings"
+    if before.config.provider is not None and now.config.provider is None:
+        return "profile.toml has lost its [provider]"
+    if before.soul and not now.soul:
+        return "SOUL.md is empty or missing"
+    return next((f"{path} is empty" for path in now.blank if path in before.context), None)

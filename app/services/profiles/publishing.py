@@ -1,0 +1,67 @@
+"""How an edit, a refresh and a rollback move a profile's head. Each runs with the epoch counter locked."""
+
+from app.services.profiles import settings
+from app.store import profiles
+from app.store.tx import Tx
+from app.values.epochs import Epoch, Head
+from app.values.profile import Version
+
+
+def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
+    """Whether the files still hold what a rollback took back."""
+    if head.files_version == head.default_version or files.id in (head.default_version, *head.trials):
+        return False
+    if files.id == head.files_version:
+        return True
+    then = profiles.find_version(tx, files.profile, head.files_version)
+    return then is not None and settings.same_to_the_model(then, files)
+
+
+def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, now: float) -> Head:
+    """New sessions get the files. While a rollback holds, only their settings are taken."""
+    profiles.put_version(tx, files, now)
+    if head is not None and is_withdrawn(tx, head, files):
+        default = profiles.get_version(tx, files.profile, head.default_version)
+        new = head.replace(files_version=files.id, settings_version=_under(tx, default, files, now))
+    else:
+        new = Head(files.id, newest_epoch, files.id)
+    profiles.set_head(tx, files.profile, new)
+    return new
+
+
+def publish_epoch(tx: Tx, epoch: Epoch, version: Version, files_version: str | None) -> None:
+    """`files_version` is what the profile's source gives now, or None if it cannot be read."""
+    profiles.put_version(tx, version, epoch.created_at)
+    head = profiles.head(tx, epoch.profile)
+    if head is None:
+        profiles.set_head(tx, epoch.profile, Head(version.id, epoch.number, version.id))
+        return
+
+    is_rollback = version.id not in (files_version, *head.trials)
+    if epoch.session_id is None and epoch.percent == 100:
+        new = Head(version.id, epoch.number, head.files_version)
+        if files_version is not None and files_version in (version.id, *head.trials):
+            new = new.replace(files_version=files_version)
+        if is_rollback:
+            newest = profiles.get_version(tx, epoch.profile, head.current_version)
+            new = new.replace(settings_version=_under(tx, version, newest, epoch.created_at))
+    elif not is_rollback and version.id != head.default_version:
+        new = head.replace(trials=tuple(dict.fromkeys((*head.trials, version.id))))
+    elif epoch.session_id is None and files_version is not None and files_version in head.trials:
+        new = head.replace(  # a canary is taken back from its cohort
+            files_version=files_version,
+            trials=tuple(trial for trial in head.trials if trial != files_version),
+        )
+    else:
+        return
+    profiles.set_head(tx, epoch.profile, new)
+
+
+def _under(tx: Tx, old: Version, newest: Version, now: float) -> str | None:
+    """Store `old` under the newest settings, and return the id of that. None if they are its own."""
+    config = settings.rolled_back(old.config, newest.config)
+    if config == old.config:
+        return None
+    merged = profiles.version_of(old.profile, config, old.static, old.skills, listed=False)
+    profiles.put_version(tx, merged, now)
+    return merged.id

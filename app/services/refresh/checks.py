@@ -1,0 +1,77 @@
+"""Why a refresh or a push is refused, before anything is stored."""
+
+from app.errors import BrokenProfile, Conflict, Invalid
+from app.services.model_calls.targets import Targets
+from app.services.prefix.compaction import threshold
+from app.store import epochs
+from app.store.tx import Tx
+from app.values.epochs import Epoch, Mode
+from app.values.messages import text_tokens
+from app.values.profile import ProfileConfig, ProfileFiles, Version
+from app.values.rollouts import Preview, RefreshReport, RefreshRequest
+
+
+def check_request(request: RefreshRequest) -> None:
+    one_session = request.session_id is not None
+    waits = request.mode in (Mode.WHEN_COLD, Mode.APPEND)
+    for wrong, detail in (
+        (not 0 < request.percent <= 100, "percent: must be above 0 and at most 100."),
+        (request.deadline is not None and not request.deadline > 0, "deadline: must be longer than nothing."),
+        (request.deadline is not None and not waits, "deadline: goes with mode when_cold or append."),
+        (one_session and request.percent < 100, "percent: goes with a profile, not with one session."),
+        (
+            one_session and request.mode is Mode.NEW_SESSIONS,
+            "mode: new_sessions would never reach this session.",
+        ),
+    ):
+        if wrong:
+            raise Invalid("invalid_request", detail)
+
+
+def check_staged(config: ProfileConfig) -> None:
+    if config.publish != "refresh":
+        raise Invalid(
+            "publish_is_auto",
+            'percent: with publish = "auto", every new session would get the edit. '
+            'Set publish = "refresh" in profile.toml, and refresh the whole profile once before the edit.',
+        )
+
+
+def check_not_emptied(profile: str, before: ProfileConfig, files: ProfileFiles) -> None:
+    if before.model_fields_set and "profile.toml" in files.blank:
+        raise BrokenProfile(
+            f"profiles/{profile}/profile.toml",
+            "is empty, as during a save. To drop every setting on purpose, leave a comment in it.",
+        )
+
+
+async def check_fits(targets: Targets, version: Version) -> None:
+    size = text_tokens(version.static)
+    limit = threshold(version.config, await targets.of_profile(version.config))
+    if limit is not None and size >= limit:
+        raise Invalid(
+            "prompt_too_large",
+            f"The prompt alone takes about {size} tokens, and a history is compacted at {limit}, so "
+            "every turn would fail. Shorten it, or raise context_window or the compaction threshold.",
+        )
+
+
+def check_preview(tx: Tx, preview: Preview | None, report: RefreshReport) -> None:
+    """Runs under the epoch counter's lock, so of two confirmations of one dry run only the first passes."""
+    if preview is None:
+        return
+    if preview.version != report.version:
+        raise Conflict("preview_outdated", "The files changed after the dry run.")
+    if any(epoch.number > preview.newest_epoch for epoch in epochs.page(tx, report.profile, None, 1)):
+        raise Conflict("preview_outdated", "The profile was refreshed after the dry run.")
+
+
+def check_repeats(request: RefreshRequest, report: RefreshReport, earlier: Epoch) -> None:
+    same = all(
+        getattr(report, name) == getattr(earlier, name)
+        for name in ("profile", "session_id", "mode", "percent")
+    )
+    if not same or request.version not in (None, earlier.version):
+        raise Invalid(
+            "idempotency_key_reused", "This Idempotency-Key was used for another refresh. Use a new key."
+        )

@@ -1,0 +1,101 @@
+"""Changes where a profile's files come from: a push, its folder again, or nowhere."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from app.errors import BrokenProfile, NotFound, Problem
+from app.services.core import Core
+from app.services.profiles import publishing
+from app.services.profiles.files.layout import fold
+from app.services.profiles.files.pushed import read_pushed
+from app.services.profiles.folders import half_saved
+from app.services.refresh import reach
+from app.services.refresh.checks import check_fits, check_not_emptied
+from app.store import epochs, profiles, sources
+from app.store.tx import Tx
+from app.values.profile import ProfileConfig, ProfileFiles
+from app.values.rollouts import SourceReport
+from app.values.sessions import Caller
+from app.values.sources import Origin, Source
+
+logger = logging.getLogger(__name__)
+
+
+class Pushes:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def push(self, caller: Caller, profile: str, texts: Mapping[str, str]) -> SourceReport:
+        """No session sees the files before a refresh, unless the profile is new."""
+        files = await asyncio.to_thread(read_pushed, profile, texts, self._core.toolsets.named)
+        before = await self._settings(profile)
+        if "profile.toml" not in map(fold, texts):
+            files = files.replace(config=before)
+        check_not_emptied(profile, before, files)
+        if not self._core.settings.trust_pushes and (keys := reach.extended(before, files.config)):
+            raise Problem(
+                403,
+                "push_not_allowed",
+                f"profile.toml: a push may not add or change {', '.join(keys)}. Leave profile.toml out, "
+                "change it in the server's folder, or start the server with WARMPREFIX_TRUST_PUSHES=true.",
+            )
+        report = await self._adopt(profile, files, Origin.PUSH, None)
+        logger.info("%s pushed %s to profile %s", caller.admin or "anonymous", report.version, profile)
+        return report
+
+    async def use_folder(self, caller: Caller, profile: str) -> SourceReport:
+        folders = self._core.profiles.sources.folders
+        content = await asyncio.to_thread(folders.read, profile)
+        report = await self._adopt(profile, content.files, Origin.REFRESH, folders.id)
+        logger.info("%s handed profile %s back to its folder", caller.admin or "anonymous", profile)
+        return report
+
+    async def retire(self, caller: Caller, profile: str) -> None:
+        """Its sessions go on, and can be refreshed."""
+        await self._core.profiles.head(profile)
+
+        def retire(tx: Tx) -> None:
+            epochs.advance(tx, by=0)
+            profiles.set_retired(tx, profile, self._core.clock())
+
+        await self._core.database.write(retire)
+        logger.info("%s retired profile %s", caller.admin or "anonymous", profile)
+
+    async def _adopt(
+        self, profile: str, files: ProfileFiles, origin: Origin, folder: str | None
+    ) -> SourceReport:
+        core = self._core
+        version = await core.profiles.sources.version_of(profile, files)
+        await check_fits(core.targets, version)
+
+        def adopt(tx: Tx) -> None:
+            newest_epoch = epochs.advance(tx, by=0)
+            profiles.put_version(tx, version, core.clock())
+            if profiles.head(tx, profile) is None:
+                publishing.publish_edit(tx, None, version, newest_epoch, core.clock())
+            sources.replace(tx, profile, Source(sources.digest_of(files), origin, folder, time.time()), files)
+            profiles.set_retired(tx, profile, None)
+
+        await core.database.write(adopt)
+        return SourceReport(
+            profile, "push" if origin is Origin.PUSH else "folder", version.id, files.warnings
+        )
+
+    async def _settings(self, profile: str) -> ProfileConfig:
+        """Those of the source, or those in force if the source is broken, half saved or rolled back."""
+        core = self._core
+        head = await core.database.read(lambda tx: profiles.head(tx, profile))
+        in_force = (
+            (await core.profiles.version(profile, head.current_version)).config if head else ProfileConfig()
+        )
+        with suppress(BrokenProfile, NotFound):
+            reading = await core.profiles.sources.read(profile)
+            withdrawn = head is not None and await core.database.read(
+                lambda tx: publishing.is_withdrawn(tx, head, reading.version)
+            )
+            if not withdrawn and not half_saved(ProfileFiles(in_force, "", {}, ()), reading.files):
+                return reading.files.config
+        return in_force

@@ -1,0 +1,40 @@
+"""The settings that decide what the server runs, calls and reveals, which a push may not set."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from app.values.profile import Kind, McpConfig, ProfileConfig, ProviderConfig, Section
+
+_OF_A_PROVIDER = ("base_url", "api_key_env")
+_OF_A_SERVER = ("command", "url", "env", "pass_env", "token_env")
+
+
+def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
+    """The keys with which `after` adds or changes a command, an address or a secret's variable."""
+    old, new = dict(_reach(before)), dict(_reach(after))
+    # Other tables take their feature with them, but without this one the environment's provider answers.
+    new.setdefault("provider", {})
+    return [
+        f"{table}.{key}"
+        for table, values in new.items()
+        for key in sorted({*values, *old.get(table, {})})
+        if values.get(key) != old.get(table, {}).get(key)
+    ]
+
+
+def _reach(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each provider and MCP server, wherever it stands in the settings, with the keys that it sets."""
+    if isinstance(value, ProviderConfig):
+        found = _set(value, _OF_A_PROVIDER)
+        if found or value.kind is not Kind.SIMULATOR:
+            # A kind stands for its vendor's address and variable.
+            yield ".".join(path), found | {"kind": value.kind}
+    elif isinstance(value, McpConfig):
+        yield ".".join(path), _set(value, _OF_A_SERVER)
+    elif isinstance(value, Section | dict):
+        for name, item in value.items() if isinstance(value, dict) else value:
+            yield from _reach(item, (*path, name))
+
+
+def _set(section: Section, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key in keys if (value := getattr(section, key))}

@@ -1,0 +1,64 @@
+"""Each profile's source, and the digests of its earlier ones."""
+
+from typing import Any
+
+import msgspec
+
+from app.store.blocks import block_id
+from app.store.tx import Tx, take
+from app.values.base import Value, dumps
+from app.values.profile import ProfileConfig, ProfileFiles, Skill
+from app.values.sources import Origin, Source
+
+
+class _Content(Value):
+    config: dict[str, Any]
+    soul: str
+    context: dict[str, str]
+    skills: tuple[Skill, ...]
+
+
+def _content(files: ProfileFiles) -> bytes:
+    config = files.config.model_dump(mode="json", exclude_unset=True)
+    return dumps(_Content(config, files.soul, files.context, files.skills))
+
+
+def digest_of(files: ProfileFiles) -> str:
+    return block_id(_content(files))
+
+
+def current(tx: Tx, profile: str) -> Source | None:
+    sql = "SELECT digest, origin, folder, recorded_at FROM sources WHERE profile = :profile AND current = 1"
+    row = tx.one(sql, profile=profile)
+    return None if row is None else take(row, Source).replace(origin=Origin(row["origin"]))
+
+
+def files(tx: Tx, profile: str) -> ProfileFiles:
+    """Of the current source, which must exist."""
+    stored = tx.value("SELECT files FROM sources WHERE profile = :profile AND current = 1", profile=profile)
+    content = msgspec.json.decode(stored, type=_Content)
+    return ProfileFiles(
+        ProfileConfig.model_validate(content.config), content.soul, content.context, content.skills
+    )
+
+
+def ever_had(tx: Tx, profile: str, digest: str) -> bool:
+    sql = "SELECT 1 FROM sources WHERE profile = :profile AND digest = :digest"
+    return tx.value(sql, profile=profile, digest=digest) is not None
+
+
+def replace(tx: Tx, profile: str, source: Source, content: ProfileFiles) -> None:
+    """The epoch counter must be locked."""
+    tx.run(
+        "UPDATE sources SET current = 0, files = NULL WHERE profile = :profile AND current = 1",
+        profile=profile,
+    )
+    tx.run(
+        """INSERT INTO sources (profile, digest, current, origin, folder, recorded_at, files)
+           VALUES (:profile, :digest, 1, :origin, :folder, :recorded_at, :files)
+           ON CONFLICT (profile, digest) DO UPDATE SET current = 1, origin = excluded.origin,
+               folder = excluded.folder, recorded_at = excluded.recorded_at, files = excluded.files""",
+        **msgspec.structs.asdict(source) | {"origin": source.origin.value},
+        profile=profile,
+        files=_content(content).decode(),
+    )
