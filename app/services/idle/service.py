@@ -119,7 +119,7 @@ class IdleSessions:
         if state.declared or (baseline.prefix, baseline.generation) != (state.prefix, state.generation):
             return False
         # Tool results are no boundary, so they will read the cache whatever is pending.
-        pending = None if state.awaited else await core.boundaries.pending(conversation)
+        pending = None if state.awaited or state.approvals else await core.boundaries.pending(conversation)
         if pending and pending.version != state.version and epochs.timing(pending, core.clock(), free=False):
             return False
         return baseline.endpoint in (await core.targets.of(conversation)).endpoints

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from app.errors import NotFound, SessionEnded
 from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
@@ -19,12 +18,12 @@ from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
 from app.services.prefix.compaction import check_fits
 from app.services.prefix.plan import BoundaryKind
-from app.services.profiles.service import Profiles, admits
+from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease
 from app.services.runtime.metrics import Metrics
 from app.services.tools import approvals, rounds
 from app.services.tools.toolsets import Toolsets
-from app.services.turns import options, refusals
+from app.services.turns import checks, options, refusals
 from app.services.turns.commits import Commits
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
@@ -78,7 +77,7 @@ class TurnRun:
         self._put_off: Progress | None = None
         self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
-        """As last committed."""
+        """As last committed, or as put off until the end."""
 
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
@@ -105,28 +104,12 @@ class TurnRun:
         return self.turn
 
     async def _check(self) -> None:
-        conversation, request, targets = self._conversation, self._request, self._steps.targets
-        session, config = conversation.session, conversation.current_version.config
-        if request.guard is not None:
-            request.guard(conversation)
-        if session.status != "open":
-            raise SessionEnded
-        if not admits(conversation.current_version, session.tenant):
-            raise NotFound("profile", session.profile)
-        if request.setup_change.model is not None:
-            targets.check_model(
-                config, session.state.kind or targets.provider(config).kind, request.setup_change.model
-            )
+        stored, request, targets = self._conversation, self._request, self._steps.targets
+        checks.check_session(stored, request, targets)
         if request.rewrite is not None:
-            self._rewrite = await request.rewrite(conversation)
-            self._conversation = self._rewrite.conversation.replace(replaces=conversation)
-        given, state = request.input, self._conversation.state
-        if given.approvals or (given.results and not given.parts):
-            approvals.check(state, given.approvals)
-        if given.results or (given.approvals and not given.parts):
-            rounds.check_results(state, given.results)
-        if request.options:
-            options.check_model(self._conversation, request, targets)
+            self._rewrite = await request.rewrite(stored)
+            self._conversation = self._rewrite.conversation.replace(replaces=stored)
+        checks.check_input(self._conversation, request, targets)
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request

@@ -1,0 +1,32 @@
+"""Why a turn is refused before it changes anything. Pure functions."""
+
+from app.errors import NotFound, SessionEnded
+from app.services.conversation.conversations import Conversation
+from app.services.model_calls.targets import Targets
+from app.services.profiles.service import admits
+from app.services.tools import approvals, rounds
+from app.services.turns import options
+from app.services.turns.request import TurnRequest
+
+
+def check_session(stored: Conversation, request: TurnRequest, targets: Targets) -> None:
+    session, config = stored.session, stored.current_version.config
+    if request.guard is not None:
+        request.guard(stored)
+    if session.status != "open":
+        raise SessionEnded
+    if not admits(stored.current_version, session.tenant):
+        raise NotFound("profile", session.profile)
+    if (model := request.setup_change.model) is not None:
+        targets.check_model(config, session.state.kind or targets.provider(config).kind, model)
+
+
+def check_input(conversation: Conversation, request: TurnRequest, targets: Targets) -> None:
+    """Only a new message may leave a part of the open round unanswered."""
+    given, state = request.input, conversation.state
+    if given.approvals or (request.native and given.results and not given.parts):
+        approvals.check(state, given.approvals)
+    if given.results or (given.approvals and not given.parts):
+        rounds.check_results(state, given.results)
+    if request.options:
+        options.check_model(conversation, request, targets)
