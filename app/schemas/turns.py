@@ -127,6 +127,11 @@ class CacheOut(BaseModel):
     also: list[Cause]
     lost_tokens: int | None
     divergence: DivergenceOut | None
+    diagnostics: dict[str, Any] | None = Field(
+        default=None,
+        exclude_if=lambda given: given is None,
+        description="The provider's own account of a miss, in its own shape. Absent if it gave none.",
+    )
 
 
 class NoticeOut(BaseModel):

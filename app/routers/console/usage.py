@@ -49,7 +49,7 @@ async def behind(
 
 @router.get("/console/advice")
 async def advice(request: Request, services: ServicesDep, profile: Filter = None) -> Response:
-    profiles = await services.insights.profiles()
+    profiles = [name for name, retired in (await services.insights.profiles()).items() if not retired]
     profile = profile or (DEFAULT if DEFAULT in profiles else min(profiles, default=DEFAULT))
     found = await services.advisor.on_ledger(profile)
     policies = {policy.name: policy for policy in found.policies}

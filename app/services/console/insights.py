@@ -4,7 +4,6 @@ import asyncio
 from enum import StrEnum
 
 from app.services.core import Core
-from app.services.profiles.files import profile_names
 from app.services.runtime.lru import Lru
 from app.store import epochs, insights, profiles, relay, sessions, usage
 from app.store.tx import Tx
@@ -72,14 +71,23 @@ class Insights:
         self._database = core.database
         self._settled: Lru[tuple[str | None, int, int], Period] = Lru(4096)
 
-    async def profiles(self) -> list[str]:
-        """Those that have been published, and those that only have a folder so far."""
-        folders = await asyncio.to_thread(profile_names, self._core.settings.home)
-        return sorted({*folders, *await self._database.read(profiles.heads)})
+    async def profiles(self) -> dict[str, bool]:
+        """Whether each is retired. Those that only have a folder so far are among them."""
+        folders = await asyncio.to_thread(self._core.profiles.sources.folders.names)
 
-    async def epochs(self) -> list[Epoch]:
-        """The newest, without their progress, which takes a count of sessions for each."""
-        return await self._database.read(lambda tx: epochs.page(tx, None, None, _EPOCHS_LISTED))
+        def read(tx: Tx) -> dict[str, bool]:
+            found = {name: profiles.standing(tx, name) for name in sorted({*folders, *profiles.heads(tx)})}
+            return {name: standing is not None and standing.retired for name, standing in found.items()}
+
+        return await self._database.read(read)
+
+    async def epochs(self) -> list[tuple[Epoch, Epoch | None]]:
+        """The newest, each with the one that superseded it."""
+        return await self._database.read(
+            lambda tx: [
+                (one, epochs.superseding(tx, one)) for one in epochs.page(tx, None, None, _EPOCHS_LISTED)
+            ]
+        )
 
     async def sessions(
         self, text: str, before: str | None, limit: int, **filters: str | None

@@ -85,16 +85,16 @@ class Conversations:
     def __init__(self, database: Database, profiles: Profiles, metrics: Metrics, warm_bytes: int) -> None:
         self._database = database
         self._profiles = profiles
-        self._hits, self._misses = metrics.lookups.labels("hit"), metrics.lookups.labels("miss")
+        self._lookups = metrics.lookups
         self._warm: Lru[str, _Warm] = Lru(warm_bytes)
 
     async def load(self, snapshot: SessionSnapshot) -> Conversation:
         session = snapshot.session
         warm = self._warm.get(session.id)
         if warm is not None and warm.revision == session.revision:
-            self._hits.inc()
+            self._lookups.labels(session.profile, "hit").inc()
         else:
-            self._misses.inc()
+            self._lookups.labels(session.profile, "miss").inc()
             held = warm and warm.revision
             logger.debug("warm cache miss: held revision %s, stored revision %d", held, session.revision)
             warm = await self._database.read(lambda tx: _read(tx, session))

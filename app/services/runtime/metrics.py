@@ -56,7 +56,9 @@ class Metrics:
         self.absorbed = self._by_profile(
             "drift_absorbed", "Chat requests whose changed system prompt was sent as a note."
         )
-        self.lookups = self.counter("warm_cache_lookups", "Lookups in the in-memory cache of logs.", "result")
+        self.lookups = self._by_profile(
+            "warm_cache_lookups", "Lookups in the in-memory cache of logs.", "result"
+        )
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The newest refresh epoch.")
         self.running = self.gauge("turns_running", "Turns that are running or queued on this replica.")
@@ -84,8 +86,6 @@ class Metrics:
         )
         for state in _PROMPT_STATES:
             self.restores.labels(state)
-        for result in ("hit", "miss"):
-            self.lookups.labels(result)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"warmprefix_{name}_total", meaning, labels, registry=self.registry)
@@ -113,6 +113,8 @@ class Metrics:
         self._profiles.add(profile)
         for metric in (self.cost, self.absorbed, self.profile_running, self.first_token, self.overhead):
             metric.labels(profile)
+        for result in ("hit", "miss"):
+            self.lookups.labels(profile, result)
         for cause in Cause:
             self.breaks.labels(cause.value, profile)
             self.lost_tokens.labels(cause.value, profile)

@@ -145,7 +145,8 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start |
     """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
     outcome, entry, last = turn.outcome, call.ledger_entry, after.state.last_message_number
     assert entry.verdict is not None
-    breaks_first = outcome.cache is None or (outcome.cache.cause is None and entry.verdict.cause is not None)
+    verdict = entry.verdict.replace(diagnostics=entry.diagnostics) if entry.diagnostics else entry.verdict
+    breaks_first = outcome.cache is None or (outcome.cache.cause is None and verdict.cause is not None)
     return turn.replace(
         input=None,
         text="\n\n".join(text for text in (turn.text, call.reply.text) if text),
@@ -157,7 +158,7 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start |
             start=start,
             stop_reason=call.reply.stop.value,
             usage=entry.usage if outcome.usage is None else outcome.usage + entry.usage,
-            cache=entry.verdict if breaks_first else outcome.cache,
+            cache=verdict if breaks_first else outcome.cache,
         ),
     )
 

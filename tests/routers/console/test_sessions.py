@@ -133,8 +133,10 @@ def test_the_providers_diagnosis_is_on_the_turn_and_the_page(world, kind):
     session = started(world)
     edit(world)
     world.refresh()
-    world.turn(session, "Again")
-    assert re.search(r"The provider says: \{.*_changed", text_of(page_of(world, session)))
+    turn = world.turn(session, "Again")
+    said = json.dumps(turn["cache"]["diagnostics"])
+    assert "_changed" in said and f"The provider says: {said}" in text_of(page_of(world, session))
+    assert ok(world.http.get(f"/sessions/{session}/turns/{turn['id']}"))["cache"] == turn["cache"]
 
 
 def test_turns_at_the_edge_of_a_page_are_shown_once(world, monkeypatch):

@@ -229,6 +229,17 @@ def test_a_percent_typed_after_the_dry_run_counts_and_a_double_click_records_onc
     assert world.sql("SELECT percent FROM epochs") == [(20,)]
 
 
+def test_an_append_rollouts_page_counts_the_cost_of_its_notes(world, page):
+    world.profile(toml=PRICES)
+    session = started(world)
+    edit(world, "Rule 7: " + "answer in French, " * 30)
+    page.goto(f"{world.url}/console/refresh/{world.refresh(mode='append')['epoch']}")
+    assert world.turn(session, "Again")["cache"]["cause"] is None
+    cost = ok(world.http.get("/refresh/1"))["actual"]["usd"]
+    assert cost > 0
+    expect(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
+
+
 def test_a_message_sent_after_the_sign_in_has_ended_is_not_lost(world, page):
     world.settings["admin_keys"] = "ops:admin-key"
     sign_in(page, f"{world.url}/console/chat")
