@@ -59,7 +59,7 @@ class PreparedInput(Value):
         lines += [line for message in self.earlier for line in transcript_of(message)]
         if self.input.parts:
             lines += [
-                line.replace(context=self.input.context)
+                line.replace(context=line.context | self.input.context)
                 for line in transcript_of(Message(Role.USER, self.input.parts, self.speaker))
             ]
         return lines
