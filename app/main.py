@@ -22,6 +22,7 @@ from app.routers.http.problems import add_handlers
 from app.routers.http.tracing import RequestSpans
 from app.routers.native import advice, data, learning, messages, ops, refresh, sessions, tokens, turns, usage
 from app.routers.relay import routes as relay
+from app.schemas.chat_completions.resent import Beginnings
 from app.services.container import Services
 from app.services.profiles.files import profile_names, read_profile, write_starter
 from app.services.runtime.traces import Traces
@@ -79,6 +80,8 @@ def create_app(
 
     app = _routes(lifespan=lifespan)
     app.state.services = services
+    app.state.beginnings = Beginnings(settings.relay_cache_bytes, settings.max_json_values)
+    services.hooks.session_closed.append(app.state.beginnings.forget)
     add_handlers(app)
     add_middleware(app, settings)
     if export:

@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import cast
+from string import punctuation
+from urllib.parse import quote
 
-import httpx
+from yarl import URL
 
 from app.providers.hosts.known import host_for
-from app.providers.transport import Transport, connection_faults, timeouts
+from app.providers.pools import Response, connection_faults
+from app.providers.transport import Transport
 from app.values.base import Value
 from app.values.profile import ProviderConfig
 
@@ -24,33 +26,27 @@ class Outgoing(Value):
     """Whether the profile's key is added."""
 
 
-class RawReply(Value):
-    status: int
-    headers: list[tuple[bytes, bytes]]
-    chunks: AsyncIterator[bytes]
-
-
 @asynccontextmanager
 async def forward(
     transport: Transport, provider: ProviderConfig, request: Outgoing
-) -> AsyncIterator[RawReply]:
+) -> AsyncIterator[Response]:
     """Leaving the block before the reply has ended closes the connection, which ends the provider's call."""
     host = host_for(provider.kind)
     # Anthropic's base URL stops before the version, and the others' include it.
     path = request.path if host.wire == "anthropic" else request.path.removeprefix("/v1")
     url, pool = transport.route(request.endpoint, path)
     if request.query:
-        url = url.copy_with(query=b"&".join(filter(None, (url.query, request.query))))
-    headers = dict(request.headers)
+        url = URL(
+            f"{url}{'&' if url.raw_query_string else '?'}{quote(request.query, punctuation)}", encoded=True
+        )
+    headers = {
+        name.decode("latin-1"): value.decode(errors="replace") for name, value in request.headers.items()
+    }
     if request.with_key:
-        headers |= {name.encode(): value.encode() for name, value in transport.credentials(provider).items()}
-    outgoing = httpx.Request(
-        request.method, url, headers=headers, content=request.body, extensions={"timeout": timeouts(provider)}
-    )
+        headers |= transport.credentials(provider)
     with connection_faults():
-        response = await pool.handle_async_request(outgoing)
-        stream = cast(httpx.AsyncByteStream, response.stream)
+        response = await pool.send(request.method, url, headers, request.body, provider.timeout)
         try:
-            yield RawReply(response.status_code, response.headers.raw, aiter(stream))
+            yield response
         finally:
-            await stream.aclose()
+            response.close()

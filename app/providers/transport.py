@@ -2,19 +2,20 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote
 
-import httpx
 from starlette.types import ASGIApp
+from yarl import URL
 
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
 from app.providers.hosts.endpoints import api_key, host_of, proxy_for
 from app.providers.hosts.known import SIMULATOR_URL
-from app.providers.in_process import InProcessTransport
+from app.providers.in_process import InProcessPool
+from app.providers.pools import NetworkPool, Pool, Response, connection_faults
 from app.providers.wires.formats import wire_for
 from app.providers.wires.reader import Reader
 from app.providers.wires.sse import EventParser
@@ -22,7 +23,8 @@ from app.values.base import loads
 from app.values.calls import CallOptions, Delta, Reply, Request
 from app.values.profile import ProviderConfig
 
-_CONNECT_TIMEOUT = 10.0
+Read = Callable[[], Awaitable[bytes]]
+
 MAX_WAIT = 60.0
 MAX_ERROR = 65_536
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "warmprefix"}
@@ -41,7 +43,7 @@ class Transport:
         self._max_reply_bytes = max_reply_bytes
         self._simulator = simulator
         self._sleep = sleep
-        self._pools: dict[str | None, httpx.AsyncBaseTransport] = {}
+        self._pools: dict[str | None, Pool] = {}
         self.route = lru_cache(maxsize=256)(self._find_route)
 
     async def aclose(self) -> None:
@@ -69,20 +71,16 @@ class Transport:
         headers |= host.credentials(key)
         if host.session_header:
             headers[host.session_header] = _header_text(affinity)
-        outgoing = httpx.Request(
-            "POST",
-            url,
-            headers=headers,
-            content=wire.body(request, options, provider.max_output_tokens),
-            extensions={"timeout": timeouts(provider)},
-        )
+        body = wire.body(request, options, provider.max_output_tokens)
         streamed = options.stream and not options.ping
         retries = 0
         while True:
-            attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host))
+            attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host or ""))
             try:
                 with connection_faults():
-                    reply = await attempt.run(pool, outgoing, streamed)
+                    reply = await attempt.read(
+                        await pool.send("POST", url, headers, body, provider.timeout), streamed
+                    )
                 return reply.replace(
                     stop=wire.stop(reply, request.settings, options, provider.max_output_tokens)
                 )
@@ -106,20 +104,26 @@ class Transport:
     def credentials(self, provider: ProviderConfig) -> dict[str, str]:
         return host_of(provider).credentials(api_key(provider, self._environ))
 
-    def _find_route(self, endpoint: str, path: str) -> tuple[httpx.URL, httpx.AsyncBaseTransport]:
+    def _find_route(self, endpoint: str, path: str) -> tuple[URL, Pool]:
         try:
-            base = httpx.URL(endpoint)
-            url = base.copy_with(path=base.path.rstrip("/") + path)
-            if url.scheme not in ("http", "https") or not url.host or url.userinfo:
+            base = URL(endpoint)
+            url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+            if url.scheme not in ("http", "https") or not url.host or "@" in url.raw_authority:
                 raise ValueError("not a plain HTTP address")
             in_process = endpoint.removesuffix("/v1") == SIMULATOR_URL
-            way = SIMULATOR_URL if in_process else proxy_for(url.scheme, url.host, url.port, self._environ)
-            proxy = httpx.Proxy(way) if way and not in_process else None
-        except (httpx.InvalidURL, ValueError):
+            way = (
+                SIMULATOR_URL
+                if in_process
+                else proxy_for(url.scheme, url.host, url.explicit_port, self._environ)
+            )
+            proxy = URL(way) if way and not in_process else None
+            if proxy is not None and proxy.scheme not in ("http", "https"):
+                raise ValueError("not an HTTP proxy")
+        except ValueError:
             detail = "The provider's `base_url` must be an http(s) URL with no password, and its proxy a URL."
             raise ProviderError(Failure.AUTH, detail) from None
         if way not in self._pools:
-            self._pools[way] = InProcessTransport(self._simulator()) if in_process else _pool(proxy)
+            self._pools[way] = InProcessPool(self._simulator()) if in_process else NetworkPool(proxy)
         return url, self._pools[way]
 
 
@@ -133,26 +137,21 @@ class _Attempt:
         self._limit = limit
         self._private = private
 
-    async def run(self, pool: httpx.AsyncBaseTransport, request: httpx.Request, streamed: bool) -> Reply:
+    async def read(self, response: Response, streamed: bool) -> Reply:
         try:
-            # Straight to the transport: a client's cookies, redirects and hooks are only cost here.
-            response = await pool.handle_async_request(request)
-            stream = cast(httpx.AsyncByteStream, response.stream)
-            try:
-                chunks = aiter(stream)
-                if response.status_code != 200:
-                    raise refusal(response.status_code, await _error(chunks), response.headers, self._private)
-                if streamed and not response.headers.get("content-type", "").startswith("application/json"):
-                    return await self._read_stream(chunks)
-                return await self._read_whole(chunks, streamed)
-            finally:
-                await stream.aclose()
+            if response.status != 200:
+                raise refusal(response.status, await _error(response), _headers(response), self._private)
+            if streamed and not _headers(response).get("content-type", "").startswith("application/json"):
+                return await self._read_stream(response.read)
+            return await self._read_whole(response.read, streamed)
         except ReportedError as error:
             raise refusal(None, error.document, {}, self._private) from None
+        finally:
+            response.close()
 
-    async def _read_whole(self, chunks: AsyncIterator[bytes], streamed: bool) -> Reply:
+    async def _read_whole(self, read: Read, streamed: bool) -> Reply:
         pieces, size = [], 0
-        async for chunk in chunks:
+        while chunk := await read():
             size += len(chunk)
             if size > self._limit:
                 raise self._too_large()
@@ -162,9 +161,9 @@ class _Attempt:
             self._on_delta(Delta("text", reply.text))
         return reply
 
-    async def _read_stream(self, chunks: AsyncIterator[bytes]) -> Reply:
+    async def _read_stream(self, read: Read) -> Reply:
         reader, on_delta, parser, size = self._reader, self._on_delta, EventParser(), 0
-        async for chunk in chunks:
+        while chunk := await read():
             size += len(chunk)
             if size > self._limit:
                 raise self._too_large()
@@ -175,9 +174,9 @@ class _Attempt:
                         on_delta(delta)
             if reader.ended:
                 # The connection can be used again only once its body has been read to the end.
-                with suppress(TimeoutError, httpx.TransportError):
+                with suppress(ProviderError), connection_faults():
                     async with asyncio.timeout(0.25):
-                        await anext(chunks, None)
+                        await read()
                 break
         return reader.finish()
 
@@ -187,28 +186,14 @@ class _Attempt:
         return error
 
 
-def timeouts(provider: ProviderConfig) -> dict[str, float]:
-    return {"connect": min(provider.timeout, _CONNECT_TIMEOUT), "read": provider.timeout}
+def _headers(response: Response) -> dict[str, str]:
+    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
 
 
-@contextmanager
-def connection_faults() -> Iterator[None]:
-    """Turn a failure of the connection into a `ProviderError`."""
-    try:
-        yield
-    except (httpx.ConnectTimeout, httpx.ConnectError, httpx.ProxyError) as error:
-        detail = "The provider could not be reached, or closed the connection."
-        raise ProviderError(Failure.OUTAGE, detail) from error
-    except (httpx.TimeoutException, TimeoutError) as error:
-        raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
-    except _broken_connection() as error:
-        raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
-
-
-async def _error(chunks: AsyncIterator[bytes]) -> Any:
+async def _error(response: Response) -> Any:
     body = b""
-    with suppress(httpx.TransportError):  # the status alone still says enough
-        async for chunk in chunks:
+    with suppress(ProviderError), connection_faults():  # the status alone still says enough
+        while chunk := await response.read():
             body += chunk
             if len(body) > MAX_ERROR:
                 break
@@ -220,17 +205,3 @@ async def _error(chunks: AsyncIterator[bytes]) -> Any:
 
 def _header_text(text: str) -> str:
     return quote(text, safe=":/=@+", errors="replace")[:256]
-
-
-def _pool(proxy: httpx.Proxy | None) -> httpx.AsyncBaseTransport:
-    from httpx_aiohttp import AiohttpTransport  # slow to import, and the simulator needs none of it
-
-    return AiohttpTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=30), proxy=proxy)
-
-
-def _broken_connection() -> tuple[type[Exception], ...]:
-    """httpx-aiohttp lets some of aiohttp's errors through, such as an answer that is not HTTP."""
-    from aiohttp import ClientError
-    from aiohttp.http import HttpProcessingError
-
-    return httpx.TransportError, ClientError, HttpProcessingError, OSError

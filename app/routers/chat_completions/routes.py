@@ -1,13 +1,16 @@
 """OpenAI's Chat Completions protocol."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Header, Response
+from fastapi import Header, Request, Response
+from fastapi.exceptions import RequestValidationError
 
+from app.errors import Problem
 from app.routers.http.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.http.problems import openai_error, problem_response
-from app.routers.http.routing import ApiRequest, api_router
+from app.routers.http.routing import ApiRequest, ApiRoute, Handler, api_router
 from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
 from app.schemas.chat_completions.replies import Chunks, completion
 from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
@@ -17,7 +20,20 @@ from app.services.turns.feeds import Feed
 from app.values.base import dumps
 from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnFinished, TurnStarted
 
-router = api_router("openai")
+
+class _ChatRoute(ApiRoute):
+    async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
+        """An abridged body that is refused is read again whole, so that the error names the right place."""
+        state = request.state
+        state.abridged = request.app.state.beginnings.abridge(state.caller.own_tenant, raw)
+        if state.abridged is not None:
+            with suppress(Problem, RequestValidationError):  # the route itself returns the turn's problems
+                return await super().with_body(handle, request, state.abridged.rest)
+        state.abridged = None
+        return await super().with_body(handle, request, raw)
+
+
+router = api_router("openai", _ChatRoute)
 
 _COMPLETIONS = "/v1/chat/completions"
 
@@ -39,8 +55,13 @@ async def create_chat_completion(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
-    request = body.request(x_session_id or None, idempotency_key)
-    answer = await http.services.chat.complete(http.caller, request)
+    request = body.request(
+        x_session_id or None, idempotency_key, http.state.abridged, http.app.state.beginnings
+    )
+    try:
+        answer = await http.services.chat.complete(http.caller, request)
+    except Problem as problem:
+        return problem_response(problem, _COMPLETIONS)
     told = {"X-Session-Id": answer.session_id, "X-Warmprefix-Dropped": ", ".join(answer.dropped)}
     headers = {name: value for name, value in told.items() if value}
     if answer.problem:

@@ -1,6 +1,7 @@
 """Reads a body as JSON. Each limit is checked before the step that would cost memory."""
 
 import codecs
+import io
 import json
 from typing import Any
 
@@ -17,15 +18,14 @@ MAX_FAULTS = 10_000
 
 async def read_body(request: Request, settings: Settings) -> bytes:
     limit, declared = settings.max_body_bytes, request.headers.get("content-length", "")
-    chunks, size = [], 0
     if not (declared.isdecimal() and int(declared) > limit):
+        body = io.BytesIO()  # it grows in place, and gives its bytes up without a copy
         async for chunk in request.stream():
-            if (size := size + len(chunk)) > limit:
+            if body.tell() + len(chunk) > limit:
                 break
-            if chunk:
-                chunks.append(chunk)
+            body.write(chunk)
         else:
-            return b"".join(chunks)
+            return body.getvalue()
     raise Problem(413, "body_too_large", f"The body is larger than the limit of {limit} bytes.")
 
 

@@ -15,6 +15,8 @@ from app.services.access import TOKEN_PREFIX, SessionTokenCaller
 from app.services.container import Services
 from app.values.sessions import Caller
 
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
 FOR_BROWSERS = {"x-session-token": True}
 """As a route's `openapi_extra`: a session's short-lived token may use it."""
 
@@ -43,33 +45,37 @@ class ApiRequest(Request):
 
 
 class ApiRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
         for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
         for_event_source = for_browsers and self.path.endswith("/events")
-        body = self.body_field
 
         async def identified(request: Request) -> Response:
             services: Services = request.app.state.services
             credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
             session_id = request.path_params.get("session_id") if for_browsers else None
             caller = acting_as(request, await services.access.identify(credential, session_id))
-            request.state.caller, raw, parsed = caller, b"", None
-            if body is not None:
-                raw = await read_body(request, services.settings)
-                parsed = parse_body(raw, services.settings) if raw else None
-                check_faults(raw, parsed, body.field_info.annotation)
-                if isinstance(caller, SessionTokenCaller):
-                    _confine(request, caller, parsed)
-            return await handle(ApiRequest(request, services, caller, raw, parsed))
+            request.state.caller = caller
+            if self.body_field is None:
+                return await handle(ApiRequest(request, services, caller, b"", None))
+            return await self.with_body(handle, request, await read_body(request, services.settings))
 
         return identified
 
+    async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
+        assert self.body_field is not None
+        services, caller = request.app.state.services, request.state.caller
+        parsed = parse_body(raw, services.settings) if raw else None
+        check_faults(raw, parsed, self.body_field.field_info.annotation)
+        if isinstance(caller, SessionTokenCaller):
+            _confine(request, caller, parsed)
+        return await handle(ApiRequest(request, services, caller, raw, parsed))
 
-def api_router(tag: str) -> APIRouter:
+
+def api_router(tag: str, route_class: type[ApiRoute] = ApiRoute) -> APIRouter:
     return APIRouter(
         tags=[tag],
-        route_class=ApiRoute,
+        route_class=route_class,
         strict_content_type=False,
         generate_unique_id_function=lambda route: route.name,
     )

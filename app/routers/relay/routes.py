@@ -74,7 +74,7 @@ async def _pass_on(services: Services, incoming: Incoming, send: Send) -> None:
         async with services.relay.exchange(incoming) as reply:
             await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
             started, tap = True, reply.tap
-            async for chunk in reply.chunks:
+            while chunk := await reply.read():
                 tap(chunk)
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
     except Problem as problem:

@@ -3,6 +3,7 @@
 They are typed dicts, which pydantic checks at a fraction of a model's cost: a client resends them all.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal, NotRequired
@@ -70,7 +71,9 @@ class ChatMessage(TypedDict):
 
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
     """The leading system text, and the rest as providers accept it. The last message may have open calls."""
-    instructions, found = read_messages(messages)
+    reader = MessageReader()
+    reader.read(messages)
+    instructions, found = reader.finish()
     return instructions, tuple(
         m.replace(role=Role.USER) if m.role is Role.SYSTEM else as_opening(m) if m is found[0] else m
         for m in found
@@ -78,27 +81,12 @@ def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message
     )
 
 
-def read_messages(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
-    """Like `conversation_of`, but later system messages keep their role, and empty replies their place.
+class MessageReader:
+    """Later system messages keep their role, and empty replies their place. Results may open the list."""
 
-    The list may start with the results of calls that it does not show.
-    """
-    reader = _Reader()
-    for index, message in enumerate(messages):
-        role = message["role"]
-        if role == "user":
-            reader.user(index, message)
-        elif role == "assistant":
-            reader.assistant(index, message)
-        elif role == "tool":
-            reader.result(index, message)
-        else:
-            reader.system(index, message)
-    return reader.finish()
-
-
-class _Reader:
     def __init__(self) -> None:
+        self.count = 0
+        """How many of the client's messages it has read."""
         self._instructions: list[str] = []
         self._found: list[Message] = []
         self._open: dict[str, str] = {}
@@ -111,7 +99,25 @@ class _Reader:
         self._has_split_reply = False
         self._empty_reply_at = 0
 
-    def system(self, index: int, message: ChatMessage) -> None:
+    def read(self, messages: Sequence[ChatMessage]) -> None:
+        for index, message in enumerate(messages, self.count):
+            role = message["role"]
+            if role == "user":
+                self._user(index, message)
+            elif role == "assistant":
+                self._assistant(index, message)
+            elif role == "tool":
+                self._result(index, message)
+            else:
+                self._system(index, message)
+        self.count += len(messages)
+
+    def copy(self) -> "MessageReader":
+        other = MessageReader()
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return other
+
+    def _system(self, index: int, message: ChatMessage) -> None:
         if not (text := _text(index, message)).strip():
             return
         if self._open:
@@ -121,11 +127,11 @@ class _Reader:
         else:
             self._instructions.append(text)
 
-    def user(self, index: int, message: ChatMessage) -> None:
+    def _user(self, index: int, message: ChatMessage) -> None:
         self._close_round()
         self._append(Message(Role.USER, _parts(index, message) or (Text(BLANK),), _name(message)))
 
-    def assistant(self, index: int, message: ChatMessage) -> None:
+    def _assistant(self, index: int, message: ChatMessage) -> None:
         if self._results:
             self._close_round()
         parts, listed = _parts(index, message), message.get("tool_calls")
@@ -136,7 +142,7 @@ class _Reader:
         elif self._found and self._found[-1].role is not Role.ASSISTANT:
             self._empty_reply_at = len(self._found)
 
-    def result(self, index: int, message: ChatMessage) -> None:
+    def _result(self, index: int, message: ChatMessage) -> None:
         if not (call_id := message.get("tool_call_id")):
             raise _invalid(index, "a tool message needs a tool_call_id")
         if not self._found:
@@ -150,6 +156,7 @@ class _Reader:
         self._results[call_id] = Message(Role.TOOL, parts).text if is_text else parts
 
     def finish(self) -> tuple[str, tuple[Message, ...]]:
+        """The leading system text, and the rest."""
         if self._results or self._asides:
             self._close_round()
         found = _with_replies_joined(self._found) if self._has_split_reply else self._found

@@ -7,10 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from app.errors import Invalid
-from app.schemas.chat_completions.messages import ChatMessage, ChatToolCall, read_messages
+from app.schemas.chat_completions.messages import ChatMessage, ChatToolCall, MessageReader
+from app.schemas.chat_completions.resent import Abridged, Beginning, Beginnings
 from app.schemas.common import Name
 from app.schemas.tools import ToolIn, ToolsIn, tools_of
 from app.services.chat import ChatRequest
+from app.services.chat.digests import ChainMemo
 from app.services.turns.request import Idempotency
 from app.values.base import dumps
 from app.values.calls import Sampling
@@ -72,9 +74,20 @@ class ChatCompletionIn(BaseModel):
     def _without_unknown_keys(cls, tools: Any) -> Any:
         return list(map(_known_keys, tools)) if isinstance(tools, list) else tools
 
-    def request(self, named: str | None, key: str | None) -> ChatRequest:
+    def request(
+        self, named: str | None, key: str | None, body: Abridged | None, beginnings: Beginnings
+    ) -> ChatRequest:
+        """With `body`, this holds only what an earlier request did not."""
         self._check_supported()
-        instructions, messages = read_messages(self.messages)
+        known = body.known if body else Beginning(MessageReader())
+        tools = known.tools if body and body.has_known_tools else tools_of(self.tools) or ()
+        reader, memo = known.reader.copy(), known.memo or ChainMemo()
+        past = max((n for n, m in enumerate(self.messages, 1) if m["role"] == "assistant"), default=0)
+        reader.read(self.messages[:past])
+        if body and past:
+            beginnings.keep(body, reader.copy(), tools, memo)
+        reader.read(self.messages[past:])
+        instructions, messages = reader.finish()
         if not messages and instructions:  # some clients put a whole side request in a system message
             instructions, messages = "", (Message.of(Role.USER, instructions),)
         if not messages:
@@ -85,7 +98,7 @@ class ChatCompletionIn(BaseModel):
             messages,
             self.user or None,
             named,
-            tools_of(self.tools) or (),
+            tools,
             self._choices(),
             self._sampling(),
         )
@@ -93,7 +106,7 @@ class ChatCompletionIn(BaseModel):
         others = {
             k: v for k, v in (self.model_extra or {}).items() if v is not None and k not in _UNSUPPORTED
         }
-        return request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others)
+        return request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others, memo=memo)
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():

@@ -3,6 +3,7 @@
 The digests are stored. Changing how they are made costs every running chat one import.
 """
 
+import copy
 import hashlib
 import re
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ import msgspec
 
 from app.values.base import dumps
 from app.values.messages import Image, Message, Role, Text, ToolCall
+
+Scope = tuple[str | None, ...]
 
 _LENGTH = 32
 # Clients drop a reply's reasoning, or fold it into its text in one of these ways.
@@ -61,26 +64,34 @@ class End(NamedTuple):
 class Chain:
     """The digest of each beginning of a history that ends with a reply."""
 
-    def __init__(self, scope: Sequence[str | None], messages: Sequence[Message]) -> None:
-        self._hash = self._before_reply = running = hashlib.sha256(dumps(scope))
-        self.root = running.hexdigest()[:_LENGTH]
+    def __init__(self, scope: Scope) -> None:
+        self._hash = self._before_reply = hashlib.sha256(dumps(scope))
+        self.scope = scope
+        self.messages: tuple[Message, ...] = ()
+        self.root = self._hash.hexdigest()[:_LENGTH]
         """Stands for the scope itself."""
         self.ends: dict[str, End] = {}
         """By digest, shortest first."""
         self.empty: dict[str, int] = {}
         """The ends that are empty replies. Many clients drop those, so no later digest depends on one."""
-        self.extras = aside = ""
-        for count, message in enumerate(messages, 1):
-            role = message.role
-            if role is Role.SYSTEM:
+        self.extras = self._extras_before_reply = ""
+
+    def extended(self, messages: tuple[Message, ...]) -> "Chain":
+        """A chain with these messages too. This one must be empty or end with a reply."""
+        chain, aside = copy.copy(self), ""
+        chain._hash, chain.ends, chain.empty = self._hash.copy(), dict(self.ends), dict(self.empty)
+        chain.messages += messages
+        for count, message in enumerate(messages, len(self.messages) + 1):
+            if message.role is Role.SYSTEM:
                 aside = message.text
-            elif role is Role.ASSISTANT:
-                self._add_reply(message, count)
+            elif message.role is Role.ASSISTANT:
+                chain._add_reply(message, count)
                 if aside:
-                    self._add_extras(aside)
+                    chain._add_extras(aside)
                     aside = ""
             else:
-                self._add_input(message)
+                chain._add_input(message)
+        return chain
 
     def after(self, text: str, calls: Sequence[ToolCall]) -> str:
         """The digest of the whole history with this reply at its end."""
@@ -128,10 +139,32 @@ class Chain:
         self.extras = _extended(self._hash, dumps((self.extras, more)))
 
 
+class ChainMemo:
+    """Keeps the chain up to a request's last reply, from which the next request's is likely to go on."""
+
+    def __init__(self) -> None:
+        self._known: Chain | None = None
+
+    def chain(self, scope: Scope, messages: tuple[Message, ...]) -> Chain:
+        known, past = self._known, past_of(messages)
+        if known is None or known.scope != scope or messages[: len(known.messages)] != known.messages:
+            known = Chain(scope)
+        self._known = known.extended(messages[len(known.messages) : past])
+        return self._known.extended(messages[past:])
+
+
+def past_of(messages: Sequence[Message]) -> int:
+    """How many messages there are up to the end of the last reply."""
+    count = len(messages)
+    while count and messages[count - 1].role is not Role.ASSISTANT:
+        count -= 1
+    return count
+
+
 def _extended(running: Any, data: bytes) -> str:
-    copy = running.copy()
-    copy.update(data)
-    return str(copy.hexdigest()[:_LENGTH])
+    longer = running.copy()
+    longer.update(data)
+    return str(longer.hexdigest()[:_LENGTH])
 
 
 def _arguments(text: str) -> str:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
+from app.services.chat.digests import ChainMemo, past_of
 from app.services.turns.request import Idempotency
 from app.values.base import Value
 from app.values.calls import Sampling
@@ -28,6 +30,8 @@ class ChatRequest(Value):
     """The body's other fields."""
     by_id: bool = False
     """Whether `named` has turned out to be a session's id."""
+    memo: ChainMemo | None = None
+    """Shared by the requests that begin alike."""
 
     @property
     def name(self) -> str | None:
@@ -40,16 +44,12 @@ class ChatRequest(Value):
 
     @property
     def past(self) -> int:
-        """How many messages there are up to the end of the last reply."""
-        count = len(self.messages)
-        while count and self.messages[count - 1].role is not Role.ASSISTANT:
-            count -= 1
-        return count
+        return past_of(self.messages)
 
 
 def with_asides_last(messages: Sequence[Message]) -> tuple[Message, ...]:
     """The system messages between two replies become one, after the others, where models take it."""
-    if all(message.role is not Role.SYSTEM for message in messages):
+    if Role.SYSTEM not in map(attrgetter("role"), messages):
         return tuple(messages)
     placed: list[Message] = []
     for _, grouped in groupby(messages, lambda message: message.role is Role.ASSISTANT):

@@ -5,7 +5,7 @@ import re
 
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
-from app.services.chat.digests import Chain
+from app.services.chat.digests import Chain, ChainMemo
 from app.services.chat.request import ChatRequest, with_asides_last
 from app.services.chat.submission import Submission
 from app.services.core import Core
@@ -106,15 +106,15 @@ class ChatCompletions:
     async def _chained(self, caller: Caller, request: ChatRequest) -> tuple[ChatRequest, Chain]:
         """An empty reply stays only if a model gave it. Clients also leave one where a request failed."""
         scope = (caller.own_tenant, request.user, request.profile, request.name)
-        messages = with_asides_last(request.messages)
-        chain = Chain(scope, messages)
+        messages, memo = with_asides_last(request.messages), request.memo or ChainMemo()
+        chain = memo.chain(scope, messages)
         if empty := chain.empty:
             known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))
             given = {empty[digest] for digest in known}
             messages = with_asides_last(
                 [m for count, m in enumerate(messages, 1) if m.blocks or count in given]
             )
-            chain = Chain(scope, messages)
+            chain = memo.chain(scope, messages)
         return request.replace(messages=messages), chain
 
     def _trace(self, dropped: set[str]) -> tuple[str, ...]:

@@ -92,7 +92,7 @@ class Pings:
         async with forward(core.transport, target.provider, ping) as response:
             if response.status != 200:
                 raise ProviderError(Failure.REJECTED, "The provider refused a ping.")
-            async for chunk in response.chunks:
+            while chunk := await response.read():
                 tap.add(chunk)
         return tap.finish()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from app.errors import Invalid, Problem
@@ -36,7 +36,8 @@ _AVOIDED_SECONDS = 30
 class ProviderReply(Value):
     status: int
     headers: list[tuple[bytes, bytes]]
-    chunks: AsyncIterator[bytes]
+    read: Callable[[], Awaitable[bytes]]
+    """The next chunk, which is empty at the end."""
     tap: Callable[[bytes], None]
     """Give it each chunk."""
 
@@ -164,7 +165,7 @@ class Relay:
                         self.watcher.accepted(watch := watching.result())
                         if watch[0].session_id:
                             returned.append((b"x-warmprefix-session", watch[0].session_id.encode()))
-                yield ProviderReply(response.status, returned, response.chunks, tap.add if tap else _ignore)
+                yield ProviderReply(response.status, returned, response.read, tap.add if tap else _ignore)
         except ProviderError as error:
             request.span.failed(error.code)
             self._failed_at.put(request.endpoint, core.clock())

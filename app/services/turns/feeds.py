@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakSet
@@ -48,17 +47,21 @@ class LiveFeed:
         self.turn = turn
         self.being_sent: WeakSet[Encoded] = WeakSet()
         self._events: list[Event] = [TurnStarted(turn)]
-        self._news = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
+        self._quiet_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
         self._finished = asyncio.Event()
 
     def emit(self, event: Event) -> None:
         self._events.append(event)
-        self._news.set()
+        self._wake()
 
     def finish(self, turn: Turn) -> None:
         self.turn = turn
         self.emit(TurnFinished(turn))
         self._finished.set()
+        if self._timer is not None:
+            self._timer.cancel()
 
     @property
     def weight(self) -> int:
@@ -72,19 +75,34 @@ class LiveFeed:
         return self.turn
 
     async def events(self, after: int = 0) -> AsyncIterator[Batch]:
+        loop, events, finished = asyncio.get_running_loop(), self._events, self._finished.is_set
         while True:
-            if after >= len(self._events) and not self._finished.is_set():
-                self._news.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(QUIET_SECONDS):
-                        await self._news.wait()
-            if self._finished.is_set():
-                after = min(after, len(self._events) - 1)
-            batch = self._events[after : after + MAX_BATCH]
+            if after >= len(events) and not finished():
+                if not self._waiting:
+                    self._quiet_at = loop.time() + QUIET_SECONDS
+                    self._timer = self._timer or loop.call_later(QUIET_SECONDS, self._check_quiet)
+                self._waiting.append(news := loop.create_future())
+                await news
+            if finished():
+                after = min(after, len(events) - 1)
+            batch = events[after : after + MAX_BATCH]
             yield list(enumerate(batch, after + 1))
             after += len(batch)
             if batch and isinstance(batch[-1], TurnFinished):
                 return
+
+    def _wake(self) -> None:
+        while self._waiting:
+            if not (news := self._waiting.pop()).done():
+                news.set_result(None)
+
+    def _check_quiet(self) -> None:
+        """One timer serves many waits, because setting one for each would cost more than its event."""
+        loop, self._timer = asyncio.get_running_loop(), None
+        if (left := self._quiet_at - loop.time()) > 0:
+            self._timer = loop.call_later(left, self._check_quiet)
+        else:
+            self._wake()
 
 
 class StoredFeed:

@@ -1,0 +1,84 @@
+"""Most of a chat request was read a moment ago, as the request before it. That part is not read again."""
+
+from typing import Any
+
+import msgspec
+import xxhash
+from msgspec import Raw
+
+from app.schemas.chat_completions.messages import MessageReader
+from app.services.chat.digests import ChainMemo
+from app.services.runtime.lru import Lru
+from app.values.base import Value, dumps
+from app.values.messages import Tool
+
+_ENDS_TRIED = 48
+"""How many messages a client may add to the last reply that it had sent, for its beginning to be known."""
+_BYTES_A_MESSAGE = 700
+
+_Key = tuple[str, bytes]
+_fields = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
+
+
+class Beginning(Value):
+    """What was read of a request up to its last reply."""
+
+    reader: MessageReader
+    tools_digest: int = 0
+    tools: tuple[Tool, ...] = ()
+    memo: ChainMemo | None = None
+
+
+class Abridged(Value):
+    """A body without the messages and the tools that `known` stands for."""
+
+    rest: bytes
+    known: Beginning
+    has_known_tools: bool
+    tools_digest: int
+    ends: dict[int, _Key]
+    """The keys of its longest beginnings, by their number of messages."""
+    size: int
+
+
+class Beginnings:
+    def __init__(self, capacity: int, most_values: int) -> None:
+        self._known: Lru[_Key, Beginning] = Lru(capacity)
+        self._most_values = most_values
+
+    def abridge(self, tenant: str, raw: bytes) -> Abridged | None:
+        """None for a body that is irregular or near a limit, which has to be read whole."""
+        if len(raw) > 2 * self._most_values and raw.count(b",") > self._most_values:
+            return None
+        try:
+            fields: dict[str, Any] = _fields(raw)
+        except (ValueError, RecursionError):
+            return None
+        if not isinstance(messages := fields.get("messages"), list):
+            return None
+
+        running, keys = xxhash.xxh3_128(), {}
+        for message in messages[:-_ENDS_TRIED]:
+            running.update(message)
+        for count, message in enumerate(messages[-_ENDS_TRIED:], max(len(messages) - _ENDS_TRIED, 0) + 1):
+            running.update(message)
+            keys[count] = (tenant, running.digest())
+        found = (self._known.get(keys[count]) for count in reversed(keys) if count < len(messages))
+        known = next(filter(None, found), None) or Beginning(MessageReader())
+
+        tools_digest = xxhash.xxh3_128_intdigest(dumps(fields.get("tools")))
+        if has_known_tools := tools_digest == known.tools_digest:
+            fields.pop("tools", None)
+        rest = dumps(fields | {"messages": messages[known.reader.count :]})
+        return Abridged(rest, known, has_known_tools, tools_digest, keys, len(raw))
+
+    def keep(self, body: Abridged, reader: MessageReader, tools: tuple[Tool, ...], memo: ChainMemo) -> None:
+        if (key := body.ends.get(reader.count)) is not None:
+            if earlier := body.ends.get(body.known.reader.count):
+                self._known.drop(earlier)
+            weight = body.size + _BYTES_A_MESSAGE * reader.count
+            self._known.put(key, Beginning(reader, body.tools_digest, tools, memo), weight)
+
+    def forget(self, session_id: str) -> None:
+        """Which session a history went to is not known here, and an erased one's text must not stay."""
+        self._known.clear()
