@@ -14,7 +14,7 @@ from tests.support.browser import chromium
 from tests.support.edits import PRICES, edit, started
 from tests.support.idle import idle_profile, pause
 from tests.support.servers import Server
-from tests.support.world import SOUL, ok
+from tests.support.world import SOUL, ok, until
 
 MARKUP = "</textarea></pre><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
 
@@ -199,12 +199,16 @@ def test_a_rollouts_page_ends_on_the_true_cost_of_a_slow_provider_and_says_when_
     with ThreadPoolExecutor(1) as pool:
         turn = pool.submit(world.turn, session, "Again")
         try:
-            expect(tile(page, "Pending")).to_have_text("0", timeout=15_000)
+            until(lambda: len(world.sim.requests) == 2)
+            for _ in range(2):  # the page looks twice while the provider is still at work
+                page.wait_for_event("response")
+            expect(page.get_by_role("heading", name="Rolling out")).to_be_visible()
         finally:
             gate.set()
     cost = turn.result()["cache"]["lost_tokens"] * (3.75 - 0.3) / 1e6
     assert cost > 0.05 and ok(world.http.get("/refresh/1"))["actual"]["usd"] == pytest.approx(cost)
     expect(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
+    expect(page.get_by_role("heading", name="Complete")).to_be_visible(timeout=15_000)
 
     expect(page.get_by_role("alert")).to_have_count(0)
     world.clock.advance(12 * 3600)
