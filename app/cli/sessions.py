@@ -54,7 +54,8 @@ def show_session(
     as_json: AsJson = False,
 ) -> None:
     """Show a session and its transcript."""
-    from app.schemas.sessions import MessageOut, SessionOut
+    from app.schemas.messages import MessageOut
+    from app.schemas.sessions import SessionOut
     from app.values.sessions import Caller
 
     async def read(services: "Services") -> tuple["Session", list["TranscriptRow"]]:
@@ -68,7 +69,7 @@ def show_session(
 
     if url is None:
         stored, lines = on_database(read)
-        session, messages = SessionOut.of(stored), [MessageOut.of(line) for line in lines]
+        session, messages = SessionOut.of(stored), [MessageOut.of(session_id, line) for line in lines]
     else:
         with connect(url, api_key) as client:
             session = client.ask(SessionOut, "GET", ["sessions", session_id])

@@ -48,7 +48,7 @@ class MessageOut(BaseModel):
     created_at: datetime
 
     @classmethod
-    def of(cls, line: TranscriptRow, session_id: str = "{id}") -> "MessageOut":
+    def of(cls, session_id: str, line: TranscriptRow) -> "MessageOut":
         message_id = f"msg_{line.number}"
         attachments = [
             AttachmentOut(

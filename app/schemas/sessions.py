@@ -7,7 +7,6 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from app.schemas.common import Body, Name, UsageOut, moment
-from app.schemas.messages import MessageOut as MessageOut
 from app.schemas.tools import ToolCallOut, ToolChangesOut, ToolOut, ToolsIn, tools_of
 from app.services.prefix.boundary import PromptState, prompt_state
 from app.services.prefix.instructions import wanted

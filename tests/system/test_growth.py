@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 
 from app.services.tools import rounds
+from tests.support.files import document
 from tests.support.work import metered
 from tests.support.world import ok
 
@@ -69,6 +70,38 @@ def turn(world, text, size):
 @route("POST /turns")
 def turn_by_key(world, text, size):
     return post(world, "/turns", {"key": f"chat-{len(world.sim.requests)}", "input": text})
+
+
+@route("POST /sessions/{session_id}/turns/{turn_id}/regenerate")
+def regenerated_with_files(world, text, size):
+    files = [document(content.encode(), "text/plain") for content in (text, *["Hi"] * (size // 10))]
+    turn = world.turn(session := world.session(), files)["id"]
+    return post(world, f"/sessions/{session}/turns/{turn}/regenerate", {})
+
+
+@route("POST /sessions/{session_id}/turns/{turn_id}/feedback")
+def feedback(world, text, size):
+    turn = world.turn(session := world.session(), "Hi")["id"]
+    return post(world, f"/sessions/{session}/turns/{turn}/feedback", {"score": 1, "comment": text[:10_000]})
+
+
+@route("POST /sessions/{session_id}/messages")
+def added_message(world, text, size):
+    return post(world, f"/sessions/{world.session()}/messages", {"role": "user", "text": text}, 201)
+
+
+@route("PATCH /sessions/{session_id}")
+def changed_instructions(world, text, size):
+    def lines(word):
+        return text + "".join(f"\n{word if line % 3 == 0 else 'Rule'} {line}" for line in range(size // 2))
+
+    world.turn(session := world.session(instructions=lines("Old")), "Hello")
+
+    def request():
+        ok(world.http.patch(f"/sessions/{session}", json={"instructions": lines("New")}))
+        world.turn(session, "Hello again")
+
+    return request
 
 
 @route("POST /sessions")

@@ -8,7 +8,7 @@ from fastapi import Path, Response
 from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, Limit, Order, ServicesDep, numeric
 from app.routers.http.routing import FOR_BROWSERS, api_router
 from app.schemas.common import Page, page_of
-from app.schemas.messages import MESSAGE_ID, MessageOut, number_of
+from app.schemas.messages import MESSAGE_ID, MessageIn, MessageOut, number_of
 from app.values.attachments import IMAGE_TYPES, PDF, essence, is_text
 
 router = api_router("sessions")
@@ -31,7 +31,15 @@ async def list_messages(
     lines = await services.sessions.messages(
         caller, session_id, numeric(cursor) or 0, limit + 1, newest_first=order == "desc"
     )
-    return page_of(lines, limit, lambda line: MessageOut.of(line, session_id), lambda line: line.number)
+    return page_of(lines, limit, lambda line: MessageOut.of(session_id, line), lambda line: line.number)
+
+
+@router.post("/sessions/{session_id}/messages", status_code=201)
+async def add_message(
+    session_id: Id, body: MessageIn, services: ServicesDep, caller: CallerDep
+) -> MessageOut:
+    """Add a message without calling the model, which sees it with the next turn."""
+    return MessageOut.of(session_id, await services.edits.add_message(caller, session_id, body.value()))
 
 
 @router.get(

@@ -12,6 +12,7 @@ from app.schemas.sessions import (
     RewindIn,
     SessionIn,
     SessionOut,
+    SessionPatch,
 )
 from app.schemas.tools import ReloadIn, ToolChangesOut, tools_of
 from app.schemas.turns import NoticeOut
@@ -63,6 +64,13 @@ async def list_sessions(
 @router.get("/sessions/{session_id}", openapi_extra=FOR_BROWSERS)
 async def get_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionOut:
     return SessionOut.of(await services.sessions.get(caller, session_id))
+
+
+@router.patch("/sessions/{session_id}")
+async def update_session(
+    session_id: Id, body: SessionPatch, services: ServicesDep, caller: CallerDep
+) -> SessionOut:
+    return SessionOut.of(await services.edits.change(caller, session_id, body.change()))
 
 
 @router.delete("/sessions/{session_id}", status_code=204)

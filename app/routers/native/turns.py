@@ -8,7 +8,7 @@ from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, L
 from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.routers.http.streams import EVENT_STREAM, event_stream, turn_events
 from app.schemas.common import Page, page_of
-from app.schemas.turns import KeyedTurnIn, TurnIn, TurnOut
+from app.schemas.turns import FeedbackIn, KeyedTurnIn, RegenerateIn, TurnIn, TurnOut
 from app.services.turns.feeds import Feed
 
 router = api_router("turns")
@@ -76,6 +76,33 @@ async def follow_turn(
 @router.post("/sessions/{session_id}/turns/{turn_id}/cancel", openapi_extra=FOR_BROWSERS)
 async def cancel_turn(session_id: Id, turn_id: Id, services: ServicesDep, caller: CallerDep) -> TurnOut:
     return TurnOut.of(await services.turns.cancel(caller, session_id, turn_id))
+
+
+@router.post(
+    "/sessions/{session_id}/turns/{turn_id}/regenerate",
+    response_model=TurnOut,
+    responses=EVENT_STREAM,
+    openapi_extra=FOR_BROWSERS,
+)
+async def regenerate_turn(
+    session_id: Id,
+    turn_id: Id,
+    http: ApiRequest,
+    body: RegenerateIn | None = None,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Replace this turn and all later ones with a new turn, if that succeeds."""
+    request = (body or RegenerateIn()).request(f"{session_id}/{turn_id}", idempotency_key)
+    feed = await http.services.regeneration.submit(http.caller, session_id, turn_id, request)
+    return await _reply(feed, stream=request.stream)
+
+
+@router.post("/sessions/{session_id}/turns/{turn_id}/feedback", openapi_extra=FOR_BROWSERS)
+async def give_feedback(
+    session_id: Id, turn_id: Id, body: FeedbackIn, services: ServicesDep, caller: CallerDep
+) -> TurnOut:
+    """Score a turn. This replaces any feedback that it had."""
+    return TurnOut.of(await services.turn_records.give_feedback(caller, session_id, turn_id, body.value()))
 
 
 async def _reply(feed: Feed, *, stream: bool) -> Response:

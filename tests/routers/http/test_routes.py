@@ -25,6 +25,8 @@ FOR_TOKENS = {
     "GET /sessions/{session_id}/turns/{turn_id}",
     "GET /sessions/{session_id}/turns/{turn_id}/events",
     "POST /sessions/{session_id}/turns/{turn_id}/cancel",
+    "POST /sessions/{session_id}/turns/{turn_id}/feedback",
+    "POST /sessions/{session_id}/turns/{turn_id}/regenerate",
 }
 
 
@@ -102,6 +104,7 @@ def test_a_token_opens_only_the_conversation_routes_of_its_own_session(locked, a
             " ".join(route) for route in routes if call(locked, token, *route, **names).status_code != 401
         }
 
+    locked.expect_break("the regeneration drops a later turn", counted=False)
     assert opened(acmes) == FOR_TOKENS
     assert opened(acmes | {"session_id": locked.session()}) == set()
 

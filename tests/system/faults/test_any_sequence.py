@@ -1,9 +1,15 @@
-"""Whatever happens to a conversation, each request extends the last or has exactly one declared cause."""
+"""Whatever happens to a conversation, each request extends the last or has exactly one declared cause.
+
+A replica may die before any of its writes, and nothing that it has acknowledged is lost.
+"""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
+from itertools import count
 
-from hypothesis import HealthCheck, settings
+import msgspec
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -14,9 +20,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from app.errors import StoreUnavailable
 from app.simulator import Call, Fault, Recorded, Reply
+from tests.support.files import document, text
+from tests.support.mcp import SteeredServer
 from tests.support.parity import divergence
-from tests.support.world import KINDS, ok
+from tests.support.world import KINDS, events, ok
 
 TOOL = {"name": "lookup", "description": "Looks it up.", "parameters": {"type": "object"}}
 REPLIES = {
@@ -25,6 +34,7 @@ REPLIES = {
     "client's tools": [Reply("Looking.", calls=[Call("lookup", '{"b": 1.10,"a":2}'), Call("lookup")])],
     "empty": [Reply("")],
     "two steps": [Reply(calls=[Call("absent")]), Reply("Never mind.")],
+    "approval": [Reply(calls=[Call("refund"), Call("lookup")])],
     "after a 429": [Fault(429), Reply("Noted.")],
 }
 FAILURES = {
@@ -33,16 +43,25 @@ FAILURES = {
     "cut": [Fault(cut=True, before_output=True)] * 2,
 }
 replies = st.sampled_from(sorted(REPLIES))
+deaths = st.none() | st.integers(0, 4)
+"""How many more writes the replica lives to make."""
+FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}
 
 
 @dataclass(frozen=True)
 class Point:
-    """What the test expects of a session, at the end of a turn or now."""
+    """What the test expects of a session at the end of a turn."""
 
     request: Recorded | None = None
+    first: Recorded | None = None
     turn_id: str | None = None
     open_calls: tuple[str, ...] = ()
+    approvals: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
     said: tuple[str, ...] = ()
+    """The user's messages of this turn, and `before` those that came earlier."""
+    instructions: str = ""
+    formatted: bool = False
     compacted: bool = False
     earlier: "Point | None" = field(default=None, repr=False)
 
@@ -50,36 +69,108 @@ class Point:
         return self.earlier.back(turns - 1) if turns and self.earlier.turn_id else self
 
 
+def up_to_its_last_reply(request):
+    """What a turn that replaces this request's has to extend."""
+    body = msgspec.json.decode(request.body, type=dict[str, msgspec.Raw])
+    name = "input" if request.format == "responses" else "messages"
+    items = msgspec.json.decode(body[name], type=list[msgspec.Raw])
+    replies = [n for n, item in enumerate(request.messages, 1) if item.get("role") == "assistant"]
+    kept = len(items) - len(request.messages) + max(replies, default=0)
+    return replace(request, body=msgspec.json.encode(body | {name: items[:kept]}))
+
+
 class Conversation(RuleBasedStateMachine):
-    def __init__(self, world):
+    def __init__(self, world, shop):
         super().__init__()
-        self.world = world
+        self.world, self.shop = world, shop
         self.now = Point()
+        self.added = ()
+        self.instructions = ""
+        self.scores = {}
+        self.numbers = count()
 
     @initialize(kind=st.sampled_from(sorted(KINDS)))
     def begin(self, kind):
-        self.world.profile(kind=kind, provider="retries = 1", toml="[cache]\nmin_tokens = 0")
+        toml = f'toolsets = ["shop"]\n[mcp.shop]\nurl = "{self.shop.url}"\napprove = ["refund"]\n'
+        self.world.profile(kind=kind, provider="retries = 1", toml=f"{toml}[cache]\nmin_tokens = 0")
         self.edition = 0
         self.refresh()
         self.session = self.world.session(tools=[TOOL])
+        assert "refund" in ok(self.post("tools/reload"))["added"]
         self.counted = self.breaks()
-        self.turn("text", stream=False)
+        self.turn("text", stream=False, attached=False, formatted=False)
 
-    @rule(reply=replies, stream=st.booleans())
-    def turn(self, reply, stream):
-        text = f"Message {len(self.world.sim.requests)}. " + "More words. " * 60
-        self.send(reply, (text,), input=text, stream=stream)
-        assert f"Edition {self.edition}." in self.world.last.system_text
+    @rule(reply=replies, stream=st.booleans(), attached=st.booleans(), formatted=st.booleans())
+    def turn(self, reply, stream, attached, formatted):
+        words = self.words()
+        parts = [text(words), document()] if attached else words
+        self.send(
+            reply,
+            (words,),
+            input=parts,
+            stream=stream,
+            options={"response_format": FORMAT if formatted else None},
+        )
+
+    @rule(death=st.integers(0, 2))
+    def interrupted_turn(self, death):
+        self.send("text", (words := self.words(),), death, input=words)
 
     @precondition(lambda self: self.now.open_calls)
-    @rule(reply=replies)
-    def tool_results(self, reply):
-        self.send(reply, (), tool_results=[{"id": call, "content": "42"} for call in self.now.open_calls])
+    @rule(reply=replies, approved=st.booleans(), death=deaths)
+    def answer(self, reply, approved, death):
+        body = {
+            "tool_results": [{"id": call, "content": "42"} for call in self.now.open_calls],
+            "approvals": [{"id": call, "approved": approved} for call in self.now.approvals],
+        }
+        ran, allowed = len(self.shop.calls), approved * len(self.now.approvals)
+        if death is None or not self.send("text", (), death, **body):
+            self.send(reply, (), **body)
+        assert len(self.shop.calls) - ran in ({allowed} if death is None else {0, allowed})
 
-    @rule(failure=st.sampled_from(sorted(FAILURES)))
-    def fail(self, failure):
+    @rule(turns=st.integers(0, 3), edit=st.booleans(), reply=replies, death=deaths)
+    def regenerate(self, turns, edit, reply, death):
+        old, ran = self.now.back(turns), len(self.shop.calls)
+        body = {"input": self.words()} if edit else {}
+        self.send(reply, tuple(body.values()) or old.said, death, old, **body)
+        assert len(self.shop.calls) == ran
+
+    @rule(failure=st.sampled_from(sorted(FAILURES)), again=st.booleans())
+    def fail(self, failure, again):
         self.world.sim.script(*FAILURES[failure])
-        assert self.world.post_turn(self.session, "This one fails.").json()["turn_id"]
+        self.world.sim.responder = lambda request: FAILURES[failure][0]
+        action = f"turns/{self.now.turn_id}/regenerate" if again else "turns"
+        options = {"response_format": FORMAT if self.now.formatted else None}
+        assert self.post(action, input="This one fails.", options=options).json()["turn_id"]
+        self.forget_script()
+
+    @rule(role=st.sampled_from(["user", "assistant"]), death=deaths)
+    def add_message(self, role, death):
+        words = self.words()
+        response = self.dying(death, lambda: self.post("messages", role=role, text=words))
+        stored = self.world.messages(self.session)[-1]["text"] == words
+        assert stored or not response.is_success
+        assert death is not None or response.status_code == (409 if self.now.open_calls else 201)
+        self.added += (words,) * (stored and role == "user")
+
+    @rule(mode=st.sampled_from(["append", "next_turn"]), death=deaths)
+    def instruct(self, mode, death):
+        self.instructions = f"Instruction {self.words().split()[1]}"
+        body = {"instructions": self.instructions, "title": self.instructions, "mode": mode}
+
+        def patch():
+            return self.world.http.patch(f"/sessions/{self.session}", json=body)
+
+        if not self.dying(death, patch).is_success:
+            ok(patch())
+        assert ok(self.world.http.get(f"/sessions/{self.session}"))["title"] == self.instructions
+
+    @rule(score=st.sampled_from([-1, 1]))
+    def give_feedback(self, score):
+        if self.post(
+            f"turns/{self.now.turn_id}/feedback", score=score
+        ).is_success:  # a fork has no record yet
+            self.scores[f"/sessions/{self.session}/turns/{self.now.turn_id}"] = score
 
     @rule()
     def refresh(self):
@@ -91,15 +182,16 @@ class Conversation(RuleBasedStateMachine):
     def compact(self):
         world, before = self.world, len(self.world.sim.requests)
         world.sim.responder = lambda request: Reply(f"Summary {before}.")
-        response = world.http.post(f"/sessions/{self.session}/compact")
-        if response.status_code == 200:
+        response = self.post("compact")
+        if response.status_code != 200:
+            assert response.json()["code"] == "summary_failed", response.text
+        elif response.json()["compacted"]:
             self.now = replace(self.now, compacted=True)
-        else:
-            assert response.json()["code"] in ("nothing_to_compact", "summary_failed"), response.text
 
     @rule(turns=st.none() | st.integers(0, 3))
     def fork(self, turns):
         self.session = self.return_to("fork", turns, 201)["id"]
+        self.instructions = self.instructions if turns is None else self.now.instructions
 
     @rule(turns=st.integers(0, 3))
     def rewind(self, turns):
@@ -113,45 +205,103 @@ class Conversation(RuleBasedStateMachine):
     @invariant()
     def the_transcript_has_each_accepted_message_once(self):
         lines = self.world.messages(self.session)
-        assert tuple(line["text"] for line in lines if line["role"] == "user") == self.now.said
+        expected = (*self.now.before, *self.now.said, *self.added)
+        assert tuple(line["text"] for line in lines if line["role"] == "user") == expected
 
     def teardown(self):
         if self.now.request:
             assert self.breaks() == self.counted
+        for turn, score in self.scores.items():
+            assert ok(self.world.http.get(turn))["feedback"]["score"] == score
 
     def breaks(self):
         return self.world.metric("cache_breaks_total")
 
+    def words(self):
+        return f"Message {next(self.numbers)}. " + "More words. " * 60
+
+    def post(self, action, **body):
+        return self.world.http.post(f"/sessions/{self.session}/{action}", json=body or None)
+
+    def forget_script(self):
+        self.world.sim.responder = None
+        self.world.sim._steps.clear()
+
+    def dying(self, writes, request):
+        """The request's response, from a replica whose writes end after so many, as if it were killed."""
+        if writes is None:
+            return request()
+        database, made = self.world.services.database, count()
+        write = database.write
+
+        async def mortal(*arguments, **options):
+            if next(made) >= writes:
+                raise StoreUnavailable
+            return await write(*arguments, **options)
+
+        database.write = mortal
+        response = request()
+        self.restart()
+        self.world.sql("UPDATE holds SET expires_at = NOW() - 1")
+        return response
+
     def return_to(self, how, turns, status):
         if turns is not None:
-            self.now = replace(self.now.back(turns), compacted=False)
-        body = {} if turns is None else {"turn_id": self.now.turn_id}
-        return ok(self.world.http.post(f"/sessions/{self.session}/{how}", json=body), status)
+            self.now, self.added = replace(self.now.back(turns), compacted=False), ()
+        self.now = replace(self.now, approvals=())
+        return ok(self.post(how, **({} if turns is None else {"turn_id": self.now.turn_id})), status)
 
-    def send(self, reply, said, **body):
+    def send(self, reply, said, death=None, replaced=None, **body):
+        """Take a turn, or regenerate `replaced`, and judge its requests. False if it was cut short."""
         world, now, before = self.world, self.now, len(self.world.sim.requests)
         world.sim.script(*REPLIES[reply])
-        turn = world.turn(self.session, **body)
+        action = f"turns/{replaced.turn_id}/regenerate" if replaced else "turns"
+        response = self.dying(death, lambda: self.post(action, **body))
+        self.forget_script()
+        if death is not None and response.status_code == 503:
+            return False
+        assert response.status_code == 200, response.text
+        turn = list(events(response.text))[-1][2] if body.get("stream") else response.json()
         first, *later = world.sim.requests[before:]
         assert [divergence(first, request) for request in later] == [None] * len(later)
 
-        cause = None
-        if now.compacted:
-            cause = "compression"
-        elif now.request and now.request.system_text != first.system_text:
-            assert f"Edition {self.edition}." not in now.request.system_text
-            cause = "system_prompt_rebuild"
-        change = now.request and divergence(now.request, first)
-        assert bool(change) == bool(cause), change
-        prefix = "changed" if change else "extended" if now.request else "new"
-        assert (turn["cache"]["prefix"], turn["cache"]["cause"]) == (prefix, cause)
+        last, base = (up_to_its_last_reply(replaced.first), replaced) if replaced else (now.request, now)
+        formatted = bool(body.get("options", {}).get("response_format"))
+        asked_for = (f"Edition {self.edition}.", self.instructions)
+        reasons = {
+            "compression": now.compacted and not replaced,
+            "settings_change": formatted != base.formatted,
+            "system_prompt_rebuild": last
+            and last.system_text != first.system_text
+            and not all(words in last.system_text for words in asked_for),
+        }
+        causes = {cause for cause, applies in reasons.items() if applies}
+        change = last and divergence(last, first)
+        assert bool(change) == bool(causes), change
+        assert turn["cache"]["prefix"] == ("changed" if change else "extended" if last else "new")
+        assert turn["cache"]["cause"] in (causes or {None})
+        if said:
+            assert f"Edition {self.edition}." in first.system_text
+            told = re.findall(r"Instruction \d+\.", first.system_text + str(first.messages))
+            assert told[-1:] == [self.instructions] * bool(self.instructions)
 
-        self.counted += bool(cause)
-        calls = tuple(call["id"] for call in turn["tool_calls"])
-        self.now = Point(world.last, turn["id"], calls, now.said + said, earlier=now)
+        self.counted += bool(causes) and death is None
+        self.now = Point(
+            world.last,
+            first,
+            turn["id"],
+            *(tuple(call["id"] for call in turn[name]) for name in ("tool_calls", "approvals")),
+            replaced.before if replaced else (*now.before, *now.said, *self.added),
+            said,
+            self.instructions,
+            formatted,
+            earlier=replaced.earlier if replaced else now,
+        )
+        self.added = ()
+        return True
 
 
-def test_every_request_extends_the_last_or_has_one_declared_cause(world):
+def test_every_request_extends_the_last_or_has_one_declared_cause(world, tmp_path):
     """SEQUENCES=500 tries that many, and new ones each time."""
     world.expect_break("the machine judges each request itself", times=None)
     wanted = os.environ.get("SEQUENCES")
@@ -161,6 +311,9 @@ def test_every_request_extends_the_last_or_has_one_declared_cause(world):
         derandomize=not wanted,
         database=None,
         deadline=None,
+        phases=[Phase.generate],  # each step costs too much to shrink a sequence
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Conversation(world), settings=bounds)
+    shop = SteeredServer(tmp_path / "shop", ["refund"])
+    with shop.over_http() as shop.url:
+        run_state_machine_as_test(lambda: Conversation(world, shop), settings=bounds)

@@ -51,6 +51,36 @@ def test_after_kill_9_between_two_tool_results_nothing_runs_twice(world, process
         assert said(world, session) == ["go", "what happened?"]
 
 
+@pytest.mark.store
+def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_undone(world, process, tmp_path):
+    tools = SteeredServer(tmp_path / "tools", ["hang"])
+    with tools.over_http() as url:
+        toml = f'turn_clock = false\ntoolsets = ["t"]\n[mcp.t]\nurl = "{url}"'
+        world.profile(toml=toml)
+        world.profile("guarded", toml=f'{toml}\napprove = ["hang"]')
+        process.start()
+        plain, guarded = world.session(), world.session(profile="guarded")
+        for session in (plain, guarded):
+            ok(process.http.post(f"/sessions/{session}/tools/reload"))
+        old = world.turn(plain, "go")
+        world.sim.script(*[Reply(calls=[Call("hang")])] * 2)
+        approvals = [{"id": world.turn(guarded, "go")["approvals"][0]["id"], "approved": True}]
+        begin(process, guarded, None, approvals=approvals)
+        with process.http.stream(
+            "POST", f"/sessions/{plain}/turns/{old['id']}/regenerate", json={"stream": True}
+        ):
+            until(lambda: len(tools.calls) == 2)
+        process.kill()
+        tools.release()
+
+        world.sql("UPDATE holds SET expires_at = NOW() - 1")
+        world.turn(guarded, approvals=approvals)
+        assert "outcome is unknown" in world.last.last_text
+        assert [line["text"] for line in world.messages(plain)] == ["go", old["text"]]
+        assert world.turn(plain, "again")["cache"]["cause"] is None
+        assert len(tools.calls) == 2
+
+
 def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, process):
     process.start()
     session = world.session()

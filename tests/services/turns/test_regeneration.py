@@ -1,0 +1,146 @@
+import json
+
+import pytest
+
+from app.simulator import Fault, Reply
+from tests.support.faults import key, said
+from tests.support.files import PDF, document, encoded, image, text
+from tests.support.parity import divergence
+from tests.support.scenes import WEATHER, Workshop, calling, post, window
+from tests.support.world import events, ok
+
+
+def regenerate(world, turn, status=200, headers=None, **body):
+    path = f"/sessions/{turn['session_id']}/turns/{turn['id']}/regenerate"
+    return ok(world.http.post(path, json=body, headers=headers), status)
+
+
+def stored(world, turn):
+    return ok(world.http.get(f"/sessions/{turn['session_id']}/turns/{turn['id']}"))
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_regenerated_turn_repeats_its_request_and_replaces_all_that_followed(world, kind, place):
+    session, parts = world.session(), [text("Look"), document(), text("and"), image()]
+    turns = [world.turn(session, parts, context={"page": n}, metadata={"n": n}) for n in range(3)]
+    original = world.sim.requests[place]
+    world.restart()
+    world.sim.script(Reply("Better."))
+    world.expect_break("later turns are gone", counted=False)
+
+    new = regenerate(world, turns[place])
+
+    assert divergence(original, world.last) is divergence(world.last, original) is None
+    assert world.last.cached_tokens > 0.9 * world.last.input_tokens
+    assert (new["cache"]["cause"], new["metadata"]) == (None, {"n": place})
+    assert [stored(world, turn)["replaced_by"] for turn in turns] == [None] * place + [new["id"]] * (
+        3 - place
+    )
+    assert [line["text"] for line in world.messages(session)[2 * place :]] == ["Look\n\nand", "Better."]
+    assert ok(world.http.get(f"/sessions/{session}"))["totals"]["turns"] == place + 1
+    assert world.turn(session, "Next")["cache"]["prefix"] == "extended"
+    assert regenerate(world, turns[2], 409)["code"] == "turn_not_in_history"
+
+
+def test_an_edit_keeps_added_messages_and_new_instructions(world):
+    world.turn(session := world.session(), "One")
+    post(world, session, "messages", 201, role="assistant", text="This is Ada.")
+    ok(world.http.patch(f"/sessions/{session}", json={"instructions": "Speak Dutch."}))
+    world.refresh(mode="append")
+    turn = world.turn(session, "My passwrod")
+    world.expect_break("the edit", counted=False)
+
+    path = f"/sessions/{session}/turns/{turn['id']}/regenerate"
+    *_, (_, _, new) = events(world.http.post(path, json={"input": "My password", "stream": True}).text)
+
+    assert (new["status"], new["cache"]["cause"], said(world, session)) == (
+        "completed",
+        None,
+        ["One", "My password"],
+    )
+    assert [world.last.body.count(words) for words in (b"is Ada", b"Speak Dutch", b"passwrod")] == [1, 1, 0]
+
+
+def test_a_turn_that_compacted_is_regenerated_from_its_summary(world):
+    window(world, 3000)
+    session = world.session()
+    world.sim.responder = lambda request: Reply("Brief.")
+    world.expect_break("the compaction")
+    while (turn := world.turn(session, "word " * 200))["cache"]["cause"] != "compression":
+        pass
+    original, before = world.last, len(world.sim.requests)
+
+    assert regenerate(world, turn)["cache"]["cause"] is None
+    assert (divergence(original, world.last), len(world.sim.requests)) == (None, before + 1)
+
+
+def test_regenerating_the_answer_to_tool_results_sends_the_same_results(world, kind):
+    world.sim.script(calling("weather"))
+    asked = world.turn(session := world.session(tools=[WEATHER]), "Go.")
+    turn = world.turn(session, tool_results=[{"id": asked["tool_calls"][0]["id"], "parts": [document()]}])
+    original = world.last
+
+    regenerate(world, turn)
+
+    assert world.last.body == original.body and encoded(PDF) in world.last.body
+    assert [line["role"] for line in world.messages(session)] == ["user", "assistant", "tool", "assistant"]
+
+
+@pytest.mark.store
+def test_a_failure_after_a_tool_round_replaces_nothing_and_a_retry_runs_no_tool(world):
+    workshop, session = Workshop(world), world.session()
+    turn = world.turn(session, "One")
+    before = world.messages(session)
+    world.sim.script(Reply("Let me see.", calls=calling("echo").calls), Fault(401))
+
+    problems = [regenerate(world, turn, 502, key("k")) for _ in "12"]
+
+    assert problems[0] == problems[1] and problems[0]["committed"] is False
+    failed = stored(world, turn | {"id": problems[0]["turn_id"]})
+    assert (failed["status"], failed["text"], workshop.ran) == ("failed", "", ["echo"])
+    assert (world.messages(session), stored(world, turn)["replaced_by"]) == (before, None)
+    assert world.sql("SELECT COUNT(*) FROM calls WHERE purpose = 'turn'") == [(2,)]
+    assert world.turn(session, "Two")["cache"]["cause"] is None
+    assert turn["text"] in json.loads(world.last.body)["messages"][1]["content"][-1]["text"]
+
+
+@pytest.mark.store
+def test_a_regenerated_turn_with_tool_rounds_is_stored_whole_and_once(world):
+    Workshop(world)
+    turn = world.turn(session := world.session(), "One")
+    world.sim.script(calling("echo"), calling("echo"), Reply("Done."))
+
+    new = regenerate(world, turn, headers=key("k"))
+
+    assert regenerate(world, turn, headers=key("k"))["id"] == new["id"]
+    assert [line["text"] for line in world.messages(session)] == ["One", *["", "echo ran."] * 2, "Done."]
+    world.restart()
+    assert world.turn(session, "Two")["cache"]["prefix"] == "extended"
+
+
+def test_a_fork_regenerates_an_inherited_turn_and_its_parent_keeps_it(world):
+    turn = world.turn(session := world.session(), "One")
+    fork = post(world, session, "fork", 201)["id"]
+
+    regenerate(world, turn | {"session_id": fork}, input="Uno")
+
+    assert (said(world, fork), said(world, session)) == (["Uno"], ["One"])
+    assert stored(world, turn)["replaced_by"] is None
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_turn_that_did_not_record_its_start_goes_back_to_the_checkpoint_before(world, place):
+    """As the first release stored its turns."""
+    session, turns = world.session(), []
+    for words in ("One", "Two"):
+        post(world, session, "messages", 201, role="assistant", text=f"Before {words}")
+        turns.append(world.turn(session, words))
+    for turn_id, outcome in world.sql("SELECT id, outcome FROM turns"):
+        released = json.dumps(json.loads(outcome) | {"start": None})
+        world.sql("UPDATE turns SET outcome = :outcome WHERE id = :id", outcome=released, id=turn_id)
+    original = world.sim.requests[place]
+    world.expect_break("later turns are gone", 1 - place, counted=False)
+
+    assert regenerate(world, turns[place])["cache"]["cause"] is None
+    assert world.last.body == original.body
