@@ -6,6 +6,7 @@
 PYTHON ?= python3
 TOOLS := $(CURDIR)/.tools
 AGENTS := $(TOOLS)/agents/node_modules
+GENERATORS := $(TOOLS)/generators/installed
 
 # The bin folder of the environment NAME, and the file that says it is installed.
 bin = $(abspath $(or $(VENV),.venv-$(1)))/bin
@@ -30,7 +31,7 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
-.PHONY: help run tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
+.PHONY: help run example tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
 	chaos chaos-short bench bench-cache bench-traces clean
 
 help: ## List the targets
@@ -38,6 +39,9 @@ help: ## List the targets
 
 run: $(call env,run) ## Serve on http://127.0.0.1:8000
 	$(call bin,run)/warmprefix serve $(ARGS)
+
+example: $(call env,run) ## Run the support chat on http://127.0.0.1:8080
+	$(call bin,run)/python examples/support-chat/demo.py $(ARGS)
 
 test: $(call env,test) ## Run the tests that need only Python
 	$(call bin,test)/python -m pytest -n 2 $(SLOW) $(ARGS)
@@ -62,7 +66,7 @@ test-postgres: $(call env,test) ## Run the store and concurrency tests on Postgr
 	$(call bin,test)/python -m pytest -n 2 -m store --database postgresql \
 		$(SLOW) $(ARGS)
 
-test-e2e: $(call env,e2e) ## Test installs, real clients, Schemathesis, Chromium and Prometheus
+test-e2e: $(call env,e2e) $(GENERATORS) ## Test installs, real and generated clients, Schemathesis, Chromium and Prometheus
 	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/system/e2e $(ARGS)
 
 # The agents would call home, so they run in a network namespace that has only loopback.
@@ -97,6 +101,13 @@ clean: ## Remove the environments and downloaded tools
 
 $(AGENTS): tests/system/e2e/agents/package.json
 	mkdir -p $(@D) && cp $< $(@D)
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D)
+	touch $@
+
+# openapi-python-client does not fit constraints.txt, so it has an environment of its own.
+$(GENERATORS): $(addprefix tests/system/e2e/generated/,package.json requirements.txt)
+	$(PYTHON) -m venv $(@D) && cp $^ $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/requirements.txt
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D)
 	touch $@
 
