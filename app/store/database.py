@@ -106,7 +106,9 @@ class Database:
             # Counted from now, or in an outage each transaction would also sit out the pauses of those ahead.
             retry_until = time.monotonic() + _PATIENCE_SECONDS
             loop = asyncio.get_running_loop()
-            outcome = loop.run_in_executor(threads, self._transact, work, attempt, retry_until)
+            outcome = loop.run_in_executor(
+                threads, self._transact, work, attempt, retry_until, action == "read"
+            )
         return await self._in_time(action, outcome, attempt, seconds)
 
     async def _in_time(self, action: str, outcome: asyncio.Future[T], attempt: Attempt, seconds: float) -> T:
@@ -135,7 +137,7 @@ class Database:
         if attempt := self._running.get(threading.get_ident()):
             attempt.watch(connection)
 
-    def _transact(self, work: Callable[[Tx], T], attempt: Attempt, retry_until: float) -> T:
+    def _transact(self, work: Callable[[Tx], T], attempt: Attempt, retry_until: float, reads: bool) -> T:
         pauses = iter(_RETRY_PAUSES)
         while not attempt.aborted and not self._closed:
             pooled, committing = None, False
@@ -146,6 +148,9 @@ class Database:
                 attempt.watch(connection)
                 if self.sqlite:
                     connection.execute("BEGIN")
+                elif connection.autocommit != reads:
+                    # Each statement has its own snapshot anyway, so a read is spared two round trips.
+                    connection.autocommit = reads
                 result = work(Tx(connection, sqlite=self.sqlite))
                 committing = True
                 connection.commit()

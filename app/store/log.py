@@ -26,16 +26,18 @@ def copy(tx: Tx, source: str, target: str, generation: int, length: int) -> bool
     return lists.copy(tx, source, target, generation, length) == length
 
 
-def read(tx: Tx, session_id: str, generation: int, length: int) -> tuple[Entry, ...]:
+def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) -> tuple[Entry, ...]:
     rows = tx.all(
         """SELECT position, role, fragment, tokens FROM entries
-           WHERE session_id = :session_id AND generation = :generation AND position < :length""",
+           WHERE session_id = :session_id AND generation = :generation
+               AND position >= :start AND position < :length""",
         session_id=session_id,
         generation=generation,
+        start=start,
         length=length,
     )
-    if len(rows) < length:
-        rows += lists.rows_of(tx, ENTRIES, lists.referred(tx, session_id, generation, 0, length))
+    if len(rows) < length - start:
+        rows += lists.rows_of(tx, ENTRIES, lists.referred(tx, session_id, generation, start, length))
     rows.sort(key=itemgetter("position"))
     return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])
 

@@ -1,13 +1,15 @@
 """The base of every value, and the JSON that values are stored and sent as."""
 
 import json
-import secrets
+import random
 import time
 from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
 import msgspec
 
+_random = random.Random()
+"""Seeded once by the system, since a system call for each id makes threads trade places."""
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 
 Clock = Callable[[], float]
@@ -33,7 +35,7 @@ def new_id(kind: str) -> str:
 
     A turn stores some eighteen of them, so they are short: microseconds and 44 random bits, in base 32.
     """
-    number = (time.time_ns() // 1000 % 2**56) << 44 | secrets.randbits(44)
+    number = (time.time_ns() // 1000 % 2**56) << 44 | _random.getrandbits(44)
     return f"{kind}_{''.join([_DIGITS[number >> shift & 31] for shift in range(95, -1, -5)])}"
 
 

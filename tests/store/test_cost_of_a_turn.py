@@ -1,7 +1,9 @@
 """What a turn asks of the database and the disk does not grow with the conversation."""
 
+import pytest
+
 from app.services.profiles import folders
-from app.store import tx
+from app.store import log, tx
 
 
 def test_a_warm_turn_runs_the_same_statements_at_any_length(world, monkeypatch):
@@ -29,6 +31,19 @@ def test_a_warm_turn_runs_the_same_statements_at_any_length(world, monkeypatch):
     assert of_one_turn() == early
     assert 0 < len(early) <= 11
     assert not any("FROM entries" in sql and not sql.startswith("INSERT") for sql in early)
+
+
+@pytest.mark.store
+def test_a_replica_reads_only_the_turns_that_another_has_added(world, monkeypatch):
+    session, other, read, whole = world.session(), world.replica(), [], log.read
+    for replica in (world, other):
+        replica.turn(session, "first")
+    monkeypatch.setattr(log, "read", lambda *given, **named: read.append(whole(*given, **named)) or read[-1])
+    for replica in (world, other) * 3:
+        replica.turn(session, "next")
+
+    assert list(map(len, read)) == [2] * 6
+    assert len(world.last.messages) == 15
 
 
 def test_a_continuing_turn_reads_no_file(world, monkeypatch):

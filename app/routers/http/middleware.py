@@ -2,7 +2,6 @@
 
 import logging
 import re
-import secrets
 import time
 
 from fastapi import FastAPI
@@ -13,6 +12,7 @@ from app.errors import Problem
 from app.routers.http.origins import LocalOnly, allow_listed_origins
 from app.routers.http.problems import problem_response
 from app.settings import Settings
+from app.values.base import new_id
 
 logger = logging.getLogger("app.access")
 
@@ -38,7 +38,7 @@ class RequestLog:
             await self._app(scope, receive, send)
             return
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
-        request_id = given.decode() if _USABLE_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
+        request_id = given.decode() if _USABLE_ID.fullmatch(given) else new_id("req")
         logs.request_id.set(request_id)
         started, status = time.perf_counter(), 0
 

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
+from xxhash import xxh3_64_hexdigest
+
 from app.errors import Conflict, StoreUnavailable
 from app.providers import Wire, wire_of
 from app.services.profiles.service import Profiles
@@ -75,6 +77,7 @@ class Conversation(Value):
 
 class _Warm(Value):
     revision: int
+    state: State
     setup: Setup
     prefix: Prefix | None
     log: tuple[Entry, ...]
@@ -97,7 +100,7 @@ class Conversations:
             self._lookups.labels(session.profile, "miss").inc()
             held = warm and warm.revision
             logger.debug("warm cache miss: held revision %s, stored revision %d", held, session.revision)
-            warm = await self._database.read(lambda tx: _read(tx, session))
+            warm = await self._database.read(lambda tx: _caught_up(tx, session, warm) or _read(tx, session))
             self._keep(session.id, warm)
         return await self._with_versions(snapshot, warm)
 
@@ -127,7 +130,9 @@ class Conversations:
             log_bytes = warm.log_bytes + _size(saved.log[len(stored.log) :])
         else:
             log_bytes = _size(saved.log)
-        self._keep(session.id, _Warm(session.revision, saved.setup, saved.prefix, saved.log, log_bytes))
+        self._keep(
+            session.id, _Warm(session.revision, saved.state, saved.setup, saved.prefix, saved.log, log_bytes)
+        )
 
     def forget(self, session_id: str) -> None:
         self._warm.drop(session_id)
@@ -196,12 +201,34 @@ def _size(entries: Sequence[Entry]) -> int:
     return sum([len(entry.fragment) for entry in entries]) + _ENTRY_OVERHEAD * len(entries)
 
 
+def _caught_up(tx: Tx, session: Session, held: _Warm | None) -> _Warm | None:
+    """`held` with the turns that another replica has added, if the last request's digest bears that out."""
+    state, baseline = session.state, session.state.baseline
+    if held is None or baseline is None or not len(held.log) <= baseline.length <= state.length:
+        return None
+    if (held.state.setup, held.state.prefix, held.state.generation) != (
+        state.setup,
+        state.prefix,
+        state.generation,
+    ):
+        return None
+    added = log.read(tx, session.id, state.generation, state.length, start=len(held.log))
+    entries = held.log + added
+    sent = b",".join([entry.fragment for entry in entries[: baseline.length]])
+    if len(entries) != state.length or xxh3_64_hexdigest(sent) != baseline.fingerprint.messages:
+        return None
+    return held.replace(
+        revision=session.revision, state=state, log=entries, log_bytes=held.log_bytes + _size(added)
+    )
+
+
 def _read(tx: Tx, session: Session) -> _Warm:
     session.require_native()
     state = session.state
     entries = log.read(tx, session.id, state.generation, state.length)
     if len(entries) != state.length:
+        sessions.get(tx, session.id, None)  # it may just have been erased
         logger.warning("session %s has %d of its %d log entries", session.id, len(entries), state.length)
         raise StoreUnavailable
     prefix = blocks.get_prefix(tx, state.prefix)
-    return _Warm(session.revision, blocks.get_setup(tx, state.setup), prefix, entries, _size(entries))
+    return _Warm(session.revision, state, blocks.get_setup(tx, state.setup), prefix, entries, _size(entries))
