@@ -58,7 +58,7 @@ def _select(
 ) -> list[Sums]:
     """`keys` are the names and expressions to group by."""
     asked = msgspec.structs.asdict(query)
-    columns = ("tenant", "profile", "session_id", "version", "cause", "purpose", "client")
+    columns = ("tenant", "profile", "session_id", "cause", "purpose", "client")
     conditions = [only, matching(**{name: asked[name] for name in columns})]
     conditions += ["at >= :since"] * (query.since is not None) + ["at < :until"] * (query.until is not None)
     if query.user is not None:

@@ -35,7 +35,6 @@ class UsageQuery(Value):
     profile: str | None = None
     user: str | None = None
     session_id: str | None = None
-    version: str | None = None
     cause: str | None = None
     purpose: str | None = None
     client: str | None = None

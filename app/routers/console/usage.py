@@ -25,13 +25,12 @@ async def behind(
     since: datetime | None = None,
     until: datetime | None = None,
     profile: Filter = None,
-    version: Filter = None,
     cause: Filter = None,
     purpose: Filter = None,
     client: Filter = None,
     skip: Annotated[int, Query(ge=0, lt=2**31)] = 0,
 ) -> Response:
-    filters = {"profile": profile, "version": version, "cause": cause, "purpose": purpose, "client": client}
+    filters = {"profile": profile, "cause": cause, "purpose": purpose, "client": client}
     query = UsageQuery(since=seconds(since), until=seconds(until)).replace(**filters)
     totals, rows = await services.insights.behind(query, rank, skip, _PAGE + 1)
     return render(

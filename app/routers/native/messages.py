@@ -1,15 +1,14 @@
 """A session's transcript: reading it, adding to it, and fetching what was attached."""
 
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import Path, Response
 
 from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, Limit, Order, ServicesDep, numeric
+from app.routers.http.downloads import download
 from app.routers.http.routing import FOR_BROWSERS, api_router
 from app.schemas.common import Page, page_of
 from app.schemas.messages import MESSAGE_ID, MessageIn, MessageOut, number_of
-from app.values.attachments import IMAGE_TYPES, PDF, essence, is_text
 
 router = api_router("sessions")
 
@@ -57,19 +56,4 @@ async def get_attachment(
 ) -> Response:
     """The bytes of an inline attachment, as they were sent."""
     attached = await services.sessions.attachment(caller, session_id, number_of(message_id), index)
-    headers = {
-        "Content-Type": _harmless(essence(attached.media_type)),
-        "Content-Disposition": "attachment"
-        + (attached.name and f"; filename*=UTF-8''{quote(attached.name, '')}"),
-        "Content-Security-Policy": "sandbox",
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-store",
-    }
-    return Response(attached.content, headers=headers)
-
-
-def _harmless(media_type: str) -> str:
-    """A user's file must never run as a page or a script, not even from a blob in a frontend."""
-    if media_type in (PDF, *IMAGE_TYPES, "text/csv", "text/markdown", "application/json"):
-        return media_type
-    return "text/plain" if is_text(media_type) else "application/octet-stream"
+    return download(attached)

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from app.routers.console.wording import duration
 from app.simulator import Call, Fault, Reply
 from tests.routers.console.pages import link, marked, rows, shown, text_of
 from tests.support.edits import PRICES, edit, started
@@ -137,6 +138,38 @@ def test_the_providers_diagnosis_is_on_the_turn_and_the_page(world, kind):
     said = json.dumps(turn["cache"]["diagnostics"])
     assert "_changed" in said and f"The provider says: {said}" in text_of(page_of(world, session))
     assert ok(world.http.get(f"/sessions/{session}/turns/{turn['id']}"))["cache"] == turn["cache"]
+
+
+@pytest.mark.store
+def test_each_turn_ends_with_its_timings_its_feedback_or_its_failure(world):
+    world.expect_break("the edit", counted=False)
+    session = world.session()
+    ok(world.http.patch(f"/sessions/{session}", json={"title": "Refund <b>"}))
+    first = world.turn(session, "One", stream=True, metadata={"page": "<i>"})
+    feedback = {"score": -1, "comment": "Too <vague>"}
+    assert world.http.post(f"/sessions/{session}/turns/{first['id']}/feedback", json=feedback).is_success
+    world.sim.script(Fault(401))
+    code = ok(world.post_turn(session, "Two"), 502)["code"]
+    third = world.turn(session, "Three")
+    again = ok(world.http.post(f"/sessions/{session}/turns/{third['id']}/regenerate", json={"input": "Four"}))
+
+    page = page_of(world, session)
+    in_order = [
+        "Refund <b>",
+        "You said: One",
+        f"{first['id'][-8:]} completed · {duration(first['timing']['total_ms'])} in all",
+        "to the first token",
+        "Feedback \N{MINUS SIGN}1.00: Too <vague>",
+        '{"page": "<i>"}',
+        f"{code}: ",
+        "“Two”",
+        f"then replaced by turn_\N{HORIZONTAL ELLIPSIS}{again['id'][-8:]}",
+        "You said: Four",
+    ]
+    assert re.search(".*".join(map(re.escape, in_order)), text_of(page)) and "Three" not in page
+    assert "You said: Three" in shown(world.http.get(link(page, "Show rewound and replaced messages")))
+    listed = rows(shown(world.http.get("/console/sessions?find=refund")), "Sessions, newest first")
+    assert "Refund <b>" in listed[0]
 
 
 def test_turns_at_the_edge_of_a_page_are_shown_once(world, monkeypatch):
