@@ -36,6 +36,10 @@ class Traits(Value):
     """Reasoning is refused once anything before it has changed."""
     system_messages: bool = False
     """A system message may stand in the middle of a conversation."""
+    takes_updates: bool = False
+    """Tools and effort can be changed by an entry in the middle of a conversation."""
+    static_lifetime: float | None = None
+    """What is asked for the static block, if that is longer than `lifetime`."""
     reports_writes: bool = False
     """No tokens read and none written means that nothing was cached."""
     forced_tools: bool = True
@@ -50,11 +54,12 @@ class Traits(Value):
 
 
 _CLAUDE = Traits(CLAUDE_LIFETIME, 1024, 16, markers=True, reports_writes=True)
-_CLAUDE_5 = _CLAUDE.replace(min_tokens=512, system_messages=True)
+_CLAUDE_5 = _CLAUDE.replace(min_tokens=512, system_messages=True, takes_updates=True)
 _CLAUDE_BOUND = _CLAUDE_5.replace(binds_reasoning=True, forced_tools=False, least_reasoning="low")
 _GPT = Traits(300.0, 1024, system_messages=True, cache_key=True)
 _GPT_REASONING = _GPT.replace(encrypts_reasoning=True)
 _GPT_MARKED = _GPT_REASONING.replace(lifetime=GPT_LIFETIME, markers=True, reports_writes=True)
+_GPT_6 = _GPT_MARKED.replace(takes_updates=True)
 _RETAINED = {"lifetime": EXTENDED_RETENTION, "extended_retention": True}
 
 # By vendor; the first pattern that matches the start of the normalised name wins.
@@ -64,18 +69,19 @@ _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
         (r"claude-sonnet-5-5\b", _CLAUDE_BOUND.replace(least_reasoning="between_tools")),
         (r"claude-(opus|sonnet)-5-[5-9]\b", _CLAUDE_BOUND),
         (r"claude-haiku-5-[5-9]\b", _CLAUDE_BOUND.replace(forced_tools=True, least_reasoning="none")),
-        (r"claude-(fable|mythos)-5\b", _CLAUDE_5.replace(least_reasoning="low")),
+        (r"claude-(fable|mythos)-5\b", _CLAUDE_5.replace(least_reasoning="low", takes_updates=False)),
         (r"claude-opus-5\b", _CLAUDE_5),
         (r"claude-opus-4-8\b", _CLAUDE.replace(system_messages=True)),
         (r"claude-opus-4-7\b", _CLAUDE.replace(min_tokens=2048)),
         (r"claude-(opus-4-[56]|haiku-4-5)\b", _CLAUDE.replace(min_tokens=4096)),
         (r"claude-", _CLAUDE),
-        (r"simulator$", _CLAUDE.replace(min_tokens=0, system_messages=True)),
+        (r"simulator$", _CLAUDE.replace(min_tokens=0, system_messages=True, takes_updates=True)),
         (r"", Traits(markers=True)),
     ),
     "openai": (
-        (r"gpt-6[.0-9]*-astra|gpt-6\.1-sol", _GPT_MARKED.replace(least_reasoning="low")),
-        (r"gpt-(5\.[6-9]|[6-9])\b", _GPT_MARKED),
+        (r"gpt-6[.0-9]*-astra|gpt-6\.1-sol", _GPT_6.replace(least_reasoning="low")),
+        (r"gpt-[6-9]\b", _GPT_6),
+        (r"gpt-5\.[6-9]\b", _GPT_MARKED),
         (r"gpt-5\.5\b", _GPT_REASONING.replace(block_tokens=2048, lifetime=EXTENDED_RETENTION)),
         (r"gpt-5[.0-9]*-chat", _GPT),
         (r"gpt-5-(mini|nano)", _GPT_REASONING.replace(least_reasoning="minimal")),
@@ -100,7 +106,15 @@ def traits(kind: Kind, model: str, cache: CacheConfig, provider: ProviderConfig 
     base = base_model(provider, model) if provider else ""
     known = _under(cache, kind, base or model, named=bool(base))
     asked = _lifetime_in(provider.extra, known) if provider else None
-    return known.replace(lifetime=asked) if asked else known
+    known = known.replace(lifetime=asked) if asked else known
+    return known.replace(static_lifetime=_static_lifetime(kind, known)) if known.static_lifetime else known
+
+
+def _static_lifetime(kind: Kind, known: Traits) -> float | None:
+    """Lifetimes are mixed only where the reply tells their writes apart, so that they can be priced."""
+    longer = GPT_LONG_LIFETIME if host_for(kind).wire == "responses" else CLAUDE_LONG_LIFETIME
+    is_longer = (known.lifetime or 0) < min(known.static_lifetime or 0, longer)
+    return longer if is_longer and known.markers and known.reports_writes else None
 
 
 @lru_cache(maxsize=1024)
@@ -127,6 +141,8 @@ def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits
     # On a server of unknown make, a vendor's name for a model proves little unless more speaks for it.
     if not (host.vendor or host.aggregator) and (named or cache.markers or bedrock_id(model)):
         known = _through_gateway(vendor_of(model) or "", model)
+    if bedrock_id(model) or model.endswith("-pro"):
+        known = known.replace(takes_updates=False)
     known = known.replace(**cache.model_dump(include=set(Traits.__struct_fields__), exclude_none=True))
     stated = cache.lifetime or 0
     if host.wire != "responses":
@@ -142,7 +158,7 @@ def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits
 def _through_gateway(vendor: str, model: str) -> Traits:
     """A Chat gateway may move a system message to the front, and leave cache writes unreported."""
     return _row(vendor, vendors_name(model)).replace(
-        system_messages=False, reports_writes=False, markers=False
+        system_messages=False, takes_updates=False, reports_writes=False, markers=False
     )
 
 

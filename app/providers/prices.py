@@ -37,6 +37,8 @@ class Tier(Value):
     cached: float
     cache_write: float
     output: float
+    long_write: float
+    """Of a write with the longer lifetime. It is also `cache_write` where all writes ask for that."""
     above: int = -1
 
 
@@ -70,8 +72,9 @@ class Rates(Value):
             return None
         tier = self.tier(prompt)
         plain = max(prompt - cached - written, 0)
-        prompt_cost = plain * tier.input + cached * tier.cached + written * tier.cache_write
-        return (prompt_cost + output * tier.output) / 1e6
+        long_lived = min(usage.long_write_tokens or 0, written)
+        writes = (written - long_lived) * tier.cache_write + long_lived * tier.long_write
+        return (plain * tier.input + cached * tier.cached + writes + output * tier.output) / 1e6
 
 
 def context_window(kind: Kind, model: str, provider: ProviderConfig | None = None) -> int | None:
@@ -90,14 +93,15 @@ def rates(
     provider: ProviderConfig | None = None,
 ) -> Rates | None:
     """`provider` says which model a name stands for, and its `extra` may ask for a dearer speed or tier."""
+    vendor = vendor_of((provider and base_model(provider, model)) or model)
+    long_lived = (lifetime or 0) > (GPT_LIFETIME if vendor == "openai" else CLAUDE_LIFETIME)
     if override is not None:
         cached = override.input if override.cached is None else override.cached
         written = override.input if override.cache_write is None else override.cache_write
-        return _flat(Tier(override.input, cached, written, override.output))
-    vendor = vendor_of((provider and base_model(provider, model)) or model)
-    long_lived = (lifetime or 0) > (GPT_LIFETIME if vendor == "openai" else CLAUDE_LIFETIME)
+        dearer = override.input * _long_tier(kind)[1] if written > override.input and not long_lived else 0
+        return _flat(Tier(override.input, cached, written, override.output, max(dearer, written)))
     if normalise_model(kind, model) == SIMULATOR_MODEL:
-        return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0))
+        return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0, 6.0))
     listing, assumed = next(_listings(kind, model, provider), (None, False))
     if listing is None:
         return None
@@ -105,7 +109,7 @@ def rates(
     if any(prices.get("input_mtok") is None for prices, _ in listed):
         return None
     long_write = _long_tier(kind)[1] if host_for(kind).wire == "responses" or vendor == "anthropic" else None
-    tariffs = tuple(Tariff(_tiers(p, long_write if long_lived else None), when) for p, when in listed)
+    tariffs = tuple(Tariff(_tiers(p, long_write, long_lived=long_lived), when) for p, when in listed)
     return Rates(tariffs, listing.id if assumed else None)
 
 
@@ -152,7 +156,7 @@ def _flat(tier: Tier) -> Rates:
     return Rates((Tariff((tier,)),))
 
 
-def _tiers(prices: dict[str, Any], long_write: float | None) -> tuple[Tier, ...]:
+def _tiers(prices: dict[str, Any], long_write: float | None, *, long_lived: bool) -> tuple[Tier, ...]:
     def tier(above: int) -> Tier:
         def at(key: str, otherwise: float) -> float:
             price: Any = prices.get(key)
@@ -161,10 +165,11 @@ def _tiers(prices: dict[str, Any], long_write: float | None) -> tuple[Tier, ...]
             return otherwise if price is None else float(price)
 
         plain = at("input_mtok", 0)
-        written = at("cache_write_mtok", plain)
+        written = longer = at("cache_write_mtok", plain)
         if long_write and written > plain:
-            written = at("cache_write_1h_mtok", plain * long_write)
-        return Tier(plain, at("cache_read_mtok", plain), written, at("output_mtok", 0), above)
+            longer = at("cache_write_1h_mtok", plain * long_write)
+        read, output = at("cache_read_mtok", plain), at("output_mtok", 0)
+        return Tier(plain, read, longer if long_lived else written, output, longer, above)
 
     starts = {step.start for price in prices.values() for step in getattr(price, "tiers", ())}
     return tuple(tier(above) for above in sorted({-1, *starts}, reverse=True))

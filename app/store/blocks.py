@@ -54,6 +54,12 @@ def put_prefix(tx: Tx, session_id: str, prefix: Prefix) -> str:
     return _put(tx, session_id, dumps(_StoredPrefix(static, prefix.session, pin, prefix.settings)))
 
 
+def prefix_id(prefix: Prefix) -> str:
+    """What `put_prefix` would return."""
+    static, pin = block_id(prefix.static.encode()), block_id(dumps(prefix.pin))
+    return block_id(dumps(_StoredPrefix(static, prefix.session, pin, prefix.settings)))
+
+
 def get_prefix(tx: Tx, block: str | None) -> Prefix | None:
     """None if any part of it is gone."""
     if not (data := _get(tx, block)):

@@ -113,7 +113,7 @@ def _booking(row: Row) -> Booking:
     detail = _detail(row["detail"]) if row["detail"] else Detail()
     decoded = {
         "purpose": Purpose(row["purpose"]),
-        "usage": take(row | {"reasoning_tokens": None}, Usage),
+        "usage": take(row, Usage),
         "cause": row["cause"] and Cause(row["cause"]),
         "verdict": detail.verdict,
         "excerpt": detail.excerpt,

@@ -36,7 +36,7 @@ def from_row(row: Row) -> Session:
         touched_at=row["touched_at"],
         revision=row["revision"],
         state=decode_state(row["state"]),
-        totals=take(row | {"reasoning_tokens": None}, Usage),
+        totals=take(row, Usage),
         kind=row["kind"],
         title=row["title"],
     )

@@ -71,8 +71,8 @@ class Tx:
 
 
 def take(row: Row, kind: type[V]) -> V:
-    """Build a value from the columns that have its fields' names."""
-    return kind(**{name: row[name] for name in kind.__struct_fields__})
+    """Build a value from the columns that have its fields' names. Other fields keep their defaults."""
+    return kind(**{name: row[name] for name in kind.__struct_fields__ if name in row})
 
 
 def matching(**columns: Any) -> str:

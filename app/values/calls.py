@@ -70,6 +70,8 @@ class Usage(Value):
     cost_usd: float | None = None
     reasoning_tokens: int | None = None
     """A part of `output_tokens`. The ledger does not keep it."""
+    long_write_tokens: int | None = None
+    """The part of `cache_write_tokens` that has the longer lifetime. The ledger keeps only its cost."""
 
     def __add__(self, other: "Usage") -> "Usage":
         """Sum two calls. A figure that either lacks is unknown for both together."""

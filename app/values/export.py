@@ -61,6 +61,9 @@ class ExportedPrefix(Piece):
     static_digest: Digest
     session: str
     tools: list[ExportedTool] = []
+    listed_tools: list[ExportedTool] | None = Field(
+        None, description="The tools that requests list, where appended updates have changed `tools`."
+    )
 
 
 class ExportedEntry(Piece):

@@ -1,6 +1,6 @@
 """The part of a request that comes before its history, pinned for a session."""
 
-from typing import Any
+from typing import Any, Literal
 
 from app.values.base import Value
 from app.values.messages import Tool
@@ -12,6 +12,18 @@ REVISION = 1
 Revision 1 spreads sessions over cache keys, adapts tool schemas, knows clouds' and gateways' names for
 models, asks older GPT models for extended retention, and writes Chat text as parts where there are markers.
 """
+
+
+Appended = Literal["effort", "tools"]
+
+
+class Update(Value):
+    """A change that reaches the model as an entry of the log, and leaves the prefix as it is."""
+
+    added: tuple[dict[str, Any], ...] = ()
+    """New and changed tools, as the wire format writes them."""
+    removed: tuple[str, ...] = ()
+    effort: str | None = None
 
 
 class Choices(Value):
@@ -40,6 +52,10 @@ class RequestSettings(Value):
     """The model that `model` stands for, where the profile says so."""
     revision: int = 0
     """The rules by which the session's requests are written. See `REVISION`."""
+    appends: tuple[Appended, ...] = ()
+    """What changes by an appended update."""
+    static_marker: str = ""
+    """The marker of the static block, where that asks for a longer lifetime than the rest."""
 
     @property
     def known_as(self) -> str:
@@ -53,6 +69,8 @@ class Pin(Value):
     tools: tuple[Tool, ...] = ()
     rendered: str = ""
     """The `tools` array as sent; empty when there are none."""
+    listed: tuple[Tool, ...] | None = None
+    """The tools of that array, where appended updates have since changed `tools`."""
 
 
 class Prefix(Value):

@@ -120,6 +120,8 @@ class CacheConfig(Section):
     """What is None here comes from the table of models."""
 
     lifetime: Seconds | None = None
+    static_lifetime: Seconds | None = None
+    """For the block that all of a profile's sessions share."""
     keep_warm: Literal["fixed", "auto"] = "fixed"
     keep_warm_pings: int = Field(default=0, ge=0)
     """In each pause. Under `auto` it is a cap, and only if it is stated."""
@@ -131,6 +133,7 @@ class CacheConfig(Section):
     markers: bool | None = None
     binds_reasoning: bool | None = None
     system_messages: bool | None = None
+    takes_updates: bool | None = None
 
 
 class CompactionConfig(Section):
@@ -219,7 +222,8 @@ class ProfileConfig(Section):
     model: Name | None = None
     timezone: str = "UTC"
     toolsets: tuple[str, ...] = ()
-    tool_updates: Literal["boundary", "between_turns"] = "boundary"
+    tool_updates: Literal["boundary", "between_turns", "append"] = "boundary"
+    effort_updates: Literal["at_once", "append"] = "at_once"
     max_steps: int = Field(default=25, gt=0)
     max_result_chars: int = Field(default=50_000, ge=200)
     publish: Literal["auto", "refresh"] = "auto"

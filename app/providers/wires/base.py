@@ -15,6 +15,7 @@ from app.providers.names import base_model, vendor_of
 from app.providers.wires.reader import Json, Reader, present
 from app.providers.wires.repair import mend_strings, portable_call, portable_id
 from app.providers.wires.schemas import adapted
+from app.providers.wires.updates import Updates
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
 from app.values.messages import (
@@ -33,7 +34,7 @@ from app.values.messages import (
     ToolResult,
     estimate_tokens,
 )
-from app.values.prefix import REVISION, Choices, Pin, Prefix, RequestSettings
+from app.values.prefix import REVISION, Appended, Choices, Pin, Prefix, RequestSettings
 from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
@@ -50,6 +51,9 @@ class Wire(ABC):
     """Whether the format can ask for JSON without a schema."""
     takes: ClassVar[frozenset[str]] = frozenset()
     """The Chat Completions fields, beyond the usual ones, that it carries and that only shape the reply."""
+    updates: ClassVar[Updates | None] = None
+    """How the format changes tools and effort in the middle of a conversation, if it can."""
+    _long_marker: ClassVar[str] = '"cache_control":{"type":"ephemeral","ttl":"1h"}'
     _has_names: ClassVar[bool] = False
     _history_key: ClassVar[bytes] = b"messages"
     _reserved: ClassVar[frozenset[str]] = frozenset()
@@ -111,7 +115,9 @@ class Wire(ABC):
         choices: Choices,
         cache_key: str,
         has_tools: bool,
+        appends: tuple[Appended, ...] = (),
     ) -> RequestSettings:
+        """`appends` is what the profile would rather change by an appended update."""
         marker = self._marker(traits) if traits.markers else ""
         for key in provider.extra:
             # A top-level `cache_control` would be a fifth breakpoint.
@@ -123,11 +129,15 @@ class Wire(ABC):
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
         for key, value in choices.extra.items():
             self._add(fields, key, value)
+        appends = self._possible(appends, fields, has_tools) if traits.takes_updates else ()
+        if "effort" in appends:
+            choices = choices.replace(reasoning_effort=None)
         self._choose(fields, choices, traits, cache_key)
         headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
         rendered = dumps(mend_strings(fields)).decode()
+        base, static_marker = base_model(provider, model), self._long_marker * bool(traits.static_lifetime)
         return RequestSettings(
-            provider.kind, model, rendered, headers, marker, base_model(provider, model), REVISION
+            provider.kind, model, rendered, headers, marker, base, REVISION, appends, static_marker
         )
 
     def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
@@ -186,12 +196,19 @@ class Wire(ABC):
 
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
         """The system prompt, and everything else up to the first entry."""
-        blocks = [mark(block, marker, len(_MARKABLE)) for block in request.system]
+        blocks = marked_system(request, marker, len(_MARKABLE))
         return [b',"', self._history_key, b'":[', b",".join([*blocks, b""] if request.history else blocks)]
 
     def _marker(self, traits: Traits) -> str:
-        ttl = ',"ttl":"1h"' if (traits.lifetime or 0) > CLAUDE_LIFETIME else ""
-        return f'"cache_control":{{"type":"ephemeral"{ttl}}}'
+        is_long = (traits.lifetime or 0) > CLAUDE_LIFETIME
+        return self._long_marker if is_long else '"cache_control":{"type":"ephemeral"}'
+
+    def _possible(self, wanted: tuple[Appended, ...], fields: Json, has_tools: bool) -> tuple[Appended, ...]:
+        """An effort must be known to be returned to, and a first tool costs a miss however it arrives."""
+        if self.updates is None:
+            return ()
+        possible = {"effort": self.updates.usual_effort(fields) is not None, "tools": has_tools}
+        return tuple(kind for kind in wanted if possible[kind])
 
     def _add(self, fields: Json, key: str, value: Any) -> None:
         """Put a client's own field among the profile's."""
@@ -223,8 +240,15 @@ class Wire(ABC):
         """This call's own fields. Where one is None, the profile's `extra` holds."""
 
 
-def mark(block: bytes, marker: bytes, closers: int) -> bytes:
-    return b"".join((block[:-closers], marker, block[-closers:])) if marker else block
+def marked_system(request: Request, marker: bytes, closers: int) -> list[bytes]:
+    """The system blocks, each with its marker before its last `closers` bytes."""
+    if not marker:
+        return list(request.system)
+    static = b"," + request.settings.static_marker.encode() if request.settings.static_marker else marker
+    return [
+        b"".join((block[:-closers], marker if position else static, block[-closers:]))
+        for position, block in enumerate(request.system)
+    ]
 
 
 def merge(fields: Json, key: str, **members: Any) -> None:

@@ -21,6 +21,7 @@ def messages_usage(usage: Any) -> Usage:
         _count(usage.get("output_tokens")),
         _cost(usage),
         _count(_table(usage.get("output_tokens_details")).get("thinking_tokens")),
+        _count(_table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
     )
 
 
@@ -54,7 +55,8 @@ def openai_usage(usage: Any, timings: Any = None) -> Usage:
     )
     outputs = _table(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
     reasoning = _count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
-    return Usage(prompt, cached, written, output, _cost(usage), reasoning)
+    long_lived = _count(_table(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+    return Usage(prompt, cached, written, output, _cost(usage), reasoning, long_lived)
 
 
 def _cost(usage: dict[str, Any]) -> float | None:

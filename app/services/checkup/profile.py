@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from app.providers import ProviderError, base_model, hosts_spelling, vendor_of
+from app.providers import ProviderError, base_model, hosts_spelling, vendor_of, wire_for
 from app.providers.hosts.endpoints import api_key
 from app.services import prompt
+from app.services.conversation import updates
 from app.services.core import Core
 from app.services.model_calls.targets import Target
 from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
 from app.values.messages import text_tokens
+from app.values.prefix import Choices
 from app.values.profile import ProfileConfig
 
 
@@ -63,6 +65,15 @@ def _about_the_model(config: ProfileConfig, target: Target, model: str) -> Itera
             f"has a [cache] lifetime that cannot be asked for. "
             f"The provider is asked for {traits.lifetime / 60:g} minutes, and that is what counts."
         )
+    if config.cache.static_lifetime and not traits.static_lifetime:
+        yield f"has a static_lifetime, but {model} has no longer lifetime to give the static block alone."
+    wire, wanted = wire_for(provider.kind), updates.wanted(config, Choices())
+    appends = wire.settings(provider, model, traits, Choices(), "", True, wanted).appends
+    if "tools" in wanted and "tools" not in appends:
+        yield f"would append tool updates, but {model} takes none, so they wait for a boundary."
+    if "effort" in wanted and "effort" not in appends:
+        why = "[provider] extra sets no usual effort" if traits.takes_updates else f"{model} takes none"
+        yield f"would append effort updates, but {why}, so each change of effort is a break."
     if target.rates is None and (config.budget.session_usd, config.budget.daily_usd) != (None, None):
         yield f"has a [budget], but no price is known for {model}, so nothing counts. Add [prices]."
     if target.rates and target.rates.assumed_from:

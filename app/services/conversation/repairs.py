@@ -6,12 +6,12 @@ Each function that yields gives the changes worth a try, the smallest first, and
 from collections.abc import Container, Iterable, Iterator
 
 from app.providers import is_inline
-from app.services.conversation import history
+from app.services.conversation import history, updates
 from app.services.conversation.conversations import Conversation
 from app.values.base import dumps_text
 from app.values.messages import CLIENT, Attachment, Block, Entry, Image, Message, Role, Text, Tool, ToolResult
-from app.values.parity import Cause, Declared
-from app.values.prefix import REVISION
+from app.values.parity import Cause, Declared, Timing
+from app.values.prefix import REVISION, Pin
 
 _LINKS_TRIED_ALONE = 4
 _REFUSED_RESULT = "[This result is left out, because the provider refused it.]"
@@ -53,8 +53,13 @@ def of_new_replies(conversation: Conversation) -> Iterator[Conversation]:
 
 
 def of_schemas(conversation: Conversation, refusal: str) -> Iterator[Conversation]:
-    """Today's adaptations, and then server tools' schemas put in words. A client can mend its own."""
+    """Today's adaptations, and then server tools' schemas put in words. A client can mend its own.
+
+    Each lists all the tools, which is also the repair for a model that refuses appended updates.
+    """
     prefix = conversation.pinned
+    if prefix.pin.listed is not None:
+        conversation = updates.left_out(conversation, Timing.FORCED)
     served = [(n, tool.name) for n, tool in enumerate(prefix.pin.tools) if tool.source != CLIENT]
     named = {
         n for n, name in served if any(s in refusal for s in (f"'{name}'", f"tools.{n}.", f"tools[{n}]"))
@@ -65,8 +70,8 @@ def of_schemas(conversation: Conversation, refusal: str) -> Iterator[Conversatio
         rendered = conversation.wire.pin(tools, prefix.settings.replace(revision=REVISION)).rendered
         if rendered not in tried:
             tried.add(rendered)
-            repinned = conversation.replace(prefix=prefix.replace(pin=prefix.pin.replace(rendered=rendered)))
-            yield repinned.declaring(Declared(Cause.TOOLSET_CHANGE))
+            repinned = prefix.replace(pin=Pin(prefix.pin.tools, rendered))
+            yield conversation.replace(prefix=repinned).declaring(Declared(Cause.TOOLSET_CHANGE))
 
 
 def of_results(conversation: Conversation) -> Iterator[Conversation]:

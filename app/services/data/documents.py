@@ -49,6 +49,8 @@ class Reading:
             self.log = checked_log(wire, document.log, settings.max_json_depth, trusted=trusted)
         self.setup = self._setup()
         self.pinned = self._tools(document.prefix.tools, "prefix.tools") if document.prefix else ()
+        listed = document.prefix and document.prefix.listed_tools
+        self.listed = self._tools(listed, "prefix.listed_tools") if listed else None
         self.learned = Learned.of(document)
         self.marks = [
             HistoryIndexEntry(**mark.model_dump(), session_id=document.id) for mark in document.marks

@@ -54,6 +54,11 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
     elements = json.loads(b"[" + entry.fragment + b"]", object_pairs_hook=_unambiguous)
     if not elements:
         raise _Refused("is empty")
+    if wire.updates is not None and (update := wire.updates.read(entry)) is not None:
+        names = [*update.removed, *(tool["name"] for tool in update.added), update.effort or ""]
+        if wire.updates.entry(update).fragment != entry.fragment or {type(name) for name in names} != {str}:
+            raise _Refused("is not written as the service writes it")
+        return
     message = wire.decode(entry)
     if entry.role is not Role.ASSISTANT:
         plain = wire.encode(message)

@@ -18,7 +18,6 @@ from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
-from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Segment, Timing
 from app.values.prefix import Prefix, RequestSettings
 from app.values.profile import Kind, Version
@@ -52,9 +51,7 @@ class Importer:
 
         if document.prefix is not None and document.kind is not None:
             conversation = await self._with_applied_epoch(conversation, document.state.noted_version)
-            conversation = await self._with_prefix(
-                conversation, caller, document.prefix, document.kind, read.pinned
-            )
+            conversation = await self._with_prefix(conversation, caller, document.prefix, document.kind, read)
             conversation = _declaring_differences(conversation)
         else:
             conversation = conversation.with_state(baseline=None, declared=())
@@ -98,7 +95,7 @@ class Importer:
         caller: Caller,
         given: ExportedPrefix,
         kind: Kind,
-        tools: tuple[Tool, ...],
+        read: Reading,
     ) -> Conversation:
         """The document's prefix, or a new one if its static block or its kind of provider is not here."""
         pinned_version, current_version, prefixes = (
@@ -115,7 +112,9 @@ class Importer:
         settings = RequestSettings(
             kind, given.model, base_model=given.base_model or "", revision=given.revision
         )
-        prefix = Prefix(static or "", given.session, wire_for(kind).pin(tools, settings), settings)
+        tools = read.pinned
+        pin = wire_for(kind).pin(read.listed or tools, settings).replace(tools=tools, listed=read.listed)
+        prefix = Prefix(static or "", given.session, pin, settings)
         conversation = conversation.replace(prefix=prefix)
         own_kind, live_kind = (
             self._core.targets.provider(version.config).kind for version in (pinned_version, current_version)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from app.providers import Failure, ProviderError, Transport
-from app.services.conversation import asides, call_ids
+from app.services.conversation import asides, call_ids, updates
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
@@ -63,6 +63,8 @@ class ModelCaller:
 
         wire = conversation.wire
         sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
+        if purpose is Purpose.TURN:
+            sent = updates.added_to(conversation, sent)
         entries = conversation.log + sent
         previous = conversation.state.unchanged_length
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)

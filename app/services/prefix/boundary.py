@@ -232,9 +232,12 @@ class Boundaries:
         cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
         conversation = setup_changes.applied(conversation, setup_change)
         tools = pinned = _pinned_tools(stored)
-        every_turn = conversation.current_version.config.tool_updates == "between_turns" and not in_round
-        if listed := setup_change.tools_now or lost or every_turn:
+        appends = not lost and "tools" in conversation.pinned.settings.appends
+        every_turn = appends or conversation.current_version.config.tool_updates == "between_turns"
+        if listed := setup_change.tools_now or lost or (every_turn and not in_round):
             tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
+        if appends:
+            conversation, pinned = self._prefixes.amend(conversation, tools), tools
         forced = (
             *setup_changes.causes(stored, conversation),
             *[Cause.SYSTEM_PROMPT_REBUILD] * setup_change.rebuild,
@@ -267,7 +270,7 @@ class Boundaries:
             tools = await with_skill_view(self._toolsets, conversation, tools)
 
         declared = decided.declared
-        if tools != _pinned_tools(stored) or prompt_state(stored) != "present":
+        if tools != _pinned_tools(conversation) or prompt_state(stored) != "present":
             declared = (*declared, decided.toolset_change)
         if decided.rebuild:
             conversation = await self._prefixes.rebuild(

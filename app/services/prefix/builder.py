@@ -12,10 +12,11 @@ from app.providers import (
     wire_for,
 )
 from app.services import prompt
-from app.services.conversation import call_ids, history
+from app.services.conversation import call_ids, history, updates
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.targets import Targets
+from app.store import blocks
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
 from app.values.prefix import REVISION, Choices, Prefix
@@ -58,6 +59,18 @@ class Prefixes:
             conversation, old.static, old.session, tools, old.settings.kind, old.settings.model
         )
 
+    def amend(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
+        """Take new tools and change no byte of the prefix. The next turn appends the difference."""
+        old, baseline = conversation.pinned, conversation.state.baseline
+        if tools == old.pin.tools:
+            return conversation
+        listed = old.pin.listed or old.pin.tools
+        new = old.replace(pin=old.pin.replace(tools=tools, listed=None if tools == listed else listed))
+        changed = conversation.with_state(prefix=blocks.prefix_id(new)).replace(prefix=new)
+        if baseline is None or baseline.prefix != conversation.state.prefix:
+            return changed
+        return changed.with_state(baseline=baseline.replace(prefix=changed.state.prefix))
+
     def with_choices(self, conversation: Conversation, choices: Choices) -> Conversation:
         """For a side request that the client's own choices would defeat. Other choices may miss the cache."""
         if choices == conversation.setup.choices:
@@ -86,17 +99,29 @@ class Prefixes:
                 known = traits(kind, "", config.cache)
             known = known.replace(asks_for_retention=False)
         cache_key = _cache_key(session, config.cache.keys if revision else 1)
-        settings = wire.settings(provider, model, known, conversation.setup.choices, cache_key, bool(tools))
+        if not static.strip():
+            known = known.replace(static_lifetime=None)
+        choices = conversation.setup.choices
+        appends = updates.wanted(config, choices)
+        has_tools = bool(kept.pin.rendered if kept else tools)
+        settings = wire.settings(provider, model, known, choices, cache_key, has_tools, appends)
         settings = settings.replace(revision=revision)
-        new = Prefix(static, block, kept.pin if kept else wire.pin(tools, settings), settings)
-        if new == old:
+        # Updates stay only as long as the cache that they saved.
+        relied_on = updates.relied_on(conversation)
+        same_prompt = kept is not None and (kept.static, kept.session) == (static, block)
+        drops_updates = bool(relied_on) and not (same_prompt and relied_on <= set(settings.appends))
+        pin = kept.pin if kept and not drops_updates else wire.pin(tools, settings)
+        new = Prefix(static, block, pin, settings)
+        if new == old and not drops_updates:
             return conversation
 
         before = conversation.log
+        if drops_updates:
+            conversation = updates.left_out(conversation, Timing.FORCED if same_prompt else Timing.WAITED)
         conversation = history.fitted(conversation.replace(prefix=new), known)
         if not kept:
             conversation = call_ids.for_new_model(conversation)
-        if _unbinds_reasoning(old, new) and (
+        if (drops_updates or _unbinds_reasoning(old, new)) and (
             known.binds_reasoning
             or (old and traits(old.settings.kind, old.settings.known_as, config.cache).binds_reasoning)
         ):

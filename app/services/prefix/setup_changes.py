@@ -1,5 +1,6 @@
 """What a client asks to change in its session, and the breaks that this declares. Pure functions."""
 
+from app.services.conversation import updates
 from app.services.conversation.conversations import Conversation
 from app.services.prefix import instructions
 from app.services.prefix.builder import same_model
@@ -55,7 +56,10 @@ def causes(before: Conversation, after: Conversation) -> list[Cause]:
     breaks = (
         (Cause.MODEL_SWITCH, new.model != old.model and not _runs_on(before, new.model)),
         (Cause.SYSTEM_PROMPT_REBUILD, new.instructions != old.instructions),
-        (Cause.SETTINGS_CHANGE, new.choices != old.choices),
+        (
+            Cause.SETTINGS_CHANGE,
+            updates.in_prefix(before, new.choices) != updates.in_prefix(before, old.choices),
+        ),
     )
     return [cause for cause, applies in breaks if applies]
 

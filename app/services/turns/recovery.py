@@ -6,7 +6,7 @@ input that is itself at fault changes nothing. Refused requests are not billed, 
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from itertools import chain
+from itertools import chain, islice
 
 from app.providers import Failure, ProviderError
 from app.services.conversation import history, log_parts, repairs
@@ -62,6 +62,8 @@ class Recovery:
             Failure.BAD_REASONING: repairs.of_reasoning(stored, error.said),
             Failure.BAD_SCHEMA: schemas,
         }
+        if stored.pinned.pin.listed is not None:  # the model may take no appended tools
+            named[Failure.REJECTED] = islice(schemas, 1)
         for repaired in named.get(error.failure, ()):
             yield repaired
         if error.failure is Failure.BAD_REASONING or not await self._is_suspect(stored):

@@ -25,10 +25,18 @@ def check_fields(raw: Json, headers: Mapping[str, str]) -> None:
         raise Refusal(f"{name}: Extra inputs are not permitted")
 
 
-def check_one_turn_messages(messages: list[Message], headers: Mapping[str, str]) -> None:
+def check_betas(messages: list[Message], headers: Mapping[str, str]) -> None:
     for index, message in enumerate(messages):
-        if message.clear_at and "mid-conversation-system-clear-at" not in headers.get("anthropic-beta", ""):
-            raise Refusal(f"messages.{index}.clear_at: Extra inputs are not permitted")
+        if message.role != "system":
+            continue
+        defines = any("definition" in getattr(block, "tool", ()) for block in message.blocks)
+        for field, used, beta in (
+            ("clear_at", message.clear_at, "mid-conversation-system-clear-at"),
+            ("output_config", message.output_config, "mid-conversation-output-config"),
+            ("content", defines, "inline-tools"),
+        ):
+            if used and beta not in headers.get("anthropic-beta", ""):
+                raise Refusal(f"messages.{index}.{field}: Extra inputs are not permitted")
 
 
 def check_settings(body: Body, model: Claude) -> None:
@@ -63,6 +71,12 @@ def check_tools(body: Body) -> None:
                 f"tools.{index}.custom.input_schema: "
                 "input_schema does not support oneOf, allOf, or anyOf at the top level"
             )
+    for block in (block for message in body.messages if message.role == "system" for block in message.blocks):
+        if isinstance(block, shapes.ToolAddition | shapes.ToolRemoval):
+            if "definition" in block.tool:
+                names.add(block.tool["definition"].get("name"))
+            elif block.tool.get("name") not in names:
+                raise Refusal(f"tool_reference_unresolved: no tool is named {block.tool.get('name')!r}")
     if body.tool_choice and body.tool_choice.type == "tool" and body.tool_choice.name not in names:
         raise Refusal(f"tool_choice: Tool '{body.tool_choice.name}' not found in provided tools")
 
@@ -71,9 +85,9 @@ def check_messages(messages: list[Message], model: Claude) -> None:
     seen: set[str] = set()
     waiting: set[str] = set()
     for index, message in enumerate(messages):
-        if message.role == "system":
+        if message.role == "system" and message.content:  # a change of effort alone may stand anywhere
             _check_system_message(messages, index, model)
-        if not message.content:
+        if not message.content and not (message.role == "system" and message.output_config):
             raise Refusal(f"messages.{index}: all messages must have non-empty content")
         allowed = ALLOWED_BLOCKS[message.role]
         asked: set[str] = set()
@@ -103,7 +117,8 @@ def check_messages(messages: list[Message], model: Claude) -> None:
 def _check_system_message(messages: list[Message], index: int, model: Claude) -> None:
     if not model.system_messages:
         raise Refusal(f"messages.{index}: role 'system' is not supported on this model")
-    follows_user = index > 0 and messages[index - 1].role == "user"
+    earlier = (messages[before].role for before in reversed(range(index)))
+    follows_user = next((role for role in earlier if role != "system"), None) == "user"
     if not follows_user or any(message.role == "user" for message in messages[index + 1 : index + 2]):
         raise Refusal(f"messages.{index}: role 'system' must follow a user message and not precede one")
 

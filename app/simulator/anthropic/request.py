@@ -40,7 +40,7 @@ def read(raw: Json, headers: Mapping[str, str]) -> Request:
     checks.check_settings(body, model)
     checks.check_tools(body)
     checks.check_messages(body.messages, model)
-    checks.check_one_turn_messages(body.messages, headers)
+    checks.check_betas(body.messages, headers)
 
     reader = Reader(model)
     prompt = reader.prompt
@@ -99,6 +99,8 @@ class Reader:
         kept_from = 0 if self.model.keeps_thinking else _last_user_turn(messages)
         for index, message in enumerate(messages):
             role = message.role.encode() + b":"
+            if message.output_config:
+                self._add(role + encode(message.output_config), None, None)
             if message.clear_at and any(later.role == "user" for later in messages[index:]):
                 for block in message.blocks if self.model.binds_thinking else ():
                     self._bind(role + _render(block))  # the model no longer sees it, but it must be resent

@@ -1,12 +1,9 @@
 import re
-from collections.abc import Iterator
-from functools import cache
 
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-from pydantic import TypeAdapter
 
 from app.errors import Invalid
 from app.providers import wire_for
@@ -16,6 +13,7 @@ from app.values.messages import Document, Image, Message, Opaque, Role, Text, To
 from app.values.prefix import Choices
 from app.values.profile import Kind
 from tests.providers.samples import ARGUMENTS, CONVERSATION, FORMATS, HELLO, MODELS, Setup
+from tests.support.sdk_types import read_as
 
 MARKER = re.compile(rb',"(?:cache_control|prompt_cache_breakpoint)":\{[^}]*\}')
 SAMPLING = Sampling(100, 0.5, 0.9, ("END",), 7, 0.1, 0.2)
@@ -26,18 +24,6 @@ SDK_TYPES = {
     Kind.OPENAI: ResponseCreateParamsStreaming,
     Kind.OPENAI_COMPATIBLE: CompletionCreateParamsStreaming,
 }
-adapter = cache(lambda kind: TypeAdapter(SDK_TYPES[kind]))
-
-
-def as_the_sdk_reads(kind, body):
-    """Unknown keys are dropped, so only a body that has none comes back equal."""
-
-    def consumed(value):
-        if isinstance(value, dict):
-            return {key: consumed(item) for key, item in value.items()}
-        return [consumed(item) for item in value] if isinstance(value, list | Iterator) else value
-
-    return consumed(adapter(kind).validate_python(body))
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -47,9 +33,9 @@ def test_bodies_fit_the_request_types_of_the_vendors_sdks(kind, choices):
     body = setup.json(
         CONVERSATION, 3, stream=True, sampling=SAMPLING, diagnose=True, previous_response_id="r"
     )
-    assert as_the_sdk_reads(kind, body) == body
+    assert read_as(SDK_TYPES[kind], body) == body
     body.get("messages", body.get("input"))[-1]["surprise"] = 1
-    assert as_the_sdk_reads(kind, body) != body
+    assert read_as(SDK_TYPES[kind], body) != body
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -183,7 +169,7 @@ ATTACHED = [
 @pytest.mark.parametrize("kind", FORMATS)
 def test_documents_and_results_with_attachments_fit_the_vendors_sdks(kind):
     body = Setup(kind).json(ATTACHED, stream=True)
-    assert as_the_sdk_reads(kind, body) == body
+    assert read_as(SDK_TYPES[kind], body) == body
 
 
 @pytest.mark.parametrize("kind", FORMATS)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from app.providers.models import Traits
-from app.providers.wires.base import Wire, mark, member, merge, object_schema, unsupported
+from app.providers.wires.base import Wire, marked_system, member, merge, object_schema, unsupported
 from app.providers.wires.messages import content
 from app.providers.wires.messages.reader import MessagesReader
+from app.providers.wires.messages.updates import BETAS, MessagesUpdates
 from app.providers.wires.reader import Json, Reader
 from app.values.base import dumps
 from app.values.calls import CallOptions, Request
@@ -25,6 +26,7 @@ _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 class MessagesWire(Wire):
     name = content.WIRE
     json_mode = False
+    updates = MessagesUpdates()
     path = "/v1/messages"
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 
@@ -43,6 +45,7 @@ class MessagesWire(Wire):
     def headers(self, request: Request) -> dict[str, str]:
         headers = request.settings.headers
         betas = [beta for sign, beta in _BETAS.items() if sign in request.aside or sign in request.history]
+        betas += [BETAS[kind] for kind in request.settings.appends]
         if not betas:
             return headers
         return headers | {"anthropic-beta": ",".join(filter(None, (headers.get("anthropic-beta"), *betas)))}
@@ -70,7 +73,7 @@ class MessagesWire(Wire):
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
         if not request.system:
             return [b',"messages":[']
-        blocks = b",".join([mark(block, marker, 1) for block in request.system])
+        blocks = b",".join(marked_system(request, marker, 1))
         return [b',"system":[', blocks, b'],"messages":[']
 
     def _headers(self, fields: Json) -> dict[str, str]:

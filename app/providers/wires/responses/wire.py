@@ -17,6 +17,7 @@ from app.providers.wires.base import (
 from app.providers.wires.reader import Json, Reader
 from app.providers.wires.responses import content
 from app.providers.wires.responses.reader import ResponsesReader
+from app.providers.wires.responses.updates import ResponsesUpdates
 from app.values.base import dumps
 from app.values.calls import CallOptions, Reply, Stop
 from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
@@ -30,6 +31,8 @@ class ResponsesWire(Wire):
     name = content.WIRE
     path = "/responses"
     takes = frozenset({"verbosity"})
+    updates = ResponsesUpdates()
+    _long_marker = '"prompt_cache_breakpoint":{"mode":"explicit","ttl":"12h"}'
     _history_key = b"input"
     _reserved = frozenset({"previous_response_id", "conversation"})
     _per_call = frozenset(
