@@ -101,6 +101,7 @@ class Copies:
 @pytest.mark.parametrize("seed", range(3))
 def test_any_sequence_reads_back_and_erasure_leaves_just_what_others_use(world, seed):
     world.settings["database_timeout"] = 50  # the whole sequence is one transaction
+
     def play(tx):
         copies = Copies(seed)
         for _ in range(120):
