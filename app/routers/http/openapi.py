@@ -41,19 +41,32 @@ def describe(app: FastAPI) -> dict[str, Any]:
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "An error.", "content": content}
-            _describe_stream(operation["responses"].get("200", {}), of_a_turn="turns" in operation["tags"])
+            _describe_stream(
+                operation["responses"].get("200", {}),
+                components["schemas"],
+                of_a_turn="turns" in operation["tags"],
+            )
             if "operations" not in operation["tags"]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
     return document
 
 
-def _describe_stream(response: Json, *, of_a_turn: bool) -> None:
-    """`itemSchema` is each event, and `schema` what they add up to, so that a reply's type is no union."""
+def _describe_stream(response: Json, schemas: Json, *, of_a_turn: bool) -> None:
+    """`itemSchema` describes each event.
+
+    Generators read only `schema`, and join a reply's media types in one union. So that has the fields of
+    the JSON reply, which the events add up to. It has no `type`, and so holds for a list of events too.
+    """
     content = response.get("content", {})
-    if stream := content.get("text/event-stream"):
-        stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if of_a_turn else stream["schema"]
-        stream["schema"] = content.get("application/json", {}).get("schema", {"type": "string"})
+    if not (stream := content.get("text/event-stream")):
+        return
+    untyped = stream.pop("schema")
+    stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if of_a_turn else untyped
+    if whole := content.get("application/json", {}).get("schema", {}).get("$ref", "").removeprefix(_SCHEMAS):
+        fields = {key: schemas[whole][key] for key in ("properties", "required")}
+        schemas[f"{whole}Streamed"] = {"description": "What the events of a stream add up to.", **fields}
+        stream["schema"] = {"$ref": f"{_SCHEMAS}{whole}Streamed"}
 
 
 def _event_schemas() -> Json:

@@ -6,6 +6,12 @@ import subprocess
 import sys
 
 import pytest
+import schemathesis
+from schemathesis.specs.openapi.checks import response_schema_conformance
+
+from app.simulator import Call, Reply
+from tests.support.scenes import Workshop
+from tests.support.world import events
 
 CHECKS = (
     "not_a_server_error",
@@ -65,3 +71,17 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
     assert run.returncode == 0
     assert re.search(r"Selected: (\d+)/\1\s+Tested: \1\b", run.stdout)
     assert len(world.sim.requests) > 1, "no generated turn reached the provider"
+
+
+def test_each_event_of_a_streamed_turn_fits_the_document(world):
+    Workshop(world)
+    world.sim.script(Reply("Let me see.", reasoning="Hm.", calls=[Call("echo", '{"text": "hi"}')]))
+    operation = schemathesis.openapi.from_dict(world.app.openapi())["/sessions/{session_id}/turns"]["POST"]
+    case = operation.Case(
+        path_parameters={"session_id": world.session()}, body={"input": "Hi", "stream": True}
+    )
+
+    response = case.call(base_url=world.url)
+
+    case.validate_response(response, checks=[response_schema_conformance])
+    assert len({name for _, name, _ in events(response.text)}) == 7
