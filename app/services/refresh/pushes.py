@@ -80,9 +80,12 @@ class Pushes:
             profiles.set_retired(tx, profile, None)
 
         await core.database.write(adopt)
-        return SourceReport(
-            profile, "push" if origin is Origin.PUSH else "folder", version.id, files.warnings
-        )
+        warnings = files.warnings
+        if core.targets.is_fallback(files.config):
+            warnings += (
+                "The profile has no provider, and neither has the server, so the simulator answers.",
+            )
+        return SourceReport(profile, "push" if origin is Origin.PUSH else "folder", version.id, warnings)
 
     async def _settings(self, profile: str) -> ProfileConfig:
         """Those of the source, or those in force if the source is broken, half saved or rolled back."""

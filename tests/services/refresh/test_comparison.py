@@ -40,7 +40,8 @@ def test_each_version_has_the_figures_of_its_own_turns_since_the_epoch(world):
     new = [world.turn(moves, "Again") for _ in range(2)]
     started(world, profile="other")
     for turn, score in zip(new, (1, -0.5), strict=True):
-        world.sql("UPDATE turns SET score = :score WHERE id = :id", score=score, id=turn["id"])
+        feedback = f"/sessions/{moves}/turns/{turn['id']}/feedback"
+        world.http.post(feedback, json={"score": score}).raise_for_status()
 
     canary, previous = progress(world, report)["comparison"]
     counts = {"sessions": 1, "turns": 3, "failed_turns": 1, "scored_turns": 2, "mean_score": 0.25}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.simulator import Reply
+from app.simulator import Fault, Reply
 from tests.support.edits import (
     EXPIRED,
     NEW_RULE,
@@ -231,3 +231,26 @@ def test_a_rollback_says_which_settings_it_leaves_and_takes_an_edit_that_nobody_
     assert world.http.post("/sessions").status_code == 404
     web = ok(world.http.post("/sessions?tenant=web"), 201)["id"]
     assert OLD_RULE in prompt_after_turn(world, web)
+
+
+@pytest.mark.store
+def test_a_session_that_regenerates_into_an_epoch_is_counted_once(world):
+    session = started(world)
+    turn = world.turn(session, "Again")
+    edit(world)
+    report = world.refresh()
+    world.expect_break("the turns are replaced", times=None)
+    for _ in range(2):
+        turn = ok(world.http.post(f"/sessions/{session}/turns/{turn['id']}/regenerate", json={}))
+        assert (turn["version"], counts(world, report)) == (report["version"], (1, 0, None))
+
+
+def test_a_turn_that_fails_and_is_taken_back_has_not_got_the_epoch(world):
+    session = started(world)
+    edit(world)
+    report = world.refresh(mode="when_cold")
+    world.sim.script(Fault(400))
+    world.expect_break("the request that is refused", counted=False)
+    assert world.post_turn(session, "Again", model="claude-haiku-5-5").is_error
+    assert OLD_RULE in prompt_after_turn(world, session)
+    assert counts(world, report) == (0, 1, None)

@@ -52,7 +52,7 @@ def test_a_push_is_the_whole_profile(world):
 
 
 def test_a_push_to_a_new_name_makes_a_profile(world):
-    ok(push(world, {"SOUL.md": "Be kind."}, "kind one"))
+    assert "simulator" in ok(push(world, {"SOUL.md": "Be kind."}, "kind one"))["warnings"][0]
     assert list(listed(world)) == ["default", "kind one"]
     assert world.turn(world.session(profile="kind one"), "Hello")["model"] == "simulator"
 
@@ -154,3 +154,22 @@ def test_a_retired_profile_takes_no_new_session_and_loses_nothing(world):
     world.refresh()
     assert NEW_RULE in prompt_after_turn(world, world.session())
     ok(world.http.delete("/profiles/nowhere"), 404)
+
+
+def test_a_running_chat_goes_on_when_its_profile_is_retired(world):
+    messages = [{"role": "user", "content": "Hello"}]
+
+    def send():
+        return ok(world.http.post("/v1/chat/completions", json={"model": "default", "messages": messages}))
+
+    messages += [send()["choices"][0]["message"], {"role": "user", "content": "Still there?"}]
+    ok(world.http.delete("/profiles/default"), 204)
+    send()
+    assert len(ok(world.http.get("/sessions"))["data"]) == 1
+
+
+def test_files_that_have_not_changed_keep_the_version_that_the_release_gave_them(world):
+    world.profile(url="http://provider.invalid")
+    released = "ver_8fb6ee1c9a3c2d7d"
+    assert world.refresh(dry_run=True)["version"] == released
+    assert ok(push(world, {"SOUL.md": SOUL}))["version"] == released
