@@ -136,16 +136,16 @@ def _open(
     transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
     services = Services(settings, environ, clock, transport, traces)
     if public:
-        _refuse_fallback(services)
+        _refuse_simulator(services)
     services.database.open()
     return services
 
 
-def _refuse_fallback(services: Services) -> None:
+def _refuse_simulator(services: Services) -> None:
     home = services.settings.home
     for name in profile_names(home):
         with suppress(Problem):  # a broken profile is reported when it is published
-            if services.targets.is_fallback(read_profile(home, name, services.toolsets.named).config):
+            if services.targets.lacks_provider(read_profile(home, name, services.toolsets.named).config):
                 raise StartupError(
                     f"Profile {name} has no provider, and the simulator stands in on loopback only. Add "
                     "[provider] to its profile.toml, or set OPENAI_BASE_URL, ANTHROPIC_API_KEY or "

@@ -24,6 +24,11 @@ class Failure(StrEnum):
     TIMEOUT = "timeout"
 
     @property
+    def lasting(self) -> bool:
+        """Whether, once retries have not helped, it is worth going elsewhere."""
+        return self in (Failure.OUTAGE, Failure.TIMEOUT)
+
+    @property
     def about_the_request(self) -> bool:
         """Whether other bytes might be accepted."""
         return _ANSWERS[self][0] in (400, 413)

@@ -56,7 +56,7 @@ class Services(Core):
         self.profiles.sources.serving_since = time.time()
         versions = await self.profiles.defaults()
         for version in versions:
-            if self.targets.is_fallback(version.config):
+            if self.targets.lacks_provider(version.config):
                 logger.warning(
                     "profile %s has no provider, so it runs on the simulator. For a real model, set "
                     "OPENAI_BASE_URL, ANTHROPIC_API_KEY or OPENAI_API_KEY, or give it a [provider].",

@@ -13,6 +13,7 @@ from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
+from app.services.prefix.fallback import Fallbacks
 from app.services.profiles.service import Profiles
 from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases
@@ -79,9 +80,11 @@ class Core:
             metrics,
             clock,
         )
+        self.fallbacks = Fallbacks(conversations, targets, prefixes, caller, metrics, clock)
         steps = Steps(
             conversations,
             boundaries,
+            self.fallbacks,
             caller,
             Verdicts(database),
             ledger,

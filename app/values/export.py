@@ -61,6 +61,7 @@ class ExportedPrefix(Piece):
     static_digest: Digest
     session: str
     tools: list[ExportedTool] = []
+    on_fallback: bool = Field(False, description="Whether `model` is the profile's fallback.")
     listed_tools: list[ExportedTool] | None = Field(
         None, description="The tools that requests list, where appended updates have changed `tools`."
     )

@@ -56,6 +56,8 @@ class RequestSettings(Value):
     """What changes by an appended update."""
     static_marker: str = ""
     """The marker of the static block, where that asks for a longer lifetime than the rest."""
+    on_fallback: bool = False
+    """Whether the model and the provider are the profile's `[fallback]`."""
 
     @property
     def known_as(self) -> str:

@@ -200,6 +200,21 @@ class Prices(Section):
     cache_write: Dollars | None = None
 
 
+class FallbackConfig(Section):
+    """What is None here is the profile's own."""
+
+    model: Name | None = None
+    provider: ProviderConfig | None = None
+    cache: CacheConfig | None = None
+    prices: Prices | None = None
+
+    @model_validator(mode="after")
+    def _leads_elsewhere(self) -> Self:
+        if self.model is None and self.provider is None:
+            raise ValueError("needs a model, a [fallback.provider] or both")
+        return self
+
+
 class Budget(Section):
     session_usd: Dollars | None = None
     daily_usd: Dollars | None = None
@@ -235,6 +250,7 @@ class ProfileConfig(Section):
     tenants: tuple[Name, ...] | None = None
     models: tuple[Name, ...] | None = None
     provider: ProviderConfig | None = None
+    fallback: FallbackConfig | None = None
     cache: CacheConfig = CacheConfig()
     compaction: CompactionConfig = CompactionConfig()
     review: ReviewConfig | None = None
@@ -257,8 +273,8 @@ class ProfileConfig(Section):
     @field_validator("mcp")
     @classmethod
     def _keeps_provider_keys(cls, mcp: dict[str, McpConfig], info: ValidationInfo) -> dict[str, McpConfig]:
-        review = info.data.get("review")
-        providers = (info.data.get("provider"), review.provider if review else None)
+        others = (info.data.get("review"), info.data.get("fallback"))
+        providers = (info.data.get("provider"), *(other.provider for other in others if other))
         keys = {provider.api_key_env for provider in providers if provider and provider.api_key_env}
         if any(keys & {*server.pass_env, server.token_env} for server in mcp.values()):
             raise ValueError(checks.NOT_FOR_SERVERS)

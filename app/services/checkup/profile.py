@@ -7,7 +7,7 @@ from app.providers.hosts.endpoints import api_key
 from app.services import prompt
 from app.services.conversation import updates
 from app.services.core import Core
-from app.services.model_calls.targets import Target
+from app.services.model_calls.targets import Target, Targets, with_fallback
 from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
 from app.values.messages import text_tokens
@@ -34,7 +34,7 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     tokens = text_tokens(prompt.static_block(files.soul, files.context, files.skills))
 
     advice = []
-    if targets.is_fallback(config):
+    if targets.lacks_provider(config):
         advice.append("has no provider, so it runs on the simulator, and only on loopback.")
     try:
         api_key(provider, environ)
@@ -46,6 +46,11 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
             f"{target.traits.min_tokens:,}. Caching starts once tools and history make up the rest."
         )
     advice += _about_the_model(config, target, model)
+    if config.fallback is not None:
+        advice += (
+            f"on its fallback, {text}"
+            for text in await _about_the_fallback(targets, with_fallback(config, config.fallback), environ)
+        )
 
     warnings = (
         *files.warnings,
@@ -53,6 +58,18 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
         *(f"{folder}: {text}" for text in advice),
     )
     return Checkup(provider.kind.value, model, tokens, warnings, target)
+
+
+async def _about_the_fallback(
+    targets: Targets, config: ProfileConfig, environ: Mapping[str, str]
+) -> list[str]:
+    target = await targets.of_profile(config)
+    advice = list(_about_the_model(config, target, targets.model(config)))
+    try:
+        api_key(target.provider, environ)
+    except ProviderError as error:
+        advice.append(f"has no usable key here. {error}")
+    return advice
 
 
 def _about_the_model(config: ProfileConfig, target: Target, model: str) -> Iterator[str]:

@@ -56,6 +56,10 @@ class Conversation(Value):
         return self.prefix
 
     @property
+    def on_fallback(self) -> bool:
+        return self.prefix is not None and self.prefix.settings.on_fallback
+
+    @property
     def wire(self) -> Wire:
         return wire_of(self.pinned.settings)
 

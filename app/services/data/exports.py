@@ -82,6 +82,7 @@ def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:
         static_digest=blocks.block_id(prefix.static.encode()),
         session=prefix.session,
         tools=_tools(prefix.pin.tools),
+        on_fallback=prefix.settings.on_fallback,
         listed_tools=None if prefix.pin.listed is None else _tools(prefix.pin.listed),
     )
 

@@ -110,12 +110,20 @@ class Importer:
         static = (given.static if caller.admin else None) or statics.get(given.static_digest)
         # Body fields and headers are left out here, and worked out from the profile below.
         settings = RequestSettings(
-            kind, given.model, base_model=given.base_model or "", revision=given.revision
+            kind,
+            given.model,
+            base_model=given.base_model or "",
+            revision=given.revision,
+            on_fallback=given.on_fallback,
         )
         tools = read.pinned
         pin = wire_for(kind).pin(read.listed or tools, settings).replace(tools=tools, listed=read.listed)
         prefix = Prefix(static or "", given.session, pin, settings)
         conversation = conversation.replace(prefix=prefix)
+        if given.on_fallback:
+            if static is not None and self._core.fallbacks.is_offered(conversation):
+                return prefixes.repin(conversation, tools)
+            return await prefixes.rebuild(conversation, tools, refreshed=True, on_fallback=False)
         own_kind, live_kind = (
             self._core.targets.provider(version.config).kind for version in (pinned_version, current_version)
         )

@@ -9,8 +9,8 @@ from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.idle.decisions import Decisions
 from app.services.idle.policy import STEP, Action, IdleSession, Rules, SummarySize, is_too_late
-from app.services.model_calls.targets import Target
-from app.services.prefix import compaction, summaries
+from app.services.model_calls.targets import Target, serving
+from app.services.prefix import compaction, instructions, summaries
 from app.services.profiles import epochs
 from app.services.profiles.service import admits
 from app.store import idle, jobs, sessions
@@ -118,15 +118,23 @@ class IdleSessions:
             return False
         if state.declared or (baseline.prefix, baseline.generation) != (state.prefix, state.generation):
             return False
-        # Tool results are no boundary, so they will read the cache whatever is pending.
-        pending = None if state.awaited or state.approvals else await core.boundaries.pending(conversation)
-        if pending and pending.version != state.version and epochs.timing(pending, core.clock(), free=False):
+        # Tool results and approvals are no boundary, so they will read the cache whatever is pending.
+        if not (state.awaited or state.approvals) and await self._is_due_a_rebuild(conversation):
             return False
         return baseline.endpoint in (await core.targets.of(conversation)).endpoints
 
+    async def _is_due_a_rebuild(self, conversation: Conversation) -> bool:
+        if instructions.timing(conversation.setup, free=False) is not None:
+            return True
+        pending = await self._core.boundaries.pending(conversation)
+        if pending is None or pending.version == conversation.state.version:
+            return False
+        return epochs.timing(pending, self._core.clock(), free=False) is not None
+
 
 def _lifetime(conversation: Conversation) -> float | None:
-    settings, config = conversation.pinned.settings, conversation.pinned_version.config
+    settings = conversation.pinned.settings
+    config, _ = serving(conversation, on_fallback=settings.on_fallback)
     return providers.traits(settings.kind, settings.model, config.cache, config.provider).lifetime
 
 

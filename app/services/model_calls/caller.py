@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from app.providers import Failure, ProviderError, Transport
+from app.providers import ProviderError, Transport
 from app.services.conversation import asides, call_ids, updates
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
@@ -20,7 +20,6 @@ from app.values.messages import Message
 
 logger = logging.getLogger(__name__)
 
-_LASTING = (Failure.OUTAGE, Failure.TIMEOUT)
 _CUTS_BEFORE_MOVING = 2
 """A stream that breaks cannot be retried, so it takes turns in a row to show a lasting failure."""
 _CUTS_KEPT = 20
@@ -92,10 +91,10 @@ class ModelCaller:
                 break
             except ProviderError as error:
                 span.failed(error.code)
-                if error.failure in _LASTING and error.output_began:
+                if error.failure.lasting and error.output_began:
                     cuts = (*(self._cut_streams.get(session.id) or ()), endpoint)
                     self._cut_streams.put(session.id, cuts[-_CUTS_KEPT:])
-                if error.failure not in _LASTING or error.output_began or endpoint == route[-1]:
+                if not error.failure.lasting or error.output_began or endpoint == route[-1]:
                     raise
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
         span.answered()
@@ -103,6 +102,11 @@ class ModelCaller:
         call = priced(conversation, target, reply, purpose, turn_id, at)
         hidden, reply = asides.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
         return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden, span)
+
+    def cuts_every_stream(self, conversation: Conversation, target: Target) -> bool:
+        """Whether the session's streams have kept breaking at each of the target's endpoints."""
+        cuts = self._cut_streams.get(conversation.session.id) or ()
+        return all(cuts.count(endpoint) >= _CUTS_BEFORE_MOVING for endpoint in target.endpoints)
 
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""

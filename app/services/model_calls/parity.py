@@ -50,8 +50,9 @@ def is_cold(idle: float, lifetime: float | None) -> bool:
 
 def _segments(request: Request) -> dict[Segment, bytes]:
     settings = request.settings
+    model = f"{settings.kind}/{normalise_model(settings.kind, settings.model)}"
     return {
-        Segment.MODEL: f"{settings.kind}/{normalise_model(settings.kind, settings.model)}".encode(),
+        Segment.MODEL: (f"fallback/{model}" if settings.on_fallback else model).encode(),
         Segment.TOOLS: request.tools,
         Segment.SYSTEM: b",".join(request.system),
         Segment.SETTINGS: (settings.fields + settings.marker).encode() + dumps(settings.headers),

@@ -11,7 +11,17 @@ from app.services.conversation.conversations import Conversation
 from app.services.runtime.lru import Lru
 from app.values.base import Value
 from app.values.calls import Usage
-from app.values.profile import Budget, Kind, Prices, ProfileConfig, ProviderConfig
+from app.values.profile import (
+    Budget,
+    CacheConfig,
+    FallbackConfig,
+    Kind,
+    Prices,
+    ProfileConfig,
+    ProviderConfig,
+)
+
+_OF_A_MODEL = {"min_tokens", "block_tokens", "markers", "binds_reasoning", "system_messages", "takes_updates"}
 
 
 class Target(Value):
@@ -42,6 +52,24 @@ class Target(Value):
         return None if written is None or read is None else written - read
 
 
+def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileConfig, ProfileConfig]:
+    """The pinned and the current settings. On the fallback, its model and provider stand in both."""
+    pinned, current = conversation.pinned_version.config, conversation.current_version.config
+    if not on_fallback or current.fallback is None:
+        return pinned, current
+    return with_fallback(pinned, current.fallback), with_fallback(current, current.fallback)
+
+
+def with_fallback(config: ProfileConfig, fallback: FallbackConfig) -> ProfileConfig:
+    """What the profile says of its own model's cache and prices does not hold for another model."""
+    model, provider = fallback.model or config.model, fallback.provider or config.provider
+    cache, prices = config.cache, config.prices if model == config.model else None
+    if model != config.model or (provider and provider.kind) != (config.provider and config.provider.kind):
+        cache = CacheConfig(**cache.model_dump(exclude_unset=True, exclude=_OF_A_MODEL))
+    changes = {"model": model, "provider": provider, "cache": fallback.cache or cache}
+    return config.model_copy(update=changes | {"prices": fallback.prices or prices})
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -50,13 +78,13 @@ class Targets:
     def __init__(self, environ: Mapping[str, str], default_model: str | None) -> None:
         self._default_model = default_model
         self._from_environment = providers.providers_in(environ)
-        self._known: Lru[tuple[str, str, Kind, str], Target] = Lru(512)
+        self._known: Lru[tuple[str, str, Kind, str, bool], Target] = Lru(512)
 
     def provider(self, config: ProfileConfig) -> ProviderConfig:
         """The provider of a prompt that is built now."""
         return config.provider or self._from_environment[0]
 
-    def is_fallback(self, config: ProfileConfig) -> bool:
+    def lacks_provider(self, config: ProfileConfig) -> bool:
         """Whether the profile runs on the simulator for want of any provider."""
         return config.provider is None and self._from_environment[0].kind is Kind.SIMULATOR
 
@@ -95,11 +123,10 @@ class Targets:
             conversation.current_version,
             conversation.pinned.settings,
         )
-        key = (pinned_version.id, current_version.id, settings.kind, settings.model)
+        key = (pinned_version.id, current_version.id, settings.kind, settings.model, settings.on_fallback)
         if (target := self._known.get(key)) is None:
-            target = await self.describe(
-                pinned_version.config, current_version.config, settings.kind, settings.model
-            )
+            configs = serving(conversation, on_fallback=settings.on_fallback)
+            target = await self.describe(*configs, settings.kind, settings.model)
             self._known.put(key, target)
         return target
 

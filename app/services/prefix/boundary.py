@@ -312,7 +312,8 @@ class Boundaries:
         if model is None or setup_change.model is not None:
             return conversation
         kind = self._targets.provider(config).kind
-        if kind is conversation.state.kind and self._targets.offers(config, kind, model):
+        same_kind = kind is conversation.state.kind or conversation.on_fallback
+        if same_kind and self._targets.offers(config, kind, model):
             return conversation
         return conversation.replace(setup=conversation.setup.replace(model=None))
 

@@ -15,7 +15,7 @@ from app.services import prompt
 from app.services.conversation import call_ids, history, updates
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
-from app.services.model_calls.targets import Targets
+from app.services.model_calls.targets import Targets, serving
 from app.store import blocks
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
@@ -30,12 +30,27 @@ class Prefixes:
         self._hooks = hooks
 
     async def rebuild(
-        self, conversation: Conversation, tools: tuple[Tool, ...], *, refreshed: bool
+        self,
+        conversation: Conversation,
+        tools: tuple[Tool, ...],
+        *,
+        refreshed: bool,
+        on_fallback: bool | None = None,
     ) -> Conversation:
-        """Build the whole prefix. Only a refresh takes the provider and model from the profile again."""
-        config, old, state = conversation.pinned_version.config, conversation.prefix, conversation.state
+        """Build the whole prefix. Only a refresh takes the provider and model from the profile again.
+
+        `on_fallback` moves the session to its fallback or back, and None leaves it where it is.
+        """
+        old, state = conversation.prefix, conversation.state
+        fallback = conversation.current_version.config.fallback
+        on_fallback = fallback is not None and (
+            conversation.on_fallback if on_fallback is None else on_fallback
+        )
+        # A prompt that is lost may have been the fallback's.
+        refreshed |= on_fallback != conversation.on_fallback or (old is None and fallback is not None)
+        config, current = serving(conversation, on_fallback=on_fallback)
         kind = self._targets.provider(config).kind if refreshed or state.kind is None else state.kind
-        model = conversation.setup.model
+        model = None if on_fallback and fallback and fallback.model else conversation.setup.model
         if model is None:
             model = old.settings.model if old and not refreshed else self._targets.model(config)
         # The pinned spelling stays, and the profile's is safer than a client's.
@@ -43,20 +58,28 @@ class Prefixes:
         spellings = (*pinned, self._targets.model(config), *(config.models or ()), model)
         model = next(spelling for spelling in spellings if same_model(kind, spelling, model))
         if model not in pinned:
-            provider = self._targets.provider_of_kind(kind, config, conversation.current_version.config)
+            provider = self._targets.provider_of_kind(kind, config, current)
             model = hosts_spelling(provider, model, self._targets.model(config))
 
         sections = [section for hook in self._hooks.sections for section in await hook(conversation)]
         block = prompt.session_block(
             conversation.session, config, conversation.setup.instructions, sections, model
         )
-        return self._with_prefix(conversation, conversation.pinned_version.static, block, tools, kind, model)
+        return self._with_prefix(
+            conversation, conversation.pinned_version.static, block, tools, kind, model, on_fallback
+        )
 
     def repin(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
         """Take new tools, or a client's new choices, and keep the system blocks as they are."""
         old = conversation.pinned
         return self._with_prefix(
-            conversation, old.static, old.session, tools, old.settings.kind, old.settings.model
+            conversation,
+            old.static,
+            old.session,
+            tools,
+            old.settings.kind,
+            old.settings.model,
+            conversation.on_fallback,
         )
 
     def amend(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
@@ -86,9 +109,11 @@ class Prefixes:
         tools: tuple[Tool, ...],
         kind: Kind,
         model: str,
+        on_fallback: bool,
     ) -> Conversation:
-        session, config, old = conversation.session, conversation.pinned_version.config, conversation.prefix
-        provider = self._targets.provider_of_kind(kind, config, conversation.current_version.config)
+        session, old = conversation.session, conversation.prefix
+        config, current = serving(conversation, on_fallback=on_fallback)
+        provider = self._targets.provider_of_kind(kind, config, current)
         wire, known = wire_for(kind), traits(kind, model, config.cache, provider)
         # While there is a cache to keep, so are the pin and the rules by which it was written.
         base = base_model(provider, model)
@@ -105,7 +130,7 @@ class Prefixes:
         appends = updates.wanted(config, choices)
         has_tools = bool(kept.pin.rendered if kept else tools)
         settings = wire.settings(provider, model, known, choices, cache_key, has_tools, appends)
-        settings = settings.replace(revision=revision)
+        settings = settings.replace(revision=revision, on_fallback=on_fallback)
         # Updates stay only as long as the cache that they saved.
         relied_on = updates.relied_on(conversation)
         same_prompt = kept is not None and (kept.static, kept.session) == (static, block)
@@ -119,13 +144,15 @@ class Prefixes:
         if drops_updates:
             conversation = updates.left_out(conversation, Timing.FORCED if same_prompt else Timing.WAITED)
         conversation = history.fitted(conversation.replace(prefix=new), known)
-        if not kept:
+        if not kept or on_fallback != kept.settings.on_fallback:
             conversation = call_ids.for_new_model(conversation)
         if (drops_updates or _unbinds_reasoning(old, new)) and (
             known.binds_reasoning
             or (old and traits(old.settings.kind, old.settings.known_as, config.cache).binds_reasoning)
         ):
             conversation = history.without_reasoning(conversation)
+        if old is not None and old.settings.on_fallback != on_fallback and old.settings.kind is kind:
+            conversation = history.without_reasoning(conversation)  # another account cannot verify it
         if conversation.log is not before:
             conversation = conversation.declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
         return conversation

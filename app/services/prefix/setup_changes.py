@@ -30,10 +30,11 @@ class SetupChange(Value):
 def applied(conversation: Conversation, setup_change: SetupChange) -> Conversation:
     """The conversation with the change in its setup: the same object, if nothing differs."""
     old = conversation.setup
+    model = setup_change.model
+    if _runs_on(conversation, model):  # the fallback's model must not follow the session back
+        model = None if conversation.on_fallback else conversation.pinned.settings.model
     wanted = {
-        "model": conversation.pinned.settings.model
-        if _runs_on(conversation, setup_change.model)
-        else setup_change.model,
+        "model": model,
         "tools": setup_change.tools and tuple(sorted(setup_change.tools, key=lambda tool: tool.name)),
         "toolsets": setup_change.toolsets,
         "instructions": setup_change.instructions,

@@ -81,7 +81,7 @@ class Pushes:
 
         await core.database.write(adopt)
         warnings = files.warnings
-        if core.targets.is_fallback(files.config):
+        if core.targets.lacks_provider(files.config):
             warnings += (
                 "The profile has no provider, and neither has the server, so the simulator answers.",
             )

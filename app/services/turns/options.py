@@ -4,7 +4,7 @@ from app.errors import Invalid
 from app.providers import traits, wire_for
 from app.providers.wires.base import member
 from app.services.conversation.conversations import Conversation
-from app.services.model_calls.targets import Targets
+from app.services.model_calls.targets import Targets, serving
 from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
 from app.values.calls import CallOptions, Request
@@ -26,11 +26,12 @@ def refused(option: str, reason: str) -> Invalid:
 
 def check_model(conversation: Conversation, request: TurnRequest, targets: Targets) -> None:
     """Refuse an option that the session's model is known not to take."""
-    config, prefix = conversation.pinned_version.config, conversation.prefix
+    prefix = conversation.prefix
+    config, current = serving(conversation, on_fallback=conversation.on_fallback)
     kind = prefix.settings.kind if prefix else targets.provider(config).kind
     model = request.setup_change.model or (prefix.settings.model if prefix else conversation.setup.model)
     model, wire = model or targets.model(config), wire_for(kind)
-    provider = targets.provider_of_kind(kind, config, conversation.current_version.config)
+    provider = targets.provider_of_kind(kind, config, current)
     choices = request.setup_change.choices or Choices()
     try:
         settings = wire.settings(provider, model, traits(kind, model, config.cache), choices, "", True)

@@ -17,6 +17,7 @@ from app.services.model_calls.targets import Targets
 from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
 from app.services.prefix.compaction import check_fits
+from app.services.prefix.fallback import Fallbacks
 from app.services.prefix.plan import BoundaryKind
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease
@@ -51,6 +52,7 @@ class Steps:
 
     conversations: Conversations
     boundaries: Boundaries
+    fallbacks: Fallbacks
     caller: ModelCaller
     verdicts: Verdicts
     ledger: Ledger
@@ -118,7 +120,10 @@ class TurnRun:
         boundary = await steps.boundaries.before_turn(
             self._lease, self._conversation, request.setup_change, incoming, boundary_kind
         )
-        self._conversation = crossed = boundary.conversation
+        self._conversation = boundary.conversation
+        self._conversation = crossed = await steps.fallbacks.at_boundary(
+            self._lease, self._conversation, boundary_kind
+        )
         state = crossed.state
         version = state.noted_version if state.noted_epoch > state.applied_epoch else state.version
         self.turn = self.turn.replace(version=version, newest_epoch=crossed.newest_epoch)
@@ -131,6 +136,24 @@ class TurnRun:
         return prepared
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
+        """Ask the session's provider, or the fallback if that is down. Only a reply makes the move last."""
+        try:
+            return await self._ask_provider(prepared)
+        except ProviderError as error:
+            outage, left = error, self._conversation
+            if (moved := await self._steps.fallbacks.after(error, self._lease, left)) is None:
+                raise
+        self._conversation = moved
+        try:
+            return await self._ask_provider(prepared)
+        except Exception as error:
+            self._conversation = await self._steps.conversations.save(self._lease, self._conversation, left)
+            if isinstance(error, ProviderError) and not error.output_began:
+                outage.detail += f" Its fallback failed too. {error.detail}"
+                raise outage from None
+            raise
+
+    async def _ask_provider(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
         call_options = CallOptions(self._request.sampling, stream=self._request.stream)
         sent, recovery = self._conversation, None

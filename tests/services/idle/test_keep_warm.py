@@ -76,7 +76,9 @@ def test_a_turn_during_a_ping_starts_the_count_again(world):
     assert len(pings_after(world, 15, 275, 275)) == 3
 
 
-@pytest.mark.parametrize("reason", ["ended", "cold", "refresh", "new tools", "turned off", "too short"])
+@pytest.mark.parametrize(
+    "reason", ["ended", "cold", "refresh", "new tools", "instructions", "turned off", "too short"]
+)
 def test_no_ping_is_sent_that_could_not_pay_off(world, reason):
     keep_warm(world, 3)
     if reason == "too short":
@@ -93,6 +95,8 @@ def test_no_ping_is_sent_that_could_not_pay_off(world, reason):
         case "new tools":
             tool = {"name": "weather", "description": "", "parameters": {"type": "object"}}
             ok(world.http.post(f"/sessions/{session}/tools/reload", json={"tools": [tool]}))
+        case "instructions":
+            ok(world.http.patch(f"/sessions/{session}", json={"instructions": "Hum.", "mode": "next_turn"}))
         case "turned off":
             keep_warm(world, 0)
             world.refresh(mode="new_sessions")

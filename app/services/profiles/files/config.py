@@ -15,7 +15,7 @@ from app.errors import Invalid
 from app.providers import default_model, traits, wire_for
 from app.services.profiles.files.text import FileError
 from app.values.prefix import Choices
-from app.values.profile import BUILT_IN_TOOLSETS, ProfileConfig, Section
+from app.values.profile import BUILT_IN_TOOLSETS, CacheConfig, ProfileConfig, ProviderConfig, Section
 
 Key = tuple[str, ...]
 
@@ -63,14 +63,36 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
             cause = f"has the unknown toolset {toolset!r}. {hint or f'''Known: {', '.join(toolsets)}.'''}"
             raise _flaw(text, ("toolsets",), cause)
 
-    if (provider := config.provider) is not None:
-        model = config.model or default_model(provider.kind)
-        known = traits(provider.kind, model, config.cache)
-        try:
-            wire_for(provider.kind).settings(provider, model, known, Choices(), "", True)
-        except Invalid as problem:
-            raise _flaw(text, ("provider", "extra"), f"cannot be sent. {problem.detail}") from None
+    _check_extra(text, config.provider, config.model, config.cache, ())
+    if (fallback := config.fallback) is not None:
+        if (
+            fallback.model is None
+            and fallback.provider
+            and fallback.provider.kind is not (config.provider and config.provider.kind)
+        ):
+            raise _flaw(text, ("fallback",), "needs a model, since its provider is of another kind.")
+        _check_extra(
+            text,
+            fallback.provider,
+            fallback.model or config.model,
+            fallback.cache or CacheConfig(),
+            ("fallback",),
+        )
     return config
+
+
+def _check_extra(
+    text: str, provider: ProviderConfig | None, model: str | None, cache: CacheConfig, table: Key
+) -> None:
+    if provider is None:
+        return
+    model = model or default_model(provider.kind)
+    try:
+        wire_for(provider.kind).settings(
+            provider, model, traits(provider.kind, model, cache), Choices(), "", True
+        )
+    except Invalid as problem:
+        raise _flaw(text, (*table, "provider", "extra"), f"cannot be sent. {problem.detail}") from None
 
 
 def _syntax_flaw(text: str, message: str) -> FileError:
@@ -103,6 +125,7 @@ def _key_hint(key: Key) -> str:
     known = list(_keys(ProfileConfig))
     siblings = {other[-1]: other[-1] for other in known if other[:-1] == table}
     homes = [other[:-1] for other in known if other[-1] == key[-1]]
+    homes.sort(key=lambda home: home[:1] == ("fallback",))
     if homes:
         place = f"under [{'.'.join(homes[0])}]" if homes[0] else "above the first [table]"
         return f"It belongs {place}."

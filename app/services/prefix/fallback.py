@@ -1,0 +1,97 @@
+"""Moves a session to its profile's fallback when its provider is down, and back at a free moment."""
+
+import logging
+
+from app.errors import Invalid
+from app.providers import ProviderError
+from app.services.conversation.conversations import Conversation, Conversations
+from app.services.model_calls import parity
+from app.services.model_calls.caller import ModelCaller
+from app.services.model_calls.targets import Targets, serving
+from app.services.prefix.builder import Prefixes, same_model
+from app.services.prefix.plan import OF_A_REBUILD, BoundaryKind
+from app.services.runtime.leases import Lease
+from app.services.runtime.metrics import Metrics
+from app.values.base import Clock
+from app.values.parity import Cause, Declared, Timing
+
+logger = logging.getLogger(__name__)
+
+
+class Fallbacks:
+    def __init__(
+        self,
+        conversations: Conversations,
+        targets: Targets,
+        prefixes: Prefixes,
+        caller: ModelCaller,
+        metrics: Metrics,
+        clock: Clock,
+    ) -> None:
+        self._conversations = conversations
+        self._targets = targets
+        self._prefixes = prefixes
+        self._caller = caller
+        self._moves = metrics.counter("fallbacks", "Moves of a session to its profile's fallback.", "profile")
+        self._clock = clock
+
+    async def after(self, error: ProviderError, lease: Lease, stored: Conversation) -> Conversation | None:
+        """The conversation on its fallback, if the call failed with every retry and at every endpoint."""
+        return await self._leave(lease, stored) if error.failure.lasting and not error.output_began else None
+
+    async def at_boundary(self, lease: Lease, stored: Conversation, kind: BoundaryKind) -> Conversation:
+        """Follows the boundary's other changes, since any of them may have made this a free moment."""
+        if stored.on_fallback:
+            if not self.is_offered(stored):
+                stored = await self._move(lease, stored, Timing.FORCED, on_fallback=False)
+            elif kind is BoundaryKind.TURN and await self._cache_is_lost(stored):
+                stored = await self._move(lease, stored, Timing.WAITED, on_fallback=False)
+        if _may_leave(stored) and self._caller.cuts_every_stream(stored, await self._targets.of(stored)):
+            return await self._leave(lease, stored) or stored
+        return stored
+
+    def is_offered(self, conversation: Conversation) -> bool:
+        """Whether the profile still has the fallback that the session is on."""
+        fallback, settings = conversation.current_version.config.fallback, conversation.pinned.settings
+        if fallback is None:
+            return False
+        _, current = serving(conversation, on_fallback=True)
+        kind, model = self._targets.provider(current).kind, fallback.model or conversation.setup.model
+        return kind is settings.kind and same_model(
+            kind, model or self._targets.model(current), settings.model
+        )
+
+    async def _leave(self, lease: Lease, stored: Conversation) -> Conversation | None:
+        if not _may_leave(stored):
+            return None
+        try:
+            moved = await self._move(lease, stored, Timing.FORCED, on_fallback=True)
+        except Invalid as problem:
+            logger.warning("the fallback cannot take session %s (%s)", stored.session.id, problem.code)
+            return None
+        logger.warning("the provider is down, so session %s moves to the fallback", stored.session.id)
+        self._moves.labels(stored.session.profile).inc()
+        return moved
+
+    async def _move(
+        self, lease: Lease, stored: Conversation, timing: Timing, *, on_fallback: bool
+    ) -> Conversation:
+        tools = stored.pinned.pin.tools
+        moved = await self._prefixes.rebuild(stored, tools, refreshed=True, on_fallback=on_fallback)
+        # Where a session returns and has to leave again, only what the rebuild found is left to explain.
+        moved = moved.declaring(
+            Declared(Cause.MODEL_SWITCH, timing), *(Declared(cause, Timing.IMPLIED) for cause in OF_A_REBUILD)
+        )
+        return await self._conversations.save(lease, stored, moved.with_state(rebuilt=True))
+
+    async def _cache_is_lost(self, conversation: Conversation) -> bool:
+        baseline, touched_at = conversation.state.baseline, conversation.session.touched_at
+        if baseline is None or touched_at is None or baseline.prefix != conversation.state.prefix:
+            return True
+        target = await self._targets.of(conversation)
+        is_cold = parity.is_cold(self._clock() - touched_at, target.traits.lifetime)
+        return is_cold or baseline.endpoint not in target.endpoints
+
+
+def _may_leave(conversation: Conversation) -> bool:
+    return conversation.current_version.config.fallback is not None and not conversation.on_fallback
