@@ -142,6 +142,11 @@ def test_a_relayed_session_can_be_read_but_not_continued(world):
     for response in (
         world.http.post(f"{at}/turns", json={"input": "Hello"}),
         world.http.post(f"{at}/compact"),
+        world.http.patch(at, json={"title": "Mine"}),
+        world.http.patch(at, json={"instructions": "Be brief."}),
+        world.http.post(f"{at}/messages", json={"role": "user", "text": "Hello"}),
+        world.http.post(f"{at}/turns/turn_1/regenerate"),
+        world.http.post(f"{at}/turns/turn_1/feedback", json={"score": 1}),
         world.http.post(f"{at}/fork", json={}),
         world.http.get(f"{at}/prompt"),
         world.http.get(f"{at}/export"),
