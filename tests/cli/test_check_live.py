@@ -83,6 +83,13 @@ def test_claude_behind_a_gateway_is_warned_of_and_really_misses_without_markers(
     [
         ({"toml": '[cache]\nlifetime = "6h"'}, "asked for 60 minutes"),
         ({"model": "claude-opus-5-6"}, "that of claude-opus-5-5 is used"),
+        ({"toml": 'tool_updates = "append"', "model": "claude-sonnet-4-6"}, "they wait for a boundary"),
+        ({"toml": 'effort_updates = "append"'}, "extra sets no usual effort"),
+        ({"toml": '[cache]\nlifetime = "1h"\nstatic_lifetime = "1h"'}, "no longer lifetime to give"),
+        (
+            {"toml": '[fallback.provider]\nkind = "anthropic"\napi_key_env = "UNSET"'},
+            "fallback, has no usable key",
+        ),
     ],
 )
 def test_what_is_assumed_is_said_without_a_call(warmprefix, world, profile, warning):
