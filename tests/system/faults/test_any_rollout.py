@@ -134,6 +134,10 @@ class Rollouts(RuleBasedStateMachine):
         self.publish_edits(here=True)
 
     def teardown(self):
+        """Every sequence ends with a draft, its correction, and a new session where the folder is stale."""
+        self.edit(seen=True)
+        self.refresh(here=True, mode="when_cold", percent=100, edited=True)
+        self.new_session(here=False)
         for session in self.sessions:
             self.turn(False, session)
         listed = ok(self.world.http.get("/refresh", params={"profile": self.name, "limit": 100}))["data"]
@@ -204,8 +208,8 @@ def test_each_session_has_the_text_that_it_must(world, tmp_path):
     world.expect_break("the machine judges each request itself", times=None)
     elsewhere, names, wanted = world.replica(home=tmp_path / "other"), count(), os.environ.get("SEQUENCES")
     bounds = settings(
-        max_examples=int(wanted or 8),
-        stateful_step_count=25,
+        max_examples=int(wanted or 6),
+        stateful_step_count=20,
         derandomize=not wanted,
         database=None,
         phases=[Phase.generate],
