@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from app.errors import Invalid
 from app.schemas.common import MAX_NAME_LENGTH
-from app.services.chat.request import as_opening
+from app.services.chat.history import as_opening
 from app.values.attachments import PDF
 from app.values.messages import (
     BLANK,

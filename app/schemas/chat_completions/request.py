@@ -12,7 +12,7 @@ from app.schemas.chat_completions.resent import Abridged, Beginning, Beginnings
 from app.schemas.common import Name
 from app.schemas.tools import ToolIn, ToolsIn, tools_of
 from app.services.chat import ChatRequest
-from app.services.chat.digests import ChainMemo
+from app.services.chat.request import ChainMemo
 from app.services.turns.request import Idempotency
 from app.values.base import dumps
 from app.values.calls import Sampling

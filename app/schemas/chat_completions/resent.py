@@ -7,7 +7,7 @@ import xxhash
 from msgspec import Raw
 
 from app.schemas.chat_completions.messages import MessageReader
-from app.services.chat.digests import ChainMemo
+from app.services.chat.request import ChainMemo
 from app.services.runtime.lru import Lru
 from app.values.base import Value, dumps
 from app.values.messages import Tool

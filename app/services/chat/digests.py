@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from app.services.chat.history import aside_before
 from app.values.base import dumps
-from app.values.messages import Image, Message, Role, Text, ToolCall
+from app.values.messages import Image, Message, Role, Text, ToolCall, ToolResult
 
 Scope = tuple[str | None, ...]
 
@@ -66,99 +67,62 @@ class Chain:
 
     def __init__(self, scope: Scope) -> None:
         self._hash = self._before_reply = hashlib.sha256(dumps(scope))
-        self.scope = scope
+        self.scope, self.root = scope, _extended(self._hash, b"")
         self.messages: tuple[Message, ...] = ()
-        self.root = self._hash.hexdigest()[:_LENGTH]
-        """Stands for the scope itself."""
         self.ends: dict[str, End] = {}
         """By digest, shortest first."""
         self.empty: dict[str, int] = {}
         """The ends that are empty replies. Many clients drop those, so no later digest depends on one."""
-        self.extras = self._extras_before_reply = ""
+        self.digest = self._extras = ""
+        """Of the history up to its last reply."""
+        self._said = Message(Role.ASSISTANT)
 
     def extended(self, messages: tuple[Message, ...]) -> "Chain":
-        """A chain with these messages too. This one must be empty or end with a reply."""
-        chain, aside = copy.copy(self), ""
+        chain = copy.copy(self)
         chain._hash, chain.ends, chain.empty = self._hash.copy(), dict(self.ends), dict(self.empty)
         chain.messages += messages
         for count, message in enumerate(messages, len(self.messages) + 1):
-            if message.role is Role.SYSTEM:
-                aside = message.text
-            elif message.role is Role.ASSISTANT:
+            if message.role is Role.ASSISTANT:
                 chain._add_reply(message, count)
-                if aside:
-                    chain._add_extras(aside)
-                    aside = ""
-            else:
+            elif message.role is not Role.SYSTEM:
                 chain._add_input(message)
         return chain
 
-    def after(self, text: str, calls: Sequence[ToolCall]) -> str:
-        """The digest of the whole history with this reply at its end."""
-        return _extended(self._hash, gist_of(text, calls))
-
-    def hints_after(self, text: str, calls: Sequence[ToolCall]) -> tuple[str, str]:
-        """What finds a session that ends with this reply: the history without its ids, or it alone."""
-        return self._hints(self._hash, self.extras, text, calls)
-
-    def hints(self, reply: Message) -> tuple[str, str]:
-        """The same, for the history's own last reply."""
-        return self._hints(self._before_reply, self._extras_before_reply, reply.text, reply.calls)
-
-    def _hints(self, before: Any, extras: str, text: str, calls: Sequence[ToolCall]) -> tuple[str, str]:
-        respelled = _extended(before, dumps(extras) + gist_of(text, calls, ids=False))
-        return respelled, digest_of(self.root + gist_of(text, calls).decode())
+    def hints(self) -> tuple[str, str, str]:
+        """Lesser signs: the history but for its last ids, and its last real reply with and without ids."""
+        end, said = self.ends[self.digest], self._said
+        last = self.messages[end.length - 1]
+        respelled = _extended(
+            self._before_reply, dumps(end.extras) + gist_of(last.text, last.calls, ids=False)
+        )
+        reply, alike = (gist_of(said.text, said.calls, ids=ids).decode() for ids in (True, False))
+        return respelled, digest_of(self.root + reply), digest_of(self.root + alike)
 
     def _add_reply(self, reply: Message, count: int) -> None:
-        self._before_reply, self._extras_before_reply = self._hash.copy(), self.extras
+        self._before_reply = self._hash.copy()
         if reply.blocks:
             self._hash.update(gist_of(reply.text, reply.calls))
-            digest = self._hash.hexdigest()[:_LENGTH]
+            self.digest, self._said = self._hash.hexdigest()[:_LENGTH], reply
         else:
-            self.empty[digest := self.after("", ())] = count
-        self.ends[digest] = End(count, self.extras)
+            self.digest = _extended(self._hash, gist_of("", ()))
+            self.empty[self.digest] = count
+        self.ends[self.digest] = End(count, self._extras)
+        if aside := aside_before(self.messages, count):
+            self._add_extras(aside.text)
 
     def _add_input(self, message: Message) -> None:
-        content: list[object] = [result.text.strip() for result in message.results]
-        for part in message.parts:
-            content.append(
-                part.text.strip()
-                if isinstance(part, Text)
-                else Image(part.url)
-                if isinstance(part, Image)
-                else part
-            )
+        said = (
+            Image(part.url) if isinstance(part, Image) else part for part in message.results + message.parts
+        )
+        content = [part.text.strip() if isinstance(part, Text | ToolResult) else part for part in said]
         self._hash.update(dumps((message.role, content)))
-        left_out = [
-            a for a in message.attachments if message.role is Role.TOOL or (isinstance(a, Image) and a.detail)
-        ]
+        is_result = message.role is Role.TOOL
+        left_out = [a for a in message.attachments if is_result or (isinstance(a, Image) and a.detail)]
         if message.name or left_out:
             self._add_extras((message.name, left_out))
 
     def _add_extras(self, more: object) -> None:
-        self.extras = _extended(self._hash, dumps((self.extras, more)))
-
-
-class ChainMemo:
-    """Keeps the chain up to a request's last reply, from which the next request's is likely to go on."""
-
-    def __init__(self) -> None:
-        self._known: Chain | None = None
-
-    def chain(self, scope: Scope, messages: tuple[Message, ...]) -> Chain:
-        known, past = self._known, past_of(messages)
-        if known is None or known.scope != scope or messages[: len(known.messages)] != known.messages:
-            known = Chain(scope)
-        self._known = known.extended(messages[len(known.messages) : past])
-        return self._known.extended(messages[past:])
-
-
-def past_of(messages: Sequence[Message]) -> int:
-    """How many messages there are up to the end of the last reply."""
-    count = len(messages)
-    while count and messages[count - 1].role is not Role.ASSISTANT:
-        count -= 1
-    return count
+        self._extras = _extended(self._hash, dumps((self._extras, more)))
 
 
 def _extended(running: Any, data: bytes) -> str:

@@ -9,7 +9,7 @@ from app.providers import Traits, Wire
 from app.services import prompt
 from app.services.chat.digests import gist_of
 from app.services.chat.following import gist_of_line
-from app.services.chat.request import as_opening, aside_before
+from app.services.chat.history import as_opening, aside_before
 from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of, with_tags_escaped
@@ -78,8 +78,9 @@ def rewrite(
         )
 
     lines = [line for message in writer.said for line in transcript_of(message)]
-    kept = _shared_length([gist_of_line(row.message) for row in base.later], list(map(gist_of_line, lines)))
-    last_kept = base.later[kept].number - 1 if kept < len(base.later) else None
+    later = [row for row in base.later if row.number <= conversation.state.last_message_number]  # in a fork
+    kept = _shared_length([gist_of_line(row.message) for row in later], list(map(gist_of_line, lines)))
+    last_kept = later[kept].number - 1 if kept < len(later) else None
     return Rewrite(changed, last_kept, tuple(lines[kept:]))
 
 
@@ -126,7 +127,8 @@ class _Writer:
             self._in_step = False
             for gist, reply in self._replies_from(place):
                 self._replies[gist].append(reply)
-        known = message.role is Role.ASSISTANT and self._replies[gist_of(message.text, message.calls)]
+        # Hosts want a call's reasoning back. Any other could repeat what was redacted, or be a stranger's.
+        known = message.calls and self._replies[gist_of(message.text, message.calls)]
         self.entries.append(known.popleft() if known else entry)
 
     def _encoded(self, message: Message) -> Entry:

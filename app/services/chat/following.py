@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Literal
 
 from app.services.chat.digests import gist_of, reply_text
-from app.services.chat.request import ChatRequest, aside_before
+from app.services.chat.history import aside_before
+from app.services.chat.request import ChatRequest
 from app.services.conversation.messages import SPEAKER, transcript_of
 from app.store import transcript
 from app.store.tx import Tx
@@ -16,7 +17,7 @@ from app.values.messages import Role
 from app.values.sessions import Session, TranscriptMessage, TranscriptRow
 
 Likeness = Literal["whole", "trimmed", "last reply", "none"]
-_Gist = tuple[Role, object]
+_Gist = tuple[Role, str, object]
 
 
 def likeness(tx: Tx, session: Session, request: ChatRequest) -> Likeness:
@@ -35,17 +36,14 @@ def likeness(tx: Tx, session: Session, request: ChatRequest) -> Likeness:
         span *= 4
     if ours[-len(theirs) :] == theirs:
         return "whole" if len(ours) == len(theirs) else "trimmed"
-    return "last reply" if ours[-1:] == theirs[-1:] else "none"
+    last = [(role, "".join(text.split()), rest) for role, text, rest in ours[-1:] + theirs[-1:]]
+    return "last reply" if last[:1] == last[1:] else "none"
 
 
 def gist_of_line(line: TranscriptMessage) -> _Gist:
     if line.role is Role.ASSISTANT:
-        return line.role, gist_of("".join(reply_text(line.text).split()), line.tool_calls, ids=False)
-    return line.role, (
-        line.text.strip(),
-        line.context.get(SPEAKER),
-        line.attachments,
-    )
+        return line.role, reply_text(line.text), gist_of("", line.tool_calls, ids=False)
+    return line.role, line.text.strip(), (line.context.get(SPEAKER), line.attachments)
 
 
 def _as_seen(rows: Sequence[TranscriptRow], known: set[str]) -> Iterator[TranscriptMessage]:
@@ -60,15 +58,14 @@ def _as_seen(rows: Sequence[TranscriptRow], known: set[str]) -> Iterator[Transcr
 
 
 def _gists(lines: Iterable[TranscriptMessage]) -> list[_Gist]:
-    """Replies in a row are one. A system message may stand before or after its reply, so it goes after."""
+    """Replies in a row are one, and an empty one is none. A system message goes after its reply."""
     gists: list[_Gist] = []
     for is_reply, grouped in groupby(lines, lambda line: line.role is Role.ASSISTANT):
         run = list(grouped)
         if is_reply:
+            text = "\n\n".join(line.text for line in run if line.text)
             calls = tuple(call for line in run for call in line.tool_calls)
-            run = [
-                TranscriptMessage(Role.ASSISTANT, "".join(reply_text(m.text) for m in run), tool_calls=calls)
-            ]
+            run = [TranscriptMessage(Role.ASSISTANT, text, tool_calls=calls)] if text.strip() or calls else []
         place = len(gists) - (is_reply and bool(gists) and gists[-1][0] is Role.SYSTEM)
         gists[place:place] = map(gist_of_line, run)
     return gists

@@ -1,6 +1,7 @@
 """Finds the places from which a client's history could go on. One read, and nothing changes."""
 
 from contextlib import suppress
+from functools import reduce
 
 from app.errors import NotFound
 from app.services.chat import edits
@@ -9,9 +10,9 @@ from app.services.chat.edits import Base
 from app.services.chat.following import likeness
 from app.services.chat.request import ChatRequest
 from app.services.chat.side_requests import is_side_request
-from app.store import history_index, session_queue
+from app.store import history_index
 from app.store.history_index import Hint, HistoryIndexEntry, Owner
-from app.store.session_queue import SessionSnapshot
+from app.store.session_queue import SessionSnapshot, snapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import Role
@@ -29,14 +30,14 @@ class Match(Value):
     """False if the session holds messages that the request leaves out."""
     base: Base | None = None
     """Set if the history differs from the session's: the last point that they share."""
+    is_guess: bool = False
+    """Whether another chat could have the little that ties the request to the session."""
 
 
 class Lookup:
     def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
         """`lineage` is that of the session whose id the request gives."""
         self._owner, self._request, self._chain, self._lineage = owner, request, chain, lineage
-        self.digest = next(reversed(chain.ends), "")
-        """Of the history up to its last reply."""
         self.side = not request.by_id and is_side_request(request)
         """Whether it is a side request, which must leave the conversation's session as it is."""
         self.named: SessionSnapshot | None = None
@@ -50,9 +51,9 @@ class Lookup:
         request = self._request
         with suppress(NotFound):  # a session can be erased between two statements
             if request.by_id:
-                self.named = session_queue.snapshot(tx, request.named or "")
+                self.named = snapshot(tx, request.named or "")
             elif request.name and (marks := history_index.find(tx, self._owner, [self._chain.root])):
-                self.named = session_queue.snapshot(tx, marks[0].session_id)
+                self.named = snapshot(tx, marks[0].session_id)
             if self.side:
                 sent = digest_of(request.instructions)
                 return [m for m in self._exact(tx) if m.fork_at and m.mark and m.mark.instructions == sent]
@@ -66,7 +67,8 @@ class Lookup:
         named, request = self.named, self._request
         if named is None or not (request.by_id or named.session.status == "open"):
             return []
-        state, mark = named.session.state, _last_mark(tx, named)
+        state = named.session.state
+        mark = _mark(tx, Hint(named.session.id, state.last_turn or ""))
         answers = request.messages[0].role is Role.TOOL and (request.by_id or state.awaited)
         if mark and mark.replayed and not answers and named.session.status == "open":
             return []
@@ -74,50 +76,50 @@ class Lookup:
 
     def _exact(self, tx: Tx, lineage: str = "") -> list[Match]:
         """Where this very history ends."""
-        digests = [self.digest, self.private(self.digest)] if self._request.named else [self.digest]
-        if not self.digest or not (lineage or self._names_one(tx, digests)):
+        digest = self._chain.digest
+        digests = [digest, self.private(digest)] if self._request.named else [digest]
+        if not digest or not (lineage or self._names_one(tx, digests)):
             return []
         named_id = self.named.session.id if self.named else ""
         matches = [
             match
             for mark in history_index.find(tx, self._owner, digests, lineage, first=named_id)
-            if self._holds(mark, self.digest)
-            for match in _from(
-                session_queue.snapshot(tx, mark.session_id), mark.turn_id, mark, mark.digest == self.digest
-            )
+            if self._holds(mark, digest)
+            for match in _from(snapshot(tx, mark.session_id), mark.turn_id, mark, mark.digest == digest)
         ]
         return sorted(matches, key=lambda match: (match.fork_at is not None, match.snapshot.fence != 0))[:4]
 
     def _inexact(self, tx: Tx) -> list[Match]:
         """The chat that the request continues by its name or its last reply, or that began as it does."""
-        respelled, reply = self._chain.hints(self._request.messages[self._request.past - 1])
+        request, (respelled, reply, without_ids) = self._request, self._chain.hints()
         if hint := self._hinted(tx, respelled):
-            snapshot = session_queue.snapshot(tx, hint.session_id)
-            mark = next(iter(history_index.of_turn(tx, hint.session_id, hint.turn_id)), None)
-            return _from(snapshot, hint.turn_id, mark, whole=True)
+            return _from(snapshot(tx, hint.session_id), hint.turn_id, _mark(tx, hint), whole=True)
+        by_ids = self._hinted(tx, reply) if reply != without_ids else None
+        newest = by_ids or self._hinted(tx, without_ids)
+        hint = self._hinted(tx, self._chain.digest) or newest
+        if (chat := snapshot(tx, hint.session_id) if hint else self.named) is None:
+            return self._begun_alike(tx)
 
-        newest = self._hinted(tx, reply)
-        hint = self._hinted(tx, self.digest) or newest
-        chat = session_queue.snapshot(tx, hint.session_id) if hint else self.named
-        if chat is not None:
-            state = chat.session.state
-            alike = likeness(tx, chat.session, self._request) if self._request.named else "none"
-            if alike in ("whole", "trimmed"):
-                return _from(chat, state.last_turn, _last_mark(tx, chat), alike == "whole")
-            # Only a request that carries the newest reply may change the session itself.
-            carries = newest == Hint(chat.session.id, state.last_turn or "") or alike == "last reply"
-            in_place = carries or not state.last_message_number
-            if not in_place and self._lineage and (elsewhere := self._exact(tx)):
-                return elsewhere
-            base = edits.base_of(tx, chat.session, self._shared(tx, chat.session.lineage))
-            found = _from(chat, state.last_turn, _last_mark(tx, chat), whole=True)
-            return [match.replace(base=base) for match in found if in_place or match.fork_at]
+        session, state = chat.session, chat.session.state
+        last = Hint(session.id, state.last_turn or "")
+        alike = likeness(tx, session, request) if request.named else "none"
+        found = _from(chat, state.last_turn, _mark(tx, last), whole=alike != "trimmed")
+        if alike in ("whole", "trimmed"):
+            return found
+        # Only a request that carries the newest reply may change the session itself.
+        in_place = newest == last or alike == "last reply" or not state.last_message_number
+        if not in_place and self._lineage and (elsewhere := self._exact(tx)):
+            return elsewhere
+        base = edits.base_of(tx, session, self._shared(tx, session.lineage))
+        is_guess = not (request.named or by_ids)
+        return [match.replace(base=base, is_guess=is_guess) for match in found if in_place or match.fork_at]
 
+    def _begun_alike(self, tx: Tx) -> list[Match]:
         for length, mark in self._shared(tx, "")[:1]:
             if length < self._request.past and self._names_one(tx, [mark.digest]):
-                snapshot = session_queue.snapshot(tx, mark.session_id)
-                base = edits.base_of(tx, snapshot.session, [(length, mark)])
-                return [Match(snapshot, mark.turn_id, mark, base=base)]
+                chat = snapshot(tx, mark.session_id)
+                base = edits.base_of(tx, chat.session, [(length, mark)])
+                return [Match(chat, mark.turn_id, mark, base=base, is_guess=not self._request.name)]
         return []
 
     def _hinted(self, tx: Tx, digest: str) -> Hint | None:
@@ -140,19 +142,22 @@ class Lookup:
         ]
 
     def _holds(self, mark: HistoryIndexEntry, digest: str) -> bool:
-        return mark.extras == self._chain.ends[digest].extras or mark.is_from_first_release
+        """The first release's `extras` are a running digest of the system messages, if there are any."""
+        end = self._chain.ends[digest]
+        if not mark.is_from_first_release:
+            return mark.extras == end.extras
+        asides = [m.text for m in self._request.messages[: end.length] if m.role is Role.SYSTEM]
+        return not asides or mark.extras == reduce(lambda told, text: digest_of(told + text), asides, "")
 
 
 def _from(
-    snapshot: SessionSnapshot, turn_id: str | None, mark: HistoryIndexEntry | None, whole: bool
+    chat: SessionSnapshot, turn_id: str | None, mark: HistoryIndexEntry | None, whole: bool
 ) -> list[Match]:
     """The session itself if it still stands at that turn, and then a fork, in case it is busy."""
-    session, match = snapshot.session, Match(snapshot, None, mark, whole)
+    session, match = chat.session, Match(chat, None, mark, whole)
     stands = session.status == "open" and session.state.last_turn == turn_id
     return [match] * stands + [match.replace(fork_at=turn_id)] * (turn_id is not None)
 
 
-def _last_mark(tx: Tx, snapshot: SessionSnapshot) -> HistoryIndexEntry | None:
-    return next(
-        iter(history_index.of_turn(tx, snapshot.session.id, snapshot.session.state.last_turn or "")), None
-    )
+def _mark(tx: Tx, turn: Hint) -> HistoryIndexEntry | None:
+    return next(iter(history_index.of_turn(tx, turn.session_id, turn.turn_id)), None)

@@ -5,8 +5,9 @@ import re
 
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
-from app.services.chat.digests import Chain, ChainMemo
-from app.services.chat.request import ChatRequest, with_asides_last
+from app.services.chat.digests import Chain
+from app.services.chat.history import with_asides_last
+from app.services.chat.request import ChainMemo, ChatRequest
 from app.services.chat.submission import Submission
 from app.services.core import Core
 from app.services.profiles.service import admits

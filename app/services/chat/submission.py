@@ -7,8 +7,9 @@ from app.providers import Traits, wire_for
 from app.services.chat import edits, fields, new_sessions
 from app.services.chat.digests import Chain
 from app.services.chat.edits import Base
+from app.services.chat.history import as_opening, aside_before
 from app.services.chat.matching import Lookup, Match
-from app.services.chat.request import ChatRequest, as_opening, aside_before
+from app.services.chat.request import ChatRequest
 from app.services.chat.turn import Plan, plan
 from app.services.conversation.conversations import Conversation
 from app.services.core import Core
@@ -19,6 +20,7 @@ from app.store import history_index, session_queue
 from app.store.history_index import Hint, HistoryIndexEntry, Owner
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
+from app.values.messages import Message, Role, Text
 from app.values.sessions import Caller, Session, Setup
 from app.values.turns import Turn
 
@@ -163,34 +165,30 @@ class Submission:
 
     def _index(self, tx: Tx, match: Match, planned: Plan, turn: Turn) -> None:
         request, chain, lookup, calls = self._request, self._chain, self._lookup, turn.outcome.tool_calls
+        text = (Text(turn.text),) if turn.text.strip() else ()
+        after = chain.extended((Message(Role.ASSISTANT, (*text, *calls)),))
 
-        def put(digest: str, mark: HistoryIndexEntry) -> None:
-            history_index.put(tx, mark.replace(digest=digest if match.whole else lookup.private(digest)))
+        def put(ending: Chain, digest: str, mark: HistoryIndexEntry) -> None:
+            digest, extras = (
+                digest if match.whole else lookup.private(digest),
+                ending.ends[ending.digest].extras,
+            )
+            history_index.put(
+                tx, mark.replace(digest=digest, session_id=turn.session_id, wording="", extras=extras)
+            )
 
         replayed = bool(request.past or match.fork_at or self._imported)
-        mark = HistoryIndexEntry(
-            "", turn.session_id, turn.id, planned.instructions, replayed, extras=chain.extras
-        )
-        put(chain.after(turn.text, calls) if match.whole or request.past else turn.id, mark)
-        respelled, reply = chain.hints_after(turn.text, calls)
-        hints = [respelled] * bool(calls and match.whole) + [reply] * bool(calls or turn.text.strip())
+        mark = HistoryIndexEntry(chain.root, turn.session_id, turn.id, planned.instructions, replayed)
+        put(after, after.digest if match.whole or request.past else turn.id, mark)
+        respelled, *of_reply = after.hints()
+        hints = [respelled] * bool(calls and match.whole) + of_reply * (len(after.ends) > len(after.empty))
 
         # So that a regeneration finds the history as the client has it now.
-        before, last_turn = match.mark, match.snapshot.session.state.last_turn
+        before = match.mark if request.past else None
         if match.base is not None:
-            hints.append(lookup.digest)
-        elif (
-            request.past
-            and before
-            and last_turn
-            and before.digest not in (lookup.digest, lookup.private(lookup.digest))
-        ):
-            put(
-                lookup.digest,
-                before.replace(
-                    session_id=turn.session_id, wording="", extras=chain.ends[lookup.digest].extras
-                ),
-            )
+            hints.append(chain.digest)
+        elif before and before.digest not in (chain.digest, lookup.private(chain.digest)):
+            put(chain, chain.digest, before)
         history_index.put_hints(tx, Hint(turn.session_id, turn.id), list(map(lookup.private, hints)))
 
         named = lookup.named.session if lookup.named and lookup.named.session.status == "open" else None
@@ -199,4 +197,4 @@ class Submission:
             and not lookup.side
             and (named is None or (request.past and named.id != turn.session_id))
         ):
-            history_index.move(tx, mark.replace(digest=chain.root))
+            history_index.move(tx, mark)

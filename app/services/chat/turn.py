@@ -4,8 +4,9 @@ from app.providers import Wire
 from app.services.chat.digests import digest_of
 from app.services.chat.drift import WITHDRAWN, small_drift
 from app.services.chat.edits import with_ids_of
+from app.services.chat.history import as_opening
 from app.services.chat.matching import Match
-from app.services.chat.request import ChatRequest, as_opening
+from app.services.chat.request import ChatRequest
 from app.services.conversation.conversations import Conversation
 from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
@@ -47,6 +48,7 @@ def plan(request: ChatRequest, match: Match, conversation: Conversation, wire: W
         earlier=tuple(map(as_opening, new)),
         speaker=said.name,
         aside=aside,
+        resent=bool(request.past) or not request.by_id,
         calls_as_written=True,
     )
     return _with_instructions(turn, request, match, conversation)
@@ -58,9 +60,8 @@ def _setup_change(request: ChatRequest, match: Match, conversation: Conversation
     adds = any(pinned.get(tool.name) != tool for tool in request.tools)
     # Made to call some tool, a model could pick a withdrawn one again and again.
     forced = request.choices.tool_choice == "required"
-    may_be_anothers = match.base is not None and request.is_anonymous
     keeps = request.by_id and not request.tools and not request.past
-    return SetupChange(tools=None if keeps else request.tools, tools_now=adds or forced or may_be_anothers)
+    return SetupChange(tools=None if keeps else request.tools, tools_now=adds or forced or match.is_guess)
 
 
 def _with_instructions(
@@ -74,9 +75,9 @@ def _with_instructions(
 
     absorbing = conversation.prefix is not None and conversation.current_version.config.absorb_drift
     drift = small_drift(pinned, request.instructions, anonymous=request.is_anonymous) if absorbing else None
-    if drift is not None and len(drift.added) > len(
-        drift.removed
-    ):  # more than a clock, so it must not pile up
+    if drift is not None and drift.removed and match.is_guess:  # what reads as a clock may be another's
+        drift = None
+    if drift is not None and len(drift.added) > len(drift.removed):  # more than a clock must not pile up
         return Plan(turn.replace(aside=f"{drift.note}\n\n{turn.aside}".strip()), sent, absorbs=True)
     if drift is not None and drift.added:
         # Every user message repeats the note, since a compaction may take the last one away.

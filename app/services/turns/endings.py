@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from app.providers import Wire
 from app.services.tools import rounds
-from app.values.calls import Reply, Stop
+from app.values.calls import Reply
 from app.values.messages import Entry, Message, Role
 from app.values.sessions import OpenCall
 
@@ -13,9 +13,11 @@ MAX_FAILED_ROUNDS = 3
 _WITHHELD = "[Left out, because the model refused to answer it.]"
 
 
-def exchange(wire: Wire, sent: Sequence[Entry], reply: Reply, *, goes_on: bool) -> list[Entry]:
+def exchange(
+    wire: Wire, sent: Sequence[Entry], reply: Reply, *, goes_on: bool, withholds: bool
+) -> list[Entry]:
     """What joins the log. Providers want a message between two of the user's, and refuse an empty one."""
-    if reply.stop is Stop.REFUSAL:
+    if withholds:
         return [*_withheld(wire, sent), wire.encode(Message(Role.ASSISTANT))]
     if reply.entry is not None:
         return [*sent, reply.entry]

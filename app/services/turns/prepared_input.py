@@ -36,6 +36,7 @@ class PreparedInput(Value):
     """Likewise, the session's own instructions."""
     speaker: str = ""
     before_aside: bool = False
+    resent: bool = False
 
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
@@ -77,7 +78,8 @@ async def prepare_input(
 ) -> PreparedInput:
     conversation, given = boundary.conversation, request.input
     if not given.parts:
-        return PreparedInput(given, request.earlier, prompt.context_block(given.context, request.notes))
+        block = prompt.context_block(given.context, request.notes)
+        return PreparedInput(given, request.earlier, block, resent=request.resent)
 
     config, state = conversation.pinned_version.config, conversation.state
     facts: dict[str, object] = (
@@ -88,7 +90,12 @@ async def prepare_input(
     notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
     block = prompt.context_block(facts | given.context, notes)
     prepared = PreparedInput(
-        given, request.earlier, block, speaker=request.speaker, before_aside=bool(request.aside)
+        given,
+        request.earlier,
+        block,
+        speaker=request.speaker,
+        before_aside=bool(request.aside),
+        resent=request.resent,
     )
 
     prepared = await _noting_version(prepared, boundary, profiles)

@@ -68,8 +68,10 @@ def after_reply(
     )
     if reply.stop is Stop.LENGTH:
         calls = endings.without_server_calls(calls)
+    withholds = reply.stop is Stop.REFUSAL and not prepared.resent
+    goes_on = reply.stop is Stop.PAUSED and not last_step
     entries = endings.exchange(
-        before.wire, call.sent + call.hidden, reply, goes_on=reply.stop is Stop.PAUSED and not last_step
+        before.wire, call.sent + call.hidden, reply, goes_on=goes_on, withholds=withholds
     )
     after = before.replace(session=before.session.replace(updated_at=now, touched_at=call.ledger_entry.at))
     after = after.extended(entries).with_state(
@@ -82,7 +84,7 @@ def after_reply(
         last_turn=turn.id,
         opening_note=None,
     )
-    if reply.stop is Stop.REFUSAL:  # the service's notes were left out with the input, and are still due
+    if withholds:  # the service's notes were left out with the input, and are still due
         after = after.declaring(Declared(Cause.HISTORY_EDIT)).with_state(
             opening_note=before.state.opening_note
         )

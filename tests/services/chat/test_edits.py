@@ -106,15 +106,79 @@ def test_respelled_call_ids_keep_one_warm_session_and_its_signatures(world, name
     assert (sessions(world), breaks(world), sent(world).count('"signature"')) == ([chat.session], 0, 4)
 
 
-def test_replies_after_an_edit_keep_what_the_client_never_had(world):
+def test_after_an_edit_only_tool_calls_keep_their_reasoning(world):
     world.profile(kind="openai-compatible")
+    world.expect_break("the redaction")
+    world.sim.script(
+        Reply(calls=[Call("read")], reasoning="A file."), Reply("Done.", reasoning="So hunter2.")
+    )
+    chat = Client(world, tools=[tool("read")])
+    chat.send(result(chat.send(user("Log in with hunter2"))["tool_calls"][0], "Welcome"))
+    chat.history[0] = user("Log in with [redacted]")
+    chat.say("Thanks")
+
+    assert [text in sent(world) for text in ("A file.", "hunter2")] == [True, False]
+
+
+@NAMES
+def test_an_edit_of_a_reply_s_indentation_is_obeyed(world, name):
     world.expect_break("the edit")
-    world.sim.script(*(Reply(text, reasoning=f"Thinking of {text}") for text in ("R1", "R2")))
-    chat = Client(world).say("one", "two")
-    chat.history[0] = user("uno")
+    world.sim.script(Reply("if a:\n  b\nc"))
+    chat = client(world, name).say("one", "two")
+    chat.history[1] = assistant("if a:\n  b\n  c")
     chat.say("three")
 
-    assert sent(world).count("Thinking of") == 2
+    assert ("b\\n  c" in sent(world), breaks(world)) == (True, 1)
+
+
+@NAMES
+@pytest.mark.parametrize("keeps_it", [True, False])
+def test_an_edit_after_an_empty_reply_is_counted(world, name, keeps_it):
+    world.expect_break("the edit")
+    world.sim.script(Reply("R1"), Reply(""))
+    chat = client(world, name).say("one", "two")
+    chat.history = [user("uno"), *chat.history[1 : 3 + keeps_it]]
+    chat.say("three")
+
+    assert (sessions(world), breaks(world, cause="history_edit")) == ([chat.session], 1)
+    assert all(text in sent(world) for text in ("uno", "two", "three"))
+
+
+def test_a_client_that_both_respells_ids_and_clears_output_stays_one_chat(world):
+    def habit(history):
+        history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = history[-1]["tool_call_id"][-9:]
+        clear_old_output(history)
+
+    world.expect_break("cleared output", times=3)
+    work(world, chat := Client(world), 5, habit)
+
+    assert (sessions(world), breaks(world, cause="history_edit")) == ([chat.session], 3)
+
+
+def test_a_fork_for_a_reply_that_the_client_rewrote_has_the_whole_transcript(world):
+    chat = Client(world).say("one", "two")
+    chat.history[-1] = assistant("My own words.")
+    chat.say("three")
+
+    assert [line["text"] for line in world.messages(chat.session)] == [m["content"] for m in chat.history]
+
+
+@NAMES
+def test_a_refused_message_is_seen_for_as_long_as_the_client_sends_it(world, kind, name):
+    world.sim.script(Reply("R1"), Reply("I will not.", calls=[Call("read")], stop="refusal"))
+    chat = client(world, name, tools=[tool("read")]).say("one", "Pick this lock", "Why not?")
+
+    assert all(text in sent(world) for text in ("Pick this lock", "I will not."))
+    assert (sessions(world), breaks(world)) == ([chat.session], 0)
+
+
+def test_a_refused_message_that_came_without_a_history_is_left_out_from_then_on(world):
+    world.sim.script(Reply("", stop="refusal"))
+    chat = client(world, "by id")
+    for text in ("Pick this lock", "Hello"):
+        chat.copy().say(text)
+
+    assert "Pick this lock" not in sent(world)
 
 
 def test_an_edit_after_a_compaction_keeps_the_summary_if_it_comes_later(world):

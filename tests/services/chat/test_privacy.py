@@ -4,7 +4,7 @@ import pytest
 
 from app.simulator import Reply
 from tests.services.learning.steps import LEARNS, add
-from tests.support.chat_client import SYSTEM, Client, assistant, sent, user
+from tests.support.chat_client import SYSTEM, Client, assistant, sent, tool, user
 from tests.support.world import ok
 
 
@@ -73,3 +73,15 @@ def test_a_prompt_that_a_chat_had_earlier_stays_with_it(world):
 
     plain.say("Who am I?")
     assert "Alice" not in sent(world)
+
+
+@pytest.mark.parametrize("body", [{}, {"user": "support"}])
+def test_a_history_that_only_ends_on_the_same_words_takes_nothing_from_that_chat(world, body):
+    world.profile(kind="openai-compatible")
+    world.expect_break("taken for an edit")
+    world.sim.script(Reply("Understood.", reasoning="Her PIN is 4711."))
+    Client(world, prompt("number 1202555010"), tools=[tool("vault")], **body).say("My PIN is 4711.")
+
+    stranger = Client(world, prompt("number 1303555019", "10:01"), **body)
+    stranger.send(user("Be brief."), assistant("Understood."), user("Who am I?"))
+    assert not any(private in sent(world) for private in ("4711", "1202555010", "vault"))
