@@ -1,5 +1,6 @@
 """Connections to providers, made with aiohttp itself: a client library above it costs every chunk."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -47,15 +48,17 @@ class NetworkPool:
 
         self._session = self._session or _open_session()
         connect = min(timeout, _CONNECT_SECONDS)
-        response = await self._session.request(
-            method,
-            url,
-            headers=headers | {"content-length": str(len(body))} if body else headers,
-            data=_pieces(body) if len(body) > _FIRST_PIECE else body or None,
-            allow_redirects=False,
-            proxy=self._proxy,
-            timeout=aiohttp.ClientTimeout(connect=connect, sock_connect=connect, sock_read=timeout),
-        )
+        # aiohttp's own limit starts only once the body is sent, which a server that reads nothing prevents.
+        async with asyncio.timeout(connect + timeout):
+            response = await self._session.request(
+                method,
+                url,
+                headers=headers | {"content-length": str(len(body))} if body else headers,
+                data=_pieces(body) if len(body) > _FIRST_PIECE else body or None,
+                allow_redirects=False,
+                proxy=self._proxy,
+                timeout=aiohttp.ClientTimeout(connect=connect, sock_connect=connect, sock_read=timeout),
+            )
         return Response(response.status, response.raw_headers, response.content.readany, response.release)
 
     async def aclose(self) -> None:

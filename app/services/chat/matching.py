@@ -57,9 +57,7 @@ class Lookup:
             if self.side:
                 sent = digest_of(request.instructions)
                 return [m for m in self._exact(tx) if m.fork_at and m.mark and m.mark.instructions == sent]
-            if not request.past:
-                return self._lone(tx)
-            return self._exact(tx, self._lineage) or self._inexact(tx)
+            return (self._exact(tx, self._lineage) or self._inexact(tx)) if request.past else self._lone(tx)
         return []
 
     def _lone(self, tx: Tx) -> list[Match]:

@@ -1,12 +1,13 @@
 """System messages inside the history."""
 
+import hashlib
 import json
 
 import pytest
 
 from app.simulator import Reply
 from tests.support.chat_client import SYSTEM, Client, breaks, sent, sessions, system, user
-from tests.support.parity import MARKER
+from tests.support.parity import MARKER, divergence
 from tests.support.world import ok
 
 THINKS = 'extra = {thinking = {type = "adaptive"}}'
@@ -94,3 +95,22 @@ def test_one_beside_an_appended_refresh_is_accepted(world):
 
     assert all(text in sent(world) for text in ("Be brief.", "Stock: 3"))
     assert (breaks(world), len(world.sim.requests)) == (0, 3)
+
+
+@pytest.mark.parametrize("name", [None, "chat-17"])
+@pytest.mark.parametrize("now", ["Speak French.", "Speak German."])
+def test_a_chat_from_the_first_release_goes_on_unless_one_has_changed(world, name, now):
+    world.expect_break("a change", times=None)
+    chat = Client(world, name=name).say("one")
+    chat.send(system("Speak French."), user("two"))
+    session, before = chat.say("three").session, world.last
+    world.sql("DELETE FROM hints")
+    world.sql("UPDATE marks SET wording = 'some'")
+    told = hashlib.sha256(b"Speak French.").hexdigest()[:32]
+    world.sql("UPDATE marks SET extras = :told WHERE extras <> ''", told=told)
+    chat.history[2] = system(now)
+    chat.say("four")
+
+    assert now in sent(world)
+    if "French" in now:
+        assert (chat.session, divergence(before, world.last)) == (session, None)

@@ -1,5 +1,7 @@
 """A provider's faults cost a turn at most, never the conversation."""
 
+import socket
+
 import pytest
 
 from app.simulator import Call, Fault, Reply
@@ -47,6 +49,15 @@ def test_a_silent_provider_is_a_504(world):
     world.sim.script(Fault(stall=2))
 
     assert ok(world.post_turn(world.session(), "hello"), 504)["code"] == "provider_timeout"
+
+
+def test_a_provider_that_stops_reading_a_large_request_is_a_504(world):
+    image = {"type": "image", "url": "data:image/png;base64," + "AAAA" * 1_200_000}
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        world.profile(
+            url=f"http://127.0.0.1:{deaf.getsockname()[1]}", provider='timeout = "50ms"\nretries = 0'
+        )
+        assert ok(world.post_turn(world.session(), [image] * 2), 504)["code"] == "provider_timeout"
 
 
 @pytest.mark.parametrize("how", ["cut", "in_stream"])
