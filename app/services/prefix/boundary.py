@@ -209,7 +209,7 @@ class Boundaries:
         if conversation is not stored:
             conversation = await self._conversations.save(lease, stored, conversation)
         if decided.rebuild:
-            self._metrics.rebuilds.inc()
+            self._metrics.rebuilds.labels(conversation.session.profile).inc()
         return BoundaryResult(conversation, None if decided.refresh else pending)
 
     async def _is_leaving_provider(self, conversation: Conversation) -> bool:

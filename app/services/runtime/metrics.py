@@ -52,7 +52,7 @@ class Metrics:
         self.restores = self.counter(
             "prompt_restores", "Turns, by the state of their stored prompt.", "state"
         )
-        self.rebuilds = self.counter("prompt_rebuilds", "Stored prompts that were built again.")
+        self.rebuilds = self._by_profile("prompt_rebuilds", "Stored prompts that were built again.")
         self.absorbed = self._by_profile(
             "drift_absorbed", "Chat requests whose changed system prompt was sent as a note."
         )
@@ -111,7 +111,8 @@ class Metrics:
         if profile in self._profiles:
             return
         self._profiles.add(profile)
-        for metric in (self.cost, self.absorbed, self.profile_running, self.first_token, self.overhead):
+        counters = (self.cost, self.rebuilds, self.absorbed)
+        for metric in (*counters, self.profile_running, self.first_token, self.overhead):
             metric.labels(profile)
         for result in ("hit", "miss"):
             self.lookups.labels(profile, result)

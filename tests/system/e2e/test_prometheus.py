@@ -89,8 +89,7 @@ def test_every_dashboard_query_and_rule_finds_data_in_a_real_prometheus(world, s
             elsewhere = re.sub(
                 r"\$\w+", lambda name: (VARIABLES | {"$profile": "other"})[name[0]], target["expr"]
             )
-            if panel["title"] != "Prompt changes a minute":
-                assert bool(query(elsewhere)) == ("all profiles" in panel["title"]), elsewhere
+            assert bool(query(elsewhere)) == ("all profiles" in panel["title"]), elsewhere
     assert 0.4 < found["Hit rate"][0] < 0.6
     assert found["Breaks"][0] >= 1
     assert found["Unexplained breaks"] == [0]
