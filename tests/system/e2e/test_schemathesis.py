@@ -40,6 +40,10 @@ parameters = {{ "body.model" = "default" }}
 [[operations]]
 include-operation-id = ["delete_session", "end_session"]
 parameters = {{ "path.session_id" = "{spare}" }}
+
+[[operations]]
+include-operation-id = ["push_profile", "retire_profile"]
+parameters = {{ "path.name" = "spare" }}
 """
 
 
@@ -47,6 +51,7 @@ parameters = {{ "path.session_id" = "{spare}" }}
 def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
     world.settings["admin_keys"] = "ops:admin-key"
     world.profile(soul="Be brief.", toml='toolsets = ["memory", "skills"]')
+    world.profile("spare")
     world.expect_break("it refreshes, compacts and rewinds at will", None)
     world.http.headers["authorization"] = "Bearer admin-key"
     session, config = world.session(), tmp_path / "schemathesis.toml"
