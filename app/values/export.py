@@ -180,6 +180,7 @@ class ExportedState(Piece):
     opening_note: str | None = None
     compactions: Count = 0
     compacted_at: Moment | None = None
+    affinity: SessionId | None = None
 
 
 class ExportedMemoryEntry(Piece):

@@ -99,8 +99,10 @@ class State(Value):
     rebuilt: bool = False
     """Like `declared`, this waits for the next committed reply to report it."""
 
-    edited_at: int = 0
-    """After a client's edit, and until the next reply: how many entries of the log came before it."""
+    affinity: str | None = None
+    """Another lineage, whose cache key and endpoint the session uses because it began with the same bytes."""
+    cached_length: int = 0
+    """After an import or an edit, until the next reply: how many entries an earlier request began with."""
 
     round: tuple[OpenCall, ...] = ()
     opening_note: str | None = None
@@ -118,7 +120,7 @@ class State(Value):
     def unchanged_length(self) -> int:
         """How many entries the log shares with the last committed request, as far as that is known."""
         baseline = self.baseline
-        return baseline.length if baseline and baseline.generation == self.generation else self.edited_at
+        return baseline.length if baseline and baseline.generation == self.generation else self.cached_length
 
     @property
     def awaited(self) -> tuple[ToolCall, ...]:
@@ -153,6 +155,11 @@ class Session(Value):
     """The sum of the figures that providers reported."""
     kind: Literal["native", "relay"] = "native"
     title: str | None = None
+
+    @property
+    def affinity(self) -> str:
+        """What decides its cache key and its endpoint."""
+        return self.state.affinity or self.lineage
 
     def require_native(self) -> None:
         if self.kind == "relay":

@@ -169,7 +169,7 @@ def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Convers
     if baseline.generation != state.generation:  # another break is on its way
         return changed.declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
     if same < min(baseline.length, len(entries)):
-        return changed.declaring(Declared(Cause.HISTORY_EDIT)).with_state(edited_at=same)
+        return changed.declaring(Declared(Cause.HISTORY_EDIT)).with_state(cached_length=same)
     if same < baseline.length:
         now = parity.compare(changed.wire.assemble(changed.pinned, entries, 0), None).fingerprint
         shorter = baseline.fingerprint.replace(messages=now.messages, size=now.size)

@@ -10,7 +10,7 @@ from app.services.chat.edits import Base
 from app.services.chat.following import likeness
 from app.services.chat.request import ChatRequest
 from app.services.chat.side_requests import is_side_request
-from app.store import history_index
+from app.store import history_index, sessions
 from app.store.history_index import Hint, HistoryIndexEntry, Owner
 from app.store.session_queue import SessionSnapshot, snapshot
 from app.store.tx import Tx
@@ -59,6 +59,12 @@ class Lookup:
                 return [m for m in self._exact(tx) if m.fork_at and m.mark and m.mark.instructions == sent]
             return (self._exact(tx, self._lineage) or self._inexact(tx)) if request.past else self._lone(tx)
         return []
+
+    def affinity(self, tx: Tx) -> str | None:
+        """That of some chat that has had this history, whose cache an import of equal bytes can read."""
+        marks = history_index.find(tx, self._owner, [self._chain.digest])
+        found = sessions.find(tx, marks[0].session_id, None) if marks else None
+        return found.affinity if found else None
 
     def _lone(self, tx: Tx) -> list[Match]:
         """A request with no reply in it is a new start, unless its client sends only what is new."""

@@ -83,6 +83,8 @@ class Submission:
         new = NewSession(
             request.profile, request.user, setup, history=(*map(as_opening, history[:1]), *history[1:])
         )
+        if history:
+            new = new.replace(affinity=await core.database.read(self._lookup.affinity))
         try:
             draft = await core.sessions.draft(self._caller, new)
         except NotFound:

@@ -107,7 +107,7 @@ class Reading:
     def _state(self) -> State:
         given = self._document.state
         return State(
-            **given.model_dump(include={"started", "opening_note", "compacted_at"}),
+            **given.model_dump(include={"started", "opening_note", "compacted_at", "affinity"}),
             turns=min(given.turns, MAX_COUNTER),
             compactions=min(given.compactions, MAX_COUNTER),
             setup="",

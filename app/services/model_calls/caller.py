@@ -84,7 +84,7 @@ class ModelCaller:
                     request,
                     options,
                     trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
-                    affinity=session.lineage,
+                    affinity=session.affinity,
                     taken=lambda call_id: f'"{call_id}"'.encode() in request.history,
                     on_delta=on_delta and self._timed(on_delta, session.profile),
                 )
@@ -111,7 +111,7 @@ class ModelCaller:
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
         session, baseline = conversation.session, conversation.state.baseline
-        route = target.route(session.lineage, baseline.endpoint if baseline else None)
+        route = target.route(session.affinity, baseline.endpoint if baseline else None)
         if purpose not in (Purpose.TURN, Purpose.COMPACTION):
             return route[:1]
         if cuts := self._cut_streams.get(session.id):

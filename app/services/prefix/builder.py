@@ -169,7 +169,7 @@ def _start_of(prefix: Prefix) -> tuple[Kind, str, str, tuple[Tool, ...]]:
 
 def _cache_key(session: Session, keys: int) -> str:
     """Sessions under one key share the static block, but a key that is too busy misses. Forks keep theirs."""
-    shard = int.from_bytes(hashlib.sha256(session.lineage.encode()).digest()[-8:]) % keys
+    shard = int.from_bytes(hashlib.sha256(session.affinity.encode()).digest()[-8:]) % keys
     name = f"{session.tenant}/{session.profile}" + (f"/{shard}" if shard else "")
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 

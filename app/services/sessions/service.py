@@ -19,7 +19,7 @@ from app.store.database import Database
 from app.store.tx import Tx
 from app.values.attachments import Attached
 from app.values.base import Clock, Value, dumps, new_id
-from app.values.messages import Entry, Message
+from app.values.messages import Entry, Message, Role
 from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
 
 
@@ -32,6 +32,7 @@ class NewSession(Value):
     history: tuple[Message, ...] = ()
     """Messages to start from, in an order that providers accept. The last may have open calls."""
     title: str | None = None
+    affinity: str | None = None
 
 
 class Draft(Value):
@@ -89,11 +90,16 @@ class Sessions:
         setup = new.setup.replace(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
         entries = [wire_for(kind).encode(with_tags_escaped(message)) for message in new.history]
         shown = [line for message in new.history for line in transcript_of(message)]
-        state = State(setup=blocks.block_id(dumps(setup)))
+        state = State(setup=blocks.block_id(dumps(setup)), affinity=new.affinity)
         if entries:
             open_calls = tuple(OpenCall(call, for_client=True) for call in new.history[-1].calls)
+            replies = [index for index, entry in enumerate(entries) if entry.role is Role.ASSISTANT]
             state = state.replace(
-                kind=kind, length=len(entries), last_message_number=len(shown), round=open_calls
+                kind=kind,
+                length=len(entries),
+                last_message_number=len(shown),
+                round=open_calls,
+                cached_length=max(replies, default=0),
             )
         session = Session(
             id=session_id,

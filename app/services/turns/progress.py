@@ -78,7 +78,7 @@ def after_reply(
         baseline=baseline,
         declared=(),
         rebuilt=False,
-        edited_at=0,
+        cached_length=0,
         round=calls,
         last_message_number=rows[-1].number,
         last_turn=turn.id,

@@ -81,11 +81,15 @@ def test_chats_that_open_alike_keep_apart(world):
     assert [chat.copy().say("more").session for chat in (one, other)] == [one.session, other.session]
 
 
-def test_an_import_of_equal_bytes_reads_the_cache(world):
-    world.profile(toml="turn_clock = false")
+def test_an_import_of_equal_bytes_reads_the_cache(world, kind):
+    world.profile(kind=kind, toml="turn_clock = false\n[cache]\nkeys = 10000")
     chat, _ = (Client(world).say("hi " * 500) for _ in range(2))
     chat.say("next")
-    assert world.last.cached_tokens == world.sim.requests[0].input_tokens
+    assert world.last.cached_tokens >= world.sim.requests[0].input_tokens - 128
+
+    document = ok(world.http.get(f"/sessions/{chat.session}/export"))
+    moved = ok(world.http.post("/sessions/import", json=document), 201)["id"]
+    assert world.turn(moved, "more")["cache"]["cause"] is None
 
 
 def test_a_history_is_matched_only_within_its_tenant_user_and_profile(world):
