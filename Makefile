@@ -80,8 +80,8 @@ chaos: $(call env,test) ## Run the full fault run
 chaos-short: $(call env,test) ## Run the short, seeded fault run
 	$(call bin,test)/python -m tests.system.chaos --short $(ARGS)
 
-bench: $(call env,run) ## Measure speed against a bare route, LiteLLM and Agno
-	$(call bin,run)/python -m benchmarks.speed $(ARGS)
+bench: $(call env,test) ## Measure speed against a bare route, SMG, LiteLLM and Agno
+	$(call bin,test)/python -m benchmarks.speed $(ARGS)
 
 bench-cache: $(call env,test) ## Measure cache reuse and cost
 	$(call bin,test)/python -m benchmarks.cache $(ARGS)
