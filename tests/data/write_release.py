@@ -5,6 +5,7 @@ Run `python -m tests.data.write_release` once for each new schema. Never rewrite
 
 import json
 import shutil
+import socket
 import sqlite3
 import sys
 import tempfile
@@ -13,6 +14,10 @@ from pathlib import Path
 
 from app.simulator import Call, Reply
 from app.store.schema import HEAD
+from tests.support.chat_client import PATH, Client, system, user
+from tests.support.files import document
+from tests.support.relay import PROTOCOLS, Agent
+from tests.support.scenes import post
 from tests.support.servers import Loop
 from tests.support.world import KINDS, World, ok
 
@@ -20,6 +25,7 @@ RELEASES = Path(__file__).with_name("releases")
 PROVIDER = "http://provider.invalid"
 """Stands for the simulator's address, whose port differs in each run."""
 
+RELAY = {"soul": "", "toml": "[relay]"}
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"zone": {}, "at": {}}}}
 PICTURE = [{"type": "text", "text": "Où est ce café?"}, {"type": "image", "url": "https://example.com/a.png"}]
 REMEMBER = '{"target": "user", "action": "add", "content": "Lives in Oslo"}'
@@ -49,16 +55,70 @@ def compacted(world, profile):
     return session, {"input": "Thanks"}
 
 
+def edited(world, profile):
+    """Attachments, a regenerated turn with feedback, new instructions, and an added message."""
+    session = world.session(profile=profile, title="Refund")
+    typo = world.turn(session, "Tpyo")
+    files = [document(), document(b"Some notes.", "text/plain", "notes.txt")]
+    turn = post(world, session, f"turns/{typo['id']}/regenerate", input=files, metadata={"ticket": 7})
+    post(world, session, f"turns/{turn['id']}/feedback", score=1, comment="Good.")
+    ok(world.http.patch(f"/sessions/{session}", json={"instructions": "Speak Dutch.", "mode": "next_turn"}))
+    world.turn(session, "Hallo?")
+    post(world, session, "messages", 201, role="assistant", text="A person has joined.")
+    return session, {"input": "And now?", "options": {"max_output_tokens": 2000}}
+
+
+def forked(world, profile):
+    """Shares its first rows with a parent that has gone on."""
+    parent = world.session(profile=profile)
+    world.turn(parent, "Shared.")
+    fork = post(world, parent, "fork", 201)["id"]
+    world.turn(parent, "The parent's own.")
+    world.turn(fork, "The fork's own.")
+    return fork, {"input": "Go on"}
+
+
+def chat(world, profile):
+    """A client of /v1 that gives no name, and that has edited its history."""
+    client = Client(world, system="Be exact.", model=profile).say("One", "Two", "Three")
+    client.history[2] = user("Two, corrected")
+    client.say("Four")
+    messages = [system(client.system), *client.history, user("Five")]
+    return {"session": client.session, "path": PATH, "body": client.body | {"messages": messages}}
+
+
+def relayed(world):
+    agent = Agent(world, "messages", system="Be exact.")
+    agent.say("One")
+    agent.history.append(user("Two"))
+    path = f"/relay/default{PROTOCOLS['messages'][1]}"
+    return {"session": agent.sessions[-1], "path": path, "body": agent.body(), "headers": agent.headers}
+
+
+def resend(world, request):
+    """Send a client's whole history, and return the session that it joined."""
+    response = world.http.post(request["path"], json=request["body"], headers=request.get("headers"))
+    ok(response)
+    return response.headers.get("x-warmprefix-session") or response.headers["x-session-id"]
+
+
 def write(world, folder):
-    cases = {}
+    world.profile(**RELAY)
+    cases, resent = {}, {"relayed": relayed(world)}
     for kind in KINDS:
         world.profile(kind, kind=kind, soul="You run a café.\n", toml='toolsets = ["memory", "skills"]')
-        cases |= {f"{kind}-{story.__name__}": story(world, kind) for story in (with_tools, compacted)}
+        for story in (with_tools, compacted, edited, forked):
+            cases[f"{kind}-{story.__name__}"] = story(world, kind)
+        resent[f"{kind}-chat"] = chat(world, kind)
+    ok(world.http.put("/profiles/openai", json={"files": {"SOUL.md": "Pushed, and not yet rolled out."}}))
+    world.settle()
 
     folder.mkdir(parents=True)
     with closing(sqlite3.connect(world.home / "warmprefix.db")) as database:
         dump = "".join(f"{statement}\n" for statement in database.iterdump())
-    (folder / "database.sql").write_text(dump.replace(world.sim_url, PROVIDER), "utf-8")
+    origin = f"{socket.gethostname()}:{world.home.as_uri()}"
+    dump = dump.replace(world.sim_url, PROVIDER).replace(origin, "host:file:///srv/warmprefix")
+    (folder / "database.sql").write_text(dump, "utf-8")
 
     steps = {}
     for name, (session, turn) in cases.items():
@@ -66,7 +126,11 @@ def write(world, folder):
         world.turn(session, **turn)
         (folder / f"{name}.request").write_bytes(world.last.body)
         steps[name] = {"session": session, "turn": turn, "export": export}
-    (folder / "cases.json").write_text(json.dumps({"now": world.clock(), "cases": steps}, indent=1) + "\n")
+    for name, request in resent.items():
+        assert resend(world, request) == request["session"]
+        (folder / f"{name}.request").write_bytes(world.last.body)
+    frozen = {"now": world.clock(), "cases": steps, "resent": resent}
+    (folder / "cases.json").write_text(json.dumps(frozen, indent=1) + "\n")
 
 
 def main():

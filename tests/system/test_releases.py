@@ -7,11 +7,12 @@ from contextlib import closing
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import MetaData
+from sqlalchemy import MetaData, func, select
 
 from app.store.engines import open_engine
+from app.store.schema import HEAD
 from app.store.sharing.trees import digest_of
-from tests.data.write_release import PROVIDER, RELEASES
+from tests.data.write_release import PROVIDER, RELAY, RELEASES, resend
 from tests.support.process import ROOT
 from tests.support.world import KINDS, ok
 
@@ -61,17 +62,27 @@ def copy_to_postgresql(old, revision, url):
                 connection.execute(
                     table.insert(), {c[0]: v for c, v in zip(rows.description, row, strict=True)}
                 )
-        connection.exec_driver_sql("SELECT setval('calls_id_seq', MAX(id)) FROM calls")
+            if (serial := table.autoincrement_column) is not None:
+                sequence = func.pg_get_serial_sequence(table.name, serial.name)
+                connection.execute(select(func.setval(sequence, func.max(serial))))
     engine.dispose()
+
+
+def test_this_schema_has_its_set():
+    assert (RELEASES / HEAD / "database.sql").is_file(), "run python -m tests.data.write_release"
 
 
 @pytest.mark.store
 def test_a_released_database_continues_unchanged(request, world, release, tmp_path):
+    world.profile(**RELAY)
     content = restore(request, world, release, tmp_path / "old.db")
     assert [set(world.sql(sql)) for sql in CONTENT] == [set(rows) for rows in content]
 
     continue_all(world, release, lambda case: world.messages(case["session"]))
 
+    for name, sent in json.loads((release / "cases.json").read_text()).get("resent", {}).items():
+        assert resend(world, sent) == sent["session"], name
+        assert world.last.body == (release / f"{name}.request").read_bytes(), name
     assert "Lives in Oslo" in world.http.get("/users/ada/memory?profile=anthropic").text
 
 
@@ -87,7 +98,7 @@ def test_a_released_database_shares_its_rows_and_erases_them(request, world, rel
         shown, parent = world.messages(case["session"]), case["session"]
         case["session"] = ok(world.http.post(f"/sessions/{parent}/fork"), 201)["id"]
         ok(world.http.delete(f"/sessions/{parent}"), 204)
-        assert world.messages(case["session"]) == shown
+        assert str(world.messages(case["session"])) == str(shown).replace(parent, case["session"])
 
     continue_all(world, release, replace_by_a_fork)
 
