@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -125,6 +126,6 @@ def test_the_dockerfiles_install_step_serves(programs, tmp_path):
     for names in re.findall(r"^COPY (?!--from)(.+) \S+$", dockerfile, re.M):
         copy(names.split(), source)
     (arguments,) = re.findall(r"/bin/pip (install .+)", dockerfile)
-    run(programs / "pip", *arguments.split(), "--quiet", cwd=source)
+    run(programs / "pip", *shlex.split(arguments), "--quiet", cwd=source)
     shutil.rmtree(source)
     assert_serves(programs / "warmprefix", "serve", "--port", "0", cwd=tmp_path)
