@@ -80,7 +80,7 @@ def create_app(
 
     app = _routes(lifespan=lifespan)
     app.state.services = services
-    app.state.beginnings = Beginnings(settings.relay_cache_bytes, settings.max_json_values)
+    app.state.beginnings = Beginnings(settings.request_cache_bytes, settings.max_json_values)
     services.hooks.session_closed.append(app.state.beginnings.forget)
     add_handlers(app)
     add_middleware(app, settings)

@@ -36,7 +36,7 @@ class Watcher:
         self._database = core.database
         self._profiles = profiles
         self._items = items
-        self.recent = Recent(core.settings.relay_cache_bytes)
+        self.recent = Recent(core.settings.request_cache_bytes)
         self.bookkeeper = Bookkeeper(core)
         self._pings = Pings(core, decisions, profiles, self.recent, self.bookkeeper)
         core.hooks.session_closed.append(lambda session_id: self.recent.forget(session_id, core.clock()))

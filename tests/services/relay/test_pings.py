@@ -109,7 +109,7 @@ def test_pings_stop_once_one_writes_or_fails_or_spends_the_budget(world, outcome
 @pytest.mark.parametrize("reason", ["erased", "late", "off", "moved", "own key", "no markers", "no room"])
 def test_no_ping_is_sent_that_could_not_pay_off_or_is_no_longer_allowed(world, reason):
     if reason == "no room":
-        world.settings["relay_cache_bytes"] = 1000
+        world.settings["request_cache_bytes"] = 1000
     agent = keep_warm(world, relay='credentials = "client"' if reason == "own key" else "")
     agent.headers["x-api-key"], agent.markers = "sk-the-clients-own", reason != "no markers"
     agent.say("Hello")
