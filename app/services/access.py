@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from typing import ClassVar
 
 from app.errors import Problem
 from app.services.core import Core
@@ -17,6 +18,7 @@ _LOCAL = Caller(None, admin="local")
 class SessionTokenCaller(Caller):
     """The holder of a session's token, who may talk in that session but not configure it."""
 
+    is_browser: ClassVar[bool] = True
     may_approve: bool = False
 
 

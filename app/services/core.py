@@ -30,8 +30,8 @@ from app.services.turns.commits import Commits
 from app.services.turns.keys import ConversationKeys
 from app.services.turns.records import TurnRecords
 from app.services.turns.regeneration import Regeneration
-from app.services.turns.run import Steps
 from app.services.turns.service import Turns
+from app.services.turns.steps import Steps
 from app.settings import Settings
 from app.store.database import Database
 from app.values.base import Clock

@@ -1,6 +1,6 @@
 """A session: who owns it, where its conversation stands, and what its transcript shows."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import field
 
@@ -23,6 +23,8 @@ class Caller(Value):
     """None for an admin who has not chosen one, and so sees all."""
     admin: str | None = None
     """The admin key's name."""
+    is_browser: ClassVar[bool] = False
+    """Whether it is an end user, and not the application."""
 
     @property
     def own_tenant(self) -> str:
@@ -59,6 +61,8 @@ class OpenCall(Value):
     for_client: bool = False
     result: ToolResult | None = None
     approval: Literal["pending", "approved", "denied"] | None = None
+    shown: bool = False
+    """Whether the transcript has its result."""
 
     @property
     def runs_now(self) -> bool:

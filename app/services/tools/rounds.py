@@ -90,6 +90,12 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
     )
 
 
+def unshown_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[ToolResult, ...]:
+    """The results that close the open round and are not in the transcript yet."""
+    results = zip(state.round, closing_results(state, given), strict=True)
+    return tuple(result for opened, result in results if not opened.shown)
+
+
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
     """What has to follow the log before anything else can: the open round's results, if there is one."""
     results = closing_results(state, given)

@@ -55,7 +55,7 @@ class PreparedInput(Value):
 
     def transcript(self, conversation: Conversation) -> list[TranscriptMessage]:
         lines = list(
-            map(transcript_of_result, rounds.closing_results(conversation.state, self.input.results))
+            map(transcript_of_result, rounds.unshown_results(conversation.state, self.input.results))
         )
         lines += [line for message in self.earlier for line in transcript_of(message)]
         if self.input.parts:

@@ -11,7 +11,14 @@ from itertools import chain, islice
 from app.providers import Failure, ProviderError
 from app.services.conversation import history, log_parts, repairs
 from app.services.conversation.conversations import Conversation
+from app.services.model_calls.result import CallResult
+from app.services.runtime.leases import Lease
 from app.services.turns.overflow import Overflow
+from app.services.turns.prepared_input import PreparedInput
+from app.services.turns.request import TurnRequest
+from app.services.turns.steps import Steps
+from app.values.calls import CallOptions, Purpose
+from app.values.turns import Turn
 
 logger = logging.getLogger(__name__)
 
@@ -19,25 +26,50 @@ _SUSPECT_TOKENS = 500
 """A shorter history is suspected only for its attachments, or once the turn before was refused too."""
 
 
-class Recovery:
-    """`accepts` says whether the provider takes the turn's input after a conversation, and asks no reply."""
+Call = Callable[[Conversation, PreparedInput, Purpose, CallOptions], Awaitable[CallResult]]
 
+
+class Recovery:
     def __init__(
-        self,
-        overflow: Overflow,
-        accepts: Callable[[Conversation], Awaitable[bool]],
-        refused_before: Callable[[], Awaitable[bool]],
-        *,
-        adds_attachment: bool,
-        binds_reasoning: bool,
+        self, steps: Steps, lease: Lease, request: TurnRequest, turn: Turn, call: Call, stored: Conversation
     ) -> None:
-        self._overflow = overflow
-        self._accepts = accepts
-        self._refused_before = refused_before
-        self._adds_attachment = adds_attachment
-        self._binds_reasoning = binds_reasoning
+        self._steps = steps
+        self._request = request
+        self._turn = turn
+        self._call = call
+        self._overflow = Overflow(lease, steps.conversations, steps.boundaries)
         self._search: tuple[ProviderError, AsyncIterator[Conversation]] | None = None
         self._too_long = False
+        self.stored = stored
+        """The conversation as it is stored, which a compaction changes."""
+
+    async def reply(
+        self, error: ProviderError, prepared: PreparedInput, options: CallOptions
+    ) -> tuple[Conversation, CallResult]:
+        """Call again until the model replies. Returns the conversation that it took, and its reply."""
+        self._prepared = prepared
+        added = prepared.messages(self.stored, system_messages=False)
+        self._adds_attachment = any(message.attachments for message in added)
+        self._binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
+        while True:
+            self.stored, sent = await self.after(error, self.stored)
+            try:
+                return sent, await self._call(sent, prepared, Purpose.TURN, options)
+            except ProviderError as again:
+                error = again
+
+    async def _accepts(self, trial: Conversation) -> bool:
+        """Whether the provider takes the turn's input after this conversation. It asks for no reply."""
+        probe = CallOptions(self._request.sampling, ping=True)
+        try:
+            await self._steps.ledger.book(
+                trial, await self._call(trial, self._prepared, Purpose.PROBE, probe)
+            )
+        except ProviderError as error:
+            if not error.failure.about_the_request:
+                raise
+            return False
+        return True
 
     async def after(self, error: ProviderError, stored: Conversation) -> tuple[Conversation, Conversation]:
         """The conversation as it is now stored, and the one to send next. Raises if nothing is left."""
@@ -82,7 +114,7 @@ class Recovery:
         return (
             log_parts.tokens(stored.log) >= _SUSPECT_TOKENS
             or bool(repairs.attachments(stored))
-            or await self._refused_before()
+            or await self._steps.commits.follows_a_refusal(self._turn)
         )
 
     def _unbound(self, repaired: Conversation, stored: Conversation) -> Conversation:

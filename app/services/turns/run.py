@@ -3,40 +3,28 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from app.providers import ProviderError
-from app.services.conversation.conversations import Conversation, Conversations
-from app.services.conversation.hooks import Hooks
-from app.services.model_calls.caller import ModelCaller
-from app.services.model_calls.ledger import Ledger
+from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
-from app.services.model_calls.targets import Targets
-from app.services.model_calls.verdicts import Verdicts
-from app.services.prefix.boundary import Boundaries
 from app.services.prefix.compaction import check_fits
-from app.services.prefix.fallback import Fallbacks
 from app.services.prefix.plan import BoundaryKind
-from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease
-from app.services.runtime.metrics import Metrics
 from app.services.tools import approvals, rounds
-from app.services.tools.toolsets import Toolsets
 from app.services.turns import checks, options, refusals
-from app.services.turns.commits import Commits
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
 from app.services.turns.output import Output
-from app.services.turns.overflow import InputTooLarge, Overflow
+from app.services.turns.overflow import InputTooLarge
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
 from app.services.turns.progress import Progress, after_reply, after_result, settled
 from app.services.turns.recovery import Recovery
 from app.services.turns.request import Rewrite, TurnRequest
+from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Outside, Stopwatch
 from app.store.session_queue import SessionSnapshot
-from app.values.base import Clock
 from app.values.calls import CallOptions, Delta, Purpose
 from app.values.events import ToolAnswered
 from app.values.messages import ToolCall, ToolResult
@@ -44,25 +32,6 @@ from app.values.sessions import OpenCall
 from app.values.turns import Status, Turn
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Steps:
-    """The services that a turn goes through."""
-
-    conversations: Conversations
-    boundaries: Boundaries
-    fallbacks: Fallbacks
-    caller: ModelCaller
-    verdicts: Verdicts
-    ledger: Ledger
-    commits: Commits
-    toolsets: Toolsets
-    targets: Targets
-    profiles: Profiles
-    hooks: Hooks
-    metrics: Metrics
-    clock: Clock
 
 
 class TurnRun:
@@ -156,13 +125,15 @@ class TurnRun:
     async def _ask_provider(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
         call_options = CallOptions(self._request.sampling, stream=self._request.stream)
-        sent, recovery = self._conversation, None
-        while True:
+        stored = self._conversation
+        try:
+            return stored, await self._call(stored, prepared, Purpose.TURN, call_options)
+        except ProviderError as error:
+            recovery = Recovery(self._steps, self._lease, self._request, self.turn, self._call, stored)
             try:
-                return sent, await self._call(sent, prepared, Purpose.TURN, call_options)
-            except ProviderError as error:
-                recovery = recovery or await self._recovery(prepared)
-                self._conversation, sent = await recovery.after(error, self._conversation)
+                return await recovery.reply(error, prepared, call_options)
+            finally:
+                self._conversation = recovery.stored
 
     async def _call(
         self, conversation: Conversation, prepared: PreparedInput, purpose: Purpose, options: CallOptions
@@ -182,27 +153,6 @@ class TurnRun:
                 on_delta=on_delta,
                 aside=self._request.aside,
             ),
-        )
-
-    async def _recovery(self, prepared: PreparedInput) -> Recovery:
-        steps, probe = self._steps, CallOptions(self._request.sampling, ping=True)
-
-        async def accepts(trial: Conversation) -> bool:
-            try:
-                await steps.ledger.book(trial, await self._call(trial, prepared, Purpose.PROBE, probe))
-            except ProviderError as error:
-                if not error.failure.about_the_request:
-                    raise
-                return False
-            return True
-
-        added = prepared.messages(self._conversation, system_messages=False)
-        return Recovery(
-            Overflow(self._lease, steps.conversations, steps.boundaries),
-            accepts,
-            lambda: steps.commits.follows_a_refusal(self.turn),
-            adds_attachment=any(message.attachments for message in added),
-            binds_reasoning=(await steps.targets.of(self._conversation)).traits.binds_reasoning,
         )
 
     async def _commit(

@@ -17,7 +17,8 @@ from app.services.turns import claims
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
 from app.services.turns.records import TurnRecords
 from app.services.turns.request import Idempotency, TurnRequest
-from app.services.turns.run import Steps, TurnRun
+from app.services.turns.run import TurnRun
+from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Stopwatch
 from app.settings import MIB, Settings
 from app.store import session_queue, turns
