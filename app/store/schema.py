@@ -6,7 +6,7 @@ from sqlalchemy import Connection, Engine, inspect
 
 from app.errors import StartupError
 
-HEAD = "0008"
+HEAD = "0009"
 """The newest migration. A database that has it opens without loading Alembic."""
 
 _MIGRATION_LOCK = 0x7761726D

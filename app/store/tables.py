@@ -413,6 +413,16 @@ class MemoryRow(Table, table=True):
     entries: str = column(str)
 
 
+class ErasureRow(Table, table=True):
+    """The latest erasure of an owner's memory or of a learned skill, which running sessions must follow."""
+
+    __tablename__ = "erasures"
+    tenant: str = key(str)
+    owner: str = key(str)
+    profile: str = key(str)
+    id: str = column(str)
+
+
 class SkillRow(Table, table=True):
     """A learned skill, or with empty `tenant` and `owner` one that an admin installed."""
 
@@ -459,3 +469,5 @@ class TokenRow(Table, table=True):
     subject: str = column(str)
     may_approve: int = counter()
     expires_at: float = column(float, index=True)
+    issuer: str | None = column(str)
+    """A session token's HMAC under the key that asked for it."""
