@@ -65,6 +65,9 @@ class Settings(BaseSettings):
     plugin_timeout: Seconds = 2
 
     max_body_bytes: int = Field(default=32 * MIB, gt=0)
+    max_bytes_in_flight: int = Field(default=256 * MIB, ge=MIB)
+    body_timeout: Seconds = 60
+    max_messages: int = Field(default=20_000, gt=0)
     max_json_depth: int = Field(default=128, gt=0, le=200)
     max_tools: int = Field(default=512, gt=0)
     max_queued_turns: int = Field(default=32, ge=0)

@@ -15,6 +15,7 @@ from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
 from app.services.prefix.fallback import Fallbacks
 from app.services.profiles.service import Profiles
+from app.services.runtime.in_flight import InFlight
 from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
@@ -54,6 +55,7 @@ class Core:
         self.traces = traces = traces or Traces()
         self.metrics = metrics = Metrics()
         self.database = database = Database(settings, metrics.store_errors.inc)
+        self.in_flight = InFlight(settings)
         self.hooks = hooks = Hooks()
         self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home, clock), traces)
         self.jobs = Jobs(database, settings.lease_seconds, clock)

@@ -10,10 +10,12 @@ from pydantic import BaseModel, ValidationError
 from app.errors import Invalid
 from app.routers.http.bodies import read_body
 from app.routers.http.deps import ServicesDep
+from app.settings import MIB
 
 Form = TypeVar("Form", bound=BaseModel)
 
 MAX_FIELDS = 20
+MAX_FORM_BYTES = MIB
 
 _NAME = "must be one line of at most 256 characters."
 _EXPECTED = {
@@ -29,7 +31,7 @@ _EXPECTED = {
 
 
 async def read_form(request: Request, services: ServicesDep) -> dict[str, str]:
-    body = await read_body(request, services.settings)
+    body = await read_body(request, services.settings, min(MAX_FORM_BYTES, services.settings.max_body_bytes))
     try:
         fields = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:

@@ -1,67 +1,113 @@
-"""Reads a body as JSON. Each limit is checked before the step that would cost memory."""
+"""Receives a body. It counts as in flight only once it is whole, so a slow sender keeps nobody waiting."""
 
-import codecs
+import asyncio
 import io
-import json
-from typing import Any
+import logging
+import tempfile
+from typing import IO
 
 from fastapi import Request
-from pydantic import TypeAdapter, ValidationError
 
-from app.errors import Invalid, Problem
+from app.errors import Problem
+from app.services.runtime.in_flight import UNCOUNTED_BYTES, Hold, InFlight, current_hold, no_room
 from app.settings import Settings
-from app.values.base import loads
-from app.values.nesting import check_nesting
 
-MAX_FAULTS = 10_000
+logger = logging.getLogger(__name__)
 
 
-async def read_body(request: Request, settings: Settings) -> bytes:
-    limit, declared = settings.max_body_bytes, request.headers.get("content-length", "")
-    if not (declared.isdecimal() and int(declared) > limit):
-        body = io.BytesIO()  # it grows in place, and gives its bytes up without a copy
-        async for chunk in request.stream():
-            if body.tell() + len(chunk) > limit:
-                break
-            body.write(chunk)
-        else:
-            return body.getvalue()
-    raise Problem(413, "body_too_large", f"The body is larger than the limit of {limit} bytes.")
-
-
-def check_shape(raw: bytes, settings: Settings) -> None:
-    if b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise _malformed("it is not UTF-8")  # the parser would take UTF-16, which `excess` cannot read
-    check_nesting(raw, settings.max_json_depth, settings.max_json_values)
-
-
-def parse_body(raw: bytes, settings: Settings) -> Any:
-    check_shape(raw, settings)
+async def read_body(request: Request, settings: Settings, limit: int | None = None) -> bytes:
+    """`limit` stands in for `max_body_bytes`. The body is charged to the tenant of `request.state.caller`."""
+    limit, declared = limit or settings.max_body_bytes, request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise _too_large(limit)
+    arrival = _Arrival(request.app.state.services.in_flight, _tenant(request))
     try:
-        parsed = loads(raw)
-    except json.JSONDecodeError as error:
-        raise _malformed(f"{error.msg} at line {error.lineno}, column {error.colno}") from None
-    except UnicodeError:
-        raise _malformed("it is not UTF-8") from None
-    except ValueError:
-        raise _malformed("it holds NaN, Infinity or a number that is out of range") from None
-    tools = parsed.get("tools") if isinstance(parsed, dict) else None
-    if isinstance(tools, list) and len(tools) > settings.max_tools:
-        detail = f"tools: there are {len(tools)}, and the limit is {settings.max_tools}."
-        raise Invalid("too_many_tools", detail, param="tools")
-    return parsed
+        await _receive(request, arrival, limit, settings.body_timeout)
+        if arrival.size > UNCOUNTED_BYTES:
+            await hold_bytes(request, arrival.size)
+        return await arrival.whole()
+    except OSError as error:
+        logger.warning("a body could not wait in a temporary file: %s", error.strerror)
+        raise no_room() from None
+    finally:
+        arrival.close()
 
 
-def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:
-    """FastAPI describes every fault, at a kilobyte each, so a body that could have many is tried first."""
-    if len(raw) > MAX_FAULTS and raw.count(b",") > MAX_FAULTS:
-        try:
-            TypeAdapter(kind).validate_python(parsed)
-        except ValidationError as invalid:
-            if (count := invalid.error_count()) > MAX_FAULTS:
-                detail = f"The body has {count} faults, too many to list. Send a part of it to see them."
-                raise Invalid("invalid_request", detail) from None
+async def hold_bytes(request: Request, size: int) -> None:
+    """Count the request as `size` bytes in flight, in place of what it counted as. More may have to wait."""
+    if (hold := current_hold.get()) is None:
+        current_hold.set(hold := Hold(request.app.state.services.in_flight, _tenant(request)))
+    await hold.resize(size)
 
 
-def _malformed(cause: str) -> Problem:
-    return Problem(400, "malformed_json", f"The body is not valid JSON: {cause}.")
+async def _receive(request: Request, arrival: "_Arrival", limit: int, patience: float) -> None:
+    try:
+        async with asyncio.timeout(patience) as silence:
+            async for chunk in request.stream():
+                if arrival.size + len(chunk) > limit:
+                    raise _too_large(limit)
+                arrival.add(chunk)
+                if len(chunk) and arrival.size > UNCOUNTED_BYTES:
+                    silence.reschedule(asyncio.get_running_loop().time() + patience)
+    except TimeoutError:
+        raise Problem(408, "body_timeout", f"The rest of the body did not come in {patience:g} s.") from None
+
+
+class _Arrival:
+    """The bytes so far: in memory while there is room, and after that in a file that has no name."""
+
+    def __init__(self, in_flight: InFlight, tenant: str) -> None:
+        self._in_flight, self._tenant = in_flight, tenant
+        self._memory = io.BytesIO()  # it grows in place, and gives its bytes up without a copy
+        self._file: IO[bytes] | None = None
+        self._allowance, self._taken = in_flight.arriving_in_memory, 0
+        self.size = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        if not self._has_room() and not (self._file is None and self._move_to_disk()):
+            raise no_room()
+        (self._file or self._memory).write(chunk)
+
+    async def whole(self) -> bytes:
+        if self._file is None:
+            return self._memory.getvalue()
+        self._file.seek(0)
+        return await asyncio.to_thread(self._file.read, self.size)
+
+    def close(self) -> None:
+        self._give_back()
+        (self._file or self._memory).close()
+
+    def _has_room(self) -> bool:
+        if self.size > UNCOUNTED_BYTES:
+            counted = min(self.size, self._in_flight.arriving_on_disk.share)
+            if not self._allowance.take_now(self._tenant, counted - self._taken):
+                return False
+            self._taken = counted
+        return True
+
+    def _move_to_disk(self) -> bool:
+        self._give_back()
+        self._allowance = self._in_flight.arriving_on_disk
+        if not self._has_room():
+            return False
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.write(self._memory.getvalue())
+        self._memory.close()
+        return True
+
+    def _give_back(self) -> None:
+        if self._taken:
+            self._allowance.give_back(self._tenant, self._taken)
+            self._taken = 0
+
+
+def _tenant(request: Request) -> str:
+    """Nobody is known yet when the console's sign-in form is read."""
+    caller = getattr(request.state, "caller", None)
+    return caller.own_tenant if caller else ""
+
+
+def _too_large(limit: int) -> Problem:
+    return Problem(413, "body_too_large", f"The body is larger than the limit of {limit} bytes.")

@@ -1,4 +1,4 @@
-"""Around every request: its id, its log line, and a problem in place of a crash."""
+"""Around every request: its id, its log line, its bytes in flight, and a problem in place of a crash."""
 
 import logging
 import re
@@ -11,6 +11,7 @@ from app import logs
 from app.errors import Problem
 from app.routers.http.origins import LocalOnly, allow_listed_origins
 from app.routers.http.problems import problem_response
+from app.services.runtime.in_flight import current_hold
 from app.settings import Settings
 from app.values.base import new_id
 
@@ -40,6 +41,7 @@ class RequestLog:
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
         request_id = given.decode() if _USABLE_ID.fullmatch(given) else new_id("req")
         logs.request_id.set(request_id)
+        current_hold.set(None)  # a connection may pass its last request's context on
         started, status = time.perf_counter(), 0
 
         async def send_with_id(message: Message) -> None:
@@ -62,6 +64,9 @@ class RequestLog:
                     500, "internal_error", f"The service failed. Its log has the cause: {request_id}."
                 )
                 await problem_response(problem, scope["path"])(scope, receive, send_with_id)
+        finally:
+            if hold := current_hold.get():
+                hold.leave()
         # The route's template, since a path may hold a user's name.
         route = getattr(scope.get("route"), "path", None)
         fields = {

@@ -9,7 +9,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from app.errors import Invalid, NotFound, Problem
-from app.routers.http.bodies import check_faults, parse_body, read_body
+from app.routers.http.bodies import read_body
+from app.routers.http.parsing import check_faults, parse_body
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.access import TOKEN_PREFIX, SessionTokenCaller
 from app.services.container import Services

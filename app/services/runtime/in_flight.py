@@ -1,0 +1,127 @@
+"""Bounds the bytes of the request bodies that a replica is working on."""
+
+import asyncio
+from collections import Counter, deque
+from contextvars import ContextVar
+from typing import Any
+
+from app.errors import Problem
+from app.settings import MIB, Settings
+
+UNCOUNTED_BYTES = 64 * 1024
+"""A body up to this size costs about as much as its connection, and never waits."""
+LARGE_BYTES = MIB
+
+
+class Allowance:
+    """A number of bytes, of which one tenant may hold half. Who holds least is served first."""
+
+    def __init__(self, size: int) -> None:
+        self.share = max(size // 2, 1)
+        self._free = size
+        self._held: Counter[str] = Counter()
+        self._waiting: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
+
+    def take_now(self, tenant: str, size: int) -> bool:
+        if size > self._free or self._held[tenant] + size > self.share:
+            return False
+        self._free -= size
+        self._held[tenant] += size
+        return True
+
+    async def take(self, tenant: str, size: int) -> None:
+        if not self._waiting and self.take_now(tenant, size):
+            return
+        granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(tenant, deque()).append((size, granted))
+        self._serve()
+        try:
+            await granted
+        except asyncio.CancelledError:
+            self.give_back(tenant, 0 if granted.cancelled() else size)
+            raise
+
+    def give_back(self, tenant: str, size: int) -> None:
+        self._free += size
+        self._held[tenant] -= size
+        if not self._held[tenant]:
+            del self._held[tenant]
+        self._serve()
+
+    def _serve(self) -> None:
+        while (tenant := self._next()) is not None and self.take_now(tenant, self._waiting[tenant][0][0]):
+            self._waiting[tenant].popleft()[1].set_result(None)
+
+    def _next(self) -> str | None:
+        """Of the tenants whose oldest request fits their share, the one that holds least."""
+        for tenant, queue in list(self._waiting.items()):
+            while queue and queue[0][1].cancelled():
+                queue.popleft()
+            if not queue:
+                del self._waiting[tenant]
+        fitting = (t for t, queue in self._waiting.items() if self._held[t] + queue[0][0] <= self.share)
+        return min(fitting, key=self._held.__getitem__, default=None)
+
+
+class InFlight:
+    """Large and small bodies have an allowance each, so that a small one never waits behind a large one."""
+
+    def __init__(self, settings: Settings) -> None:
+        size = settings.max_bytes_in_flight
+        self.wait_seconds = settings.body_timeout
+        self.small, self.large = Allowance(size), Allowance(size)
+        self.arriving_in_memory = Allowance(size // 4)
+        self.arriving_on_disk = Allowance(size * 8)
+
+
+class Hold:
+    """One body's part of an allowance. It goes back when the request and its turns have all ended."""
+
+    def __init__(self, in_flight: InFlight, tenant: str) -> None:
+        self._in_flight, self._tenant = in_flight, tenant
+        self._allowance, self._size = in_flight.small, 0
+        self._users = 1
+
+    async def resize(self, size: int) -> None:
+        """Waits for room. A body that is larger than a tenant's share takes that whole share."""
+        allowance = self._in_flight.large if size > LARGE_BYTES else self._in_flight.small
+        size = min(size, allowance.share) if size > UNCOUNTED_BYTES else 0
+        if allowance is self._allowance and size <= self._size:
+            self._shrink(size)
+            return
+        self._shrink(0)  # two that waited for more while they held some could wait for each other
+        if size:
+            try:
+                async with asyncio.timeout(self._in_flight.wait_seconds):
+                    await allowance.take(self._tenant, size)
+            except TimeoutError:
+                raise no_room() from None
+            self._allowance, self._size = allowance, size
+
+    def keep_for(self, task: asyncio.Task[Any]) -> None:
+        self._users += 1
+        task.add_done_callback(lambda _: self.leave())
+
+    def leave(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self._shrink(0)
+
+    def _shrink(self, size: int) -> None:
+        freed, self._size = self._size - size, size
+        if freed:
+            self._allowance.give_back(self._tenant, freed)
+
+
+current_hold: ContextVar[Hold | None] = ContextVar("current_hold", default=None)
+
+
+def keep_body_for(task: asyncio.Task[Any]) -> None:
+    """Count the present request's body as in flight until `task` ends too."""
+    if hold := current_hold.get():
+        hold.keep_for(task)
+
+
+def no_room() -> Problem:
+    detail = "This replica has no room for this body beside the others in flight. Send it again."
+    return Problem(503, "overloaded", detail, retry_after=1)
