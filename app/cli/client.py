@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import httpx
+import httpx2
 from pydantic import BaseModel, ValidationError
 
 from app.errors import Problem, StartupError
 from app.schemas.common import Page
 from app.settings import is_loopback
 
-_TIMEOUT = httpx.Timeout(60, connect=5)  # a stream that has nothing to say still sends a sign of life
+_TIMEOUT = httpx2.Timeout(60, connect=5)  # a stream that has nothing to say still sends a sign of life
 _PAGE = 1000
 
 M = TypeVar("M", bound=BaseModel)
@@ -23,15 +23,15 @@ Query = Mapping[str, str | int | None]
 class Client:
     def __init__(self, url: str, key: str | None) -> None:
         try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL:
-            address = httpx.URL()
+            address = httpx2.URL(url)
+        except httpx2.InvalidURL:
+            address = httpx2.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise StartupError("--url must be an address such as http://127.0.0.1:8000.")
         if key and not (key.isascii() and key.isprintable()):
             raise StartupError("--api-key holds characters that no key has.")
         self._place = f"{address.scheme}://{address.netloc.decode()}"
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=address,
             headers={"authorization": f"Bearer {key.strip()}"} if key else {},
             timeout=_TIMEOUT,
@@ -100,7 +100,7 @@ class Client:
     @contextmanager
     def _send(
         self, method: str, path: str, body: object, query: Query | None = None
-    ) -> Iterator[httpx.Response]:
+    ) -> Iterator[httpx2.Response]:
         # Escaped to ASCII, since a terminal's undecodable bytes arrive as lone surrogates.
         content = None if body is None else json.dumps(body)
         headers = {} if body is None else {"content-type": "application/json"}
@@ -113,13 +113,13 @@ class Client:
                         raise self._stranger(response)
                     raise Problem(response.status_code, problem["code"], problem["detail"])
                 yield response
-        except httpx.RequestError as error:
+        except httpx2.RequestError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             raise StartupError(
                 f"No answer from {self._place}: {cause}. Is `warmprefix serve` running?"
             ) from None
 
-    def _stranger(self, response: httpx.Response) -> StartupError:
+    def _stranger(self, response: httpx2.Response) -> StartupError:
         return StartupError(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
 
 
@@ -127,7 +127,7 @@ def _joined(path: Sequence[str]) -> str:
     return "".join(f"/{quote(part, safe='')}" for part in path)
 
 
-def _object(response: httpx.Response) -> dict[str, Any]:
+def _object(response: httpx2.Response) -> dict[str, Any]:
     try:
         found = json.loads(response.read())
     except ValueError:

@@ -19,8 +19,8 @@ from app.settings import MIB
 
 logger = logging.getLogger(__name__)
 
-# Longer than the 60 s for which load balancers keep an idle connection, so that they close it first.
-_KEEP_ALIVE_SECONDS = 75
+# A load balancer must close an idle connection first, and Google Cloud's keeps one for a fixed 600 s.
+_KEEP_ALIVE_SECONDS = 620
 _BACKLOG = 4096
 _OPEN_FILES = 65536
 _ALLOCATIONS_PER_COLLECTION = 20_000

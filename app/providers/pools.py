@@ -1,12 +1,16 @@
 """Connections to providers, made with aiohttp itself: a client library above it costs every chunk."""
 
 import asyncio
+import socket
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from yarl import URL
 
+from app.providers.connections import KEEP_ALIVE, tls_context
 from app.providers.errors import Failure, ProviderError
 
 if TYPE_CHECKING:
@@ -40,23 +44,26 @@ class NetworkPool:
     def __init__(self, proxy: URL | None) -> None:
         self._proxy = proxy
         self._session: aiohttp.ClientSession | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._preparing = asyncio.Lock()
 
     async def send(
         self, method: str, url: URL, headers: dict[str, str], body: bytes, timeout: float
     ) -> Response:
-        import aiohttp  # slow to import, and the simulator needs none of it
+        session = await self._prepared(secure="https" in (url.scheme, self._proxy and self._proxy.scheme))
+        import aiohttp
 
-        self._session = self._session or _open_session()
         connect = min(timeout, _CONNECT_SECONDS)
         # aiohttp's own limit starts only once the body is sent, which a server that reads nothing prevents.
         async with asyncio.timeout(connect + timeout):
-            response = await self._session.request(
+            response = await session.request(
                 method,
                 url,
                 headers=headers | {"content-length": str(len(body))} if body else headers,
                 data=_pieces(body) if len(body) > _FIRST_PIECE else body or None,
                 allow_redirects=False,
                 proxy=self._proxy,
+                ssl=self._tls or True,
                 timeout=aiohttp.ClientTimeout(connect=connect, sock_connect=connect, sock_read=timeout),
             )
         return Response(response.status, response.raw_headers, response.content.readany, response.release)
@@ -64,6 +71,18 @@ class NetworkPool:
     async def aclose(self) -> None:
         if self._session is not None:
             await self._session.close()
+
+    async def _prepared(self, *, secure: bool) -> "aiohttp.ClientSession":
+        """Load the library and the certificates when first needed, in a thread, since both are slow."""
+        if self._session is not None and (self._tls is not None or not secure):
+            return self._session
+        async with self._preparing:
+            if self._session is None:
+                await asyncio.to_thread(import_module, "aiohttp")
+                self._session = _open_session()
+            if secure and self._tls is None:
+                self._tls = await asyncio.to_thread(tls_context)
+            return self._session
 
 
 @contextmanager
@@ -87,18 +106,21 @@ def connection_faults() -> Iterator[None]:
 
 def _open_session() -> "aiohttp.ClientSession":
     import aiohttp
-    import httpx
 
-    # With httpx's certificates, and its reading of SSL_CERT_FILE, as for MCP servers and the command line.
-    connector = aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=httpx.create_ssl_context()
-    )
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=_socket)
     return aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=_NOT_ADDED,
         auto_decompress=False,
     )
+
+
+def _socket(address: "aiohttp.AddrInfoType") -> socket.socket:
+    opened = socket.socket(*address[:3])
+    for option in KEEP_ALIVE:
+        opened.setsockopt(*option)
+    return opened
 
 
 async def _pieces(body: bytes) -> AsyncIterator[memoryview]:

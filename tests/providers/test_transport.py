@@ -123,6 +123,26 @@ def test_a_proxy_is_used_except_for_loopback_and_exempt_hosts():
     ]
 
 
+@pytest.mark.parametrize(
+    ("host", "direct"),
+    [
+        ("10.1.2.3", True),
+        ("11.1.2.3", False),
+        ("192.168.7.200", True),
+        ("fd00::7", True),
+        ("fc00::7", True),
+        ("fe00::7", False),
+        ("10.example", False),
+        ("gpu.corp.example", True),
+    ],
+)
+def test_no_proxy_takes_ranges_of_addresses(host, direct):
+    exempt = "a/b, 10.0.0.0/8,1.0.0.0/99,,192.168.7.1/24 ,fd00::/8,[fc00::]/16,.corp.example"
+    assert (
+        proxy_for("https", host, 8443, {"ALL_PROXY": "proxy.example", "NO_PROXY": exempt}) is None
+    ) == direct
+
+
 @contextmanager
 def answering(data):
     """A server that sends `data` and hangs up; with None it stays silent."""

@@ -1,12 +1,24 @@
 """ASGI applications on real sockets, all on one event loop in a background thread."""
 
 import asyncio
+import os
 import socket
 import threading
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import uvicorn
 import uvloop
+
+
+def probing_of_connections_to(url):
+    """For this process's connections to a test's server: whether TCP keep-alive is on, and its interval."""
+    port, found = int(url.split(":")[2].partition("/")[0]), set()
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as copy:
+            if copy.getpeername() == ("127.0.0.1", port):
+                is_on = bool(copy.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+                found.add((is_on, copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL)))
+    return found
 
 
 class Loop:

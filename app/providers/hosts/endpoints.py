@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from app.providers.errors import Failure, ProviderError
@@ -60,11 +61,23 @@ def proxy_for(scheme: str, host: str, port: int | None, environ: Mapping[str, st
     def setting(name: str) -> str:
         return environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
 
-    proxy = setting(scheme) or setting("all")
+    proxy, exempt = setting(scheme) or setting("all"), setting("no")
     place = f"{host}:{port}" if port else host
-    if not proxy or _is_loopback(host) or proxy_bypass_environment(place, {"no": setting("no")}):
+    if not proxy or _is_loopback(host):
+        return None
+    if proxy_bypass_environment(place, {"no": exempt}) or _is_in_a_range(host, exempt):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_in_a_range(host: str, listed: str) -> bool:
+    """Whether the host is an address in one of the listed networks, such as `10.0.0.0/8`."""
+    for entry in listed.split(","):
+        with suppress(ValueError):  # either may be a name
+            network = ipaddress.ip_network(entry.strip().replace("[", "").replace("]", ""), strict=False)
+            if ipaddress.ip_address(host) in network:
+                return True
+    return False
 
 
 def _is_loopback(host: str) -> bool:

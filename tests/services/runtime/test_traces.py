@@ -70,6 +70,7 @@ def test_a_turn_joins_its_callers_trace_with_a_span_for_each_call_and_tool(world
     assert second["warmprefix.cache.prefix"] == "extended" and "warmprefix.cache.cause" not in second
     assert second["gen_ai.usage.input_tokens"] == world.last.input_tokens
     assert second["gen_ai.usage.cache_read.input_tokens"] == world.last.cached_tokens
+    assert first["gen_ai.usage.cache_write.input_tokens"] == world.sim.requests[-2].cache_write_tokens > 0
 
 
 def test_no_span_holds_a_text_a_users_name_or_a_token(world, collector):

@@ -92,7 +92,7 @@ class _CallSpan(CallSpan):
                 "gen_ai.response.id": call.response_id,
                 "gen_ai.usage.input_tokens": usage.input_tokens,
                 "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+                "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
                 "warmprefix.purpose": call.purpose.value,
                 "warmprefix.profile": call.profile,
