@@ -55,9 +55,7 @@ async def create_chat_completion(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Send a whole conversation, and get the next reply. The reply's `X-Session-Id` names its session."""
-    request = body.request(
-        x_session_id or None, idempotency_key, http.state.abridged, http.app.state.beginnings
-    )
+    request, beginning = body.request(x_session_id or None, idempotency_key, abridged := http.state.abridged)
     try:
         answer = await http.services.chat.complete(http.caller, request)
     except Problem as problem:
@@ -68,6 +66,8 @@ async def create_chat_completion(
         response = problem_response(answer.problem, _COMPLETIONS)
         response.headers.update(headers)
         return response
+    if abridged and answer.session_id:
+        http.app.state.beginnings.keep(answer.session_id, abridged, beginning)
     if request.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return event_stream(_chunks(answer.feed, request.profile, with_usage=with_usage), headers)

@@ -1,5 +1,6 @@
 """The Chat Completions request, and the shapes of its replies."""
 
+import copy
 import hashlib
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -8,7 +9,7 @@ from typing_extensions import TypedDict
 
 from app.errors import Invalid
 from app.schemas.chat_completions.messages import ChatMessage, ChatToolCall, MessageReader
-from app.schemas.chat_completions.resent import Abridged, Beginning, Beginnings
+from app.schemas.chat_completions.resent import Abridged, Beginning
 from app.schemas.common import Name
 from app.schemas.tools import ToolIn, ToolsIn, tools_of
 from app.services.chat import ChatRequest
@@ -75,17 +76,19 @@ class ChatCompletionIn(BaseModel):
         return list(map(_known_keys, tools)) if isinstance(tools, list) else tools
 
     def request(
-        self, named: str | None, key: str | None, body: Abridged | None, beginnings: Beginnings
-    ) -> ChatRequest:
-        """With `body`, this holds only what an earlier request did not."""
+        self, named: str | None, key: str | None, body: Abridged | None
+    ) -> tuple[ChatRequest, Beginning]:
+        """The request, and what the next one need not read again.
+
+        With `body`, this holds only what an earlier request did not.
+        """
         self._check_supported()
         known = body.known if body else Beginning(MessageReader())
         tools = known.tools if body and body.has_known_tools else tools_of(self.tools) or ()
-        reader, memo = known.reader.copy(), known.memo or ChainMemo()
+        reader, memo = known.reader.copy(), copy.copy(known.memo) or ChainMemo()
         past = max((n for n, m in enumerate(self.messages, 1) if m["role"] == "assistant"), default=0)
         reader.read(self.messages[:past])
-        if body and past:
-            beginnings.keep(body, reader.copy(), tools, memo)
+        beginning = Beginning(reader.copy(), body.tools_digest if body else 0, tools, memo)
         reader.read(self.messages[past:])
         instructions, messages = reader.finish()
         if not messages and instructions:  # some clients put a whole side request in a system message
@@ -106,7 +109,8 @@ class ChatCompletionIn(BaseModel):
         others = {
             k: v for k, v in (self.model_extra or {}).items() if v is not None and k not in _UNSUPPORTED
         }
-        return request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others, memo=memo)
+        request = request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others, memo=memo)
+        return request, beginning
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():

@@ -1,6 +1,8 @@
 """Most of a chat request was read a moment ago, as the request before it. That part is not read again."""
 
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 import xxhash
@@ -41,9 +43,17 @@ class Abridged(Value):
     size: int
 
 
+@dataclass
+class _Kept:
+    beginning: Beginning
+
+
 class Beginnings:
+    """Remembers the beginning of each session's latest request."""
+
     def __init__(self, capacity: int, most_values: int) -> None:
-        self._known: Lru[_Key, Beginning] = Lru(capacity)
+        self._of_session: Lru[str, _Kept] = Lru(capacity)
+        self._by_key: WeakValueDictionary[_Key, _Kept] = WeakValueDictionary()
         self._most_values = most_values
 
     def abridge(self, tenant: str, raw: bytes) -> Abridged | None:
@@ -63,8 +73,8 @@ class Beginnings:
         for count, message in enumerate(messages[-_ENDS_TRIED:], max(len(messages) - _ENDS_TRIED, 0) + 1):
             running.update(message)
             keys[count] = (tenant, running.digest())
-        found = (self._known.get(keys[count]) for count in reversed(keys) if count < len(messages))
-        known = next(filter(None, found), None) or Beginning(MessageReader())
+        found = (self._by_key.get(keys[count]) for count in reversed(keys) if count < len(messages))
+        known = next((kept.beginning for kept in found if kept), None) or Beginning(MessageReader())
 
         tools_digest = xxhash.xxh3_128_intdigest(dumps(fields.get("tools")))
         if has_known_tools := tools_digest == known.tools_digest:
@@ -72,13 +82,10 @@ class Beginnings:
         rest = dumps(fields | {"messages": messages[known.reader.count :]})
         return Abridged(rest, known, has_known_tools, tools_digest, keys, len(raw))
 
-    def keep(self, body: Abridged, reader: MessageReader, tools: tuple[Tool, ...], memo: ChainMemo) -> None:
-        if (key := body.ends.get(reader.count)) is not None:
-            if earlier := body.ends.get(body.known.reader.count):
-                self._known.drop(earlier)
-            weight = body.size + _BYTES_A_MESSAGE * reader.count
-            self._known.put(key, Beginning(reader, body.tools_digest, tools, memo), weight)
+    def keep(self, session_id: str, body: Abridged, beginning: Beginning) -> None:
+        if (key := body.ends.get(count := beginning.reader.count)) is not None:
+            self._by_key[key] = kept = _Kept(beginning)
+            self._of_session.put(session_id, kept, body.size + _BYTES_A_MESSAGE * count)
 
     def forget(self, session_id: str) -> None:
-        """Which session a history went to is not known here, and an erased one's text must not stay."""
-        self._known.clear()
+        self._of_session.drop(session_id)

@@ -43,7 +43,7 @@ class ChatRequest(Value):
     by_id: bool = False
     """Whether `named` has turned out to be a session's id."""
     memo: ChainMemo | None = None
-    """Shared by the requests that begin alike."""
+    """Starts with the chain of an earlier request that began alike."""
 
     @property
     def name(self) -> str | None:

@@ -44,9 +44,10 @@ def test_two_clients_with_one_beginning_keep_their_own_tools_and_endings(world):
     assert ("north" in sent(world), world.last.tool_names) == (False, ["south"])
 
 
-def test_an_erased_session_s_text_is_not_kept(world, read):
-    chat = Client(world).say("one", "two", "three")
+def test_an_erased_chat_s_text_is_not_kept_and_other_chats_are_still_known(world, read):
+    chat, other = Client(world).say("one", "two", "three"), Client(world).say("uno", "dos", "tres")
     ok(world.http.delete(f"/sessions/{chat.session}"), 204)
-    read.clear()
-    chat.say("four")
-    assert sum(read) == 8
+    for client, unknown in ((chat, 8), (other, 3)):
+        read.clear()
+        client.say("four")
+        assert sum(read) == unknown
