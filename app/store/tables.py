@@ -460,6 +460,15 @@ class HintRow(Table, table=True):
     turn_id: str = column(str)
 
 
+class ChatRow(Table, table=True):
+    """A session that `/v1` made for a chat. `chats` says what a chat is known by."""
+
+    __tablename__ = "chats"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    chat: str = column(str, index=True)
+
+
 class TokenRow(Table, table=True):
     """A short-lived credential, for one session or for the console, known by its digest alone."""
 

@@ -1,6 +1,8 @@
 """Creating, reading, ending and erasing sessions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,7 +16,7 @@ from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Leases, fence
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, erasure, log, notices, sessions, transcript
+from app.store import blocks, chats, erasure, log, notices, sessions, transcript
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.attachments import Attached
@@ -205,16 +207,31 @@ class Sessions:
         return await self.ended(snapshot.session)
 
     async def delete(self, caller: Caller, session_id: str, *, scrub: bool = True) -> None:
-        """Stops the turns ahead. Without `scrub`, the caller runs `Database.scrub` after its last erasure."""
-        async with self._leases.hold(session_id, caller.tenant, interrupt=True) as (lease, snapshot):
+        """Erase the session, with every other branch of its chat on `/v1`, and stop their turns.
+
+        Without `scrub`, the caller runs `Database.scrub` after its last erasure.
+        """
+        chat = await self._database.read(lambda tx: chats.of_session(tx, session_id))
+        branches = partial(chats.session_ids, chat=chat, tenant=caller.tenant)
+        if not (left := await self._database.read(branches)):
+            raise NotFound("session", session_id)
+        while left:  # a request can fork a session until that one is gone
+            # The id that was given goes last, so that it still serves if this is cut short.
+            for each in sorted(left, key=lambda each: each == session_id):
+                with suppress(NotFound):
+                    await self._erase(each)
+            left = await self._database.read(branches)
+        if scrub:
+            await self._database.scrub()
+
+    async def _erase(self, session_id: str) -> None:
+        async with self._leases.hold(session_id, None, interrupt=True) as (lease, snapshot):
 
             def erase(tx: Tx) -> None:
                 fence(tx, lease)
                 erasure.erase_session(tx, snapshot.session)
 
             await self._database.write(erase)
-        if scrub:
-            await self._database.scrub()
         await self.ended(snapshot.session)
 
     async def ended(self, session: Session) -> Session:

@@ -8,6 +8,7 @@ down_revision = "0008"
 
 
 def upgrade() -> None:
+    _add_chats()
     op.add_column("tokens", sa.Column("issuer", sa.Text))
     op.create_table(
         "erasures",
@@ -16,3 +17,28 @@ def upgrade() -> None:
         sa.Column("profile", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, nullable=False),
     )
+
+
+def _add_chats() -> None:
+    """Only a fork that `/v1` made has a mark for a turn that it inherited, so those join their chats."""
+    table = op.create_table(
+        "chats",
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("chat", sa.Text(), nullable=False, index=True),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("session_id"),
+        sqlite_with_rowid=False,
+    )
+    forks = sa.text(
+        """SELECT id, parent_id FROM sessions WHERE parent_id IS NOT NULL AND EXISTS (
+               SELECT 1 FROM marks WHERE marks.session_id = sessions.id AND NOT EXISTS (
+                   SELECT 1 FROM turns WHERE turns.session_id = sessions.id AND turns.id = marks.turn_id))"""
+    )
+    parents = {row.id: row.parent_id for row in op.get_bind().execute(forks)}
+
+    def first(session_id: str) -> str:
+        while session_id in parents:
+            session_id = parents[session_id]
+        return session_id
+
+    op.bulk_insert(table, [{"session_id": fork, "chat": first(fork)} for fork in parents])
