@@ -4,7 +4,7 @@ from app.services.profiles import settings
 from app.store import profiles
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Head
-from app.values.profile import Version
+from app.values.profile import ProfileConfig, Version
 
 
 def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
@@ -57,9 +57,18 @@ def publish_epoch(tx: Tx, epoch: Epoch, version: Version, files_version: str | N
     profiles.set_head(tx, epoch.profile, new)
 
 
+def settings_after_rollback(tx: Tx, old: Version, newest: Version) -> ProfileConfig:
+    since = []
+    if settings.removed_servers(old.config, newest.config):
+        published = dict(profiles.versions(tx, old.profile))
+        later = (name for name, at in published.items() if at >= published.get(old.id, 0))
+        since = [profiles.get_version(tx, old.profile, name).config for name in later]
+    return settings.rolled_back(old.config, newest.config, since)
+
+
 def _under(tx: Tx, old: Version, newest: Version, now: float) -> str | None:
     """Store `old` under the newest settings, and return the id of that. None if they are its own."""
-    config = settings.rolled_back(old.config, newest.config)
+    config = settings_after_rollback(tx, old, newest)
     if config == old.config:
         return None
     merged = profiles.version_of(old.profile, config, old.static, old.skills, listed=False)

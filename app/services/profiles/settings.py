@@ -4,11 +4,12 @@ A version is what the model sees. Who may use a profile, its budgets and its add
 that, so a rollback leaves them alone.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from app.values.profile import ProfileConfig, Version
+from app.values.profile import McpConfig, ProfileConfig, Version
 
 _VERSIONED = (
     *("model", "timezone", "turn_clock", "session_id_in_prompt", "cache", "compaction"),
@@ -30,8 +31,20 @@ def same_to_the_model(one: Version, other: Version) -> bool:
     return seen(one) == seen(other)
 
 
-def rolled_back(old: ProfileConfig, newest: ProfileConfig) -> ProfileConfig:
-    """The newest settings, with all that the model sees as it was in `old`."""
+def approvals_of(server: McpConfig) -> set[str]:
+    return {server.approve} if isinstance(server.approve, str) else set(server.approve)
+
+
+def removed_servers(old: ProfileConfig, newest: ProfileConfig) -> list[str]:
+    """The MCP servers that a rollback to `old` has to bring back."""
+    return [name for name in old.toolsets if name in old.mcp and name not in newest.mcp]
+
+
+def rolled_back(old: ProfileConfig, newest: ProfileConfig, since: Sequence[ProfileConfig]) -> ProfileConfig:
+    """The newest settings, with all that the model sees as it was in `old`.
+
+    A server that comes back keeps every guard that it was given in `newest` or `since`.
+    """
     then, now = (config.model_dump(mode="json", exclude_unset=True) for config in (old, newest))
     merged = _with(now, then, _VERSIONED)
     if old.model != newest.model:
@@ -40,12 +53,34 @@ def rolled_back(old: ProfileConfig, newest: ProfileConfig) -> ProfileConfig:
         merged["provider"] = _with(now["provider"], then["provider"], _VERSIONED_OF_PROVIDER)
     elif old.provider or newest.provider:  # the newest address does not speak the old provider's format
         merged = _with(merged, then, ("provider", "models", "prices"))
-    if servers := {name: then["mcp"][name] for name in old.toolsets if name in old.mcp}:
+    if names := removed_servers(old, newest):
+        servers = {name: then["mcp"][name] | _guards(old, name, (newest, *since)) for name in names}
         merged["mcp"] = servers | now.get("mcp", {})
     try:
         return ProfileConfig.model_validate(merged)
     except ValidationError:  # such as a [review] that needs a toolset which the old version lacks
         return newest
+
+
+def _guards(old: ProfileConfig, name: str, later: Sequence[ProfileConfig]) -> dict[str, Any]:
+    """The keys in which a server was later stricter, under its own name or a new one."""
+    own = old.mcp[name]
+    servers = [own] + [
+        server
+        for config in later
+        for its_name, server in config.mcp.items()
+        if its_name == name
+        or (its_name not in old.mcp and (server.command, server.url) == (own.command, own.url))
+    ]
+    guards: dict[str, Any] = {}
+    if (approve := set[str]().union(*map(approvals_of, servers))) != approvals_of(own):
+        guards["approve"] = sorted(approve)
+    if own.send_identity and not all(server.send_identity for server in servers):
+        guards["send_identity"] = False
+    lists = [set(server.tools) for server in servers if server.tools is not None]
+    if lists and (own.tools is None or set.intersection(*lists) != set(own.tools)):
+        guards["tools"] = sorted(set.intersection(*lists))
+    return guards
 
 
 def _with(table: dict[str, Any], source: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -35,7 +35,8 @@ class Pushes:
         if "profile.toml" not in map(fold, texts):
             files = files.replace(config=before)
         check_not_emptied(profile, before, files)
-        if not self._core.settings.trust_pushes and (keys := reach.extended(before, files.config)):
+        keys = reach.extended(before, files.config) + reach.unguarded(before, files.config)
+        if keys and not self._core.settings.trust_pushes:
             raise Problem(
                 403,
                 "push_not_allowed",

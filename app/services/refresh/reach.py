@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from app.services.profiles.settings import approvals_of
 from app.values.profile import Kind, McpConfig, ProfileConfig, ProviderConfig, Section
 
 _OF_A_PROVIDER = ("base_url", "api_key_env")
@@ -20,6 +21,32 @@ def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
         for key in sorted({*values, *old.get(table, {})})
         if values.get(key) != old.get(table, {}).get(key)
     ]
+
+
+def unguarded(before: ProfileConfig, after: ProfileConfig) -> list[str]:
+    """The keys with which `after` lets an MCP server do more unasked, or tells it who is calling.
+
+    A server under a new name is for `extended` to find, since its address is new under that name.
+    """
+    return [
+        f"mcp.{name}.{key}"
+        for name, server in after.mcp.items()
+        if name in before.mcp
+        for key in _loosened(before.mcp[name], server)
+    ]
+
+
+def _loosened(old: McpConfig, new: McpConfig) -> Iterator[str]:
+    # A list and "destructive" do not cover each other: only the server knows its tools' annotations.
+    if not approvals_of(new) >= approvals_of(old):
+        yield "approve"
+    if new.send_identity and not old.send_identity:
+        yield "send_identity"
+    offers_more = old.tools is not None and (
+        new.tools is None or not {*old.tools, *approvals_of(new)} >= set(new.tools)
+    )
+    if offers_more and "destructive" not in approvals_of(new):
+        yield "tools"
 
 
 def _reach(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -7,7 +7,7 @@ import msgspec
 
 from app.errors import BrokenProfile, Conflict, Invalid, NotFound
 from app.services.core import Core
-from app.services.profiles import publishing, settings
+from app.services.profiles import publishing
 from app.services.profiles.epochs import cohort_size
 from app.services.profiles.sources import Reading
 from app.services.refresh import changes, checks
@@ -137,7 +137,8 @@ class Refreshes:
         if head is None or name in head.trials:
             return _Choice(version, reading)
         newest = await core.profiles.version(profile, head.current_version)
-        kept = changes.differing_settings(version.config, settings.rolled_back(version.config, newest.config))
+        config = await core.database.read(lambda tx: publishing.settings_after_rollback(tx, version, newest))
+        kept = changes.differing_settings(version.config, config)
         warning = (
             f"These settings are no part of what the model sees, and stay as they are: {', '.join(kept)}."
         )

@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
 from tests.support.edits import NEW_RULE, OLD_RULE, edit, prompt_after_turn, push, settings_text, started
+from tests.support.mcp import SteeredServer
+from tests.support.scenes import calling, post, tool_lines
 from tests.support.world import SOUL, ok
 
 NEW = SOUL.replace(OLD_RULE, NEW_RULE)
@@ -106,6 +110,51 @@ def test_a_push_cannot_set_what_the_server_runs_calls_or_reveals(world):
     ok(push(world, {"profile.toml": "max_steps = 3\n" + good.replace(SERVER, "")}))
     world.restart(trust_pushes=True)
     ok(push(world, {"profile.toml": good}, "another"))
+
+
+def test_a_push_may_tighten_a_servers_guards_but_not_loosen_them(world):
+    guards = 'approve = ["refund", "close"]\ntools = ["refund", "close", "find"]\n'
+    world.profile(toml=SERVER + guards)
+    good, before = settings_text(world), stored(world)
+    for old, new, key in (
+        ('approve = ["refund", "close"]', "", "mcp.clock.approve"),
+        ('["refund", "close"]', '["refund"]', "mcp.clock.approve"),
+        ('["refund", "close"]', '"destructive"', "mcp.clock.approve"),
+        (guards, f"{guards}send_identity = true", "mcp.clock.send_identity"),
+        ('"find"]', '"find", "wipe"]', "mcp.clock.tools"),
+        ('tools = ["refund", "close", "find"]', "", "mcp.clock.tools"),
+        (SERVER + guards, SERVER.replace("clock", "renamed"), "mcp.renamed.command"),
+    ):
+        problem = ok(push(world, {"profile.toml": good.replace(old, new)}), 403)
+        assert (problem["code"], key in problem["detail"]) == ("push_not_allowed", True), problem
+    assert stored(world) == before
+
+    ok(push(world, {"profile.toml": good.replace('"close"', '"wipe", "close"').replace(', "find"', "")}))
+    world.restart(trust_pushes=True)
+    ok(push(world, {"profile.toml": good.replace(guards, "send_identity = true")}))
+
+
+@pytest.mark.parametrize("name", ["shop", "renamed"])
+def test_a_rollback_brings_a_removed_server_back_with_its_later_guards(world, tmp_path, name):
+    server = SteeredServer(tmp_path / "shop", ["refund", "about"])
+    world.profile(toml=f'toolsets = ["shop"]\n{server.toml("shop")}send_identity = true')
+    unguarded = world.refresh()["version"]
+    world.profile(toml=f'toolsets = ["{name}"]\n{server.toml(name)}approve = ["refund"]')
+    world.refresh()
+    world.profile()
+    ok(push(world, {"SOUL.md": SOUL, "profile.toml": settings_text(world)}))
+    world.refresh()
+
+    [warning] = world.refresh(version=unguarded)["warnings"]
+
+    session = world.session()
+    post(world, session, "tools/reload")
+    world.sim.script(calling("refund"))
+    assert [call["name"] for call in world.turn(session, "Refund it.")["approvals"]] == ["refund"]
+    assert warning.endswith("stay as they are: mcp.shop.")
+    world.sim.script(calling("about"))
+    world.turn(session, "Who am I?")
+    assert json.loads(tool_lines(world, session)[-1]["text"])["meta"].get("session") is None
 
 
 def test_only_an_admin_changes_a_source(world):
