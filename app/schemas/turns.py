@@ -14,6 +14,7 @@ from app.schemas.parts import PartIn, parts_of
 from app.schemas.tools import ApprovalIn, ToolCallOut, ToolResultIn, ToolsIn, tools_of
 from app.services.prefix.setup_changes import SetupChange
 from app.services.sessions.service import NewSession
+from app.services.turns.cuts import Consent
 from app.services.turns.request import Idempotency, OnBusy, TurnRequest
 from app.values.base import dumps
 from app.values.calls import Usage
@@ -95,6 +96,16 @@ class KeyedTurnIn(TurnIn):
 class RegenerateIn(_TurnBody):
     """The old turn's `input`, `context` and `metadata` serve unless new ones are given."""
 
+    discard_later: bool = Field(
+        default=False, description="Remove the questions that followed. An edit does so without it."
+    )
+    discard_effects: bool = Field(
+        default=False, description="Remove the tools that ran, which may then run again. Needs an API key."
+    )
+
+    def consent(self) -> Consent:
+        return Consent(self.discard_later, self.discard_effects)
+
     def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
         given = TurnInput(parts_of(self.input), context=self.context or {})
         if self.input is not None and not given.parts:
@@ -168,7 +179,18 @@ class TurnOut(BaseModel):
     version: str | None = Field(description="The profile's version that the model had.")
     status: Status
     stop_reason: (
-        Literal["end", "tools", "length", "refusal", "step_limit", "paused", "invalid_output", "other"] | None
+        Literal[
+            "end",
+            "tools",
+            "length",
+            "refusal",
+            "step_limit",
+            "paused",
+            "invalid_output",
+            "cancelled",
+            "other",
+        ]
+        | None
     )
     text: str
     tool_calls: list[ToolCallOut] = Field(description="The calls that the client has to answer.")
@@ -183,7 +205,9 @@ class TurnOut(BaseModel):
     context: dict[str, Any] | None = Field(description="Likewise.")
     metadata: dict[str, Any]
     feedback: FeedbackOut | None
-    replaced_by: str | None = Field(description="The regenerated turn that took its place in the history.")
+    replaced_by: str | None = Field(
+        description="The turn that regenerated or retried it, or that carried its input."
+    )
     created_at: datetime
 
     @classmethod

@@ -83,6 +83,7 @@ class Core:
             clock,
         )
         self.fallbacks = Fallbacks(conversations, targets, prefixes, caller, metrics, clock)
+        self.turn_records = TurnRecords(database)
         steps = Steps(
             conversations,
             boundaries,
@@ -91,6 +92,7 @@ class Core:
             Verdicts(database),
             ledger,
             Commits(database, conversations, ledger, hooks),
+            self.turn_records,
             toolsets,
             targets,
             profiles,
@@ -103,7 +105,6 @@ class Core:
         self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)
         self.regeneration = Regeneration(database, self.branches, self.turns)
-        self.turn_records = TurnRecords(database)
         self.edits = SessionEdits(database, leases, conversations, targets, clock)
         self.maintenance = SessionMaintenance(profiles, leases, conversations, boundaries, toolsets)
         self.mcp_roster = McpRoster(database, profiles, toolsets)

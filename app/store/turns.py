@@ -97,18 +97,17 @@ def mark_replaced(tx: Tx, session_id: str, replaced: list[str], by: str) -> None
     tx.run(sql, session_id=session_id, replaced=replaced, by=by)
 
 
-def update(tx: Tx, turn: Turn, checkpoint: State | None) -> None:
-    """Record progress. Once a turn has a checkpoint, its input is in the log."""
+def update(tx: Tx, turn: Turn, checkpoint: State) -> None:
+    """Record progress. The turn's input is in the log by now."""
     tx.run(
         f"""UPDATE turns SET status = :status, outcome = :outcome, checkpoint = :checkpoint, {_SET_MEASURES},
-               input = CASE WHEN :committed = 1 THEN NULL ELSE input END
+               input = NULL
            WHERE session_id = :session_id AND id = :id""",
         session_id=turn.session_id,
         id=turn.id,
         status=turn.status.value,
         outcome=dumps_text(turn.outcome),
-        checkpoint=checkpoint and _packed(checkpoint),
-        committed=int(checkpoint is not None),
+        checkpoint=_packed(checkpoint),
         **_measures(turn),
     )
 
@@ -187,9 +186,28 @@ def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
     return None if row is None else (_from_row(tx, row), row["request_digest"])
 
 
-def free_key(tx: Tx, turn: Turn) -> None:
-    sql = "UPDATE turns SET idempotency_key = NULL WHERE session_id = :session_id AND id = :id"
-    tx.run(sql, session_id=turn.session_id, id=turn.id)
+def hand_over(tx: Tx, failed: Turn, retry_id: str) -> None:
+    """Give a failed turn's idempotency key to its retry, which has the same input."""
+    tx.run(
+        """UPDATE turns SET idempotency_key = NULL, input = NULL, client_metadata = NULL, replaced_by = :retry
+           WHERE session_id = :session_id AND id = :id""",
+        session_id=failed.session_id,
+        id=failed.id,
+        retry=retry_id,
+    )
+
+
+def is_followed(tx: Tx, session_id: str, turn_id: str) -> bool:
+    """Whether a later turn has stored a reply."""
+    sql = """SELECT 1 FROM turns WHERE session_id = :session_id AND checkpoint IS NOT NULL
+             AND ticket > (SELECT ticket FROM turns WHERE session_id = :session_id AND id = :id) LIMIT 1"""
+    return tx.value(sql, session_id=session_id, id=turn_id) is not None
+
+
+def approval_ids(tx: Tx, session_id: str) -> frozenset[str]:
+    sql = "SELECT outcome FROM turns WHERE session_id = :session_id AND outcome LIKE :asking"
+    stored = tx.values(sql, session_id=session_id, asking='%"approvals":%')
+    return frozenset(call.id for each in stored for call in msgspec.json.decode(each, type=Outcome).approvals)
 
 
 def annotated(tx: Tx, session_id: str) -> list[Turn]:

@@ -57,6 +57,8 @@ class CallOptions(Value):
     diagnose: bool = False
     previous_response_id: str | None = None
     """The response that the provider's cache diagnostics compare this request with."""
+    used_ids: frozenset[str] = frozenset()
+    """Ids that the reply's tool calls must not have, beside those in the history."""
 
 
 class Usage(Value):
@@ -91,6 +93,8 @@ class Stop(StrEnum):
     """The provider interrupted a long reply, and goes on when it is sent back."""
     INVALID_OUTPUT = "invalid_output"
     """The provider found that the reply does not match the schema that was asked for."""
+    CANCELLED = "cancelled"
+    """A client stopped the turn, and the reply is its text up to then."""
     OTHER = "other"
     """A reason that the service does not know."""
 

@@ -102,6 +102,8 @@ class ExportedOpenCall(Piece):
     for_client: bool = False
     result: ExportedResult | None = None
     approval: Literal["pending", "approved", "denied"] | None = None
+    shown: bool = Field(False, description="Whether `transcript` has its result.")
+    harmless: bool = Field(False, description="Whether it was not run, or its tool is read-only.")
 
 
 class ExportedAttachment(Piece):
@@ -125,6 +127,7 @@ class ExportedMessage(Piece):
     tool_call_id: str | None = None
     is_error: bool = False
     attachments: list[ExportedAttachment] = []
+    effect: bool | None = Field(None, description="Whether a server's call may have changed something.")
 
 
 class ExportedTurn(Piece):

@@ -63,6 +63,13 @@ class OpenCall(Value):
     approval: Literal["pending", "approved", "denied"] | None = None
     shown: bool = False
     """Whether the transcript has its result."""
+    harmless: bool = False
+    """Whether it is known to change nothing: it was not run, or its tool is read-only."""
+
+    @property
+    def effect(self) -> bool:
+        """Whether the service may have changed something by running it."""
+        return not (self.for_client or self.harmless or self.approval == "pending")
 
     @property
     def runs_now(self) -> bool:
@@ -114,6 +121,8 @@ class State(Value):
     compacted_at: float | None = None
     compact_after: int = 0
     """After a failed compaction, the log length before which no other is tried unasked."""
+    checked_erasure: str | None = None
+    """The prompt shows nothing that was erased up to this erasure."""
 
     @property
     def epoch(self) -> int:
@@ -159,6 +168,8 @@ class Session(Value):
     """The sum of the figures that providers reported."""
     kind: Literal["native", "relay"] = "native"
     title: str | None = None
+    latest_erasure: str | None = None
+    """The latest erasure of its user's memory or of a learned skill."""
 
     @property
     def affinity(self) -> str:
@@ -184,6 +195,8 @@ class TranscriptMessage(Value):
     is_error: bool = False
     attachments: tuple[Attached, ...] = ()
     """Its images and documents. A message that the first release stored has only `images`."""
+    effect: bool | None = None
+    """On the result of a server's call: `OpenCall.effect`. Earlier releases did not record it."""
 
     def without_content(self) -> "TranscriptMessage":
         """As it is stored and read back. It equals the whole message."""

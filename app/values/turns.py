@@ -12,6 +12,11 @@ from app.values.messages import Part, ToolCall, ToolResult
 from app.values.parity import Excerpt, Verdict
 from app.values.sessions import Notice
 
+KEY_IS_SPENT = (
+    "Part of this turn is in the history, so its Idempotency-Key is spent. "
+    "Regenerate it or go on with a new message, under a new key."
+)
+
 
 class Status(StrEnum):
     QUEUED = "queued"
@@ -48,6 +53,10 @@ class TurnInput(Value):
     results: tuple[ToolResult, ...] = ()
     context: dict[str, Any] = {}
     approvals: tuple[Decision, ...] = ()
+    regenerates: str | None = None
+    """The turn that this one is to replace, whose input serves where this has none."""
+    interrupts: tuple[str, ...] = ()
+    """The turns that this one cancelled. It carries the input of those that had stored nothing."""
 
 
 class TurnError(Value):
@@ -134,10 +143,6 @@ class Turn(Value):
     reasoning: str = ""
     """Known only to the replica that ran the turn."""
 
-    def without_reply(self) -> "Turn":
-        """What is left of a turn whose steps never joined the history."""
-        return self.replace(text="", outcome=Outcome(model=self.outcome.model, usage=self.outcome.usage))
-
     @property
     def problem(self) -> Problem | None:
         """What a client is told of a failed turn. One that has committed something is not worth a retry."""
@@ -145,8 +150,7 @@ class Turn(Value):
             return None
         committed = self.outcome.message_range is not None
         if committed:
-            advice = "This turn's input is already in the history, so go on with a new message."
-            error = error.replace(detail=f"{error.detail} {advice}", retry_after=None)
+            error = error.replace(detail=f"{error.detail} {KEY_IS_SPENT}", retry_after=None)
         return error.replace(members={**error.members, "committed": committed}).problem(self.id)
 
 

@@ -91,9 +91,10 @@ async def regenerate_turn(
     body: RegenerateIn | None = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """Replace this turn and all later ones with a new turn, if that succeeds."""
-    request = (body or RegenerateIn()).request(f"{session_id}/{turn_id}", idempotency_key)
-    feed = await http.services.regeneration.submit(http.caller, session_id, turn_id, request)
+    """Answer this turn's input anew, or an edited one. A tool that ran stays, and does not run again."""
+    body = body or RegenerateIn()
+    request = body.request(f"{session_id}/{turn_id}", idempotency_key)
+    feed = await http.services.regeneration.submit(http.caller, session_id, turn_id, request, body.consent())
     return await _reply(feed, stream=request.stream)
 
 

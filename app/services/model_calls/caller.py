@@ -4,19 +4,20 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from app.providers import ProviderError, Transport
+from app.providers import ProviderError, Transport, Wire
 from app.services.conversation import asides, call_ids, updates
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
 from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Target, Targets
+from app.services.runtime.leases import Cancelled, Lease
 from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import Traces
 from app.values.base import Clock
-from app.values.calls import CallOptions, Delta, Purpose
-from app.values.messages import Message
+from app.values.calls import CallOptions, Delta, Purpose, Reply, Stop, Usage
+from app.values.messages import Message, Role
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +55,12 @@ class ModelCaller:
         on_delta: Callable[[Delta], None] | None = None,
         target: Target | None = None,
         aside: str = "",
+        lease: Lease | None = None,
     ) -> CallResult:
-        """Send the conversation's prefix and log, followed by `messages` and `aside`. Nothing is stored."""
+        """Send the conversation's prefix and log, followed by `messages` and `aside`. Nothing is stored.
+
+        Stopping the `lease` ends the call. If a client did that in mid-stream, the text so far is the reply.
+        """
         session, baseline = conversation.session, conversation.state.baseline
         target = target or await self._targets.of(conversation)
         await self._ledger.check_budget(conversation)
@@ -74,20 +79,29 @@ class ModelCaller:
 
         options = _completed(options, conversation, target, purpose)
         route = self._route(conversation, target, purpose)
+        stream = (
+            _Stream(on_delta, self._metrics.first_token.labels(session.profile).observe) if on_delta else None
+        )
         for endpoint in route:
             at, address = self._clock(), target.endpoints[endpoint]
             span = self._traces.model_call(target.provider.kind, target.model, address, purpose)
             try:
-                reply = await self._transport.send(
+                sending = self._transport.send(
                     target.provider,
                     address,
                     request,
                     options,
                     trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
                     affinity=session.affinity,
-                    taken=lambda call_id: f'"{call_id}"'.encode() in request.history,
-                    on_delta=on_delta and self._timed(on_delta, session.profile),
+                    taken=lambda name: name in options.used_ids or f'"{name}"'.encode() in request.history,
+                    on_delta=stream.deliver if stream else None,
                 )
+                reply = await (lease.unless_stopped(sending) if lease else sending)
+                break
+            except Cancelled:
+                if stream is None or not stream.began:
+                    raise
+                reply = stream.so_far(wire)
                 break
             except ProviderError as error:
                 span.failed(error.code)
@@ -118,17 +132,30 @@ class ModelCaller:
             route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)
         return route
 
-    def _timed(self, on_delta: Callable[[Delta], None], profile: str) -> Callable[[Delta], None]:
-        started: float | None = time.perf_counter()
 
-        def deliver(delta: Delta) -> None:
-            nonlocal started
-            if started is not None:
-                self._metrics.first_token.labels(profile).observe(time.perf_counter() - started)
-                started = None
-            on_delta(delta)
+class _Stream:
+    """Passes a reply's pieces on, times the first, and keeps the text in case the reply is stopped."""
 
-        return deliver
+    def __init__(self, on_delta: Callable[[Delta], None], on_first: Callable[[float], None]) -> None:
+        self.began = False
+        self._on_delta = on_delta
+        self._on_first = on_first
+        self._started = time.perf_counter()
+        self._texts: list[str] = []
+
+    def deliver(self, delta: Delta) -> None:
+        if not self.began:
+            self.began = True
+            self._on_first(time.perf_counter() - self._started)
+        if delta.kind == "text":
+            self._texts.append(delta.text)
+        self._on_delta(delta)
+
+    def so_far(self, wire: Wire) -> Reply:
+        """Unfinished reasoning has no signature, and an unfinished call cannot run, so only text is kept."""
+        text = "".join(self._texts)
+        entry = wire.encode(Message.of(Role.ASSISTANT, text)) if text.strip() else None
+        return Reply(entry, text if entry else "", (), {}, Stop.CANCELLED, Usage())
 
 
 def _completed(

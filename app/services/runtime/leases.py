@@ -31,7 +31,7 @@ class Cancelled(Exception):
 
 class LeaseLost(Problem):
     def __init__(self) -> None:
-        detail = "The replica that ran this stopped or stalled, and lost the session. Send it again."
+        detail = "The replica that ran this stopped or stalled, and lost the session."
         super().__init__(503, "lease_lost", detail, retry_after=1)
 
 

@@ -14,6 +14,13 @@ from app.store.tx import Tx
 from app.values.base import Clock, new_id
 from app.values.calls import Usage
 from app.values.sessions import Caller, Session, State
+from app.values.turns import Turn
+
+
+class NotInHistory(Conflict):
+    def __init__(self) -> None:
+        detail = "turn_id: that turn is unfinished, stored nothing, or was rewound or replaced."
+        super().__init__("turn_not_in_history", detail)
 
 
 class Branches:
@@ -109,6 +116,11 @@ class Branches:
         if turn_id is None:
             return session.id, await self._conversations.load(snapshot)
         owner, state = await self._database.read(lambda tx: checkpoint(tx, session, turn_id))
+        return owner, await self.at(snapshot, owner, state)
+
+    async def at(self, snapshot: SessionSnapshot, owner: str, state: State) -> Conversation:
+        """The session at a checkpoint, whose log the session `owner` holds."""
+        session = snapshot.session
         kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
         if then is not None and now is not None and then.fingerprint != now.fingerprint:
@@ -117,7 +129,7 @@ class Branches:
             touched_at = (
                 touched_at if (then.prefix, then.generation) == (now.prefix, now.generation) else then.at
             )
-        return owner, kept.replace(session=session.replace(state=state, touched_at=touched_at))
+        return kept.replace(session=session.replace(state=state, touched_at=touched_at))
 
 
 def _before_running_turn(tx: Tx, session: Session) -> str | None:
@@ -131,16 +143,20 @@ def _before_running_turn(tx: Tx, session: Session) -> str | None:
 
 
 def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
-    """The checkpoint, and the session that holds it: a turn that a fork inherited stays with an ancestor."""
-    owner: Session | None = session
-    while owner is not None and turns.find(tx, owner.id, turn_id) is None:
-        owner = sessions.find(tx, owner.parent_id, session.tenant) if owner.parent_id else None
-    if owner is None:
+    """The checkpoint of a turn that is whole in the present history, after the session that holds it."""
+    if (turn := find_turn(tx, session, turn_id)) is None:
         raise NotFound("turn", turn_id)
-    state = turns.checkpoint(tx, owner.id, turn_id)
+    state = turns.checkpoint(tx, turn.session_id, turn_id)
     if state is None or not transcript.shows(tx, session.id, turn_id, state.last_message_number):
-        raise Conflict(
-            "turn_not_in_history",
-            "turn_id: that turn is unfinished, stored nothing, or was rewound or replaced.",
-        )
-    return owner.id, state
+        raise NotInHistory
+    return turn.session_id, state
+
+
+def find_turn(tx: Tx, session: Session, turn_id: str) -> Turn | None:
+    """A turn that a fork inherited stays with an ancestor, which its `session_id` then names."""
+    owner: Session | None = session
+    while owner is not None:
+        if (turn := turns.find(tx, owner.id, turn_id)) is not None:
+            return turn
+        owner = sessions.find(tx, owner.parent_id, session.tenant) if owner.parent_id else None
+    return None

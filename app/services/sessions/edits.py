@@ -5,7 +5,7 @@ from typing import Any
 from app.errors import Conflict, SessionEnded
 from app.providers import wire_for
 from app.services.conversation.conversations import Conversation, Conversations, write_changes
-from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
+from app.services.conversation.messages import transcript_of, with_tags_escaped
 from app.services.model_calls.targets import Targets
 from app.services.prefix import instructions
 from app.services.runtime.leases import Leases
@@ -82,7 +82,7 @@ class SessionEdits:
         kind = state.kind or self._targets.provider(stored.pinned_version.config).kind
         wire = stored.wire if stored.prefix else wire_for(kind)
         entries = map(wire.encode, (*rounds.closing_messages(state), with_tags_escaped(message)))
-        lines = (*map(transcript_of_result, rounds.closing_results(state)), *transcript_of(message))
+        lines = (*rounds.closing_lines(state), *transcript_of(message))
         rows = [
             TranscriptRow(n, None, now, line) for n, line in enumerate(lines, state.last_message_number + 1)
         ]

@@ -15,17 +15,26 @@ from app.values.sessions import OpenCall, State
 from app.values.turns import Decision
 
 
-async def held(toolsets: Toolsets, conversation: Conversation, *, may_ask: bool) -> Conversation:
-    """With the new round's guarded calls waiting. If nobody can be asked, they are refused."""
+async def held(toolsets: Toolsets, conversation: Conversation, *, may_ask: bool) -> list[OpenCall]:
+    """Mark the new round's read-only calls, and make its guarded ones wait or, with nobody to ask, fail."""
 
     async def hold(opened: OpenCall) -> OpenCall:
-        if not (opened.runs_now and await toolsets.needs_approval(conversation, opened.call.name)):
+        if not opened.runs_now:
             return opened
+        caution = await toolsets.caution(conversation, opened.call.name)
+        if not caution.needs_approval:
+            return opened.replace(harmless=caution.read_only)
         if may_ask:
             return opened.replace(approval="pending")
         return refused(opened.call, not_run("it needs a person's approval, which cannot be asked for here."))
 
-    return conversation.with_state(round=tuple([await hold(opened) for opened in conversation.state.round]))
+    return [await hold(opened) for opened in conversation.state.round]
+
+
+def may_be_stale(conversation: Conversation) -> bool:
+    """Whether a page could still show a call for approval that has left the log, with its id."""
+    servers = conversation.current_version.config.mcp.values()
+    return conversation.state.generation != 0 and any(server.approve for server in servers)
 
 
 def check(state: State, decisions: Sequence[Decision]) -> None:

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
 from app.services.runtime.traces import Traces
+from app.services.tools.mcp.catalog import Caution
 from app.services.tools.mcp.pool import McpPool
 from app.values.base import Value
-from app.values.messages import Content, Tool
+from app.values.messages import SKILL_VIEW, Content, Tool
 from app.values.profile import McpConfig, ProfileConfig, Version
 
 
@@ -64,14 +65,14 @@ class Toolsets:
                 if name in version.config.toolsets:
                     self.pool.start(version.profile, name, server)
 
-    async def needs_approval(self, conversation: Conversation, name: str) -> bool:
-        """Whether a pinned tool does, by the profile as it stands now."""
+    async def caution(self, conversation: Conversation, name: str) -> Caution:
+        """For a pinned tool, by the profile as it stands now."""
         tool = next(tool for tool in conversation.pinned.pin.tools if tool.name == name)
         config = conversation.current_version.config.mcp.get(tool.source)
-        if config is None or not config.approve or tool.source not in enabled(conversation):
-            return False
+        if config is None or tool.source not in enabled(conversation):
+            return Caution(read_only=tool.source == SKILL_VIEW)
         profile = conversation.session.profile
-        return await self.pool.needs_approval(profile, tool.source, config, tool.served_as or name)
+        return await self.pool.caution(profile, tool.source, config, tool.served_as or name)
 
     def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
         """In the order in which they get to keep a contested tool name."""

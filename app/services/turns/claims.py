@@ -17,13 +17,15 @@ class Repeated(Exception):
 
 def claim(
     tx: Tx, leases: Leases, turn: Turn, tenant: str | None, request: TurnRequest
-) -> tuple[QueuePosition, list[str]]:
-    """The turn's place, and the turns that it interrupted."""
+) -> tuple[Turn, QueuePosition, list[str]]:
+    """The turn as it is recorded, its place, and the turns that it interrupted."""
     position = leases.arrive(tx, turn.id, turn.session_id, tenant)
     position.snapshot.session.require_native()
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
+    carried: tuple[str, ...] = ()
     if idempotency is not None and (failed := earlier_turn(tx, owner, idempotency)):
-        turns.free_key(tx, failed)
+        turns.hand_over(tx, failed, turn.id)
+        carried = failed.input.interrupts if failed.input else ()
 
     interrupted = []
     if position.ahead:
@@ -36,9 +38,11 @@ def claim(
             position.replace(ahead=tuple(held for held in position.ahead if held not in interrupted))
         )
         turn = turn.replace(status=Status.QUEUED)
+    if (carried or interrupted) and request.rewrite is None:
+        turn = turn.replace(input=request.input.replace(interrupts=(*carried, *interrupted)))
     key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
     turns.insert(tx, turn, position.snapshot.tickets, owner, key, digest)
-    return position, interrupted
+    return turn, position, interrupted
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:

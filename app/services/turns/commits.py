@@ -5,7 +5,7 @@ from collections.abc import Callable
 from app.services.conversation.conversations import Conversation, Conversations, write_changes
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.ledger import Ledger
-from app.services.runtime.leases import Lease, fence
+from app.services.runtime.leases import Lease
 from app.services.turns.progress import Progress, settled
 from app.store import blocks, notices, session_queue, transcript, turns, uptakes
 from app.store.database import Database
@@ -40,18 +40,18 @@ class Commits:
             self._ledger.count(progress.call)
         return saved, turn
 
-    async def put_off(self, lease: Lease, progress: Progress) -> None:
-        """Store only what a step cost. That also keeps a retry of the turn from running its tools again."""
-        if (call := progress.call) is None:
-            return
+    async def save_round(self, lease: Lease, stored: Conversation, progress: Progress) -> Conversation:
+        """Store the decisions and results that come before a turn's first reply."""
 
-        def book(tx: Tx) -> None:
-            fence(tx, lease)
-            self._ledger.book_in(tx, progress.conversation, call)
-            turns.update(tx, progress.turn.without_reply(), None)
+        def write(tx: Tx) -> Conversation:
+            saved, _ = write_changes(tx, lease, stored, progress.conversation)
+            if progress.rows:
+                transcript.append(tx, lease.session_id, progress.rows)
+            return saved
 
-        await self._database.write(book)
-        self._ledger.count(call)
+        saved = await self._database.write(write)
+        self._conversations.remember(stored, saved)
+        return saved
 
     async def follows_a_refusal(self, turn: Turn) -> bool:
         """Whether the provider rejected the session's turn before this one."""
@@ -70,6 +70,8 @@ class Commits:
         saved, unread_notices = write_changes(tx, lease, stored, changed)
         if progress.last_kept is not None:
             transcript.rewind(tx, turn.session_id, progress.last_kept)
+        if progress.replaced:
+            turns.mark_replaced(tx, turn.session_id, list(progress.replaced), turn.id)
         if progress.rows:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:

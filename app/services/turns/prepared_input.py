@@ -6,7 +6,7 @@ from app.services import prompt
 from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
-from app.services.conversation.messages import transcript_of, transcript_of_result, with_tags_escaped
+from app.services.conversation.messages import transcript_of, with_tags_escaped
 from app.services.conversation.text_files import readable
 from app.services.prefix import instructions
 from app.services.prefix.boundary import BoundaryResult
@@ -54,9 +54,7 @@ class PreparedInput(Value):
         return found
 
     def transcript(self, conversation: Conversation) -> list[TranscriptMessage]:
-        lines = list(
-            map(transcript_of_result, rounds.unshown_results(conversation.state, self.input.results))
-        )
+        lines = rounds.closing_lines(conversation.state, self.input.results)
         lines += [line for message in self.earlier for line in transcript_of(message)]
         if self.input.parts:
             lines += [

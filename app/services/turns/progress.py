@@ -1,5 +1,7 @@
 """What a reply or a tool's result makes of a turn and its conversation. Pure functions."""
 
+from collections.abc import Sequence
+
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
 from app.services.prefix import instructions
@@ -10,11 +12,11 @@ from app.services.turns.prepared_input import PreparedInput
 from app.services.turns.request import Rewrite
 from app.values.base import Value
 from app.values.calls import Stop
-from app.values.messages import Role, ToolResult
+from app.values.messages import Role
 from app.values.parity import Baseline, Cause, Declared
 from app.values.profile import Kind
 from app.values.rollouts import Cost
-from app.values.sessions import TranscriptMessage, TranscriptRow
+from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow
 from app.values.turns import Notes, Start, Status, Turn
 
 
@@ -30,10 +32,8 @@ class Progress(Value):
     """Of the note that told the model of an epoch."""
     last_kept: int | None = None
     """The stored transcript's messages after this number are hidden."""
-
-    def then(self, later: "Progress") -> "Progress":
-        """Both in one commit, where this one's call is booked already."""
-        return later.replace(rows=self.rows + later.rows, last_kept=self.last_kept)
+    replaced: tuple[str, ...] = ()
+    """The turns whose place this one takes."""
 
 
 def after_reply(
@@ -59,10 +59,7 @@ def after_reply(
         *prepared.transcript(before),
         TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
     ]
-    rows = tuple(
-        TranscriptRow(number, turn.id, now, message)
-        for number, message in enumerate(messages, before.state.last_message_number + 1)
-    )
+    rows = _numbered(before, turn, messages, now)
     calls = (
         rounds.open_round(before, reply, may_run=not last_step, as_written=as_written) if reply.calls else ()
     )
@@ -98,18 +95,29 @@ def after_reply(
         elif last_step or (last_try and endings.none_can_run(calls)):
             outcome = turn.outcome.replace(stop_reason="step_limit")
             turn = turn.replace(status=Status.COMPLETED, outcome=outcome)
+    if reply.stop is Stop.CANCELLED:
+        turn = turn.replace(status=Status.CANCELLED)
     note = note_cost(call.target, prepared.update) if prepared.update else None
-    return Progress(after, turn, rows, call, note, rewrite.last_kept if rewrite else None)
+    progress = Progress(after, turn, rows, call, note)
+    return progress.replace(last_kept=rewrite.last_kept, replaced=rewrite.replaced) if rewrite else progress
 
 
-def after_result(before: Conversation, turn: Turn, result: ToolResult) -> Progress:
-    return Progress(before.with_state(round=rounds.with_result(before.state.round, result)), turn)
+def with_round(progress: Progress, calls: Sequence[OpenCall], now: float) -> Progress:
+    """With these as the open round. Each stored result joins the transcript in the same commit."""
+    conversation = progress.conversation
+    calls, lines = rounds.showing(calls)
+    rows = _numbered(conversation, progress.turn, lines, now)
+    last = conversation.state.last_message_number + len(rows)
+    changed = conversation.with_state(round=calls, last_message_number=last)
+    return progress.replace(conversation=changed, rows=progress.rows + rows)
 
 
 def settled(progress: Progress) -> Progress:
     """End the turn if it has nothing more to do, or can only wait for the client."""
     conversation, turn = progress.conversation, progress.turn
     state = conversation.state
+    if turn.status is Status.CANCELLED:
+        return progress
     if not state.round and turn.outcome.stop_reason != Stop.PAUSED:
         turn = turn.replace(status=Status.COMPLETED)
     elif (state.awaited or state.approvals) and not any(opened.runs_now for opened in state.round):
@@ -118,6 +126,13 @@ def settled(progress: Progress) -> Progress:
     if turn.status is Status.COMPLETED:
         conversation = conversation.with_state(turns=state.turns + 1)
     return progress.replace(conversation=conversation, turn=turn)
+
+
+def _numbered(
+    before: Conversation, turn: Turn, lines: Sequence[TranscriptMessage], now: float
+) -> tuple[TranscriptRow, ...]:
+    numbered = enumerate(lines, before.state.last_message_number + 1)
+    return tuple([TranscriptRow(number, turn.id, now, line) for number, line in numbered])
 
 
 def _with_notes(after: Conversation, prepared: PreparedInput) -> Conversation:

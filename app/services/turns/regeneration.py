@@ -1,15 +1,18 @@
-"""Regenerating or editing a turn: a new turn that follows the past as it stood before the old one."""
+"""Regenerating or editing a turn: a new turn that follows the history as it stood at an earlier point."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import groupby, takewhile
+from functools import partial
+from itertools import groupby
 
-from app.errors import Conflict, NotFound
+from app.errors import Conflict, Invalid, NotFound
+from app.providers.wires.repair import portable_id
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import parts_of, with_tags_escaped
 from app.services.model_calls import parity
 from app.services.prefix import instructions
-from app.services.sessions.branches import Branches, checkpoint
+from app.services.sessions.branches import Branches, NotInHistory, find_turn
+from app.services.turns import cuts, unanswered
+from app.services.turns.cuts import Consent, Cut
 from app.services.turns.feeds import Feed
 from app.services.turns.request import Rewrite, TurnRequest
 from app.services.turns.service import Turns
@@ -19,24 +22,21 @@ from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import Message, Role, ToolResult
-from app.values.sessions import Caller, OpenCall, Session, TranscriptMessage, TranscriptRow
-from app.values.turns import Start, Status, Turn, TurnInput
+from app.values.sessions import Caller, OpenCall, Session, State, TranscriptMessage, TranscriptRow
+from app.values.turns import KEY_IS_SPENT, Start, Status, Turn, TurnInput
 
 
-class _Original(Value):
-    """What the store has of the turn to replace."""
+class _Past(Value):
+    """What the store has of the history up to a cut."""
 
+    rewrite: Rewrite
+    """Complete, except for its conversation."""
     turn: Turn
-    last_kept: int
-    """The number of the last message before it."""
+    """The turn in which the cut falls."""
+    checkpoint: State
     round: tuple[OpenCall, ...]
-    """The calls that its first request answered, with their results. None of them runs again."""
-    said: tuple[TranscriptMessage, ...]
-    """The rest of what that request added."""
-    previous: str | None = None
-    """Without a `Start`: the turn whose checkpoint is the nearest, if one has any."""
-    between: tuple[TranscriptMessage, ...] = ()
-    """The messages that followed that checkpoint."""
+    """The calls just before the cut, with their results. None of them runs again."""
+    after_effect: bool
 
 
 class Regeneration:
@@ -45,64 +45,76 @@ class Regeneration:
         self._branches = branches
         self._turns = turns
 
-    async def submit(self, caller: Caller, session_id: str, turn_id: str, request: TurnRequest) -> Feed:
+    async def submit(
+        self, caller: Caller, session_id: str, turn_id: str, request: TurnRequest, consent: Consent
+    ) -> Feed:
         """The old turn's input, context and metadata serve where `request` has none."""
         session = await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
         session.require_native()
         if request.idempotency and (feed := await self._turns.repeated(session.tenant, request.idempotency)):
+            if feed.turn.status is Status.FAILED:
+                raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed
-        original = await self._database.read(lambda tx: _read(tx, session, turn_id))
-        earlier, given = original.said, request.input
-        if earlier and earlier[-1].role is Role.USER:
-            earlier, own = earlier[:-1], earlier[-1]
-            given = TurnInput(given.parts or parts_of(own), context=given.context or own.context)
-
-        replaced: list[str] = []
-
-        async def rewrite(stored: Conversation) -> Rewrite:
-            replaced.extend(
-                await self._database.read(
-                    lambda tx: transcript.turns_after(tx, session_id, original.last_kept)
-                )
-            )
-            return await self._rewrite(original, stored)
-
+        old, given = await self._database.read(lambda tx: _get(tx, session, turn_id)), request.input
+        if old.input and old.input.regenerates:  # a regeneration that stored nothing is tried again
+            turn_id = old.input.regenerates
+            given = TurnInput(given.parts or old.input.parts, context=given.context or old.input.context)
+        consent = consent.replace(added=not caller.is_browser)
         request = request.replace(
-            input=given,
-            earlier=tuple(_messages(earlier)),
-            metadata=request.metadata or original.turn.metadata,
-            rewrite=rewrite,
-            all_or_nothing=True,
-            finishing=lambda tx, _, turn: turns.mark_replaced(tx, session_id, replaced, turn.id),
+            input=given.replace(regenerates=turn_id),
+            metadata=request.metadata or old.metadata,
+            rewrite=partial(self._rewrite, turn_id, given, consent),
         )
         return await self._turns.submit(caller, session_id, request)
 
-    async def _rewrite(self, original: _Original, stored: Conversation) -> Rewrite:
-        """The old turn's own prefix is kept, since that is what the provider has cached."""
+    async def _rewrite(
+        self, turn_id: str, given: TurnInput, consent: Consent, stored: Conversation
+    ) -> Rewrite:
+        """This runs under the lease, so it sees all that the turns ahead have done."""
+        past = await self._database.read(lambda tx: _read(tx, stored, turn_id, given, consent))
+        if isinstance(past, Rewrite):
+            return past
         snapshot = SessionSnapshot(stored.session, 0, 0, stored.newest_epoch, stored.head)
-        _, past = await self._branches.as_after(snapshot, original.turn.id)
-        turns_before = past.state.turns - (original.turn.status is Status.COMPLETED)
-        if original.previous is not None:
-            _, past = await self._branches.as_after(snapshot, original.previous)
-        else:
-            past = _cut(past, original.turn.outcome.start or Start(0, 0, 0))
-        added = [past.wire.encode(with_tags_escaped(message)) for message in _messages(original.between)]
-        past = past.rewritten((*past.log, *added))
+        then = await self._branches.at(snapshot, past.turn.session_id, past.checkpoint)
+        start = _after_calls(then, past.round) if past.after_effect else past.turn.outcome.start
+        then = (
+            _cut(then, start) if start else await self._rebuilt(snapshot, then, past.rewrite.last_kept or 0)
+        )
 
-        setup = instructions.carried(stored.setup, past.setup)
-        past = past.replace(setup=setup.replace(tools=stored.setup.tools, toolsets=stored.setup.toolsets))
-        baseline = past.state.baseline
-        past = past.with_state(
-            baseline=baseline and baseline.replace(generation=past.state.generation),
-            round=original.round,
-            turns=turns_before,
-            compact_after=len(past.log)
-            if original.turn.outcome.start
-            else 0,  # the old turn did, if it was due
+        # The old turn's own prefix is kept, since that is what the provider has cached.
+        setup = instructions.carried(stored.setup, then.setup)
+        then = then.rewritten(then.log).replace(
+            setup=setup.replace(tools=stored.setup.tools, toolsets=stored.setup.toolsets)
+        )
+        baseline = then.state.baseline
+        then = then.with_state(
+            baseline=baseline and baseline.replace(generation=then.state.generation),
+            round=past.round,
+            turns=past.checkpoint.turns - (past.turn.status is Status.COMPLETED),
+            compact_after=len(then.log) if start else 0,  # the old turn compacted, if that was due
             last_message_number=stored.state.last_message_number,
             started=stored.state.started,
         )
-        return Rewrite(past, original.last_kept)
+        return past.rewrite.replace(conversation=then)
+
+    async def _rebuilt(self, snapshot: SessionSnapshot, then: Conversation, last_kept: int) -> Conversation:
+        """Where the cut's place in the log is not known: an earlier checkpoint, and the messages since."""
+        found, since = await self._database.read(
+            lambda tx: _since_checkpoint(tx, snapshot.session, last_kept)
+        )
+        then = await self._branches.at(snapshot, *found) if found else _cut(then, Start(0, 0, 0))
+        return then.extended([then.wire.encode(with_tags_escaped(message)) for message in since])
+
+
+def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start | None:
+    """The place after the reply that made these calls. None if a compaction has taken it."""
+    wanted = [portable_id(opened.call.id) for opened in calls]
+    for place in reversed(range(len(conversation.log))):
+        entry = conversation.log[place]
+        made = conversation.wire.decode(entry).calls if entry.role is Role.ASSISTANT else ()
+        if [portable_id(call.id) for call in made] == wanted:
+            return Start(place + 1, place, 0)
+    return None
 
 
 def _cut(after: Conversation, start: Start) -> Conversation:
@@ -123,56 +135,79 @@ def _cut(after: Conversation, start: Start) -> Conversation:
     )
 
 
-def _read(tx: Tx, session: Session, turn_id: str) -> _Original:
-    owner, _ = checkpoint(tx, session, turn_id)
-    turn = turns.find(tx, owner, turn_id)
-    if turn is None or turn.outcome.message_range is None:
-        raise Conflict("turn_not_in_history", "That turn has no reply to replace.")
-    start, reply = turn.outcome.start, turn.outcome.message_range[0]
-
-    # Newest first: the turn's own input, and then the message before it.
-    own: list[TranscriptRow] = []
-    rows = transcript.backwards(tx, session.id, reply)
-    while (row := next(rows, None)) and (row.number > start.number if start else row.turn_id == turn_id):
-        own.append(row)
-    said = _whole(tx, session, own)
-    results = {result.id: result for result in map(_result, takewhile(_is_result, said))}
-    calls = row.message.tool_calls if row else ()
-    original = _Original(
-        turn,
-        row.number if row else 0,
-        tuple(OpenCall(call, result=results.get(call.id)) for call in calls),
-        said[len(results) :],
-    )
-    if start is not None:
-        return original
-
-    between = []
-    while row and not (previous := _with_checkpoint(tx, session, row.turn_id)):
-        between.append(row)
-        row = next(rows, None)
-    return original.replace(previous=previous if row else None, between=_whole(tx, session, between))
+def _get(tx: Tx, session: Session, turn_id: str) -> Turn:
+    if (turn := find_turn(tx, session, turn_id)) is None:
+        raise NotFound("turn", turn_id)
+    return turn
 
 
-def _with_checkpoint(tx: Tx, session: Session, turn_id: str | None) -> str | None:
-    with suppress(NotFound, Conflict):
-        return turn_id if turn_id and checkpoint(tx, session, turn_id) else None
-    return None
+def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent: Consent) -> _Past | Rewrite:
+    """A `Rewrite` if the new turn follows the history as it stands."""
+    session = stored.session
+    turn = _get(tx, session, turn_id)
+    if turn.outcome.message_range is None and turn.session_id == session.id:
+        return unanswered.sent_again(tx, turn, given, stored)
+    cut = cuts.find(tx, stored, turn, consent, editing=bool(given.parts))
+    rewrite = _rewrite_at(tx, stored, cut, given)
+    if not cut.dropped:
+        return rewrite
+    results, reply = _last_round(tx, session, cut.last_kept)
+    if cut.after_effect and reply and reply.turn_id:
+        turn = _get(tx, session, reply.turn_id)
+    if (checkpoint := turns.checkpoint(tx, turn.session_id, turn.id)) is None:
+        raise NotInHistory
+    by_id = {result.id: result for result in map(_result, _whole(tx, session, results))}
+    calls = reply.message.tool_calls if reply else ()
+    opened = tuple(OpenCall(call, result=by_id.get(call.id), shown=call.id in by_id) for call in calls)
+    return _Past(rewrite, turn, checkpoint, opened, cut.after_effect)
 
 
-def _whole(tx: Tx, session: Session, newest_first: list[TranscriptRow]) -> tuple[TranscriptMessage, ...]:
+def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput) -> Rewrite:
+    earlier = _whole(tx, stored.session, cut.question)
+    if earlier and earlier[-1].role is Role.USER:
+        own = earlier.pop()
+        given = TurnInput(given.parts or parts_of(own), context=given.context or own.context)
+    replaced = tuple({row.turn_id for row in cut.dropped if row.turn_id})
+    return Rewrite(stored, cut.last_kept, input=given, earlier=_messages(earlier), replaced=replaced)
+
+
+def _last_round(tx: Tx, session: Session, last: int) -> tuple[list[TranscriptRow], TranscriptRow | None]:
+    """The results with which the transcript ends at the number `last`, and the message before them."""
+    results: list[TranscriptRow] = []
+    for row in transcript.backwards(tx, session.id, last + 1):
+        if not cuts.is_result(row):
+            return results, row
+        results.append(row)
+    return results, None
+
+
+def _since_checkpoint(
+    tx: Tx, session: Session, last: int
+) -> tuple[tuple[str, State] | None, tuple[Message, ...]]:
+    """The nearest checkpoint up to the number `last`, and the messages since, less any final results."""
+    _, end = _last_round(tx, session, last)
+    since: list[TranscriptRow] = []
+    found = None
+    for row in transcript.backwards(tx, session.id, end.number + 1 if end else 0):
+        turn = find_turn(tx, session, row.turn_id) if row.turn_id else None
+        ends_here = turn and turn.outcome.message_range and turn.outcome.message_range[1] == row.number
+        if turn and ends_here and (state := turns.checkpoint(tx, turn.session_id, turn.id)):
+            found = turn.session_id, state
+            break
+        since.append(row)
+    return found, _messages(_whole(tx, session, since[::-1]))
+
+
+def _whole(tx: Tx, session: Session, rows: Sequence[TranscriptRow]) -> list[TranscriptMessage]:
+    """With the content of their attachments."""
     found = []
-    for row in reversed(newest_first):
+    for row in rows:
         message = row.message
         if message.images and not message.attachments:
             detail = "An earlier release stored this conversation's images, so it cannot be sent again."
             raise Conflict("turn_not_in_history", f"{detail} Rewind it and send a new turn.")
         found.append((message.attachments and transcript.whole(tx, session.id, row.number)) or message)
-    return tuple(found)
-
-
-def _is_result(line: TranscriptMessage) -> bool:
-    return line.role is Role.TOOL
+    return found
 
 
 def _result(line: TranscriptMessage) -> ToolResult:
@@ -181,11 +216,11 @@ def _result(line: TranscriptMessage) -> ToolResult:
     )
 
 
-def _messages(lines: Sequence[TranscriptMessage]) -> list[Message]:
+def _messages(lines: Sequence[TranscriptMessage]) -> tuple[Message, ...]:
     messages = []
-    for results, group in groupby(lines, _is_result):
+    for results, group in groupby(lines, lambda line: line.role is Role.TOOL):
         if results:
             messages.append(Message(Role.TOOL, tuple(map(_result, group))))
         else:
             messages += (Message(line.role, (*parts_of(line), *line.tool_calls)) for line in group)
-    return messages
+    return tuple(messages)

@@ -22,13 +22,18 @@ class Idempotency(Value):
 
 
 class Rewrite(Value):
-    """Another past for a turn to follow. It is stored with the turn's first reply, or not at all."""
+    """The history that a regenerated or edited turn follows. It is stored with the turn's first reply."""
 
     conversation: Conversation
     last_kept: int | None = None
     """The transcript's messages after this number are hidden."""
     lines: tuple[TranscriptMessage, ...] = ()
     """What the transcript shows in their place."""
+    input: TurnInput | None = None
+    """With `earlier`, what the turn sends, where that comes from stored turns and not from the request."""
+    earlier: tuple[Message, ...] = ()
+    replaced: tuple[str, ...] = ()
+    """The turns whose place the new one takes."""
 
 
 class TurnRequest(Value):
@@ -57,8 +62,6 @@ class TurnRequest(Value):
     """The client gets its tool calls as a provider would give them: in pieces, and even if they are wrong."""
     rewrite: Callable[[Conversation], Awaitable[Rewrite]] | None = None
     """Runs under the lease, after `guard`, and may raise a Problem likewise."""
-    all_or_nothing: bool = False
-    """The rewrite, and every step after it, is stored only when the turn ends well."""
     guard: Callable[[Conversation], None] | None = None
     """Runs under the lease, before anything changes. If it raises a Problem, the turn leaves no trace."""
     finishing: Callable[[Tx, Conversation, Turn], None] | None = None

@@ -1,37 +1,34 @@
 """One turn, from its claim to its answer."""
 
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
+from app.errors import Problem
 from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
 from app.services.prefix.compaction import check_fits
 from app.services.prefix.plan import BoundaryKind
-from app.services.runtime.leases import Lease
+from app.services.runtime.leases import Cancelled, Lease
 from app.services.tools import approvals, rounds
+from app.services.tools.running import RunningCalls
 from app.services.turns import checks, options, refusals
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
 from app.services.turns.output import Output
 from app.services.turns.overflow import InputTooLarge
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
-from app.services.turns.progress import Progress, after_reply, after_result, settled
+from app.services.turns.progress import Progress, after_reply, with_round
 from app.services.turns.recovery import Recovery
 from app.services.turns.request import Rewrite, TurnRequest
 from app.services.turns.steps import Steps
-from app.services.turns.stopwatch import Outside, Stopwatch
+from app.services.turns.stopwatch import Stopwatch
 from app.store.session_queue import SessionSnapshot
 from app.values.calls import CallOptions, Delta, Purpose
 from app.values.events import ToolAnswered
-from app.values.messages import ToolCall, ToolResult
+from app.values.messages import ToolCall
 from app.values.sessions import OpenCall
 from app.values.turns import Status, Turn
-
-T = TypeVar("T")
 
 
 class TurnRun:
@@ -45,10 +42,10 @@ class TurnRun:
         self._stopwatch = stopwatch
         self._output = Output(feed, request)
         self._rewrite: Rewrite | None = None
-        self._put_off: Progress | None = None
+        self._used_ids: frozenset[str] = frozenset()
         self._failed_rounds = 0
         self.turn = feed.turn.replace(status=Status.RUNNING)
-        """As last committed, or as put off until the end."""
+        """The turn as it was last committed."""
 
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
@@ -78,9 +75,14 @@ class TurnRun:
         stored, request, targets = self._conversation, self._request, self._steps.targets
         checks.check_session(stored, request, targets)
         if request.rewrite is not None:
-            self._rewrite = await request.rewrite(stored)
-            self._conversation = self._rewrite.conversation.replace(replaces=stored)
+            self._rewrite = rewrite = await request.rewrite(stored)
+            if rewrite.conversation is not stored:
+                self._conversation = rewrite.conversation.replace(replaces=stored)
+            if rewrite.input is not None:
+                self._request = request = request.replace(input=rewrite.input, earlier=rewrite.earlier)
         checks.check_input(self._conversation, request, targets)
+        if request.native and approvals.may_be_stale(self._conversation):
+            self._used_ids = await self._steps.records.approval_ids(stored.session.id)
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request
@@ -124,7 +126,9 @@ class TurnRun:
 
     async def _ask_provider(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
-        call_options = CallOptions(self._request.sampling, stream=self._request.stream)
+        call_options = CallOptions(
+            self._request.sampling, stream=self._request.stream, used_ids=self._used_ids
+        )
         stored = self._conversation
         try:
             return stored, await self._call(stored, prepared, Purpose.TURN, call_options)
@@ -142,9 +146,8 @@ class TurnRun:
         target = await self._steps.targets.of(conversation)
         messages = prepared.messages(conversation, system_messages=target.traits.system_messages)
         on_delta = partial(self._pass_on, conversation) if options.stream else None
-        return await self._wait_for(
-            "provider",
-            self._steps.caller.call(
+        with self._stopwatch.waiting("provider"):
+            return await self._steps.caller.call(
                 conversation,
                 messages,
                 purpose,
@@ -152,8 +155,8 @@ class TurnRun:
                 turn_id=self.turn.id,
                 on_delta=on_delta,
                 aside=self._request.aside,
-            ),
-        )
+                lease=self._lease,
+            )
 
     async def _commit(
         self, before: Conversation, prepared: PreparedInput, call_result: CallResult, *, last_step: bool
@@ -178,7 +181,7 @@ class TurnRun:
             held = await approvals.held(
                 self._steps.toolsets, progress.conversation, may_ask=self._request.native
             )
-            progress = progress.replace(conversation=held)
+            progress = with_round(progress, held, now)
         await self._save(progress)
         self._failed_rounds = self._failed_rounds + 1 if none_can_run(self._conversation.state.round) else 0
         self._rewrite = None
@@ -187,7 +190,7 @@ class TurnRun:
     async def _run_tools(self) -> None:
         """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
         calls = [opened.call for opened in self._conversation.state.round if opened.runs_now]
-        await self._run(calls, lambda result: self._save(after_result(self._conversation, self.turn, result)))
+        await self._run(calls)
         lifted = options.after_a_call(self._conversation) if self._request.options else None
         if lifted and calls and not self.turn.status.finished:
             boundary = await self._steps.boundaries.before_turn(
@@ -196,42 +199,56 @@ class TurnRun:
             self._conversation = boundary.conversation
 
     async def _run_approved(self) -> None:
-        """The decisions are stored before a call runs, and each result as it comes."""
-
-        async def keep(calls: tuple[OpenCall, ...]) -> None:
-            stored = self._conversation
-            changed = stored.with_state(round=calls)
-            self._conversation = await self._steps.conversations.save(self._lease, stored, changed)
-
+        """The decisions are stored before a call runs."""
         calls, approved = approvals.decided(self._conversation.state, self._request.input.approvals)
         self._lease.check()
-        await keep(calls)
+        await self._save_round(calls)
         for opened in calls:
             if opened.approval and opened.result:
                 self._feed.emit(ToolAnswered(opened.result))
-        await self._run(
-            approved, lambda result: keep(rounds.with_result(self._conversation.state.round, result))
-        )
+        await self._run(approved)
+        self._lease.check()
 
-    async def _run(self, calls: Sequence[ToolCall], keep: Callable[[ToolResult], Awaitable[None]]) -> None:
+    async def _run(self, calls: Sequence[ToolCall]) -> None:
+        """Store each result as it comes. If the turn is stopped, each call still gets one."""
         conversation = self._conversation
         most_chars = conversation.current_version.config.max_result_chars
         if (window := (await self._steps.targets.of(conversation)).window) is not None:
             most_chars = min(most_chars, window)  # about a quarter of the window
-        self._lease.check()
-        running = rounds.run_round(self._steps.toolsets, conversation, calls, self.turn.id, most_chars)
-        async with aclosing(running) as results:
-            while result := await self._wait_for("tools", anext(results, None)):
-                await keep(result)
-                self._feed.emit(ToolAnswered(result))
+        running = RunningCalls(self._steps.toolsets, conversation, calls, self.turn.id, most_chars)
+        try:
+            while running.pending:
+                await self._keep(await self._next_answers(running))
+        finally:
+            running.stop()
+
+    async def _next_answers(self, running: RunningCalls) -> list[OpenCall]:
+        try:
+            self._lease.check()
+            with self._stopwatch.waiting("tools"):
+                await self._lease.unless_stopped(running.wait())
+        except (Cancelled, Problem) as stop:
+            if isinstance(stop, Cancelled) and self.turn.outcome.message_range is not None:
+                self.turn = self.turn.replace(status=Status.CANCELLED)
+            return running.stop()
+        return running.take()
+
+    async def _keep(self, answers: Sequence[OpenCall]) -> None:
+        await self._save_round(rounds.with_answers(self._conversation.state.round, answers))
+        for result in filter(None, (answer.result for answer in answers)):
+            self._feed.emit(ToolAnswered(result))
+
+    async def _save_round(self, calls: Sequence[OpenCall]) -> None:
+        progress = with_round(Progress(self._conversation, self.turn), calls, self._steps.clock())
+        if self.turn.outcome.message_range is None:
+            self._conversation = await self._steps.commits.save_round(
+                self._lease, self._conversation, progress
+            )
+        else:
+            await self._save(progress)
 
     async def _save(self, progress: Progress) -> None:
         progress = progress.replace(turn=progress.turn.replace(timing=self._stopwatch.read()))
-        progress = self._put_off.then(progress) if self._put_off else progress
-        if self._request.all_or_nothing and not settled(progress).turn.status.finished:
-            await self._steps.commits.put_off(self._lease, progress)
-            self._put_off, self._conversation, self.turn = progress, progress.conversation, progress.turn
-            return
         self._conversation, self.turn = await self._steps.commits.save(
             self._lease, self._conversation, progress, self._request.finishing
         )
@@ -239,21 +256,13 @@ class TurnRun:
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:
         """A failed turn leaves neither its model and tools behind, nor a compaction that did not help it."""
         now = self._conversation
-        if self._put_off is not None:
-            self.turn = self.turn.without_reply()
         in_vain = isinstance(error, InputTooLarge) and now is not loaded
         if self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
-            calls = (now if self._request.input.approvals else loaded).state.round  # a decision stands
-            await self._steps.conversations.save(
-                self._lease, now, loaded.with_state(started=now.state.started, round=calls)
+            kept = (now if self._request.input.approvals else loaded).state  # a decision stands
+            restored = loaded.with_state(
+                started=now.state.started, round=kept.round, last_message_number=kept.last_message_number
             )
-
-    async def _wait_for(self, outside: Outside, answer: Awaitable[T]) -> T:
-        started = time.perf_counter()
-        try:
-            return await self._lease.unless_stopped(answer)
-        finally:
-            self._stopwatch.add(outside, started)
+            await self._steps.conversations.save(self._lease, now, restored)
 
     def _pass_on(self, conversation: Conversation, delta: Delta) -> None:
         self._stopwatch.see_token()

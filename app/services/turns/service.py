@@ -10,12 +10,12 @@ import msgspec
 
 from app import logs
 from app.errors import Problem, StoreUnavailable
+from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
 from app.services.runtime.lru import Lru
 from app.services.runtime.traces import Traces
-from app.services.turns import claims
+from app.services.turns import claims, unanswered
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
-from app.services.turns.records import TurnRecords
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import TurnRun
 from app.services.turns.steps import Steps
@@ -40,7 +40,7 @@ class Turns:
         self, database: Database, leases: Leases, steps: Steps, settings: Settings, traces: Traces
     ) -> None:
         self._database = database
-        self._records = TurnRecords(database)
+        self._records = steps.records
         self._leases = leases
         self._steps = steps
         self._settings = settings
@@ -71,6 +71,7 @@ class Turns:
         admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._own(caller, turn, request, admitted))
         self._tasks.add(task)
+        keep_body_for(task)
         task.add_done_callback(self._tasks.discard)
         return await admitted
 
@@ -120,7 +121,7 @@ class Turns:
         logs.session_id.set(turn.session_id)
         logs.turn_id.set(turn.id)
         try:
-            position, interrupted = await self._database.write(
+            turn, position, interrupted = await self._database.write(
                 lambda tx: claims.claim(tx, self._leases, turn, caller.tenant, request)
             )
         except claims.Repeated as repeated:
@@ -134,7 +135,9 @@ class Turns:
 
         lease = self._leases.keep(turn.id, position)
         self._leases.cancel_here(turn.session_id, interrupted)
-        feed = self._live[turn.id] = LiveFeed(turn.replace(status=Status.QUEUED) if position.ahead else turn)
+        if turn.input and turn.input.interrupts:
+            request = request.replace(rewrite=partial(unanswered.carried, self._database, turn.input))
+        feed = self._live[turn.id] = LiveFeed(turn)
         profile = position.snapshot.session.profile
         running = self._metrics.profile_running.labels(profile)
         try:
@@ -247,4 +250,4 @@ def _answer(admitted: asyncio.Future[Feed], outcome: Feed | Exception) -> None:
 
 
 def _shutting_down() -> Problem:
-    return Problem(503, "shutting_down", "This replica is shutting down. Send the turn again.", retry_after=1)
+    return Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)

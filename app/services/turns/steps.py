@@ -14,6 +14,7 @@ from app.services.profiles.service import Profiles
 from app.services.runtime.metrics import Metrics
 from app.services.tools.toolsets import Toolsets
 from app.services.turns.commits import Commits
+from app.services.turns.records import TurnRecords
 from app.values.base import Clock
 
 
@@ -26,6 +27,7 @@ class Steps:
     verdicts: Verdicts
     ledger: Ledger
     commits: Commits
+    records: TurnRecords
     toolsets: Toolsets
     targets: Targets
     profiles: Profiles

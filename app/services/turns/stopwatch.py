@@ -1,5 +1,7 @@
 """Measures where a turn's time goes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Literal
 
@@ -22,9 +24,13 @@ class Stopwatch:
         if self._first_token is None:
             self._first_token = perf_counter() - self._started
 
-    def add(self, outside: Outside, since: float) -> None:
-        """Count a wait that began at `since`, a reading of `perf_counter`, and ends now."""
-        self._waited[outside] += perf_counter() - since
+    @contextmanager
+    def waiting(self, outside: Outside) -> Iterator[None]:
+        since = perf_counter()
+        try:
+            yield
+        finally:
+            self._waited[outside] += perf_counter() - since
 
     @property
     def overhead(self) -> float:

@@ -17,45 +17,47 @@ _DESTRUCTIVE = "destructive"
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
+class Caution(Value):
+    """How carefully a tool's calls are handled."""
+
+    needs_approval: bool = False
+    read_only: bool = False
+
+
 class Catalog(Value):
     tools: tuple[Tool, ...]
     own_names: dict[str, str]
     """What the server calls each of `tools`."""
-    guarded: frozenset[str]
-    """Those of `tools` that need approval."""
+    cautions: dict[str, Caution]
+    unknown_names: tuple[str, ...]
+    """Those in the config that match no tool of the server."""
 
     @classmethod
     def of(cls, source: str, listed: Iterable["types.Tool"], config: McpConfig) -> "Catalog":
-        offered = {tool.name: tool for tool in listed if config.tools is None or tool.name in config.tools}
+        every = {tool.name: tool for tool in listed}
+        offered = {name: tool for name, tool in every.items() if config.tools is None or name in config.tools}
         own_names = {name: name for name in offered if _VALID_NAME.fullmatch(name)}
         for name in sorted(offered.keys() - own_names.keys()):
             own_names[_alias(name, own_names)] = name
-        asked = _to_approve(config)
+        asked: set[str] = {config.approve} if isinstance(config.approve, str) else set(config.approve)
+        known = {_DESTRUCTIVE, *every, *own_names}
+        if asked - known:  # a misspelt or renamed tool could be any of the others
+            asked.add(_DESTRUCTIVE)
         return cls(
             tuple(_tool(name, offered[own], source) for name, own in sorted(own_names.items())),
             own_names,
-            frozenset(
-                name
-                for name, own in own_names.items()
-                if own in asked or name in asked or (_DESTRUCTIVE in asked and _is_destructive(offered[own]))
-            ),
+            {name: _caution(name, offered[own], asked) for name, own in own_names.items()},
+            tuple(sorted({*asked, *(config.tools or ())} - known)),
         )
 
-    def unknown_names(self, config: McpConfig) -> list[str]:
-        """Those in the config that match no tool. A misspelt one in `approve` guards nothing."""
-        named = {*(config.tools or ()), *_to_approve(config)}
-        return sorted(named - {_DESTRUCTIVE, *self.own_names, *self.own_names.values()})
 
-
-def _to_approve(config: McpConfig) -> tuple[str, ...]:
-    return (config.approve,) if isinstance(config.approve, str) else config.approve
-
-
-def _is_destructive(tool: "types.Tool") -> bool:
-    """By the protocol, a tool that says that it writes is destructive unless it also says that it is not."""
-    if (hints := tool.annotations) is None:
-        return False
-    return hints.read_only_hint is False if hints.destructive_hint is None else hints.destructive_hint
+def _caution(name: str, tool: "types.Tool", asked: Container[str]) -> Caution:
+    """By the protocol, a tool writes, and destructively, unless it says otherwise."""
+    says_read_only = tool.annotations and tool.annotations.read_only_hint
+    says_destructive = tool.annotations and tool.annotations.destructive_hint
+    destructive = not says_read_only if says_destructive is None else says_destructive
+    guarded = name in asked or tool.name in asked or (destructive and _DESTRUCTIVE in asked)
+    return Caution(bool(guarded), read_only=bool(says_read_only) and not (destructive or guarded))
 
 
 def _alias(name: str, taken: Container[str]) -> str:

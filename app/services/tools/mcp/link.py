@@ -16,13 +16,14 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from app.services.tools.mcp.oversize import CUT
 from app.services.tools.mcp.results import content_of_result, readable_start
 from app.services.tools.mcp.transport import Transport
+from app.services.tools.not_run import NotRun
 from app.values.base import loads, replace_lone_surrogates
 from app.values.messages import Content
 from app.values.profile import McpConfig
 
 _MAX_PAGES = 1000
 _UNKNOWN = "The outcome is unknown: the tool may or may not have run."
-_NOT_RUN = "The server could not be reached. The tool was not run."
+_NOT_RUN = NotRun("The server could not be reached. The tool was not run.")
 
 
 @asynccontextmanager
@@ -86,15 +87,16 @@ class Link:
         if self._transport.ended:
             raise ConnectionError("the server ended the connection")
         tools: list[types.Tool] = []
-        cursor = None
+        cursor: str | None = None
         if self._client.server_capabilities.tools is None:
             return tools
         for _ in range(_MAX_PAGES):
             page = await self._client.list_tools(cursor=cursor)
             tools += page.tools
-            if not (cursor := page.next_cursor):
+            if page.next_cursor in (None, cursor):  # an empty cursor is valid, but some servers end with one
                 self._failed = False
                 return tools
+            cursor = page.next_cursor
         raise ValueError(f"the list of tools has over {_MAX_PAGES} pages")
 
     async def call(

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from app.services.tools.mcp.catalog import Caution
 from app.services.tools.mcp.server import Server
+from app.services.tools.not_run import NotRun
 from app.values.base import Clock
 from app.values.messages import Content, Tool
 from app.values.profile import McpConfig
@@ -36,8 +38,10 @@ class McpPool:
             return None
         return await self._server(profile, name, config).fresh_tools(wait)
 
-    async def needs_approval(self, profile: str, name: str, config: McpConfig, tool: str) -> bool:
-        return self._closed or await self._server(profile, name, config).needs_approval(tool)
+    async def caution(self, profile: str, name: str, config: McpConfig, tool: str) -> Caution:
+        """A tool that the server has not described may be any of those that need approval."""
+        known = None if self._closed else await self._server(profile, name, config).caution(tool)
+        return known or Caution(needs_approval=bool(config.approve))
 
     async def call(
         self,
@@ -50,7 +54,7 @@ class McpPool:
     ) -> tuple[Content, bool]:
         """The result and whether it is an error. The call is sent at most once."""
         if self._closed:
-            return "The service is shutting down. The tool was not run.", True
+            return NotRun("The service is shutting down. The tool was not run."), True
         return await self._server(profile, name, config).call(tool, arguments, meta)
 
     def start(self, profile: str, name: str, config: McpConfig) -> None:

@@ -13,10 +13,12 @@ from app.values.messages import Content, Document, Image, Part, Text
 
 
 def content_of_result(result: types.CallToolResult) -> Content:
-    parts = [_part(block) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(Text(json.dumps(result.structured_content, ensure_ascii=False)))
+    parts = [part for part in map(_part, result.content) if not isinstance(part, Text) or part.text.strip()]
+    data = result.structured_content
+    if data is not None and not _is_spelled_out(
+        data, [part.text for part in parts if isinstance(part, Text)]
+    ):
+        parts.append(Text(json.dumps(data, ensure_ascii=False)))
     texts = [part.text for part in parts if isinstance(part, Text)]
     return replace_lone_surrogates("\n".join(texts)) if len(texts) == len(parts) else tuple(parts)
 
@@ -32,6 +34,21 @@ def readable_start(stand_in: types.CallToolResult, size: int) -> types.CallToolR
         content=[types.TextContent(type="text", text=text) for text in (note, *texts)],
         is_error=stand_in.is_error or "error" in reply or result.get("isError") is True,
     )
+
+
+def _is_spelled_out(data: object, texts: list[str]) -> bool:
+    """Whether the texts hold the data. SDKs wrap a value that is no object as {"result": value}."""
+    values = list(map(_json_in, texts))
+    if isinstance(data, dict) and data.keys() == {"result"} and data not in values:
+        data = data["result"]
+    return data in values or data in texts or (bool(texts) and data in (values, texts))
+
+
+def _json_in(text: str) -> object:
+    try:
+        return from_json(text)
+    except ValueError:
+        return text
 
 
 def _part(block: types.ContentBlock) -> Part:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from app.services.tools.mcp.catalog import Catalog
+from app.services.tools.mcp.catalog import Catalog, Caution
+from app.services.tools.not_run import NotRun
 from app.values.messages import Content, Tool
 from app.values.profile import McpConfig
 
@@ -61,11 +62,11 @@ class Server:
         await self._relist(wait)
         return self._catalog.tools if self._catalog else None
 
-    async def needs_approval(self, tool: str) -> bool:
-        """A tool that the server has not described may be any, so it does."""
-        if self._catalog is None:
+    async def caution(self, tool: str) -> Caution | None:
+        """None for a tool that the server has not described."""
+        if self._catalog is None and self.config.approve:
             await self._relist(self.config.timeout)
-        return self._catalog is None or tool in self._catalog.guarded or tool not in self._catalog.own_names
+        return self._catalog.cautions.get(tool) if self._catalog else None
 
     async def call(
         self, tool: str, arguments: dict[str, Any], meta: dict[str, str] | None = None
@@ -75,9 +76,9 @@ class Server:
             await self._relist(self.config.timeout)
         left = deadline - anyio.current_time()
         if self._link is None or self._link.doubted or self._catalog is None or left <= 0:
-            return f"The {self._name} server is not available. The tool was not run.", True
+            return NotRun(f"The {self._name} server is not available. The tool was not run."), True
         if tool not in self._catalog.own_names:
-            return f"The {self._name} server has no tool {tool!r} now. Nothing was run.", True
+            return NotRun(f"The {self._name} server has no tool {tool!r} now. Nothing was run."), True
         self._calls += 1
         try:
             return await self._link.call(self._catalog.own_names[tool], arguments, left, meta)
@@ -144,7 +145,7 @@ class Server:
             asked = len(self._waiters)
             with anyio.fail_after(max(_LIST_SECONDS, self.config.timeout)):
                 catalog = Catalog.of(self._name, await link.list_tools(), self.config)
-            if catalog != self._catalog and (unknown := catalog.unknown_names(self.config)):
+            if catalog != self._catalog and (unknown := catalog.unknown_names):
                 place = self._name, self._folder.name
                 log.warning("MCP server %s of profile %s has no tool named %s", *place, ", ".join(unknown))
             self._catalog = catalog

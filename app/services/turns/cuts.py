@@ -1,0 +1,96 @@
+"""Where a regenerated turn cuts the transcript. It drops a question or an effect only with consent."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from app.errors import Conflict
+from app.services.conversation.conversations import Conversation
+from app.services.sessions.branches import NotInHistory
+from app.store import transcript
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.messages import CLIENT, Role
+from app.values.sessions import TranscriptRow
+from app.values.turns import Turn
+
+
+class Consent(Value):
+    """What the caller agrees to remove, and may."""
+
+    later: bool = False
+    effects: bool = False
+    added: bool = True
+    """Messages that the application added without a turn."""
+
+
+class Cut(Value):
+    last_kept: int
+    """The number of the last message that stays."""
+    question: tuple[TranscriptRow, ...]
+    """What the turn was asked, to be sent again."""
+    dropped: tuple[TranscriptRow, ...]
+    """All the messages after `last_kept`."""
+    after_effect: bool = False
+    """Whether it follows a tool round, and is not the turn's start."""
+
+
+def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing: bool) -> Cut:
+    """The turn's start, or the end of the last round with an effect before the next question."""
+    session_id, first_reply = stored.session.id, (turn.outcome.message_range or (0, 0))[0]
+    lowest = turn.outcome.start.number if turn.outcome.start else 0
+    earlier = transcript.backwards(tx, session_id, first_reply)
+    own = takewhile(
+        lambda row: row.turn_id == turn.id and row.number > lowest and not is_result(row), earlier
+    )
+    question = tuple(own)[::-1]
+    rows = transcript.page(tx, session_id, first_reply - 1, stored.state.last_message_number)
+    if not (rows and rows[0].number == first_reply and rows[0].turn_id == turn.id):
+        raise NotInHistory
+
+    answer = len(list(takewhile(_answers, rows)))
+    _check_later(rows[answer:], consent, editing=editing)
+    effects = [] if consent.effects else effects_in(stored, rows)
+    if not effects:
+        return Cut((question or rows)[0].number - 1, question, (*question, *rows))
+    place, name = effects[-1]
+    if editing or place >= answer:
+        detail = f"The tool {name} has run since that message, and this would remove it from the history."
+        raise Conflict(
+            "turn_has_effects", f"{detail} Send a new message, or discard_effects with an API key."
+        )
+    end = place + len(list(takewhile(is_result, rows[place + 1 :])))
+    return Cut(rows[end].number, (), tuple(rows[end + 1 :]), after_effect=True)
+
+
+def effects_in(stored: Conversation, rows: Sequence[TranscriptRow]) -> list[tuple[int, str]]:
+    """The place and the tool of each call that may have changed something. `rows` end the transcript.
+
+    A call whose result the transcript lacks, as after a crash, counts at the last place.
+    """
+    served = {tool.name for tool in stored.pinned.pin.tools if tool.source != CLIENT} if stored.prefix else ()
+    names: dict[str | None, str] = {}
+    found = []
+    for place, row in enumerate(rows):
+        names |= {call.id: call.name for call in row.message.tool_calls}
+        effect, name = row.message.effect, names.get(row.message.tool_call_id, "")
+        if effect or (effect is None and name in served):
+            found.append((place, name))
+    unshown = (opened for opened in stored.state.round if opened.effect and not opened.shown)
+    return found + [(len(rows) - 1, opened.call.name) for opened in unshown]
+
+
+def is_result(row: TranscriptRow) -> bool:
+    return row.message.role is Role.TOOL
+
+
+def _answers(row: TranscriptRow) -> bool:
+    """Whether it is the model's or a tool's. A turn that only answers calls is part of the answer before."""
+    return is_result(row) or (row.message.role is Role.ASSISTANT and row.turn_id is not None)
+
+
+def _check_later(later: Sequence[TranscriptRow], consent: Consent, *, editing: bool) -> None:
+    if not consent.added and any(row.turn_id is None and not is_result(row) for row in later):
+        raise Conflict("staff_message", "This would remove a message that staff added. Send a new message.")
+    if later and not (editing or consent.later):
+        detail = "Other messages have followed that turn's answer. Send discard_later to remove them."
+        raise Conflict("later_turns", detail)

@@ -1,0 +1,52 @@
+"""The input of turns that ended before any reply. It is on their records, and a later turn can send it."""
+
+from app.errors import Conflict
+from app.services.conversation.conversations import Conversation
+from app.services.turns.request import Rewrite
+from app.store import turns
+from app.store.database import Database
+from app.store.tx import Tx
+from app.values.messages import Message, Role
+from app.values.turns import Turn, TurnInput
+
+
+async def carried(database: Database, given: TurnInput, stored: Conversation) -> Rewrite:
+    """For a turn that interrupted others: its own input, after theirs."""
+    return await database.read(lambda tx: _after_interrupted(tx, given, stored))
+
+
+def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation) -> Rewrite:
+    """For a turn that regenerates one of these. Its decisions are not taken again."""
+    if not _is_unanswered(turn) or turns.is_followed(tx, turn.session_id, turn.id):
+        raise Conflict("turn_not_in_history", "That turn has no reply, and the conversation has gone on.")
+    old = turn.input or TurnInput()
+    again = old.replace(parts=given.parts or old.parts, context=given.context or old.context, approvals=())
+    rewrite = _after_interrupted(tx, again, stored)
+    if not (again.parts or rewrite.earlier or stored.state.round):
+        raise Conflict("turn_not_in_history", "That turn has no input that is still to be answered.")
+    return rewrite.replace(replaced=(*rewrite.replaced, turn.id))
+
+
+def _after_interrupted(tx: Tx, given: TurnInput, stored: Conversation) -> Rewrite:
+    found: dict[str, TurnInput] = {}
+    left = list(given.interrupts)
+    while left:
+        turn = turns.find(tx, stored.session.id, left.pop())
+        if turn and turn.input and turn.id not in found and _is_unanswered(turn):
+            found[turn.id] = turn.input
+            left += turn.input.interrupts
+
+    inputs = [found[turn_id] for turn_id in sorted(found)]
+    awaited = {call.id for call in stored.state.awaited}
+    answers = (each.results for each in inputs if {result.id for result in each.results} == awaited)
+    context = {name: fact for each in (*inputs, given) for name, fact in each.context.items()}
+    return Rewrite(
+        stored,
+        input=given.replace(results=given.results or next(answers, ()), context=context),
+        earlier=tuple(Message(Role.USER, each.parts) for each in inputs if each.parts),
+        replaced=tuple(found),
+    )
+
+
+def _is_unanswered(turn: Turn) -> bool:
+    return turn.status.finished and turn.outcome.message_range is None and turn.replaced_by is None
