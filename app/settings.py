@@ -70,6 +70,7 @@ class Settings(BaseSettings):
     max_messages: int = Field(default=20_000, gt=0)
     max_json_depth: int = Field(default=128, gt=0, le=200)
     max_tools: int = Field(default=512, gt=0)
+    max_parts: int = Field(default=1000, gt=0)
     max_queued_turns: int = Field(default=32, ge=0)
     max_running_turns: int = Field(default=2000, gt=0)
     max_reply_bytes: int = Field(default=32 * MIB, gt=0)

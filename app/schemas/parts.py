@@ -1,19 +1,16 @@
 """A turn's input: text, images and documents."""
 
-import base64
-import binascii
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from app.errors import Invalid
 from app.schemas.common import Body, Name
-from app.services.conversation.text_files import text_of
-from app.settings import MIB
-from app.values.attachments import PDF, content_of, data_url, essence, is_text, media_type_of
-from app.values.messages import Document, Image, Part, Text, plain_data_url
+from app.values.attachments import PATH, data_url, media_type_of
+from app.values.messages import Document, Image, Part, Text
 
-_INLINE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,")
 _TYPES = {
     "input_text": "text",
     "image_url": "image",
@@ -22,9 +19,17 @@ _TYPES = {
     "file": "document",
 }
 _LINK = re.compile(r"https?://\S+", re.IGNORECASE)
-_VAGUE_TYPES = ("application/octet-stream", "application/vnd.ms-excel")
-"""What browsers call a file whose ending they do not know, and a CSV file on Windows."""
-MAX_DOCUMENT_BYTES = 20 * MIB
+_LISTED = ("media_type", "size")
+"""What a message lists of an attachment beyond a part's fields, so that it can be sent back as it is."""
+
+
+def _reachable(url: str) -> str:
+    if not (media_type_of(url) or _LINK.fullmatch(url) or PATH.fullmatch(url)):
+        raise ValueError("must be an http(s) URL, a data URL, or the url of a message's attachment")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_reachable)]
 
 
 class TextIn(Body):
@@ -36,7 +41,10 @@ class ImageIn(Body):
     """`media_type` with base64 `data`, and OpenAI's and Anthropic's shapes, are accepted too."""
 
     type: Literal["image"]
-    url: str = Field(description="An http(s) URL, or a base64 data URL of a PNG, JPEG, GIF or WebP image.")
+    url: Url = Field(
+        description="An http(s) URL, the `url` of a message's attachment, "
+        "or a data URL of a PNG, JPEG, GIF or WebP image."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -48,34 +56,22 @@ class ImageIn(Body):
             return {"type": "image", "url": f"data:{source.get('media_type')};base64,{source['data']}"}
         return {"type": "image", "url": source.get("url")}
 
-    @field_validator("url")
-    @classmethod
-    def _sendable(cls, url: str) -> str:
-        if _LINK.fullmatch(url):
-            return url
-        url = plain_data_url(url)
-        if not (inline := _INLINE.match(url)):
-            raise ValueError("must be an http(s) URL, or a base64 data URL of a PNG, JPEG, GIF or WebP image")
-        try:
-            if not base64.b64decode(url[inline.end() :], validate=True):
-                raise binascii.Error
-        except ValueError:
-            raise ValueError("holds no valid base64 data") from None
-        return url
-
 
 class DocumentIn(Body):
     """`media_type` with base64 `data`, and OpenAI's and Anthropic's shapes, are accepted too."""
 
     type: Literal["document"]
-    url: str = Field(description="An http(s) URL, or a data URL of a PDF or a text file of up to 20 MiB.")
+    url: Url = Field(
+        description="An http(s) URL, the `url` of a message's attachment, "
+        "or a data URL of a PDF or a text file of up to 20 MiB."
+    )
     name: Name | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _in_any_shape(cls, given: dict[str, Any]) -> dict[str, Any]:
         if "url" in given:
-            return given
+            return {name: value for name, value in given.items() if name not in _LISTED}
         source = given.get("source") or given.get("file") or given
         source = source if isinstance(source, dict) else {}
         url = source.get("url") or source.get("file_data") or source.get("file_url")
@@ -88,28 +84,6 @@ class DocumentIn(Body):
             "url": url,
             "name": given.get("name") or given.get("title") or source.get("filename"),
         }
-
-    @field_validator("url")
-    @classmethod
-    def _readable(cls, url: str) -> str:
-        if _LINK.fullmatch(url):
-            return url
-        if not (media_type := media_type_of(url)):
-            raise ValueError("must be an http(s) URL, or a data URL of a PDF or a text file")
-        try:
-            content = content_of(url, strict=True)
-        except ValueError:
-            raise ValueError("holds no valid base64 data") from None
-        if not 0 < len(content) <= MAX_DOCUMENT_BYTES:
-            raise ValueError(f"holds {len(content):,} bytes, and a document has 1 to {MAX_DOCUMENT_BYTES:,}")
-        kind = essence(media_type)
-        if kind == PDF or (not is_text(kind) and content.startswith(b"%PDF-")):
-            return data_url(PDF, content)
-        if not is_text(kind) and kind not in _VAGUE_TYPES:
-            raise ValueError(f"is of the type {kind[:100]}, and a document must be a PDF or a text file")
-        url = url if is_text(kind) else data_url("text/plain", content)
-        text_of(url)
-        return url
 
 
 def _by_our_name(part: Any) -> Any:
@@ -129,6 +103,25 @@ def parts_of(given: str | list[TextIn | ImageIn | DocumentIn] | None) -> tuple[P
         return (Text(given),) if given.strip() else ()
     parts = map(_value, given or ())
     return tuple(part for part in parts if not isinstance(part, Text) or part.text.strip())
+
+
+def file_fields(field: str, given: str | list[TextIn | ImageIn | DocumentIn] | None) -> Iterator[str]:
+    """Where in the body each image and document of `field` is."""
+    for index, part in enumerate(given if isinstance(given, list) else ()):
+        if not isinstance(part, TextIn):
+            yield f"{field}.{index}.{part.type}.url"
+
+
+def check_parts(body: dict[str, Any], most: int) -> None:
+    """Refuse a turn that has too many parts, before any is looked at. A result is at least one."""
+    given, results = body.get("input"), body.get("tool_results")
+    count = len(given) if isinstance(given, list) else 0
+    for result in results if isinstance(results, list) else ():
+        parts = result.get("parts") if isinstance(result, dict) else None
+        count += len(parts) if parts and isinstance(parts, list) else 1
+    if count > most:
+        detail = f"input and tool_results have {count:,} parts, and the limit is {most:,}."
+        raise Invalid("too_many_parts", detail, param="tool_results" if results else "input")
 
 
 def _value(part: TextIn | ImageIn | DocumentIn) -> Part:

@@ -21,6 +21,7 @@ from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
 from app.services.relay import Relay
 from app.services.runtime.traces import Traces
+from app.services.turns.attachments import Attachments
 from app.settings import Settings
 from app.store import insights
 from app.values.base import Clock
@@ -39,6 +40,7 @@ class Services(Core):
     ) -> None:
         super().__init__(settings, environ, clock, transport, traces)
         self.access = Access(self)
+        self.attachments = Attachments(self.database, self.turns, settings)
         self.refreshes = Refreshes(self)
         idle_decisions = Decisions(self)
         self.idle = IdleSessions(self, idle_decisions)

@@ -17,6 +17,7 @@ _CONTEXT_SENTENCE = (
 )
 _SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
 _OWN_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
+_PIECE = 32 * 1024
 _PLAIN_NAME = re.compile(r"[\w.-]+")
 
 # strftime would follow the machine's locale, and replicas must agree.
@@ -36,7 +37,16 @@ class Section(Value):
 
 def escape_service_tags(text: str) -> str:
     """Keep outside text from opening or closing one of the service's own blocks."""
-    return _OWN_TAGS.sub("&lt;", text) if "<" in text else text
+    return escaped(_OWN_TAGS, text) if "<" in text else text
+
+
+def escaped(tags: re.Pattern[str], text: str) -> str:
+    """Escape each `<` that `tags` matches. Long text goes in pieces, since a search stops every thread."""
+    pieces, start = [], 0
+    while (end := text.find("<", start + _PIECE)) >= 0:
+        pieces.append(tags.sub("&lt;", text[start:end]))
+        start = end
+    return "".join([*pieces, tags.sub("&lt;", text[start:])])
 
 
 def one_line(value: object) -> str:

@@ -1,9 +1,12 @@
 """Images and documents as the transcript keeps them, and the data URLs in which they travel."""
 
 import base64
+import binascii
 import hashlib
+import re
+from collections.abc import Iterator
+from io import BytesIO
 from typing import Literal, Self
-from urllib.parse import unquote_to_bytes
 
 from app.values.base import Value
 from app.values.messages import Attachment, Document, Image
@@ -11,7 +14,15 @@ from app.values.messages import Attachment, Document, Image
 PDF = "application/pdf"
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "x-yaml", "toml", "x-ndjson", "sql", "javascript", "x-sh")
+PATH = re.compile(
+    r"/sessions/(?P<session>\w{1,64})/messages/msg_(?P<number>\d{1,18})/attachments/(?P<index>\d{1,9})",
+    re.ASCII,
+)
+"""Where this service serves an inline attachment."""
 _MAX_HEADER = 256
+_PIECE = 64 * 1024
+"""A data URL is decoded in pieces, so that it is not copied whole and other threads get their turn."""
+_STRAY_PERCENT = re.compile(rb"%(?![0-9a-fA-F]{2})")
 
 
 class Attached(Value, eq=False):
@@ -31,15 +42,6 @@ class Attached(Value, eq=False):
     content: bytes = b""
     """The store keeps it apart, and reads it only when asked to."""
 
-    @classmethod
-    def of(cls, part: Attachment, offset: int) -> "Attached":
-        attached = (
-            cls("image", "", offset) if isinstance(part, Image) else cls("document", "", offset, part.name)
-        )
-        if media_type := media_type_of(part.url):
-            return attached.replace(media_type=media_type).holding(content_of(part.url))
-        return attached.replace(url=part.url, digest=digest_of(part.url.encode(errors="replace")))
-
     def holding(self, content: bytes) -> Self:
         return self.replace(content=content, size=len(content), digest=digest_of(content))
 
@@ -55,7 +57,8 @@ class Attached(Value, eq=False):
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return self.type, self.digest, self.offset, self.name, self.media_type
+        """Without the type, which follows from the bytes, and which older rows have from a label."""
+        return self.digest, self.offset, self.name
 
 
 def digest_of(content: bytes) -> str:
@@ -76,15 +79,44 @@ def media_type_of(url: str) -> str:
 
 def content_of(url: str, *, strict: bool = False) -> bytes:
     """A data URL's bytes. Broken base64 is taken as it stands, or raises ValueError if `strict`."""
-    head, _, data = url.encode(errors="replace").partition(b",")
-    if not head.lower().endswith(b";base64"):
-        return unquote_to_bytes(data)
+    start, content = url.find(",") + 1, BytesIO()
+    is_base64 = url[max(start - 8, 0) : start].lower() == ";base64,"
+    pieces = (url[at : at + _PIECE].encode(errors="replace") for at in range(start, len(url), _PIECE))
     try:
-        return base64.b64decode(data.translate(None, b" \t\r\n"), validate=True)  # tools wrap it in lines
+        content.writelines(_from_base64(pieces) if is_base64 else _from_percent(pieces))
     except ValueError:
         if strict:
             raise
-        return data
+        return url[start:].encode(errors="replace")
+    return content.getvalue()
+
+
+def _from_base64(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        data = rest + piece.translate(None, b" \t\r\n")  # tools wrap it in lines
+        end = len(data) - len(data) % 4
+        yield base64.b64decode(data[:end], validate=True)
+        rest = data[end:]
+    yield base64.b64decode(rest, validate=True)
+
+
+def _from_percent(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        data = rest + piece
+        end = cut if (cut := data.find(b"%", -2)) >= 0 else len(data)
+        # Quoted-printable differs only in its sign, and is decoded in C: `unquote` takes six times as long.
+        escaped = _STRAY_PERCENT.sub(b"%25", data[:end]).replace(b"=", b"%3D")
+        yield binascii.a2b_qp(escaped.replace(b"%", b"="))
+        rest = data[end:]
+    yield rest
+
+
+def is_plain(url: str, media_type: str, size: int) -> bool:
+    """Whether a valid data URL of `size` bytes is spelled as `data_url` would spell it."""
+    head = f"data:{media_type};base64,"
+    return url.startswith(head) and len(url) == len(head) + (size + 2) // 3 * 4
 
 
 def essence(media_type: str) -> str:

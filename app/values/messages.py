@@ -18,14 +18,16 @@ class Text(Value, tag="text"):
     text: str
 
 
-class Image(Value, tag="image"):
+class Image(Value, tag="image", dict=True):
+    """Its `__dict__`, which is neither stored nor compared, keeps what was read of the file."""
+
     url: str
     """An http(s) URL, which only the provider fetches, or a base64 data URL."""
     detail: str = ""
     """Such as `low`, for the formats that take it."""
 
 
-class Document(Value, tag="document"):
+class Document(Value, tag="document", dict=True):
     url: str
     """As for an image."""
     name: str = ""

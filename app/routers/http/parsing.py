@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from app.errors import Invalid, Problem
+from app.schemas.parts import check_parts
 from app.settings import Settings
 from app.values.base import loads
 from app.values.nesting import check_nesting
@@ -34,6 +35,8 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
     if isinstance(tools, list) and len(tools) > settings.max_tools:
         detail = f"tools: there are {len(tools)}, and the limit is {settings.max_tools}."
         raise Invalid("too_many_tools", detail, param="tools")
+    if isinstance(parsed, dict):
+        check_parts(parsed, settings.max_parts)
     return parsed
 
 

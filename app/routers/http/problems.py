@@ -2,7 +2,9 @@
 
 import difflib
 import math
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -77,7 +79,7 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        faults = [_fault(request, found) for found in error.errors()[:MAX_ERRORS]]
+        faults = [_fault(request, found) for found in islice(_meant(error.errors()), MAX_ERRORS)]
         detail = "; ".join(f"{fault['field']}: {fault['message']}" for fault in faults)
         return await problem(request, Invalid("invalid_request", detail, errors=faults))
 
@@ -100,6 +102,12 @@ def _allowed(request: Request) -> str:
     """The methods of all the routes at this path. Starlette names only the first one's."""
     here = (route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE)
     return ", ".join(sorted({method for route in here for method in route.methods}))
+
+
+def _meant(errors: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Leave out that a value is no string where it may be a list too, and the fault is inside that list."""
+    entered = {error["loc"][:length] for error in errors for length in range(len(error["loc"]) - 1)}
+    return (e for e in errors if e["loc"][-1] not in _BRANCHES or e["loc"][:-1] not in entered)
 
 
 def _fault(request: Request, error: dict[str, Any]) -> dict[str, str]:

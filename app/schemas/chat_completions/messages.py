@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from app.errors import Invalid
 from app.schemas.common import MAX_NAME_LENGTH
 from app.services.chat.history import as_opening
-from app.values.attachments import PDF
+from app.values.attachments import PDF, media_type_of
 from app.values.messages import (
     BLANK,
     Document,
@@ -27,7 +27,6 @@ from app.values.messages import (
     plain_data_url,
 )
 
-_IMAGE_SCHEMES = ("https://", "http://", "data:image/")
 _PDF_START = "JVBER"
 """In base64, which some clients send without the head of a data URL."""
 
@@ -225,9 +224,8 @@ def _text(index: int, message: ChatMessage) -> str:
 def _image(index: int, part: ChatPart) -> Image:
     image = part.get("image_url") or ""
     url = image if isinstance(image, str) else image["url"]
-    start = url[:100].lower()
-    if not start.startswith(_IMAGE_SCHEMES) or (start.startswith("data:") and ";base64," not in start):
-        raise _invalid(index, "an image needs an http(s) URL or a base64 data URL")
+    if not _is_url(url):
+        raise _invalid(index, "an image needs an http(s) URL or a data URL")
     detail = None if isinstance(image, str) else image.get("detail")
     return Image(plain_data_url(url), detail if detail in ("low", "high", "original") else "")
 
@@ -237,9 +235,13 @@ def _document(index: int, part: ChatPart) -> Document:
     url = file.get("file_data") or ""
     if url.startswith(_PDF_START):
         url = f"data:{PDF};base64,{url}"
-    if not url[:8].lower().startswith(("data:", "https://", "http://")):
+    if not _is_url(url):
         raise _invalid(index, "a file needs `file_data` with a data URL, since no files are stored here")
     return Document(plain_data_url(url), file.get("filename") or "")
+
+
+def _is_url(url: str) -> bool:
+    return url[:8].lower().startswith(("https://", "http://")) or bool(media_type_of(url))
 
 
 def _name(message: ChatMessage) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from app.services import prompt
-from app.services.conversation.text_files import with_files_read
-from app.values.attachments import Attached, essence
+from app.services.conversation.text_files import opened, with_files_read
+from app.values.attachments import essence
 from app.values.messages import Message, Part, Role, Text, ToolResult
 from app.values.sessions import TranscriptMessage
 
@@ -15,10 +15,10 @@ _BETWEEN_TEXTS = 2
 
 
 def with_tags_escaped(message: Message) -> Message:
-    """For the model. Text files are read first, since their text is from outside too."""
+    """For the model. A text file is escaped as it is read."""
     if message.role is Role.ASSISTANT:
         return message
-    return with_files_read(message).with_text(prompt.escape_service_tags)
+    return with_files_read(message.with_text(prompt.escape_service_tags))
 
 
 def transcript_of(message: Message) -> list[TranscriptMessage]:
@@ -52,7 +52,7 @@ def _with_attachments(line: TranscriptMessage, parts: Sequence[Part]) -> Transcr
         if isinstance(part, Text):
             offset += _BETWEEN_TEXTS + len(part.text)
         else:
-            found.append(Attached.of(part, max(offset, 0)))
+            found.append(opened(part).attached.replace(offset=max(offset, 0)))
     if not found:
         return line
     images = tuple(each.url or essence(each.media_type) for each in found if each.type == "image")

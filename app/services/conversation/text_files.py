@@ -1,61 +1,177 @@
-"""Attached text files reach the model as text, which every model can read. Pure functions."""
+"""What an attached file is, by its bytes. Text files reach the model as text, which every model can read."""
 
 import codecs
 import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from email.message import Message as Headers
 
-import chardet
+from app.errors import Invalid
+from app.services import prompt
+from app.services.runtime.heavy import off_loop
+from app.values.attachments import (
+    IMAGE_TYPES,
+    PDF,
+    Attached,
+    content_of,
+    data_url,
+    digest_of,
+    essence,
+    is_plain,
+    is_text,
+    media_type_of,
+)
+from app.values.base import Value, dumps_text, replace_lone_surrogates
+from app.values.messages import Attachment, Block, Document, Image, Message, Part, Text, ToolResult
+from app.values.text import UNKNOWN_TYPE, Decoded, NotText, decode
 
-from app.values.attachments import content_of, is_text, media_type_of
-from app.values.base import dumps_text, replace_lone_surrogates
-from app.values.messages import Block, Document, Message, Part, Text, ToolResult
-
-_CLOSING_TAG = re.compile(r"<(?=/document)", re.IGNORECASE)
-_GUESSED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "cp932", "cp949", "gb18030")
-"""What Windows saves. Among more, a short file is often guessed wrong."""
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    PDF: re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}%PDF-"),
+}
+_PDF_PREAMBLE = 1024
+"""Readers take a PDF that has this many other bytes before its signature."""
 _CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "big5", "tis")
 """Python also has codecs that are no character sets, and one of them takes quadratic time."""
+_CLOSING_TAG = re.compile(r"<(?=/document)", re.IGNORECASE)
+_DETECTION_BYTES = 16 * 1024
+"""Telling a file's encoding takes as long as decoding this many bytes, however small the file is."""
+_HISTORY_FACTOR = 10
+_ADVICE = "save it as UTF-8, or give its charset in the data URL"
 
 
-def text_of(url: str) -> str:
-    """The text in a data URL. Raises ValueError, with words that follow the file's name, if it holds none."""
-    content, headers = content_of(url), Headers()
-    headers["content-type"] = media_type_of(url)
-    encoding = headers.get_content_charset() or _encoding_of(content)
-    try:
-        if not codecs.lookup(encoding).name.startswith(_CHARSETS):
-            raise LookupError
-        text = content.decode(encoding)
-    except (LookupError, ValueError):
-        raise ValueError(f"cannot be read as {encoding} text; save the file as UTF-8") from None
-    if "\0" in text:
-        raise ValueError("holds binary data, and is neither a PDF nor a text file")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+class File(Value):
+    """An image or a document that has been read."""
+
+    attached: Attached
+    """For the transcript."""
+    shown: Part | None = None
+    """What the model gets, if that is not the part as it was sent."""
+    fault: str = ""
+    """Why a model may be unable to read it, in words that follow its name."""
+
+
+def opened(part: Attachment) -> File:
+    """Read a file, once: the part keeps the result."""
+    file: File | None = vars(part).get("file")
+    if file is None:
+        file = vars(part)["file"] = _read(part)
+    return file
+
+
+async def open_all(parts: Sequence[Part]) -> None:
+    """Read the files among `parts` off the event loop, so that later steps find them read."""
+    if unread := [part for part in parts if not isinstance(part, Text) and not vars(part)]:
+        await off_loop(work_in(unread), lambda: list(map(opened, unread)))
+
+
+def check_count(messages: Sequence[Message], past: int, most: int) -> None:
+    """Refuse a chat that adds too many parts to its first `past` messages, or has far too many files."""
+    blocks = (block for message in messages[past:] for block in message.blocks)
+    count = sum([len(block.parts) if isinstance(block, ToolResult) else 1 for block in blocks])
+    if count > most:
+        detail = f"The messages after the last reply have {count:,} parts, and the limit is {most:,}."
+        raise Invalid("too_many_parts", detail, param="messages")
+    # Every request of a long chat comes this way, so its plain messages are passed over quickly.
+    mixed = (m for m in messages if len(m.blocks) != 1 or not isinstance(m.blocks[0], Text))
+    if (count := sum([len(message.attachments) for message in mixed])) > (most := most * _HISTORY_FACTOR):
+        detail = f"The messages have {count:,} images and files, and the limit is {most:,}."
+        raise Invalid("too_many_parts", detail, param="messages")
+
+
+def work_in(parts: Iterable[Part]) -> int:
+    """How much work it is to prepare these parts for a model, as a number of bytes."""
+    return sum([len(p.text) if isinstance(p, Text) else len(p.url) + _DETECTION_BYTES for p in parts])
 
 
 def readable(part: Part) -> Part:
-    """A text file as text under its name, and any other part as it is."""
-    if not isinstance(part, Document) or not is_text(media_type_of(part.url)):
-        return part
-    try:
-        text = text_of(part.url)
-    except ValueError as fault:
-        text = f"[This file {fault}.]"
-    name = f" name={dumps_text(replace_lone_surrogates(part.name))}" if part.name else ""
-    return Text(_CLOSING_TAG.sub("&lt;", f"<document{name}>\n{text}") + "\n</document>")
+    """The part as the model gets it: a text file as text under its name, and any other by its real type."""
+    return part if isinstance(part, Text) else opened(part).shown or part
 
 
 def with_files_read(message: Message) -> Message:
     def read(block: Block) -> Block:
         if isinstance(block, ToolResult) and not isinstance(block.content, str):
             return block.replace(content=tuple(map(readable, block.content)))
-        return readable(block) if isinstance(block, Document) else block
+        return readable(block) if isinstance(block, Attachment) else block
 
     return message.replace(blocks=tuple(map(read, message.blocks)))
 
 
-def _encoding_of(content: bytes) -> str:
-    """Valid UTF-8 needs no guess, and chardet reads only the start of a large file."""
-    if b"\0" not in content and content.decode(errors="ignore").encode() == content:
-        return "utf-8"
-    return chardet.detect(content, include_encodings=_GUESSED, compat_names=False)["encoding"] or "utf-8"
+def _read(part: Attachment) -> File:
+    sent = Attached("image", "") if isinstance(part, Image) else Attached("document", "", name=part.name)
+    if not (label := media_type_of(part.url)):
+        return File(sent.replace(url=part.url, digest=digest_of(part.url.encode(errors="replace"))))
+    sent = sent.replace(media_type=label)
+    try:
+        content = content_of(part.url, strict=True)
+    except ValueError:
+        return _unreadable(sent.holding(content_of(part.url)), "holds no valid base64 data")
+    sent, claimed = sent.holding(content), essence(label)
+    if not content:
+        return _unreadable(sent, "holds 0 bytes")
+    if found := next((kind for kind, signature in _SIGNATURES.items() if signature.match(content)), None):
+        return _binary(part, sent, found)
+    if claimed == PDF and b"%PDF-" in content[:_PDF_PREAMBLE]:
+        return _binary(part, sent, PDF)
+    try:
+        return _text(sent)
+    except NotText as error:
+        if error.media_type is None:
+            return _as_text(sent, f"cannot be read as {error.encoding[:40]} text; {_ADVICE}")
+        if error.media_type == UNKNOWN_TYPE and claimed in (PDF, *IMAGE_TYPES):
+            return _binary(part, sent, claimed)  # the bytes say nothing, so the provider decides
+        kind = claimed if error.media_type == UNKNOWN_TYPE and not is_text(claimed) else error.media_type
+        taken = "a PDF, a text file or a PNG, JPEG, GIF or WebP image"
+        return _unreadable(sent, f"holds binary data ({kind[:100]}), and is not {taken}")
+
+
+def _binary(part: Attachment, sent: Attached, media_type: str) -> File:
+    attached = sent.replace(type="document" if media_type == PDF else "image", media_type=media_type)
+    is_right = is_plain(part.url, media_type, sent.size)
+    if is_right and attached.type == sent.type:
+        return File(attached)
+    url = part.url if is_right else data_url(media_type, sent.content)
+    if media_type == PDF:
+        return File(attached, Document(url, sent.name))
+    return File(attached, part.replace(url=url) if isinstance(part, Image) else Image(url))
+
+
+def _text(sent: Attached) -> File:
+    headers = Headers()
+    headers["content-type"] = sent.media_type
+    charset = headers.get_content_charset()
+    text, encoding, is_sure = _in_charset(sent.content, charset) if charset else decode(sent.content)
+    if "\0" in text:
+        raise NotText(encoding, UNKNOWN_TYPE)
+    if not is_sure:
+        return _as_text(sent, f"is not UTF-8, and has too little text to tell its encoding; {_ADVICE}")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return _as_text(sent, text=text)
+
+
+def _in_charset(content: bytes, charset: str) -> Decoded:
+    with suppress(LookupError, ValueError):
+        if codecs.lookup(charset).name.startswith(_CHARSETS):
+            return Decoded(content.decode(charset), charset)
+    raise NotText(charset)
+
+
+def _unreadable(sent: Attached, fault: str) -> File:
+    """Where it is not refused, what claims to be text gives way to a note, and the rest is passed on."""
+    return _as_text(sent, fault) if is_text(sent.media_type) else File(sent, fault=fault)
+
+
+def _as_text(sent: Attached, fault: str = "", text: str = "") -> File:
+    if not is_text(sent.media_type):
+        _, semicolon, parameters = sent.media_type.partition(";")
+        sent = sent.replace(media_type=f"text/plain{semicolon}{parameters}")
+    name = f" name={dumps_text(replace_lone_surrogates(sent.name))}" if sent.name else ""
+    name, text = (
+        prompt.escape_service_tags(prompt.escaped(_CLOSING_TAG, outside))
+        for outside in (name, f"[This file {fault}.]" if fault else text)
+    )
+    return File(sent.replace(type="document"), Text(f"<document{name}>\n{text}\n</document>"), fault)

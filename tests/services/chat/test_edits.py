@@ -7,6 +7,7 @@ import pytest
 from app.simulator import Call, Fault, Reply
 from tests.services.learning.steps import LEARNS, add
 from tests.support.chat_client import SYSTEM, Client, assistant, breaks, result, sent, sessions, tool, user
+from tests.support.files import PNG
 from tests.support.world import ok
 
 NAMES = pytest.mark.parametrize("name", [None, "chat-17", "by id"])
@@ -18,7 +19,7 @@ def client(world, name, **body):
 
 
 def picture(content):
-    url = f"data:image/png;base64,{base64.b64encode(content).decode()}"
+    url = f"data:image/png;base64,{base64.b64encode(PNG[:9] + content).decode()}"
     return {"type": "image_url", "image_url": {"url": url}}
 
 

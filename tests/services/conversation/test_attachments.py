@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from app.schemas import parts
+from app.services.turns import attachments
 from app.simulator import Fault
 from tests.support.files import PDF, PNG, data_url, document, encoded, image, text
 from tests.support.scenes import WEATHER, calling, post, tool_lines
@@ -77,19 +77,19 @@ def test_a_file_stays_text_for_the_model_and_for_a_browser(world):
         ("data:application/pdf;base64,", "0 bytes"),
         ("invoice.pdf", "http(s)"),
         (data_url("application/zip", b"PK\x03\x04"), "application/zip"),
-        (data_url("text/plain", PNG), "UTF-8|binary"),
+        (data_url("text/plain", PNG[4:]), "binary"),
         (data_url("text/plain;charset=punycode", b"a"), "punycode"),
         (data_url("application/pdf", PDF * 100), "1 to 1,000"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_bad_document_is_refused_by_its_field_and_changes_nothing(world, monkeypatch, url, cause):
-    monkeypatch.setattr(parts, "MAX_DOCUMENT_BYTES", 1000)
+    monkeypatch.setattr(attachments, "MAX_DOCUMENT_BYTES", 1000)
     session = world.session()
     problem = ok(world.post_turn(session, [text("Hi"), {"type": "document", "url": url}]), 422)
 
     assert "input.1.document.url: " in problem["detail"]
-    assert any(words in problem["detail"] for words in cause.split("|"))
+    assert cause in problem["detail"]
     assert (ok(world.http.get(f"/sessions/{session}/turns"))["data"], world.sim.requests) == ([], [])
 
 

@@ -2,11 +2,10 @@
 
 import re
 
-import chardet
+from app.values import text as texts
 
 GUESSED = {"cp1252": "Windows-1252", "utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}
 """The encodings that nothing in a file can confirm, with their usual names."""
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", *GUESSED)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
@@ -26,15 +25,12 @@ class BinaryFile(FileError):
 
 def decode(data: bytes) -> tuple[str, str]:
     """Return the normalised text and the encoding that it was read in."""
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    # chardet names none for what starts like a binary format, and "BMW" starts like a bitmap.
-    encoding = found["encoding"] or "utf-8"
     try:
-        return normalise(data.decode(encoding)), encoding
-    except UnicodeDecodeError:
-        raise BinaryFile(
-            f"is binary or damaged: it is not {encoding.upper()} text. Save it as UTF-8."
-        ) from None
+        text, encoding, _ = texts.decode(data, [texts.WESTERN])
+    except texts.NotText as error:
+        cause = f"is binary or damaged: it is not {error.encoding.upper()} text. Save it as UTF-8."
+        raise BinaryFile(cause) from None
+    return normalise(text), encoding
 
 
 def guess_notice(text: str, encoding: str, *, may_be_secret: bool) -> str:
