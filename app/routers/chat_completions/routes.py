@@ -22,6 +22,8 @@ from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnF
 
 
 class _ChatRoute(ApiRoute):
+    checks_query = False  # OpenAI's clients may add their own, such as Azure's api-version
+
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
         """An abridged body that is refused is read again whole, so that the error names the right place."""
         state = request.state

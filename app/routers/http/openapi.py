@@ -1,10 +1,15 @@
 """The OpenAPI document: FastAPI's own, with what it cannot see, in a form that client generators take."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
 
+from app.routers.http.routing import FOR_BROWSERS
+from app.schemas import browser
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, ProblemOut
 from app.schemas.events import PAYLOADS
 
@@ -30,7 +35,8 @@ def describe(app: FastAPI) -> dict[str, Any]:
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     components["schemas"] |= {"Problem": ProblemOut.model_json_schema(), "OpenAIError": _OPENAI_ERROR}
-    components["schemas"] = _event_schemas() | components["schemas"]
+    components["schemas"] = _event_schemas(PAYLOADS, "") | components["schemas"]
+    components["schemas"] |= _event_schemas(browser.PAYLOADS, "Browser") | _schemas(browser.REPLIES.values())
     for name, schema in components["schemas"].items():
         _fit_for_generators(name, schema)
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -49,7 +55,28 @@ def describe(app: FastAPI) -> dict[str, Any]:
             if "operations" not in operation["tags"]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
+    for route in app.routes:
+        if isinstance(route, APIRoute) and FOR_BROWSERS.items() <= (route.openapi_extra or {}).items():
+            for method in route.methods or ():
+                _add_browser_forms(
+                    document["paths"][route.path_format][method.lower()], route, components["schemas"]
+                )
     return document
+
+
+def _add_browser_forms(operation: Json, route: APIRoute, schemas: Json) -> None:
+    """Each reply becomes one of two: the key's, or the session token's."""
+    content = operation["responses"][str(route.status_code or 200)]["content"]
+    if stream := content.get("text/event-stream"):
+        stream["itemSchema"] = {
+            "anyOf": [stream["itemSchema"], {"$ref": f"{_SCHEMAS}BrowserServerSentEvent"}]
+        }
+    if route.response_model is None:
+        return
+    name, whole = browser.REPLIES[route.response_model].__name__, content["application/json"]
+    whole["schema"] = {"anyOf": [whole["schema"], {"$ref": _SCHEMAS + name}]}
+    if stream:
+        stream["schema"] = {"anyOf": [stream["schema"], _streamed(name, schemas)]}
 
 
 def _describe_stream(response: Json, schemas: Json, *, of_a_turn: bool) -> None:
@@ -64,26 +91,36 @@ def _describe_stream(response: Json, schemas: Json, *, of_a_turn: bool) -> None:
     untyped = stream.pop("schema")
     stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if of_a_turn else untyped
     if whole := content.get("application/json", {}).get("schema", {}).get("$ref", "").removeprefix(_SCHEMAS):
-        fields = {key: schemas[whole][key] for key in ("properties", "required")}
-        schemas[f"{whole}Streamed"] = {"description": "What the events of a stream add up to.", **fields}
-        stream["schema"] = {"$ref": f"{_SCHEMAS}{whole}Streamed"}
+        stream["schema"] = _streamed(whole, schemas)
 
 
-def _event_schemas() -> Json:
-    schemas = {
-        payload.__name__: payload.model_json_schema(ref_template=_SCHEMAS + "{model}")
-        for payload in PAYLOADS.values()
-    }
+def _streamed(whole: str, schemas: Json) -> Json:
+    fields = {key: schemas[whole][key] for key in ("properties", "required")}
+    schemas[f"{whole}Streamed"] = {"description": "What the events of a stream add up to.", **fields}
+    return {"$ref": f"{_SCHEMAS}{whole}Streamed"}
+
+
+def _schemas(models: Iterable[type[BaseModel]]) -> Json:
+    """Of these models, and of those that they hold."""
+    schemas: Json = {}
+    for model in models:
+        schema = model.model_json_schema(ref_template=_SCHEMAS + "{model}")
+        schemas |= schema.pop("$defs", {}) | {model.__name__: schema}
+    return schemas
+
+
+def _event_schemas(payloads: dict[str, type[BaseModel]], prefix: str) -> Json:
+    schemas = _schemas(payloads.values())
     parsed, as_sent = [], []
-    for name, payload in PAYLOADS.items():
-        title, data = name.title().replace(".", "") + "Event", {"$ref": _SCHEMAS + payload.__name__}
+    for name, payload in payloads.items():
+        title, data = prefix + name.title().replace(".", "") + "Event", {"$ref": _SCHEMAS + payload.__name__}
         schemas[title] = _event(name, data)
         parsed.append({"$ref": _SCHEMAS + title})
         text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
         as_sent.append(_event(name, text))
     return schemas | {
-        "TurnEvent": {"description": "An event of a turn, with its `data` parsed.", "oneOf": parsed},
-        "ServerSentEvent": {"description": "An event of a turn, as it is sent.", "oneOf": as_sent},
+        f"{prefix}TurnEvent": {"description": "An event of a turn, with its `data` parsed.", "oneOf": parsed},
+        f"{prefix}ServerSentEvent": {"description": "An event of a turn, as it is sent.", "oneOf": as_sent},
     }
 
 

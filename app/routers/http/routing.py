@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, ClassVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -11,6 +11,8 @@ from fastapi.routing import APIRoute
 from app.errors import Invalid, NotFound, Problem
 from app.routers.http.bodies import read_body
 from app.routers.http.parsing import check_faults, parse_body
+from app.routers.http.queries import QueryNames
+from app.routers.http.views import shown_to
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.access import TOKEN_PREFIX, SessionTokenCaller
 from app.services.container import Services
@@ -19,9 +21,9 @@ from app.values.sessions import Caller
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 FOR_BROWSERS = {"x-session-token": True}
-"""As a route's `openapi_extra`: a session's short-lived token may use it."""
+"""As a route's `openapi_extra`: a session's short-lived token may use it, and `views` narrows its replies."""
 
-_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy", "score", "comment"})
+_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy", "discard_later", "score", "comment"})
 
 
 class ApiRequest(Request):
@@ -46,17 +48,25 @@ class ApiRequest(Request):
 
 
 class ApiRoute(APIRoute):
+    checks_query: ClassVar[bool] = True
+
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
         for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
         for_event_source = for_browsers and self.path.endswith("/events")
+        query = QueryNames(self, "tenant", *["access_token"] * for_event_source)
 
         async def identified(request: Request) -> Response:
             services: Services = request.app.state.services
-            credential = _bearer(request) or (_token_in_query(request) if for_event_source else None)
+            credential = bearer(request) or (_token_in_query(request) if for_event_source else None)
             session_id = request.path_params.get("session_id") if for_browsers else None
             caller = acting_as(request, await services.access.identify(credential, session_id))
             request.state.caller = caller
+            if self.checks_query and request.scope["query_string"]:
+                query.check(request)
+            return await shown_to(caller, answer(request, services, caller), self.response_model)
+
+        async def answer(request: Request, services: Services, caller: Caller) -> Response:
             if self.body_field is None:
                 return await handle(ApiRequest(request, services, caller, b"", None))
             return await self.with_body(handle, request, await read_body(request, services.settings))
@@ -82,7 +92,7 @@ def api_router(tag: str, route_class: type[ApiRoute] = ApiRoute) -> APIRouter:
     )
 
 
-def _bearer(request: Request) -> str | None:
+def bearer(request: Request) -> str | None:
     for name, value in request.scope["headers"]:
         if name == b"authorization":
             return (

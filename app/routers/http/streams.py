@@ -23,6 +23,7 @@ from app.values.events import (
 KEEP_ALIVE = b": keep-alive\n\n"
 MAX_CHUNK = 64 * 1024
 _WORTH_SHARING = MAX_CHUNK // 2
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _EVENT = {
     "type": "object",
     "description": "One event. Its data is JSON text.",
@@ -33,8 +34,7 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-s
 
 
 def event_stream(chunks: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> StreamingResponse:
-    unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(chunks, media_type="text/event-stream", headers=unbuffered | (headers or {}))
+    return StreamingResponse(chunks, media_type="text/event-stream", headers=_UNBUFFERED | (headers or {}))
 
 
 def data_line(payload: bytes) -> bytes:
@@ -51,15 +51,15 @@ async def feed_chunks(
     """A feed's events in small chunks, so that a reader who stops reading holds little memory of their own.
 
     The readers of one `protocol` share a large event's bytes, so `encode` is called for only one of them.
-    With `named`, each event has its id and its name before it.
+    With `named`, each event has its id and its name before it. One that is encoded as nothing is left out.
     """
     async for batch in feed.events(after):
         chunk, data = bytearray(), b""
         for number, event in batch:
-            if named:
-                chunk += b"id: %d\nevent: %b\n" % (number, event.name.encode())
             shared = _shared(feed, protocol, event) if feed.being_sent else None
             data = shared.data if shared else encode(event)
+            if named and data:
+                chunk += b"id: %d\nevent: %b\n" % (number, event.name.encode())
             if len(chunk) + len(data) <= MAX_CHUNK:
                 chunk += data
                 continue
@@ -76,11 +76,7 @@ def _shared(feed: Feed, protocol: Hashable, event: Event) -> Encoded | None:
     return next((one for one in feed.being_sent if one.protocol == protocol and one.event == event), None)
 
 
-def turn_events(feed: Feed, after: int = 0) -> AsyncIterator[bytes]:
-    return feed_chunks(feed, "native", lambda event: data_line(_payload(event)), after, named=True)
-
-
-def _payload(event: Event) -> bytes:
+def payload_of(event: Event) -> bytes:
     match event:
         case TextDelta() | ReasoningDelta() | ToolDelta():
             return dumps(event)
@@ -92,3 +88,16 @@ def _payload(event: Event) -> bytes:
             return dumps(call)
         case ToolAnswered(result):
             return dumps({"id": result.id, "content": result.text, "is_error": result.is_error})
+
+
+class TurnStream(StreamingResponse):
+    """A turn's events after number `after`. `payload` gives an event's data, or nothing to hide it."""
+
+    def __init__(self, feed: Feed, after: int = 0, payload: Callable[[Event], bytes] = payload_of) -> None:
+        def encode(event: Event) -> bytes:
+            data = payload(event)
+            return data and data_line(data)
+
+        chunks = feed_chunks(feed, payload, encode, after, named=True)
+        super().__init__(chunks, media_type="text/event-stream", headers=_UNBUFFERED)
+        self.feed, self.after = feed, after

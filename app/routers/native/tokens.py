@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from app.routers.http.deps import CallerDep, Id, ServicesDep
-from app.routers.http.routing import api_router
+from app.routers.http.routing import ApiRequest, api_router, bearer
 from app.schemas.common import moment
 from app.schemas.tokens import TokenIn, TokenOut
 
@@ -12,12 +12,12 @@ router = api_router("tokens")
 
 @router.post("/sessions/{session_id}/tokens", status_code=201)
 async def create_token(
-    session_id: Id, services: ServicesDep, caller: CallerDep, response: Response, body: TokenIn | None = None
+    session_id: Id, http: ApiRequest, response: Response, body: TokenIn | None = None
 ) -> TokenOut:
     """A token that can read this session and send it turns, on the routes marked `x-session-token`."""
     body = body or TokenIn()
-    token, expires_at = await services.access.issue(
-        caller, session_id, body.expires_in, may_approve=body.approve
+    token, expires_at = await http.services.access.issue(
+        http.caller, bearer(http), session_id, body.expires_in, may_approve=body.approve
     )
     response.headers["Cache-Control"] = "no-store"
     return TokenOut(token=token, session_id=session_id, expires_at=moment(expires_at))

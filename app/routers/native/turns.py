@@ -6,7 +6,7 @@ from fastapi import Header, Response
 
 from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, Order, ServicesDep
 from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
-from app.routers.http.streams import EVENT_STREAM, event_stream, turn_events
+from app.routers.http.streams import EVENT_STREAM, TurnStream
 from app.schemas.common import Page, page_of
 from app.schemas.turns import FeedbackIn, KeyedTurnIn, RegenerateIn, TurnIn, TurnOut
 from app.services.turns.feeds import Feed
@@ -70,7 +70,7 @@ async def follow_turn(
     last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0,
 ) -> Response:
     """The turn's events after `Last-Event-ID`."""
-    return event_stream(turn_events(await services.turns.follow(caller, session_id, turn_id), last_event_id))
+    return TurnStream(await services.turns.follow(caller, session_id, turn_id), last_event_id)
 
 
 @router.post("/sessions/{session_id}/turns/{turn_id}/cancel", openapi_extra=FOR_BROWSERS)
@@ -108,7 +108,7 @@ async def give_feedback(
 
 async def _reply(feed: Feed, *, stream: bool) -> Response:
     if stream:
-        return event_stream(turn_events(feed))
+        return TurnStream(feed)
     turn = await feed.result()
     if problem := turn.problem:
         raise problem

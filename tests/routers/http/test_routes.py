@@ -104,7 +104,6 @@ def test_a_token_opens_only_the_conversation_routes_of_its_own_session(locked, a
             " ".join(route) for route in routes if call(locked, token, *route, **names).status_code != 401
         }
 
-    locked.expect_break("the regeneration drops a later turn", counted=False)
     assert opened(acmes) == FOR_TOKENS
     assert opened(acmes | {"session_id": locked.session()}) == set()
 

@@ -90,3 +90,50 @@ def test_event_source_may_put_a_token_in_the_url_but_never_a_key(locked):
     assert name == "turn.finished"
     ok(locked.http.get(stream, params={"access_token": "acme-key"}), 401)
     ok(locked.http.get(f"/sessions/{session}/messages", params={"access_token": token}), 401)
+
+
+@pytest.mark.store
+def test_a_token_ends_with_the_key_that_asked_for_it(locked):
+    locked.restart(
+        api_keys="acme:acme-key,acme:old-key,acme:moved-key", admin_keys="ops:admin-key,ops:gone-key"
+    )
+    locked.http.headers["authorization"] = "Bearer acme-key"
+    session, tokens = locked.session(), {}
+    for key in ("acme-key", "old-key", "moved-key", "admin-key", "gone-key"):
+        locked.http.headers["authorization"] = f"Bearer {key}"
+        tokens[key] = bearer(locked, session)
+
+    other = locked.replica(api_keys="acme:acme-key,rival:moved-key", admin_keys="ops:admin-key")
+
+    def working(replica):
+        return [
+            key
+            for key, sent in tokens.items()
+            if replica.http.get(f"/sessions/{session}", headers=sent).is_success
+        ]
+
+    assert (working(locked), working(other)) == (list(tokens), ["acme-key", "admin-key"])
+    locked.sql("UPDATE tokens SET issuer = NULL")  # as the last release stored them
+    assert working(locked) == []
+
+
+def test_a_token_is_a_browser_on_a_service_without_keys_and_ends_when_it_gets_some(world):
+    session = world.session()
+    token = bearer(world, session)
+
+    assert "usage" not in world.turn(session, "Hello", headers=token)
+    ok(world.replica(api_keys="default:a-key").post_turn(session, "Again", token), 401)
+
+
+def test_a_token_may_discard_later_turns_but_no_effects(locked):
+    session = locked.session()
+    token, first = bearer(locked, session), locked.turn(session, "One")["id"]
+    locked.turn(session, "Two")
+
+    def regenerate(**body):
+        return locked.http.post(f"/sessions/{session}/turns/{first}/regenerate", json=body, headers=token)
+
+    assert "discard_later" in ok(regenerate(), 409)["detail"]
+    assert ok(regenerate(discard_later=True, discard_effects=True), 403)["code"] == "token_not_allowed"
+    locked.expect_break("the regeneration drops a later turn", counted=False)
+    assert ok(regenerate(discard_later=True))["status"] == "completed"

@@ -1,0 +1,33 @@
+"""What a caller is shown. Routes answer as to a key, and this is where a browser gets less."""
+
+from collections.abc import Awaitable
+from typing import Any
+
+from fastapi import Response
+
+from app.errors import Problem
+from app.routers.http.streams import TurnStream, payload_of
+from app.schemas.browser import PAYLOADS, REPLIES, narrowed
+from app.schemas.browser_errors import problem_for_browser
+from app.values.events import Event
+from app.values.sessions import Caller
+
+
+async def shown_to(caller: Caller, answer: Awaitable[Response], model: Any) -> Response:
+    """`model` is the route's `response_model`. A reply that has no form for browsers fails the request."""
+    if not caller.is_browser:
+        return await answer
+    try:
+        response = await answer
+    except Problem as problem:
+        raise problem_for_browser(problem) from None
+    if isinstance(response, TurnStream):
+        return TurnStream(response.feed, response.after, _browser_payload)
+    if model is None and response.headers.get("content-disposition", "").startswith("attachment"):
+        return response
+    body = narrowed(REPLIES[model], bytes(response.body))
+    return Response(body, response.status_code, media_type="application/json")
+
+
+def _browser_payload(event: Event) -> bytes:
+    return narrowed(PAYLOADS[event.name], payload_of(event)) if event.name in PAYLOADS else b""

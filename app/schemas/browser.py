@@ -1,0 +1,169 @@
+"""All that a browser may read. A reply is cut down to these models, so a field that they lack is hidden.
+
+They share no model with the replies for keys, since a field added there would otherwise show here.
+"""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from app.schemas.browser_errors import detail_for_browser
+from app.schemas.common import Page
+from app.schemas.messages import MessageOut
+from app.schemas.sessions import SessionOut
+from app.schemas.turns import NoticeOut, TurnOut
+from app.values import events
+from app.values.turns import Status
+
+
+class BrowserToolCall(BaseModel):
+    id: str
+    name: str
+    arguments: str = Field(description="JSON text, exactly as the model wrote it.")
+
+
+class BrowserSession(BaseModel):
+    """What a session token reads of its session."""
+
+    id: str
+    status: Literal["open", "ended"]
+    title: str | None
+    tool_calls: list[BrowserToolCall] = Field(description="The calls that the client has to answer.")
+    approvals: list[BrowserToolCall] = Field(description="The calls that wait for a person's decision.")
+    created_at: datetime
+    updated_at: datetime
+
+
+class BrowserPart(BaseModel):
+    type: str
+    text: str | None = None
+    name: str | None = None
+    url: str | None = None
+    media_type: str | None = None
+    size: int | None = None
+
+
+class BrowserToolResult(BaseModel):
+    id: str
+    content: str | list[BrowserPart]
+    is_error: bool = False
+
+
+class BrowserNotice(BaseModel):
+    id: str
+    text: str
+    created_at: datetime
+
+
+class BrowserFeedback(BaseModel):
+    score: float
+    comment: str | None
+
+
+class BrowserTurnError(BaseModel):
+    status: int
+    code: str
+    detail: str
+
+    @model_validator(mode="after")
+    def _in_a_browsers_words(self) -> Self:
+        self.detail = detail_for_browser(self.code, self.detail)
+        return self
+
+
+class BrowserTurn(BaseModel):
+    """What a session token reads of a turn."""
+
+    id: str
+    session_id: str
+    status: Status
+    stop_reason: str | None
+    text: str
+    tool_calls: list[BrowserToolCall] = Field(description="The calls that the client has to answer.")
+    approvals: list[BrowserToolCall] = Field(description="The calls that wait for a person's decision.")
+    notices: list[BrowserNotice]
+    error: BrowserTurnError | None
+    input: str | list[BrowserPart] | None = Field(description="Only while it has not joined the history.")
+    tool_results: list[BrowserToolResult] | None = Field(description="Likewise.")
+    feedback: BrowserFeedback | None
+    replaced_by: str | None = Field(description="The turn that took its place in the history.")
+    created_at: datetime
+
+
+class BrowserAttachment(BaseModel):
+    type: Literal["image", "document"]
+    name: str | None
+    url: str
+    media_type: str | None
+    size: int | None
+
+
+class BrowserMessage(BaseModel):
+    id: str
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    turn_id: str | None
+    images: list[str]
+    attachments: list[BrowserAttachment]
+    tool_calls: list[BrowserToolCall]
+    tool_call_id: str | None
+    is_error: bool
+    created_at: datetime
+
+
+class BrowserMessages(BaseModel):
+    data: list[BrowserMessage]
+    next_cursor: str | None
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _without_instructions(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """A history that was imported, or sent to /v1, may have the application's system messages."""
+        return [message for message in messages if message["role"] != "system"]
+
+
+class BrowserTurns(BaseModel):
+    data: list[BrowserTurn]
+    next_cursor: str | None
+
+
+class BrowserNotices(BaseModel):
+    data: list[BrowserNotice]
+    next_cursor: str | None
+
+
+class BrowserTextDelta(BaseModel):
+    text: str
+
+
+class BrowserToolDelta(BaseModel):
+    index: int = Field(description="Counts the reply's tool calls from zero.")
+    arguments: str
+
+
+REPLIES: dict[type[BaseModel], type[BaseModel]] = {
+    SessionOut: BrowserSession,
+    TurnOut: BrowserTurn,
+    Page[TurnOut]: BrowserTurns,
+    Page[MessageOut]: BrowserMessages,
+    Page[NoticeOut]: BrowserNotices,
+}
+"""What a browser gets in place of a route's reply."""
+
+PAYLOADS: dict[str, type[BaseModel]] = {
+    events.TurnStarted.name: BrowserTurn,
+    events.TextDelta.name: BrowserTextDelta,
+    events.ReasoningDelta.name: BrowserTextDelta,
+    events.ToolDelta.name: BrowserToolDelta,
+    events.ToolCalled.name: BrowserToolCall,
+    events.ToolAnswered.name: BrowserToolResult,
+    events.NoticeGiven.name: BrowserNotice,
+    events.TurnFinished.name: BrowserTurn,
+}
+"""What each event's `data` holds for a browser. It is sent no other event."""
+
+
+def narrowed(model: type[BaseModel], whole: bytes) -> bytes:
+    """The JSON that a key would get, with only the fields that `model` lists."""
+    return model.model_validate_json(whole).model_dump_json(exclude_unset=True).encode()
