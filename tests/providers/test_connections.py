@@ -15,6 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from app.cli.client import Client
 from app.errors import StartupError
 from app.simulator import Reply
+from tests.support.mcp import SteeredServer
+from tests.support.scenes import post
 from tests.support.servers import probing_of_connections_to
 from tests.support.world import ok, until
 
@@ -104,3 +106,15 @@ def test_a_connection_to_a_silent_provider_is_probed_each_minute(world):
     gate.set()
     turn.join()
     assert probing == {(True, 60)}
+
+
+def test_an_mcp_server_on_loopback_is_probed_too_and_reached_without_the_proxy(world, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", world.sim_url)
+    world.environ["HTTP_PROXY"] = world.sim_url
+    for variable in ("http_proxy", "NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(variable, raising=False)
+    with SteeredServer(tmp_path, ("echo",)).over_http() as url:
+        world.profile(toml=f'toolsets = ["shop"]\n[mcp.shop]\nurl = "{url}"')
+        session = world.session()
+        until(lambda: "echo" in post(world, session, "tools/reload")["added"])
+        assert until(lambda: probing_of_connections_to(url)) == {(True, 60)}

@@ -15,6 +15,8 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, StdioServerParameters, 
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from app.providers.connections import KEEP_ALIVE, tls_context
+from app.providers.hosts.endpoints import proxy_for
 from app.services.tools.mcp.oversize import Cutter
 from app.values.profile import McpConfig
 
@@ -77,8 +79,14 @@ class Transport:
             headers["Authorization"] = f"Bearer {token}"
         # Calls have their own deadline, and a subscription is silent for as long as nothing changes.
         timeout = httpx2.Timeout(None, connect=10)
+        address = httpx2.URL(url)
+        connections = httpx2.AsyncHTTPTransport(
+            verify=await asyncio.to_thread(tls_context),
+            proxy=proxy_for(address.scheme, address.host, address.port, self._environ),
+            socket_options=KEEP_ALIVE,
+        )
         async with (
-            _CuttingClient(headers=headers, timeout=timeout) as http,
+            _CuttingClient(headers=headers, timeout=timeout, transport=connections) as http,
             streamable_http_client(
                 url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
             ) as streams,
