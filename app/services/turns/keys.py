@@ -4,18 +4,19 @@ from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from app.errors import Conflict, NotFound, Problem
+from app.services.prefix import instructions
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Leases, fence
 from app.services.sessions.service import NewSession, Sessions
 from app.services.turns.feeds import Feed
 from app.services.turns.request import TurnRequest
 from app.services.turns.service import Turns
-from app.store import profiles, sessions
+from app.store import blocks, profiles, sessions
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.profile import ProfileConfig
-from app.values.sessions import Caller, Session
+from app.values.sessions import Caller, Session, Setup
 
 _ATTEMPTS = 3
 
@@ -32,6 +33,16 @@ def reset_reason(config: ProfileConfig, last_turn_at: float, now: float) -> str 
         if any(last_turn_at < reset <= now for reset in resets):
             return "by the daily reset"
     return None
+
+
+def _with_rules_of(old: Setup, new: NewSession, request: TurnRequest, config: ProfileConfig) -> NewSession:
+    """Keep the old instructions and the limit on toolsets through a reset, unless the turn has others."""
+    setup = new.setup
+    if request.setup_change.appended_instructions is None:
+        setup = setup.replace(instructions=instructions.wanted(old))
+    if setup.toolsets is None and old.toolsets is not None:
+        setup = setup.replace(toolsets=tuple(name for name in old.toolsets if name in config.toolsets))
+    return new.replace(setup=setup)
 
 
 class ConversationKeys:
@@ -91,11 +102,11 @@ class ConversationKeys:
         config = (await self._profiles.version(new.profile, version)).config
         if may_start and session.state.length and reset_reason(config, session.updated_at, self._clock()):
             await self._sessions.check_model(caller, new.profile, request.setup_change.model)
-            return await self._reset(caller, session, new.replace(user=session.user), config)
+            return await self._reset(caller, session, new.replace(user=session.user), request, config)
         return session
 
     async def _reset(
-        self, caller: Caller, old: Session, new: NewSession, config: ProfileConfig
+        self, caller: Caller, old: Session, new: NewSession, request: TurnRequest, config: ProfileConfig
     ) -> Session | None:
         async with self._leases.hold(old.id, caller.tenant) as (lease, snapshot):
             old = snapshot.session
@@ -103,7 +114,8 @@ class ConversationKeys:
             if old.status != "open" or reason is None:
                 return None
             note = f"The previous conversation was reset {reason}. This is a new one, without its messages."
-            draft = await self._sessions.draft(caller, new)
+            before = await self._database.read(lambda tx: blocks.get_setup(tx, old.state.setup))
+            draft = await self._sessions.draft(caller, _with_rules_of(before, new, request, config))
             draft = draft.replace(
                 session=draft.session.replace(state=draft.session.state.replace(opening_note=note))
             )

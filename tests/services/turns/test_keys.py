@@ -48,6 +48,19 @@ def test_an_idle_reset_starts_afresh_with_a_note_on_the_first_message_only(world
     assert world.messages(after["id"])[0]["text"] == "A new day."
 
 
+def test_a_reset_keeps_the_instructions_and_grants_no_toolset(world):
+    world.profile(toml='toolsets = ["memory"]\n[reset]\nidle = "1h"')
+    say(world, instructions="Speak Danish.", toolsets=[])
+    say(world, instructions="Speak Dutch.")
+    world.clock.advance(2 * HOUR)
+    assert say(world)["cache"]["prefix"] == "new"
+    assert "Speak Dutch." in world.last.system_text and world.last.tool_names == []
+
+    world.clock.advance(2 * HOUR)
+    say(world, instructions="", toolsets=["memory"])
+    assert "Speak" not in world.last.system_text and world.last.tool_names == ["memory"]
+
+
 def test_the_daily_reset_follows_the_profiles_time_zone(world):
     world.profile(toml='timezone = "America/New_York"\n[reset]\ndaily_at = "05:00"')
     first = say(world)["session_id"]  # 04:30 there
