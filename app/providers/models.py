@@ -43,6 +43,10 @@ class Traits(Value):
     reports_writes: bool = False
     """No tokens read and none written means that nothing was cached."""
     forced_tools: bool = True
+    takes_effort: bool = True
+    """In the Messages format, `output_config.effort` is accepted."""
+    limits_schemas: bool = False
+    """An output's schema may use only a part of JSON Schema."""
     cache_key: bool = False
     """The provider takes `prompt_cache_key`."""
     encrypts_reasoning: bool = False
@@ -53,7 +57,7 @@ class Traits(Value):
     asks_for_retention: bool = False
 
 
-_CLAUDE = Traits(CLAUDE_LIFETIME, 1024, 16, markers=True, reports_writes=True)
+_CLAUDE = Traits(CLAUDE_LIFETIME, 1024, 16, markers=True, reports_writes=True, limits_schemas=True)
 _CLAUDE_5 = _CLAUDE.replace(min_tokens=512, system_messages=True, takes_updates=True)
 _CLAUDE_BOUND = _CLAUDE_5.replace(binds_reasoning=True, forced_tools=False, least_reasoning="low")
 _GPT = Traits(300.0, 1024, system_messages=True, cache_key=True)
@@ -73,9 +77,14 @@ _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
         (r"claude-opus-5\b", _CLAUDE_5),
         (r"claude-opus-4-8\b", _CLAUDE.replace(system_messages=True)),
         (r"claude-opus-4-7\b", _CLAUDE.replace(min_tokens=2048)),
-        (r"claude-(opus-4-[56]|haiku-4-5)\b", _CLAUDE.replace(min_tokens=4096)),
+        (r"claude-opus-4-[56]\b", _CLAUDE.replace(min_tokens=4096)),
+        (r"claude-haiku-4-5\b", _CLAUDE.replace(min_tokens=4096, takes_effort=False)),
+        (r"claude-(3|(opus|sonnet)-4(-[015]\b|-\d{8}|@|$))", _CLAUDE.replace(takes_effort=False)),
         (r"claude-", _CLAUDE),
-        (r"simulator$", _CLAUDE.replace(min_tokens=0, system_messages=True, takes_updates=True)),
+        (
+            r"simulator$",
+            _CLAUDE.replace(min_tokens=0, system_messages=True, takes_updates=True, limits_schemas=False),
+        ),
         (r"", Traits(markers=True)),
     ),
     "openai": (

@@ -16,6 +16,8 @@ class Claude:
     keeps_thinking: bool = True
     """False where a new user turn removes earlier thinking from the prompt."""
     forced_tools: bool = True
+    takes_effort: bool = True
+    limits_schemas: bool = False
     thinking_off: str | None = "disabled"
     """The `thinking.type` that turns thinking off, if one does."""
 
@@ -39,6 +41,8 @@ def claude(model: str) -> Claude:
         binds_thinking=latest,
         keeps_thinking=family == "opus" or version > (4, 5),
         forced_tools=not latest or family == "haiku",
+        takes_effort=frontier or version >= ((4, 5) if family == "opus" else (4, 6)),
+        limits_schemas=True,
         thinking_off=_thinking_off(family, version),
     )
 
@@ -61,6 +65,11 @@ def gpt_version(model: str) -> Version | None:
 def retains_for_a_day(model: str) -> bool:
     """Whether a GPT model before 5.6 keeps its cache for 24 hours unless it is told otherwise."""
     return bool(re.search(r"gpt-(5|4\.1)", model)) and not re.search("mini|nano|chat", model)
+
+
+def signs_calls(model: str) -> bool:
+    """Whether the model is Gemini 3 or later, at Google's own address and not behind a gateway."""
+    return bool(re.match(r"gemini-[3-9]", model.lower()))
 
 
 def is_deepseek(model: str) -> bool:

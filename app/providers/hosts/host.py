@@ -22,6 +22,10 @@ class ChatQuirks(Value):
     """With tools, an assistant message that has no `reasoning_content` is refused."""
     renames_max_tokens: bool = False
     """The host itself turns `max_tokens` into the name that OpenAI's reasoning models take."""
+    signs_calls: bool = False
+    """A tool call is refused without one of Gemini's signatures."""
+    signature_in_details: bool = False
+    """That signature is one of the message's `reasoning_details`, and not a member of the call."""
 
 
 class Host(Value):
@@ -41,6 +45,8 @@ class Host(Value):
     """The header by which it keeps a conversation on one cache."""
     call_ids: re.Pattern[str] = PORTABLE_IDS
     """The ids of tool calls that it takes."""
+    fetches_documents: bool = False
+    """It takes a document as a link, for which Chat Completions itself has no field."""
     chat: ChatQuirks = ChatQuirks()
 
     def owns(self, address: str) -> bool:

@@ -15,6 +15,7 @@ _ANTHROPIC = Host(
     key_header="x-api-key",
     vendor="anthropic",
     price_list="anthropic",
+    fetches_documents=True,
 )
 _HOSTS = {
     Kind.ANTHROPIC: _ANTHROPIC,
@@ -25,6 +26,7 @@ _HOSTS = {
         key_variable="OPENAI_API_KEY",
         vendor="openai",
         price_list="openai",
+        fetches_documents=True,
     ),
     Kind.OPENAI_COMPATIBLE: Host(wire="chat", default_model="default", call_ids=PRINTABLE_IDS),
     Kind.OPENROUTER: Host(
@@ -36,7 +38,8 @@ _HOSTS = {
         aggregator=True,
         session_header="x-session-id",
         call_ids=PRINTABLE_IDS,
-        chat=ChatQuirks(text_as_parts=True, renames_max_tokens=True),
+        fetches_documents=True,
+        chat=ChatQuirks(text_as_parts=True, renames_max_tokens=True, signature_in_details=True),
     ),
     Kind.DEEPSEEK: Host(
         wire="chat",

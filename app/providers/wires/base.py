@@ -11,10 +11,11 @@ import msgspec
 from app.errors import Invalid
 from app.providers.hosts.host import Host
 from app.providers.models import CLAUDE_LIFETIME, Traits
-from app.providers.names import base_model, vendor_of
+from app.providers.names import base_model
 from app.providers.wires.reader import Json, Reader, present
 from app.providers.wires.repair import mend_strings, portable_call, portable_id
-from app.providers.wires.schemas import adapted
+from app.providers.wires.schemas import adapted_tool
+from app.providers.wires.strict_schemas import Unenforceable, enforceable
 from app.providers.wires.updates import Updates
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
@@ -56,6 +57,9 @@ class Wire(ABC):
     _long_marker: ClassVar[str] = '"cache_control":{"type":"ephemeral","ttl":"1h"}'
     _has_names: ClassVar[bool] = False
     _history_key: ClassVar[bytes] = b"messages"
+    _no_tool: ClassVar[str | Json] = "none"
+    _format_path: ClassVar[tuple[str, ...]]
+    """Where a body names the format of the reply."""
     _reserved: ClassVar[frozenset[str]] = frozenset()
     """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
     _per_call: ClassVar[frozenset[str]]
@@ -68,6 +72,16 @@ class Wire(ABC):
     def markable(self) -> Self:
         """The same format, with each message written so that it can carry a cache marker."""
         return type(self)(self._host.replace(chat=self._host.chat.replace(text_as_parts=True)))
+
+    @cached_property
+    def signing(self) -> Self:
+        """The same format, with a signature on each tool call that it writes."""
+        return type(self)(self._host.replace(chat=self._host.chat.replace(signs_calls=True)))
+
+    @cached_property
+    def linking(self) -> Self:
+        """The same format, for a host that fetches a document from its link."""
+        return type(self)(self._host.replace(fetches_documents=True))
 
     def encode(self, message: Message) -> Entry:
         if message.name and not (self._has_names and _NAME.fullmatch(message.name)):
@@ -87,6 +101,10 @@ class Wire(ABC):
         fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
         return entry if fragment is None else Entry(entry.role, fragment, estimate_tokens(len(fragment)))
 
+    def signed(self, entry: Entry) -> Entry:
+        """Another model's entry, with the signatures that this wire's model needs and no others."""
+        return entry
+
     def for_one_turn(self, entry: Entry) -> Entry:
         """A system message that the provider hides once its turn is over, if the format has such a thing."""
         return entry
@@ -101,10 +119,10 @@ class Wire(ABC):
         """Render the tools, with their schemas adapted to the model of `settings`."""
         if not tools:
             return Pin()
-        vendor = (
-            (vendor_of(settings.known_as) or self._host.vendor) if settings and settings.revision else None
-        )
-        rendered = [self._tool(tool.replace(parameters=adapted(tool.parameters, vendor))) for tool in tools]
+        rendered = [
+            self._tool(adapted_tool(tool, settings, self._host.vendor) if settings else tool)
+            for tool in tools
+        ]
         return Pin(tuple(tools), dumps(mend_strings(rendered)).decode())
 
     def settings(
@@ -132,6 +150,8 @@ class Wire(ABC):
         appends = self._possible(appends, fields, has_tools) if traits.takes_updates else ()
         if "effort" in appends:
             choices = choices.replace(reasoning_effort=None)
+        if traits.limits_schemas:
+            choices = self._with_enforceable_format(choices)
         self._choose(fields, choices, traits, cache_key)
         headers = self._headers(fields) | {name.lower(): value for name, value in provider.headers.items()}
         rendered = dumps(mend_strings(fields)).decode()
@@ -139,6 +159,16 @@ class Wire(ABC):
         return RequestSettings(
             provider.kind, model, rendered, headers, marker, base, REVISION, appends, static_marker
         )
+
+    def for_plain_text(self, settings: RequestSettings) -> RequestSettings:
+        """The settings without a demand for a tool call or for JSON; the same object if they have none."""
+        fields = msgspec.json.decode(settings.fields, type=Json)
+        freed = fields
+        if (member(fields, "tool_choice", "type") or fields.get("tool_choice")) not in (None, "auto", "none"):
+            freed = freed | {"tool_choice": self._no_tool}
+        if member(fields, *self._format_path) not in (None, {"type": "text"}):
+            freed = without(freed, *self._format_path)
+        return settings if freed is fields else settings.replace(fields=dumps(freed).decode())
 
     def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
         """`previous` is how many entries the last committed request had.
@@ -210,6 +240,18 @@ class Wire(ABC):
         possible = {"effort": self.updates.usual_effort(fields) is not None, "tools": has_tools}
         return tuple(kind for kind in wanted if possible[kind])
 
+    def _with_enforceable_format(self, choices: Choices) -> Choices:
+        asked = choices.response_format or {}
+        if not isinstance(schema := member(asked, "json_schema", "schema"), dict):
+            return choices
+        try:
+            rewritten = asked["json_schema"] | {"schema": enforceable(schema)}
+        except Unenforceable as problem:
+            if self._host.vendor is None:  # a gateway may have a way of its own
+                return choices
+            raise unsupported("response_format", f"Claude cannot follow a schema that {problem}") from None
+        return choices.replace(response_format=asked | {"json_schema": rewritten})
+
     def _add(self, fields: Json, key: str, value: Any) -> None:
         """Put a client's own field among the profile's."""
         both_tables = isinstance(value, dict) and isinstance(fields.get(key), dict)
@@ -263,6 +305,12 @@ def member(value: Any, *path: str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def without(fields: Json, key: str, *deeper: str) -> Json:
+    """A copy that lacks the member at this path, and any object that this leaves empty."""
+    rest = without(fields[key], *deeper) if deeper else None
+    return fields | {key: rest} if rest else {name: value for name, value in fields.items() if name != key}
 
 
 def unsupported(choice: str, reason: str) -> Invalid:

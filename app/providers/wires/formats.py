@@ -2,6 +2,7 @@
 
 from app.providers.hosts.known import host_for
 from app.providers.wires.base import Wire
+from app.providers.wires.chat.signatures import checks_signatures
 from app.providers.wires.chat.wire import ChatWire
 from app.providers.wires.messages.wire import MessagesWire
 from app.providers.wires.responses.wire import ResponsesWire
@@ -19,4 +20,5 @@ def wire_for(kind: Kind) -> Wire:
 def wire_of(settings: RequestSettings) -> Wire:
     """The wire format in which a session with these settings writes its new messages."""
     wire = _WIRES[settings.kind]
-    return wire.markable if settings.marker and settings.revision else wire
+    wire = wire.markable if settings.marker and settings.revision else wire
+    return wire.signing if settings.revision >= 2 and checks_signatures(settings.known_as) else wire

@@ -1,11 +1,15 @@
 """Adapts a tool's JSON Schema to what a vendor's models take. A schema that they take stays as it is.
 
-An adapted schema allows all that the original does, and depends on nothing but the original.
+An adapted schema depends only on the original. Unless its tool is strict, it allows at least as much.
 """
 
 from typing import Any
 
+from app.providers.names import vendor_of
 from app.providers.wires.reader import Json
+from app.providers.wires.strict_schemas import Unenforceable, described, enforceable
+from app.values.messages import Tool
+from app.values.prefix import RequestSettings
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_ROOT = {"anthropic": _COMBINATORS, "openai": (*_COMBINATORS, "enum", "not")}
@@ -14,6 +18,23 @@ _HOLD_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties", 
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _MAX_DEPTH = 16
 """How far branches of branches are followed."""
+
+
+def adapted_tool(tool: Tool, settings: RequestSettings, hosts_vendor: str | None) -> Tool:
+    """The tool as the model of `settings` takes it, by the rules of the session's revision."""
+    if not settings.revision:
+        return tool
+    maker = vendor_of(settings.known_as)
+    schema = adapted(tool.parameters, maker or hosts_vendor)
+    if settings.revision >= 2:
+        left_out = [key for key in ("enum", "not") if key in tool.parameters and key not in schema]
+        schema = described(schema, {key: tool.parameters[key] for key in left_out})
+        if tool.strict and maker == "anthropic":
+            try:
+                schema = enforceable({"type": "object"} | schema)
+            except Unenforceable:  # the model still reads all of it
+                return tool.replace(parameters=schema, strict=False)
+    return tool.replace(parameters=schema)
 
 
 def adapted(schema: Json, vendor: str | None) -> Json:

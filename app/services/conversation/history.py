@@ -1,10 +1,12 @@
 """Rewrites of a log that a new prefix makes necessary. Each starts a new generation."""
 
 from app.providers import Traits, wire_for
+from app.providers.wires.chat.signatures import checks_signatures
 from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.values.messages import Entry, Role
 from app.values.parity import Cause, Declared, Timing
+from app.values.prefix import RequestSettings
 
 
 def without_reasoning(conversation: Conversation) -> Conversation:
@@ -35,6 +37,14 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
     hides = traits.binds_reasoning and traits.system_messages and written_for in (None, kind)
     entries = [fit(entry) for entry in conversation.log if hides or not old.lasts_one_turn(entry)]
     return _if_changed(conversation, entries).with_state(kind=kind)
+
+
+def signed(conversation: Conversation, before: RequestSettings | None) -> Conversation:
+    """With the signatures that a new model needs on tool calls, or without those of the model `before`."""
+    wire, now = conversation.wire, conversation.pinned.settings
+    if not any(checks_signatures(settings.known_as) for settings in (before, now) if settings):
+        return conversation
+    return _if_changed(conversation, [wire.signed(entry) for entry in conversation.log])
 
 
 def _if_changed(conversation: Conversation, entries: list[Entry]) -> Conversation:

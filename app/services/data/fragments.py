@@ -62,7 +62,9 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
     message = wire.decode(entry)
     if entry.role is not Role.ASSISTANT:
         plain = wire.encode(message)
-        forms = (plain, wire.for_one_turn(plain), wire.markable.encode(message))
+        forms: tuple[Entry, ...] = (plain, wire.for_one_turn(plain), wire.markable.encode(message))
+        if message.attachments:  # the first release wrote a document's link for every host
+            forms += (wire.linking.encode(message), wire.linking.markable.encode(message))
         if all(form.fragment != entry.fragment for form in forms) or any(
             isinstance(block, Opaque) for block in message.blocks
         ):

@@ -123,6 +123,8 @@ class Prefixes:
             if bedrock_id(model) or (kind is Kind.OPENAI and is_renamed(kind, model)):
                 known = traits(kind, "", config.cache)
             known = known.replace(asks_for_retention=False)
+        if revision < 2:
+            known = known.replace(limits_schemas=False, takes_effort=True)
         cache_key = _cache_key(session, config.cache.keys if revision else 1)
         if not static.strip():
             known = known.replace(static_lifetime=None)
@@ -153,6 +155,8 @@ class Prefixes:
             conversation = history.without_reasoning(conversation)
         if old is not None and old.settings.on_fallback != on_fallback and old.settings.kind is kind:
             conversation = history.without_reasoning(conversation)  # another account cannot verify it
+        if not kept:
+            conversation = history.signed(conversation, old.settings if old else None)
         if conversation.log is not before:
             conversation = conversation.declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
         return conversation

@@ -28,5 +28,6 @@ def check_input(conversation: Conversation, request: TurnRequest, targets: Targe
         approvals.check(state, given.approvals)
     if given.results or (given.approvals and not given.parts):
         rounds.check_results(state, given.results)
+    options.check_attachments(conversation, given.parts, targets)
     if request.options:
         options.check_model(conversation, request, targets)

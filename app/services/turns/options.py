@@ -1,13 +1,16 @@
 """A turn's options reach the model or are refused by name. None is dropped in silence."""
 
+from collections.abc import Sequence
+
 from app.errors import Invalid
-from app.providers import traits, wire_for
+from app.providers import host_for, is_inline, traits, wire_for
 from app.providers.wires.base import member
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.targets import Targets, serving
 from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
 from app.values.calls import CallOptions, Request
+from app.values.messages import Document, Part
 from app.values.prefix import Choices
 from app.values.profile import Kind
 
@@ -33,8 +36,11 @@ def check_model(conversation: Conversation, request: TurnRequest, targets: Targe
     model, wire = model or targets.model(config), wire_for(kind)
     provider = targets.provider_of_kind(kind, config, current)
     choices = request.setup_change.choices or Choices()
+    known = traits(kind, model, config.cache, provider)
+    if choices.reasoning_effort not in (None, "none") and not known.takes_effort and wire.name == "anthropic":
+        raise refused("reasoning_effort", f"{model} does not take this option. Leave it out.")
     try:
-        settings = wire.settings(provider, model, traits(kind, model, config.cache), choices, "", True)
+        settings = wire.settings(provider, model, known, choices, "", True)
     except Invalid as problem:
         if problem.code == "unsupported_setting":
             raise refused(problem.members["param"], problem.detail) from None
@@ -45,6 +51,20 @@ def check_model(conversation: Conversation, request: TurnRequest, targets: Targe
         probes = [CallOptions(request.sampling.replace(**{option: v})) for v in _PROBES.get(option, ())]
         if probes and wire.body(empty, probes[0]) == wire.body(empty, probes[1]):
             raise refused(option, f"{model} does not take this option with its other settings. Leave it out.")
+
+
+def check_attachments(conversation: Conversation, parts: Sequence[Part], targets: Targets) -> None:
+    """Refuse a link that the model could not read. A fallback gets a note, since no client chose it."""
+    links = [part for part in parts if isinstance(part, Document) and not is_inline(part)]
+    if not links or conversation.on_fallback:
+        return
+    config, _ = serving(conversation, on_fallback=False)
+    kind = conversation.prefix.settings.kind if conversation.prefix else targets.provider(config).kind
+    if not host_for(kind).fetches_documents:
+        detail = (
+            f"input: this provider takes no link to a document. Send {links[0].filename!r} as a data URL."
+        )
+        raise Invalid("unsupported_attachment", detail, param="input")
 
 
 def check_tools(conversation: Conversation) -> None:

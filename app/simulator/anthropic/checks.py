@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from app.simulator.anthropic import shapes
+from app.simulator.anthropic import schemas, shapes
 from app.simulator.anthropic.shapes import Body, Message, Text, ToolResult, ToolUse
 from app.simulator.exchange import Json, first_unknown
 from app.simulator.models import Claude
@@ -49,6 +49,12 @@ def check_settings(body: Body, model: Claude) -> None:
             raise Refusal(f'"thinking.type.{thinking}" is not supported for this model.')
         if body.output_config.get("effort") in ("xhigh", "max"):
             raise Refusal("output_config.effort: this level needs thinking to be on")
+    if "effort" in body.output_config and not model.takes_effort:
+        raise Refusal("This model does not support the effort parameter.")
+    if model.limits_schemas:
+        schemas.check((body.output_config.get("format") or {}).get("schema"), "output_config.format.schema")
+        for index, tool in enumerate(body.tools):
+            schemas.check(tool.input_schema if tool.strict else None, f"tools.{index}.custom")
     if body.max_tokens == 0 and (
         body.stream or forced or thinking == "enabled" or body.output_config.get("format")
     ):

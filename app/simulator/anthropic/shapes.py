@@ -86,6 +86,7 @@ class Tool(Struct):
     name: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]{1,128}\Z")]
     type: str | None = None
     input_schema: dict[str, Any] | None = None
+    strict: bool = False
     defer_loading: bool = False
     cache_control: CacheControl | None = None
 

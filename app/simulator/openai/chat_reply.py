@@ -13,7 +13,7 @@ def whole(answer: Answer) -> Json:
     message = {
         "role": "assistant",
         "content": reply.text or (None if reply.calls else ""),
-        **present(reasoning_content=reply.reasoning, tool_calls=_calls(reply) or None),
+        **present(reasoning_content=reply.reasoning, tool_calls=_calls(answer) or None),
         **(reply.extra or {}),
     }
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
@@ -31,7 +31,7 @@ def events(answer: Answer) -> Iterator[Event]:
         yield Event(chunk({"reasoning_content": piece}), "other")
     for piece in pieces(reply.text, reply.chunks):
         yield Event(chunk({"content": piece}), "text")
-    for index, call in enumerate(_calls(reply)):
+    for index, call in enumerate(_calls(answer)):
         opening = {"index": index, **call, "function": {**call["function"], "arguments": ""}}
         yield Event(chunk({"tool_calls": [opening]}), "other")
         for piece in pieces(call["function"]["arguments"]):
@@ -46,8 +46,9 @@ def _head(answer: Answer, kind: str) -> Json:
     return {"id": answer.id, "object": kind, "created": int(answer.at), "model": answer.request.model}
 
 
-def _calls(reply: Reply) -> list[Json]:
-    return [
+def _calls(answer: Answer) -> list[Json]:
+    reply = answer.reply
+    calls: list[Json] = [
         {
             "id": new_id("call_") if call.id is None else call.id,
             "type": "function",
@@ -56,6 +57,9 @@ def _calls(reply: Reply) -> list[Json]:
         }
         for call in reply.calls
     ]
+    if calls and models.signs_calls(answer.request.model):
+        calls[0].setdefault("extra_content", {"google": {"thought_signature": new_id("sig_")}})
+    return calls
 
 
 def _finish_reason(reply: Reply) -> str:

@@ -1,6 +1,7 @@
 """Reads and checks a Chat Completions request. Unknown fields pass, as on self-hosted servers."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -32,6 +33,7 @@ class ToolCall(Struct):
     id: Annotated[str, Meta(min_length=1)]
     type: Literal["function"]
     function: Invocation
+    extra_content: dict[str, Any] | None = None
 
 
 class Message(Struct):
@@ -67,6 +69,8 @@ def read(raw: Json, headers: Mapping[str, str]) -> Request:
         effort=(body.reasoning_effort, body.reasoning),
         verbosity=raw.get("verbosity"),
     )
+    if models.signs_calls(body.model):
+        _check_signatures(body.messages)
     deepseek = models.is_deepseek(body.model)
     late_system = models.template_takes_late_system_messages(body.model)
     for index, message in enumerate(body.messages):
@@ -117,6 +121,13 @@ def _check_settings(body: Body, version: models.Version | None, thinking: bool) 
             f"Function tools with reasoning_effort are not supported for {body.model}. Use /v1/responses.",
             param="reasoning_effort",
         )
+
+
+def _check_signatures(messages: list[Message]) -> None:
+    """Only the steps since the user last spoke are checked, each by its first call."""
+    for message in takewhile(lambda message: message.role != "user", reversed(messages)):
+        if message.tool_calls and not message.tool_calls[0].extra_content:
+            raise Refusal("Function call is missing a thought_signature in functionCall parts.")
 
 
 def _check_message(message: Message, index: int) -> None:

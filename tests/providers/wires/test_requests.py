@@ -17,7 +17,10 @@ from tests.support.sdk_types import read_as
 
 MARKER = re.compile(rb',"(?:cache_control|prompt_cache_breakpoint)":\{[^}]*\}')
 SAMPLING = Sampling(100, 0.5, 0.9, ("END",), 7, 0.1, 0.2)
-SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}
+SCHEMA = {
+    "type": "json_schema",
+    "json_schema": {"name": "answer", "schema": {"type": "object", "properties": {}}},
+}
 NAMED = {"type": "function", "function": {"name": "look"}}
 SDK_TYPES = {
     Kind.ANTHROPIC: MessageCreateParamsStreaming,

@@ -51,7 +51,7 @@ def test_images_sampling_and_the_response_format_reach_the_provider(world):
         "max_tokens": 50,
         "response_format": {
             "type": "json_schema",
-            "json_schema": {"name": "a", "schema": {"type": "object"}},
+            "json_schema": {"name": "a", "schema": {"type": "object", "properties": {}}},
         },
     }
     chat = Client(world, **settings, n=1, chat_id="unknown fields are ignored")

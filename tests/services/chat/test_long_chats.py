@@ -4,7 +4,10 @@ from tests.services.learning.steps import LEARNS, start_review
 from tests.support.chat_client import Client, breaks, sent, tool
 from tests.support.scenes import SUMMARY, filler, summary_requests, window
 
-SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}
+SCHEMA = {
+    "type": "json_schema",
+    "json_schema": {"name": "answer", "schema": {"type": "object", "properties": {}}},
+}
 DEMANDS = {
     "a tool call": {"tools": [tool("weather")], "tool_choice": "required"},
     "a named tool": {

@@ -1,8 +1,11 @@
 """The Chat Completions format: messages and their parts, to and from the service's own blocks."""
 
+import json
+import re
+
 import msgspec
 
-from app.providers.wires.base import flagged
+from app.providers.wires.base import flagged, is_inline
 from app.providers.wires.chat.pieces import thinking_of, thinking_parts
 from app.providers.wires.reader import Json
 from app.values.base import dumps
@@ -19,15 +22,21 @@ from app.values.messages import (
 )
 
 WIRE = "chat"
+_UNSENT = "<turn_note>\nThis document is only a link, which you cannot open here: {}\n</turn_note>"
+"""Outside text cannot hold this tag, so the document can be restored for a provider that fetches it."""
+_UNSENT_LINK = re.compile(_UNSENT.format(r"(\{.*\})"))
 
 
-def encoded(part: Part | Opaque) -> Json | msgspec.Raw:
+def encoded(part: Part | Opaque, *, fetches_documents: bool) -> Json | msgspec.Raw:
     match part:
         case Text():
             return {"type": "text", "text": part.text}
         case Image():
             detail = {"detail": part.detail} if part.detail else {}
             return {"type": "image_url", "image_url": {"url": part.url, **detail}}
+        case Document() if not (fetches_documents or is_inline(part)):
+            link = json.dumps({"name": part.name, "url": part.url}).replace("<", "\\u003c")
+            return {"type": "text", "text": _UNSENT.format(link)}
         case Document():
             return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
         case Opaque():
@@ -57,6 +66,8 @@ def decoded(message: Json) -> list[Block]:
 
 def _part(part: Json) -> Part | Opaque:
     match part:
+        case {"text": str(text)} if unsent := _UNSENT_LINK.fullmatch(text):
+            return msgspec.json.decode(unsent[1], type=Document)
         case {"text": str(text)}:
             return Text(text)
         case {"image_url": {"url": str(url)} as image}:

@@ -7,7 +7,7 @@ import msgspec
 from app.providers.hosts.host import Host
 from app.providers.models import Traits, gpt_traits
 from app.providers.wires.base import Wire, elements_of, member, object_schema
-from app.providers.wires.chat import content
+from app.providers.wires.chat import content, signatures
 from app.providers.wires.chat.pieces import text_of, thinking_parts
 from app.providers.wires.chat.reader import REASONING, ChatReader
 from app.providers.wires.reader import Json, Reader, present
@@ -26,6 +26,7 @@ class ChatWire(Wire):
         {"verbosity", "chat_template_kwargs", "top_k", "min_p", "repetition_penalty", "repeat_penalty"}
     )
     _has_names = True
+    _format_path = ("response_format",)
     _per_call = frozenset({"max_tokens", "max_completion_tokens", "stop", "stream_options", *_SAMPLING})
 
     def __init__(self, host: Host) -> None:
@@ -40,6 +41,26 @@ class ChatWire(Wire):
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ChatReader(self._unusable(taken), self._required)
 
+    def signed(self, entry: Entry) -> Entry:
+        if entry.role is not Role.ASSISTANT or b'"tool_calls"' not in entry.fragment:
+            return entry
+        before = elements_of(entry.fragment)
+        after = list(map(self._signed if self._host.chat.signs_calls else signatures.unsigned, before))
+        return entry if after == before else entry.replace(fragment=dumps(after)[1:-1])
+
+    def without_reasoning(self, entry: Entry) -> Entry:
+        stripped = super().without_reasoning(entry)
+        if stripped is entry or not self._host.chat.signs_calls:
+            return stripped
+        again = self.signed(stripped)
+        return entry if again.fragment == entry.fragment else again
+
+    def _signed(self, message: Json) -> Json:
+        quirks = self._host.chat
+        if not quirks.signs_calls:
+            return message
+        return signatures.signed(message, in_details=quirks.signature_in_details)
+
     def _elements(self, message: Message) -> list[Json]:
         named = {"name": message.name} if message.name else {}
         if message.role is Role.ASSISTANT:
@@ -48,7 +69,7 @@ class ChatWire(Wire):
                 {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
                 for c in message.calls
             ]
-            return [element | {"tool_calls": calls} if calls else element]
+            return [self._signed(element | {"tool_calls": calls}) if calls else element]
         elements = [
             {"role": "tool", "tool_call_id": result.id, "content": self._content([content.text_of(result)])}
             for result in message.results
@@ -67,7 +88,7 @@ class ChatWire(Wire):
         """Every server takes a string, but only a part can carry a cache marker."""
         if len(parts) == 1 and isinstance(parts[0], Text) and not self._host.chat.text_as_parts:
             return parts[0].text
-        return [content.encoded(part) for part in parts]
+        return [content.encoded(part, fetches_documents=self._host.fetches_documents) for part in parts]
 
     def _strip(self, fragment: bytes) -> bytes | None:
         if b'"reasoning' not in fragment and b'"thinking"' not in fragment:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from app.providers.models import Traits
-from app.providers.wires.base import Wire, marked_system, member, merge, object_schema, unsupported
+from app.providers.wires.base import Wire, marked_system, member, merge, object_schema, unsupported, without
 from app.providers.wires.messages import content
 from app.providers.wires.messages.reader import MessagesReader
 from app.providers.wires.messages.updates import BETAS, MessagesUpdates
@@ -28,6 +28,8 @@ class MessagesWire(Wire):
     json_mode = False
     updates = MessagesUpdates()
     path = "/v1/messages"
+    _no_tool = {"type": "none"}
+    _format_path = ("output_config", "format")
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 
     def decode(self, entry: Entry) -> Message:
@@ -100,6 +102,10 @@ class MessagesWire(Wire):
             merge(fields, "output_config", effort=effort)
         elif effort is not None:
             raise unsupported("reasoning_effort", f"Anthropic takes none, {', '.join(_EFFORTS)}")
+        if not traits.takes_effort and member(fields, "output_config", "effort"):
+            # The effort may be meant for another model, whose fallback or reviewer this one is.
+            rest = without(fields.pop("output_config"), "effort")
+            fields |= {"output_config": rest} if rest else {}
 
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
         sampling = options.sampling

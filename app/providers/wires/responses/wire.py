@@ -35,6 +35,7 @@ class ResponsesWire(Wire):
     _long_marker = '"prompt_cache_breakpoint":{"mode":"explicit","ttl":"12h"}'
     _history_key = b"input"
     _reserved = frozenset({"previous_response_id", "conversation"})
+    _format_path = ("text", "format")
     _per_call = frozenset(
         {"max_output_tokens", "temperature", "top_p", "prompt_cache_options", "stream_options"}
     )

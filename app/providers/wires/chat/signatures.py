@@ -1,0 +1,45 @@
+"""Gemini's thought signatures, without which it refuses a tool call from version 3 on."""
+
+import re
+from functools import lru_cache
+
+from app.providers.names import vendors_name
+from app.providers.wires.reader import Json
+
+_PLACEHOLDER = "skip_thought_signature_validator"
+"""What Google takes in place of a signature, for a call that Gemini did not write."""
+_FORMAT = "google-gemini-v1"
+
+
+@lru_cache(maxsize=1024)
+def checks_signatures(model: str) -> bool:
+    found = re.match(r"gemini-(\d{1,2})\b", vendors_name(model))
+    return found is not None and int(found[1]) >= 3
+
+
+def signed(message: Json, *, in_details: bool) -> Json:
+    """The message with the placeholder for its first call, unless it has a signature or no call."""
+    calls, details = message.get("tool_calls"), message.get("reasoning_details")
+    if not calls or "extra_content" in calls[0] or _details(message, of_gemini=True):
+        return message
+    if in_details:
+        detail = {"type": "reasoning.encrypted", "data": _PLACEHOLDER, "id": calls[0]["id"]}
+        return message | {"reasoning_details": [*(details or ()), detail | {"format": _FORMAT, "index": 0}]}
+    first = calls[0] | {"extra_content": {"google": {"thought_signature": _PLACEHOLDER}}}
+    return message | {"tool_calls": [first, *calls[1:]]}
+
+
+def unsigned(message: Json) -> Json:
+    """The message without Gemini's signatures, which other models' servers may refuse."""
+    message = dict(message)
+    if calls := message.get("tool_calls"):
+        message["tool_calls"] = [{k: v for k, v in call.items() if k != "extra_content"} for call in calls]
+    if _details(message, of_gemini=True):
+        message["reasoning_details"] = _details(message, of_gemini=False) or None
+    return {key: value for key, value in message.items() if value or key != "reasoning_details"}
+
+
+def _details(message: Json, *, of_gemini: bool) -> list[Json]:
+    details = message.get("reasoning_details")
+    found = [one for one in details if isinstance(one, dict)] if isinstance(details, list) else []
+    return [one for one in found if (one.get("format") == _FORMAT) == of_gemini]
