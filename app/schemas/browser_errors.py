@@ -7,7 +7,7 @@ _SHOWN = frozenset(
     (
         *("invalid_request", "malformed_json", "incomplete_body", "empty_turn", "token_not_allowed"),
         *("body_too_large", "body_timeout", "json_too_deep", "too_many_values", "too_many_tools"),
-        *("session_not_found", "turn_not_found", "attachment_not_found"),
+        *("too_many_parts", "session_not_found", "turn_not_found", "attachment_not_found"),
         *("session_ended", "session_busy", "queue_full", "requires_action"),
         *("wrong_approvals", "wrong_tool_results", "idempotency_key_reused", "idempotency_key_spent"),
         *("turn_not_in_history", "later_turns", "turn_has_effects", "staff_message"),

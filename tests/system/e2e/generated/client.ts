@@ -29,7 +29,12 @@ for (const [, name, data] of streamed.data!.matchAll(/^event: (.*)\ndata: (.*)$/
   if (event.event === "turn.finished") said.push(text, event.data.status);
 }
 
-await client.POST("/sessions/{session_id}/tokens", { params, body: {} });
+const token = await client.POST("/sessions/{session_id}/tokens", { params, body: {} });
+for (const headers of [{}, { Authorization: `Bearer ${token.data!.token}` }]) {
+  const path = { ...params.path, turn_id: turn.data!.id };
+  const read = (await client.GET("/sessions/{session_id}/turns/{turn_id}", { params: { path }, headers })).data!;
+  said.push("usage" in read ? typeof read.usage.input_tokens : read.text);
+}
 await client.POST("/refresh", { body: { dry_run: true } });
 const chat = await client.POST("/v1/chat/completions", {
   body: { model: "default", messages: [{ role: "user", content: "four" }] },

@@ -42,7 +42,7 @@ def test_the_typescript_client_compiles_and_takes_turns(world, run, tmp_path):
 
     said = json.loads(run("node", "client.js", world.url))
 
-    assert said == ["One.", "Two.", "Three.", "completed", "Four.", "invalid_request"]
+    assert said == ["One.", "Two.", "Three.", "completed", "number", "One.", "Four.", "invalid_request"]
 
 
 def test_the_python_client_has_every_schema_and_takes_turns(world, run, tmp_path):
@@ -52,4 +52,4 @@ def test_the_python_client_has_every_schema_and_takes_turns(world, run, tmp_path
 
     said = json.loads(run("python", script, world.url))
 
-    assert said == ["One.", "Two.", 1, "notes", "session_not_found"]
+    assert said == ["One.", "Two.", 1, "notes", "session_not_found", "TurnOut", "BrowserTurn"]
