@@ -44,5 +44,5 @@ def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Sess
 
 
 def _erase_owned(tx: Tx, tenant: str, owner: str) -> None:
-    for table in ("memories", "skills"):
+    for table in ("memories", "skills", "erasures"):
         tx.run(f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner", tenant=tenant, owner=owner)

@@ -5,14 +5,16 @@ from typing import Any
 import msgspec
 
 from app.errors import NotFound
+from app.store import learning_erasures
 from app.store.tx import Row, Tx, matching, take
 from app.values.base import dumps_text
 from app.values.calls import Usage
 from app.values.sessions import Session, State
 
-COLUMNS = """id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
+COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
     started_at, updated_at, touched_at, revision, state, kind, title,
-    input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd"""
+    input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd,
+    {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
 """Spelled so that two indexes serve it."""
 
@@ -39,6 +41,7 @@ def from_row(row: Row) -> Session:
         totals=take(row, Usage),
         kind=row["kind"],
         title=row["title"],
+        latest_erasure=row["latest_erasure"],
     )
 
 

@@ -64,7 +64,7 @@ async def change_memory(body: MemoryIn, owner: OwnerDep, services: ServicesDep) 
 
 @router.delete("/users/{user:path}/memory", status_code=204)
 async def erase_memory(owner: OwnerDep, services: ServicesDep) -> None:
-    """Erase both targets. An open session keeps its copy until its prompt is rebuilt."""
+    """Erase both targets. The next turn of each session that showed them rebuilds its prompt."""
     await services.learning.memories.erase(owner)
 
 

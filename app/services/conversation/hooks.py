@@ -14,6 +14,8 @@ from app.values.turns import Turn
 class Hooks:
     sections: list[Callable[[Conversation], Awaitable[list[Section]]]] = field(default_factory=list)
     """Parts of the session block, asked for only when a prompt is built or rebuilt."""
+    shows_erased: list[Callable[[Conversation], Awaitable[bool]]] = field(default_factory=list)
+    """Asked after an erasure, whether the prompt shows something that is gone."""
     context: list[Callable[[Conversation, str], Awaitable[dict[str, object]]]] = field(default_factory=list)
     """Facts for a turn's context block, given the user's text."""
     session_started: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
@@ -21,4 +23,4 @@ class Hooks:
     session_closed: list[Callable[[str], None]] = field(default_factory=list)
     """Gets the id of any session that has been ended or erased, to drop what memory holds of it."""
     turn_finishing: list[Callable[[Tx, Conversation, Turn], None]] = field(default_factory=list)
-    """Runs inside the last commit of a turn that is completed or requires action."""
+    """Runs inside the last commit of a turn that is completed, requires action or was stopped."""

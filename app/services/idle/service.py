@@ -118,6 +118,8 @@ class IdleSessions:
             return False
         if state.declared or (baseline.prefix, baseline.generation) != (state.prefix, state.generation):
             return False
+        if await core.prefixes.shows_erased(conversation):
+            return False
         # Tool results and approvals are no boundary, so they will read the cache whatever is pending.
         if not (state.awaited or state.approvals) and await self._is_due_a_rebuild(conversation):
             return False

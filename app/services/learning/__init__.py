@@ -5,7 +5,7 @@ from app.services.core import Core
 from app.services.learning import review
 from app.services.learning.memory import Memories
 from app.services.learning.skills import Skills
-from app.services.learning.snapshot import Snapshot
+from app.services.learning.snapshot import Snapshot, shows_more_than
 from app.services.learning.tools import MemoryTool, SkillManage, SkillView
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
@@ -28,6 +28,7 @@ class Learning:
         core.toolsets.named.update(named)
         core.toolsets.always_on.update(always_on)
         core.hooks.sections.append(self._sections)
+        core.hooks.shows_erased.append(self._shows_erased)
         core.hooks.turn_finishing.append(self.reviews.schedule_if_due)
         core.jobs.handlers[review.KIND] = self.reviews.run
 
@@ -41,3 +42,6 @@ class Learning:
             return []
         owner = Owner.of(conversation.session)
         return (await self._core.database.read(lambda tx: Snapshot.read(tx, owner))).sections(conversation)
+
+    async def _shows_erased(self, conversation: Conversation) -> bool:
+        return shows_more_than(conversation.pinned, await self._sections(conversation))

@@ -6,7 +6,7 @@ from app.services import prompt
 from app.services.learning import memory_edits
 from app.services.learning.authors import MEMORY, Author
 from app.services.prompt import Section
-from app.store import memories, sessions
+from app.store import learning_erasures, memories
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
@@ -48,7 +48,7 @@ class Memories:
     async def erase(self, owner: Owner) -> None:
         def write(tx: Tx) -> Memory:
             before = memories.lock(tx, owner)
-            if sessions.page(tx, None, 1, tenant=owner.tenant, profile=owner.profile, user_id=owner.user):
+            if learning_erasures.record(tx, owner):
                 # Empty rows under new revisions, so that a review under way cannot write it all back.
                 for target in LIMITS:
                     memories.put(tx, owner, before.replace(entries={target: ()}), target)

@@ -21,7 +21,7 @@ from app.services.model_calls.targets import Target
 from app.services.profiles.service import admits
 from app.services.tools import rounds
 from app.services.tools.toolsets import enabled
-from app.store import jobs, sessions, transcript
+from app.store import jobs, learning_erasures, sessions, transcript
 from app.store.jobs import Job
 from app.store.tx import Tx
 from app.values.base import Value, loads
@@ -83,13 +83,15 @@ class Reviews:
         )
         parent = await core.conversations.peek(job.session_id)
         self._check(parent)
+        parent = await core.prefixes.without_erased(parent)
 
         review = parent.current_version.config.review or ReviewConfig()
         revisions = {found.skill.name: found.revision for found in stored.skills}
         revisions[MEMORY] = stored.memory.revision
         reviewer = Reviewer(job, revisions, review.notifications, core.settings.lease_seconds, core.clock)
         with suppress(JobLost):
-            await self._converse(await self._fork(parent, review, stored), review.max_steps, reviewer)
+            fork = await self._fork(parent, review, stored)
+            await self._converse(fork, review.max_steps, reviewer, stored.latest_erasure)
 
     def _check(self, conversation: Conversation) -> None:
         if not admits(conversation.current_version, conversation.session.tenant):
@@ -132,9 +134,14 @@ class Reviews:
         message = Message(Role.USER, (Text(text), Text(instruction(names, sections))))
         return _Fork(blank, target, CallOptions(markers=False), [message])
 
-    async def _converse(self, fork: _Fork, most_steps: int, reviewer: Reviewer) -> None:
+    async def _converse(self, fork: _Fork, most_steps: int, reviewer: Reviewer, erasure: str | None) -> None:
+        """`erasure` was the latest when the review began. A newer one ends it, since it holds a copy."""
         caller, conversation, messages = self._core.caller, fork.conversation, fork.messages
+        owner = Owner.of(conversation.session)
         for step in range(1, most_steps + 1):
+            if await self._core.database.read(lambda tx: learning_erasures.latest(tx, owner)) != erasure:
+                logger.info("review of session %s was ended by an erasure", reviewer.session_id)
+                return
             answer = await caller.call(
                 conversation, messages, Purpose.REVIEW, fork.options, target=fork.target
             )

@@ -13,7 +13,7 @@ from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, parse_skill
 from app.services.profiles.service import Profiles
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
-from app.store import skills
+from app.store import learning_erasures, skills
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock, new_id
@@ -86,8 +86,13 @@ class Skills:
 
     async def erase(self, owner: Owner, name: str) -> None:
         """A pin holds against the model only."""
-        if not await self._database.write(lambda tx: skills.delete(tx, owner, name)):
-            raise NotFound("skill", name)
+
+        def write(tx: Tx) -> None:
+            if not skills.delete(tx, owner, name):
+                raise NotFound("skill", name)
+            learning_erasures.record(tx, owner)
+
+        await self._database.write(write)
         await self._database.scrub()
 
     async def install(self, profile: str, name: str, content: str, files: dict[str, str]) -> Skill:

@@ -10,7 +10,7 @@ from app.services.learning.memory import TITLES, memory_sections
 from app.services.learning.skills import TITLE, skill_sections
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled
-from app.store import memories, skills
+from app.store import learning_erasures, memories, skills
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.learning import LearnedSkill, Memory, Owner
@@ -23,12 +23,14 @@ _SECTION = re.compile(
 
 
 class Snapshot(Value):
+    latest_erasure: str | None
+    """Read first, so that the rest holds nothing that it erased."""
     memory: Memory
     skills: list[LearnedSkill]
 
     @classmethod
     def read(cls, tx: Tx, owner: Owner) -> Self:
-        return cls(memories.get(tx, owner), skills.learned(tx, owner))
+        return cls(learning_erasures.latest(tx, owner), memories.get(tx, owner), skills.learned(tx, owner))
 
     def sections(self, conversation: Conversation) -> list[Section]:
         toolsets = enabled(conversation)
@@ -40,8 +42,25 @@ class Snapshot(Value):
 
 def shown_in(prefix: Prefix, sections: Sequence[Section]) -> bool:
     """Whether the prompt shows just these sections of memory and skills, no more and no older."""
+    return _shown(prefix) == _escaped(sections)
+
+
+def shows_more_than(prefix: Prefix, sections: Sequence[Section]) -> bool:
+    """Whether the prompt shows an entry or a skill that these sections lack."""
+    return not _items(_shown(prefix)) <= _items(_escaped(sections))
+
+
+def _shown(prefix: Prefix) -> list[tuple[str, str]]:
     ours = (*TITLES.values(), TITLE)
-    shown = [
+    return [
         (title, text.removesuffix("\n")) for title, text in _SECTION.findall(prefix.session) if title in ours
     ]
-    return shown == [(section.title, prompt.escape_service_tags(section.text)) for section in sections]
+
+
+def _escaped(sections: Sequence[Section]) -> list[tuple[str, str]]:
+    return [(section.title, prompt.escape_service_tags(section.text)) for section in sections]
+
+
+def _items(sections: list[tuple[str, str]]) -> set[tuple[str, str]]:
+    """A section has a heading, and then a line for each item."""
+    return {(title, line) for title, text in sections for line in text.split("\n")[1:]}

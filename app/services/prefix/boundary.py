@@ -86,6 +86,8 @@ class Boundaries:
         self._metrics.restores.labels(found).inc()
         if found == "missing":
             return BoundaryResult(await self._first_prompt(lease, stored, setup_change, incoming))
+        if found == "present":
+            stored = await self._without_erased(lease, stored)
         conversation = stored
         if found != "present":
             logger.warning("the stored prompt of session %s is %s; rebuilding it", stored.session.id, found)
@@ -104,6 +106,7 @@ class Boundaries:
         keep_tail: bool = True,
         too_large: Failure = Failure.OVERFLOW,
     ) -> Conversation:
+        stored = await self._without_erased(lease, stored)
         target = await self._targets.of(stored)
         compacted = await self._compactor.compact(
             lease, stored, target, keep_tail=keep_tail, too_large=too_large
@@ -154,6 +157,15 @@ class Boundaries:
         if not session.state.started:
             for hook in self._hooks.session_started:
                 await hook(saved.session)
+        return saved
+
+    async def _without_erased(self, lease: Lease, stored: Conversation) -> Conversation:
+        """This comes before the plan, because a compaction would send the old prompt once more."""
+        if (checked := await self._prefixes.without_erased(stored)) is stored:
+            return stored
+        saved = await self._conversations.save(lease, stored, checked)
+        if checked.prefix is not stored.prefix:
+            self._metrics.rebuilds.labels(stored.session.profile).inc()
         return saved
 
     async def _with_idle_summary(self, stored: Conversation) -> Conversation | None:

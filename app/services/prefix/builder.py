@@ -61,6 +61,7 @@ class Prefixes:
             provider = self._targets.provider_of_kind(kind, config, current)
             model = hosts_spelling(provider, model, self._targets.model(config))
 
+        conversation = _past_erasures(conversation)
         sections = [section for hook in self._hooks.sections for section in await hook(conversation)]
         block = prompt.session_block(
             conversation.session, config, conversation.setup.instructions, sections, model
@@ -68,6 +69,19 @@ class Prefixes:
         return self._with_prefix(
             conversation, conversation.pinned_version.static, block, tools, kind, model, on_fallback
         )
+
+    async def shows_erased(self, conversation: Conversation) -> bool:
+        """Whether the prompt must not be sent again. Unless there is a new erasure, this reads nothing."""
+        if conversation.state.checked_erasure == conversation.session.latest_erasure:
+            return False
+        return any([await hook(conversation) for hook in self._hooks.shows_erased])
+
+    async def without_erased(self, conversation: Conversation) -> Conversation:
+        """Rebuild the prompt if it shows erased memory. The same object, unless there is a new erasure."""
+        if not await self.shows_erased(conversation):
+            return _past_erasures(conversation)
+        rebuilt = await self.rebuild(conversation, conversation.pinned.pin.tools, refreshed=False)
+        return rebuilt.with_state(rebuilt=True).declaring(Declared(Cause.SYSTEM_PROMPT_REBUILD))
 
     def repin(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
         """Take new tools, or a client's new choices, and keep the system blocks as they are."""
@@ -164,6 +178,14 @@ class Prefixes:
 
 def same_model(kind: Kind, one: str, other: str) -> bool:
     return one == other or normalise_model(kind, one) == normalise_model(kind, other)
+
+
+def _past_erasures(conversation: Conversation) -> Conversation:
+    """Kept in the state, so that a fork or a rewind that restores an older prompt has it checked again."""
+    latest = conversation.session.latest_erasure
+    if conversation.state.checked_erasure == latest:
+        return conversation
+    return conversation.with_state(checked_erasure=latest)
 
 
 def _start_of(prefix: Prefix) -> tuple[Kind, str, str, tuple[Tool, ...]]:

@@ -15,6 +15,7 @@ from tests.services.learning.steps import (
     held_review,
     manage,
     notices,
+    patch_memory,
     remember,
     remembered,
     review,
@@ -131,7 +132,7 @@ def test_the_review_is_told_what_is_saved_only_where_the_prompt_is_out_of_date(w
     assert "saved now" not in asked()
     remember(world, "Likes cake.")
     assert "- Likes tea.\n- Likes cake." in asked()
-    ok(world.http.delete("/users/ana/memory"), 204)
+    ok(patch_memory(world, *({"action": "remove", "old_text": text} for text in ("tea", "cake"))))
     assert "Nothing is saved now" in asked()
 
 

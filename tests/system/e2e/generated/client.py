@@ -7,7 +7,15 @@ from warmprefix_client import AuthenticatedClient, Client
 from warmprefix_client.api.sessions import create_session, get_attachment, get_session, list_messages
 from warmprefix_client.api.tokens import create_token
 from warmprefix_client.api.turns import create_turn, get_turn, give_feedback, regenerate_turn
-from warmprefix_client.models import DocumentIn, FeedbackIn, OptionsIn, RegenerateIn, SessionIn, TurnIn
+from warmprefix_client.models import (
+    DocumentIn,
+    FeedbackIn,
+    OptionsIn,
+    RegenerateIn,
+    SessionIn,
+    TokenIn,
+    TurnIn,
+)
 
 with Client(sys.argv[1]) as client:
     session = create_session.sync(client=client, body=SessionIn(user="ada")).id
@@ -19,7 +27,7 @@ with Client(sys.argv[1]) as client:
     message = list_messages.sync(session, client=client).data[0]
     content = get_attachment.sync_detailed(session, message.id, 0, client=client).content
     missing = get_session.sync("nothing", client=client)
-    token = create_token.sync(session, client=client).token
+    token = create_token.sync(session, client=client, body=TokenIn()).token
 
 with AuthenticatedClient(sys.argv[1], token) as browser:
     shown = get_turn.sync(session, second.id, client=browser)
