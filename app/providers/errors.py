@@ -1,4 +1,8 @@
-"""A provider's failures, sorted by what the service and its client can do about them."""
+"""A provider's failures, sorted by what the service and its client can do about them.
+
+An error is known by its status, by a code or type matched whole, by its `param`, or by the sentence with
+which a vendor that gives no code begins it. Any other words decide nothing, since they may quote the request.
+"""
 
 import re
 import time
@@ -8,7 +12,7 @@ from enum import StrEnum
 from typing import Any
 
 from app.errors import Problem
-from app.values.base import replace_lone_surrogates
+from app.values.base import loads, replace_lone_surrogates
 
 
 class Failure(StrEnum):
@@ -17,8 +21,10 @@ class Failure(StrEnum):
     BAD_ATTACHMENT = "bad_attachment"
     BAD_SCHEMA = "bad_schema"
     REJECTED = "rejected"
+    BAD_REPLY = "bad_reply"
+    """The provider took the request, and refused what its model made of it."""
     AUTH = "auth"
-    """The key, the quota, the model's name or the address is wrong: only the operator can help."""
+    """The key, the quota, the region, the model or the address is wrong: only the operator can help."""
     RATE_LIMITED = "rate_limited"
     OUTAGE = "outage"
     TIMEOUT = "timeout"
@@ -31,7 +37,7 @@ class Failure(StrEnum):
     @property
     def about_the_request(self) -> bool:
         """Whether other bytes might be accepted."""
-        return _ANSWERS[self][0] in (400, 413)
+        return _ANSWERS[self][0] in (400, 413) and self is not Failure.BAD_REPLY
 
 
 _ANSWERS = {
@@ -40,6 +46,7 @@ _ANSWERS = {
     Failure.BAD_ATTACHMENT: (400, "provider_rejected"),
     Failure.BAD_SCHEMA: (400, "provider_rejected"),
     Failure.REJECTED: (400, "provider_rejected"),
+    Failure.BAD_REPLY: (400, "provider_rejected"),
     Failure.AUTH: (502, "provider_misconfigured"),
     Failure.RATE_LIMITED: (429, "provider_rate_limited"),
     Failure.OUTAGE: (502, "provider_unavailable"),
@@ -54,8 +61,21 @@ class ProviderError(Problem):
         self.transient = failure in (Failure.RATE_LIMITED, Failure.OUTAGE, Failure.TIMEOUT)
         """The same bytes may succeed later."""
         self.output_began = False
-        self.said = ""
-        """The provider's own message, addresses included. It is never shown."""
+        self.param: tuple[str, ...] = ()
+        """The path of the body's field that the provider names, such as `("messages", "3", "content")`."""
+        self.ambiguous = False
+        """Its status blames the provider or the key, but some hosts also give it for a part of a request."""
+        self.shown_to_be: str | None = None
+        """The field of the turn without which a probe was accepted."""
+
+    def detached(self) -> "ProviderError":
+        """A copy with no traceback, to keep or to raise again.
+
+        An error that a frame of its own traceback holds is a cycle, which keeps the request in memory.
+        """
+        copy = ProviderError(self.failure, self.detail)
+        vars(copy).update(vars(self))
+        return copy
 
 
 class ReportedError(Exception):
@@ -65,40 +85,104 @@ class ReportedError(Exception):
         self.document = document
 
 
-_OVERFLOW = re.compile(
-    r"(prompt|input) (is )?too long|context[_ ]length[_ ]exceeded|exceed_context_size"
-    r"|exceed(s|ed)? (the )?(available |model's |maximum |max )*context|context size has been exceeded"
-    r"|maximum (context|model) length|longer than the model's context|context length is only"
-    r"|exceeds the maximum number of tokens|request_too_large|too_many_prompt_tokens"
-)
-_BAD_REASONING = re.compile(
-    r"bound to a different conversation|invalid_encrypted_content|encrypted[_ ]content.*(verif|decrypt|pars)"
-    r"|signature.*thinking|thinking.*signature|(invalid|corrupted) thought[_ ]signature"
-    r"|thinking.*cannot be modified|invalid .?data.? in .?redacted_thinking"
-    r"|'(rs|msg|fc)_\w+'.*(not found|required following item)|without its required 'reasoning' item"
-)
-_BAD_ATTACHMENT = re.compile(r"image|media|\bpdf|document|download|\bfile\b|_file\b|content\[\]")
-_CANNOT_READ = re.compile(r"(image|audio) input is not supported|unsupported content\[\]")
-"""llama.cpp says this with a 500."""
-_NOT_FETCHED = re.compile(
-    r"(failed to|cannot|unable to) (download|fetch|load) (the )?(image|content|file|media)"
-)
-"""Some hosts say this with the status that the attachment's own server gave them, or with a 500."""
-_BAD_SCHEMA = re.compile(r"schema|function\.parameters|function_declarations")
-_QUOTA = re.compile(r"insufficient_quota|spend_limit|credit[_ ]balance|billing_error|insufficient balance")
-# Some hosts say these with a 400, as if the request were at fault.
-_BAD_KEY = re.compile(r"(incorrect|invalid)[ _]api[ _]key|api[ _]key[ _](is )?(not valid|invalid|expired)")
-_NO_SUCH_MODEL = re.compile(
-    r"model[ _]not[ _](found|exist)|not a valid model|(invalid|unknown)[ _]model\b|supported api model names"
-    r"|model identifier is invalid|\bmodel \S+ does not exist"
-)
-_STATUS_WORDS = (
-    (429, re.compile(r"rate_limit|slow_down")),
-    (401, re.compile(r"authentication|permission|invalid_api_key")),
-    (404, re.compile(r"not_found")),
-    (504, re.compile(r"timeout")),
-    (400, re.compile(r"invalid|policy")),
-)
+_Cause = tuple[Failure, str]
+_NO_CREDIT = Failure.AUTH, "The provider account is out of credit or over its spending limit"
+_WRONG_REGION = Failure.AUTH, "The provider's data residency rules refuse this request; check `base_url`"
+_BAD_KEY = Failure.AUTH, "The provider refused the service's key"
+_NO_MODEL = Failure.AUTH, "The provider has no such model or route; check `model` and `base_url`"
+_TOO_LONG = Failure.OVERFLOW, "The conversation is too long for the model"
+_REASONING = Failure.BAD_REASONING, "The provider refused earlier reasoning"
+_ATTACHMENT = Failure.BAD_ATTACHMENT, "The provider refused an attachment"
+_SCHEMA = Failure.BAD_SCHEMA, "The provider refused a tool's definition"
+_REPLY = Failure.BAD_REPLY, "The provider refused its model's reply"
+_REJECTED = Failure.REJECTED, "The provider rejected the request"
+
+_CODES: dict[_Cause, set[str]] = {
+    _NO_CREDIT: {
+        *("insufficient_quota", "billing_error", "credit_balance_exhausted", "api_key_spend_limit_exceeded"),
+        *(
+            "organization_spend_limit_exceeded",
+            "project_spend_limit_exceeded",
+            "enforced_spend_limit_reached",
+        ),
+        *("contract_spend_limit_reached", "linked_organization_spend_limit_reached"),
+    },
+    _WRONG_REGION: {"data_residency_mismatch"},
+    _BAD_KEY: {"invalid_api_key", "authentication_error", "API_KEY_INVALID"},
+    _NO_MODEL: {"model_not_found", "invalid_model"},
+    _TOO_LONG: {
+        *("context_length_exceeded", "request_too_large"),
+        *("exceed_context_size_error", "too_many_prompt_tokens"),
+    },
+    _REASONING: {"invalid_encrypted_content"},
+    _ATTACHMENT: {
+        *("invalid_image", "invalid_image_format", "invalid_base64_image", "invalid_image_url"),
+        *("image_too_large", "image_too_small", "image_parse_error", "image_content_policy_violation"),
+        *("invalid_image_mode", "image_file_too_large", "unsupported_image_media_type", "empty_image_file"),
+        *("failed_to_download_image", "image_file_not_found", "unsupported_file", "media_download_failed"),
+    },
+    _SCHEMA: {"invalid_function_parameters"},
+    _REPLY: {"tool_use_failed", "misalignment_policy_violation"},
+}
+_SENTENCES: dict[_Cause, tuple[str, ...]] = {
+    _NO_CREDIT: (
+        r"You have reached your specified (workspace )?API usage limits",  # Anthropic
+        r"Your credit balance is too low",
+    ),
+    _BAD_KEY: (r"Incorrect API key provided", r"API key not valid\.", r"API key expired\."),  # xAI, Gemini
+    _NO_MODEL: (
+        r"Model Not Exist",  # DeepSeek
+        r"The supported API model names are ",
+        r"The provided model identifier is invalid",  # Bedrock
+        r"Invalid model: ",  # Mistral
+        r"\S+ is not a valid model ID",  # OpenRouter
+    ),
+    _TOO_LONG: (
+        r"prompt is too long",  # Anthropic
+        r"input length and `max_tokens` exceed context limit",
+        r"Input is too long for requested model",  # Bedrock
+        r"This (model|endpoint)'s maximum (context|prompt) length is \d+",  # DeepSeek, OpenRouter, vLLM, xAI
+        r"Your input exceeds the context window of this model",  # OpenAI, behind a gateway
+        r"The input token count (\(\d+\) )?exceeds the maximum number of tokens",  # Gemini
+        r"prompt too long; exceeded max context length",  # Ollama
+        r"(the request|request \(\d+ tokens\)) exceeds the available context size",  # llama.cpp
+        r"Context size has been exceeded",
+        r"'max_tokens' or 'max_completion_tokens' is too large: \d+\. This model's maximum context",  # vLLM
+        r"The (decoder )?prompt \((total )?length \d+\) is longer than the maximum model length",
+        r"You passed \d+ input tokens and requested \d+ output tokens\. However, the model's context length",
+        r"The input \(\d+ tokens\) is longer than the model's context length",  # SGLang
+        r"Requested token count exceeds the model's maximum context length",
+        r"litellm\.ContextWindowExceededError",
+    ),
+    _REASONING: (
+        r"Invalid `(signature|data)` in `(redacted_)?thinking` block",  # Anthropic
+        r"`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified",
+        r"Item '\w+' of type '\w+' was provided without its required ",  # OpenAI
+        r"Item with id '\w+' not found",
+        r"Corrupted thought signature",  # Gemini
+    ),
+    _ATTACHMENT: (r"image input is not supported", r"unsupported content\[\]\.type"),  # llama.cpp, with a 500
+    _SCHEMA: (r"Invalid schema for function '",),  # OpenAI, behind a gateway
+}
+_STATUSES = {
+    429: {"rate_limit_error", "rate_limit_exceeded", "slow_down", "RESOURCE_EXHAUSTED"},
+    403: {"permission_error", "PERMISSION_DENIED"},
+    404: {"not_found_error", "NOT_FOUND"},
+    504: {"timeout_error", "vector_store_timeout", "DEADLINE_EXCEEDED"},
+    503: {"overloaded_error", "server_is_overloaded", "UNAVAILABLE"},
+    400: {
+        *("invalid_request_error", "invalid_request", "invalid_value", "invalid_prompt", "INVALID_ARGUMENT"),
+        *("bio_policy", "cyber_policy", "content_policy_violation", "content_filter"),
+    },
+}
+"""The status that a code or type stands for, in an error that comes inside a 200."""
+_AMBIGUOUS = (403, 404, 500)
+"""Hosts pass on the status that a link's own server gave them, and some servers crash on a part."""
+_ATTACHMENT_FIELDS = {"image", "document", "file", "image_url", "file_url", "file_data"}
+_FIELD_FIRST = re.compile(r"([a-z_]+(?:\.\w+)*): ")
+"""Anthropic has no `param`, and begins its message with the field."""
+_FIELD_QUOTED = re.compile(r"(?:Unsupported|Unknown) parameter: '([\w.\[\]]+)'")
+"""OpenAI's sentence, for gateways that drop its `param`."""
 _PRIVATE = re.compile(
     r"\b[a-z][a-z0-9+]*://\S+|\b(sk|org)-[\w*.-]{6,}|\bbearer \S+|\S*\*{3,}\S*"
     r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?|\b[a-z][\w.-]*:\d{2,5}\b",
@@ -112,22 +196,18 @@ def refusal(
 ) -> ProviderError:
     """Classify an error body. `status` is None inside a stream; `private` strings are never quoted."""
     error = _innermost(document)
-    message = str(error.get("message") or error.get("detail") or "")
-    for secret in filter(None, private):
-        message = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", message)
-    message = " ".join(replace_lone_surrogates(message[:2000]).split())
-    labels = f"{error.get('type')} {error.get('code')} {error.get('details')}"[:500].lower()
-    upstream = str(error.get("metadata") or "")[:2000]  # where OpenRouter puts the vendor's own error
-    failure, summary = _classify(
-        status or _implied_status(error.get("code"), labels), f"{labels} {message} {upstream}".lower()
-    )
+    original = _upstream(error) or error
+    codes, (param, sentence) = _codes(error) | _codes(original), _param_and_sentence(original)
+    meant = status or _implied_status(error, codes)
+    if meant == 403 and _member(error.get("metadata"), "flagged_input"):  # OpenRouter's moderation
+        meant = 400
+    known = _known_cause(meant, codes, param, sentence)
+    failure, summary = known or _cause_of_status(meant)
 
-    quote = _PRIVATE.sub("[hidden]", message)
-    if len(quote) > MAX_QUOTE:
-        quote = quote[:MAX_QUOTE] + "…"
+    quote = _quote(_message(error), private)
     detail = summary + (f" (HTTP {status})" if status else "") + (f": {quote}" if quote else ".")
     problem = ProviderError(failure, detail)
-    problem.said = f"{message} {error.get('param')} {upstream}"
+    problem.param, problem.ambiguous = param, known is None and meant in _AMBIGUOUS
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         problem.transient = advice == "true"
     if problem.transient or failure in (Failure.RATE_LIMITED, Failure.OUTAGE):
@@ -146,36 +226,84 @@ def _innermost(document: Any) -> dict[str, Any]:
     return error if isinstance(error, dict) else document
 
 
-def _implied_status(code: object, labels: str) -> int:
-    if isinstance(code, int) and 400 <= code < 600:
-        return code
-    return next((status for status, words in _STATUS_WORDS if words.search(labels)), 500)
+def _upstream(error: dict[str, Any]) -> dict[str, Any]:
+    """The vendor's own error, which OpenRouter passes on as JSON or as text."""
+    raw = _member(error.get("metadata"), "raw")
+    try:
+        return _innermost(loads(raw) if isinstance(raw, str) else raw)
+    except (ValueError, RecursionError):
+        return {"message": raw}
 
 
-def _classify(status: int, words: str) -> tuple[Failure, str]:
-    if status == 402 or _QUOTA.search(words):
-        return Failure.AUTH, "The provider account is out of credit or over its spending limit"
+def _member(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def _message(error: dict[str, Any]) -> str:
+    return str(error.get("message") or error.get("detail") or "")
+
+
+def _codes(error: dict[str, Any]) -> set[str]:
+    found = [error.get(name) for name in ("type", "code", "status")]
+    details = error.get("details")
+    for detail in details if isinstance(details, list) else [details]:
+        found += (_member(detail, name) for name in ("error_code", "code", "reason"))
+    return {code for code in found if isinstance(code, str)}
+
+
+def _param_and_sentence(error: dict[str, Any]) -> tuple[tuple[str, ...], str]:
+    """The field that an error names, and its message from the first word after any such name."""
+    sentence, param = _message(error)[:MAX_QUOTE].strip(), error.get("param")
+    if named := _FIELD_FIRST.match(sentence):
+        sentence = sentence[named.end() :]
+    if not isinstance(param, str):
+        named = named or _FIELD_QUOTED.match(sentence)
+        param = named[1] if named else ""
+    return tuple(re.findall(r"\w+", param[:MAX_QUOTE])), sentence
+
+
+def _implied_status(error: dict[str, Any], codes: set[str]) -> int:
+    for given in (error.get("code"), error.get("status_code")):
+        if re.fullmatch(r"[45][0-9][0-9]", str(given)):
+            return int(str(given))
+    return next((status for status, names in _STATUSES.items() if names & codes), 500)
+
+
+def _known_cause(status: int, codes: set[str], param: tuple[str, ...], sentence: str) -> _Cause | None:
+    said = [cause for cause, names in _CODES.items() if names & codes]
+    said += (cause for cause, starts in _SENTENCES.items() if re.match("|".join(starts), sentence))
+    if status in (401, 402, 413, 429):  # these leave no doubt, except that a spent account also gets 429
+        return next((cause for cause in said if cause in (_NO_CREDIT, _WRONG_REGION)), None)
+    if status in (400, 422) and param[:1] == ("tools",):
+        said.append(_SCHEMA)
+    elif status in (400, 422) and _ATTACHMENT_FIELDS.intersection(param[1:]):
+        said.append(_ATTACHMENT)
+    return said[0] if said else None
+
+
+def _cause_of_status(status: int) -> _Cause:
+    if status == 402:
+        return _NO_CREDIT
     if status == 429:
         return Failure.RATE_LIMITED, "The provider is limiting requests"
-    if _NOT_FETCHED.search(words):
-        return Failure.BAD_ATTACHMENT, "The provider could not fetch an attachment"
-    if _CANNOT_READ.search(words):
-        return Failure.BAD_ATTACHMENT, "The model cannot read an attachment"
-    if status in (401, 403, 407) or _BAD_KEY.search(words):
-        return Failure.AUTH, "The provider refused the service's key"
-    if status == 413 or _OVERFLOW.search(words):
-        return Failure.OVERFLOW, "The conversation is too long for the model"
-    if status < 500 and _BAD_REASONING.search(words):
-        return Failure.BAD_REASONING, "The provider refused earlier reasoning"
-    if status < 400 or status in (404, 405) or _NO_SUCH_MODEL.search(words):
-        return Failure.AUTH, "The provider has no such model or route; check `model` and `base_url`"
+    if status in (401, 403, 407):
+        return _BAD_KEY
+    if status == 413:
+        return _TOO_LONG
+    if status < 400 or status in (404, 405):
+        return _NO_MODEL
     if status in (408, 504):
         return Failure.TIMEOUT, "The provider timed out"
-    if status == 409 or status >= 500:
+    if status == 409 or (status >= 500 and status != 501):  # 501: it lacks something that the request needs
         return Failure.OUTAGE, "The provider failed"
-    topics = ((Failure.BAD_SCHEMA, _BAD_SCHEMA), (Failure.BAD_ATTACHMENT, _BAD_ATTACHMENT))
-    failure = next((topic for topic, pattern in topics if pattern.search(words)), Failure.REJECTED)
-    return failure, "The provider rejected the request"
+    return _REJECTED
+
+
+def _quote(message: str, private: tuple[str, ...]) -> str:
+    for secret in filter(None, private):
+        message = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", message)
+    quote = _PRIVATE.sub("[hidden]", " ".join(replace_lone_surrogates(message[:2000]).split()))
+    return quote[:MAX_QUOTE] + "…" if len(quote) > MAX_QUOTE else quote
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -99,6 +99,7 @@ class Core:
             hooks,
             metrics,
             clock,
+            prefixes,
         )
         self.turns = Turns(database, leases, steps, settings, traces)
         self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)

@@ -1,139 +1,232 @@
-"""Ways to change a conversation whose stored part a provider refuses. Pure functions.
+"""Ways to change a conversation that a provider refuses. Pure functions; each change declares its break.
 
-Each function that yields gives the changes worth a try, the smallest first, and each declares its break.
+`refusal_search.py` finds out which of them is needed.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from enum import IntEnum
+from itertools import pairwise
+from typing import NamedTuple
 
 from app.providers import is_inline
 from app.services.conversation import history, updates
 from app.services.conversation.conversations import Conversation
-from app.values.base import dumps_text
-from app.values.messages import CLIENT, Attachment, Block, Entry, Image, Message, Role, Text, Tool, ToolResult
+from app.values.base import Value, dumps_text
+from app.values.messages import (
+    CLIENT,
+    Attachment,
+    Block,
+    Image,
+    Message,
+    Part,
+    Role,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from app.values.parity import Cause, Declared, Timing
 from app.values.prefix import REVISION, Pin
 
-_LINKS_TRIED_ALONE = 4
-_REFUSED_RESULT = "[This result is left out, because the provider refused it.]"
+_REFUSED_TEXT = "[Left out, because the provider refused it.]"
+_REFUSED_RESULT = "[This call ran. Its result is left out, because the provider refused it.]"
+_REFUSED_ERROR = "[This call ended in an error, which is left out, because the provider refused it.]"
 
 
-def attachments(conversation: Conversation) -> list[Attachment]:
-    """Those in the log and in the results that wait to join it, oldest first."""
-    messages = [conversation.wire.decode(entry) for entry in conversation.log if _may_attach(entry)]
-    waiting = tuple(opened.result for opened in conversation.state.round if opened.result)
-    return [found for message in (*messages, Message(Role.TOOL, waiting)) for found in message.attachments]
+class Draft(Value):
+    """All that a request holds before its own input, which is never repaired."""
+
+    conversation: Conversation
+    unanswered: tuple[Message, ...] = ()
+    """Messages that would join the log before the input, such as those of a client's failed requests."""
+    before_user: bool = True
+    """Whether the input is a user's message."""
 
 
-def of_attachments(conversation: Conversation, refusal: str, *, adds_one: bool) -> Iterator[Conversation]:
-    """A link can expire at any time, but only a request that `adds_one` can newly pass a cap on images."""
-    found = attachments(conversation)
-    links = [n for n, attachment in enumerate(found) if not is_inline(attachment)]
-    choices = [[n for n in links if found[n].url in refusal]]
-    if adds_one:
-        choices.append(list(range((len(found) + 1) // 2)))
-    else:
-        choices += [[n] for n in links[:_LINKS_TRIED_ALONE]]
-    for places in dict.fromkeys(map(frozenset, (*choices, links, range(len(found))))):
-        if places:
-            yield _edited(without_attachments(conversation, places))
+class Kind(IntEnum):
+    """What a piece is, in the order in which pieces are suspected."""
+
+    ATTACHMENT = 0
+    ROLES = 1
+    """That two messages in a row have one role, which some chat templates refuse."""
+    SCHEMA = 2
+    RESULT = 3
+    QUESTION = 4
+    REPLY = 5
 
 
-def of_reasoning(conversation: Conversation, refusal: str) -> Iterator[Conversation]:
-    if (thoughtless := history.without_reasoning(conversation)) is not conversation:
-        yield _edited(thoughtless)
-    if "without its required" in refusal or "not found" in refusal:  # ids that have outlived their reasoning
-        yield from _plain_replies(conversation, 0)
+class Piece(NamedTuple):
+    """Something that a draft can do without. Pieces of one kind sort oldest first."""
+
+    kind: Kind
+    message: int = -1
+    place: int = 0
+    """Of the block in its message, or of the tool in the pin."""
+    part: int = 0
+    sort: str = ""
+    """Attachments of one sort tend to be refused together, such as all links or all documents."""
 
 
-def of_new_replies(conversation: Conversation) -> Iterator[Conversation]:
-    """The provider has taken the older ones back before."""
+class Pieces:
+    """A draft taken apart, so that it can be put together with placeholders for some of its pieces."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        conversation = draft.conversation
+        waiting = tuple(opened.result for opened in conversation.state.round if opened.result)
+        self._messages = [
+            *(conversation.wire.decode(entry).portable() for entry in conversation.log),
+            Message(Role.TOOL, waiting),
+            *draft.unanswered,
+        ]
+        self.all = frozenset(self._find())
+
+    def of(self, *kinds: Kind) -> list[Piece]:
+        return sorted(piece for piece in self.all if piece.kind in kinds)
+
+    def without(self, gone: Set[Piece]) -> Draft:
+        conversation, places = self._draft.conversation, defaultdict[int, list[Piece]](list)
+        for piece in gone:
+            places[piece.message].append(piece)
+        messages = [
+            _withheld(message, places[at]) if at in places else message
+            for at, message in enumerate(self._messages)
+        ]
+        end, wire = len(conversation.log), conversation.wire
+        gaps = self._gaps() if Piece(Kind.ROLES) in gone else {}
+        log, unanswered = [], []
+        for at, entry in enumerate(conversation.log):
+            log.append(wire.encode(messages[at]) if at in places else entry)
+            log += [wire.encode(gaps[at])] if at in gaps else []
+        for at in range(end + 1, len(messages)):
+            unanswered += [messages[at], gaps[at]] if at in gaps else [messages[at]]
+
+        if tuple(log) != conversation.log:
+            conversation = _edited(conversation.rewritten(log))
+        if end in places:
+            results = iter(messages[end].results)
+            calls = (c.replace(result=next(results)) if c.result else c for c in conversation.state.round)
+            conversation = _edited(conversation.with_state(round=tuple(calls)))
+        if in_words := {piece.place for piece in gone if piece.kind is Kind.SCHEMA}:
+            conversation = _repinned(conversation, in_words)
+        return self._draft.replace(conversation=conversation, unanswered=tuple(unanswered))
+
+    def _find(self) -> Iterator[Piece]:
+        conversation = self._draft.conversation
+        for place, tool in enumerate(conversation.pinned.pin.tools):
+            if tool.source != CLIENT:  # a client can mend its own
+                yield Piece(Kind.SCHEMA, place=place)
+        if self._gaps():
+            yield Piece(Kind.ROLES)
+        for at, message in enumerate(self._messages):
+            # The text of a question that no model has answered is for its client to change.
+            keeps_text = message.role is Role.USER and at > len(conversation.log)
+            for place, block in enumerate(message.blocks if message.role is not Role.SYSTEM else ()):
+                for number, part in enumerate(block.parts if isinstance(block, ToolResult) else (block,)):
+                    if isinstance(part, Attachment):
+                        sort = f"{type(part).__name__} {is_inline(part)}"
+                        yield Piece(Kind.ATTACHMENT, at, place, number, sort)
+                    elif isinstance(part, Text | ToolCall) and not keeps_text:
+                        yield Piece(_TEXT_KINDS[message.role], at, place, number)
+
+    def _gaps(self) -> dict[int, Message]:
+        """The empty messages that would make the roles alternate, by the place of the message before each."""
+        draft, end = self._draft, len(self._draft.conversation.log)
+        roles = [
+            (at, message.role)
+            for at, message in enumerate(self._messages)
+            if message.role is not Role.SYSTEM and (at != end or draft.conversation.state.round)
+        ]
+        roles += [(-1, Role.USER)] * draft.before_user
+        return {
+            at: Message(Role.USER if role is Role.ASSISTANT else Role.ASSISTANT)
+            for (at, role), (_, following) in pairwise(roles)
+            if role is following and role is not Role.TOOL
+        }
+
+
+_TEXT_KINDS = {Role.TOOL: Kind.RESULT, Role.USER: Kind.QUESTION, Role.ASSISTANT: Kind.REPLY}
+
+
+def respellings(conversation: Conversation) -> list[Conversation]:
+    """The changes that keep every message's text and attachments, the smallest first."""
     baseline = conversation.state.baseline
-    accepted = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
-    yield from _plain_replies(conversation, accepted)
-
-
-def of_schemas(conversation: Conversation, refusal: str) -> Iterator[Conversation]:
-    """Today's adaptations, and then server tools' schemas put in words. A client can mend its own.
-
-    Each lists all the tools, which is also the repair for a model that refuses appended updates.
-    """
-    prefix = conversation.pinned
-    if prefix.pin.listed is not None:
-        conversation = updates.left_out(conversation, Timing.FORCED)
-    served = [(n, tool.name) for n, tool in enumerate(prefix.pin.tools) if tool.source != CLIENT]
-    named = {
-        n for n, name in served if any(s in refusal for s in (f"'{name}'", f"tools.{n}.", f"tools[{n}]"))
-    }
-    tried = {prefix.pin.rendered}
-    for loose in (set(), named, {n for n, _ in served}):
-        tools = [_in_words(tool) if n in loose else tool for n, tool in enumerate(prefix.pin.tools)]
-        rendered = conversation.wire.pin(tools, prefix.settings.replace(revision=REVISION)).rendered
-        if rendered not in tried:
-            tried.add(rendered)
-            repinned = prefix.replace(pin=Pin(prefix.pin.tools, rendered))
-            yield conversation.replace(prefix=repinned).declaring(Declared(Cause.TOOLSET_CHANGE))
-
-
-def of_results(conversation: Conversation) -> Iterator[Conversation]:
-    """A server tool's result is stored before it is sent, so a refused one would be sent for ever."""
-    calls = conversation.state.round
-    if any(opened.result for opened in calls):
-        withheld = tuple(
-            opened.replace(result=opened.result and opened.result.replace(content=_REFUSED_RESULT))
-            for opened in calls
-        )
-        yield _edited(conversation.with_state(round=withheld))
+    taken_before = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
+    thoughtless = history.without_reasoning(conversation)
+    changes = (
+        _edited(thoughtless),
+        _plain_replies(conversation, taken_before),
+        _repinned(conversation, set()),
+        _plain_replies(conversation, 0),
+    )
+    distinct = [conversation]
+    for changed in changes:
+        if all((changed.log, changed.prefix) != (other.log, other.prefix) for other in distinct):
+            distinct.append(changed)
+    return distinct[1:]
 
 
 def without_history(conversation: Conversation) -> Conversation:
     """The least that the next messages can follow. It is only ever a trial."""
     if not conversation.state.round:
         return conversation.replace(log=())
-    wire = conversation.wire
-    calls = wire.encode(wire.decode(conversation.log[-1]).portable())
-    return conversation.replace(log=(wire.encode(Message.of(Role.USER, "Go on.")), calls))
+    opening = conversation.wire.encode(Message.of(Role.USER, "Go on."))
+    return conversation.replace(log=(opening, conversation.log[-1]))
 
 
-def without_attachments(conversation: Conversation, places: Container[int]) -> Conversation:
-    """With a placeholder for each attachment at one of these places in `attachments`."""
-    wire, place = conversation.wire, -1
-
-    def kept(blocks: Iterable[Block]) -> Iterator[Block]:
-        nonlocal place
-        for block in blocks:
-            if isinstance(block, ToolResult) and not isinstance(block.content, str):
-                block = block.replace(content=tuple(kept(block.content)))
-            elif isinstance(block, Attachment) and (place := place + 1) in places:
-                kind = "An image" if isinstance(block, Image) else "A document"
-                block = Text(f"[{kind} that is no longer available.]")
-            yield block
-
-    def rewritten(entry: Entry) -> Entry:
-        message = wire.decode(entry)
-        blocks = tuple(kept(message.blocks))
-        return entry if blocks == message.blocks else wire.encode(message.replace(blocks=blocks))
-
-    log = tuple(rewritten(entry) if _may_attach(entry) else entry for entry in conversation.log)
-    calls = tuple(
-        opened.replace(result=next(kept([opened.result]))) if opened.result else opened
-        for opened in conversation.state.round
-    )
-    return (conversation if log == conversation.log else conversation.rewritten(log)).with_state(round=calls)
+def placeholder(attachment: Part) -> Text:
+    kind = "An image" if isinstance(attachment, Image) else "A document"
+    return Text(f"[{kind} that is no longer available, because the provider refused it.]")
 
 
-def _plain_replies(conversation: Conversation, start: int) -> Iterator[Conversation]:
+def _withheld(message: Message, pieces: list[Piece]) -> Message:
+    gone = {(piece.place, piece.part) for piece in pieces}
+
+    def stand_in(part: Part, words: str) -> Text:
+        return Text(words) if isinstance(part, Text) else placeholder(part)
+
+    def kept(place: int, block: Block) -> Block:
+        if isinstance(block, ToolResult):
+            words = _REFUSED_ERROR if block.is_error else _REFUSED_RESULT
+            parts = tuple(stand_in(p, words) if (place, n) in gone else p for n, p in enumerate(block.parts))
+            return block if parts == block.parts else block.replace(content=parts)
+        if (place, 0) not in gone:
+            return block
+        if isinstance(block, ToolCall):
+            return block.replace(arguments="{}")
+        return stand_in(block, _REFUSED_TEXT) if isinstance(block, Part) else block
+
+    return message.replace(blocks=tuple(kept(place, block) for place, block in enumerate(message.blocks)))
+
+
+def _plain_replies(conversation: Conversation, start: int) -> Conversation:
     """With only the text and the calls of each reply from `start` on."""
     wire, log = conversation.wire, conversation.log
-    plain = tuple(
+    plain = (
         wire.encode(wire.decode(entry).portable()) if entry.role is Role.ASSISTANT else entry
         for entry in log[start:]
     )
-    if plain != log[start:]:
-        yield _edited(conversation.rewritten((*log[:start], *plain)))
+    entries = (
+        new if new.fragment != old.fragment else old for new, old in zip(plain, log[start:], strict=True)
+    )
+    return _edited(conversation.rewritten((*log[:start], *entries)))
 
 
-def _may_attach(entry: Entry) -> bool:
-    return entry.role in (Role.USER, Role.TOOL)
+def _repinned(conversation: Conversation, in_words: Set[int]) -> Conversation:
+    """With all the tools listed in today's adaptation, and those at these places described in words.
+
+    Listing them is also the repair for a model that refuses appended updates.
+    """
+    prefix = conversation.pinned
+    tools = [_in_words(tool) if n in in_words else tool for n, tool in enumerate(prefix.pin.tools)]
+    rendered = conversation.wire.pin(tools, prefix.settings.replace(revision=REVISION)).rendered
+    if rendered == prefix.pin.rendered:
+        return conversation
+    if prefix.pin.listed is not None:
+        conversation = updates.left_out(conversation, Timing.FORCED)
+    repinned = prefix.replace(pin=Pin(prefix.pin.tools, rendered))
+    return conversation.replace(prefix=repinned).declaring(Declared(Cause.TOOLSET_CHANGE))
 
 
 def _in_words(tool: Tool) -> Tool:

@@ -67,7 +67,7 @@ class ModelCaller:
 
         wire = conversation.wire
         sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
-        if purpose is Purpose.TURN:
+        if purpose in (Purpose.TURN, Purpose.PROBE):
             sent = updates.added_to(conversation, sent)
         entries = conversation.log + sent
         previous = conversation.state.unchanged_length
@@ -126,7 +126,7 @@ class ModelCaller:
         """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
         session, baseline = conversation.session, conversation.state.baseline
         route = target.route(session.affinity, baseline.endpoint if baseline else None)
-        if purpose not in (Purpose.TURN, Purpose.COMPACTION):
+        if purpose not in (Purpose.TURN, Purpose.COMPACTION, Purpose.PROBE):
             return route[:1]
         if cuts := self._cut_streams.get(session.id):
             route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)

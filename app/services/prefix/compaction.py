@@ -1,12 +1,15 @@
 """Replaces a log's older part with a summary, which the provider writes from its warm cache."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from app.errors import Problem
 from app.providers import Failure, ProviderError
-from app.services.conversation import history, log_parts, repairs
+from app.services.conversation import log_parts
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.log_parts import tokens
+from app.services.conversation.refusal_search import PROBE_TOKENS, Finding, RefusalSearch
+from app.services.conversation.repairs import Draft
 from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Target
@@ -14,7 +17,7 @@ from app.services.prefix import summaries
 from app.services.prefix.builder import Prefixes
 from app.services.runtime.leases import Lease
 from app.values.base import Clock
-from app.values.calls import CallOptions, Purpose, Stop
+from app.values.calls import CallOptions, Purpose, Sampling, Stop
 from app.values.idle import Summary
 from app.values.messages import Message, Role, ToolCall, ToolResult, estimate_tokens, text_tokens
 from app.values.parity import Cause, Timing
@@ -39,6 +42,7 @@ class NothingToCompact(Problem):
 class SummaryFailed(Problem):
     def __init__(self, why: str) -> None:
         super().__init__(502, "summary_failed", f"The history is unchanged: {why}. Try again.")
+        self.why = why
 
 
 def prefix_tokens(conversation: Conversation) -> int:
@@ -141,7 +145,7 @@ class Compactor:
 
         instruction = summaries.instruction(summaries.most_words(target, room if target.window else None))
         text, covered = await self._summarise(
-            lease, self._free_to_write(conversation), instruction, too_large
+            lease, self._free_to_write(conversation), target, instruction, too_large
         )
         summary = Summary(text, min(tail, covered))
         # Only the last resort has to pay for the summary's wrapping too.
@@ -176,23 +180,40 @@ class Compactor:
         return self._prefixes.with_choices(conversation, choices)
 
     async def _summarise(
-        self, lease: Lease, conversation: Conversation, instruction: Message, too_large: Failure
+        self,
+        lease: Lease,
+        conversation: Conversation,
+        target: Target,
+        instruction: Message,
+        too_large: Failure,
     ) -> tuple[str, int]:
-        """The summary, and how many entries it covers: all, unless that request would itself overflow."""
-        log, waiting = conversation.log, [opened.call for opened in conversation.state.round]
+        """The summary, and how many entries it covers: all, unless that request would itself overflow.
+
+        What the provider is shown to refuse is left out of this request, so that the rest can be summarised.
+        """
+        part, waiting = conversation.with_state(round=()), [c.call for c in conversation.state.round]
+        covered, pending = len(part.log), _results(waiting, _RESULT_FOLLOWS)
+
+        async def probe(trial: Draft) -> None:
+            messages = [*(pending if trial.conversation.log else ()), instruction]
+            options = CallOptions(Sampling(max_output_tokens=PROBE_TOKENS))
+            call = self._caller.call(trial.conversation, messages, Purpose.PROBE, options)
+            await self._ledger.book(trial.conversation, await lease.unless_stopped(call))
+
+        search = RefusalSearch(probe, binds_reasoning=target.traits.binds_reasoning)
         for _ in range(_SIZES):
-            part = conversation.replace(log=log)
             try:
-                pending = _results(waiting if len(log) == len(conversation.log) else (), _RESULT_FOLLOWS)
-                return await self._ask(part, pending, instruction, Purpose.COMPACTION, lease), len(log)
-            except ProviderError as error:
-                may_be_attachment = error.failure in (Failure.BAD_ATTACHMENT, Failure.REJECTED)
-                if may_be_attachment and (attached := len(repairs.attachments(part))):
-                    log = history.without_reasoning(repairs.without_attachments(part, range(attached))).log
-                    continue
-                if error.failure not in (Failure.OVERFLOW, too_large):
-                    raise SummaryFailed(f"the summary request failed ({error.detail})") from None
-            log = log_parts.oldest_part(conversation.wire, log, int(log_parts.size(log) * _SHRINK))
+                return await self._ask(part, pending, instruction, Purpose.COMPACTION, lease), covered
+            except ProviderError as failed:
+                error = failed.detached()
+            found = await _remedy(search, Draft(part, before_user=not pending), error, too_large)
+            if isinstance(found, Draft):
+                part = found.conversation
+                continue
+            whole = conversation.log[:covered] if len(part.log) != covered else part.log
+            log = log_parts.oldest_part(conversation.wire, whole, int(log_parts.size(whole) * _SHRINK))
+            part, covered = part.replace(log=log), len(log)
+            pending = pending if covered == len(conversation.log) else []
         raise SummaryFailed("even a small part of it is too large for the provider")
 
     async def _ask(
@@ -218,6 +239,20 @@ class Compactor:
                 pending = _results(reply.calls, _NO_TOOLS_NOW)
         why = "called a tool" if reply.calls else "refused" if reply.stop is Stop.REFUSAL else "wrote nothing"
         raise SummaryFailed(f"asked for a summary, the model {why}")
+
+
+async def _remedy(
+    search: RefusalSearch, draft: Draft, error: ProviderError, too_large: Failure
+) -> Draft | Finding:
+    """A repaired draft, or `TOO_LONG`. Raises if the summary request failed for another reason."""
+    if error.failure is Failure.OVERFLOW or (error.failure is too_large and not error.ambiguous):
+        return Finding.TOO_LONG
+    if error.failure.about_the_request or error.ambiguous:
+        with suppress(ProviderError):
+            found = await search.run(draft, error)
+            if isinstance(found, Draft) or found is Finding.TOO_LONG:
+                return found
+    raise SummaryFailed(f"the summary request failed ({error.detail})")
 
 
 def _results(calls: Sequence[ToolCall], text: str) -> list[Message]:

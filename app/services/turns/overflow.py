@@ -29,16 +29,16 @@ class Overflow:
         self._compactions = self._cuts = 0
         self._failure = Failure.OVERFLOW
         self._log_is_minimal = False
-        self._summary_failed: SummaryFailed | None = None
+        self._why_no_summary: str | None = None
 
     async def make_room(self, error: ProviderError, conversation: Conversation) -> Conversation:
         """The stored conversation to try again with. Raises if nothing is left to try."""
         self._failure = error.failure
         if (shorter := await self._shrink(conversation)) is not None:
             return shorter
-        if self._summary_failed:
-            raise self._summary_failed  # a 413 would blame the input
-        raise InputTooLarge(error) if self._log_is_minimal else error
+        if self._why_no_summary:
+            raise SummaryFailed(self._why_no_summary)  # a 413 would blame the input
+        raise InputTooLarge(error) if self._log_is_minimal else error.detached()
 
     async def _shrink(self, conversation: Conversation) -> Conversation | None:
         """Shrink the larger first: the log, or the results that are waiting to join it."""
@@ -49,7 +49,7 @@ class Overflow:
 
     async def _compact(self, conversation: Conversation) -> Conversation | None:
         """Only the first keeps a tail. More than two are for a log several times the size of the window."""
-        while self._compactions < _COMPACTIONS and not (self._summary_failed or self._log_is_minimal):
+        while self._compactions < _COMPACTIONS and not (self._why_no_summary or self._log_is_minimal):
             keep_tail = self._compactions == 0
             self._compactions += 1
             try:
@@ -59,7 +59,7 @@ class Overflow:
             except NothingToCompact:
                 self._log_is_minimal = not keep_tail
             except SummaryFailed as problem:
-                self._summary_failed = problem
+                self._why_no_summary = problem.why
         return None
 
     async def _cut_results(self, conversation: Conversation) -> Conversation | None:

@@ -1,30 +1,32 @@
-"""What a turn tries when the provider refuses its request, so that no stored content can block a session.
+"""What a turn does when the provider refuses its request, so that no earlier content can block a session.
 
-A refusal's words only say what to try first. A repair is stored with the reply that proves it right, so an
-input that is itself at fault changes nothing. Refused requests are not billed, and the tries are few.
+A repair is stored only with the reply that follows it, so an input that is itself at fault changes nothing.
 """
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from itertools import chain, islice
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from app.providers import Failure, ProviderError
-from app.services.conversation import history, log_parts, repairs
+from app.services.conversation import log_parts, repairs
 from app.services.conversation.conversations import Conversation
+from app.services.conversation.refusal_search import PROBE_TOKENS, Finding, RefusalSearch
+from app.services.conversation.repairs import Draft
 from app.services.model_calls.result import CallResult
 from app.services.runtime.leases import Lease
+from app.services.turns import refusals
 from app.services.turns.overflow import Overflow
 from app.services.turns.prepared_input import PreparedInput
 from app.services.turns.request import TurnRequest
 from app.services.turns.steps import Steps
-from app.values.calls import CallOptions, Purpose
+from app.values.calls import CallOptions, Purpose, Sampling
+from app.values.messages import Message, Role
 from app.values.turns import Turn
 
 logger = logging.getLogger(__name__)
 
 _SUSPECT_TOKENS = 500
-"""A shorter history is suspected only for its attachments, or once the turn before was refused too."""
-
+"""A shorter history of plain text is searched only once the turn before was refused too."""
 
 Call = Callable[[Conversation, PreparedInput, Purpose, CallOptions], Awaitable[CallResult]]
 
@@ -38,8 +40,7 @@ class Recovery:
         self._turn = turn
         self._call = call
         self._overflow = Overflow(lease, steps.conversations, steps.boundaries)
-        self._search: tuple[ProviderError, AsyncIterator[Conversation]] | None = None
-        self._too_long = False
+        self._sent_again = False
         self.stored = stored
         """The conversation as it is stored, which a compaction changes."""
 
@@ -48,75 +49,149 @@ class Recovery:
     ) -> tuple[Conversation, CallResult]:
         """Call again until the model replies. Returns the conversation that it took, and its reply."""
         self._prepared = prepared
-        added = prepared.messages(self.stored, system_messages=False)
-        self._adds_attachment = any(message.attachments for message in added)
-        self._binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
-        while True:
-            self.stored, sent = await self.after(error, self.stored)
+        binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
+        search = RefusalSearch(self._probe, binds_reasoning=binds_reasoning)
+        draft, error = _draft_of(self.stored, prepared), error.detached()
+        while (following := await self._next(search, draft, error)) is not None:
+            draft = following
             try:
-                return sent, await self._call(sent, prepared, Purpose.TURN, options)
+                reply = await self._call(
+                    draft.conversation, _input_of(draft, prepared), Purpose.TURN, options
+                )
+                return draft.conversation, reply
             except ProviderError as again:
-                error = again
+                error = again.detached()
+        if self._request.native and error.failure.about_the_request and not error.output_began:
+            error.shown_to_be = error.shown_to_be or await self._refused_field(draft, error)
+        raise error.detached() from None
 
-    async def _accepts(self, trial: Conversation) -> bool:
-        """Whether the provider takes the turn's input after this conversation. It asks for no reply."""
-        probe = CallOptions(self._request.sampling, ping=True)
+    async def _next(self, search: RefusalSearch, draft: Draft, error: ProviderError) -> Draft | None:
+        """What to send after this failure, if anything."""
+        if error.output_began or not (error.failure.about_the_request or error.ambiguous):
+            return None
+        if error.failure is Failure.OVERFLOW:
+            return await self._without_huge_files(search, draft, error) or await self._shorter(draft, error)
+        if not await self._is_suspect(draft, error):
+            return None
+        found = await search.run(draft, error)
+        if isinstance(found, Draft):
+            logger.warning("the provider refused session %s; sending a repair", self.stored.session.id)
+            return found
+        if found is Finding.ACCEPTED:
+            return await self._after_accepted_probe(draft, error)
+        return await self._shorter(draft, error) if found is Finding.TOO_LONG else None
+
+    async def _is_suspect(self, draft: Draft, error: ProviderError) -> bool:
+        conversation = draft.conversation
+        if refusals.named_option(error, self._request):
+            return False
+        return (
+            error.failure is not Failure.REJECTED
+            or bool(draft.unanswered)
+            or log_parts.tokens(conversation.log) >= _SUSPECT_TOKENS  # which any attachment makes it
+            or any(opened.result for opened in conversation.state.round)
+            or conversation.pinned.pin.listed is not None  # the model may take no appended tools
+            or await self._steps.commits.follows_a_refusal(self._turn)
+        )
+
+    async def _after_accepted_probe(self, draft: Draft, error: ProviderError) -> Draft | None:
+        """The refusal came by chance, or is about the limit on the reply, which a probe lowers."""
+        if error.ambiguous:
+            return None
+        is_long = log_parts.tokens(draft.conversation.log) >= _SUSPECT_TOKENS
+        if not self._sent_again:
+            self._sent_again = True
+            recurs = is_long and await self._steps.commits.follows_a_refusal(self._turn)
+            return draft if recurs or error.failure is not Failure.REJECTED else None
+        sampling = self._request.sampling
+        if not is_long or await self._accepts(draft, self._prepared, sampling):
+            return None
+        shortest = draft.replace(conversation=repairs.without_history(draft.conversation))
+        return (
+            await self._shorter(draft, error)
+            if await self._accepts(shortest, self._prepared, sampling)
+            else None
+        )
+
+    async def _without_huge_files(
+        self, search: RefusalSearch, draft: Draft, error: ProviderError
+    ) -> Draft | None:
+        """No compaction helps with an unanswered file that is too large by itself."""
+        if not any(message.attachments for message in draft.unanswered):
+            return None
+        found = await search.run(
+            draft.replace(conversation=repairs.without_history(draft.conversation)), error
+        )
+        if isinstance(found, Draft) and found.unanswered != draft.unanswered:
+            return draft.replace(unanswered=found.unanswered)
+        return None
+
+    async def _shorter(self, draft: Draft, error: ProviderError) -> Draft:
+        self.stored = await self._overflow.make_room(error, self.stored)
+        return draft.replace(conversation=self.stored)
+
+    async def _refused_field(self, draft: Draft, error: ProviderError) -> str | None:
+        """The turn's attachment or option without which a probe is accepted, unless the error names one."""
+        prepared, conversation, options = self._prepared, draft.conversation, self._request.options
+        fields = refusals.attached(prepared.input)
+        if refusals.named_field(error, self._request) or not (fields or options):
+            return None
+        accepts = partial(self._accepts, draft, prepared)
+        sampling = self._request.sampling.replace(max_output_tokens=PROBE_TOKENS)
+        if await accepts(sampling):
+            own_limit = "max_output_tokens" in options and not await accepts(self._request.sampling)
+            return "options.max_output_tokens" if own_limit else None
+        for field in fields:
+            plain = prepared.replace(input=refusals.without_attachments(prepared.input, field))
+            if await self._accepts(_draft_of(conversation, plain), plain, sampling):
+                return field
+        for option in options:
+            if hasattr(conversation.setup.choices, option):
+                choices = conversation.setup.choices.replace(**{option: None})
+                trial = draft.replace(conversation=self._steps.prefixes.with_choices(conversation, choices))
+                helped = await self._accepts(trial, prepared, sampling)
+            else:
+                usual = sampling.replace(**{option: getattr(Sampling(), option)})
+                helped = option != "max_output_tokens" and await accepts(usual)
+            if helped:
+                return f"options.{option}"
+        return None
+
+    async def _accepts(self, trial: Draft, prepared: PreparedInput, sampling: Sampling) -> bool:
         try:
-            await self._steps.ledger.book(
-                trial, await self._call(trial, self._prepared, Purpose.PROBE, probe)
-            )
+            await self._send(trial, prepared, sampling)
         except ProviderError as error:
             if not error.failure.about_the_request:
                 raise
             return False
         return True
 
-    async def after(self, error: ProviderError, stored: Conversation) -> tuple[Conversation, Conversation]:
-        """The conversation as it is now stored, and the one to send next. Raises if nothing is left."""
-        if error.output_began or not error.failure.about_the_request:
-            raise error
-        if error.failure is not Failure.OVERFLOW and not self._too_long:
-            error, tries = self._search = self._search or (error, self._tries(error, stored))
-            if (repaired := await anext(tries, None)) is not None:
-                logger.warning("the provider refused session %s; trying a repair", stored.session.id)
-                return stored, self._unbound(repaired, stored)
-            if not self._too_long:
-                raise error
-        self._search = None
-        shorter = await self._overflow.make_room(error, stored)
-        return shorter, shorter
-
-    async def _tries(self, error: ProviderError, stored: Conversation) -> AsyncIterator[Conversation]:
-        attachments = repairs.of_attachments(stored, error.said, adds_one=self._adds_attachment)
-        schemas = repairs.of_schemas(stored, error.said)
-        named = {
-            Failure.BAD_ATTACHMENT: attachments,
-            Failure.BAD_REASONING: repairs.of_reasoning(stored, error.said),
-            Failure.BAD_SCHEMA: schemas,
-        }
-        if stored.pinned.pin.listed is not None:  # the model may take no appended tools
-            named[Failure.REJECTED] = islice(schemas, 1)
-        for repaired in named.get(error.failure, ()):
-            yield repaired
-        if error.failure is Failure.BAD_REASONING or not await self._is_suspect(stored):
-            return
-        if await self._accepts(stored):  # it was the reply's length, or chance
-            return
-        if not stored.log or not await self._accepts(repairs.without_history(stored)):
-            for repaired in chain(repairs.of_results(stored), schemas):  # the history is not at fault
-                yield repaired
-        else:
-            for repaired in chain(attachments, repairs.of_new_replies(stored)):
-                yield repaired
-            self._too_long = True
-
-    async def _is_suspect(self, stored: Conversation) -> bool:
-        return (
-            log_parts.tokens(stored.log) >= _SUSPECT_TOKENS
-            or bool(repairs.attachments(stored))
-            or await self._steps.commits.follows_a_refusal(self._turn)
+    async def _probe(self, trial: Draft) -> None:
+        await self._send(
+            trial, self._prepared, self._request.sampling.replace(max_output_tokens=PROBE_TOKENS)
         )
 
-    def _unbound(self, repaired: Conversation, stored: Conversation) -> Conversation:
-        changed = repaired.log is not stored.log or repaired.prefix is not stored.prefix
-        return history.unbound(repaired) if changed and self._binds_reasoning else repaired
+    async def _send(self, trial: Draft, prepared: PreparedInput, sampling: Sampling) -> None:
+        conversation = trial.conversation
+        answer = await self._call(
+            conversation, _input_of(trial, prepared), Purpose.PROBE, CallOptions(sampling)
+        )
+        await self._steps.ledger.book(conversation, answer)
+
+
+def _has_old_results(prepared: PreparedInput) -> bool:
+    """Whether a client that keeps the history has gone on past these results, which got no reply."""
+    return prepared.resent and bool(prepared.input.results and prepared.input.parts)
+
+
+def _draft_of(conversation: Conversation, prepared: PreparedInput) -> Draft:
+    results = (Message(Role.TOOL, prepared.input.results),) * _has_old_results(prepared)
+    return Draft(conversation, results + prepared.earlier, before_user=bool(prepared.input.parts))
+
+
+def _input_of(draft: Draft, prepared: PreparedInput) -> PreparedInput:
+    """The input as the model gets it. The transcript gets it as it was."""
+    if not _has_old_results(prepared):
+        return prepared.replace(earlier=draft.unanswered)
+    given = prepared.input.replace(results=draft.unanswered[0].results)
+    return prepared.replace(input=given, earlier=draft.unanswered[1:])

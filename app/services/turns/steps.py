@@ -9,6 +9,7 @@ from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Targets
 from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
+from app.services.prefix.builder import Prefixes
 from app.services.prefix.fallback import Fallbacks
 from app.services.profiles.service import Profiles
 from app.services.runtime.metrics import Metrics
@@ -34,3 +35,4 @@ class Steps:
     hooks: Hooks
     metrics: Metrics
     clock: Clock
+    prefixes: Prefixes

@@ -4,7 +4,7 @@ import pytest
 
 from app.simulator import Fault, Reply
 from tests.support.scenes import THINKING, WEATHER, answer_briefly, calling, client_tool, post, results, talk
-from tests.support.world import SOUL, ok
+from tests.support.world import SOUL
 
 THOUGHT = b"The simulator is thinking."
 REFUSALS = {
@@ -17,20 +17,26 @@ REFUSALS = {
 def test_rejected_reasoning_gets_one_stored_repair_and_one_retry(world, provider):
     world.profile(kind=provider)
     session = world.session()
-    world.sim.script(Reply("One.", reasoning="An old thought."), Reply("Two."), REFUSALS[provider])
+    world.sim.script(Reply("One.", reasoning="An old thought."), Reply("Two."))
     talk(world, session, 2)
+    world.sim.responder = lambda request: REFUSALS[provider] if b"An old thought." in request.body else None
 
+    world.expect_break("the repair's probe", purpose="probe", counted=False)
     world.expect_break("the repair")
     assert world.turn(session, "Again.")["cache"]["cause"] == "history_edit"
     assert world.metric("cache_breaks_total") == 1
     world.restart()
     world.turn(session, "And again.")
-    carried = [b"An old thought." in request.body for request in world.sim.requests]
+    carried = [b"An old thought." in r.body for r in world.sim.requests if r.purpose == "turn"]
     assert carried == [False, True, True, False, False]
 
-    world.sim.script(REFUSALS[provider])
-    assert ok(world.post_turn(session, "With nothing left to drop."), 400)["code"] == "provider_rejected"
-    assert len(world.sim.requests) == 6
+
+@pytest.mark.parametrize("provider", REFUSALS)
+def test_reasoning_that_is_rejected_only_once_is_kept(world, provider):
+    world.profile(kind=provider)
+    world.sim.script(Reply("One.", reasoning="An old thought."), REFUSALS[provider])
+    assert talk(world, world.session(), 2)[-1]["cache"]["cause"] is None
+    assert b"An old thought." in world.last.body
 
 
 @pytest.mark.parametrize(
@@ -90,6 +96,7 @@ def test_reasoning_that_is_not_bound_survives_a_break(world):
 
 def test_a_repair_of_the_newest_reply_is_counted_although_the_request_extends(world):
     session = world.session()
-    world.sim.script(Reply("One.", reasoning="A thought."), REFUSALS["anthropic"])
+    world.sim.script(Reply("One.", reasoning="A thought."))
+    world.sim.responder = lambda request: REFUSALS["anthropic"] if b"A thought." in request.body else None
     cache = talk(world, session, 2)[-1]["cache"]
     assert (cache["prefix"], cache["cause"], cache["lost_tokens"]) == ("extended", "history_edit", 0)

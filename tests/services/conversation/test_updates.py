@@ -131,6 +131,9 @@ def test_a_provider_that_refuses_an_update_gets_the_tools_listed(world, vendor):
     world.sim.responder = lambda request: (
         Fault(400, "This is not supported.") if b'"definition"' in request.body else None
     )
+    world.expect_break(
+        "the probes", 2 if world.last.format == "responses" else 1, purpose="probe", counted=False
+    )
     world.expect_break("the repair")
     assert world.turn(session, "Again.")["cache"]["cause"] == "toolset_change"
     assert world.turn(session, "And again.")["cache"]["cause"] is None

@@ -74,6 +74,7 @@ def test_a_summary_is_written_although_an_image_has_expired(world):
     world.turn(session, look("old"))
     talk(world, session)
     refuse(world, lambda request: b"/old.png" in request.body, Fault(400, "x", code="media_download_failed"))
+    world.expect_break("the probes", 2, purpose="probe", counted=False)
     world.expect_break("the image is left out", purpose="compaction", counted=False)
     assert post(world, session, "compact")["compacted"]
 
@@ -101,7 +102,7 @@ def test_an_input_that_is_itself_at_fault_changes_nothing(world, kind, fault):
     error = ok(world.post_turn(session, look("broken")), 400)
     assert (error["code"], error["committed"]) == ("provider_rejected", False)
     assert fault.message in error["detail"]
-    assert [request.status for request in world.sim.requests[5:]] in ([400] * 3, [400] * 4)
+    assert error["param"] == "input" and len(world.sim.requests[5:]) <= 10
     assert ok(world.http.get(f"/sessions/{session}/export"))["log"] == before
     assert world.turn(session, "Never mind.")["cache"]["cause"] is None
 

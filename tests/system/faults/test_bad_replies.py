@@ -33,15 +33,18 @@ def test_rejected_reasoning_is_dropped_once_and_counted_once(world):
     world.sim.script(Reply("Fine.", reasoning="Old thoughts."))
     world.turn(session, "one")
     world.turn(session, "and")
-    world.sim.script(Fault(400, "messages.1.content.0: Invalid `signature` in `thinking` block"))
+    refusal = Fault(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
+    world.sim.responder = lambda request: refusal if b"Old thoughts." in request.body else None
+    world.expect_break("the probe without it", purpose="probe", counted=False)
     world.expect_break("the reasoning is dropped")
 
     assert world.turn(session, "two")["cache"]["cause"] == "history_edit"
-    assert [b"Old thoughts." in request.body for request in world.sim.requests] == [False, True, True, False]
+    carried = [b"Old thoughts." in r.body for r in world.sim.requests if r.purpose == "turn"]
+    assert carried == [False, True, True, False]
     assert world.metric("cache_breaks_total") == world.metric("cache_breaks_total", cause="history_edit") == 1
     world.restart()
     assert world.turn(session, "three")["cache"]["cause"] is None
-    assert len(world.sim.requests) == 5
+    assert len(world.sim.requests) == 8
 
 
 @pytest.mark.parametrize("how", ["cut", "in_stream"])
