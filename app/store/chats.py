@@ -15,10 +15,10 @@ def of_session(tx: Tx, session_id: str) -> str:
     return str(tx.value("SELECT chat FROM chats WHERE session_id = :id", id=session_id) or session_id)
 
 
-def session_ids(tx: Tx, chat: str, tenant: str | None) -> list[str]:
+def session_ids(tx: Tx, chat: str, tenant: str | None, limit: int) -> list[str]:
     """The chat's sessions, starting with the one that was answered last."""
     sql = """SELECT sessions.id
              FROM (SELECT session_id FROM chats WHERE chat = :chat UNION SELECT :chat) AS branches
              CROSS JOIN sessions WHERE sessions.id = session_id AND :tenant IN ('', tenant)
-             ORDER BY updated_at DESC, sessions.id DESC"""
-    return tx.values(sql, chat=chat, tenant=tenant or "")
+             ORDER BY updated_at DESC, sessions.id DESC LIMIT :limit"""
+    return tx.values(sql, chat=chat, tenant=tenant or "", limit=limit)

@@ -28,10 +28,6 @@ class Lru(Generic[K, V]):
         while self._weight > self._capacity:
             self.drop(next(iter(self._entries)))
 
-    def clear(self) -> None:
-        self._entries.clear()
-        self._weight = 0
-
     def drop(self, key: K) -> None:
         if (entry := self._entries.pop(key, None)) is not None:
             self._weight -= entry[1]

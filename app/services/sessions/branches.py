@@ -1,5 +1,7 @@
 """Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
 
+from collections.abc import Callable, Sequence
+
 from app.errors import Conflict, NotFound, SessionEnded
 from app.services.conversation.conversations import Conversation, Conversations, put_blocks, write_changes
 from app.services.conversation.hooks import Hooks
@@ -13,7 +15,7 @@ from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Clock, new_id
 from app.values.calls import Usage
-from app.values.sessions import Caller, Session, State
+from app.values.sessions import Caller, Session, State, TranscriptMessage, TranscriptRow
 from app.values.turns import Turn
 
 
@@ -38,8 +40,20 @@ class Branches:
         self._clock = clock
         self._hooks = hooks
 
-    async def fork(self, caller: Caller, session_id: str, turn_id: str | None) -> Session:
-        """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read."""
+    async def fork(
+        self,
+        caller: Caller,
+        session_id: str,
+        turn_id: str | None,
+        *,
+        adopt: Callable[[Tx, Session], None] | None = None,
+        lines: Sequence[TranscriptMessage] = (),
+    ) -> Session:
+        """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read.
+
+        `adopt` runs in the transaction that makes it. With `lines` as its transcript, the turn may be one
+        that the parent's transcript has lost.
+        """
 
         def read(tx: Tx) -> tuple[SessionSnapshot, str | None]:
             snapshot = session_queue.snapshot(tx, session_id, caller.tenant)
@@ -47,7 +61,11 @@ class Branches:
 
         snapshot, turn_id = await self._database.read(read)
         parent, now = snapshot.session, self._clock()
-        owner, kept = await self.as_after(snapshot, turn_id)
+        if turn_id and lines:
+            owner, state = await self._database.read(lambda tx: _stored_checkpoint(tx, parent, turn_id))
+            kept = await self.at(snapshot, owner, state.replace(last_message_number=len(lines)))
+        else:
+            owner, kept = await self.as_after(snapshot, turn_id)
         child = kept.replace(
             session=kept.session.replace(
                 id=new_id("ses"),
@@ -64,15 +82,20 @@ class Branches:
         def insert(tx: Tx) -> None:
             if sessions.lock(tx, parent.id) is None:
                 raise NotFound("session", parent.id)
-            if turn_id is not None and not transcript.shows(
-                tx, parent.id, turn_id, child.state.last_message_number
-            ):
+            last = child.state.last_message_number
+            if turn_id and not lines and not transcript.shows(tx, parent.id, turn_id, last):
                 raise NotFound("turn", turn_id)  # rewound since it was read
             sessions.insert(tx, child.session, epochs.bucket(parent.lineage))
             put_blocks(tx, child)
             if not log.copy(tx, owner, child.session.id, child.state.generation, len(child.log)):
                 raise NotFound("session", owner)
-            transcript.copy(tx, parent.id, child.session.id, child.state.last_message_number)
+            if lines:
+                rows = [TranscriptRow(number, None, now, line) for number, line in enumerate(lines, 1)]
+                transcript.write(tx, child.session.id, rows)
+            else:
+                transcript.copy(tx, parent.id, child.session.id, last)
+            if adopt is not None:
+                adopt(tx, child.session)
 
         await self._database.write(insert)
         if child.state.started:  # it has its prompt already, so its first turn will not announce it
@@ -144,10 +167,16 @@ def _before_running_turn(tx: Tx, session: Session) -> str | None:
 
 def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
     """The checkpoint of a turn that is whole in the present history, after the session that holds it."""
+    owner, state = _stored_checkpoint(tx, session, turn_id)
+    if not transcript.shows(tx, session.id, turn_id, state.last_message_number):
+        raise NotInHistory
+    return owner, state
+
+
+def _stored_checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
     if (turn := find_turn(tx, session, turn_id)) is None:
         raise NotFound("turn", turn_id)
-    state = turns.checkpoint(tx, turn.session_id, turn_id)
-    if state is None or not transcript.shows(tx, session.id, turn_id, state.last_message_number):
+    if (state := turns.checkpoint(tx, turn.session_id, turn_id)) is None:
         raise NotInHistory
     return turn.session_id, state
 

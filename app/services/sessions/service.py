@@ -24,6 +24,8 @@ from app.values.base import Clock, Value, dumps, new_id
 from app.values.messages import Entry, Message, Role
 from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
 
+_BATCH = 1000
+
 
 class NewSession(Value):
     profile: str = DEFAULT
@@ -212,7 +214,7 @@ class Sessions:
         Without `scrub`, the caller runs `Database.scrub` after its last erasure.
         """
         chat = await self._database.read(lambda tx: chats.of_session(tx, session_id))
-        branches = partial(chats.session_ids, chat=chat, tenant=caller.tenant)
+        branches = partial(chats.session_ids, chat=chat, tenant=caller.tenant, limit=_BATCH)
         if not (left := await self._database.read(branches)):
             raise NotFound("session", session_id)
         while left:  # a request can fork a session until that one is gone

@@ -63,11 +63,11 @@ class Regeneration:
         request = request.replace(
             input=given.replace(regenerates=turn_id),
             metadata=request.metadata or old.metadata,
-            rewrite=partial(self._rewrite, turn_id, given, consent),
+            rewrite=partial(self.rewrite, turn_id, given, consent),
         )
         return await self._turns.submit(caller, session_id, request)
 
-    async def _rewrite(
+    async def rewrite(
         self, turn_id: str, given: TurnInput, consent: Consent, stored: Conversation
     ) -> Rewrite:
         """This runs under the lease, so it sees all that the turns ahead have done."""
