@@ -1,5 +1,7 @@
 """Sending, reading, following and cancelling turns."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated
 
 from fastapi import Header, Response
@@ -8,8 +10,10 @@ from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, L
 from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.routers.http.streams import EVENT_STREAM, TurnStream
 from app.schemas.common import Page, page_of
+from app.schemas.parts import file_fields
 from app.schemas.turns import FeedbackIn, KeyedTurnIn, RegenerateIn, TurnIn, TurnOut
 from app.services.turns.feeds import Feed
+from app.services.turns.request import TurnRequest
 
 router = api_router("turns")
 
@@ -22,9 +26,8 @@ async def create_turn(
 ) -> Response:
     """Send input, tool results or approvals, and get the model's reply."""
     request = body.request(session_id, idempotency_key)
-    return await _reply(
-        await http.services.turns.submit(http.caller, session_id, request), stream=body.stream
-    )
+    submit = partial(http.services.turns.submit, http.caller, session_id)
+    return await _answer(http, body, request, submit)
 
 
 @router.post("/turns", response_model=TurnOut, responses=EVENT_STREAM)
@@ -33,7 +36,7 @@ async def create_turn_by_key(
 ) -> Response:
     """Send a turn to a conversation key's current session, which is made if there is none."""
     request = body.request("/turns", idempotency_key)
-    return await _reply(await http.services.keys.submit(http.caller, body.new(), request), stream=body.stream)
+    return await _answer(http, body, request, partial(http.services.keys.submit, http.caller, body.new()))
 
 
 @router.get("/sessions/{session_id}/turns", response_model=Page[TurnOut], openapi_extra=FOR_BROWSERS)
@@ -94,8 +97,10 @@ async def regenerate_turn(
     """Answer this turn's input anew, or an edited one. A tool that ran stays, and does not run again."""
     body = body or RegenerateIn()
     request = body.request(f"{session_id}/{turn_id}", idempotency_key)
-    feed = await http.services.regeneration.submit(http.caller, session_id, turn_id, request, body.consent())
-    return await _reply(feed, stream=request.stream)
+    submit = partial(
+        http.services.regeneration.submit, http.caller, session_id, turn_id, consent=body.consent()
+    )
+    return await _answer(http, body, request, submit)
 
 
 @router.post("/sessions/{session_id}/turns/{turn_id}/feedback", openapi_extra=FOR_BROWSERS)
@@ -104,6 +109,20 @@ async def give_feedback(
 ) -> TurnOut:
     """Score a turn. This replaces any feedback that it had."""
     return TurnOut.of(await services.turn_records.give_feedback(caller, session_id, turn_id, body.value()))
+
+
+async def _answer(
+    http: ApiRequest,
+    body: TurnIn | RegenerateIn,
+    request: TurnRequest,
+    submit: Callable[[TurnRequest], Awaitable[Feed]],
+) -> Response:
+    fields = [*file_fields("input", body.input)]
+    for index, result in enumerate(body.tool_results or () if isinstance(body, TurnIn) else ()):
+        fields += file_fields(f"tool_results.{index}.parts", result.parts)
+    session_id = http.path_params.get("session_id")
+    feed = await http.services.attachments.admit(http.caller, session_id, request, fields, submit)
+    return await _reply(feed, stream=request.stream)
 
 
 async def _reply(feed: Feed, *, stream: bool) -> Response:

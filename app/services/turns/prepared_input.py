@@ -7,14 +7,15 @@ from app.services.conversation import asides
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
-from app.services.conversation.text_files import readable
+from app.services.conversation.text_files import open_all, readable, work_in
 from app.services.prefix import instructions
 from app.services.prefix.boundary import BoundaryResult
 from app.services.profiles.service import Profiles
+from app.services.runtime.heavy import off_loop
 from app.services.tools import rounds
 from app.services.turns.request import TurnRequest
 from app.values.base import Value
-from app.values.messages import Message, Role, Text, text_tokens
+from app.values.messages import Message, Part, Role, Text, text_tokens
 from app.values.sessions import TranscriptMessage
 from app.values.turns import TurnInput
 
@@ -37,6 +38,11 @@ class PreparedInput(Value):
     speaker: str = ""
     before_aside: bool = False
     resent: bool = False
+
+    @property
+    def work(self) -> int:
+        """How heavy `messages` is."""
+        return work_in(_parts(self.input, self.earlier))
 
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
@@ -64,9 +70,22 @@ class PreparedInput(Value):
         return lines
 
 
-def incoming_tokens(given: TurnInput) -> int:
+async def incoming_tokens(request: TurnRequest) -> int:
+    """Read the request's files, and estimate the size of its input."""
+    await open_all(_parts(request.input, request.earlier))
+    return await off_loop(work_in(_parts(request.input)), _tokens, request.input)
+
+
+def _parts(given: TurnInput, earlier: tuple[Message, ...] = ()) -> list[Part]:
+    parts = list(given.parts)
+    for result in (*given.results, *(result for message in earlier for result in message.results)):
+        parts += result.parts
+    return parts + [part for message in earlier for part in message.parts]
+
+
+def _tokens(given: TurnInput) -> int:
     """Input can be refused on this figure, so an image or a PDF counts as an image of a usual size."""
-    parts = [*given.parts, *(part for result in given.results for part in result.parts)]
+    parts = _parts(given)
     texts = [part.text for part in map(readable, parts) if isinstance(part, Text)]
     return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * (len(parts) - len(texts))
 

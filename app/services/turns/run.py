@@ -9,6 +9,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.model_calls.result import CallResult
 from app.services.prefix.compaction import check_fits
 from app.services.prefix.plan import BoundaryKind
+from app.services.runtime.heavy import off_loop
 from app.services.runtime.leases import Cancelled, Lease
 from app.services.tools import approvals, rounds
 from app.services.tools.running import RunningCalls
@@ -86,7 +87,7 @@ class TurnRun:
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request
-        incoming = incoming_tokens(request.input)
+        incoming = await incoming_tokens(request)
         boundary_kind = BoundaryKind.TURN if request.input.parts else BoundaryKind.TOOL_ROUND
         boundary = await steps.boundaries.before_turn(
             self._lease, self._conversation, request.setup_change, incoming, boundary_kind
@@ -144,7 +145,9 @@ class TurnRun:
     ) -> CallResult:
         self._lease.check()
         target = await self._steps.targets.of(conversation)
-        messages = prepared.messages(conversation, system_messages=target.traits.system_messages)
+        messages = await off_loop(
+            prepared.work, prepared.messages, conversation, system_messages=target.traits.system_messages
+        )
         on_delta = partial(self._pass_on, conversation) if options.stream else None
         with self._stopwatch.waiting("provider"):
             return await self._steps.caller.call(

@@ -1,5 +1,6 @@
 """One connection to an MCP server. Importing this module imports the SDK, which is slow."""
 
+import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -14,7 +15,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
 from app.services.tools.mcp.oversize import CUT
-from app.services.tools.mcp.results import content_of_result, readable_start
+from app.services.tools.mcp.results import content_of_result, holds_file, readable_start
 from app.services.tools.mcp.transport import Transport
 from app.services.tools.not_run import NotRun
 from app.values.base import loads, replace_lone_surrogates
@@ -129,4 +130,6 @@ class Link:
             ), True
         except Exception as error:
             return f"The call gave no usable result ({type(error).__name__}). {_UNKNOWN}", True
+        if any(map(holds_file, result.content)):
+            return await asyncio.to_thread(content_of_result, result), result.is_error
         return content_of_result(result), result.is_error

@@ -1,19 +1,20 @@
 """An MCP tool's result as text, images and documents. Importing this module imports the SDK."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
 
 from mcp import types
 from pydantic_core import from_json
 
-from app.services.conversation.text_files import readable
-from app.values.attachments import IMAGE_TYPES, PDF, content_of, data_url, essence, is_text
+from app.services.conversation.text_files import opened
 from app.values.base import replace_lone_surrogates
-from app.values.messages import Content, Document, Image, Part, Text
+from app.values.messages import Content, Document, Part, Text
+
+MAX_FILES = 1000
 
 
 def content_of_result(result: types.CallToolResult) -> Content:
-    parts = [part for part in map(_part, result.content) if not isinstance(part, Text) or part.text.strip()]
+    parts = [part for part in _parts(result.content) if not isinstance(part, Text) or part.text.strip()]
     data = result.structured_content
     if data is not None and not _is_spelled_out(
         data, [part.text for part in parts if isinstance(part, Text)]
@@ -51,6 +52,20 @@ def _json_in(text: str) -> object:
         return text
 
 
+def _parts(blocks: list[types.ContentBlock]) -> Iterator[Part]:
+    files = 0
+    for block in blocks:
+        if not holds_file(block) or (files := files + 1) <= MAX_FILES:
+            yield _part(block)
+    if files > MAX_FILES:
+        yield Text(f"[Cut off: {files - MAX_FILES} more files.]")
+
+
+def holds_file(block: types.ContentBlock) -> bool:
+    content = block.resource if isinstance(block, types.EmbeddedResource) else block
+    return isinstance(content, types.ImageContent | types.AudioContent | types.BlobResourceContents)
+
+
 def _part(block: types.ContentBlock) -> Part:
     match block:
         case (
@@ -73,11 +88,8 @@ def _part(block: types.ContentBlock) -> Part:
 
 def _file(media_type: str, data: str, name: str = "") -> Part | None:
     """None for what no provider takes. A text file is text, so that the limit on results holds for it."""
-    kind = essence(media_type.lower())
-    with suppress(ValueError):
-        content = content_of(f"data:;base64,{data}", strict=True)
-        if content and kind in IMAGE_TYPES:
-            return Image(data_url(kind, content))
-        if content and (kind == PDF or is_text(kind)):
-            return readable(Document(data_url(kind, content), name))
-    return None
+    part = Document(f"data:{media_type.partition(',')[0][:200]};base64,{data}", name)
+    file = opened(part)
+    if isinstance(file.shown, Text):
+        return file.shown
+    return None if file.fault else part
