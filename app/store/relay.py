@@ -1,5 +1,7 @@
 """Relayed conversations, and what the repairs saved."""
 
+import zlib
+
 import msgspec
 
 from app.store.sessions import decode_state
@@ -9,19 +11,67 @@ from app.values.profile import Repair
 from app.values.relay import Keys, LastRequest, Saving
 
 MAX_CANDIDATES = 16
+_ERASURE_LOCKS = 0x72656C61
+_ERASURE_SECONDS = 86_400
+_USER_BUCKETS = 2**20
+"""Few enough that a row names nobody. Another user's first call at that moment only loses its session."""
 
 _decode = msgspec.msgpack.Decoder(LastRequest).decode
 
 
 def count_call(tx: Tx, session_id: str, at: float, turns: int) -> float | None:
-    """Lock the session and mark it active. Returns its `touched_at` or 0, and None if it does not exist."""
-    sql = "UPDATE sessions SET updated_at = :at WHERE id = :id RETURNING state, touched_at"
+    """Lock the session and mark it active. Returns its `touched_at` or 0, and None unless it is open."""
+    sql = (
+        "UPDATE sessions SET updated_at = :at WHERE id = :id AND status = 'open' RETURNING state, touched_at"
+    )
     if (row := tx.one(sql, id=session_id, at=at)) is None:
         return None
     state = decode_state(row["state"])
     counted = dumps_text(state.replace(turns=state.turns + turns))
     tx.run("UPDATE sessions SET state = :state WHERE id = :id", id=session_id, state=counted)
     return row["touched_at"] or 0.0
+
+
+def is_open(tx: Tx, session_id: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM sessions WHERE id = :id AND status = 'open'", id=session_id))
+
+
+def note_erasure(tx: Tx, tenant: str, user: str) -> None:
+    """Tell the calls that are under way, on any replica, not to store a session for this user."""
+    tx.run(
+        """INSERT INTO erased_users (bucket, at) VALUES (:bucket, NOW())
+           ON CONFLICT (bucket) DO UPDATE SET at = excluded.at""",
+        bucket=_lock_user(tx, tenant, user, "pg_advisory_xact_lock"),
+    )
+    tx.run("DELETE FROM erased_users WHERE at < NOW() - :kept", kept=_ERASURE_SECONDS)
+
+
+def was_erased(tx: Tx, tenant: str, user: str, seconds: float) -> bool:
+    """Whether the user was erased in the last `seconds`. A later erasure waits for this transaction."""
+    # The database's own clock dates both, since replicas' clocks may differ.
+    since = tx.value("SELECT NOW() - :seconds", seconds=seconds)
+    bucket = _lock_user(tx, tenant, user, "pg_advisory_xact_lock_shared")
+    sql = "SELECT 1 FROM erased_users WHERE bucket = :bucket AND at >= :since"
+    return bool(tx.value(sql, bucket=bucket, since=since))
+
+
+def _lock_user(tx: Tx, tenant: str, user: str, function: str) -> int:
+    """Returns the user's bucket. SQLite has one writer, and needs no lock."""
+    bucket = zlib.crc32(f"{tenant}\n{user}".encode(errors="replace")) % _USER_BUCKETS
+    if not tx.sqlite:
+        tx.all(f"SELECT {function}({_ERASURE_LOCKS}, {bucket})")
+    return bucket
+
+
+def give(tx: Tx, rows: list[tuple[int, str]]) -> None:
+    """Record that each tenant was given the id with that digest."""
+    sql = "INSERT INTO given_ids (digest, tenant) VALUES (:digest, :tenant) ON CONFLICT DO NOTHING"
+    tx.run_many(sql, ({"digest": digest, "tenant": tenant} for digest, tenant in sorted(rows)))
+
+
+def owners(tx: Tx, keys: list[int]) -> list[tuple[int, str]]:
+    rows = tx.all("SELECT digest, tenant FROM given_ids WHERE digest IN :keys", keys=keys)
+    return [(row["digest"], row["tenant"]) for row in rows]
 
 
 def last_request(tx: Tx, session_id: str) -> LastRequest | None:

@@ -359,6 +359,24 @@ class RelayedRow(Table, table=True):
     last_request: bytes = column(bytes)
 
 
+class GivenIdRow(Table, table=True):
+    """A relayed reply gave this tenant the id of something that the provider stores."""
+
+    __tablename__ = "given_ids"
+    __table_args__ = _COMPACT
+    digest: int = key(int)
+    tenant: str = key(str)
+
+
+class ErasedUserRow(Table, table=True):
+    """When a user whose name falls in this bucket was last erased, for relayed calls that were under way."""
+
+    __tablename__ = "erased_users"
+    __table_args__ = _COMPACT
+    bucket: int = key(int)
+    at: float = column(float)
+
+
 class RepairSavingRow(Table, table=True):
     __tablename__ = "repair_savings"
     __table_args__ = _COMPACT

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from fastapi import Request
-from starlette.routing import Route, Router
+from starlette.routing import Match, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from app.errors import Problem
-from app.routers.http.bodies import read_body
+from app.routers.http.bodies import hold_bytes, read_body
+from app.routers.http.problems import problem_response
 from app.services.container import Services
 from app.services.relay.headers import CREDENTIALS, Headers
+from app.services.relay.limits import body_limit, uncompressed
 from app.services.relay.paths import operation_at
 from app.services.relay.request import Incoming
 
@@ -24,6 +27,12 @@ class RelayEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = router.routes[0]
+        if _asks_for_websocket(scope):
+            refusal = Problem(
+                426, "websocket_not_relayed", "The relay takes no WebSocket. Send a plain POST."
+            )
+            await problem_response(refusal, scope["path"])(scope, receive, send)
+            return
         request = Request(scope, receive)
         services: Services = request.app.state.services
         incoming = await _admitted(request, services)
@@ -37,6 +46,20 @@ class RelayEndpoint:
         except TimeoutError:
             if not call.expired():
                 raise
+
+
+class _RelayRoute(Route):
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """A server that speaks WebSocket gives a handshake its own type, which `Route` does not match."""
+        return super().matches({**scope, "type": "http"} if scope["type"] == "websocket" else scope)
+
+
+def _asks_for_websocket(scope: Scope) -> bool:
+    """Codex tries one first. It turns to HTTP at once on a 426, and tries again on any other status."""
+    if scope["type"] == "websocket":
+        return True
+    upgrades = (value for name, value in scope["headers"] if name == b"upgrade")
+    return scope["method"] == "GET" and any(b"websocket" in value.lower() for value in upgrades)
 
 
 async def _admitted(request: Request, services: Services) -> Incoming:
@@ -57,11 +80,16 @@ async def _admitted(request: Request, services: Services) -> Incoming:
         query=request.scope["query_string"],
         headers={name: value for name, value in headers.items() if name not in ours},
         raw=b"",
+        plain=b"",
     )
     if incoming.settings.credentials == "client" and ours and _KEY not in ours:
         detail = "This profile takes your own key for the provider. Send this service's as X-Warmprefix-Key."
         raise Problem(401, "missing_key", detail)
-    return incoming.replace(raw=await read_body(request, services.settings))
+    request.state.caller, limit = caller, body_limit(operation.protocol, services.settings)
+    plain = raw = await read_body(request, services.settings, limit)
+    if coding := headers.get(b"content-encoding"):
+        plain = await uncompressed(raw, coding, limit, partial(hold_bytes, request))
+    return incoming.replace(raw=raw, plain=plain)
 
 
 def _key_in(value: bytes) -> str:
@@ -92,4 +120,4 @@ async def _end_on_hang_up(receive: Receive, call: asyncio.Timeout) -> None:
     call.reschedule(0)
 
 
-router = Router([Route("/relay/{profile}/{path:path}", RelayEndpoint())])
+router = Router([_RelayRoute("/relay/{profile}/{path:path}", RelayEndpoint())])

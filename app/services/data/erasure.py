@@ -7,7 +7,7 @@ from functools import partial
 
 from app.errors import NotFound, StoreUnavailable
 from app.services.core import Core
-from app.store import erasure
+from app.store import erasure, relay
 from app.values.sessions import Caller
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class Eraser:
     async def erase_user(self, tenant: str, user: str) -> None:
         """Sessions go first, so that no turn or review is left to write the memory again."""
         core, owner = self._core, Caller(tenant)
+        await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))
         while found := await core.sessions.page(owner, None, _BATCH, user=user):
             for session in found:
                 with suppress(NotFound):

@@ -11,6 +11,7 @@ from app.values.base import Value, dumps, loads
 
 MAX_SLICES = 20_000
 """A longer history is forwarded unobserved, since reading it would hold up other requests."""
+_TRIGGER_BYTES = 200
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
@@ -29,6 +30,8 @@ class Body(Value):
     system: list[Raw]
     """The blocks of a system prompt that stands apart from the history. A string is one block."""
     history: list[Raw]
+    watchable: bool = True
+    """If not, it is read only to check what it names, and is neither repaired nor compared."""
 
     def value(self, name: str, *path: str) -> Any:
         """A small member, parsed; None if it is absent."""
@@ -59,6 +62,14 @@ class Body(Value):
         """Whether a later request could go on from this one's reply by its id."""
         return "thread" in self.fields or (self.protocol == "responses" and self.value("store") is not False)
 
+    @property
+    def asks_for_compaction(self) -> bool:
+        """Claude is asked with a member of the request, and GPT with a last item."""
+        if self.protocol == "messages":
+            return bool(self.value("compaction"))
+        last = self.history[-1] if self.history and len(self.history[-1]) < _TRIGGER_BYTES else b""
+        return b'"compaction_trigger"' in bytes(last) and b'"role"' not in bytes(last)
+
     def others(self) -> Iterator[Raw]:
         """The members that are not split into slices."""
         return (raw for name, raw in self.fields.items() if name not in _LISTS[self.protocol] or not name)
@@ -66,6 +77,15 @@ class Body(Value):
 
 def split(protocol: Protocol, raw: bytes) -> Body | None:
     """None if it is not a JSON object."""
+    if (body := _split(protocol, raw)) is not None:
+        return body
+    # Half of a surrogate pair stops the parser. With other characters in their place, the rest can be read.
+    mended = raw.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue")
+    body = None if mended is raw else _split(protocol, mended)
+    return body and body.replace(watchable=False)
+
+
+def _split(protocol: Protocol, raw: bytes) -> Body | None:
     try:
         fields = _fields(raw)
         tools, system, history = (_listed(fields.get(name) if name else None) for name in _LISTS[protocol])
@@ -73,7 +93,8 @@ def split(protocol: Protocol, raw: bytes) -> Body | None:
         return None
     if protocol == "responses" and history and _is_string(fields["input"]):  # short for one user message
         history = [Raw(dumps({"role": "user", "content": history[0]}))]
-    return Body(protocol, fields, tools, system, history)
+    slices = sum(map(len, (fields, tools, system, history)))
+    return Body(protocol, fields, tools, system, history, watchable=slices <= MAX_SLICES)
 
 
 def join(changed: Body, original: Body) -> bytes:

@@ -5,6 +5,8 @@ The verdict is reached against the stored last request, so that replicas count a
 
 import asyncio
 import logging
+import time
+from collections.abc import Callable
 
 from app.errors import StoreUnavailable
 from app.services.core import Core
@@ -16,8 +18,10 @@ from app.services.relay.matching import Link
 from app.services.relay.repairs import savings
 from app.services.relay.replies import Reading
 from app.services.relay.request import Observation, Watched
+from app.services.runtime.lru import Lru
 from app.store import calls, relay, sessions
 from app.store.tx import Tx
+from app.values.base import new_id
 from app.values.calls import Purpose
 from app.values.parity import Baseline, Divergence, Excerpt, Verdict
 from app.values.relay import LastRequest
@@ -27,11 +31,15 @@ from app.values.turns import LedgerEntry
 logger = logging.getLogger(__name__)
 
 MAX_PENDING = 2000
+_UNSTORED = 50_000
 Place = tuple[Divergence, Excerpt] | None
 
 
 class Bookkeeper:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, on_closed: Callable[[str], None]) -> None:
+        """`on_closed` gets the id of a session that turns out to have been ended or erased."""
+        self._on_closed = on_closed
+        self._unstored: Lru[str, float] = Lru(_UNSTORED)
         self._database = core.database
         self._metrics = metrics = core.metrics
         self._pending: set[asyncio.Task[None]] = set()
@@ -42,6 +50,14 @@ class Bookkeeper:
         )
         for part in ("request", "usage"):
             self._unobserved.labels(part)
+
+    def begin_session(self, began: float) -> str:
+        """A new session's id. `began` is by the monotonic clock. Only such a session is ever created."""
+        self._unstored.put(session_id := new_id("ses"), began)
+        return session_id
+
+    def is_unstored(self, session_id: str) -> bool:
+        return self._unstored.get(session_id) is not None
 
     def book(
         self, watched: Watched, seen: Observation | None, reading: Reading, place: Place
@@ -85,7 +101,13 @@ class Bookkeeper:
                 raise StoreUnavailable
             if earlier is not None:
                 await asyncio.wait([earlier])
-            entry = await self._database.write(lambda tx: _write(tx, entry, watched, seen, reading, place))
+            began = self._unstored.get(watched.session_id)
+            entry = await self._database.write(
+                lambda tx: _write(tx, entry, watched, seen, reading, place, began)
+            )
+            self._unstored.drop(watched.session_id)
+            if watched.session_id != entry.session_id:
+                self._on_closed(watched.session_id)
         except Exception as error:
             self._unbooked.inc()
             if not isinstance(error, StoreUnavailable):
@@ -118,11 +140,19 @@ def _entry(watched: Watched, reading: Reading) -> LedgerEntry:
 
 
 def _write(
-    tx: Tx, entry: LedgerEntry, watched: Watched, seen: Observation | None, reading: Reading, place: Place
+    tx: Tx,
+    entry: LedgerEntry,
+    watched: Watched,
+    seen: Observation | None,
+    reading: Reading,
+    place: Place,
+    began: float | None,
 ) -> LedgerEntry:
     turn = watched.purpose is Purpose.TURN
-    if watched.session_id:
-        last, idle = _enter_session(tx, watched)
+    if not watched.session_id or (entered := _enter_session(tx, watched, began)) is None:
+        entry = entry.replace(session_id="")
+    else:
+        last, idle = entered
         if seen is not None and turn:
             entry = _judge_and_remember(tx, entry, last, idle, watched, seen, reading, place)
         elif last is not None and watched.purpose is Purpose.COMPACTION:
@@ -131,11 +161,18 @@ def _write(
     return entry
 
 
-def _enter_session(tx: Tx, watched: Watched) -> tuple[LastRequest | None, float]:
-    """Count the call in its session, which its first call creates. Also says how long that was idle."""
+def _enter_session(tx: Tx, watched: Watched, began: float | None) -> tuple[LastRequest | None, float] | None:
+    """Count the call in its session, and say how long that was idle. None if it was ended or erased.
+
+    `began` is given for a session that is not stored yet, and this creates it.
+    """
     session_id, turns = watched.session_id, int(watched.purpose is Purpose.TURN)
     if (touched_at := relay.count_call(tx, session_id, watched.at, turns)) is not None:
         return relay.last_request(tx, session_id), watched.at - (touched_at or watched.at)
+    if began is None:
+        return None
+    if watched.user and relay.was_erased(tx, watched.tenant, watched.user, time.monotonic() - began):
+        return None
     session = Session(
         id=session_id,
         tenant=watched.tenant,

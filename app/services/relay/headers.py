@@ -16,16 +16,24 @@ _OF_THE_CONNECTION = frozenset(
 )
 _NOT_SENT = _OF_THE_CONNECTION | frozenset(b"cookie expect forwarded host origin referer x-real-ip".split())
 _OF_THE_ACCOUNT = frozenset(
-    (*CREDENTIALS, b"openai-organization", b"openai-project", b"anthropic-workspace-id")
+    (
+        *CREDENTIALS,
+        b"openai-organization",
+        b"openai-project",
+        b"anthropic-workspace-id",
+        b"anthropic-user-profile-id",
+    )
 )
+_OF_THE_BYTES = (b"content-encoding", b"content-digest", b"content-md5", b"repr-digest")
 # A client that followed `location` would take its key for this service elsewhere.
 _NOT_RETURNED = _OF_THE_CONNECTION | frozenset(
     b"alt-svc date location server set-cookie strict-transport-security".split()
 )
 
+_SOLE_NAMES = (b"x-claude-code-session-id", b"thread-id")
+"""Claude Code and Codex give these to one conversation only. Another client may reuse its name."""
 _NAMES = (
-    b"x-claude-code-session-id",
-    b"thread-id",
+    *_SOLE_NAMES,
     b"x-session-id",
     b"x-session-affinity",
     b"x-opencode-session",
@@ -63,6 +71,15 @@ def conversation_name(headers: Headers) -> bytes:
     return name and b"%b\n%b" % (name, headers.get(_SUBAGENT, b""))
 
 
+def has_sole_name(headers: Headers) -> bool:
+    return any(map(headers.get, _SOLE_NAMES))
+
+
+def for_another_body(headers: Headers) -> Headers:
+    """Without those that describe the bytes which the client wrote."""
+    return {name: value for name, value in headers.items() if name not in _OF_THE_BYTES}
+
+
 def client_name(headers: Headers) -> str:
     """The User-Agent up to its first comment, such as `claude-cli/2.1.358`."""
     name = headers.get(b"user-agent", b"").partition(b" (")[0][:MAX_CLIENT_LENGTH].decode(errors="replace")
@@ -70,7 +87,9 @@ def client_name(headers: Headers) -> str:
 
 
 def asks_for_compaction(headers: Headers) -> bool:
-    """Codex labels the request that has its history summarised."""
+    """Codex labels the request that has its history summarised, and so does Claude Code if it is told to."""
+    if headers.get(b"x-claude-code-request-class") == b"compaction":
+        return True
     label = headers.get(b"x-codex-turn-metadata", b"")
     if b"compaction" not in label:
         return False

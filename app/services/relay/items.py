@@ -1,14 +1,19 @@
 """Digests a tool, a system block or a message, leaving out what providers ignore."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Generic, Literal, TypeVar
 
+import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
-from app.values.base import Value, dumps, loads
+from app.services.relay.references import Names, in_slice
+from app.values.base import Value, dumps, loads, parse_json
+from app.values.tool_definitions import normalised
 
+T = TypeVar("T")
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool", "tools", "ignored"]
 
@@ -23,9 +28,14 @@ _TIME_OF_DAY = re.compile(
 )
 _TEXTS = ("text", "input_text", "output_text")
 _NESTED = ("content", "output")
-_SUMMARY = re.compile(r"summar|compact", re.IGNORECASE)
-_SUMMARY_WITHIN = 400
 _REMEMBERED = 50_000
+_REMEMBERED_TOOL_BYTES = 4 * 1024 * 1024
+_NAME_BYTES = 100
+MAX_CLOCK_DIGITS = 250_000
+MAX_CLOCK_BYTES = 32 * 1024 * 1024
+"""A system prompt past either of these is not searched for times, which would hold up other requests."""
+_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
+_decode = msgspec.json.Decoder().decode
 
 
 class Item(Value, gc=False):
@@ -37,33 +47,58 @@ class Item(Value, gc=False):
     """The lifetime that its cache marker asks for, such as "1h"; empty for the default."""
     reply: int | None = None
     """For the model's own message, what `reply_digest` gave when it was written."""
-    without_clock: int | None = None
-    """For system text that holds a time of day, a digest of its other lines."""
-    summary: bool = False
-    """It begins by speaking of a summary."""
+    digits: int = 0
+    """How many it has, if it is system text."""
+    compaction: bool = False
+    """It is, or it holds, a provider's own compaction item."""
+    names: Names | None = None
+
+
+class _Memo(Generic[T]):
+    """Remembers what `read` made of recent slices. Threads may share it: a race only reads one twice."""
+
+    def __init__(self, read: Callable[[Raw], T], capacity: int, weigh: Callable[[T], int]) -> None:
+        self.recent: dict[int, T] = {}
+        self._older: dict[int, T] = {}
+        self._read, self._capacity, self._weigh, self._weight = read, capacity, weigh, 0
+
+    def get(self, raw: Raw) -> T:
+        if (found := self.recent.get(key := digest(raw))) is None:
+            if (found := self._older.get(key)) is None:
+                found = self._read(raw)
+            if self._weight >= self._capacity:
+                self._older, self.recent, self._weight = self.recent, {}, 0
+            if (weight := self._weigh(found)) <= self._capacity:
+                self.recent[key] = found
+                self._weight += weight
+        return found
 
 
 class Items:
     """Most of a request was seen a moment ago, so each slice is read once and then known by its digest."""
 
     def __init__(self) -> None:
-        self._recent: dict[int, Item] = {}
-        self._older: dict[int, Item] = {}
+        self._items = _Memo(_item, _REMEMBERED, _weight)
+        self._clockless = _Memo(_digest_without_clock, _REMEMBERED, lambda _: 1)
+        self._respelled = _Memo(_respelled, _REMEMBERED_TOOL_BYTES, lambda data: len(data) + _NAME_BYTES)
 
     def unseen(self, slices: Sequence[Raw]) -> Iterator[Raw]:
-        recent = self._recent
+        recent = self._items.recent
         return (raw for raw in slices if digest(raw) not in recent)
 
     def of(self, slices: Sequence[Raw]) -> list[Item]:
-        known = self._recent.get
-        return [known(digest(raw)) or self._read(raw) for raw in slices]
+        known, read = self._items.recent.get, self._items.get
+        return [known(digest(raw)) or read(raw) for raw in slices]
 
-    def _read(self, raw: Raw) -> Item:
-        if len(self._recent) >= _REMEMBERED:
-            self._older, self._recent = self._recent, {}
-        key = digest(raw)
-        item = self._recent[key] = self._older.get(key) or _item(raw)
-        return item
+    def without_clock(self, prompt: Sequence[tuple[Raw, Item]]) -> list[int]:
+        """For each slice of a system prompt, a digest of its lines with no time of day; 0 if that is all."""
+        digits, size = sum(item.digits for _, item in prompt), sum(item.size for _, item in prompt)
+        searched = digits <= MAX_CLOCK_DIGITS and size <= MAX_CLOCK_BYTES
+        return [self._clockless.get(raw) if searched and item.digits else 0 for raw, item in prompt]
+
+    def respelled(self, tools: Sequence[Raw]) -> list[Raw]:
+        """Each definition in its one spelling. One that has it already is returned itself."""
+        return [Raw(data) if (data := self._respelled.get(raw)) else raw for raw in tools]
 
 
 def reply_digest(call_id: object, text: str) -> int | None:
@@ -75,7 +110,17 @@ def reply_digest(call_id: object, text: str) -> int | None:
 def parsed(raw: Raw) -> Any:
     """None for JSON that Python cannot hold, such as a number out of range."""
     try:
-        return loads(bytes(raw))
+        return _decode(raw)
+    except (ValueError, msgspec.DecodeError):
+        with suppress(ValueError):
+            return loads(bytes(raw))
+    return None
+
+
+def forgivingly(raw: Raw) -> Any:
+    """As the most lenient provider would read it, so that a stray byte hides nothing from a check."""
+    try:
+        return parse_json(bytes(raw), forgiving=True)[0]
     except ValueError:
         return None
 
@@ -111,20 +156,45 @@ def split_clock(text: str) -> tuple[str, list[str]]:
 
 def _item(raw: Raw) -> Item:
     markers: list[str] = []
-    value = _plain(parsed(raw), markers)
+    written = parsed(raw)
+    value = _plain(written, markers)
     data = dumps(value)
     role = _role(value)
-    item = Item(digest(data), len(data), role, max(markers, default=None))
-    if role == "assistant":
-        item = item.replace(reply=reply_digest(_first_call(value), "".join(texts(value))))
-    elif role == "system":
-        rest, lines = split_clock("\n".join(texts(value)))
-        item = item.replace(without_clock=digest(rest.encode()) if lines else None)
-    kind = value.get("type") if isinstance(value, dict) else None
-    openings = (text[:_SUMMARY_WITHIN] for text in texts(value))
-    if role != "tool" and (kind == "compaction" or any(map(_SUMMARY.search, openings))):
-        item = item.replace(summary=True)
-    return item
+    return Item(
+        digest(data),
+        len(data),
+        role,
+        max(markers, default=None),
+        reply=reply_digest(_first_call(value), "".join(texts(value))) if role == "assistant" else None,
+        digits=len(data.translate(None, _NOT_DIGITS)) if role == "system" else 0,
+        compaction=_is_compaction(value),
+        names=in_slice(forgivingly(raw) if written is None else written),
+    )
+
+
+def _weight(item: Item) -> int:
+    if (names := item.names) is None:
+        return 1
+    return 1 + sum(1 + len(name) // _NAME_BYTES for name in (*names.ids, *names.labels, *names.models))
+
+
+def _digest_without_clock(raw: Raw) -> int:
+    rest, lines = split_clock("\n".join(texts(_plain(parsed(raw), []))))
+    return digest(rest.encode()) if lines else 0
+
+
+def _respelled(raw: Raw) -> bytes:
+    """Empty if only spacing and escapes would change, which providers ignore."""
+    tool = parsed(raw)
+    return b"" if (data := dumps(normalised(tool))) == dumps(tool) else data
+
+
+def _is_compaction(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    content = value.get("content")
+    parts = content if isinstance(content, list) else [value]
+    return any(isinstance(part, dict) and part.get("type") == "compaction" for part in parts)
 
 
 def _plain(value: Any, markers: list[str]) -> Any:

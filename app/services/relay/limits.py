@@ -1,17 +1,73 @@
 """Holds a relayed body to the service's limits, without reading again what an earlier request held."""
 
-from app.errors import Invalid
-from app.services.relay.body import MAX_SLICES, Body, split
+import asyncio
+import io
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from app.errors import Invalid, Problem
+from app.services.relay.body import Body, split
 from app.services.relay.items import Items
 from app.services.relay.paths import Protocol
-from app.settings import Settings
+from app.services.runtime.heavy import off_loop
+from app.settings import MIB, Settings
+from app.values.compression import Damaged, Decode, decoder
 from app.values.nesting import check_nesting, too_deep
+
+T = TypeVar("T")
+
+OPENAI_BODY_BYTES = 128 * MIB
+"""OpenAI takes 512 MB with images. One step of reading more than this would hold up other requests."""
+_KEPT_AT_ONCE = 4 * MIB
+_LIGHT_BYTES = MIB
+"""Most of a body was read a moment ago, so it can be larger than other work before a thread pays."""
+
+
+def body_limit(protocol: Protocol, settings: Settings) -> int:
+    """The operator's limit if there is one, and otherwise one that suits the protocol's vendor."""
+    if protocol == "messages" or "max_body_bytes" in settings.model_fields_set:
+        return settings.max_body_bytes
+    return OPENAI_BODY_BYTES
+
+
+async def beside_loop(size: int, work: Callable[[], T]) -> T:
+    """Run `work` on a body of `size` bytes, in a thread if that is large."""
+    return work() if size <= _LIGHT_BYTES else await asyncio.to_thread(work)
+
+
+async def uncompressed(
+    raw: bytes, coding: bytes, limit: int, hold: Callable[[int], Awaitable[None]]
+) -> bytes:
+    """`raw` itself if it cannot be decoded. A large result is measured, and waits for room, first."""
+    if (decode := decoder(coding)) is None:
+        return raw
+    try:
+        # Deflate packs a thousand bytes into one, and the others more.
+        size, plain = await off_loop(len(raw) * 1000, _unpack, decode, raw, limit, _KEPT_AT_ONCE)
+    except Damaged:
+        return raw
+    await hold(len(raw) + size)
+    if plain is None and (decode := decoder(coding)):
+        _, plain = await asyncio.to_thread(_unpack, decode, raw, limit, limit)
+    return plain or raw
+
+
+def _unpack(decode: Decode, raw: bytes, limit: int, keep: int) -> tuple[int, bytes | None]:
+    """The decoded size, and the bytes if there are at most `keep`."""
+    size, kept = 0, io.BytesIO()
+    for piece in decode(raw):
+        if (size := size + len(piece)) > limit:
+            detail = f"The body, once uncompressed, is larger than the limit of {limit} bytes."
+            raise Problem(413, "body_too_large", detail)
+        if size <= keep:
+            kept.write(piece)
+    return size, kept.getvalue() if size <= keep else None
 
 
 def split_within_limits(protocol: Protocol, raw: bytes, items: Items, settings: Settings) -> Body | None:
-    """None for a body that cannot be interpreted."""
+    """None for a body that is not a JSON object."""
     depth, values = settings.max_json_depth, settings.max_json_values
-    if len(raw) > 2 * values and raw.count(b",") > values:  # splitting it would take too much memory
+    if checked := len(raw) > 2 * values and raw.count(b",") > values // 2:  # splitting takes much memory
         check_nesting(raw, depth, values)
     try:
         body = split(protocol, raw)
@@ -22,11 +78,17 @@ def split_within_limits(protocol: Protocol, raw: bytes, items: Items, settings: 
     if len(body.tools) > settings.max_tools:
         detail = f"tools: there are {len(body.tools)}, and the limit is {settings.max_tools}."
         raise Invalid("too_many_tools", detail, param="tools")
-    slices = body.tools + body.system + body.history
-    if len(slices) + len(body.fields) > MAX_SLICES:
-        return None
+    if checked:
+        return body
+    if not body.watchable:
+        check_nesting(raw, depth, values)
+        return body
+    unseen = list(items.unseen(body.tools + body.system + body.history))
+    if sum(map(len, unseen)) + sum(map(len, body.others())) > 2 * values:  # brackets are values too
+        check_nesting(raw, depth, values)
+        return body
     # Fewer bytes than two for each level cannot be nested too deeply.
-    for pieces, above in ((body.others(), 1), (items.unseen(slices), 2)):
+    for pieces, above in ((body.others(), 1), (unseen, 2)):
         for piece in pieces:
             if len(piece) > 2 * (depth - above):
                 check_nesting(bytes(piece), depth, values, above=above)

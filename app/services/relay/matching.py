@@ -5,6 +5,7 @@ A wrong match can misfile a figure. It never changes a request.
 
 from collections.abc import Mapping
 from enum import IntEnum
+from itertools import takewhile
 
 from xxhash import xxh3_64_intdigest
 
@@ -33,6 +34,8 @@ class Scope(Value):
     seed: int
     """A digest of the tenant, the profile, the protocol, the user, and the client's name for it."""
     named: bool
+    sole: bool = False
+    """No other conversation has this name."""
 
     def key(self, *digests: int) -> int:
         return combined(digests, self.seed)
@@ -64,18 +67,17 @@ def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
     if shared == len(old):  # without a name, an equal opening is another conversation's
         return Link.REPEAT if scope.named or request.replies() else None
 
-    known = set(old)
-    added = [item for item in request.items[shared:] if item.digest not in known]
-    summarised = last.compacting or (len(new) <= len(old) and any(item.summary for item in added))
+    compacted = last.compacting or _is_condensed(last, request, shared, scope)
     if _goes_on(last, request, shared, named=scope.named):
-        return Link.COMPACTION if summarised else Link.EDIT
+        return Link.COMPACTION if compacted else Link.EDIT
     same_agent = request.head.tools == last.head.tools and bool(
         request.tools or request.head.system == last.head.system
     )
     if scope.named and (same_agent or last.compacting) and not request.replies(0, shared):
-        replaced = shared == 0 and len(new) < len(old) and request.replies()
-        if last.compacting or (last.had_replies and (summarised or replaced)):
+        if last.compacting or (last.had_replies and compacted):
             return Link.COMPACTION
+        if last.had_replies and shared == 0 and len(new) < len(old) and request.replies():
+            return Link.EDIT
     return Link.BRANCH if shared and not request.replies(shared) else None
 
 
@@ -151,6 +153,24 @@ def _turn_starts(request: Outline, most: int) -> list[int]:
             if len(starts) == most:
                 break
     return starts
+
+
+def _is_condensed(last: LastRequest, request: Outline, shared: int, scope: Scope) -> bool:
+    """Whether a provider's compaction item, or a few new messages, stand where many others stood.
+
+    A client that only drops its oldest messages puts nothing in their place.
+    """
+    known, changed = set(last.messages), request.items[shared:]
+    if any(item.compaction and item.digest not in known for item in changed):
+        return True
+    # The last message is the new question, unless it is all that is left of a conversation known by name.
+    earlier = changed if scope.sole and len(request.items) == 1 else changed[:-1]
+    stand_ins = len(
+        list(takewhile(lambda item: item.digest not in known and item.role != "assistant", earlier))
+    )
+    kept = set(request.messages)
+    dropped = sum(message not in kept for message in last.messages[shared:])
+    return 0 < stand_ins < dropped and len(request.messages) < len(last.messages)
 
 
 def _goes_on(last: LastRequest, request: Outline, shared: int, *, named: bool) -> bool:

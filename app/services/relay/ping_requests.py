@@ -16,7 +16,7 @@ _HELD_BY_THE_PROVIDER = ("thread", "container", "mcp_servers")
 def as_ping(sent: Outgoing, target: Target, session_id: str) -> Outgoing | None:
     """None if sending it again could change something at the provider. The prompt keeps its bytes."""
     body = split(operation_at(sent.method, sent.path).protocol, sent.body)
-    if body is None or _has_effects(body):
+    if body is None or not body.watchable or _has_effects(body):
         return None
     fields: dict[str, object] = {
         name: raw for name, raw in body.fields.items() if name not in _OF_A_REAL_REPLY

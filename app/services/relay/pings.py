@@ -86,9 +86,7 @@ class Pings:
 
     async def _send(self, ping: Outgoing, target: Target) -> Reading:
         core = self._core
-        tap = ReplyTap(
-            operation_at(ping.method, ping.path), streamed=False, limit=core.settings.max_reply_bytes
-        )
+        tap = ReplyTap(operation_at(ping.method, ping.path), limit=core.settings.max_reply_bytes)
         async with forward(core.transport, target.provider, ping) as response:
             if response.status != 200:
                 raise ProviderError(Failure.REJECTED, "The provider refused a ping.")

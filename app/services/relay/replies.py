@@ -1,5 +1,7 @@
 """Reads a reply as it passes, for its usage and for what the next request will know it by."""
 
+from codecs import BOM_UTF8
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -10,11 +12,17 @@ from app.providers.wires.base import elements_of
 from app.providers.wires.sse import EventParser
 from app.services.relay.items import reply_digest
 from app.services.relay.paths import SPEAKERS, Operation
-from app.values.base import Value
+from app.services.relay.references import given_in
+from app.values.base import Value, parse_json
 from app.values.calls import Reply, Usage
 
 _BATCH_BYTES = 8192
 """A stream is read in batches, so that passing a chunk on costs next to nothing."""
+_WITH_IDS = {
+    "messages": (b'"id"', b'file_id"'),
+    "responses": (b'"id"', b'file_id"'),
+    "chat": (b'"audio"',),
+}
 _UNREADABLE = (ProviderError, ReportedError)
 
 
@@ -34,14 +42,24 @@ class _Embeddings(Value):
 
 
 class ReplyTap:
-    def __init__(self, operation: Operation, *, streamed: bool, limit: int) -> None:
+    """A reply's first byte says whether it is a stream, since its `Content-Type` may not."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        *,
+        limit: int,
+        on_ids: Callable[[list[str], list[str]], None] | None = None,
+    ) -> None:
+        """`on_ids` gets the result of `given_in`, before the chunk that ends those ids is passed on."""
         self._operation = operation
         self._reader = wire_for(SPEAKERS[operation.protocol]).reader(lambda _: False)
-        self._parser = EventParser() if streamed else None
+        self._parser: EventParser | None = None
+        self._on_ids = on_ids
         self._chunks: list[bytes] = []
         self._size = 0
         self._limit = limit
-        self._read_at = _BATCH_BYTES if streamed else limit
+        self._read_at = 0
 
     def add(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -52,11 +70,13 @@ class ReplyTap:
     def finish(self) -> Reading:
         """As much as could be read. A reply that was cut short may still have said what its prompt cost."""
         with suppress(*_UNREADABLE, msgspec.DecodeError, RecursionError):
-            if self._operation.embeds:
-                usage = msgspec.json.decode(b"".join(self._chunks), type=_Embeddings).usage
-                return Reading(Usage(max(min(usage.prompt_tokens, 2**31), 0), output_tokens=0))
             if self._parser is None:
-                return _reading(self._reader.whole(b"".join(self._chunks)))
+                whole = b"".join(self._chunks)
+                if self._operation.embeds:
+                    usage = msgspec.json.decode(whole, type=_Embeddings).usage
+                    return Reading(Usage(max(min(usage.prompt_tokens, 2**31), 0), output_tokens=0))
+                self._find_ids(whole)
+                return _reading(self._reader.whole(whole))
             self._chunks.append(b"\n\n")
             self._read_batch()
             if self._operation.protocol == "messages":
@@ -65,15 +85,28 @@ class ReplyTap:
         return Reading()
 
     def _read_batch(self) -> None:
-        batch, self._chunks = self._chunks, []
-        if self._parser is None or self._size > self._limit:
+        batch, self._chunks = b"".join(self._chunks), []
+        if self._size > self._limit:
             return
-        self._read_at = min(self._size + _BATCH_BYTES, self._limit)
-        for event in self._parser.feed(b"".join(batch)):
+        if self._parser is None:
+            if not (opening := batch.lstrip(BOM_UTF8 + b" \t\r\n")):
+                return  # some gateways send spaces to keep the connection open
+            if opening.startswith((b"{", b"[")):
+                self._chunks, self._read_at = [opening], self._limit
+                return
+            self._parser, batch = EventParser(), opening
+        self._read_at = 0 if self._on_ids else min(self._size + _BATCH_BYTES, self._limit)
+        for event in self._parser.feed(batch):
+            self._find_ids(event)
             try:
                 self._reader.feed(event)
             except _UNREADABLE:
                 continue  # the usage may be in a later event
+
+    def _find_ids(self, document: bytes) -> None:
+        if self._on_ids and any(map(document.__contains__, _WITH_IDS[self._operation.protocol])):
+            with suppress(ValueError, RecursionError):
+                self._on_ids(*given_in(parse_json(document, forgiving=True)[0]))
 
 
 def _reading(reply: Reply) -> Reading:

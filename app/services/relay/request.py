@@ -23,6 +23,8 @@ class Incoming(Value):
     headers: Headers
     """Without any key of this service."""
     raw: bytes
+    plain: bytes
+    """`raw` without its compression."""
 
     @property
     def settings(self) -> RelayConfig:
@@ -38,6 +40,8 @@ class Prepared(Value):
     target: Target
     endpoint: str
     outgoing: Outgoing
+    shared: bool
+    """Other tenants may use the same account at the provider."""
     at: float
     span: CallSpan
 
@@ -66,4 +70,4 @@ class Observation(Value):
     symptoms: Symptoms
     clock_bytes: int
     outgoing: Outgoing
-    """What the provider got, without any key: enough to send it again."""
+    """What the provider got, uncompressed and without any key: enough to send it again."""

@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
-from app.errors import Invalid, Problem
+from app.errors import Problem
 from app.providers import ProviderError
 from app.providers.forwarding import Outgoing, forward
 from app.services.core import Core
@@ -14,11 +15,14 @@ from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.body import Body, join
 from app.services.relay.items import Items
-from app.services.relay.limits import split_within_limits
+from app.services.relay.limits import beside_loop, split_within_limits
 from app.services.relay.outline import outline
+from app.services.relay.ownership import Ownership
 from app.services.relay.patience import Patience
+from app.services.relay.permissions import MAX_MODEL_LENGTH, check_models, held_by, names_in
 from app.services.relay.profiles import RelayProfiles
-from app.services.relay.repairs import repair
+from app.services.relay.references import Names
+from app.services.relay.repairs import Repaired, repair
 from app.services.relay.replies import Reading, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
@@ -29,7 +33,6 @@ from app.values.calls import Purpose
 
 logger = logging.getLogger(__name__)
 
-MAX_MODEL_LENGTH = 256
 _AVOIDED_SECONDS = 30
 
 
@@ -47,6 +50,8 @@ class Relay:
         self._core = core
         self._items = Items()
         self._patience = Patience()
+        self._ownership = Ownership(core.database, self._patience)
+        self._has_tenants = core.settings.has_keys
         self.profiles = RelayProfiles(core, self._patience)
         self.watcher = Watcher(core, self.profiles, self._items, decisions)
         self._failed_at: Lru[str, float] = Lru(256)
@@ -83,6 +88,7 @@ class Relay:
                     self._idle.clear()
                     await self._idle.wait()
                 await self.watcher.bookkeeper.settle()
+                await self._ownership.settle()
 
     def _check_room(self) -> None:
         if self._draining:
@@ -94,21 +100,24 @@ class Relay:
 
     async def _prepare(self, incoming: Incoming) -> Prepared:
         """All that has to happen before the first byte goes out."""
-        operation, settings, raw = incoming.operation, incoming.settings, incoming.raw
-        body = split_within_limits(operation.protocol, raw, self._items, self._core.settings) if raw else None
-        model = self._permitted_model(incoming, body)
+        operation, size = incoming.operation, len(incoming.plain)
+        own_account = incoming.settings.credentials == "client"
+        shared = self._has_tenants and not own_account
+        body, names = await beside_loop(size, partial(self._read, incoming, shared=shared))
+        if shared:
+            await self._ownership.check(incoming.tenant, names)
+        model = ((body and body.text("model")) or "unknown")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
         target = await self.profiles.target(incoming.version, model)
-        repaired = None
-        if body is not None and settings.repairs and operation.purpose is Purpose.TURN:
-            repaired = repair(body, settings.repairs, target, self._items)
-            raw = raw if repaired.sent is body else join(repaired.sent, body)
-        endpoint, own_account = self._endpoint(incoming, body, target), settings.credentials == "client"
+        (repaired, raw), endpoint = await beside_loop(
+            size, lambda: (self._repair(incoming, body, target), self._endpoint(incoming, body, target))
+        )
+        sent = headers.for_provider(incoming.headers, target.provider, own_account=own_account)
         outgoing = Outgoing(
             endpoint=target.endpoints[endpoint],
             method=operation.method,
             path=operation.path,
             query=incoming.query,
-            headers=headers.for_provider(incoming.headers, target.provider, own_account=own_account),
+            headers=sent if raw is incoming.raw else headers.for_another_body(sent),
             body=raw,
             with_key=not own_account,
         )
@@ -117,26 +126,42 @@ class Relay:
             span = self._core.traces.model_call(
                 target.provider.kind, model, outgoing.endpoint, operation.purpose
             )
-        return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, self._core.clock(), span)
+        now = self._core.clock()
+        return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, shared, now, span)
 
-    def _permitted_model(self, incoming: Incoming, body: Body | None) -> str:
-        config, targets = incoming.version.config, self._core.targets
-        model = ((body and body.text("model")) or "")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
-        if config.models is not None and incoming.operation.method == "POST":
-            if not model:
-                detail = (
-                    "model: this profile lists the models that it offers, and none can be read in this body."
-                )
-                raise Invalid("model_not_allowed", detail)
-            targets.check_model(config, targets.provider(config).kind, model)
-        return model or "unknown"
+    def _read(self, incoming: Incoming, *, shared: bool) -> tuple[Body | None, Names]:
+        """The body, held to the limits and the profile's models. `shared`: other tenants use the account."""
+        operation, config, core = incoming.operation, incoming.version.config, self._core
+        if operation.method != "POST":
+            return None, Names()
+        body = split_within_limits(operation.protocol, incoming.plain, self._items, core.settings)
+        names = names_in(body, self._items) if body and (shared or config.models is not None) else Names()
+        if config.models is not None:
+            check_models(body, names, config, core.targets)
+        if shared and body is None:
+            detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
+            raise Problem(400, "malformed_json", detail)
+        return body, names
+
+    def _repair(self, incoming: Incoming, body: Body | None, target: Target) -> tuple[Repaired | None, bytes]:
+        """With the bytes to send, which are the client's own unless a repair has changed them."""
+        repairs = incoming.settings.repairs
+        if (
+            body is None
+            or not body.watchable
+            or not repairs
+            or incoming.operation.purpose is not Purpose.TURN
+        ):
+            return None, incoming.raw
+        repaired = repair(body, repairs, target, self._items)
+        return repaired, incoming.raw if repaired.sent is body else join(repaired.sent, body)
 
     def _endpoint(self, incoming: Incoming, body: Body | None, target: Target) -> str:
         """A conversation keeps to one endpoint. The client's own retry avoids one that has just failed."""
         if len(target.endpoints) == 1:
             return next(iter(target.endpoints))
         name = headers.conversation_name(incoming.headers) or (
-            body and outline(body, self._items).messages[:1]
+            outline(body, self._items).messages[:1] if body and body.watchable else None
         )
         since = self._core.clock() - _AVOIDED_SECONDS
         return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
@@ -154,13 +179,15 @@ class Relay:
         try:
             async with forward(core.transport, request.target.provider, request.outgoing) as response:
                 returned = headers.for_client(response.headers)
-                if response.status != 200:
+                if response.status >= 300:
                     request.span.failed(str(response.status))
                 elif watching is not None:
-                    streamed = b"event-stream" in dict(returned).get(b"content-type", b"")
+                    on_ids = partial(self._give, request) if request.shared else None
                     tap = ReplyTap(
-                        request.incoming.operation, streamed=streamed, limit=core.settings.max_reply_bytes
+                        request.incoming.operation, limit=core.settings.max_reply_bytes, on_ids=on_ids
                     )
+                    if on_ids and request.body:
+                        on_ids([], held_by(request.body))
                     if await self._patience.wait_for(watching) and not watching.exception():
                         self.watcher.accepted(watch := watching.result())
                         if watch[0].session_id:
@@ -176,6 +203,13 @@ class Relay:
         # The client has every byte by now. Its reply ends once the figures can be read, on any replica.
         if booking is not None:
             await self._patience.wait_for(booking)
+        await self._ownership.settle()
+
+    def _give(self, request: Prepared, of_the_reply: list[str], others: list[str]) -> None:
+        tenant, body = request.incoming.tenant, request.body
+        if body is not None and (body.is_stored or body.protocol == "responses"):
+            self._ownership.give(tenant, of_the_reply, stored=body.is_stored or body.stateful)
+        self._ownership.give(tenant, others, stored=True)
 
     def _book(
         self, request: Prepared, watching: asyncio.Task[Watch], reading: Reading
@@ -183,11 +217,10 @@ class Relay:
         if not watching.done():
             watching.add_done_callback(lambda _: self._book(request, watching, reading))
             return None
-        raw, sent = request.incoming.raw, request.outgoing.body
+        incoming, sent = request.incoming, request.outgoing.body
         try:
-            return self.watcher.answered(
-                watching.result(), reading, len(raw) + (0 if sent is raw else len(sent))
-            )
+            size = len(incoming.plain) + (0 if sent is incoming.raw else len(sent))
+            return self.watcher.answered(watching.result(), reading, size)
         except Exception:
             logger.exception("a relayed call could not be watched")
             return None

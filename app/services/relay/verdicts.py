@@ -9,6 +9,9 @@ from app.values.calls import Usage
 from app.values.parity import Cause, Declared, Divergence, Excerpt, Fingerprint, Segment, Verdict
 from app.values.relay import Head, LastRequest
 
+_MAX_COMPARED_BYTES = 1024 * 1024
+"""A larger change gets no excerpt, since finding it would hold up other requests."""
+
 # A client declares nothing, so whatever changed is its own cause.
 _CAUSES = {
     Segment.MODEL: Cause.MODEL_SWITCH,
@@ -74,6 +77,8 @@ def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
     before, after = old.slices(segment), new.slices(segment)
     at = shared_length(*(tuple(item.digest for _, item in side) for side in (before, after)))
     end = at + 1 if segment is Segment.MESSAGES else None
+    if sum(item.size for side in (before, after) for _, item in side[at:end]) > _MAX_COMPARED_BYTES:
+        return None
     was, now = (b"\n".join(canonical(raw) for raw, _ in side[at:end]) for side in (before, after))
     divergence, excerpt = parity.difference(was, now, segment)
     skipped = sum(item.size for _, item in after[:at])

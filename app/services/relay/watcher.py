@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+import time
 from contextlib import suppress
+from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
@@ -14,6 +16,7 @@ from app.services.relay import headers, matching, verdicts
 from app.services.relay.body import Body
 from app.services.relay.bookkeeper import Bookkeeper
 from app.services.relay.items import Items
+from app.services.relay.limits import beside_loop
 from app.services.relay.outline import Outline, outline
 from app.services.relay.pings import Pings
 from app.services.relay.profiles import RelayProfiles
@@ -22,7 +25,7 @@ from app.services.relay.repairs.savings import symptoms
 from app.services.relay.replies import Reading
 from app.services.relay.request import Incoming, Observation, Prepared, Watched
 from app.store import relay
-from app.values.base import dumps, new_id
+from app.values.base import dumps
 from app.values.calls import Purpose
 
 _LIFETIMES = {"": CLAUDE_LIFETIME, "5m": CLAUDE_LIFETIME, "30m": 1800.0, "1h": 3600.0, "12h": 43_200.0}
@@ -34,30 +37,34 @@ Watch = tuple[Watched, Observation | None]
 class Watcher:
     def __init__(self, core: Core, profiles: RelayProfiles, items: Items, decisions: Decisions) -> None:
         self._database = core.database
+        self._clock = core.clock
         self._profiles = profiles
         self._items = items
         self.recent = Recent(core.settings.request_cache_bytes)
-        self.bookkeeper = Bookkeeper(core)
+        self.bookkeeper = Bookkeeper(core, self._forget)
         self._pings = Pings(core, decisions, profiles, self.recent, self.bookkeeper)
-        core.hooks.session_closed.append(lambda session_id: self.recent.forget(session_id, core.clock()))
+        core.hooks.session_closed.append(self._forget)
 
     async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
+        began = time.monotonic()
         await asyncio.sleep(0)  # the request goes out first
         incoming, target = request.incoming, request.target
         user = _user(incoming, request.body)
         seen, session_id = None, ""
         if not incoming.operation.embeds:
-            seen = self._observe(request, user)
-            session_id = (seen and (self.recent.claim(seen, request.at) or await self._find(seen))) or new_id(
-                "ses"
-            )
+            seen = await beside_loop(len(incoming.plain), partial(self._observe, request, user))
+            found = seen and (await self._claim(seen, request.at) or await self._find(seen))
+            session_id = found or self.bookkeeper.begin_session(began)
+        compacts = headers.asks_for_compaction(incoming.headers) or (
+            seen and seen.outline.body.asks_for_compaction
+        )
         if seen is not None and (lifetime := _asked_lifetime(seen.outline)) and target.traits.markers:
             target = await self._profiles.target(incoming.version, request.model, lifetime)
         watched = Watched(
             session_id=session_id,
             tenant=incoming.tenant,
             version=incoming.version,
-            purpose=Purpose.COMPACTION if headers.asks_for_compaction(incoming.headers) else purpose,
+            purpose=Purpose.COMPACTION if compacts else purpose,
             user=user,
             client=headers.client_name(incoming.headers),
             target=target,
@@ -96,7 +103,7 @@ class Watcher:
 
     def _observe(self, request: Prepared, user: str | None) -> Observation | None:
         incoming, body, repaired = request.incoming, request.body, request.repaired
-        if body is None or not body.history:
+        if body is None or not body.watchable or not body.history:
             return None
         written = cached = outline(body, self._items)
         if repaired is not None and repaired.cached is not body:
@@ -105,14 +112,32 @@ class Watcher:
         name = b"" if name == b"null" else name
         owner = dumps((incoming.tenant, incoming.version.profile, body.protocol, user))
         sent = request.outgoing
+        if sent.body is incoming.raw and incoming.plain is not incoming.raw:
+            sent = sent.replace(headers=headers.for_another_body(sent.headers), body=incoming.plain)
         keyless = {key: value for key, value in sent.headers.items() if key not in headers.CREDENTIALS}
         return Observation(
             outline=cached,
-            scope=matching.Scope(xxh3_64_intdigest(owner + name), bool(name)),
-            symptoms=symptoms(written, request.target),
+            scope=matching.Scope(
+                xxh3_64_intdigest(owner + name), bool(name), headers.has_sole_name(incoming.headers)
+            ),
+            symptoms=symptoms(written, request.target, self._items),
             clock_bytes=repaired.clock_bytes if repaired else 0,
             outgoing=sent.replace(headers=keyless),
         )
+
+    def _forget(self, session_id: str) -> None:
+        self.recent.forget(session_id, self._clock())
+
+    async def _claim(self, seen: Observation, now: float) -> str | None:
+        """The session that this replica expects the request in, unless another replica has closed it."""
+        session_id = self.recent.claim(seen, now)
+        if session_id is None or self.bookkeeper.is_unstored(session_id):
+            return session_id
+        with suppress(StoreUnavailable):
+            if not await self._database.read(lambda tx: relay.is_open(tx, session_id)):
+                self._forget(session_id)
+                return None
+        return session_id
 
     async def _find(self, seen: Observation) -> str | None:
         """After a restart, on another replica, or when the client has changed its history."""

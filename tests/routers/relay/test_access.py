@@ -1,6 +1,7 @@
 """Who may relay what, and which key goes where."""
 
 import json
+import socket
 
 import pytest
 
@@ -99,6 +100,55 @@ def test_the_profiles_models_hold_even_for_a_body_that_cannot_be_read(world, pro
     for body in (json.dumps(HELLO | {"model": "claude-opus-5-5"}), "{}", '{"model": "claude-haiku-4-5", NaN'):
         assert refusal(world.http.post(MESSAGES, content=body)) == (422, "model_not_allowed")
     assert len(provider.requests) == 1
+
+
+def test_the_profiles_models_hold_for_advisors_and_fallbacks(world, provider):
+    relay_profile(world, url=provider.url, toml='models = ["claude-haiku-4-5"]')
+
+    def naming(model):
+        advisor = {"type": "advisor_20260301", "name": "advisor", "model": model}
+        added = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": advisor}}
+        yield {"tools": [advisor]}
+        yield {"messages": [*HELLO["messages"], {"role": "system", "content": [added]}]}
+        yield {"fallbacks": [{"model": "claude-haiku-4-5"}, {"model": model}]}
+        yield {"models": [model]}
+
+    for more in (*naming("claude-opus-5-5"), {"fallbacks": "default"}):
+        assert refusal(world.http.post(MESSAGES, json=HELLO | more)) == (422, "model_not_allowed")
+    assert provider.requests == []
+    call = {"type": "tool_use", "id": "t", "name": "find", "input": {"type": "car", "model": "T"}}
+    for more in (*naming("claude-haiku-4-5"), {"messages": [{"role": "assistant", "content": [call]}]}):
+        ok(world.http.post(MESSAGES, json=HELLO | more))
+
+
+@pytest.mark.parametrize("credentials", ["profile", "client"])
+def test_only_a_client_that_pays_may_name_the_party_to_bill(world, provider, credentials):
+    relay_profile(world, url=provider.url, relay=f'credentials = "{credentials}"')
+    ok(world.http.post(MESSAGES, json=HELLO, headers={"anthropic-user-profile-id": "uprof_1"}))
+    assert ("anthropic-user-profile-id" in provider.requests[0].headers) is (credentials == "client")
+
+
+def test_a_websocket_is_told_to_use_http(world, provider):
+    headers = {
+        "upgrade": "websocket",
+        "sec-websocket-version": "13",
+        "sec-websocket-key": "dGhlIHNhbXBsZSBub25jZQ==",
+    }
+    # With the first, a server that speaks WebSocket takes it for a handshake.
+    for connection in ("Upgrade", "keep-alive"):
+        response = world.http.get("/relay/default/v1/responses", headers=headers | {"connection": connection})
+        assert refusal(response) == (426, "websocket_not_relayed")
+
+
+def test_the_default_limit_on_a_body_suits_the_protocols_vendor(world, provider):
+    def status(path, mebibytes):
+        with socket.create_connection((world.http.base_url.host, world.http.base_url.port)) as connection:
+            head = f"POST /relay/default{path} HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n"
+            connection.sendall(f"{head}content-length: {mebibytes * 2**20}\r\n\r\n".encode())
+            return int(connection.recv(4096).split()[1])
+
+    assert [status("/v1/messages", size) for size in (32, 33)] == [100, 413]
+    assert [status("/v1/responses", size) for size in (128, 129)] == [100, 413]
 
 
 @pytest.mark.store

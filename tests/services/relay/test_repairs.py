@@ -2,16 +2,18 @@
 
 import json
 import re
-import time
+from types import SimpleNamespace
 
 import pytest
 
+from app.services.relay import items
 from app.simulator import Call, Reply
 from app.store import relay
 from tests.support.relay import MARKER, Agent, RawProvider, booked, relay_profile
-from tests.support.world import SOUL
+from tests.support.world import SOUL, ok
 
 ALL = 'repairs = ["markers", "tool_order", "clock"]'
+HI = {"role": "user", "content": "Hi"}
 
 
 def savings(world):
@@ -83,23 +85,56 @@ def test_the_clock_follows_an_input_that_is_a_string(world):
     ]
 
 
-def test_times_are_found_in_a_huge_prompt_without_holding_up_the_service(world, loop):
+@pytest.fixture
+def provider(world, loop):
     provider = RawProvider(loop)
-    relay_profile(world, url=provider.url, relay='repairs = ["clock"]')
+    relay_profile(world, url=provider.url, relay=ALL)
+    yield provider
+    provider.stop()
+
+
+def relayed(world, provider, **body):
+    ok(world.http.post("/relay/default/v1/messages", json={"model": "claude-sonnet-4-6", **body}))
+    return json.loads(provider.requests[-1].body)
+
+
+def test_times_are_found_in_a_long_prompt(world, provider):
     times = ["7:05", "at 23:59:01", "2026-12-25T09:30Z", "9 am", "12PM", "by 07 p.m."]
     others = ["24:00", "1.2:30", "123:45", "9:301", "", "13 pm", "0 am", "5 amps", "v9am"]
-    filler = ["Some words of a long document, which has many more lines like this one."] * 150_000
-    agent = Agent(world, "messages", system="\n".join([*times[:2], *others, *filler, *times[2:]]))
-    world.http.get("/healthz")
-    began = time.process_time()
-    agent.history.append({"role": "user", "content": "Hi"})
-    agent.post()
-    spent = time.process_time() - began
-    provider.stop()
-    sent = json.loads(provider.requests[0].body)
+    filler = ["Some words of a long document, which has many more lines like this one."] * 20_000
+    system = "\n".join([*times[:2], *others, *filler, *times[2:]])
+    sent = relayed(world, provider, system=system, messages=[HI])
     assert sent["messages"][0]["content"][-1]["text"].split("\n") == times
     assert sent["system"][0]["text"].split("\n") == others + filler
-    assert spent < 3
+
+
+@pytest.mark.parametrize("blocks", [1, 100])
+def test_a_prompt_with_too_many_digits_is_not_searched_for_times(world, provider, monkeypatch, blocks):
+    searches = []
+    monkeypatch.setattr(items, "_TIME_OF_DAY", SimpleNamespace(search=lambda *given: searches.append(given)))
+    text = "09:30\n" * (items.MAX_CLOCK_DIGITS // 4 // blocks + 1)
+    system = [{"type": "text", "text": f"{number}\n{text}"} for number in range(blocks)]
+    sent = relayed(world, provider, system=system, messages=[HI], cache_control=MARKER)
+    assert (sent["system"], sent["messages"], searches) == (system, [HI], [])
+    assert world.metric("relay_unobserved_total", part="request") == 0
+
+
+@pytest.mark.parametrize("automatic", [{}, {"cache_control": MARKER}])
+def test_a_trailing_system_message_takes_the_clock_and_a_marker_only_if_it_stays(world, provider, automatic):
+    def text(words, **more):
+        return {"type": "text", "text": words, **more}
+
+    system, clock = "You help.\nIt is 09:30.", text("It is 09:30.")
+    note = {"role": "system", "content": "Be brief."}
+    sent = relayed(world, provider, system=system, messages=[HI, note], **automatic)
+    assert sent["messages"] == [HI, note | {"content": [text("Be brief.", cache_control=MARKER), clock]}]
+
+    note["clear_at"] = "next_user_message"
+    marked = HI | {"content": [text("Hi", cache_control=MARKER)]}
+    history = [HI, note, {"role": "assistant", "content": "Hello"}]
+    sent = relayed(world, provider, system=system, messages=[*history, HI, note], **automatic)
+    assert sent["messages"][:3] == [HI if automatic else marked, *history[1:]]
+    assert sent["messages"][3:] == [marked, note | {"content": [text("Be brief."), clock]}]
 
 
 def test_the_clock_stays_where_thinking_is_bound_to_it(world):
@@ -122,6 +157,30 @@ def test_tool_order(world, protocol, on):
     assert savings(world)["tool_order", on].tokens == pytest.approx(
         world.sim.requests[0].input_tokens, abs=32
     )
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_a_tool_that_is_written_another_way(world, protocol, on):
+    relay_profile(world, protocol, relay='repairs = ["tool_order"]' if on else "")
+    agent = Agent(world, protocol)
+    agent.history.append(HI)
+    tools = agent.body()["tools"]
+    mode = {"type": ["string", "null"], "enum": ["a", "b"], "default": {"required": ["z", "y"]}}
+    same = {"default": mode["default"], "enum": ["b", "a"], "type": ["null", "string"]}
+    for schema in (
+        {"type": "object", "properties": {"n": {"minimum": 1}, "mode": mode}, "required": ["n", "mode"]},
+        {"required": ["mode", "n"], "properties": {"mode": same, "n": {"minimum": 1.0}}, "type": "object"},
+    ):
+        tools[0].get("function", tools[0])["input_schema" if protocol == "messages" else "parameters"] = (
+            schema
+        )
+        agent.fields["tools"] = tools
+        agent.say("More")
+    first, second = (json.dumps(request.json["tools"]) for request in world.sim.requests)
+    assert (first == second) is on and '{"required": ["z", "y"]}' in second
+    assert booked(world) == [None, None if on else "toolset_change"]
+    at_stake = world.sim.requests[0].input_tokens - (0 if on else world.last.cached_tokens)
+    assert savings(world)["tool_order", on].tokens == pytest.approx(at_stake, abs=32)
 
 
 def test_a_marker_on_the_last_tool_stays_on_the_last(world):

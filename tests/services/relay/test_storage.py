@@ -86,6 +86,60 @@ def test_a_reply_that_outlasts_an_erasure_brings_nothing_back(world, loop):
     assert world.services.relay.watcher.recent.last_request(session) is None
 
 
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_user_who_is_erased_during_their_first_call_is_not_stored(world, loop, elsewhere):
+    provider, hold = RawProvider(loop), threading.Event()
+    provider.reply = Canned([b"{", b"}"], hold=hold)
+    relay_profile(world, url=provider.url)
+    eraser, path = world.replica() if elsewhere else world, "/relay/default/v1/messages"
+    body = {"model": "m", "user": "ada", "messages": [{"role": "user", "content": "Hello"}]}
+    with (
+        world.http.stream("POST", path, json=body) as response,
+        world.http.stream("POST", path, json=body | {"user": "bob"}) as other,
+    ):
+        ok(eraser.http.delete("/users/ada"), 204)
+        hold.set()
+        assert response.read() == other.read() == b"{}"
+    assert [session["user"] for session in ok(world.http.get("/sessions"))["data"]] == ["bob"]
+    assert booked(world, "session_id").count(None) == 1
+    assert world.services.relay.watcher.recent.last_request(response.headers["x-warmprefix-session"]) is None
+
+    returned = world.http.post(path, json=body).headers["x-warmprefix-session"]
+    provider.stop()
+    assert ok(world.http.get(f"/sessions/{returned}"))["user"] == "ada"
+
+
+@pytest.mark.parametrize("how", ["DELETE /sessions/{}", "DELETE /users/ada", "POST /sessions/{}/end"])
+def test_a_session_that_another_replica_closed_does_not_go_on(world, how):
+    relay_profile(world)
+    agent = Agent(world, "messages", system=f"The secret is plum. {SOUL}")
+    agent.fields["metadata"] = {"user_id": "ada"}
+    agent.say("Hello")
+    assert world.replica().http.request(*how.format(agent.sessions[0]).split()).is_success
+    agent.system = SOUL
+    agent.say("More")
+    old, new = agent.sessions
+    assert old != new and [row["id"] for row in ok(world.http.get("/sessions?status=open"))["data"]] == [new]
+    assert booked(world, "session_id, detail")[1] == (new, None)
+    assert world.services.relay.watcher.recent.last_request(old) is None
+
+
+def test_a_reply_that_outlasts_an_erasure_on_another_replica_brings_nothing_back(world, loop):
+    provider, hold = RawProvider(loop), threading.Event()
+    relay_profile(world, url=provider.url)
+    other, path, headers = world.replica(), "/relay/default/v1/messages", {"x-session-id": "chat-1"}
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
+    session = world.http.post(path, json=body, headers=headers).headers["x-warmprefix-session"]
+    provider.reply = Canned([b"{", b"}"], hold=hold)
+    with world.http.stream("POST", path, json=body, headers=headers) as response:
+        ok(other.http.delete(f"/sessions/{session}"), 204)
+        hold.set()
+        response.read()
+    provider.stop()
+    assert ok(world.http.get("/sessions"))["data"] == [] and booked(world, "session_id") == [None, None]
+    assert world.services.relay.watcher.recent.last_request(session) is None
+
+
 @pytest.mark.parametrize("silent", [False, True])
 def test_requests_pass_without_the_database_unless_a_budget_needs_it(world, monkeypatch, silent):
     relay_profile(world)

@@ -135,11 +135,37 @@ def test_a_subagent_that_starts_from_its_parents_history_is_its_own_conversation
 def test_a_clients_compaction_is_compression(world, protocol, name, kept):
     agent = begun(world, protocol, name=name)
     agent.say("Three")
-    summary = {"role": "user", "content": "Here is a summary of the conversation so far."}
+    summary = {"role": "user", "content": "Bisher ging es um Notizen."}
     agent.history = [summary, *agent.history[len(agent.history) - kept :]]
     agent.say("Four")
     agent.say("Five")
     assert booked(world) == [None, None, None, "compression", None] and len(set(agent.sessions)) == 1
+
+
+@pytest.mark.parametrize("question", ["Summarise this email: Hello", "Translate this email: Hello"])
+def test_dropping_the_oldest_messages_is_an_edit_whatever_is_asked(world, question):
+    relay_profile(world)
+    agent = begun(world, name="chat-1")
+    agent.say("Three")
+    del agent.history[:2]
+    agent.say(question)
+    del agent.history[:4]
+    agent.say(question + " again")
+    assert booked(world) == [None, None, None, "history_edit", "history_edit"]
+
+
+@pytest.mark.parametrize(
+    ("header", "causes"), [("x-claude-code-session-id", "compression"), ("x-session-id", None)]
+)
+def test_one_message_replaces_a_history_only_under_a_name_that_is_never_reused(world, header, causes):
+    relay_profile(world)
+    agent = Agent(world, "messages")
+    agent.headers[header] = "chat-1"
+    agent.say("One")
+    agent.say("Two")
+    agent.history.clear()
+    agent.say("Bisher ging es um Zahlen.")
+    assert booked(world) == [None, None, causes] and len(set(agent.sessions)) == (1 if causes else 2)
 
 
 def test_a_history_that_the_provider_keeps_is_followed_by_its_ids(world, loop):

@@ -9,7 +9,7 @@ from app.providers.wires.messages.reader import THINKING
 from app.services.relay.body import Body
 from app.services.relay.items import MARKERS, Item, Items, parsed, split_clock
 from app.services.relay.outline import leading
-from app.services.relay.repairs.markers import as_blocks, mark_message
+from app.services.relay.repairs.markers import as_blocks, mark_end
 from app.values.base import dumps
 
 
@@ -27,12 +27,17 @@ def take(body: Body, traits: Traits, items: Items) -> tuple[Body, str]:
     if opening == len(known) or not can_move(body, traits, known[-1]):
         return body, ""
 
-    def stripped(slices: list[Raw]) -> list[Raw]:
-        pairs = zip(slices, items.of(slices), strict=True)
-        parts = [raw if item.without_clock is None else parsed(raw) for raw, item in pairs]
+    prompt = body.system + body.history[:opening]
+    found = items.without_clock(list(zip(prompt, items.of(prompt), strict=True)))
+    if not any(found):
+        return body, ""
+    parts = [parsed(raw) if has_clock else raw for raw, has_clock in zip(prompt, found, strict=True)]
+
+    def stripped(parts: list[Any]) -> list[Raw]:
         return [Raw(dumps(part)) for part in _parts_without_clock(parts, lines)]
 
-    system, history = stripped(body.system), stripped(body.history[:opening]) + body.history[opening:]
+    system = stripped(parts[: len(body.system)])
+    history = stripped(parts[len(body.system) :]) + body.history[opening:]
     if not lines:
         return body, ""
     if traits.binds_reasoning and body.protocol == "messages":
@@ -42,15 +47,17 @@ def take(body: Body, traits: Traits, items: Items) -> tuple[Body, str]:
 
 def append(body: Body, lines: str, traits: Traits) -> Body:
     """The lines follow every marker, so the next request, which lacks them, finds all that was cached."""
-    *earlier, last = body.history
-    fields = dict(body.fields)
+    history, fields = list(body.history), dict(body.fields)
     if isinstance(automatic := body.value("cache_control"), dict):  # it would mark the clock itself
         del fields["cache_control"]
-        last = mark_message(last, automatic)
+        mark_end(history, len(history), automatic)
+    *earlier, last = history
     message = parsed(last)
     # A GPT model writes its cache at the end of the last user message, so the clock has to follow that.
     apart = traits.system_messages and body.protocol != "messages"
-    if apart or not isinstance(message, dict) or message.get("role") != "user":
+    # Claude refuses a user message after a system message, so there the clock joins that message.
+    joined = ("user", "system") if body.protocol == "messages" else ("user",)
+    if apart or not isinstance(message, dict) or message.get("role") not in joined:
         role = "user" if not apart else "developer" if body.protocol == "responses" else "system"
         ending = [last, Raw(dumps({"role": role, "content": lines}))]
     elif body.protocol == "chat" and isinstance(text := message.get("content"), str):

@@ -35,18 +35,26 @@ def add(body: Body, traits: Traits, items: Items) -> Body:
     replies = [at for at, item in enumerate(known) if item.role == "assistant"]
     history = list(body.history)
     for end in {leading(known), *replies[-1:], len(history)} - {0}:
-        history[end - 1] = mark_message(history[end - 1], marker)
+        mark_end(history, end, marker)
     body = body.replace(history=history)
     if body.system and (blocks := _marked(as_blocks(parsed(body.system[-1])), marker)):
         return body.replace(system=[*body.system[:-1], Raw(dumps(blocks[-1]))])
     return body
 
 
-def mark_message(raw: Raw, marker: Json) -> Raw:
-    message = parsed(raw)
-    if isinstance(message, dict) and (blocks := _marked(as_blocks(message.get("content")), marker)):
-        return Raw(dumps(message | {"content": blocks}))
-    return raw
+def mark_end(history: list[Raw], end: int, marker: Json) -> None:
+    """Mark the message before `end`, or the one before any system messages there that take no marker."""
+    for at in range(end - 1, -1, -1):
+        if not isinstance(message := parsed(history[at]), dict):
+            return
+        content = as_blocks(message.get("content"))
+        if message.get("clear_at") == "next_user_message" or (
+            message.get("role") == "system" and not content
+        ):
+            continue
+        if blocks := _marked(content, marker):
+            history[at] = Raw(dumps(message | {"content": blocks}))
+        return
 
 
 def as_blocks(content: object, text_type: str = "text") -> list[Json]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from app.services.model_calls.parity import is_cold
 from app.services.model_calls.targets import Target
+from app.services.relay.items import Items
 from app.services.relay.outline import Outline, combined
 from app.services.relay.repairs import clock, markers
 from app.values.calls import Usage
@@ -11,14 +12,16 @@ from app.values.profile import Repair
 from app.values.relay import LastRequest, Saving, Symptoms
 
 
-def symptoms(written: Outline, target: Target) -> Symptoms:
+def symptoms(written: Outline, target: Target, items: Items) -> Symptoms:
     """`written` is the request before any repair."""
     system = written.head.system
     if clock.can_move(written.body, target.traits, written.items[-1] if written.items else None):
-        system = combined(item.without_clock or item.digest for _, item in written.system)
+        pairs = zip(items.without_clock(written.system), written.system, strict=True)
+        system = combined(rest or item.digest for rest, (_, item) in pairs)
+    tools = items.of(items.respelled([raw for raw, _ in written.tools]))
     return Symptoms(
         tools=written.head.tools,
-        sorted_tools=combined(sorted(item.digest for _, item in written.tools)),
+        sorted_tools=combined(sorted(item.digest for item in tools)),
         system=written.head.system,
         system_without_clock=system,
         unmarked=written.marker is None and markers.are_needed(written.body, target),

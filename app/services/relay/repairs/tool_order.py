@@ -1,10 +1,11 @@
-"""Sorts tools by name, for a client whose order changes between requests."""
+"""Gives tools one order and one spelling, for a client that writes the same ones differently each time."""
 
 import msgspec
 from msgspec import Raw
 
 from app.services.relay.body import Body
 from app.services.relay.items import Items, parsed
+from app.services.relay.outline import leading
 from app.values.base import Value, dumps
 
 
@@ -20,6 +21,17 @@ _decode = msgspec.json.Decoder(_Tool).decode
 
 
 def sort(body: Body, items: Items) -> Body:
+    if (tools := items.respelled(body.tools)) != body.tools:
+        body = body.replace(tools=tools)
+    known = items.of(body.history)
+    history = list(body.history)
+    for at in range(leading(known)):
+        if known[at].role == "tools":
+            [history[at]] = items.respelled([history[at]])
+    return _by_name(body if history == body.history else body.replace(history=history), items)
+
+
+def _by_name(body: Body, items: Items) -> Body:
     """A marker on a tool means "up to the end of the tools", so it moves to the one that is now last."""
     known = items.of(body.tools)
     try:

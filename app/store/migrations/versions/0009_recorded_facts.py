@@ -8,6 +8,18 @@ down_revision = "0008"
 
 
 def upgrade() -> None:
+    op.create_table(
+        "given_ids",
+        sa.Column("digest", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("tenant", sa.Text, primary_key=True),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "erased_users",
+        sa.Column("bucket", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sqlite_with_rowid=False,
+    )
     _add_chats()
     op.add_column("tokens", sa.Column("issuer", sa.Text))
     op.create_table(

@@ -1,0 +1,97 @@
+"""Keeps tenants who share a profile's key away from what the provider stores for each other."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from xxhash import xxh3_64_intdigest
+
+from app.errors import Problem, StoreUnavailable
+from app.services.relay.patience import Patience
+from app.services.relay.references import Names
+from app.services.runtime.lru import Lru
+from app.store import relay
+from app.store.database import Database
+
+logger = logging.getLogger(__name__)
+
+_REMEMBERED = 100_000
+_BATCH = 2000
+
+
+class Ownership:
+    """An id is recorded as a digest beside its tenant. It points to no session, and so outlasts erasure."""
+
+    def __init__(self, database: Database, patience: Patience) -> None:
+        self._database = database
+        self._patience = patience
+        self._own: Lru[tuple[int, str], bool] = Lru(_REMEMBERED)
+        """Whether each is recorded for other replicas too."""
+        self._unwritten: dict[int, set[str]] = {}
+        self._writing: asyncio.Task[None] | None = None
+
+    async def check(self, tenant: str, names: Names) -> None:
+        """An id that no tenant was given passes, since the operator may have made it at the provider."""
+        await self._check(tenant, names.ids)
+        if len(names.labels) > _BATCH or self._not_known_as_own(tenant, names.labels):
+            # These items need nothing that is stored, so they pass while the database is down.
+            checking = asyncio.create_task(self._check(tenant, names.labels))
+            checking.add_done_callback(lambda task: task.cancelled() or task.exception())
+            if await self._patience.wait_for(checking):
+                with suppress(StoreUnavailable):
+                    checking.result()
+
+    def give(self, tenant: str, ids: Iterable[str], stored: bool) -> None:
+        """Note that the tenant got these ids. Those of `stored` things are written at once."""
+        for key in map(_key, ids):
+            if not self._own.get((key, tenant)):
+                self._own.put((key, tenant), stored)
+                if stored and len(self._unwritten) < _REMEMBERED:
+                    self._unwritten.setdefault(key, set()).add(tenant)
+        if self._unwritten and self._writing is None:
+            self._writing = asyncio.create_task(self._write())
+
+    async def settle(self) -> None:
+        """Wait a little for the ids that are being written."""
+        if self._writing is not None:
+            await self._patience.wait_for(self._writing)
+
+    async def _check(self, tenant: str, ids: Collection[str]) -> None:
+        for start in range(0, len(listed := list(ids)), _BATCH):
+            if not (unknown := self._not_known_as_own(tenant, listed[start : start + _BATCH])):
+                continue
+            owners = [(key, owner) for key in unknown for owner in self._unwritten.get(key, ())]
+            owners += await self._database.read(partial(relay.owners, keys=list(unknown)))
+            own = {key for key, owner in owners if owner == tenant}
+            for key, _ in owners:
+                if key not in own:
+                    raise Problem(
+                        404, "id_not_found", f"This tenant was not given the id {unknown[key][:200]!r}."
+                    )
+                self._own.put((key, tenant), True)
+
+    def _not_known_as_own(self, tenant: str, ids: Iterable[str]) -> dict[int, str]:
+        return {key: one for one in ids if self._own.get((key := _key(one), tenant)) is None}
+
+    async def _write(self) -> None:
+        """What the database does not take stays here, and is tried again with the next id."""
+        try:
+            while self._unwritten:
+                rows = [(key, one) for key, ones in islice(self._unwritten.items(), _BATCH) for one in ones]
+                await self._database.write(partial(relay.give, rows=rows))
+                for key, tenant in rows:
+                    self._unwritten[key].discard(tenant)
+                    if not self._unwritten[key]:
+                        del self._unwritten[key]
+        except StoreUnavailable:
+            logger.warning("the owners of %d relayed id(s) are not recorded yet", len(self._unwritten))
+        finally:
+            self._writing = None
+
+
+def _key(given: str) -> int:
+    """It has 63 bits, to fit a database's integer."""
+    return xxh3_64_intdigest(given.encode(errors="replace")) >> 1

@@ -1,0 +1,59 @@
+"""Says what a request asks the provider for, beyond its text: models, and things that are stored."""
+
+import re
+
+from app.errors import Invalid
+from app.services.model_calls.targets import Targets
+from app.services.relay import references
+from app.services.relay.body import Body
+from app.services.relay.items import Items, forgivingly
+from app.services.relay.references import Names
+from app.values.profile import ProfileConfig
+
+MAX_MODEL_LENGTH = 256
+_WITH_IDS = ("container", "conversation", "previous_response_id", "prompt")
+_HOLDING_IDS = ("prompt_cache_options", "thread")
+_MAY_NAME = re.compile(rb'ids?"|container"|conversation"|audio"|model"|\\u00')
+
+
+def names_in(body: Body, items: Items) -> Names:
+    slices = body.tools + body.history
+    if body.watchable:
+        named = [item.names for item in items.of(slices)]
+    else:
+        named = [references.in_slice(forgivingly(raw)) for raw in slices if _MAY_NAME.search(memoryview(raw))]
+    members = {name: forgivingly(body.fields[name]) for name in _WITH_IDS if name in body.fields}
+    ids = references.ids_in([members, *map(body.value, _HOLDING_IDS)])
+    labels, models = list[str](), list[str]()
+    for names in filter(None, named):
+        ids += names.ids
+        labels += names.labels
+        models += names.models
+    return Names(tuple(ids), tuple(labels), tuple(models))
+
+
+def held_by(body: Body) -> list[str]:
+    """A conversation or a container that was made elsewhere belongs to the first tenant to use it."""
+    return references.ids_in({name: body.value(name) for name in ("container", "conversation")})
+
+
+def check_models(body: Body | None, names: Names, config: ProfileConfig, targets: Targets) -> None:
+    """Every model that the request could be billed for has to be one that the profile offers."""
+    if body is None or not (model := body.text("model")):
+        raise _refusal("model", "none can be read in this body")
+    models = [model, *names.models]
+    for member in ("fallbacks", "models"):  # the second is OpenRouter's
+        listed = forgivingly(body.fields[member]) if member in body.fields else None
+        for entry in listed if isinstance(listed, list) else [None] if listed else ():
+            if not isinstance(name := entry.get("model") if isinstance(entry, dict) else entry, str):
+                raise _refusal(member, "this has to be a list that names each of its own")
+            models.append(name)
+    kind = targets.provider(config).kind
+    for name in dict.fromkeys(models):
+        targets.check_model(config, kind, name[:MAX_MODEL_LENGTH])
+
+
+def _refusal(member: str, cause: str) -> Invalid:
+    return Invalid(
+        "model_not_allowed", f"{member}: this profile lists the models that it offers, and {cause}."
+    )

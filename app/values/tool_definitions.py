@@ -1,0 +1,42 @@
+"""One spelling for all the ways to write a tool's definition, or its schema, that mean the same."""
+
+from typing import Any
+
+from app.values.base import dumps
+
+_FIRST = {
+    name: rank for rank, name in enumerate(("type", "name", "title", "description", "properties", "required"))
+}
+"""The order that most programs write, so that their definitions stay as they are."""
+_SETS = ("required", "type", "enum", "anyOf", "oneOf", "allOf", "allowed_callers", "tools")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_DATA = ("const", "default", "enum", "example", "examples", "input_examples")
+
+
+def normalised(definition: Any) -> Any:
+    """With keys in one order, lists that are sets sorted, and whole numbers without a fraction."""
+    if isinstance(definition, list):
+        return [normalised(member) for member in definition]
+    if not isinstance(definition, dict):
+        return _data(definition)
+    result = {}
+    for key in sorted(definition, key=lambda key: (_FIRST.get(key, len(_FIRST)), key)):
+        member = definition[key]
+        if key in _DATA:
+            member = _data(member)
+        elif key in _BY_NAME and isinstance(member, dict):
+            member = {name: normalised(member[name]) for name in sorted(member)}
+        elif not isinstance(member, str):
+            member = normalised(member)
+        is_set = key in _SETS and isinstance(member, list) and len(member) > 1
+        result[key] = sorted(member, key=dumps) if is_set else member
+    return result
+
+
+def _data(value: Any) -> Any:
+    """A value that a schema quotes. Its keys are no keywords, and its lists keep their order."""
+    if isinstance(value, dict):
+        return {key: _data(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_data(member) for member in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
