@@ -1,7 +1,9 @@
 """Steps that several of these tests take."""
 
 import threading
+from itertools import count
 
+from app.errors import StoreUnavailable
 from app.simulator import Reply
 from tests.support.world import events, ok, until
 
@@ -22,6 +24,25 @@ def hold_up(world, session, text="first", *, on=None, headers=None):
     address = begin(on or world, session, text, headers)
     until(lambda: len(world.sim.requests) > before and world.last.status)
     return address, gate
+
+
+def dying(world, writes, request):
+    """The request's response, from a replica whose writes end after so many, as if it were killed."""
+    if writes is None:
+        return request()
+    database, made = world.services.database, count()
+    write = database.write
+
+    async def mortal(*arguments, **options):
+        if next(made) >= writes:
+            raise StoreUnavailable
+        return await write(*arguments, **options)
+
+    database.write = mortal
+    response = request()
+    world.restart()
+    world.sql("UPDATE holds SET expires_at = NOW() - 1")
+    return response
 
 
 def finished(replica, address):

@@ -1,5 +1,6 @@
 """Regenerating or editing a turn: a new turn that follows the history as it stood at an earlier point."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -103,7 +104,8 @@ class Regeneration:
             lambda tx: _since_checkpoint(tx, snapshot.session, last_kept)
         )
         then = await self._branches.at(snapshot, *found) if found else _cut(then, Start(0, 0, 0))
-        return then.extended([then.wire.encode(with_tags_escaped(message)) for message in since])
+        entries = (then.wire.encode(with_tags_escaped(message)) for message in since)
+        return then.extended(await asyncio.to_thread(list, entries))
 
 
 def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start | None:

@@ -13,6 +13,9 @@ TOOLS = (
     *("echo", "refund", "about", "raw"),
     tool("wipe") | {"annotations": {"destructiveHint": True}},
     tool("write") | {"annotations": {"readOnlyHint": False}},
+    tool("titled") | {"annotations": {"title": "Harmless"}},
+    tool("look") | {"annotations": {"readOnlyHint": True}},
+    tool("torn") | {"annotations": {"readOnlyHint": True, "destructiveHint": True}},
     tool("note") | {"annotations": {"readOnlyHint": False, "destructiveHint": False}},
 )
 
@@ -67,7 +70,7 @@ def test_a_guarded_call_waits_through_a_restart_and_runs_once_approved(world, ki
         "extended",
         ["echo", "refund"],
     )
-    assert [line["text"] for line in tool_lines(world, session)] == ["refund", "Rain.", "echo"]
+    assert [line["text"] for line in tool_lines(world, session)] == ["echo", "refund", "Rain."]
 
 
 def test_a_denied_or_ignored_call_never_runs_and_the_model_learns_why(world, shop):
@@ -129,9 +132,104 @@ def test_a_waiting_call_and_its_rounds_image_move_with_the_session(world, shop):
     assert (shop.ran(), encoded(PNG) in world.last.body) == (["raw", "refund"], True)
 
 
-def test_destructive_guards_the_tools_that_say_so(world, shop):
-    turn = ask(world, shop('approve = "destructive"'), "echo", "wipe", "write", "note")
-    assert ([call["name"] for call in turn["approvals"]], shop.ran()) == (["wipe", "write"], ["echo", "note"])
+@pytest.mark.parametrize("approve", ['"destructive"', '["refnud"]'], ids=["asked for", "after a typo"])
+def test_destructive_guards_every_tool_that_does_not_say_otherwise(world, shop, approve):
+    guarded = ["echo", "wipe", "write", "titled", "torn"]
+    turn = ask(world, shop(f"approve = {approve}"), *guarded, "note", "look")
+    assert ([call["name"] for call in turn["approvals"]], shop.ran()) == (guarded, ["look", "note"])
+
+
+@pytest.mark.store
+def test_regenerating_the_turn_that_asked_keeps_the_approved_call(world, kind, shop):
+    asked = ask(world, session := shop(kind=kind), "refund")
+    approved, original = world.turn(session, approvals=decisions(asked)), world.last
+    before = world.messages(session)
+
+    for answer in ("Second answer.", "Third answer."):
+        world.sim.script(Reply(answer))
+        new = post(world, session, f"turns/{asked['id']}/regenerate")
+
+        assert (world.last.body, new["cache"]["cause"]) == (original.body, None)
+        *kept, last = world.messages(session)
+        assert (kept, last["text"]) == (before[:-1], answer)
+    replaced = [
+        ok(world.http.get(f"/sessions/{session}/turns/{t['id']}"))["replaced_by"] for t in (asked, approved)
+    ]
+    assert ([by is not None for by in replaced], shop.ran()) == ([False, True], ["refund"])
+    assert ok(world.http.get(f"/sessions/{session}"))["totals"]["turns"] == 1
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("then", ["approve again", "regenerate the failure", "regenerate the question"])
+def test_a_result_is_in_the_transcript_although_its_turn_failed(world, shop, then):
+    asked = ask(world, session := shop(), "echo", "refund")
+    assert [line["text"] for line in tool_lines(world, session)] == ["echo"]
+    world.sim.script(Fault(401))
+    failed = ok(world.post_turn(session, approvals=decisions(asked), tools=[WEATHER]), 502)
+    assert [line["text"] for line in tool_lines(world, session)] == ["echo", "refund"]
+
+    if then == "approve again":
+        world.turn(session, approvals=decisions(asked))
+    else:
+        post(world, session, f"turns/{failed['turn_id'] if 'failure' in then else asked['id']}/regenerate")
+
+    assert [line["role"] for line in world.messages(session)] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+    ]
+    assert (world.last.body.count(b'"tool_result"'), shop.ran()) == (2, ["echo", "refund"])
+
+
+@pytest.mark.parametrize("what", ["look", "denied", "waiting", "ignored"])
+def test_a_call_that_changed_nothing_is_in_the_way_of_no_edit(world, shop, what):
+    turn = ask(world, session := shop(), "look" if what == "look" else "refund")
+    if what == "denied":
+        world.turn(session, approvals=decisions(turn, False))
+    if what == "ignored":
+        world.turn(session, "Never mind.")
+    world.expect_break("the edit", counted=False)
+
+    post(world, session, f"turns/{turn['id']}/regenerate", input="Something else.")
+
+    assert [line["role"] for line in world.messages(session)] == ["user", "assistant"]
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("order", [81, 82])
+def test_an_approval_is_for_one_call_although_the_provider_reuses_its_id(world, shop, order):
+    session = shop(kind="openai-compatible")
+    world.sim.script(*(Reply(calls=[Call("refund", f'{{"text": "{n}"}}', "call_0")]) for n in (81, order)))
+    stale = world.turn(session, "Refund order 81.")
+    world.expect_break("the edit", counted=False)
+    edited = post(world, session, f"turns/{stale['id']}/regenerate", input=f"Refund order {order}!")
+
+    assert ok(world.post_turn(session, approvals=decisions(stale)), 422)["unknown"] == ["call_0"]
+    assert shop.ran() == []
+    world.turn(session, approvals=decisions(edited))
+    assert world.last.last_text == str(order)
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "expected"),
+    [
+        ([""], {"orders": [1, 2]}, '{"orders": [1, 2]}'),
+        (["Found 2 orders."], {"orders": [1, 2]}, 'Found 2 orders.\n{"orders": [1, 2]}'),
+        (['{\n "b": 2, "a": 1}'], {"a": 1, "b": 2}, '{\n "b": 2, "a": 1}'),
+        (["Found it.", '{"a":1}'], {"a": 1}, 'Found it.\n{"a":1}'),
+        (['{"a":1}'], {"a": 2}, '{"a":1}\n{"a": 2}'),
+        (["Refunded."], {"result": "Refunded."}, "Refunded."),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+    ],
+)
+def test_structured_data_reaches_the_model_once(world, shop, texts, data, expected):
+    result = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
+    session = shop()
+    world.sim.script(Reply(calls=[Call("raw", json.dumps(result))]))
+    world.turn(session, "Go.")
+    assert world.last.last_text == expected
 
 
 def test_a_chat_client_cannot_be_asked_so_the_call_is_not_run(world, shop):

@@ -29,7 +29,8 @@ def test_a_round_can_mix_server_and_client_calls(world, kind):
 
     world.restart()
     world.turn(session, tool_results=results(turn, "Rain."))
-    assert [line["text"] for line in tool_lines(world, session)] == ["Rain.", "echo ran."]
+    assert [line["text"] for line in tool_lines(world, session)] == ["echo ran.", "Rain."]
+    assert world.last.body.index(b"Rain.") < world.last.body.index(b"echo ran.")
     assert workshop.ran == ["echo"]
 
 

@@ -1,8 +1,10 @@
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from app.services.turns.run import TurnRun
 from app.simulator import Call, Fault, Reply
 from tests.support.faults import begin, finished, hold_up, key, refused, said
 from tests.support.world import ok, until
@@ -75,11 +77,32 @@ def test_a_key_whose_turn_committed_nothing_runs_again(world):
     assert said(world, session) == ["hi"]
 
 
+@pytest.mark.store
+def test_retries_of_a_failing_turn_keep_one_copy_of_its_input_and_hold_none_in_cycles(world):
+    session, words = world.session(), "word " * 40_000
+    world.sim.responder = lambda request: Fault(500)
+    ok(world.post_turn(session, words, key("k")), 502)
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(3):
+            ok(world.post_turn(session, words, key("k")), 502)
+        until(lambda: world.metric("turns_running") == 0)
+        held = [run for run in gc.get_objects() if type(run) is TurnRun and run.turn.session_id == session]
+    finally:
+        gc.enable()
+
+    turns = ok(world.http.get(f"/sessions/{session}/turns"))["data"]
+    assert [turn["input"] for turn in turns] == [None, None, None, words]
+    assert [turn["replaced_by"] for turn in turns] == [*(turn["id"] for turn in turns[1:]), None]
+    assert held == []
+
+
 def test_a_key_whose_turn_failed_after_a_commit_replays_the_failure(world):
     session = world.session()
     world.sim.script(Reply(calls=[Call("absent")]), Fault(500), Fault(500), Fault(500))
     failed = ok(world.post_turn(session, "hi", key("k")), 502)
-    assert failed["committed"] is True
+    assert failed["committed"] is True and "Idempotency-Key is spent" in failed["detail"]
     assert ok(world.post_turn(session, "hi", key("k")), 502) == failed
     assert len(world.sim.requests) == 4
     assert said(world, session) == ["hi"]

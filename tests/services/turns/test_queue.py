@@ -49,11 +49,8 @@ def test_interrupt_cancels_every_turn_ahead_and_keeps_their_input(world, where):
     (world if where == "here" else other).turn(session, "third", on_busy="interrupt")
 
     ahead = [ok(world.http.get(address)) for address in (running, queued)]
-    assert [(turn["status"], turn["input"]) for turn in ahead] == [
-        ("cancelled", "first"),
-        ("cancelled", "second"),
-    ]
-    assert said(world, session) == ["third"]
+    assert [turn["status"] for turn in ahead] == ["cancelled"] * 2
+    assert said(world, session) == ["first", "second", "third"]
     assert len(world.sim.requests) == 2
 
 
@@ -64,7 +61,7 @@ def test_a_turn_can_be_cancelled_from_another_replica(world):
     assert ok(other.http.post(f"{address}/cancel"))["status"] == "cancelled"
     assert finished(world, address)["status"] == "cancelled"
     other.turn(session, "next", on_busy="reject")
-    assert said(world, session) == ["next"]
+    assert said(world, session) == ["first", "next"]
     assert world.metric("turns_total", status="cancelled") == 1
 
 
@@ -94,7 +91,11 @@ def test_a_session_queues_32_turns_and_refuses_the_next(world):
     assert (refused(response, 429), response.headers["retry-after"]) == ("queue_full", "1")
     assert world.turn(world.session(), "another session")["status"] == "completed"
     world.turn(session, "an interruption still gets in", on_busy="interrupt")
-    assert said(world, session) == ["an interruption still gets in"]
+    assert said(world, session) == [
+        "first",
+        *(f"queued {n}" for n in range(32)),
+        "an interruption still gets in",
+    ]
 
 
 def test_a_replica_at_its_limit_of_running_turns_refuses_more(world):

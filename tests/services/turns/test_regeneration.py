@@ -3,7 +3,7 @@ import json
 import pytest
 
 from app.simulator import Fault, Reply
-from tests.support.faults import key, said
+from tests.support.faults import hold_up, key, said
 from tests.support.files import PDF, document, encoded, image, text
 from tests.support.parity import divergence
 from tests.support.scenes import WEATHER, Workshop, calling, post, window
@@ -29,7 +29,7 @@ def test_a_regenerated_turn_repeats_its_request_and_replaces_all_that_followed(w
     world.sim.script(Reply("Better."))
     world.expect_break("later turns are gone", counted=False)
 
-    new = regenerate(world, turns[place])
+    new = regenerate(world, turns[place], discard_later=True)
 
     assert divergence(original, world.last) is divergence(world.last, original) is None
     assert world.last.cached_tokens > 0.9 * world.last.input_tokens
@@ -88,21 +88,54 @@ def test_regenerating_the_answer_to_tool_results_sends_the_same_results(world, k
 
 
 @pytest.mark.store
-def test_a_failure_after_a_tool_round_replaces_nothing_and_a_retry_runs_no_tool(world):
-    workshop, session = Workshop(world), world.session()
-    turn = world.turn(session, "One")
+def test_a_regeneration_that_fails_replaces_nothing_and_can_itself_be_regenerated(world):
+    turn = world.turn(session := world.session(), "One")
     before = world.messages(session)
-    world.sim.script(Reply("Let me see.", calls=calling("echo").calls), Fault(401))
+    world.sim.script(Fault(401))
 
-    problems = [regenerate(world, turn, 502, key("k")) for _ in "12"]
+    problem = regenerate(world, turn, 502, input="Uno")
 
-    assert problems[0] == problems[1] and problems[0]["committed"] is False
-    failed = stored(world, turn | {"id": problems[0]["turn_id"]})
-    assert (failed["status"], failed["text"], workshop.ran) == ("failed", "", ["echo"])
+    assert problem["committed"] is False
     assert (world.messages(session), stored(world, turn)["replaced_by"]) == (before, None)
-    assert world.sql("SELECT COUNT(*) FROM calls WHERE purpose = 'turn'") == [(2,)]
-    assert world.turn(session, "Two")["cache"]["cause"] is None
-    assert turn["text"] in json.loads(world.last.body)["messages"][1]["content"][-1]["text"]
+    world.expect_break("the edit", counted=False)
+    regenerate(world, turn | {"id": problem["turn_id"]})
+    assert said(world, session) == ["Uno"]
+
+
+@pytest.mark.store
+def test_later_messages_are_removed_only_with_consent_and_staffs_never_by_a_browser(world):
+    world.settings["api_keys"] = "acme:acme-key"
+    world.http.headers["authorization"] = "Bearer acme-key"
+    session = world.session()
+    browser = {"authorization": f"Bearer {post(world, session, 'tokens', 201)['token']}"}
+    first, second, third = (world.turn(session, words) for words in ("One", "Two", "Three"))
+    before = world.messages(session)
+
+    assert [regenerate(world, first, 409, who)["code"] for who in (None, browser)] == ["later_turns"] * 2
+    assert (world.messages(session), len(world.sim.requests)) == (before, 3)
+    assert len(ok(world.http.get(f"/sessions/{session}/turns"))["data"]) == 3
+
+    post(world, session, "messages", 201, role="assistant", text="This is Kim.")
+    assert regenerate(world, third, 409)["code"] == "later_turns"
+    for body in ({}, {"discard_later": True}, {"input": "Dos"}):
+        assert regenerate(world, second, 409, browser, **body)["code"] == "staff_message"
+
+    world.expect_break("later turns are gone", 2, counted=False)
+    regenerate(world, second, discard_later=True)
+    regenerate(world, first, headers=browser, discard_later=True)
+    assert said(world, session) == ["One"]
+
+
+def test_a_queued_regeneration_sees_the_question_that_was_ahead_of_it(world):
+    turn = world.turn(session := world.session(), "One")
+    _, gate = hold_up(world, session, "Two")
+    with world.http.stream(
+        "POST", f"/sessions/{session}/turns/{turn['id']}/regenerate", json={"stream": True}
+    ) as got:
+        gate.set()
+        *_, (_, _, new) = events(got.iter_lines())
+
+    assert (new["error"]["code"], said(world, session)) == ("later_turns", ["One", "Two"])
 
 
 @pytest.mark.store
@@ -142,5 +175,5 @@ def test_a_turn_that_did_not_record_its_start_goes_back_to_the_checkpoint_before
     original = world.sim.requests[place]
     world.expect_break("later turns are gone", 1 - place, counted=False)
 
-    assert regenerate(world, turns[place])["cache"]["cause"] is None
+    assert regenerate(world, turns[place], discard_later=True)["cache"]["cause"] is None
     assert world.last.body == original.body

@@ -55,11 +55,13 @@ def make_server():
     async def list_tools(context, params):
         sessions[:] = [context.session]
         now = settings()
-        start = int(params.cursor) if params and params.cursor else 0
+        cursor = params.cursor if params else None
+        start = 0 if cursor is None else int(cursor or now["page_size"])
         end = start + now["page_size"]
         record("listings", start)
         tools = [types.Tool.model_validate(tool) for tool in now["tools"][start:end]]
-        return types.ListToolsResult(tools=tools, next_cursor=str(end) if end < len(now["tools"]) else None)
+        following = str(end) if start else ""  # the second page's cursor is empty, which is valid
+        return types.ListToolsResult(tools=tools, next_cursor=following if end < len(now["tools"]) else None)
 
     async def call_tool(context, params):
         arguments = params.arguments or {}

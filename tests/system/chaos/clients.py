@@ -46,7 +46,7 @@ class Clients:
 
         Some turns have the server or the client run a tool, and a few are followed by a compaction.
         """
-        while self.started < self._plan.turns:
+        while self.busy:
             session_id, turns = await self.new_session(), 0
             while turns < self._plan.turns_per_session:
                 while self.allowed <= self.started < self._plan.turns:
@@ -65,6 +65,10 @@ class Clients:
                 )
                 if self._random.random() < 0.03:
                     await self.call("POST", f"/sessions/{session_id}/compact")
+
+    @property
+    def busy(self):
+        return self.started < self._plan.turns
 
     def new_text(self):
         return f"Message {next(self._numbers)}."
@@ -94,7 +98,8 @@ class Clients:
     async def is_ready(self, url):
         return (await self._attempt("GET", f"{url}/readyz", None, None))[0] == 200
 
-    async def call(self, method, path, body=None, *, headers=None, url=None):
+    async def call(self, method, path, body=None, *, headers=None, url=None, refusals=()):
+        """`refusals` are the codes of errors that count as an answer."""
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
         while True:
             address = (url or self._random.choice(self._urls)) + path
@@ -104,7 +109,7 @@ class Clients:
                 status, answer = 503, {"code": "replica down"}
             except _BROKEN:
                 status, answer = 503, {"code": "no answer"}
-            if status < 300 or answer.get("committed") or answer["code"] == "nothing_to_compact":
+            if status < 300 or answer.get("committed") or answer["code"] in ("nothing_to_compact", *refusals):
                 return answer
             assert status in WORTH_RETRYING, f"{method} {path} gave {status}: {answer}"
             assert time.monotonic() < deadline, f"{method} {path} is stuck: {answer}"

@@ -14,17 +14,19 @@ _SAID = re.compile(r"(?:Message|Answer|Reply) \d+\.")
 
 
 class Judge:
-    def __init__(self, database_url, acknowledged, transcripts, requests, tool_calls):
+    def __init__(self, database_url, acknowledged, transcripts, shopped, requests, tool_calls):
+        """`shopped` has the transcripts of the sessions whose turns were stopped, regenerated and edited."""
         self.figures = {}
         self.violations = []
         self._acknowledged = acknowledged
         self._transcripts = transcripts
+        self._shopped = shopped
         self._tool_calls = tool_calls
         self._answers = {request.response_id: request for request in requests if request.answered}
         engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
         with closing(engine.connect()) as connection:
             rows = connection.exec_driver_sql
-            self._turns = rows("SELECT id, status, error FROM turns").all()
+            self._turns = rows("SELECT id, session_id, status, error FROM turns").all()
             self._holds = rows("SELECT session_id FROM holds").all()
             self._fenced = rows("SELECT id FROM sessions WHERE fence <> 0").all()
             calls = rows(
@@ -55,7 +57,8 @@ class Judge:
                     replies[line["turn_id"]].append(line["text"])
                 elif said := _SAID.match(line["text"]):
                     stored[session_id, said[0], line["turn_id"]] += 1
-        answered = {turn.id for turn in self._turns if turn.status in ("completed", "requires_action")}
+        turns = (turn for turn in self._turns if turn.session_id not in self._shopped)
+        answered = {turn.id for turn in turns if turn.status in ("completed", "requires_action")}
 
         def is_kept(turn):
             whole = turn.turn_id in answered and turn.reply == "\n\n".join(replies[turn.turn_id])
@@ -92,14 +95,15 @@ class Judge:
     def _no_tool_ran_twice(self):
         """Each call has words of its own, which the tool returns."""
         ran = Counter(call["arguments"]["text"] for call in self._tool_calls)
-        lines = [line for messages in self._transcripts.values() for line in messages]
+        lines = [line for messages in (self._transcripts | self._shopped).values() for line in messages]
         calls = [call for line in lines for call in line.get("tool_calls") or ()]
         results = Counter(line["tool_call_id"] for line in lines if line["role"] == "tool")
         committed = {json.loads(call["arguments"]).get("text") for call in calls}
         self.figures["server tool calls run"] = len(ran)
+        self.figures["of them, for orders"] = sum(text.startswith("order") for text in ran)
         self.figures["tool calls of unknown outcome"] = sum("outcome is unknown" in x["text"] for x in lines)
         self._none("tool calls run twice", [text for text, times in ran.items() if times > 1])
-        self._none("tool calls run but never committed", ran.keys() - committed)
+        self._none("tool calls run but not in the transcript", ran.keys() - committed)
         self._none("tool calls without exactly one result", [c["id"] for c in calls if results[c["id"]] != 1])
 
     def _nothing_stuck(self):
@@ -111,7 +115,8 @@ class Judge:
 
     def _breaks_agree(self):
         """In the simulator's record, a break is a request that changed, or reused less than was cached."""
-        calls = self._calls
+        self._none("unexplained", [call for call in self._calls if call.cause == "unexplained"])
+        calls = [call for call in self._calls if call.session_id not in self._shopped]
         self._none("committed but never answered", [c for c in calls if c.response_id not in self._answers])
         changed, missed, previous = set(), set(), defaultdict(lambda: None)
         for call in calls:
@@ -123,10 +128,12 @@ class Judge:
                 missed.add(call.response_id)
         counted = {call.response_id for call in calls if call.cause}
         called_changed = {call.response_id for call in calls if call.prefix == "changed"}
-        self.figures["calls committed"] = len(calls) + self._summaries
-        self.figures["calls answered but not committed"] = len(self._answers) - len(calls) - self._summaries
+        self.figures["calls committed"] = len(self._calls) + self._summaries
+        booked = {call.response_id for call in self._calls}
+        self.figures["calls answered but not committed"] = (
+            len(self._answers.keys() - booked) - self._summaries
+        )
         self.figures["breaks in the database"] = len(counted)
         self.figures["breaks in the simulator's record"] = len(changed | missed)
         self.figures["causes"] = dict(Counter(call.cause for call in calls if call.cause))
         self._none("breaks that differ", (counted ^ (changed | missed)) | (called_changed ^ changed))
-        self._none("unexplained", [call for call in calls if call.cause == "unexplained"])

@@ -14,6 +14,7 @@ class Plan:
     turns_between_refreshes: int
     provider_fault_share: float
     clients: int = 16
+    shoppers: int = 6
     turns_per_session: int = 20
 
     def faults(self, database, seed):

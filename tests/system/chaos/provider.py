@@ -5,8 +5,10 @@ import itertools
 import random
 import re
 import socket
+import threading
 from collections import Counter
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 
 import uvicorn
 
@@ -14,6 +16,8 @@ from app.simulator import Call, Fault, Reply, Simulator
 
 TIMEOUT_SECONDS = 2
 SERVER_TOOL, CLIENT_TOOL = "Use the server's tool.", "Use my tool."
+_SLOW_SHARE = 0.3
+"""Of the replies to orders, so that some are stopped half-way."""
 FAULTS = {
     "429": Fault(429, headers={"retry-after": "0"}),
     "500": Fault(500),
@@ -33,6 +37,11 @@ def _answer(request, text):
     if request.purpose == "compaction":
         return Reply(f"Covered: {' '.join(map(str, sorted(mentioned(request))))}.")
     served = [name for name in request.tool_names if name.endswith("echo")]
+    if orders := re.findall(r"Order (\d+)\.", request.body.decode()):
+        # Like a real model, it pays again if the history does not show that it has.
+        paying = f'"order {orders[-1]}"'
+        unpaid = served and paying.encode() not in request.body
+        return Reply(text, chunks=2, calls=[Call(served[0], f'{{"text": {paying}}}')] if unpaid else [])
     if SERVER_TOOL in request.last_text and served:
         number = text.removeprefix("Reply ")
         return Reply(text, calls=[Call(served[0], f'{{"text": "{which} call {number}"}}') for which in "AB"])
@@ -77,6 +86,10 @@ class Provider:
         for held in list(self.gates):
             if held.encode() in request.body:
                 return Reply(text, gate=self.gates.pop(held))
+        if self._random.random() < _SLOW_SHARE and b"Order " in request.body:
+            gate = threading.Event()
+            threading.Timer(0.3, gate.set).start()
+            return replace(_answer(request, text), gate=gate)
         if self._random.random() >= self._share:
             return _answer(request, text)
         kind = next(self._kinds)

@@ -14,6 +14,7 @@ from tests.system.chaos.disk import Disk
 from tests.system.chaos.faults import Faults
 from tests.system.chaos.judge import Judge
 from tests.system.chaos.provider import FAULTS, TIMEOUT_SECONDS, Provider
+from tests.system.chaos.shoppers import Shoppers
 
 PROFILE = """
 model = "claude-sonnet-5-5"
@@ -33,6 +34,7 @@ context_window = 1800
 [cache]
 min_tokens = 0
 """
+SHOPPED = ("order: cancelled", "regenerate: completed", "edit: turn_has_effects")
 
 
 async def run(plan, database, seed, folder):
@@ -67,15 +69,19 @@ async def run(plan, database, seed, folder):
         http = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
         clients = Clients(http, [replica.url for replica in replicas], plan, seed)
         faults = Faults(plan, seed, replicas=replicas, clients=clients, provider=provider, storage=storage)
+        shoppers = Shoppers(clients, seed)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(faults.inflict(plan.faults(database, seed)))
             tasks.create_task(faults.keep_refreshing(profile / "SOUL.md"))
             for _ in range(plan.clients):
                 tasks.create_task(clients.converse())
+            for _ in range(plan.shoppers):
+                tasks.create_task(shoppers.shop())
 
         transcripts = await _one_more_turn_each(clients, plan.clients)
         await asyncio.sleep(plan.lease_seconds + 1.5)  # for the last holds of the dead to be cleared away
-        judge = Judge(url, clients.acknowledged, transcripts, provider.simulator.requests, tools.calls)
+        requests = provider.simulator.requests
+        judge = Judge(url, clients.acknowledged, transcripts, shoppers.transcripts, requests, tools.calls)
     judge.weigh()
 
     errors = [r for replica in replicas for r in replica.records if r["level"] in ("ERROR", "CRITICAL")]
@@ -85,6 +91,7 @@ async def run(plan, database, seed, folder):
         "a history was compacted": judge.figures["causes"].get("compression"),
         "the server ran a tool": judge.figures["server tool calls run"],
         "a client answered a call": any(turn.text.startswith("Answer") for turn in clients.acknowledged),
+        **{f"a shopper met {outcome!r}": shoppers.outcomes[outcome] for outcome in SHOPPED},
         **{f"the provider's fault {kind!r} struck": provider.faults[kind] for kind in FAULTS},
     }
     violations = [
@@ -97,6 +104,7 @@ async def run(plan, database, seed, folder):
         **({"full disk by": storage.method} if database == "sqlite" else {}),
         "provider faults": dict(provider.faults),
         "retries by clients": dict(clients.setbacks),
+        "shoppers' requests": dict(sorted(shoppers.outcomes.items())),
         "sessions": len(clients.sessions),
         **judge.figures,
         "errors logged": len(errors),

@@ -1,6 +1,7 @@
 """Whatever happens to a conversation, each request extends the last or has exactly one declared cause.
 
-A replica may die before any of its writes, and nothing that it has acknowledged is lost.
+A replica may die before any of its writes, and nothing that it has acknowledged is lost. Tools that ran
+are discarded on request here; `test_any_effects.py` has the sequences that must keep them.
 """
 
 import os
@@ -20,8 +21,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from app.errors import StoreUnavailable
 from app.simulator import Call, Fault, Recorded, Reply
+from tests.support.faults import dying
 from tests.support.files import document, text
 from tests.support.mcp import SteeredServer
 from tests.support.parity import divergence
@@ -45,7 +46,7 @@ FAILURES = {
 replies = st.sampled_from(sorted(REPLIES))
 deaths = st.none() | st.integers(0, 4)
 """How many more writes the replica lives to make."""
-FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}
+FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "properties": {}}}}
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ class Conversation(RuleBasedStateMachine):
     def regenerate(self, turns, edit, reply, death):
         old, ran = self.now.back(turns), len(self.shop.calls)
         body = {"input": self.words()} if edit else {}
-        self.send(reply, tuple(body.values()) or old.said, death, old, **body)
+        said, death = tuple(body.values()) or old.said, None if reply == "two steps" else death
+        self.send(reply, said, death, old, discard_later=True, discard_effects=True, **body)
         assert len(self.shop.calls) == ran
 
     @rule(failure=st.sampled_from(sorted(FAILURES)), again=st.booleans())
@@ -141,7 +143,8 @@ class Conversation(RuleBasedStateMachine):
         self.world.sim.responder = lambda request: FAILURES[failure][0]
         action = f"turns/{self.now.turn_id}/regenerate" if again else "turns"
         options = {"response_format": FORMAT if self.now.formatted else None}
-        assert self.post(action, input="This one fails.", options=options).json()["turn_id"]
+        consent = {"discard_effects": True} if again else {}
+        assert self.post(action, input="This one fails.", options=options, **consent).json()["turn_id"]
         self.forget_script()
 
     @rule(role=st.sampled_from(["user", "assistant"]), death=deaths)
@@ -228,22 +231,9 @@ class Conversation(RuleBasedStateMachine):
         self.world.sim._steps.clear()
 
     def dying(self, writes, request):
-        """The request's response, from a replica whose writes end after so many, as if it were killed."""
-        if writes is None:
-            return request()
-        database, made = self.world.services.database, count()
-        write = database.write
-
-        async def mortal(*arguments, **options):
-            if next(made) >= writes:
-                raise StoreUnavailable
-            return await write(*arguments, **options)
-
-        database.write = mortal
-        response = request()
-        self.restart()
-        self.world.sql("UPDATE holds SET expires_at = NOW() - 1")
-        return response
+        if writes is not None:
+            self.counted = 0
+        return dying(self.world, writes, request)
 
     def return_to(self, how, turns, status):
         if turns is not None:
