@@ -112,7 +112,7 @@ class TurnRun:
         try:
             return await self._ask_provider(prepared)
         except ProviderError as error:
-            outage, left = error, self._conversation
+            outage, left = error.detached(), self._conversation
             if (moved := await self._steps.fallbacks.after(error, self._lease, left)) is None:
                 raise
         self._conversation = moved
@@ -122,7 +122,7 @@ class TurnRun:
             self._conversation = await self._steps.conversations.save(self._lease, self._conversation, left)
             if isinstance(error, ProviderError) and not error.output_began:
                 outage.detail += f" Its fallback failed too. {error.detail}"
-                raise outage from None
+                raise outage.detached() from None
             raise
 
     async def _ask_provider(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
