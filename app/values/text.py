@@ -1,14 +1,13 @@
 """From bytes to text, for every file that a person may have saved."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import chardet
 
 UNKNOWN_TYPE = "application/octet-stream"
-WESTERN = "cp1252"
-CODE_PAGES = (
+_WESTERN = "cp1252"
+_CODE_PAGES = (
     *(f"cp{number}" for number in (*range(1250, 1258), 850, 852, 866, 874, 932, 949)),
     *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r", "mac-roman"),
 )
@@ -23,7 +22,7 @@ class Decoded(NamedTuple):
     text: str
     encoding: str
     is_sure: bool = True
-    """False if the bytes are too few to tell this code page from another."""
+    """False if the bytes are too few to tell their code page, which is then taken to be Windows-1252."""
 
 
 class NotText(Exception):
@@ -33,13 +32,13 @@ class NotText(Exception):
         self.encoding, self.media_type = encoding, media_type
 
 
-def decode(data: bytes, code_pages: Sequence[str] = CODE_PAGES) -> Decoded:
-    """Read bytes as Unicode or as one of `code_pages`. Raises `NotText`."""
+def decode(data: bytes) -> Decoded:
+    """Read bytes as Unicode or in a code page. Raises `NotText`."""
     best, *others = chardet.detect_all(
         data,
         ignore_threshold=True,
         max_bytes=len(data) + 1,
-        include_encodings=(*_UNICODE, *code_pages),
+        include_encodings=(*_UNICODE, *_CODE_PAGES),
         compat_names=False,
     )
     # chardet names none for what starts like a binary format, and "BMW" starts like a bitmap.
@@ -50,9 +49,12 @@ def decode(data: bytes, code_pages: Sequence[str] = CODE_PAGES) -> Decoded:
         raise NotText(encoding, binary) from None
     if binary not in (None, UNKNOWN_TYPE) and _CONTROL.search(text, 0, 1024):
         raise NotText(encoding, binary)
-    if best["confidence"] >= _CONFIDENT:
-        return Decoded(text, encoding)
+    is_confident = best["confidence"] >= _CONFIDENT
+    if encoding in _UNICODE:
+        return Decoded(text, encoding, is_confident)
     # A weak guess counts only if the commonest code page, and any of Windows' that came close, read the same.
+    if (western := data.decode(_WESTERN, "replace")) != text:
+        return Decoded(text, encoding) if is_confident else Decoded(western, _WESTERN, is_sure=False)
     close = {str(each["encoding"]) for each in others if each["confidence"] >= _CLOSE * best["confidence"]}
-    rivals = (WESTERN, *(name for name in close if name.startswith("cp125")))
-    return Decoded(text, encoding, all(data.decode(rival, "replace") == text for rival in rivals))
+    rivals = (data.decode(name, "replace") for name in close if name.startswith("cp125"))
+    return Decoded(text, _WESTERN, is_confident or all(rival == text for rival in rivals))

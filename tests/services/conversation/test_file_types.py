@@ -4,9 +4,12 @@ import random
 from urllib.parse import unquote_to_bytes
 
 import pytest
+from mcp import types
 
 from app.services.conversation import text_files
+from app.services.tools.mcp.results import content_of_result
 from app.values import attachments
+from app.values.messages import Document, Image, Text
 from tests.support.chat_client import Client, assistant, user
 from tests.support.files import PDF, PNG, data_url, document, encoded, text
 from tests.support.scenes import WEATHER, calling
@@ -66,6 +69,23 @@ def test_an_imported_history_and_a_tool_result_are_read_alike(world):
     parts = [picture(JPEG, "image/png"), file(b"Rain.", "application/csv")]
     world.turn(session, tool_results=[{"id": call["id"], "parts": parts}])
     assert b'"image/jpeg"' in world.last.body and b"\\nRain.\\n" in world.last.body
+
+
+def test_an_mcp_result_is_read_alike():
+    def blob(content, label):
+        resource = {"uri": "file:///a", "mimeType": label, "blob": encoded(content).decode()}
+        return {"type": "resource", "resource": resource}
+
+    blocks = [blob(SCRIPT.encode(), "video/mp2t"), blob(JPEG, "image/png"), blob(VIDEO, "video/mp2t")]
+    result = types.CallToolResult.model_validate({"content": blocks + [blob(PDF, "text/plain")] * 999})
+    parts = list(map(text_files.readable, content_of_result(result)))
+    assert parts[:4] + parts[-1:] == [
+        Text(f'<document name="a">\n{SCRIPT}\n</document>'),
+        Image(data_url("image/jpeg", JPEG)),
+        Text("[binary resource not shown: file:///a]"),
+        Document(data_url("application/pdf", PDF), "a"),
+        Text("[Cut off: 2 more files.]"),
+    ]
 
 
 def test_a_refusal_names_the_file_and_the_cause(world):

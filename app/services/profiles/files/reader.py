@@ -10,7 +10,7 @@ from app.services.profiles.files.config import parse_config
 from app.services.profiles.files.layout import Layout, unreadable
 from app.services.profiles.files.skills import MAX_FILE_BYTES, MAX_FILES, check_skill_path, skill_from
 from app.services.profiles.files.text import (
-    GUESSED,
+    CONFIRMED,
     BinaryFile,
     FileError,
     decode,
@@ -118,7 +118,7 @@ def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
         kind = BinaryFile if b"\0" in data else FileError
         raise kind(f"is larger than {limit // 1024:,} KiB.")
     text, encoding = decode(data)
-    if encoding in GUESSED:
+    if encoding not in CONFIRMED:
         layout.warn(path, guess_notice(text, encoding, may_be_secret=path == layout.config))
     return text
 

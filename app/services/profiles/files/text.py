@@ -4,8 +4,8 @@ import re
 
 from app.values import text as texts
 
-GUESSED = {"cp1252": "Windows-1252", "utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}
-"""The encodings that nothing in a file can confirm, with their usual names."""
+CONFIRMED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+"""The encodings that a file's own bytes confirm. Any other is a guess."""
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
@@ -26,7 +26,7 @@ class BinaryFile(FileError):
 def decode(data: bytes) -> tuple[str, str]:
     """Return the normalised text and the encoding that it was read in."""
     try:
-        text, encoding, _ = texts.decode(data, [texts.WESTERN])
+        text, encoding, _ = texts.decode(data)
     except texts.NotText as error:
         cause = f"is binary or damaged: it is not {error.encoding.upper()} text. Save it as UTF-8."
         raise BinaryFile(cause) from None
@@ -41,7 +41,8 @@ def guess_notice(text: str, encoding: str, *, may_be_secret: bool) -> str:
     before, after = text[max(start - 40, 0) : start], text[start : start + 80]
     shown = after[: end - start] if may_be_secret else before.rpartition("\n")[2] + after.partition("\n")[0]
     sample = f" Line {number} was read as {shown!r}." if shown else ""
-    return f"is not UTF-8 and was read as {GUESSED[encoding]}.{sample} Save it as UTF-8."
+    name = encoding.upper().replace("CP125", "Windows-125").replace("-16-", "-16")
+    return f"is not UTF-8 and was read as {name}.{sample} Save it as UTF-8."
 
 
 def normalise(text: str) -> str:
