@@ -94,7 +94,7 @@ def test_a_customer_chats_regenerates_attaches_approves_and_scores(page, tmp_pat
 def test_a_refused_file_keeps_the_message_and_a_denied_refund_is_not_made(page):
     attach(page, "photos.zip", "application/zip", b"PK\x03\x04")
     say(page, "Refund order 7.")
-    expect(page.get_by_role("alert")).to_contain_text("must be a PDF or a text file")
+    expect(page.get_by_role("alert")).to_contain_text("is not a PDF, a text file")
     expect(page.get_by_label("Message")).to_have_value("Refund order 7.")
 
     page.get_by_label("Attachment").set_input_files([])
