@@ -32,9 +32,20 @@ def list_sessions(
     from app.values.sessions import Caller
 
     filters: dict[str, Any] = {"profile": profile, "user": user, "status": status, "version": version}
+
+    async def read(services: "Services") -> list["Session"]:
+        """Large sessions end a page early."""
+        listed: list[Session] = []
+        while len(listed) < limit and (
+            page := await services.sessions.page(
+                Caller(tenant), listed[-1].id if listed else None, limit - len(listed), **filters
+            )
+        ):
+            listed += page
+        return listed
+
     if url is None:
-        page = on_database(lambda services: services.sessions.page(Caller(tenant), None, limit, **filters))
-        found = [SessionOut.of(session) for session in page]
+        found = [SessionOut.of(session) for session in on_database(read)]
     else:
         with connect(url, api_key) as client:
             found = client.listing(SessionOut, ["sessions"], {**filters, "tenant": tenant}, limit)

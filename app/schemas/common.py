@@ -6,6 +6,7 @@ from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.values import pages
 from app.values.calls import Usage
 
 T = TypeVar("T")
@@ -33,10 +34,10 @@ def page_of(
     rows: Sequence[Row], limit: int, shape: Callable[[Row], T], cursor: Callable[[Row], object]
 ) -> dict[str, object]:
     """`rows` were read with `limit + 1`, which tells whether there is another page."""
-    shown = rows[:limit]
+    shown, more = pages.split(rows, limit)
     return {
         "data": list(map(shape, shown)),
-        "next_cursor": str(cursor(shown[-1])) if len(rows) > limit else None,
+        "next_cursor": str(cursor(shown[-1])) if more else None,
     }
 
 

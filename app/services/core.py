@@ -102,7 +102,7 @@ class Core:
             prefixes,
         )
         self.turns = Turns(database, leases, steps, settings, traces)
-        self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, clock)
+        self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, self.jobs, clock)
         self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)
         self.regeneration = Regeneration(database, self.branches, self.turns)

@@ -36,6 +36,18 @@ def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[st
     return job_id
 
 
+def postpone(tx: Tx, session_id: str, job_id: str, due_at: float) -> bool:
+    """False if the job is gone."""
+    sql = "UPDATE jobs SET due_at = :due_at WHERE session_id = :session_id AND id = :id"
+    return bool(tx.run(sql, session_id=session_id, id=job_id, due_at=due_at))
+
+
+def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
+    """False if the job was gone already."""
+    sql = "DELETE FROM jobs WHERE session_id = :session_id AND id = :id"
+    return bool(tx.run(sql, session_id=session_id, id=job_id))
+
+
 def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
     sql = f"SELECT session_id, kind FROM jobs WHERE {_FREE} ORDER BY due_at LIMIT :limit"
     return [(row["session_id"], row["kind"]) for row in tx.all(sql, now=now, limit=limit)]

@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
-from app.store.sharing import lists
+from app.store.sharing import lists, pieces
 from app.store.sharing.spans import ENTRIES
 from app.store.sharing.trees import digest_of
 from app.store.tx import Row, Tx
 from app.values.messages import Entry, Role
 
 _ROLES = {role.value: role for role in Role}
+_MARKS = (b'"', b"<document", b"</document>")
+"""What stands around a JSON string and around a text file. They decide only how well rows share pieces."""
+_STRIDE, _OVERLAP = pieces.LEAST_BYTES // 2, max(map(len, _MARKS))
 
 
 def append(tx: Tx, session_id: str, generation: int, start: int, entries: Sequence[Entry]) -> None:
     lists.append(tx, session_id, generation, _as_rows(entries, start))
 
 
-def write(tx: Tx, session_id: str, generation: int, entries: Sequence[Entry]) -> None:
-    """Start a generation. Entries that the session's tenant has already are stored as references."""
-    lists.write(tx, session_id, generation, _as_rows(entries, 0))
+def write(tx: Tx, session_id: str, generation: int, entries: Sequence[Entry], start: int = 0) -> None:
+    """Fill a new generation. Entries that the session's tenant has already are stored as references."""
+    lists.write(tx, session_id, generation, _as_rows(entries, start))
 
 
 def copy(tx: Tx, source: str, target: str, generation: int, length: int) -> bool:
@@ -28,7 +31,7 @@ def copy(tx: Tx, source: str, target: str, generation: int, length: int) -> bool
 
 def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) -> tuple[Entry, ...]:
     rows = tx.all(
-        """SELECT position, role, fragment, tokens FROM entries
+        """SELECT position, role, fragment, tokens, pieces FROM entries
            WHERE session_id = :session_id AND generation = :generation
                AND position >= :start AND position < :length""",
         session_id=session_id,
@@ -38,6 +41,7 @@ def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) 
     )
     if len(rows) < length - start:
         rows += lists.rows_of(tx, ENTRIES, lists.referred(tx, session_id, generation, start, length))
+    rows = pieces.put_back(tx, rows, "fragment")
     rows.sort(key=itemgetter("position"))
     return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])
 
@@ -50,6 +54,22 @@ def _as_rows(entries: Sequence[Entry], start: int) -> list[Row]:
             "tokens": entry.tokens,
             "fragment": entry.fragment,
             "digest": digest_of(b"%b %d %b" % (entry.role.encode(), entry.tokens, entry.fragment)),
+            "long": _long_stretches(entry.fragment),
+            "pieces": None,
         }
         for position, entry in enumerate(entries, start)
     ]
+
+
+def _long_stretches(fragment: bytes) -> list[range]:
+    """What lies between two marks that are far apart: a long string, or a file."""
+    if len(fragment) < pieces.LEAST_BYTES:
+        return []
+    stretches, start = [], 0
+    for at in range(0, len(fragment), _STRIDE):
+        # Its first byte is there only to show whether the second is escaped.
+        window = fragment[at : at + _STRIDE + _OVERLAP].replace(b'\\"', b"  ")
+        if firsts := [found for mark in _MARKS if (found := window.find(mark, 1)) > 0]:
+            stretches.append(range(start, at + min(firsts)))
+            start = at + max(window.rfind(mark, 1) for mark in _MARKS)
+    return [each for each in (*stretches, range(start, len(fragment))) if len(each) >= pieces.LEAST_BYTES]

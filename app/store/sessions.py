@@ -17,6 +17,7 @@ COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, cli
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
 """Spelled so that two indexes serve it."""
+_SIZE = "LENGTH(client_metadata) + LENGTH(state)"
 
 decode_state = msgspec.json.Decoder(State).decode
 
@@ -114,13 +115,8 @@ def by_key(tx: Tx, tenant: str, profile: str, key: str) -> Session | None:
 def page(tx: Tx, before: str | None, limit: int, **filters: str | None) -> list[Session]:
     """Newest first. `filters` are columns."""
     older = "" if before is None else "AND id < :before"
-    rows = tx.all(
-        f"SELECT {COLUMNS} FROM sessions WHERE {matching(**filters)} {older} ORDER BY id DESC LIMIT :limit",
-        before=before,
-        limit=limit,
-        **filters,
-    )
-    return [from_row(row) for row in rows]
+    rest = f"FROM sessions WHERE {matching(**filters)} {older} ORDER BY id DESC LIMIT :limit"
+    return tx.page(COLUMNS, _SIZE, rest, from_row, before=before, limit=limit, **filters)
 
 
 def page_by_activity(
@@ -129,15 +125,8 @@ def page_by_activity(
     """The latest `updated_at` first. An index on it would cost every turn, so this sorts what matches."""
     older = "" if before is None else "AND (updated_at, id) < (:at, :id)"
     at, last_id = before or (None, None)
-    rows = tx.all(
-        f"""SELECT {COLUMNS} FROM sessions WHERE {matching(**filters)} {older}
-            ORDER BY updated_at DESC, id DESC LIMIT :limit""",
-        at=at,
-        id=last_id,
-        limit=limit,
-        **filters,
-    )
-    return [from_row(row) for row in rows]
+    rest = f"FROM sessions WHERE {matching(**filters)} {older} ORDER BY updated_at DESC, id DESC LIMIT :limit"
+    return tx.page(COLUMNS, _SIZE, rest, from_row, at=at, id=last_id, limit=limit, **filters)
 
 
 def set_labels(tx: Tx, session: Session) -> None:

@@ -207,6 +207,8 @@ class EntryRow(Table, table=True):
     role: str = column(str)
     tokens: int = column(int)
     fragment: bytes = column(bytes)
+    pieces: str | None = column(str)
+    """The pieces that were taken out of `fragment`."""
 
 
 class MessageRow(Table, table=True):
@@ -222,6 +224,25 @@ class MessageRow(Table, table=True):
     said: str = column(str)
     attached: bytes | None = column(bytes)
     """The bytes of its inline attachments, one after another."""
+    pieces: str | None = column(str)
+    """The pieces that were taken out of `attached`."""
+
+
+class PieceRow(Table, table=True):
+    """A long stretch of bytes that a tenant's entries or messages hold."""
+
+    __tablename__ = "pieces"
+    __table_args__ = _COMPACT
+    id: str = key(str)
+    uses: int = column(int)
+
+
+class PieceDataRow(Table, table=True):
+    """Apart from the count of uses, since SQLite writes a whole row to change one column."""
+
+    __tablename__ = "piece_data"
+    id: str = column(str, foreign_key="pieces.id", ondelete="CASCADE", primary_key=True)
+    data: bytes = column(bytes)
 
 
 class NodeRow(Table, table=True):

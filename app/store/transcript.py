@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from itertools import accumulate, islice, pairwise
 from operator import itemgetter
 
 import msgspec
 
-from app.store.sharing import lists
-from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT
+from app.store.sharing import lists, pieces
+from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT, Table
 from app.store.sharing.trees import digest_of
 from app.store.tx import Row, Tx
+from app.values import pages
 from app.values.base import dumps
 from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
 _FIRST_WINDOW = 32
+_SIZES = MESSAGES.replace(columns=("LENGTH(said) AS size",))
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
@@ -23,12 +26,27 @@ def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
 
 
 def write(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
-    """Start a transcript. Messages that the session's tenant has already are stored as references."""
+    """Fill a new transcript. Messages that the session's tenant has already are stored as references."""
     lists.write(tx, session_id, TRANSCRIPT, _as_rows(lines))
 
 
 def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]:
     return list(map(_line, _rows(tx, session_id, min(after, END) + 1, END, limit)))
+
+
+def page_for_reading(
+    tx: Tx, session_id: str, low: int, high: int, limit: int, *, newest_first: bool
+) -> list[TranscriptRow]:
+    """Of the messages from `low` to just before `high`. Large ones end it early."""
+    if newest_first:
+        sized = list(islice(_backwards(tx, session_id, high, _SIZES), limit))
+    else:
+        sized = _rows(tx, session_id, min(low, END), high, limit, table=_SIZES)
+    count = pages.worth_reading([row["size"] for row in sized])
+    if not (numbers := [row["number"] for row in sized[:count]]):
+        return []
+    lines = list(map(_line, _rows(tx, session_id, min(numbers), max(numbers) + 1, len(numbers))))
+    return pages.as_page(reversed(lines) if newest_first else lines, count)
 
 
 def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -> list[TranscriptRow]:
@@ -37,25 +55,31 @@ def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -
 
 
 def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
-    """Newest first, read in growing windows of numbers, since rewinds leave gaps."""
+    """Newest first."""
+    return map(_line, _backwards(tx, session_id, before, MESSAGES))
+
+
+def _backwards(tx: Tx, session_id: str, before: int, table: Table) -> Iterator[Row]:
+    """Reads in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW
     while before > 1:
         low = max(before - size, 1)
-        yield from map(_line, reversed(_rows(tx, session_id, low, before, size)))
+        yield from reversed(_rows(tx, session_id, low, before, size, table=table))
         before, size = low, size * 2
 
 
 def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
     """A message of the present history, with the content of its attachments."""
     rows = tx.all(
-        "SELECT said, attached FROM messages WHERE session_id = :id AND number = :number AND rewound = 0",
+        """SELECT said, attached, pieces FROM messages
+           WHERE session_id = :id AND number = :number AND rewound = 0""",
         id=session_id,
         number=number,
     )
     if not rows:
         spans = lists.referred(tx, session_id, TRANSCRIPT, number, number + 1)
-        rows += lists.rows_of(tx, MESSAGES.replace(columns=("said", "attached")), spans)
-    if not rows:
+        rows += lists.rows_of(tx, MESSAGES.replace(columns=("said", "attached", "pieces")), spans)
+    if not (rows := pieces.put_back(tx, rows, "attached")):
         return None
     message, contents = _decode(rows[0]["said"]), BytesIO(rows[0]["attached"] or b"")
     filled = tuple(each.replace(content=contents.read(each.size)) for each in message.attachments)
@@ -123,15 +147,31 @@ def _as_rows(lines: Sequence[TranscriptRow]) -> list[Row]:
             "said": (said := dumps(line.message.without_content())).decode(),
             "digest": digest_of(said),
             "attached": b"".join([each.content for each in line.message.attachments]) or None,
+            "long": _long_files(line.message) if line.message.attachments else (),
+            "pieces": None,
         }
         for line in lines
     ]
 
 
-def _rows(tx: Tx, session_id: str, low: int, high: int, limit: int, *, rewound: bool = False) -> list[Row]:
+def _long_files(message: TranscriptMessage) -> list[range]:
+    ends = accumulate((len(each.content) for each in message.attachments), initial=0)
+    return [range(start, stop) for start, stop in pairwise(ends) if stop - start >= pieces.LEAST_BYTES]
+
+
+def _rows(
+    tx: Tx,
+    session_id: str,
+    low: int,
+    high: int,
+    limit: int,
+    *,
+    rewound: bool = False,
+    table: Table = MESSAGES,
+) -> list[Row]:
     """The first `limit` messages with numbers from `low` to just before `high`, own and shared."""
     rows = tx.all(
-        """SELECT number, turn_id, created_at, said FROM messages
+        f"""SELECT number, {", ".join(table.columns)} FROM messages
            WHERE session_id = :session_id AND number >= :low AND number < :high AND rewound <= :rewound
            ORDER BY number LIMIT :limit""",
         session_id=session_id,
@@ -147,5 +187,5 @@ def _rows(tx: Tx, session_id: str, low: int, high: int, limit: int, *, rewound: 
         if left > 0:
             spans.append(span.within(low, span.number + left))
             left -= span.size
-    rows += lists.rows_of(tx, MESSAGES, spans)
+    rows += lists.rows_of(tx, table, spans)
     return sorted(rows, key=itemgetter("number"))[:limit]

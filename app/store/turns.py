@@ -79,12 +79,13 @@ def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest
 
 
 def restore(tx: Tx, session: Session, imported: Sequence[Turn]) -> None:
-    """Give a session that has had no turn these records."""
-    for ticket, turn in enumerate(imported, 1):
+    """Give a session that has run no turn these records, after those that it has."""
+    sql = "UPDATE sessions SET tickets = tickets + :count WHERE id = :id RETURNING tickets"
+    last = tx.value(sql, id=session.id, count=len(imported))
+    for ticket, turn in enumerate(imported, last - len(imported) + 1):
         insert(tx, turn, ticket, session.tenant, None, None)
         if turn.feedback is not None:
             set_feedback(tx, session.id, turn.id, turn.feedback)
-    tx.run("UPDATE sessions SET tickets = :tickets WHERE id = :id", id=session.id, tickets=len(imported))
 
 
 def set_feedback(tx: Tx, session_id: str, turn_id: str, feedback: Feedback) -> None:
@@ -220,15 +221,17 @@ def annotated(tx: Tx, session_id: str) -> list[Turn]:
 def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first: bool = False) -> list[Turn]:
     """By the order in which they ran. `after` is a turn's id."""
     beyond, edge, order = ("<", 2**62, "DESC") if newest_first else (">", 0, "ASC")
-    rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND ticket {beyond}
+    return tx.page(
+        _COLUMNS,
+        "LENGTH(outcome) + COALESCE(LENGTH(input), 0) + COALESCE(LENGTH(client_metadata), 0)",
+        f"""FROM turns WHERE session_id = :session_id AND ticket {beyond}
                 COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), {edge})
             ORDER BY ticket {order} LIMIT :limit""",
+        lambda row: _from_row(tx, row),
         session_id=session_id,
         after=after,
         limit=limit,
     )
-    return [_from_row(tx, row) for row in rows]
 
 
 def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:

@@ -7,14 +7,17 @@ SQLAlchemy than in the database. They use `:name` parameters and two spellings t
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from app.values import pages
 from app.values.base import Value, dumps_text
 
+T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 Row = dict[str, Any]
 """A row by the names of its columns. A query names each expression with `AS`."""
+_ROWS_A_STATEMENT = 100
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,10 +54,26 @@ class Tx:
         # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks.
         return sum(self._execute(sql, row).rowcount for row in rows)
 
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Many rows a statement, since each statement is a round trip or a wait for the interpreter."""
+        values = f"({', '.join(['?' if self.sqlite else '%s'] * len(columns))})"
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            batch = rows[start : start + _ROWS_A_STATEMENT]
+            sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([values] * len(batch))}"
+            self._cursor.execute(sql, [row[name] for row in batch for name in columns])
+
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         cursor = self._execute(sql, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def page(
+        self, columns: str, size: str, rest: str, shape: Callable[[Row], T], /, **parameters: Any
+    ) -> list[T]:
+        """`SELECT columns rest`, where `rest` ends with `LIMIT :limit`. A large `size` ends it early."""
+        count = pages.worth_reading(self.values(f"SELECT {size} {rest}", **parameters))
+        rows = self.all(f"SELECT {columns} {rest}", **parameters | ({"limit": count} if count else {}))
+        return pages.as_page(map(shape, rows), count)
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         rows = self.all(sql, **parameters)

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 
 from app.errors import Problem
 from app.routers.http.deps import CallerDep, Id, IdempotencyKey, ServicesDep
+from app.routers.http.parsing import check_count
 from app.routers.http.problems import openai_error, problem_response
 from app.routers.http.routing import ApiRequest, ApiRoute, Handler, api_router
 from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
@@ -29,6 +30,8 @@ class _ChatRoute(ApiRoute):
         state = request.state
         state.abridged = request.app.state.beginnings.abridge(state.caller.own_tenant, raw)
         if state.abridged is not None:
+            most = request.app.state.services.settings.max_messages
+            check_count("messages", "messages", max(state.abridged.ends, default=0), most)
             with suppress(Problem, RequestValidationError):  # the route itself returns the turn's problems
                 return await super().with_body(handle, request, state.abridged.rest)
         state.abridged = None

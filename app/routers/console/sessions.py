@@ -18,6 +18,7 @@ from app.services.console.conversations import conversation
 from app.services.console.playground import Playground, is_playground, turn_request
 from app.services.console.timelines import FORKS_SHOWN, timeline
 from app.services.container import Services
+from app.values.pages import split
 from app.values.sessions import DEFAULT
 from app.values.turns import Turn
 
@@ -40,8 +41,8 @@ async def sessions(
 ) -> Response:
     filters = {"profile": profile, "version": version, "parent_id": parent_id}
     found = await services.insights.sessions(find, before, _PAGE + 1, **filters)
-    more = len(found) > _PAGE
-    return render(request, "sessions.html", sessions=found[:_PAGE], more=more, find=find, filters=filters)
+    shown, more = split(found, _PAGE)
+    return render(request, "sessions.html", sessions=shown, more=more, find=find, filters=filters)
 
 
 @router.get("/console/sessions/{session_id}")

@@ -13,6 +13,8 @@ from app.values.base import loads
 from app.values.nesting import check_nesting
 
 MAX_FAULTS = 10_000
+MAX_CONTEXT_KEYS = 1000
+MAX_METADATA_VALUES = 10_000
 
 
 def check_shape(raw: bytes, settings: Settings) -> None:
@@ -31,13 +33,43 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
         raise _malformed("it is not UTF-8") from None
     except ValueError:
         raise _malformed("it holds NaN, Infinity or a number that is out of range") from None
-    tools = parsed.get("tools") if isinstance(parsed, dict) else None
-    if isinstance(tools, list) and len(tools) > settings.max_tools:
-        detail = f"tools: there are {len(tools)}, and the limit is {settings.max_tools}."
-        raise Invalid("too_many_tools", detail, param="tools")
-    if isinstance(parsed, dict):
-        check_parts(parsed, settings.max_parts)
+    if isinstance(parsed, dict | list):
+        _check_counts(parsed if isinstance(parsed, dict) else {"messages": parsed}, settings)
     return parsed
+
+
+def _check_counts(body: dict[str, Any], settings: Settings) -> None:
+    """Refuse a field that has too many items, before any of them is looked at."""
+    for field, items, most in (
+        ("tools", "tools", settings.max_tools),
+        ("toolsets", "toolsets", settings.max_tools),
+        ("messages", "messages", settings.max_messages),
+        ("approvals", "approvals", settings.max_parts),
+        ("context", "keys", MAX_CONTEXT_KEYS),
+    ):
+        if isinstance(given := body.get(field), list | dict):
+            check_count(field, items, len(given), most)
+    # An export's metadata may have been stored by a release that had no such limit.
+    if "format" not in body and _has_more_values(body.get("metadata"), MAX_METADATA_VALUES):
+        detail = f"metadata: it has more than the limit of {MAX_METADATA_VALUES} values."
+        raise Invalid("too_many_values", detail, param="metadata")
+    check_parts(body, settings.max_parts)
+
+
+def check_count(field: str, items: str, count: int, most: int) -> None:
+    if count > most:
+        detail = f"{field}: there are {count}, and the limit is {most}."
+        raise Invalid(f"too_many_{items}", detail, param=field)
+
+
+def _has_more_values(value: object, most: int) -> bool:
+    found = [value]
+    for each in found:
+        if isinstance(each, list | dict):
+            if len(found) - 1 + len(each) > most:
+                return True
+            found += each.values() if isinstance(each, dict) else each
+    return False
 
 
 def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:

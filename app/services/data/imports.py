@@ -11,9 +11,10 @@ from app.services.data.documents import Reading
 from app.services.model_calls import parity
 from app.services.prefix.builder import same_model
 from app.services.profiles import epochs
+from app.services.sessions.filling import History
 from app.services.tools import approvals
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, history_index, log, sessions, transcript, turns
+from app.store import blocks, history_index, sessions
 from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -55,7 +56,11 @@ class Importer:
             conversation = _declaring_differences(conversation)
         else:
             conversation = conversation.with_state(baseline=None, declared=())
-        return await core.database.write(lambda tx: _insert(tx, conversation, read))
+        return await core.sessions.filling.store(
+            lambda tx: _insert(tx, conversation),
+            History(conversation.log, read.lines, read.turns),
+            lambda tx, session: _finish(tx, session, read),
+        )
 
     async def _known(self, profile: str, version_id: str | None) -> Version | None:
         with suppress(NotFound):
@@ -144,7 +149,7 @@ def _declaring_differences(conversation: Conversation) -> Conversation:
     return conversation.declaring(*(Declared(_CAUSES[segment], Timing.IMPLIED) for segment in changed))
 
 
-def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
+def _insert(tx: Tx, conversation: Conversation) -> Session:
     """Keeps the id and the conversation key where they are free."""
     session = conversation.session
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
@@ -159,9 +164,10 @@ def _insert(tx: Tx, conversation: Conversation, read: Reading) -> Session:
         stored = stored.with_state(baseline=baseline.replace(prefix=stored.state.prefix or ""))
     session = stored.session.replace(revision=session.revision + 1)
     sessions.save(tx, session, fence=0)
-    log.write(tx, session.id, stored.state.generation, stored.log)
-    transcript.write(tx, session.id, read.lines)
-    turns.restore(tx, session, [turn.replace(session_id=session.id) for turn in read.turns])
+    return session
+
+
+def _finish(tx: Tx, session: Session, read: Reading) -> Session:
     read.learned.put(tx, session)
     for entry in read.marks:
         history_index.put(tx, entry.replace(session_id=session.id))

@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 
@@ -73,10 +75,9 @@ def imported_lines(document: SessionExport, log: Sequence[Entry]) -> list[Transc
 
 def imported_turns(document: SessionExport, lines: Sequence[TranscriptRow]) -> list[Turn]:
     """Records for the turns that have metadata or feedback. They have no usage and no checkpoint."""
-    replies: dict[str | None, list[int]] = {}
-    for line in lines:
-        if line.message.role is Role.ASSISTANT:
-            replies.setdefault(line.turn_id, []).append(line.number)
+    # Only a turn's last stretch counts, or each of many turns could span the whole transcript.
+    answers = (line for line in lines if line.message.role is Role.ASSISTANT and line.turn_id)
+    replies = {turn: [line.number for line in own] for turn, own in groupby(answers, attrgetter("turn_id"))}
     return [
         Turn(
             given.id,

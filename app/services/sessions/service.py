@@ -1,9 +1,9 @@
 """Creating, reading, ending and erasing sessions."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from app.errors import Invalid, NotFound
@@ -11,20 +11,27 @@ from app.providers import wire_for
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
+from app.services.conversation.text_files import work_in
 from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
+from app.services.runtime.heavy import off_loop
+from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases, fence
+from app.services.sessions.filling import Filling, History
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, chats, erasure, log, notices, sessions, transcript
+from app.store import blocks, chats, erasure, notices, sessions, transcript
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.attachments import Attached
 from app.values.base import Clock, Value, dumps, new_id
-from app.values.messages import Entry, Message, Role
+from app.values.messages import Message, Role
+from app.values.profile import Kind
 from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
 
 _BATCH = 1000
+
+_SHORT_HISTORY = 100
 
 
 class NewSession(Value):
@@ -44,8 +51,7 @@ class Draft(Value):
 
     session: Session
     setup: Setup
-    entries: Sequence[Entry]
-    lines: Sequence[TranscriptRow]
+    history: History
 
     def insert(self, tx: Tx) -> bool:
         """False if its conversation key is taken."""
@@ -53,9 +59,8 @@ class Draft(Value):
         if not sessions.insert(tx, session, epochs.bucket(session.lineage)):
             return False
         blocks.put_setup(tx, session.id, self.setup)
-        if self.entries:
-            log.write(tx, session.id, session.state.generation, self.entries)
-            transcript.write(tx, session.id, self.lines)
+        for step in self.history.steps():
+            step(tx, session)
         return True
 
 
@@ -68,8 +73,10 @@ class Sessions:
         leases: Leases,
         conversations: Conversations,
         hooks: Hooks,
+        jobs: Jobs,
         clock: Clock,
     ) -> None:
+        self.filling = Filling(database, jobs, clock)
         self._database = database
         self._profiles = profiles
         self._targets = targets
@@ -78,10 +85,19 @@ class Sessions:
         self._hooks = hooks
         self._clock = clock
 
-    async def create(self, caller: Caller, new: NewSession) -> Session:
+    async def create(
+        self, caller: Caller, new: NewSession, adopt: Callable[[Tx, Session], None] | None = None
+    ) -> Session:
+        """`adopt` runs in the transaction that inserts the session."""
         draft = await self.draft(caller, new)
-        await self._database.write(draft.insert)
-        return draft.session
+
+        def insert(tx: Tx) -> Session:
+            draft.replace(history=History()).insert(tx)
+            if adopt is not None:
+                adopt(tx, draft.session)
+            return draft.session
+
+        return await self.filling.store(insert, draft.history, lambda _, session: session)
 
     async def draft(self, caller: Caller, new: NewSession) -> Draft:
         config = (await self._profiles.default(new.profile, caller.own_tenant)).config
@@ -92,8 +108,8 @@ class Sessions:
 
         now, session_id = self._clock(), new_id("ses")
         setup = new.setup.replace(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
-        entries = [wire_for(kind).encode(with_tags_escaped(message)) for message in new.history]
-        shown = [line for message in new.history for line in transcript_of(message)]
+        history = await off_loop(_work_in(new.history), _encoded, new.history, kind, now)
+        entries = history.entries
         state = State(setup=blocks.block_id(dumps(setup)), affinity=new.affinity)
         if entries:
             open_calls = tuple(OpenCall(call, for_client=True) for call in new.history[-1].calls)
@@ -101,7 +117,7 @@ class Sessions:
             state = state.replace(
                 kind=kind,
                 length=len(entries),
-                last_message_number=len(shown),
+                last_message_number=len(history.lines),
                 round=open_calls,
                 cached_length=max(replies, default=0),
             )
@@ -123,12 +139,7 @@ class Sessions:
             state=state,
             title=new.title,
         )
-        return Draft(
-            session,
-            setup,
-            entries,
-            [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
-        )
+        return Draft(session, setup, history)
 
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
         """Whether a new session of the profile could run on the model."""
@@ -177,12 +188,12 @@ class Sessions:
     ) -> list[TranscriptRow]:
         """`after` is a message's number, or 0 for the first page."""
         end = (await self.get(caller, session_id)).state.last_message_number + 1
-        if newest_first:
-            before = min(after or end, end)
-            return await self._database.read(
-                lambda tx: list(islice(transcript.backwards(tx, session_id, before), limit))
+        low, high = (1, min(after or end, end)) if newest_first else (after + 1, end)
+        return await self._database.read(
+            lambda tx: transcript.page_for_reading(
+                tx, session_id, low, high, limit, newest_first=newest_first
             )
-        return await self._database.read(lambda tx: transcript.page(tx, session_id, after, limit))
+        )
 
     async def attachment(self, caller: Caller, session_id: str, number: int, index: int) -> Attached:
         await self.get(caller, session_id)
@@ -246,6 +257,22 @@ class Sessions:
             for hook in self._hooks.session_ended:
                 await hook(ended)
         return ended
+
+
+def _work_in(messages: Sequence[Message]) -> int:
+    """As a number of bytes. A long history is heavy whatever it holds."""
+    if len(messages) > _SHORT_HISTORY:
+        return sys.maxsize
+    results = (result for message in messages for result in message.results)
+    return sum([work_in(each.parts) for each in (*messages, *results)])
+
+
+def _encoded(messages: Sequence[Message], kind: Kind, now: float) -> History:
+    shown = (line for message in messages for line in transcript_of(message))
+    return History(
+        [wire_for(kind).encode(with_tags_escaped(message)) for message in messages],
+        [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
+    )
 
 
 def activity_cursor(session: Session) -> str:

@@ -6,5 +6,6 @@ the rows that its tenant has already, whichever session wrote them.
 - `spans` describes neighbouring rows, and where another list shows them.
 - `trees` stores a list of spans so that a list which differs little costs little.
 - `lists` writes and reads lists.
+- `pieces` stores a file once, however many rows hold it.
 - `cleanup` removes what only an erased session used.
 """

@@ -2,7 +2,7 @@
 
 import secrets
 
-from app.store.sharing import lists, trees
+from app.store.sharing import lists, pieces, trees
 from app.store.sharing.spans import ENTRIES, MESSAGES, TRANSCRIPT, table_of
 from app.store.tx import Row, Tx
 
@@ -33,7 +33,8 @@ def release(tx: Tx, session_id: str) -> None:
                 used=used,
                 **names,
             )
-        tx.run(f"DELETE FROM {table.name} WHERE session_id = :id", id=session_id)
+        sql = f"DELETE FROM {table.name} WHERE session_id = :id RETURNING pieces"
+        pieces.release(tx, tx.values(sql, id=session_id))
     tx.run("UPDATE nodes SET writer = :nobody, digest = NULL WHERE writer = :id", **names)
 
 
@@ -48,9 +49,8 @@ def _sweep(tx: Tx, writer: str, generation: int) -> None:
     own = f"session_id = :writer AND {table.generation(table.name)} = :generation"
     places = set(tx.values(f"SELECT {table.place} FROM {table.name} WHERE {own}", **names))
     if unused := places - _covered(spans):
-        tx.run(
-            f"DELETE FROM {table.name} WHERE {own} AND {table.place} IN :unused", unused=list(unused), **names
-        )
+        sql = f"DELETE FROM {table.name} WHERE {own} AND {table.place} IN :unused RETURNING pieces"
+        pieces.release(tx, tx.values(sql, unused=list(unused), **names))
     if generation == TRANSCRIPT and spans:
         # Who shares only a message's words has no use for its turn and its time.
         tx.run(

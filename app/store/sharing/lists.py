@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from app.store.sharing import trees
+from app.store.sharing import pieces, trees
 from app.store.sharing.spans import END, Label, Span, Table, joined, table_of
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
@@ -30,12 +30,13 @@ def lock(tx: Tx, session_id: str, *, erasing: bool = False) -> None:
 def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None:
     """Add a turn's rows. They are nearly always new, so one statement both checks that and writes a row.
 
-    Each row has its table's columns, its place and its digest. The session's row must be locked.
+    Each row has its table's columns, its place, its digest, and as `long` the stretches to keep as pieces.
+    The session's row must be locked.
     """
-    if len(rows) > _USUAL_TURN:
+    table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
+    if len(rows) > _USUAL_TURN or any(table.size(row) >= pieces.LEAST_BYTES for row in rows):
         write(tx, session_id, generation, rows)
         return
-    table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
     checked = [row | owner | {"as_is": table.size(row) < _WORTH_SHARING} for row in rows]
     if tx.run_many(_insert(table), checked) < len(rows):
         written = set(_own_places(tx, session_id, generation, rows[0][table.place], END))
@@ -49,7 +50,12 @@ def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None
     table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
     lock(tx, session_id)
     new, spans = _divide(table, rows, _find(tx, table, session_id, [row["digest"] for row in rows]))
-    tx.run_many(_insert(table), [row | owner | {"as_is": True} for row in new])
+    tenant = tx.value("SELECT tenant FROM sessions WHERE id = :id", id=session_id)
+    new = [row | owner | {"tenant": tenant} for row in new]
+    for row in new:
+        if row["long"]:
+            row[table.large], row["pieces"] = pieces.taken_out(tx, tenant, row[table.large], row["long"])
+    tx.insert(table.name, ["tenant", *table.written], new)
     _refer(tx, session_id, generation, spans)
 
 
@@ -137,8 +143,7 @@ def _insert(table: Table) -> str:
 
     A session that shares nothing repeats no other's turns, so it is spared the search.
     """
-    columns = ["session_id", *["generation"] * table.has_generations, table.place, "digest"]
-    columns += [*table.columns, *table.bulk]
+    columns = table.written
     return f"""INSERT INTO {table.name} (tenant, {", ".join(columns)})
                SELECT tenant, {", ".join(f":{name}" for name in columns)} FROM sessions
                WHERE id = :session_id AND (

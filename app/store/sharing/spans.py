@@ -22,28 +22,44 @@ class Table(Value):
     columns: tuple[str, ...]
     """All that a reader gets, besides the place."""
     has_generations: bool
+    large: str
+    """The column of bytes whose long stretches are kept as pieces."""
     shown: str = "1 = 1"
     """The condition that a row is still part of its writer's list."""
     bulk: tuple[str, ...] = ()
-    """Columns of bytes, or of NULL, that are written with the row and read only when asked for."""
+    """Columns, often NULL, that are written with the row and read only when asked for."""
 
     def size(self, row: Row) -> int:
         return len(row[self.content]) + sum([len(row[name] or b"") for name in self.bulk])
+
+    @property
+    def written(self) -> list[str]:
+        """The columns that a new row is given."""
+        generation = ["generation"] * self.has_generations
+        return ["session_id", *generation, self.place, "digest", *self.columns, *self.bulk]
 
     def generation(self, alias: str) -> str:
         """The SQL for a row's generation."""
         return f"{alias}.generation" if self.has_generations else str(TRANSCRIPT)
 
 
-ENTRIES = Table("entries", "position", "fragment", ("role", "tokens", "fragment"), has_generations=True)
+ENTRIES = Table(
+    "entries",
+    "position",
+    "fragment",
+    ("role", "tokens", "fragment", "pieces"),
+    has_generations=True,
+    large="fragment",
+)
 MESSAGES = Table(
     "messages",
     "number",
     "said",
     ("turn_id", "created_at", "said"),
     has_generations=False,
+    large="attached",
     shown="rewound = 0",
-    bulk=("attached",),
+    bulk=("attached", "pieces"),
 )
 
 

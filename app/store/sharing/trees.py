@@ -38,7 +38,7 @@ class _Branch(Value, array_like=True):
 _branch = msgspec.json.Decoder(_Branch).decode
 
 
-def digest_of(data: bytes) -> str:
+def digest_of(data: bytes | memoryview) -> str:
     """The first 120 bits of SHA-256. Stored rows are found by it, so it cannot change."""
     return base64.b64encode(hashlib.sha256(data).digest()[:15]).decode()
 

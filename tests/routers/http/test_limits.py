@@ -70,7 +70,7 @@ def test_a_body_of_tiny_values_is_refused_before_parsing_swells_it(world, value)
 
 
 def test_a_flood_of_faults_is_counted_and_not_described(world):
-    refused = ok(world.http.post("/sessions", json={"toolsets": [0] * 20_000}), 422)
+    refused = ok(world.http.post("/sessions", json=dict.fromkeys(range(20_000))), 422)
     many = [{"role": "user", "content": "Hello"}] * 6000
 
     assert ("20000 faults" in refused["detail"], "errors" in refused) == (True, False)

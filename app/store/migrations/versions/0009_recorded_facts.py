@@ -21,6 +21,7 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     _add_chats()
+    _add_pieces()
     op.add_column("tokens", sa.Column("issuer", sa.Text))
     op.create_table(
         "erasures",
@@ -54,3 +55,19 @@ def _add_chats() -> None:
         return session_id
 
     op.bulk_insert(table, [{"session_id": fork, "chat": first(fork)} for fork in parents])
+
+
+def _add_pieces() -> None:
+    for table in ("entries", "messages"):
+        op.add_column(table, sa.Column("pieces", sa.Text))
+    op.create_table(
+        "pieces",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("uses", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "piece_data",
+        sa.Column("id", sa.Text, sa.ForeignKey("pieces.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )

@@ -1,0 +1,61 @@
+"""Keeps the long stretches of a row, such as a file, apart from it and once for each tenant.
+
+So a message that differs from an earlier one in its time or its words does not store its file again. A piece
+counts the rows that use it, and goes with the last of them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from app.store.sharing.trees import digest_of
+from app.store.tx import Row, Tx
+from app.values.base import dumps_text
+
+LEAST_BYTES = 32 * 1024
+"""A shorter stretch stays in its row."""
+
+_places = msgspec.json.Decoder(list[tuple[int, str]]).decode
+"""A row's `pieces`: where each belongs in what is left of the row, and its id."""
+
+
+def taken_out(tx: Tx, tenant: str, data: bytes, stretches: Iterable[range]) -> tuple[bytes, str]:
+    """Store these stretches of `data`. Returns the rest of it, and the row's `pieces`."""
+    view, rest, places, reached = memoryview(data), bytearray(), [], 0
+    for stretch in stretches:
+        rest += view[reached : stretch.start]
+        piece, reached = view[stretch.start : stretch.stop], stretch.stop
+        piece_id = digest_of(f"{digest_of(piece)} {tenant}".encode())
+        if not tx.run("UPDATE pieces SET uses = uses + 1 WHERE id = :id", id=piece_id):
+            tx.run("INSERT INTO pieces (id, uses) VALUES (:id, 1)", id=piece_id)
+            tx.run("INSERT INTO piece_data (id, data) VALUES (:id, :data)", id=piece_id, data=piece)
+        places.append((len(rest), piece_id))
+    return bytes(rest + view[reached:]), dumps_text(places)
+
+
+def put_back(tx: Tx, rows: list[Row], column: str) -> list[Row]:
+    """The rows with `column` whole. One that was erased while it was being read is left out."""
+    cut = [(row, _places(row["pieces"])) for row in rows if row["pieces"]]
+    if not cut:
+        return rows
+    ids = list({piece_id for _, places in cut for _, piece_id in places})
+    found = tx.all("SELECT id, data FROM piece_data WHERE id IN :ids", ids=ids)
+    data = {row["id"]: row["data"] for row in found}
+    for row, places in cut:
+        if all(piece_id in data for _, piece_id in places):
+            rest, parts, reached = row[column], [], 0
+            for offset, piece_id in places:
+                parts += (rest[reached:offset], data[piece_id])
+                reached = offset
+            row[column], row["pieces"] = b"".join([*parts, rest[reached:]]), None
+    return [row for row in rows if not row["pieces"]]
+
+
+def release(tx: Tx, of_deleted_rows: Sequence[str | None]) -> None:
+    """The tenant's lock for erasing must be held."""
+    lost = Counter(piece_id for pieces in of_deleted_rows if pieces for _, piece_id in _places(pieces))
+    for piece_id, uses in lost.items():
+        tx.run("UPDATE pieces SET uses = uses - :uses WHERE id = :id", id=piece_id, uses=uses)
+    if lost:
+        tx.run("DELETE FROM pieces WHERE id IN :ids AND uses = 0", ids=list(lost))
