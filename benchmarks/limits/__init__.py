@@ -1,0 +1,1 @@
+"""What one request at each limit, or just past it, costs the other tenants."""
