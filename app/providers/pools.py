@@ -94,6 +94,8 @@ def connection_faults() -> Iterator[None]:
         from aiohttp import ClientConnectionError, ClientError, ClientHttpProxyError, ConnectionTimeoutError
         from aiohttp.http import HttpProcessingError
 
+        if isinstance(error, ClientError | HttpProcessingError | OSError):
+            _forget_frames(error)
         if isinstance(error, TimeoutError) and not isinstance(error, ConnectionTimeoutError):
             raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
         if isinstance(error, ClientConnectionError | ClientHttpProxyError):
@@ -102,6 +104,13 @@ def connection_faults() -> Iterator[None]:
         if isinstance(error, ClientError | HttpProcessingError | OSError):
             raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
         raise
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """aiohttp keeps its errors in cycles, from which a traceback would hold the request's body in memory."""
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__cause__
 
 
 def _open_session() -> "aiohttp.ClientSession":

@@ -120,14 +120,12 @@ class Pieces:
         if self._gaps():
             yield Piece(Kind.ROLES)
         for at, message in enumerate(self._messages):
-            # The text of a question that no model has answered is for its client to change.
-            keeps_text = message.role is Role.USER and at > len(conversation.log)
             for place, block in enumerate(message.blocks if message.role is not Role.SYSTEM else ()):
                 for number, part in enumerate(block.parts if isinstance(block, ToolResult) else (block,)):
                     if isinstance(part, Attachment):
                         sort = f"{type(part).__name__} {is_inline(part)}"
                         yield Piece(Kind.ATTACHMENT, at, place, number, sort)
-                    elif isinstance(part, Text | ToolCall) and not keeps_text:
+                    elif isinstance(part, Text | ToolCall):
                         yield Piece(_TEXT_KINDS[message.role], at, place, number)
 
     def _gaps(self) -> dict[int, Message]:

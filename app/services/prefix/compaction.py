@@ -117,7 +117,6 @@ class Compactor:
     def __init__(self, caller: ModelCaller, ledger: Ledger, prefixes: Prefixes, clock: Clock) -> None:
         self._caller = caller
         self._ledger = ledger
-        self._prefixes = prefixes
         self._clock = clock
 
     async def compact(
@@ -145,7 +144,7 @@ class Compactor:
 
         instruction = summaries.instruction(summaries.most_words(target, room if target.window else None))
         text, covered = await self._summarise(
-            lease, self._free_to_write(conversation), target, instruction, too_large
+            lease, _free_to_write(conversation), target, instruction, too_large
         )
         summary = Summary(text, min(tail, covered))
         # Only the last resort has to pay for the summary's wrapping too.
@@ -156,7 +155,7 @@ class Compactor:
 
     async def idle_summary(self, conversation: Conversation, target: Target, when_idle: int) -> Summary:
         """A summary to keep aside. It needs no lease, since it changes nothing."""
-        if self._free_to_write(conversation).prefix != conversation.prefix:
+        if _free_to_write(conversation).prefix != conversation.prefix:
             raise NothingToCompact("under this session's settings a summary could not read the cache")
         instruction = summaries.instruction(summaries.most_words(target, when_idle))
         pending = _results([opened.call for opened in conversation.state.round], _RESULT_FOLLOWS)
@@ -169,15 +168,6 @@ class Compactor:
     def use_idle_summary(self, conversation: Conversation, target: Target, summary: Summary) -> Conversation:
         room = _room(conversation, target)
         return summaries.applied(conversation, summary, target, room, self._clock(), Timing.WAITED)
-
-    def _free_to_write(self, conversation: Conversation) -> Conversation:
-        """Lift a client's demand for a tool call or for JSON, under which no summary can be written."""
-        choices = conversation.setup.choices
-        if choices.tool_choice not in (None, "auto", "none"):
-            choices = choices.replace(tool_choice="none")
-        if choices.response_format not in (None, {"type": "text"}):
-            choices = choices.replace(response_format=None)
-        return self._prefixes.with_choices(conversation, choices)
 
     async def _summarise(
         self,
@@ -239,6 +229,14 @@ class Compactor:
                 pending = _results(reply.calls, _NO_TOOLS_NOW)
         why = "called a tool" if reply.calls else "refused" if reply.stop is Stop.REFUSAL else "wrote nothing"
         raise SummaryFailed(f"asked for a summary, the model {why}")
+
+
+def _free_to_write(conversation: Conversation) -> Conversation:
+    """Lift any demand for a tool call or for JSON, under which no summary can be written."""
+    prefix = conversation.pinned
+    return conversation.replace(
+        prefix=prefix.replace(settings=conversation.wire.for_plain_text(prefix.settings))
+    )
 
 
 async def _remedy(

@@ -6,6 +6,7 @@ A repair is stored only with the reply that follows it, so an input that is itse
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import pairwise
 
 from app.providers import Failure, ProviderError
 from app.services.conversation import log_parts, repairs
@@ -85,10 +86,12 @@ class Recovery:
         conversation = draft.conversation
         if refusals.named_option(error, self._request):
             return False
+        roles = [entry.role for entry in conversation.log] + [Role.USER] * draft.before_user
         return (
             error.failure is not Failure.REJECTED
             or bool(draft.unanswered)
             or log_parts.tokens(conversation.log) >= _SUSPECT_TOKENS  # which any attachment makes it
+            or any(one is other for one, other in pairwise(roles))
             or any(opened.result for opened in conversation.state.round)
             or conversation.pinned.pin.listed is not None  # the model may take no appended tools
             or await self._steps.commits.follows_a_refusal(self._turn)

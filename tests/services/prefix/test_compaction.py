@@ -143,6 +143,16 @@ def test_a_tool_call_in_answer_to_the_summary_request_is_declined_and_not_run(wo
     assert workshop.ran == [] and b"call_unwanted" not in world.last.body
 
 
+def test_a_summary_is_free_of_the_format_that_a_profile_demands(world):
+    world.profile(kind="openai-compatible", provider='extra = { response_format = { type = "json_object" } }')
+    answer_briefly(world)
+    talk(world, session := world.session())
+    assert "response_format" in world.last.json
+
+    world.expect_break("the format is lifted", purpose="compaction", counted=False)
+    assert post(world, session, "compact")["compacted"] and "response_format" not in world.last.json
+
+
 def test_a_failing_automatic_compaction_lets_the_turn_run_and_is_not_tried_each_turn(world):
     window(world, 6000)
     world.sim.responder = lambda request: Fault(400) if request.purpose == "compaction" else Reply("Noted.")

@@ -148,7 +148,7 @@ def test_server_results_that_overflow_together_are_cut_and_the_cache_is_kept(wor
 
     assert world.turn(session, "Read them all.")["text"] == "Noted."
     assert len(workshop.ran) == 8 and summary_requests(world) == []
-    assert all("characters left out" in line["text"] for line in tool_lines(world, session))
+    assert world.last.body.count(b"characters left out") == len(tool_lines(world, session)) == 8
 
 
 def test_an_overflow_whose_summary_fails_is_not_blamed_on_the_input(world):

@@ -144,6 +144,30 @@ def test_a_refused_file_does_not_block_a_model_whose_roles_must_alternate(probin
     assert "Read my invoice." in sent(world) and "And now?" in sent(world)
 
 
+def test_added_messages_of_one_role_do_not_block_a_model_whose_roles_must_alternate(probing):
+    world = probing
+    world.profile(kind="openai-compatible")
+    refuse(world, lambda request: any(a["role"] == b["role"] for a, b in pairwise(request.messages)))
+    world.turn(session := world.session(), "Hello.")
+    for words in ("Staff 0.", "Staff 1."):
+        ok(world.http.post(f"/sessions/{session}/messages", json={"role": "assistant", "text": words}), 201)
+
+    world.turn(session, "Thanks.")
+    assert all(words in sent(world) for words in ("Hello.", "Noted.", "Staff 0.", "Staff 1."))
+    assert world.turn(session, "Bye.")["cache"]["cause"] is None
+
+
+def test_a_refused_question_in_a_clients_history_fails_only_its_own_request(probing):
+    world = probing
+    refuse(world, b"forbidden")
+    chat = Client(world).say("Hello.")
+    assert chat.post(user("A forbidden word.")).status_code == 400
+    chat.history += [user("A forbidden word."), user("Are you there?")]
+
+    assert chat.say("Well?").session == chat.say("Thanks.").session
+    assert "Are you there?" in sent(world) and sent(world).count("the provider refused it") == 1
+
+
 def test_a_refused_result_in_a_clients_history_does_not_block_its_chat(probing):
     world = probing
     refuse(world, b"forbidden")

@@ -74,7 +74,7 @@ def test_a_summary_is_written_although_an_image_has_expired(world):
     world.turn(session, look("old"))
     talk(world, session)
     refuse(world, lambda request: b"/old.png" in request.body, Fault(400, "x", code="media_download_failed"))
-    world.expect_break("the probes", 2, purpose="probe", counted=False)
+    world.expect_break("the probe without it", purpose="probe", counted=False)
     world.expect_break("the image is left out", purpose="compaction", counted=False)
     assert post(world, session, "compact")["compacted"]
 
