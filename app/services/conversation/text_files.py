@@ -77,9 +77,14 @@ def check_count(messages: Sequence[Message], past: int, most: int) -> None:
         raise Invalid("too_many_parts", detail, param="messages")
     # Every request of a long chat comes this way, so its plain messages are passed over quickly.
     mixed = (m for m in messages if len(m.blocks) != 1 or not isinstance(m.blocks[0], Text))
-    if (count := sum([len(message.attachments) for message in mixed])) > (most := most * _HISTORY_FACTOR):
-        detail = f"The messages have {count:,} images and files, and the limit is {most:,}."
-        raise Invalid("too_many_parts", detail, param="messages")
+    check_files(sum([len(message.attachments) for message in mixed]), most, "messages")
+
+
+def check_files(count: int, most_parts: int, field: str) -> None:
+    """Refuse a whole history that has far more files than one turn may add."""
+    if count > (most := most_parts * _HISTORY_FACTOR):
+        detail = f"{field}: there are {count:,} images and files, and the limit is {most:,}."
+        raise Invalid("too_many_parts", detail, param=field)
 
 
 def work_in(parts: Iterable[Part]) -> int:
@@ -124,7 +129,9 @@ def _read(part: Attachment) -> File:
             return _as_text(sent, f"cannot be read as {error.encoding[:40]} text; {_ADVICE}")
         if error.media_type == UNKNOWN_TYPE and claimed in (PDF, *IMAGE_TYPES):
             return _binary(part, sent, claimed)  # the bytes say nothing, so the provider decides
-        kind = claimed if error.media_type == UNKNOWN_TYPE and not is_text(claimed) else error.media_type
+        kind = error.media_type
+        if kind == UNKNOWN_TYPE:
+            kind = "NUL or other control bytes" if is_text(claimed) or claimed == kind else claimed
         taken = "a PDF, a text file or a PNG, JPEG, GIF or WebP image"
         return _unreadable(sent, f"holds binary data ({kind[:100]}), and is not {taken}")
 

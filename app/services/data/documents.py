@@ -10,6 +10,7 @@ import msgspec
 from app.errors import Invalid
 from app.providers import wire_for
 from app.providers.wires.repair import portable_id
+from app.services.conversation.text_files import check_files
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.data.transcripts import imported_lines, imported_turns
@@ -43,6 +44,8 @@ class Reading:
         self._limits = settings
         if document.kind is None and (document.log or document.prefix):
             raise _invalid("kind", "a session with a log or a prefix needs one")
+        files = sum(len(message.attachments) for message in document.transcript)
+        check_files(files, settings.max_parts, "transcript")
         self.log: tuple[Entry, ...] = ()
         if document.kind is not None:
             wire, trusted = wire_for(document.kind), caller.admin is not None

@@ -30,6 +30,13 @@ def test_a_chat_has_that_limit_on_what_it_adds(world):
         assert ok(Client(world).post(*messages), 422)["error"]["code"] == "too_many_parts"
 
 
+def test_an_import_has_a_limit_on_its_files(world):
+    world.turn(session := world.session(), [NOTE] * 11)
+    export = ok(world.http.get(f"/sessions/{session}/export"))
+    world.restart(max_parts=1)
+    assert ok(world.http.post("/sessions/import", json=export), 422)["code"] == "too_many_parts"
+
+
 @pytest.mark.store
 def test_an_edit_keeps_the_attachments_that_it_names(world):
     turn = world.turn(session := world.session(), [text("Right?"), document(), image()])
