@@ -69,7 +69,7 @@ class Core:
         self.ledger = ledger = Ledger(database, metrics, clock)
         self.caller = caller = ModelCaller(transport, targets, ledger, metrics, traces, clock)
         self.prefixes = prefixes = Prefixes(targets, hooks)
-        self.compactor = compactor = Compactor(caller, ledger, prefixes, clock)
+        self.compactor = compactor = Compactor(caller, ledger, clock)
         self.boundaries = boundaries = Boundaries(
             database,
             profiles,

@@ -14,7 +14,6 @@ from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Target
 from app.services.prefix import summaries
-from app.services.prefix.builder import Prefixes
 from app.services.runtime.leases import Lease
 from app.values.base import Clock
 from app.values.calls import CallOptions, Purpose, Sampling, Stop
@@ -114,7 +113,7 @@ def _room(conversation: Conversation, target: Target) -> int:
 
 
 class Compactor:
-    def __init__(self, caller: ModelCaller, ledger: Ledger, prefixes: Prefixes, clock: Clock) -> None:
+    def __init__(self, caller: ModelCaller, ledger: Ledger, clock: Clock) -> None:
         self._caller = caller
         self._ledger = ledger
         self._clock = clock

@@ -5,6 +5,7 @@ A repair is stored only with the reply that follows it, so an input that is itse
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
@@ -63,7 +64,8 @@ class Recovery:
             except ProviderError as again:
                 error = again.detached()
         if self._request.native and error.failure.about_the_request and not error.output_began:
-            error.shown_to_be = error.shown_to_be or await self._refused_field(draft, error)
+            with suppress(ProviderError):  # the refusal stands, whatever becomes of these probes
+                error.shown_to_be = await self._refused_field(draft, error)
         raise error.detached() from None
 
     async def _next(self, search: RefusalSearch, draft: Draft, error: ProviderError) -> Draft | None:

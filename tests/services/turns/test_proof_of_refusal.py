@@ -1,11 +1,14 @@
 """Content goes only once probes have shown that the provider refuses it, and then only that content."""
 
+import gc
+import socket
 from itertools import pairwise
 
 import pytest
 
 from app.services.conversation.refusal_search import MAX_PROBES
 from app.simulator import Call, Fault, Reply
+from app.values.calls import Request
 from tests.support.chat_client import Client, assistant, result, sent, tool, user
 from tests.support.files import PDF, data_url, document, encoded, text
 from tests.support.parity import divergence
@@ -274,3 +277,17 @@ def test_a_residency_rule_moves_nothing_to_the_fallback(world):
 
     assert "provider_misconfigured" in world.post_turn(world.session(), "Hello.", stream=True).text
     assert (len(world.sim.requests), spare.requests) == (1, [])
+
+
+def test_a_refused_connection_holds_no_request_in_a_cycle(world):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        world.profile(url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+        session = world.session()
+        gc.disable()
+        try:
+            ok(world.post_turn(session, "Unreachable."), 502)
+            held = [each for each in gc.get_objects() if type(each) is Request]
+        finally:
+            gc.enable()
+    assert not any(b"Unreachable." in request.history for request in held)
