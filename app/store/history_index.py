@@ -10,7 +10,7 @@ from app.values.base import Value
 
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
 _MOST = 8
-_OWNED = "sessions.tenant = :tenant AND sessions.profile = :profile AND COALESCE(user_id, '') = :user"
+OWNED = "sessions.tenant = :tenant AND sessions.profile = :profile AND COALESCE(user_id, '') = :user"
 
 
 class Owner(Value):
@@ -74,7 +74,7 @@ def find(
     """A few of the marks with these digests: that of the session `first`, and then the newest."""
     rows = tx.all(
         f"""SELECT {_COLUMNS} FROM marks CROSS JOIN sessions
-            WHERE digest IN :digests AND sessions.id = session_id AND {_OWNED} AND :lineage IN ('', lineage)
+            WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} AND :lineage IN ('', lineage)
             ORDER BY session_id = :first DESC, turn_id DESC, session_id DESC LIMIT {_MOST}""",
         digests=digests,
         lineage=lineage,
@@ -86,7 +86,7 @@ def find(
 
 def of_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
     sql = f"""SELECT DISTINCT lineage FROM marks CROSS JOIN sessions
-              WHERE digest IN :digests AND sessions.id = session_id AND {_OWNED} LIMIT 2"""
+              WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} LIMIT 2"""
     return len(tx.all(sql, digests=digests, **owner.columns)) == 1
 
 
@@ -105,11 +105,16 @@ def put_hints(tx: Tx, hint: Hint, digests: list[str]) -> None:
     )
 
 
+def has_hint(tx: Tx, session_id: str, digest: str) -> bool:
+    sql = "SELECT 1 FROM hints WHERE session_id = :id AND digest = :digest"
+    return tx.value(sql, id=session_id, digest=digest) is not None
+
+
 def hinted(tx: Tx, owner: Owner, digest: str) -> dict[str, Hint]:
     """The newest hint with this digest in each of two lineages at most, newest first."""
     rows = tx.all(
         f"""SELECT lineage, session_id, turn_id FROM hints CROSS JOIN sessions
-            WHERE digest = :digest AND sessions.id = session_id AND {_OWNED} AND turn_id IN (
+            WHERE digest = :digest AND sessions.id = session_id AND {OWNED} AND turn_id IN (
                 SELECT MAX(turn_id) FROM hints JOIN sessions ON sessions.id = session_id
                 WHERE digest = :digest GROUP BY lineage)
             ORDER BY turn_id DESC LIMIT 2""",

@@ -508,6 +508,16 @@ class ChatRow(Table, table=True):
     chat: str = column(str, index=True)
 
 
+class AttemptRow(Table, table=True):
+    """A turn of `/v1` in which a server's tool may have run, with a digest of its request."""
+
+    __tablename__ = "attempts"
+    __table_args__ = _COMPACT
+    session_id: str = of_session(primary_key=True)
+    turn_id: str = key(str)
+    digest: str = column(str, index=True)
+
+
 class TokenRow(Table, table=True):
     """A short-lived credential, for one session or for the console, known by its digest alone."""
 

@@ -106,8 +106,9 @@ class _Writer:
         if self.round:
             state = State("", round=self.round)
             results = rounds.closing_results(state, with_ids_of(state.awaited, message.results))
-            self.round = ()
             self._append(Message(Role.TOOL, results))
+            unshown = (result for opened, result in zip(self.round, results, strict=True) if not opened.shown)
+            self.said[-1], self.round = Message(Role.TOOL, tuple(unshown)), ()
             if message.role is Role.TOOL:
                 return
         self._append(as_opening(message))

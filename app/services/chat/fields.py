@@ -5,7 +5,7 @@ import re
 from app.providers import Wire
 from app.services.chat.request import ChatRequest
 from app.values.profile import ProfileConfig
-from app.values.turns import TurnError
+from app.values.turns import Turn
 
 NEED_LEAVE = frozenset(
     {
@@ -42,8 +42,12 @@ def with_fields(request: ChatRequest, wire: Wire, config: ProfileConfig) -> Chat
     )
 
 
-def refused(error: TurnError | None, optional: set[str]) -> set[str]:
-    """Those of these fields that a provider's refusal names."""
-    if error is None or error.code != "provider_rejected":
+def to_try_without(turn: Turn, optional: set[str]) -> set[str]:
+    """The fields to leave out of a request that the provider rejected, to find out whether they are why.
+
+    Those that the provider's message spells are tried first, so that the others can stay.
+    """
+    error = turn.error
+    if error is None or error.code != "provider_rejected" or turn.outcome.message_range is not None:
         return set()
-    return optional & set(re.findall(r"\w+", error.detail))
+    return optional & set(re.findall(r"\w+", error.detail)) or optional

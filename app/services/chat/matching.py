@@ -7,15 +7,18 @@ from app.errors import NotFound
 from app.services.chat import edits
 from app.services.chat.digests import Chain, digest_of
 from app.services.chat.edits import Base
-from app.services.chat.following import likeness
+from app.services.chat.following import History, Likeness
 from app.services.chat.request import ChatRequest
-from app.services.chat.side_requests import is_side_request
-from app.store import history_index, sessions
+from app.store import chats, history_index, sessions
 from app.store.history_index import Hint, HistoryIndexEntry, Owner
 from app.store.session_queue import SessionSnapshot, snapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import Role
+
+TRIMMED = "trimmed"
+"""A hint that the session holds messages which its client has stopped sending."""
+_BRANCHES_TRIED = 8
 
 
 class Match(Value):
@@ -32,14 +35,23 @@ class Match(Value):
     """Set if the history differs from the session's: the last point that they share."""
     is_guess: bool = False
     """Whether another chat could have the little that ties the request to the session."""
+    is_same_chat: bool = True
+    """Whether a fork for the request is a branch of the session's chat, and so is erased with it."""
+    repeats: str | None = None
+    """A turn that answered the same request. The new one goes on from its last effect."""
+
+    @property
+    def last_shared(self) -> str | None:
+        """The last turn that the request's history has in common with the session."""
+        if self.base:
+            return self.base.turn_id
+        return self.fork_at or self.snapshot.session.state.last_turn
 
 
 class Lookup:
     def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
         """`lineage` is that of the session whose id the request gives."""
         self._owner, self._request, self._chain, self._lineage = owner, request, chain, lineage
-        self.side = not request.by_id and is_side_request(request)
-        """Whether it is a side request, which must leave the conversation's session as it is."""
         self.named: SessionSnapshot | None = None
 
     def private(self, digest: str) -> str:
@@ -54,9 +66,6 @@ class Lookup:
                 self.named = snapshot(tx, request.named or "")
             elif request.name and (marks := history_index.find(tx, self._owner, [self._chain.root])):
                 self.named = snapshot(tx, marks[0].session_id)
-            if self.side:
-                sent = digest_of(request.instructions)
-                return [m for m in self._exact(tx) if m.fork_at and m.mark and m.mark.instructions == sent]
             return (self._exact(tx, self._lineage) or self._inexact(tx)) if request.past else self._lone(tx)
         return []
 
@@ -66,14 +75,31 @@ class Lookup:
         found = sessions.find(tx, marks[0].session_id, None) if marks else None
         return found.affinity if found else None
 
+    def chat(self, tx: Tx, match: Match | None) -> str | None:
+        """The chat that the request is known to belong to."""
+        if match and match.is_same_chat and not self._request.by_id:
+            return chats.of_session(tx, match.snapshot.session.id)
+        if self.named:
+            return chats.of_session(tx, self.named.session.id)
+        return self._chain.root if self._request.name else None
+
+    def _branches(self, tx: Tx, session_id: str) -> list[SessionSnapshot]:
+        """The other sessions of its chat that were answered last."""
+        recent = chats.session_ids(tx, chats.of_session(tx, session_id), self._owner.tenant, _BRANCHES_TRIED)
+        return [snapshot(tx, each) for each in recent if each != session_id]
+
     def _lone(self, tx: Tx) -> list[Match]:
         """A request with no reply in it is a new start, unless its client sends only what is new."""
         named, request = self.named, self._request
         if named is None or not (request.by_id or named.session.status == "open"):
             return []
+        results = {result.id for result in request.messages[0].results}
+        if results and not named.session.state.awaited:  # a side request may have taken the name along
+            others = self._branches(tx, named.session.id)
+            named = next((b for b in others if results == {c.id for c in b.session.state.awaited}), named)
         state = named.session.state
         mark = _mark(tx, Hint(named.session.id, state.last_turn or ""))
-        answers = request.messages[0].role is Role.TOOL and (request.by_id or state.awaited)
+        answers = results and (request.by_id or state.awaited)
         if mark and mark.replayed and not answers and named.session.status == "open":
             return []
         return [Match(named, mark=mark, whole=not state.last_message_number)]
@@ -100,30 +126,56 @@ class Lookup:
             return _from(snapshot(tx, hint.session_id), hint.turn_id, _mark(tx, hint), whole=True)
         by_ids = self._hinted(tx, reply) if reply != without_ids else None
         newest = by_ids or self._hinted(tx, without_ids)
-        hint = self._hinted(tx, self._chain.digest) or newest
+        again = self._hinted(tx, self._chain.digest)
+        hint = again or newest
         if (chat := snapshot(tx, hint.session_id) if hint else self.named) is None:
             return self._begun_alike(tx)
 
+        alike = Likeness()
+        if request.named:
+            chat, alike = self._likest(tx, chat)
         session, state = chat.session, chat.session.state
-        last = Hint(session.id, state.last_turn or "")
-        alike = likeness(tx, session, request) if request.named else "none"
-        found = _from(chat, state.last_turn, _mark(tx, last), whole=alike != "trimmed")
-        if alike in ("whole", "trimmed"):
-            return found
+        if alike.found:
+            return _from(chat, alike.turn_id, _mark(tx, Hint(session.id, alike.turn_id or "")), alike.whole)
+
         # Only a request that carries the newest reply may change the session itself.
-        in_place = newest == last or alike == "last reply" or not state.last_message_number
+        last = Hint(session.id, state.last_turn or "")
+        in_place = newest == last or alike.same_last_reply or not state.last_message_number
         if not in_place and self._lineage and (elsewhere := self._exact(tx)):
             return elsewhere
-        base = edits.base_of(tx, session, self._shared(tx, session.lineage))
         is_guess = not (request.named or by_ids)
-        return [match.replace(base=base, is_guess=is_guess) for match in found if in_place or match.fork_at]
+        is_same_chat = not is_guess or again is not None or (in_place and chat.fence != 0)
+        if request.named and history_index.has_hint(tx, session.id, TRIMMED):
+            in_place = False  # if this is a side request, no later request could bring those messages back
+        base = edits.base_of(tx, session, self._shared(tx, session.lineage))
+        return [
+            match.replace(base=base, is_guess=is_guess, is_same_chat=is_same_chat)
+            for match in _from(chat, state.last_turn, _mark(tx, last), whole=True)
+            if in_place or match.fork_at
+        ]
+
+    def _likest(self, tx: Tx, first: SessionSnapshot) -> tuple[SessionSnapshot, Likeness]:
+        """The session of the chat in which the history ends latest, or else the first."""
+        history = History(self._request)
+        alike = history.likeness(tx, first.session)
+        if alike.found and alike.turn_id == first.session.state.last_turn:
+            return first, alike
+
+        def rank(place: tuple[SessionSnapshot, Likeness]) -> tuple[bool, str, bool]:
+            branch, alike = place
+            stands = alike.found and alike.turn_id == branch.session.state.last_turn
+            return alike.found, alike.turn_id or "", stands
+
+        others = [(each, history.likeness(tx, each.session)) for each in self._branches(tx, first.session.id)]
+        return max([(first, alike), *others], key=rank)
 
     def _begun_alike(self, tx: Tx) -> list[Match]:
         for length, mark in self._shared(tx, "")[:1]:
             if length < self._request.past and self._names_one(tx, [mark.digest]):
                 chat = snapshot(tx, mark.session_id)
                 base = edits.base_of(tx, chat.session, [(length, mark)])
-                return [Match(chat, mark.turn_id, mark, base=base, is_guess=not self._request.name)]
+                named = bool(self._request.name)
+                return [Match(chat, mark.turn_id, mark, base=base, is_guess=not named, is_same_chat=named)]
         return []
 
     def _hinted(self, tx: Tx, digest: str) -> Hint | None:
@@ -160,6 +212,8 @@ def _from(
     """The session itself if it still stands at that turn, and then a fork, in case it is busy."""
     session, match = chat.session, Match(chat, None, mark, whole)
     stands = session.status == "open" and session.state.last_turn == turn_id
+    if mark and not mark.replayed and session.state.turns > 1 and not session.state.awaited:
+        stands = False  # its client sends only what is new, so a request with a history may be a side request
     return [match] * stands + [match.replace(fork_at=turn_id)] * (turn_id is not None)
 
 

@@ -9,7 +9,7 @@ from app.values.learning import LearnedSkill, Memory, Owner
 from app.values.sessions import Session
 
 
-def take_over(tx: Tx, fork_id: str, match: Match, *, side: bool) -> SessionSnapshot:
+def take_over(tx: Tx, fork_id: str, match: Match) -> SessionSnapshot:
     """Let a fork stand in for the session that it was made from."""
     snapshot = session_queue.snapshot(tx, fork_id)
     fork = snapshot.session
@@ -22,9 +22,7 @@ def take_over(tx: Tx, fork_id: str, match: Match, *, side: bool) -> SessionSnaps
     state = fork.state
     if state.setup != match.snapshot.session.state.setup:
         state = state.replace(baseline=None)  # or a regeneration would count its turn's new prompt again
-    if side:  # with its parent's count of turns, the side request could be the one that starts a review
-        state = state.replace(turns=0)
-    elif match.mark and match.base is None:  # so that a retry needs no second fork
+    if match.mark and match.base is None:  # so that a retry needs no second fork
         history_index.put(tx, match.mark.replace(session_id=fork_id))
     if state is not fork.state:
         fork = fork.replace(state=state, revision=fork.revision + 1)
@@ -48,7 +46,7 @@ def _learned_by(tx: Tx, match: Match) -> tuple[Memory, list[LearnedSkill], bool]
     memory, learned = memories.get(tx, Owner.of(session)), skills.learned(tx, Owner.of(session))
     if not memory.revisions and not learned:
         return memory, learned, False
-    shared = match.base.turn_id if match.base else match.fork_at
+    shared = match.last_shared
     unshared = turns.next_in_lineage(tx, session.lineage, shared or "")
 
     def is_shared(revision: str) -> bool:

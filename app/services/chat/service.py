@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
@@ -9,10 +10,11 @@ from app.services.chat.digests import Chain
 from app.services.chat.history import with_asides_last
 from app.services.chat.request import ChainMemo, ChatRequest
 from app.services.chat.submission import Submission
+from app.services.conversation import text_files
 from app.services.core import Core
 from app.services.profiles.service import admits
 from app.services.turns.feeds import Feed
-from app.store import history_index
+from app.store import chats, history_index
 from app.values.base import Value
 from app.values.events import ReasoningDelta, TextDelta, ToolDelta, TurnFinished
 from app.values.sessions import Caller, Session
@@ -56,10 +58,11 @@ class ChatCompletions:
 
     async def complete(self, caller: Caller, request: ChatRequest) -> Answer:
         """Returns when the turn has ended. A stream's returns at its first output, or after some seconds."""
+        text_files.check_count(request.messages, request.past, self._core.settings.max_parts)
         lineage = ""
         if session := await self._named_session(caller, request):
             caller, lineage = caller.replace(tenant=session.tenant), session.lineage
-            request = request.replace(user=session.user, by_id=True)
+            request = request.replace(user=session.user, named=session.id, by_id=True)
         if request.idempotency and (
             feed := await self._core.turns.repeated(caller.own_tenant, request.idempotency)
         ):
@@ -77,13 +80,13 @@ class ChatCompletions:
                 feed.turn.status is Status.FAILED and problem is not None and await submission.withdraw()
             )
             # A field that only shapes the reply is not worth an error, where a host turns out not to know it.
-            if not (problem and (named := fields.refused(feed.turn.error, submission.optional))):
+            if not (problem and (named := fields.to_try_without(feed.turn, submission.optional))):
                 break
             refused |= named
             request = request.replace(fields={k: v for k, v in request.fields.items() if k not in named})
         if submission.absorbs:
             self._core.metrics.absorbed.labels(session.profile if session else request.profile).inc()
-        dropped = self._trace(submission.dropped | refused)
+        dropped = self._trace(submission.dropped | (set() if problem else refused))
         return Answer(feed, None if withdrawn else feed.turn.session_id, problem, dropped)
 
     async def _named_session(self, caller: Caller, request: ChatRequest) -> Session | None:
@@ -93,9 +96,13 @@ class ChatCompletions:
         try:
             session = await self._core.sessions.get(caller, request.named)
         except NotFound:
-            if _OUR_ID.fullmatch(request.named):
+            if not _OUR_ID.fullmatch(request.named):
+                return None
+            # Retention can take a chat's first session, whose id still names the chat.
+            read = partial(chats.session_ids, chat=request.named, tenant=caller.tenant, limit=1)
+            if not (newest := await self._core.database.read(read)):
                 raise
-            return None
+            return await self._named_session(caller, request.replace(named=newest[0]))
         if request.user not in (None, session.user) and session.user is not None:
             raise NotFound("session", session.id)
         if request.profile != session.profile:
@@ -149,7 +156,7 @@ async def _failure(feed: Feed, *, stream: bool) -> Problem | None:
 def _cannot_go_on(turn: Turn) -> Problem:
     cause = turn.error.detail if turn.error else ""
     detail = (
-        "The request with this Idempotency-Key failed after the profile's tools had run, so it cannot go on. "
-        f"A new key sends it again, and they may then run again. It failed with: {cause}"
+        "The request with this Idempotency-Key failed after the profile's tools had run, so that key "
+        f"is spent. Under a new key, it goes on from their results. It failed with: {cause}"
     )
     return Invalid("idempotency_key_spent", detail, turn_id=turn.id)

@@ -1,28 +1,36 @@
 """Takes one request to a session, which it continues, forks or makes, and records where its history ends."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 
 from app.errors import Conflict, NotFound, Problem, StoreUnavailable
 from app.providers import Traits, wire_for
-from app.services.chat import edits, fields, new_sessions
+from app.services.chat import edits, effects, fields, new_sessions
 from app.services.chat.digests import Chain
 from app.services.chat.edits import Base
+from app.services.chat.effects import Earlier
 from app.services.chat.history import as_opening, aside_before
-from app.services.chat.matching import Lookup, Match
+from app.services.chat.matching import TRIMMED, Lookup, Match
 from app.services.chat.request import ChatRequest
 from app.services.chat.turn import Plan, plan
+from app.services.conversation import text_files
 from app.services.conversation.conversations import Conversation
+from app.services.conversation.messages import transcript_of
 from app.services.core import Core
+from app.services.sessions.branches import NotInHistory
 from app.services.sessions.service import NewSession
+from app.services.turns.cuts import Consent
 from app.services.turns.feeds import Feed
 from app.services.turns.request import Rewrite
-from app.store import history_index, session_queue
+from app.store import attempts, chats, history_index, session_queue
+from app.store.attempts import Attempt
 from app.store.history_index import Hint, HistoryIndexEntry, Owner
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.messages import Message, Role, Text
-from app.values.sessions import Caller, Session, Setup
-from app.values.turns import Turn
+from app.values.sessions import Caller, Session, Setup, TranscriptMessage
+from app.values.turns import Turn, TurnInput
 
 _TAKEN = ("session_busy", "session_moved", "turn_not_in_history")
 
@@ -32,12 +40,20 @@ def no_such_model(name: str) -> Problem:
     return Problem(404, "model_not_found", detail, param="model")
 
 
+def _leaves_nothing_out(request: ChatRequest, match: Match) -> bool:
+    """Whether the request simply goes on with a session that has no other branch to look at."""
+    if match.fork_at or match.base:
+        return False
+    return not request.past or (match.snapshot.session.parent_id is None and match.snapshot.fence == 0)
+
+
 class Submission:
     def __init__(self, core: Core, caller: Caller, request: ChatRequest, chain: Chain, lineage: str) -> None:
         self._core, self._caller, self._request, self._chain = core, caller, request, chain
-        self._lookup = Lookup(
-            Owner(caller.own_tenant, request.user, request.profile), request, chain, lineage
-        )
+        self._owner = Owner(caller.own_tenant, request.user, request.profile)
+        self._lookup = Lookup(self._owner, request, chain, lineage)
+        self._notes: tuple[str, ...] = ()
+        """On the effects of turns that the request leaves out."""
         self._made: Session | None = None
         """A session made for this request that a retry would not find."""
         self._imported = False
@@ -49,34 +65,93 @@ class Submission:
     async def start(self) -> Feed:
         """Go on with the session that stands where the history ends, or fork one, or import the history."""
         request, database = self._request, self._core.database
-        for match in await database.read(self._lookup.find) if request.past or request.named else ():
-            try:
-                if feed := await self._try(match):
-                    return feed
-            except (Conflict, NotFound) as problem:  # another request got there first, or erased the session
-                if problem.code not in _TAKEN and not isinstance(problem, NotFound):
-                    raise
-        return await self._submit_to_new(await self._import(), found_again=False)
+        matches = await database.read(self._lookup.find) if request.past or request.named else []
+        best = next(iter(matches), None)
+        if best and _leaves_nothing_out(request, best) and (feed := await self._try(matches.pop(0))):
+            return feed
+
+        while (earlier := await database.read(partial(self._earlier, best))).running:
+            # Its client has hung up, and its tools may yet run.
+            with suppress(NotFound):
+                running = earlier.running
+                await (await self._core.turns.follow(self._caller, running.session_id, running.id)).result()
+        if earlier.repeated and (feed := await self._repeat(earlier.repeated, earlier, best)):
+            return feed
+        self._notes = earlier.notes()
+        for match in matches:
+            if feed := await self._try(match):
+                return feed
+        return await self._submit_to_new(await self._import(best), found_again=False)
 
     async def withdraw(self) -> bool:
         """Erase the new session of a turn that failed, or each retry would leave one. True if it is gone."""
         return self._made is not None and await self._erase(self._made)
 
+    @cached_property
+    def _digest(self) -> str:
+        return effects.digest(self._request, self._chain)
+
+    def _earlier(self, match: Match | None, tx: Tx) -> Earlier:
+        request, named = self._request, self._lookup.named
+        starts_anew = not request.past and named is not None and named.session.status != "open"
+        if not starts_anew and (chat := self._lookup.chat(tx, match)):
+            return effects.in_chat(tx, request, self._digest, chat, (match and match.last_shared) or "")
+        return effects.in_no_chat(tx, request, self._digest, self._owner, self._core.clock())
+
+    async def _repeat(self, turn: Turn, earlier: Earlier, best: Match | None) -> Feed | None:
+        """Make only the turn's final answer anew, in a fork that has what its tools did."""
+        try:
+            snapshot = await self._core.database.read(lambda tx: session_queue.snapshot(tx, turn.session_id))
+        except NotFound:
+            return None
+        self._notes = earlier.notes(after=turn.id)
+        return await self._try(Match(snapshot, turn.id, whole=best is None or best.whole, repeats=turn.id))
+
     async def _try(self, match: Match) -> Feed | None:
-        core, side = self._core, self._lookup.side
-        unshared = match.base is not None and await core.database.read(
+        """None if another request got there first, or erased the session."""
+        try:
+            return await self._go_on(match)
+        except (Conflict, NotFound) as problem:
+            if problem.code not in _TAKEN and not isinstance(problem, NotFound):
+                raise
+            return None
+
+    async def _go_on(self, match: Match) -> Feed | None:
+        unshared = match.base is not None and await self._core.database.read(
             lambda tx: new_sessions.has_learned_since(tx, match)
         )
         if match.fork_at is None:
             # A wrong guess must neither show that memory to a stranger nor take it from its owner.
             return None if unshared and self._request.is_anonymous else await self._submit(match)
-        child = await core.branches.fork(self._caller, match.snapshot.session.id, match.fork_at)
-        fork = await core.database.write(lambda tx: new_sessions.take_over(tx, child.id, match, side=side))
-        return await self._submit_to_new(
-            match.replace(snapshot=fork), found_again=not side and match.base is None, rebuild=unshared
-        )
+        try:
+            fork = await self._fork(match)
+        except NotInHistory:
+            if match.base or match.repeats or not match.whole:
+                raise
+            # An edit has replaced that turn, and this request shows that the edit was not the chat's own.
+            history = self._request.messages[: self._request.past]
+            await text_files.open_all([file for message in history for file in message.attachments])
+            fork = await self._fork(match, [line for message in history for line in transcript_of(message)])
+        found_again = match.base is None and match.repeats is None
+        return await self._submit_to_new(fork, found_again=found_again, rebuild=unshared)
 
-    async def _import(self) -> Match:
+    async def _fork(self, match: Match, lines: Sequence[TranscriptMessage] = ()) -> Match:
+        made = []
+
+        def adopt(tx: Tx, fork: Session) -> None:
+            self._join_chat(tx, fork, match)
+            made.append(new_sessions.take_over(tx, fork.id, match))
+
+        parent = match.snapshot.session
+        await self._core.branches.fork(self._caller, parent.id, match.fork_at, adopt=adopt, lines=lines)
+        return match.replace(snapshot=made[-1])
+
+    def _join_chat(self, tx: Tx, session: Session, match: Match | None) -> None:
+        if chat := self._lookup.chat(tx, match):
+            chats.add(tx, chat, session.id)
+
+    async def _import(self, match: Match | None) -> Match:
+        """`match` is one that could not be used."""
         core, request = self._core, self._request
         history = request.messages[: request.past]
         setup = Setup(request.instructions, tools=request.tools)
@@ -92,6 +167,7 @@ class Submission:
 
         def insert(tx: Tx) -> SessionSnapshot:
             draft.insert(tx)
+            self._join_chat(tx, draft.session, match)
             return session_queue.snapshot(tx, draft.session.id)
 
         self._imported = True
@@ -127,12 +203,15 @@ class Submission:
         request = fields.with_fields(self._request, wire, config)
 
         edited, base = None, match.base
-        if base is None and not self._imported and aside_before(request.messages, request.past):
+        if not (base or self._imported or match.repeats) and aside_before(request.messages, request.past):
             base = Base(request.past, session.state.last_turn, session.state, stored.log)
         if base is not None:
             # A first prompt fits the log to its model.
             traits = (await core.targets.of(stored)).traits if stored.prefix else Traits(system_messages=True)
             past = request.messages[: request.past]
+            await text_files.open_all(
+                [file for message in past[base.length :] for file in message.attachments]
+            )
             edited = edits.rewrite(stored.with_state(kind=kind), wire, traits, past, base)
         planned = plan(request, match, edited.conversation if edited else stored, wire)
 
@@ -153,14 +232,28 @@ class Submission:
             )
             return edited.replace(conversation=changed)
 
+        def finishing(tx: Tx, conversation: Conversation, turn: Turn) -> None:
+            self._index(tx, match, planned, turn)
+            first, last = turn.outcome.message_range or (0, 0)
+            served = first < last or any(opened.effect for opened in conversation.state.round)
+            if config.toolsets and not (served or match.repeats):
+                attempts.remove(tx, session.id, turn.id)
+
         turn = planned.turn.replace(
             setup_change=planned.turn.setup_change.replace(rebuild=rebuild),
+            notes=(*self._notes, *planned.turn.notes),
             rewrite=rewrite if edited else None,
-            finishing=lambda tx, _, turn: self._index(tx, match, planned, turn),
+            finishing=finishing,
         )
+        if match.repeats:
+            again = partial(core.regeneration.rewrite, match.repeats, TurnInput(), Consent(later=True))
+            turn = turn.replace(rewrite=again)
         if match.whole or request.past:  # a message sent without its history follows whatever came before it
             turn = turn.replace(guard=guard, on_busy="reject")
         feed = await core.turns.submit(self._caller, session.id, turn)
+        if config.toolsets and feed.turn.session_id == session.id:
+            attempt = Attempt(session.id, feed.turn.id, self._digest)
+            await core.database.write(lambda tx: attempts.add(tx, attempt))
         self.absorbs, self.dropped = planned.absorbs, set(request.fields)
         self.optional = self._request.fields.keys() - self.dropped - set(config.client_fields)
         return feed
@@ -191,12 +284,9 @@ class Submission:
             hints.append(chain.digest)
         elif before and before.digest not in (chain.digest, lookup.private(chain.digest)):
             put(chain, chain.digest, before)
-        history_index.put_hints(tx, Hint(turn.session_id, turn.id), list(map(lookup.private, hints)))
+        trimmed = [TRIMMED] if request.past and not match.whole else []
+        history_index.put_hints(tx, Hint(turn.session_id, turn.id), [*map(lookup.private, hints), *trimmed])
 
         named = lookup.named.session if lookup.named and lookup.named.session.status == "open" else None
-        if (
-            request.name
-            and not lookup.side
-            and (named is None or (request.past and named.id != turn.session_id))
-        ):
+        if request.name and (named is None or (request.past and named.id != turn.session_id)):
             history_index.move(tx, mark)

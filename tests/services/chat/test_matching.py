@@ -142,7 +142,7 @@ def test_a_failed_turn_is_retried_in_the_same_session_and_its_message_is_sent_on
         assert sent(world).count("flaky") == 1
 
 
-def test_a_turn_that_failed_after_a_server_tool_round_is_retried_from_before_it(world):
+def test_a_turn_that_failed_after_a_server_tool_round_is_retried_from_after_it(world):
     world.profile(toml='toolsets = ["memory"]')
     chat = Client(world).say("one")
     world.sim.script(Reply("Half done.", calls=[Call("memory")]), Fault(400))
@@ -150,7 +150,7 @@ def test_a_turn_that_failed_after_a_server_tool_round_is_retried_from_before_it(
 
     chat.say("flaky")
     assert sent(world).count("flaky") == 1
-    assert "Half done." not in sent(world)
+    assert sent(world).count("Half done.") == 1
 
 
 @pytest.mark.store

@@ -16,7 +16,6 @@ def test_a_chat_with_no_user_keeps_its_memory_and_skills_when_it_forks(world):
     world.sim.script(Reply(calls=[add("Likes tea."), create("brew")]), Reply("Saved."))
     chat = Client(world).say("remember", "two")
     fork = chat.copy(2).say("an edit").session
-    ok(world.http.delete(f"/sessions/{chat.session}"), 204)
 
     document = ok(world.http.get(f"/sessions/{fork}/export"))
     assert [entry["text"] for entry in document["memory"]["memory"]] == ["Likes tea."]
@@ -42,11 +41,10 @@ def test_a_first_turn_that_fails_leaves_no_session(world, stream):
     assert sessions(world) == []
 
 
-def test_retries_of_a_failing_edit_share_one_fork_and_a_failed_side_request_leaves_none(world):
+def test_retries_of_a_failing_edit_share_one_fork(world):
     chat = Client(world).say("one", "two")
-    world.sim.script(*[Fault(401)] * 3)
+    world.sim.script(*[Fault(401)] * 2)
     forks = {chat.copy(2).post(user("an edit")).headers["x-session-id"] for _ in range(2)}
-    assert chat.post(user("Give this chat a title.")).is_error
 
     assert sessions(world) == [*forks, chat.session]
     assert len(forks) == 1

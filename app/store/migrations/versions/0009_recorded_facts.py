@@ -21,6 +21,15 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     _add_chats()
+    op.create_table(
+        "attempts",
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False, index=True),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("session_id", "turn_id"),
+        sqlite_with_rowid=False,
+    )
     _add_pieces()
     op.add_column("tokens", sa.Column("issuer", sa.Text))
     op.create_table(

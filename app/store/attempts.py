@@ -1,0 +1,60 @@
+"""The turns of `/v1` in which a server's tool may have run, each with a digest of its request."""
+
+from app.store import sessions
+from app.store.history_index import OWNED, Owner
+from app.store.tx import Tx, take
+from app.values.base import Value
+
+_MOST = 100
+_SELECT = """SELECT attempts.session_id, turn_id, digest FROM attempts
+    JOIN turns ON turns.session_id = attempts.session_id AND turns.id = turn_id"""
+_NOT_IDLE = "(checkpoint IS NOT NULL OR turns.status IN ('queued', 'running'))"
+"""A turn that ended with nothing stored has run no tool."""
+
+
+class Attempt(Value):
+    session_id: str
+    turn_id: str
+    digest: str
+
+
+def add(tx: Tx, attempt: Attempt) -> None:
+    if sessions.lock(tx, attempt.session_id) is not None:
+        tx.run(
+            """INSERT INTO attempts (session_id, turn_id, digest) VALUES (:session_id, :turn_id, :digest)
+               ON CONFLICT DO NOTHING""",
+            session_id=attempt.session_id,
+            turn_id=attempt.turn_id,
+            digest=attempt.digest,
+        )
+
+
+def remove(tx: Tx, session_id: str, turn_id: str) -> None:
+    sql = "DELETE FROM attempts WHERE session_id = :session_id AND turn_id = :turn_id"
+    tx.run(sql, session_id=session_id, turn_id=turn_id)
+
+
+def of_chat(tx: Tx, chat: str, after: str, digest: str) -> list[Attempt]:
+    """The newest that began after the turn `after`, newest first. None with this digest is left out."""
+    rows = tx.all(
+        f"""{_SELECT} WHERE turn_id > :after AND {_NOT_IDLE} AND attempts.session_id IN (
+                SELECT session_id FROM chats WHERE chat = :chat UNION SELECT :chat)
+            ORDER BY digest = :digest DESC, turn_id DESC LIMIT {_MOST}""",
+        chat=chat,
+        after=after,
+        digest=digest,
+    )
+    return sorted((take(row, Attempt) for row in rows), key=lambda each: each.turn_id, reverse=True)
+
+
+def of_request(tx: Tx, owner: Owner, digest: str, since: float) -> list[Attempt]:
+    """The newest with this digest in any chat, newest first."""
+    rows = tx.all(
+        f"""{_SELECT} JOIN sessions ON sessions.id = attempts.session_id
+            WHERE digest = :digest AND turns.created_at > :since AND {_NOT_IDLE} AND {OWNED}
+            ORDER BY turn_id DESC LIMIT {_MOST}""",
+        digest=digest,
+        since=since,
+        **owner.columns,
+    )
+    return [take(row, Attempt) for row in rows]
