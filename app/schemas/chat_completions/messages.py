@@ -73,11 +73,7 @@ def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message
     reader = MessageReader()
     reader.read(messages)
     instructions, found = reader.finish()
-    return instructions, tuple(
-        m.replace(role=Role.USER) if m.role is Role.SYSTEM else as_opening(m) if m is found[0] else m
-        for m in found
-        if m.blocks
-    )
+    return instructions, tuple(as_opening(m) if m is found[0] else m for m in found if m.blocks)
 
 
 class MessageReader:

@@ -4,6 +4,8 @@ One that comes with the newest message follows the request's last cache marker, 
 If the client sends it again, it joins the log where it stood: just before the reply that it was given for.
 """
 
+from collections.abc import Iterator, Sequence
+
 from app.providers import Traits, Wire
 from app.services import prompt
 from app.values.calls import Reply
@@ -15,6 +17,14 @@ def fitting(message: Message, *, system_messages: bool) -> Message:
     if message.role is not Role.SYSTEM or system_messages:
         return message
     return Message.of(Role.USER, prompt.context_block({}, [message.text]))
+
+
+def sendable(history: Sequence[Message]) -> Iterator[Message]:
+    """Providers take a system message only between a question and its reply. Any other goes as the user's."""
+    roles = [None, *(message.role for message in history), None]
+    for before, message, after in zip(roles, history, roles[2:], strict=False):
+        fits = before not in (None, Role.ASSISTANT) and after is Role.ASSISTANT
+        yield message.replace(role=Role.USER) if message.role is Role.SYSTEM and not fits else message
 
 
 def for_one_call(wire: Wire, traits: Traits, text: str) -> Entry:

@@ -8,6 +8,7 @@ from typing import Any
 
 from app.errors import Invalid, NotFound
 from app.providers import wire_for
+from app.services.conversation import asides
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
@@ -270,7 +271,7 @@ def _work_in(messages: Sequence[Message]) -> int:
 def _encoded(messages: Sequence[Message], kind: Kind, now: float) -> History:
     shown = (line for message in messages for line in transcript_of(message))
     return History(
-        [wire_for(kind).encode(with_tags_escaped(message)) for message in messages],
+        [wire_for(kind).encode(with_tags_escaped(message)) for message in asides.sendable(messages)],
         [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
     )
 

@@ -196,3 +196,20 @@ def test_a_browsers_models_hold_no_other_model_and_no_open_object():
 
     assert set(re.findall(r"schemas/(?!Browser)(\w+)", ours)) == {"Status"}
     assert "additionalProperties" not in ours
+
+
+@pytest.mark.parametrize("model", [MODEL, "claude-haiku-4-5"])
+def test_an_imported_system_message_reaches_the_model_but_no_browser(locked, model):
+    locked.profile(model=model)
+    roles = ["user", "system", "system", "assistant", "system", "assistant", "system", "user", "system"]
+    history = [{"role": role, "content": f"{role} {number}"} for number, role in enumerate(roles)]
+    session = ok(locked.http.post("/sessions/import", json=history), 201)["id"]
+
+    shown = ok(locked.http.get(f"/sessions/{session}/messages", headers=bearer(locked, session)))["data"]
+    turn = locked.turn(session, "Go on")
+
+    assert [message["text"] for message in shown] == ["user 0", "assistant 3", "assistant 5", "user 7"]
+    assert all(message["content"].encode() in locked.last.body for message in history)
+    ok(locked.http.post(f"/sessions/{session}/turns/{turn['id']}/regenerate"))
+    export = ok(locked.http.get(f"/sessions/{session}/export"))
+    locked.turn(ok(locked.http.post("/sessions/import", json=export), 201)["id"], "And on")
