@@ -22,6 +22,7 @@ class Shoppers:
         clients = self._clients
         while clients.busy:
             session = f"/sessions/{(await clients.call('POST', '/sessions'))['id']}"
+            await clients.call("POST", f"{session}/tools/reload")  # waits for a server that is starting
             turns = []
             for _ in range(_ORDERS_IN_A_SESSION):
                 turns.append(await self._send("order", session, "turns", input=self._order()))
