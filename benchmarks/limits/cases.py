@@ -7,16 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from app.routers.http.parsing import MAX_CONTEXT_KEYS, MAX_METADATA_VALUES
 from app.services.learning.memory_edits import MAX_OPERATIONS
 from app.services.profiles.files.pushed import MAX_PUSHED_FILES
+from app.services.turns.attachments import MAX_DOCUMENT_BYTES
 from app.settings import MIB, Settings
 from benchmarks.limits.service import ADMIN, Client, Request
 
 DEFAULTS = Settings.model_construct()
 BODY, MESSAGES, TOOLS = DEFAULTS.max_body_bytes, DEFAULTS.max_messages, DEFAULTS.max_tools
-VALUES, PARTS, KEYS = DEFAULTS.max_json_values, 1000, 1000
+VALUES, PARTS, KEYS = DEFAULTS.max_json_values, DEFAULTS.max_parts, MAX_CONTEXT_KEYS
 NEARLY_ALL = BODY - 1000
-DOCUMENT = 20 * MIB
+DOCUMENT = MAX_DOCUMENT_BYTES
 
 Maker = Callable[[Client], list[Request]]
 
@@ -67,6 +69,17 @@ def chat(messages: list[dict[str, Any]]) -> dict[str, Any]:
     return {"model": "default", "messages": messages}
 
 
+def keys(count: int, length: int) -> dict[str, str]:
+    return {str(number): "<" * length for number in range(count)}
+
+
+def grown_chat(client: Client) -> list[Request]:
+    """The history is added to a session that exists, so a turn's commit stores it."""
+    opening, later = history(1), history(MESSAGES - 1, 500)[1:]
+    client.ok(V1, chat(opening))
+    return [Request(V1, chat([*opening, {"role": "assistant", "content": "OK"}, *later[1:]]))]
+
+
 def tools(count: int, fields: int) -> list[dict[str, Any]]:
     field = {"type": "string", "description": "What the field is for, as a tool's author would put it."}
     schema = {"type": "object", "properties": {f"field_{number}": field for number in range(fields)}}
@@ -90,7 +103,7 @@ def long_session(client: Client) -> str:
 def longest_export(client: Client) -> list[Request]:
     """An export has no limit on its messages but that on its JSON values."""
     export = client.ok(f"/sessions/{client.ok('/sessions/import', history(2))['id']}/export", method="GET")
-    count = VALUES // 19
+    count = VALUES // 21
     log = [
         entry | {"fragment": entry["fragment"].replace('"0"', f'"{n}"').replace('"1"', f'"{n}"')}
         for n, entry in enumerate(export["log"] * (count // 2))
@@ -129,7 +142,7 @@ def memory(count: int) -> Maker:
 
 def push(count: int) -> Maker:
     def files() -> dict[str, Any]:
-        return {"files": {f"context/{number}.md": f"{number} ".ljust(300, "a") for number in range(count)}}
+        return {"files": {f"context/{number}.md": f"{number} ".ljust(200, "a") for number in range(count)}}
 
     return to("/profiles/pushed", files, method="PUT", key=ADMIN)
 
@@ -193,35 +206,43 @@ CASES = (
     Case(
         "Messages", "The same, of 1,500 bytes, on `/v1`", 200, to(V1, lambda: chat(history(MESSAGES, 1500)))
     ),
+    Case("Messages", "20,000 added to a chat on `/v1`", 200, grown_chat),
+    Case(
+        "Messages",
+        "Eight imports of 20,000 at once",
+        201,
+        lambda _: [Request(IMPORT, history(MESSAGES, 200))] * 8,
+    ),
     Case("Messages", "An import of 20,001", 422, to(IMPORT, lambda: history(MESSAGES + 1))),
     Case("Messages", "170,000 on `/v1`", 422, to(V1, lambda: chat(history(170_000)))),
     Case("Messages", "Exporting a session of 20,000", 200, of_long_session("GET", "/export")),
     Case("Messages", "Forking it", 201, of_long_session("POST", "/fork"), 10**7),
     Case("Messages", "Erasing it", 204, of_long_session("DELETE"), 10**7),
     Case("JSON values", "An export with as many messages as fit", 201, longest_export),
+    Case("JSON values", "A few more than fit", 413, to("/sessions", lambda: [0] * (VALUES + 9))),
     Case(
-        "JSON values",
-        "A turn's metadata with all of them",
+        "Metadata",
+        "10,000 values",
         200,
-        turn(lambda: {"input": "Hi", "metadata": {str(n): n for n in range(VALUES - 9)}}),
+        turn(lambda: {"input": "Hi", "metadata": keys(MAX_METADATA_VALUES, 3000)}),
     ),
     Case(
-        "JSON values",
-        "A few more",
-        413,
-        to("/sessions", lambda: {"metadata": {str(n): n for n in range(VALUES + 9)}}),
+        "Metadata",
+        "10,001 values",
+        422,
+        turn(lambda: {"input": "Hi", "metadata": keys(MAX_METADATA_VALUES + 1, 3000)}),
     ),
     Case(
         "Context",
         "1,000 keys",
         200,
-        turn(lambda: {"input": "Hi", "context": {str(n): "<" * 30_000 for n in range(KEYS)}}),
+        turn(lambda: {"input": "Hi", "context": keys(KEYS, 30_000)}),
     ),
     Case(
         "Context",
         "1,001 keys",
         422,
-        turn(lambda: {"input": "Hi", "context": {str(n): n for n in range(KEYS + 1)}}),
+        turn(lambda: {"input": "Hi", "context": keys(KEYS + 1, 30_000)}),
     ),
     Case("Tools", "512, of 300 fields each", 200, turn(lambda: {"input": "Hi", "tools": tools(TOOLS, 300)})),
     Case("Tools", "513", 422, turn(lambda: {"input": "Hi", "tools": tools(TOOLS + 1, 300)})),

@@ -1,6 +1,7 @@
 """Turns a client's input into the messages that the model sees and the lines that the transcript shows."""
 
 import asyncio
+from collections.abc import Mapping
 
 from app.services import prompt
 from app.services.conversation import asides
@@ -90,12 +91,16 @@ def _tokens(given: TurnInput) -> int:
     return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * (len(parts) - len(texts))
 
 
+def _size(context: Mapping[str, object]) -> int:
+    return sum([len(value) for value in context.values() if isinstance(value, str)])
+
+
 async def prepare_input(
     boundary: BoundaryResult, request: TurnRequest, hooks: Hooks, profiles: Profiles, now: float
 ) -> PreparedInput:
     conversation, given = boundary.conversation, request.input
     if not given.parts:
-        block = prompt.context_block(given.context, request.notes)
+        block = await off_loop(_size(given.context), prompt.context_block, given.context, request.notes)
         return PreparedInput(given, request.earlier, block, resent=request.resent)
 
     config, state = conversation.pinned_version.config, conversation.state
@@ -105,7 +110,7 @@ async def prepare_input(
     for hook in hooks.context:
         facts |= await hook(conversation, Message(Role.USER, given.parts).text)
     notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
-    block = prompt.context_block(facts | given.context, notes)
+    block = await off_loop(_size(given.context), prompt.context_block, facts | given.context, notes)
     prepared = PreparedInput(
         given,
         request.earlier,

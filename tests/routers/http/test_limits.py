@@ -88,6 +88,58 @@ def test_tools_are_counted_on_every_route_that_takes_them(world):
         assert (response.status_code, "too_many_tools" in response.text) == (422, True), path
 
 
+def test_messages_are_counted_on_every_route_that_takes_them(world):
+    world.settings["max_messages"] = 3
+    messages = [{"role": ("user", "assistant")[number % 2], "content": f"{number}"} for number in range(5)]
+    ok(world.http.post("/sessions/import", json=messages[:3]), 201)
+    ok(world.http.post("/v1/chat/completions", json={"model": "default", "messages": messages[:3]}))
+
+    # On /v1, the messages that the request before held count too.
+    for path, body in (
+        ("/sessions/import", messages[:4]),
+        ("/sessions/import", {"messages": messages[:4]}),
+        ("/v1/chat/completions", {"model": "default", "messages": messages}),
+    ):
+        response = world.http.post(path, json=body)
+        assert (response.status_code, "too_many_messages" in response.text) == (422, True), path
+    assert len(world.sim.requests) == 1
+
+
+def test_an_export_opens_whatever_its_messages_and_metadata_come_to(world):
+    world.settings["max_messages"] = 1
+    world.turn(session := world.session(), "Hello")
+    export = ok(world.http.get(f"/sessions/{session}/export")) | {"metadata": {"seen": [0] * 20_000}}
+
+    imported = ok(world.http.post("/sessions/import", json=export), 201)
+
+    assert (imported["metadata"], len(world.messages(imported["id"]))) == (export["metadata"], 2)
+
+
+@pytest.mark.parametrize(
+    ("field", "most", "code", "make"),
+    [
+        ("context", 1000, "too_many_keys", lambda count: {f"k{number}": 1 for number in range(count)}),
+        ("metadata", 10_000, "too_many_values", lambda count: {"a": [[0] * (count - 2)]}),
+    ],
+)
+def test_a_turns_field_is_taken_at_its_limit_and_refused_past_it(world, field, most, code, make):
+    session = world.session()
+
+    refused = ok(world.post_turn(session, "Hello", **{field: make(most + 1)}), 422)
+    world.turn(session, "Hello", **{field: make(most)})
+
+    assert (refused["code"], refused["param"], len(world.sim.requests)) == (code, field, 1)
+
+
+def test_approvals_and_toolsets_are_counted(world):
+    approvals = [{"id": "call", "approved": True}] * 1001
+
+    assert ok(world.post_turn(world.session(), approvals=approvals), 422)["code"] == "too_many_approvals"
+    assert (
+        ok(world.http.post("/sessions", json={"toolsets": ["a"] * 513}), 422)["code"] == "too_many_toolsets"
+    )
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
