@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from app.values.base import Value
+from app.values.tool_definitions import normalised
 
 
 class Role(StrEnum):
@@ -173,6 +174,19 @@ class Tool(Value):
     strict: bool = False
     served_as: str | None = None
     """Its name at the source, when another source's tool had taken that name."""
+
+    def __eq__(self, other: object) -> bool:
+        """Schemas count by their meaning, so one that is only written another way breaks no cache."""
+        if not isinstance(other, Tool) or self._without_schema() != other._without_schema():
+            return False
+        ours, theirs = self.parameters, other.parameters
+        return ours == theirs or bool(normalised(ours) == normalised(theirs))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def _without_schema(self) -> list[object]:
+        return [getattr(self, name) for name in self.__struct_fields__ if name != "parameters"]
 
 
 BLANK = "(empty)"
