@@ -32,6 +32,8 @@ class Body(Value):
     history: list[Raw]
     watchable: bool = True
     """If not, it is read only to check what it names, and is neither repaired nor compared."""
+    weight: int = 0
+    """How much work it is to read, in bytes that were never seen before."""
 
     def value(self, name: str, *path: str) -> Any:
         """A small member, parsed; None if it is absent."""

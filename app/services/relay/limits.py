@@ -3,7 +3,6 @@
 import asyncio
 import io
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from app.errors import Invalid, Problem
 from app.services.relay.body import Body, split
@@ -14,13 +13,11 @@ from app.settings import MIB, Settings
 from app.values.compression import Damaged, Decode, decoder
 from app.values.nesting import check_nesting, too_deep
 
-T = TypeVar("T")
-
 OPENAI_BODY_BYTES = 128 * MIB
 """OpenAI takes 512 MB with images. One step of reading more than this would hold up other requests."""
 _KEPT_AT_ONCE = 4 * MIB
-_LIGHT_BYTES = MIB
-"""Most of a body was read a moment ago, so it can be larger than other work before a thread pays."""
+SKIMMED = 16
+"""Splitting a body, or recognising slices that were read before, is this many times faster than reading."""
 
 
 def body_limit(protocol: Protocol, settings: Settings) -> int:
@@ -28,11 +25,6 @@ def body_limit(protocol: Protocol, settings: Settings) -> int:
     if protocol == "messages" or "max_body_bytes" in settings.model_fields_set:
         return settings.max_body_bytes
     return OPENAI_BODY_BYTES
-
-
-async def beside_loop(size: int, work: Callable[[], T]) -> T:
-    """Run `work` on a body of `size` bytes, in a thread if that is large."""
-    return work() if size <= _LIGHT_BYTES else await asyncio.to_thread(work)
 
 
 async def uncompressed(
@@ -78,13 +70,13 @@ def split_within_limits(protocol: Protocol, raw: bytes, items: Items, settings: 
     if len(body.tools) > settings.max_tools:
         detail = f"tools: there are {len(body.tools)}, and the limit is {settings.max_tools}."
         raise Invalid("too_many_tools", detail, param="tools")
+    slices = body.tools + body.system + body.history
+    unseen = list(items.unseen(slices)) if body.watchable else slices
+    unread = sum(map(len, unseen)) + sum(map(len, body.others()))
+    body = body.replace(weight=unread + len(raw) // SKIMMED)
     if checked:
         return body
-    if not body.watchable:
-        check_nesting(raw, depth, values)
-        return body
-    unseen = list(items.unseen(body.tools + body.system + body.history))
-    if sum(map(len, unseen)) + sum(map(len, body.others())) > 2 * values:  # brackets are values too
+    if not body.watchable or unread > 2 * values:  # brackets are values too
         check_nesting(raw, depth, values)
         return body
     # Fewer bytes than two for each level cannot be nested too deeply.

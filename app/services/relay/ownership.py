@@ -36,7 +36,9 @@ class Ownership:
     async def check(self, tenant: str, names: Names) -> None:
         """An id that no tenant was given passes, since the operator may have made it at the provider."""
         await self._check(tenant, names.ids)
-        if len(names.labels) > _BATCH or self._not_known_as_own(tenant, names.labels):
+        if len(names.labels) > _BATCH:
+            await self._check(tenant, names.labels)
+        elif self._not_known_as_own(tenant, names.labels):
             # These items need nothing that is stored, so they pass while the database is down.
             checking = asyncio.create_task(self._check(tenant, names.labels))
             checking.add_done_callback(lambda task: task.cancelled() or task.exception())

@@ -16,7 +16,7 @@ _IDS = {
     *("comparison_response_id", "previous_message_id", "previous_response_id"),
     *("container_id", "file_id", "file_ids"),
 }
-_OWN_CONTENT = ("role", "call_id", "encrypted_content")
+_OWN_CONTENT = ("content", "arguments", "input", "output", "encrypted_content")
 
 
 class Names(Value, gc=False):

@@ -15,7 +15,7 @@ from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.body import Body, join
 from app.services.relay.items import Items
-from app.services.relay.limits import beside_loop, split_within_limits
+from app.services.relay.limits import SKIMMED, split_within_limits
 from app.services.relay.outline import outline
 from app.services.relay.ownership import Ownership
 from app.services.relay.patience import Patience
@@ -26,6 +26,7 @@ from app.services.relay.repairs import Repaired, repair
 from app.services.relay.replies import Reading, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
+from app.services.runtime.heavy import off_loop
 from app.services.runtime.lru import Lru
 from app.services.runtime.traces import UNTRACED
 from app.values.base import Value
@@ -100,16 +101,18 @@ class Relay:
 
     async def _prepare(self, incoming: Incoming) -> Prepared:
         """All that has to happen before the first byte goes out."""
-        operation, size = incoming.operation, len(incoming.plain)
+        operation, plain, body = incoming.operation, incoming.plain, None
         own_account = incoming.settings.credentials == "client"
         shared = self._has_tenants and not own_account
-        body, names = await beside_loop(size, partial(self._read, incoming, shared=shared))
-        if shared:
-            await self._ownership.check(incoming.tenant, names)
+        if operation.method == "POST":
+            given = operation.protocol, plain, self._items, self._core.settings
+            body = await off_loop(len(plain) // SKIMMED, split_within_limits, *given)
+            await self._authorise(incoming, body, shared=shared)
         model = ((body and body.text("model")) or "unknown")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
         target = await self.profiles.target(incoming.version, model)
-        (repaired, raw), endpoint = await beside_loop(
-            size, lambda: (self._repair(incoming, body, target), self._endpoint(incoming, body, target))
+        (repaired, raw), endpoint = await off_loop(
+            body.weight if body else 0,
+            lambda: (self._repair(incoming, body, target), self._endpoint(incoming, body, target)),
         )
         sent = headers.for_provider(incoming.headers, target.provider, own_account=own_account)
         outgoing = Outgoing(
@@ -129,19 +132,19 @@ class Relay:
         now = self._core.clock()
         return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, shared, now, span)
 
-    def _read(self, incoming: Incoming, *, shared: bool) -> tuple[Body | None, Names]:
-        """The body, held to the limits and the profile's models. `shared`: other tenants use the account."""
-        operation, config, core = incoming.operation, incoming.version.config, self._core
-        if operation.method != "POST":
-            return None, Names()
-        body = split_within_limits(operation.protocol, incoming.plain, self._items, core.settings)
-        names = names_in(body, self._items) if body and (shared or config.models is not None) else Names()
+    async def _authorise(self, incoming: Incoming, body: Body | None, *, shared: bool) -> None:
+        """Check the models and the ids that the body names. `shared`: other tenants use the account."""
+        config = incoming.version.config
+        if config.models is None and not shared:
+            return
+        names = await off_loop(body.weight, names_in, body, self._items) if body else Names()
         if config.models is not None:
-            check_models(body, names, config, core.targets)
-        if shared and body is None:
+            check_models(body, names, config, self._core.targets)
+        if body is None:
             detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
             raise Problem(400, "malformed_json", detail)
-        return body, names
+        if shared:
+            await self._ownership.check(incoming.tenant, names)
 
     def _repair(self, incoming: Incoming, body: Body | None, target: Target) -> tuple[Repaired | None, bytes]:
         """With the bytes to send, which are the client's own unless a repair has changed them."""

@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 from contextlib import suppress
-from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
@@ -16,7 +15,6 @@ from app.services.relay import headers, matching, verdicts
 from app.services.relay.body import Body
 from app.services.relay.bookkeeper import Bookkeeper
 from app.services.relay.items import Items
-from app.services.relay.limits import beside_loop
 from app.services.relay.outline import Outline, outline
 from app.services.relay.pings import Pings
 from app.services.relay.profiles import RelayProfiles
@@ -24,6 +22,7 @@ from app.services.relay.recent import Recent
 from app.services.relay.repairs.savings import symptoms
 from app.services.relay.replies import Reading
 from app.services.relay.request import Incoming, Observation, Prepared, Watched
+from app.services.runtime.heavy import off_loop
 from app.store import relay
 from app.values.base import dumps
 from app.values.calls import Purpose
@@ -52,7 +51,7 @@ class Watcher:
         user = _user(incoming, request.body)
         seen, session_id = None, ""
         if not incoming.operation.embeds:
-            seen = await beside_loop(len(incoming.plain), partial(self._observe, request, user))
+            seen = await off_loop(request.body.weight if request.body else 0, self._observe, request, user)
             found = seen and (await self._claim(seen, request.at) or await self._find(seen))
             session_id = found or self.bookkeeper.begin_session(began)
         compacts = headers.asks_for_compaction(incoming.headers) or (
