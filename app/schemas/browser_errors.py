@@ -21,6 +21,7 @@ _REWORDED = {
     "input_too_large": "This message is too long. Send less at once.",
     "context_overflow": "This conversation has grown too long. Start a new one.",
     "provider_rejected": "The assistant could not take this message. Try it in another form.",
+    "unsupported_attachment": "The assistant cannot take this attachment. Try it in another form.",
     "provider_rate_limited": _BUSY,
     "overloaded": _BUSY,
     "shutting_down": _BUSY,
