@@ -32,7 +32,7 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
 .PHONY: help run example tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
-	chaos chaos-short bench bench-cache bench-traces clean
+	chaos chaos-short bench bench-cache bench-limits bench-traces clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -85,6 +85,9 @@ bench: $(call env,test) ## Measure speed against a bare route, SMG, LiteLLM and 
 
 bench-cache: $(call env,test) ## Measure cache reuse and cost
 	$(call bin,test)/python -m benchmarks.cache $(ARGS)
+
+bench-limits: $(call env,test) ## Measure what a request at each limit costs other tenants
+	$(call bin,test)/python -m benchmarks.limits $(ARGS)
 
 bench-traces: $(call env,test) ## Compare the idle policies on recorded conversations: TRACES=FILE
 	$(call bin,test)/python -m benchmarks.traces "$(or $(TRACES),$(error Give a CSV file as TRACES=FILE))" $(ARGS)

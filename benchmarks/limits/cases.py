@@ -192,7 +192,7 @@ CASES = (
     Case(
         "Document",
         "One byte over 20 MiB",
-        413,
+        422,
         turn(lambda: {"input": [document(b"a" * (DOCUMENT + 1), "text/plain")]}),
     ),
     Case("Parts", "1,000 Windows-1252 files of one line", 200, turn(lambda: {"input": old_files(PARTS, 1)})),
