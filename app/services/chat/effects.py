@@ -18,7 +18,7 @@ from app.values.messages import ToolCall
 from app.values.turns import Status, Turn
 
 RETRY_SECONDS = 600
-"""For how long a request that belongs to no known chat can be a repeat of an equal one."""
+"""For how long a request that may as well start a chat can be a repeat of an equal one."""
 _MOST_TOLD = 20
 _MOST_QUOTED = 1000
 _LEARNING_TOOLS = ("memory", "skill_manage")
@@ -32,6 +32,7 @@ class Effect(Value):
     tool: str
     arguments: str
     result: str
+    minutes_ago: int
 
 
 class Earlier(Value):
@@ -57,10 +58,13 @@ def digest(request: ChatRequest, chain: Chain) -> str:
     return hashlib.sha256(asked).hexdigest()
 
 
-def in_chat(tx: Tx, request: ChatRequest, digest: str, chat: str, after: str) -> Earlier:
+def in_chat(tx: Tx, request: ChatRequest, digest: str, chat: str, after: str, now: float) -> Earlier:
     """`after` is the last turn that the request's history shares with the chat."""
     found = _turns(tx, attempts.of_chat(tx, chat, after, digest))
-    return _earlier(tx, request, found, [turn for attempt, turn in found if attempt.digest == digest])
+    same = [turn for attempt, turn in found if attempt.digest == digest]
+    if not request.past:  # a job can send the same message under the same name every day
+        same = [turn for turn in same if turn.created_at > now - RETRY_SECONDS]
+    return _earlier(tx, request, found, same, now)
 
 
 def in_no_chat(tx: Tx, request: ChatRequest, digest: str, owner: Owner, now: float) -> Earlier:
@@ -74,7 +78,7 @@ def in_no_chat(tx: Tx, request: ChatRequest, digest: str, owner: Owner, now: flo
             unanswered.append(turn)
     if request.user is None:  # the others could be a stranger's
         found = [(attempt, turn) for attempt, turn in found if turn in unanswered]
-    return _earlier(tx, request, found, unanswered)
+    return _earlier(tx, request, found, unanswered, now)
 
 
 def _turns(tx: Tx, found: Sequence[Attempt]) -> list[tuple[Attempt, Turn]]:
@@ -82,9 +86,9 @@ def _turns(tx: Tx, found: Sequence[Attempt]) -> list[tuple[Attempt, Turn]]:
 
 
 def _earlier(
-    tx: Tx, request: ChatRequest, found: Sequence[tuple[Attempt, Turn]], same: Sequence[Turn]
+    tx: Tx, request: ChatRequest, found: Sequence[tuple[Attempt, Turn]], same: Sequence[Turn], now: float
 ) -> Earlier:
-    ran = {turn.id: _effects_of(tx, turn) for _, turn in reversed(found)}
+    ran = {turn.id: _effects_of(tx, turn, now) for _, turn in reversed(found)}
     # What a chat with no user has learned belongs to its session, and a fork from before does not have it.
     undone = _LEARNING_TOOLS if request.user is None else ()
     return Earlier(
@@ -94,7 +98,7 @@ def _earlier(
     )
 
 
-def _effects_of(tx: Tx, turn: Turn) -> list[Effect]:
+def _effects_of(tx: Tx, turn: Turn, now: float) -> list[Effect]:
     if turn.outcome.message_range is None:
         return []
     state = turns.checkpoint(tx, turn.session_id, turn.id) or sessions.get(tx, turn.session_id, None).state
@@ -106,4 +110,8 @@ def _effects_of(tx: Tx, turn: Turn) -> list[Effect]:
         if row.message.effect:
             ran.append((calls[row.message.tool_call_id], row.message.text))
     ran += [(opened.call, UNKNOWN_OUTCOME) for opened in state.round if opened.effect and not opened.shown]
-    return [Effect(c.name, capped(c.arguments, _MOST_QUOTED), capped(text, _MOST_QUOTED)) for c, text in ran]
+    age = max(int(now - turn.created_at) // 60, 0)
+    return [
+        Effect(call.name, capped(call.arguments, _MOST_QUOTED), capped(result, _MOST_QUOTED), age)
+        for call, result in ran
+    ]

@@ -51,7 +51,7 @@ class Match(Value):
 class Lookup:
     def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
         """`lineage` is that of the session whose id the request gives."""
-        self._owner, self._request, self._chain, self._lineage = owner, request, chain, lineage
+        self._owner, self.request, self.chain, self._lineage = owner, request, chain, lineage
         self.named: SessionSnapshot | None = None
 
     def private(self, digest: str) -> str:
@@ -60,28 +60,28 @@ class Lookup:
 
     def find(self, tx: Tx) -> list[Match]:
         """Best first. Matching only saves work: without a match, the history is imported."""
-        request = self._request
+        request = self.request
         with suppress(NotFound):  # a session can be erased between two statements
             if request.by_id:
                 self.named = snapshot(tx, request.named or "")
-            elif request.name and (marks := history_index.find(tx, self._owner, [self._chain.root])):
+            elif request.name and (marks := history_index.find(tx, self._owner, [self.chain.root])):
                 self.named = snapshot(tx, marks[0].session_id)
             return (self._exact(tx, self._lineage) or self._inexact(tx)) if request.past else self._lone(tx)
         return []
 
     def affinity(self, tx: Tx) -> str | None:
         """That of some chat that has had this history, whose cache an import of equal bytes can read."""
-        marks = history_index.find(tx, self._owner, [self._chain.digest])
+        marks = history_index.find(tx, self._owner, [self.chain.digest])
         found = sessions.find(tx, marks[0].session_id, None) if marks else None
         return found.affinity if found else None
 
     def chat(self, tx: Tx, match: Match | None) -> str | None:
         """The chat that the request is known to belong to."""
-        if match and match.is_same_chat and not self._request.by_id:
+        if match and match.is_same_chat and not self.request.by_id:
             return chats.of_session(tx, match.snapshot.session.id)
         if self.named:
             return chats.of_session(tx, self.named.session.id)
-        return self._chain.root if self._request.name else None
+        return self.chain.root if self.request.name else None
 
     def _branches(self, tx: Tx, session_id: str) -> list[SessionSnapshot]:
         """The other sessions of its chat that were answered last."""
@@ -90,7 +90,7 @@ class Lookup:
 
     def _lone(self, tx: Tx) -> list[Match]:
         """A request with no reply in it is a new start, unless its client sends only what is new."""
-        named, request = self.named, self._request
+        named, request = self.named, self.request
         if named is None or not (request.by_id or named.session.status == "open"):
             return []
         results = {result.id for result in request.messages[0].results}
@@ -106,8 +106,8 @@ class Lookup:
 
     def _exact(self, tx: Tx, lineage: str = "") -> list[Match]:
         """Where this very history ends."""
-        digest = self._chain.digest
-        digests = [digest, self.private(digest)] if self._request.named else [digest]
+        digest = self.chain.digest
+        digests = [digest, self.private(digest)] if self.request.named else [digest]
         if not digest or not (lineage or self._names_one(tx, digests)):
             return []
         named_id = self.named.session.id if self.named else ""
@@ -121,12 +121,12 @@ class Lookup:
 
     def _inexact(self, tx: Tx) -> list[Match]:
         """The chat that the request continues by its name or its last reply, or that began as it does."""
-        request, (respelled, reply, without_ids) = self._request, self._chain.hints()
+        request, (respelled, reply, without_ids) = self.request, self.chain.hints()
         if hint := self._hinted(tx, respelled):
             return _from(snapshot(tx, hint.session_id), hint.turn_id, _mark(tx, hint), whole=True)
         by_ids = self._hinted(tx, reply) if reply != without_ids else None
         newest = by_ids or self._hinted(tx, without_ids)
-        again = self._hinted(tx, self._chain.digest)
+        again = self._hinted(tx, self.chain.digest)
         hint = again or newest
         if (chat := snapshot(tx, hint.session_id) if hint else self.named) is None:
             return self._begun_alike(tx)
@@ -156,7 +156,7 @@ class Lookup:
 
     def _likest(self, tx: Tx, first: SessionSnapshot) -> tuple[SessionSnapshot, Likeness]:
         """The session of the chat in which the history ends latest, or else the first."""
-        history = History(self._request)
+        history = History(self.request)
         alike = history.likeness(tx, first.session)
         if alike.found and alike.turn_id == first.session.state.last_turn:
             return first, alike
@@ -171,24 +171,24 @@ class Lookup:
 
     def _begun_alike(self, tx: Tx) -> list[Match]:
         for length, mark in self._shared(tx, "")[:1]:
-            if length < self._request.past and self._names_one(tx, [mark.digest]):
+            if length < self.request.past and self._names_one(tx, [mark.digest]):
                 chat = snapshot(tx, mark.session_id)
                 base = edits.base_of(tx, chat.session, [(length, mark)])
-                named = bool(self._request.name)
+                named = bool(self.request.name)
                 return [Match(chat, mark.turn_id, mark, base=base, is_guess=not named, is_same_chat=named)]
         return []
 
     def _hinted(self, tx: Tx, digest: str) -> Hint | None:
         hints = history_index.hinted(tx, self._owner, self.private(digest))
-        return next(iter(hints.values())) if len(hints) == 1 or (hints and self._request.named) else None
+        return next(iter(hints.values())) if len(hints) == 1 or (hints and self.request.named) else None
 
     def _names_one(self, tx: Tx, digests: list[str]) -> bool:
         """Whether all who have had this history are one chat. Under a name of the client's, they are."""
-        return bool(self._request.name) or history_index.of_one_lineage(tx, self._owner, digests)
+        return bool(self.request.name) or history_index.of_one_lineage(tx, self._owner, digests)
 
     def _shared(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
         """The longest beginnings of the history that are known, each with its length."""
-        ends = self._chain.ends
+        ends = self.chain.ends
         known = sorted(history_index.known(tx, list(ends), lineage), key=ends.__getitem__, reverse=True)
         return [
             (ends[digest].length, mark)
@@ -199,10 +199,10 @@ class Lookup:
 
     def _holds(self, mark: HistoryIndexEntry, digest: str) -> bool:
         """The first release's `extras` are a running digest of the system messages, if there are any."""
-        end = self._chain.ends[digest]
+        end = self.chain.ends[digest]
         if not mark.is_from_first_release:
             return mark.extras == end.extras
-        asides = [m.text for m in self._request.messages[: end.length] if m.role is Role.SYSTEM]
+        asides = [m.text for m in self.request.messages[: end.length] if m.role is Role.SYSTEM]
         return not asides or mark.extras == reduce(lambda told, text: digest_of(told + text), asides, "")
 
 

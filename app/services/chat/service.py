@@ -7,12 +7,13 @@ from functools import partial
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
 from app.services.chat.digests import Chain
-from app.services.chat.history import with_asides_last
+from app.services.chat.history import MESSAGE_WORK, with_asides_last
 from app.services.chat.request import ChainMemo, ChatRequest
 from app.services.chat.submission import Submission
 from app.services.conversation import text_files
 from app.services.core import Core
 from app.services.profiles.service import admits
+from app.services.runtime.heavy import off_loop
 from app.services.turns.feeds import Feed
 from app.store import chats, history_index
 from app.values.base import Value
@@ -115,14 +116,15 @@ class ChatCompletions:
         """An empty reply stays only if a model gave it. Clients also leave one where a request failed."""
         scope = (caller.own_tenant, request.user, request.profile, request.name)
         messages, memo = with_asides_last(request.messages), request.memo or ChainMemo()
-        chain = memo.chain(scope, messages)
+        work = MESSAGE_WORK * len(messages)
+        chain = await off_loop(work, memo.chain, scope, messages)
         if empty := chain.empty:
             known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))
             given = {empty[digest] for digest in known}
             messages = with_asides_last(
                 [m for count, m in enumerate(messages, 1) if m.blocks or count in given]
             )
-            chain = memo.chain(scope, messages)
+            chain = await off_loop(work, memo.chain, scope, messages)
         return request.replace(messages=messages), chain
 
     def _trace(self, dropped: set[str]) -> tuple[str, ...]:

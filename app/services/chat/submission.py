@@ -6,29 +6,27 @@ from functools import cached_property, partial
 
 from app.errors import Conflict, NotFound, Problem, StoreUnavailable
 from app.providers import Traits, wire_for
-from app.services.chat import edits, effects, fields, new_sessions
+from app.services.chat import edits, effects, fields, indexing, new_sessions
 from app.services.chat.digests import Chain
 from app.services.chat.edits import Base
 from app.services.chat.effects import Earlier
-from app.services.chat.history import as_opening, aside_before
-from app.services.chat.matching import TRIMMED, Lookup, Match
+from app.services.chat.history import as_opening, aside_before, work_in
+from app.services.chat.matching import Lookup, Match
 from app.services.chat.request import ChatRequest
-from app.services.chat.turn import Plan, plan
-from app.services.conversation import text_files
+from app.services.chat.turn import plan
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of
 from app.services.core import Core
+from app.services.runtime.heavy import off_loop
 from app.services.sessions.branches import NotInHistory
 from app.services.sessions.service import NewSession
 from app.services.turns.cuts import Consent
 from app.services.turns.feeds import Feed
 from app.services.turns.request import Rewrite
-from app.store import attempts, chats, history_index, session_queue
+from app.store import attempts, chats, session_queue
 from app.store.attempts import Attempt
-from app.store.history_index import Hint, HistoryIndexEntry, Owner
-from app.store.session_queue import SessionSnapshot
+from app.store.history_index import Owner
 from app.store.tx import Tx
-from app.values.messages import Message, Role, Text
 from app.values.sessions import Caller, Session, Setup, TranscriptMessage
 from app.values.turns import Turn, TurnInput
 
@@ -92,11 +90,11 @@ class Submission:
         return effects.digest(self._request, self._chain)
 
     def _earlier(self, match: Match | None, tx: Tx) -> Earlier:
-        request, named = self._request, self._lookup.named
+        request, named, now = self._request, self._lookup.named, self._core.clock()
         starts_anew = not request.past and named is not None and named.session.status != "open"
         if not starts_anew and (chat := self._lookup.chat(tx, match)):
-            return effects.in_chat(tx, request, self._digest, chat, (match and match.last_shared) or "")
-        return effects.in_no_chat(tx, request, self._digest, self._owner, self._core.clock())
+            return effects.in_chat(tx, request, self._digest, chat, (match and match.last_shared) or "", now)
+        return effects.in_no_chat(tx, request, self._digest, self._owner, now)
 
     async def _repeat(self, turn: Turn, earlier: Earlier, best: Match | None) -> Feed | None:
         """Make only the turn's final answer anew, in a fork that has what its tools did."""
@@ -130,8 +128,8 @@ class Submission:
                 raise
             # An edit has replaced that turn, and this request shows that the edit was not the chat's own.
             history = self._request.messages[: self._request.past]
-            await text_files.open_all([file for message in history for file in message.attachments])
-            fork = await self._fork(match, [line for message in history for line in transcript_of(message)])
+            lines = await off_loop(work_in(history), lambda: [n for m in history for n in transcript_of(m)])
+            fork = await self._fork(match, lines)
         found_again = match.base is None and match.repeats is None
         return await self._submit_to_new(fork, found_again=found_again, rebuild=unshared)
 
@@ -160,18 +158,20 @@ class Submission:
         )
         if history:
             new = new.replace(affinity=await core.database.read(self._lookup.affinity))
+        made = []
+
+        def adopt(tx: Tx, session: Session) -> None:
+            self._join_chat(tx, session, match)
+            made.append(session_queue.snapshot(tx, session.id))
+
         try:
-            draft = await core.sessions.draft(self._caller, new)
+            session = await core.sessions.create(self._caller, new, adopt)
         except NotFound:
             raise no_such_model(request.profile) from None
-
-        def insert(tx: Tx) -> SessionSnapshot:
-            draft.insert(tx)
-            self._join_chat(tx, draft.session, match)
-            return session_queue.snapshot(tx, draft.session.id)
-
         self._imported = True
-        return Match(await core.database.write(insert))
+        if history:  # a long one is stored after the session's row
+            return Match(await core.database.read(lambda tx: session_queue.snapshot(tx, session.id)))
+        return Match(made[-1])
 
     async def _submit_to_new(self, match: Match, *, found_again: bool, rebuild: bool = False) -> Feed:
         """The session goes again if the turn is refused, or turns out to repeat one of another session."""
@@ -209,10 +209,8 @@ class Submission:
             # A first prompt fits the log to its model.
             traits = (await core.targets.of(stored)).traits if stored.prefix else Traits(system_messages=True)
             past = request.messages[: request.past]
-            await text_files.open_all(
-                [file for message in past[base.length :] for file in message.attachments]
-            )
-            edited = edits.rewrite(stored.with_state(kind=kind), wire, traits, past, base)
+            known, work = stored.with_state(kind=kind), work_in(past[base.length :])
+            edited = await off_loop(work, edits.rewrite, known, wire, traits, past, base)
         planned = plan(request, match, edited.conversation if edited else stored, wire)
 
         def guard(conversation: Conversation) -> None:
@@ -233,7 +231,7 @@ class Submission:
             return edited.replace(conversation=changed)
 
         def finishing(tx: Tx, conversation: Conversation, turn: Turn) -> None:
-            self._index(tx, match, planned, turn)
+            indexing.record(tx, self._lookup, match, turn, planned.instructions, imported=self._imported)
             first, last = turn.outcome.message_range or (0, 0)
             served = first < last or any(opened.effect for opened in conversation.state.round)
             if config.toolsets and not (served or match.repeats):
@@ -257,36 +255,3 @@ class Submission:
         self.absorbs, self.dropped = planned.absorbs, set(request.fields)
         self.optional = self._request.fields.keys() - self.dropped - set(config.client_fields)
         return feed
-
-    def _index(self, tx: Tx, match: Match, planned: Plan, turn: Turn) -> None:
-        request, chain, lookup, calls = self._request, self._chain, self._lookup, turn.outcome.tool_calls
-        text = (Text(turn.text),) if turn.text.strip() else ()
-        after = chain.extended((Message(Role.ASSISTANT, (*text, *calls)),))
-
-        def put(ending: Chain, digest: str, mark: HistoryIndexEntry) -> None:
-            digest, extras = (
-                digest if match.whole else lookup.private(digest),
-                ending.ends[ending.digest].extras,
-            )
-            history_index.put(
-                tx, mark.replace(digest=digest, session_id=turn.session_id, wording="", extras=extras)
-            )
-
-        replayed = bool(request.past or match.fork_at or self._imported)
-        mark = HistoryIndexEntry(chain.root, turn.session_id, turn.id, planned.instructions, replayed)
-        put(after, after.digest if match.whole or request.past else turn.id, mark)
-        respelled, *of_reply = after.hints()
-        hints = [respelled] * bool(calls and match.whole) + of_reply * (len(after.ends) > len(after.empty))
-
-        # So that a regeneration finds the history as the client has it now.
-        before = match.mark if request.past else None
-        if match.base is not None:
-            hints.append(chain.digest)
-        elif before and before.digest not in (chain.digest, lookup.private(chain.digest)):
-            put(chain, chain.digest, before)
-        trimmed = [TRIMMED] if request.past and not match.whole else []
-        history_index.put_hints(tx, Hint(turn.session_id, turn.id), [*map(lookup.private, hints), *trimmed])
-
-        named = lookup.named.session if lookup.named and lookup.named.session.status == "open" else None
-        if request.name and (named is None or (request.past and named.id != turn.session_id)):
-            history_index.move(tx, mark)

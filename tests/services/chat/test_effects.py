@@ -1,5 +1,6 @@
 """A server's tool that ran is not run again by a regeneration, a retry or an edit."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from tests.support.parity import divergence
 from tests.support.world import ok, until
 
 REFUND = Reply("One moment.", calls=[Call("refund", '{"order": 4711}')])
+TOOL = {"name": "refund", "description": "Pays.", "parameters": {"type": "object"}}
 ASK = "Refund my order"
 
 
@@ -19,9 +21,6 @@ ASK = "Refund my order"
 def paid(world, plugin):  # noqa: F811
     """The refunds that were paid. The model asks for one unless it can see a receipt."""
     paid = []
-
-    def list_tools():
-        return [{"name": "refund", "description": "Pays.", "parameters": {"type": "object"}}]
 
     def call_tool(arguments):
         paid.append(arguments["order"])
@@ -31,7 +30,7 @@ def paid(world, plugin):  # noqa: F811
         body = request.body.decode()
         return REFUND if ASK in body and "RECEIPT" not in body else Reply(f"Answer {len(world.sim.requests)}")
 
-    plugin("shop", list_tools=list_tools, call_tool=call_tool)
+    plugin("shop", list_tools=lambda: [TOOL], call_tool=call_tool)
     world.profile(toml='toolsets = ["shop"]')
     world.sim.responder = respond
     return paid
@@ -138,6 +137,36 @@ def test_a_user_s_equal_first_message_comes_with_what_ran_for_it_just_now(world,
         world.clock.advance(seconds)
         Client(world, user="ann").say(ASK)
         assert len(paid) == 1 + (seconds == 3600)
+
+
+def test_a_message_that_opens_a_named_chat_again_a_day_later_is_asked_anew(world, paid):
+    Client(world, name="daily").say(ASK)
+    world.clock.advance(86_400)
+    Client(world, name="daily").say(ASK)
+    assert (len(world.last.messages), '"minutes_ago":1440' in world.last.last_text) == (1, True)
+
+
+def test_a_call_that_a_stop_cut_short_is_not_made_again(world, plugin):  # noqa: F811
+    calls = []
+
+    async def call_tool():
+        calls.append("refund")
+        await asyncio.Event().wait()
+
+    plugin("shop", list_tools=lambda: [TOOL], call_tool=call_tool)
+    world.profile(toml='toolsets = ["shop"]')
+    chat = Client(world).say("one")
+    world.sim.script(REFUND)
+    with ThreadPoolExecutor() as pool:
+        stopped = pool.submit(chat.post, user(ASK))
+        until(lambda: calls)
+        turns = f"/sessions/{chat.session}/turns"
+        running = next(turn for turn in ok(world.http.get(turns))["data"] if turn["status"] == "running")
+        ok(world.http.post(f"{turns}/{running['id']}/cancel"))
+    assert stopped.result().status_code == 409
+
+    chat.say(ASK)
+    assert (calls, sent(world).count(ASK), "unknown" in world.last.last_text) == (["refund"], 1, True)
 
 
 def test_a_regeneration_starts_from_the_question_if_no_tool_had_an_effect(world, paid):
