@@ -1,7 +1,7 @@
 """The system prompt and the service's own blocks in a history. Pure functions: the time is an argument."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -17,6 +17,7 @@ _CONTEXT_SENTENCE = (
 )
 _SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
 _OWN_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
+_FILE_TAGS = re.compile(f"{_OWN_TAGS.pattern}|<(?=/document)", re.I)
 _PIECE = 32 * 1024
 _PLAIN_NAME = re.compile(r"[\w.-]+")
 
@@ -37,16 +38,22 @@ class Section(Value):
 
 def escape_service_tags(text: str) -> str:
     """Keep outside text from opening or closing one of the service's own blocks."""
-    return escaped(_OWN_TAGS, text) if "<" in text else text
+    return "".join(_escaped(_OWN_TAGS, text)) if "<" in text else text
 
 
-def escaped(tags: re.Pattern[str], text: str) -> str:
+def document_block(name: str, text: str) -> str:
+    """A text file under its name. It can close neither this block nor any other."""
+    label = _escaped(_FILE_TAGS, f" name={dumps_text(name)}" if name else "")
+    return "".join(["<document", *label, ">\n", *_escaped(_FILE_TAGS, text), "\n</document>"])
+
+
+def _escaped(tags: re.Pattern[str], text: str) -> Iterator[str]:
     """Escape each `<` that `tags` matches. Long text goes in pieces, since a search stops every thread."""
-    pieces, start = [], 0
+    start = 0
     while (end := text.find("<", start + _PIECE)) >= 0:
-        pieces.append(tags.sub("&lt;", text[start:end]))
+        yield tags.sub("&lt;", text[start:end])
         start = end
-    return "".join([*pieces, tags.sub("&lt;", text[start:])])
+    yield tags.sub("&lt;", text[start:])
 
 
 def one_line(value: object) -> str:

@@ -21,7 +21,7 @@ from app.values.attachments import (
     is_text,
     media_type_of,
 )
-from app.values.base import Value, dumps_text, replace_lone_surrogates
+from app.values.base import Value, replace_lone_surrogates
 from app.values.messages import Attachment, Block, Document, Image, Message, Part, Text, ToolResult
 from app.values.text import UNKNOWN_TYPE, Decoded, NotText, decode
 
@@ -36,7 +36,6 @@ _PDF_PREAMBLE = 1024
 """Readers take a PDF that has this many other bytes before its signature."""
 _CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "big5", "tis")
 """Python also has codecs that are no character sets, and one of them takes quadratic time."""
-_CLOSING_TAG = re.compile(r"<(?=/document)", re.IGNORECASE)
 _DETECTION_BYTES = 16 * 1024
 """Telling a file's encoding takes as long as decoding this many bytes, however small the file is."""
 _HISTORY_FACTOR = 10
@@ -176,9 +175,6 @@ def _as_text(sent: Attached, fault: str = "", text: str = "") -> File:
     if not is_text(sent.media_type):
         _, semicolon, parameters = sent.media_type.partition(";")
         sent = sent.replace(media_type=f"text/plain{semicolon}{parameters}")
-    name = f" name={dumps_text(replace_lone_surrogates(sent.name))}" if sent.name else ""
-    name, text = (
-        prompt.escape_service_tags(prompt.escaped(_CLOSING_TAG, outside))
-        for outside in (name, f"[This file {fault}.]" if fault else text)
-    )
-    return File(sent.replace(type="document"), Text(f"<document{name}>\n{text}\n</document>"), fault)
+    name = replace_lone_surrogates(sent.name)
+    block = prompt.document_block(name, f"[This file {fault}.]" if fault else text)
+    return File(sent.replace(type="document"), Text(block), fault)
