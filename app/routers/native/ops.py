@@ -1,11 +1,18 @@
-"""Probes and metrics. They need no key and hold no user's data."""
+"""Probes and metrics. They hold no user's data, and need no key inside the operator's network."""
 
-from fastapi import APIRouter, Response
+from ipaddress import ip_address
+
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from app.errors import Problem
 from app.routers.http.deps import ServicesDep
+from app.routers.http.routing import bearer
 
 router = APIRouter(tags=["operations"], generate_unique_id_function=lambda route: route.name)
+
+_PASSED_ON = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")
+"""The headers with which a proxy or a web page marks a request."""
 
 
 @router.get("/healthz")
@@ -22,6 +29,18 @@ async def readyz(services: ServicesDep) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(services: ServicesDep) -> Response:
+async def metrics(request: Request, services: ServicesDep) -> Response:
+    """Through a proxy, from a web page or from a public address, this needs an admin key."""
+    if _from_outside(request) and (await services.access.identify(bearer(request), None)).admin is None:
+        raise Problem(403, "admin_only", "From outside the service's network, this route needs an admin key.")
     await services.observe()
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _from_outside(request: Request) -> bool:
+    if any(name in request.headers for name in _PASSED_ON):
+        return True
+    try:
+        return request.client is not None and ip_address(request.client.host).is_global
+    except ValueError:  # not a network's peer
+        return False
