@@ -8,14 +8,12 @@ from app.errors import Invalid, Problem
 from app.services.relay.body import Body, split
 from app.services.relay.items import Items
 from app.services.relay.paths import Protocol
-from app.services.runtime.heavy import off_loop
 from app.settings import MIB, Settings
-from app.values.compression import Damaged, Decode, decoder
+from app.values.compression import Damaged, decoder
 from app.values.nesting import check_nesting, too_deep
 
 OPENAI_BODY_BYTES = 128 * MIB
 """OpenAI takes 512 MB with images. One step of reading more than this would hold up other requests."""
-_KEPT_AT_ONCE = 4 * MIB
 SKIMMED = 16
 """Splitting a body, or recognising slices that were read before, is this many times faster than reading."""
 
@@ -30,30 +28,26 @@ def body_limit(protocol: Protocol, settings: Settings) -> int:
 async def uncompressed(
     raw: bytes, coding: bytes, limit: int, hold: Callable[[int], Awaitable[None]]
 ) -> bytes:
-    """`raw` itself if it cannot be decoded. A large result is measured, and waits for room, first."""
-    if (decode := decoder(coding)) is None:
-        return raw
+    """`raw` itself if it cannot be decoded. The result is measured first, and waits in `hold` for room."""
     try:
-        # Deflate packs a thousand bytes into one, and the others more.
-        size, plain = await off_loop(len(raw) * 1000, _unpack, decode, raw, limit, _KEPT_AT_ONCE)
+        if not (size := await asyncio.to_thread(_unpack, raw, coding, limit, len)):
+            return raw
     except Damaged:
         return raw
     await hold(len(raw) + size)
-    if plain is None and (decode := decoder(coding)):
-        _, plain = await asyncio.to_thread(_unpack, decode, raw, limit, limit)
-    return plain or raw
+    plain = io.BytesIO()  # it gives its bytes up without a copy
+    await asyncio.to_thread(_unpack, raw, coding, limit, plain.write)
+    return plain.getvalue()
 
 
-def _unpack(decode: Decode, raw: bytes, limit: int, keep: int) -> tuple[int, bytes | None]:
-    """The decoded size, and the bytes if there are at most `keep`."""
-    size, kept = 0, io.BytesIO()
-    for piece in decode(raw):
-        if (size := size + len(piece)) > limit:
+def _unpack(raw: bytes, coding: bytes, limit: int, take: Callable[[bytes], int]) -> int:
+    """Give `take` each decoded piece. Returns their size, which is 0 for an unknown coding."""
+    size, decode = 0, decoder(coding)
+    for piece in decode(raw) if decode else ():
+        if (size := size + take(piece)) > limit:
             detail = f"The body, once uncompressed, is larger than the limit of {limit} bytes."
             raise Problem(413, "body_too_large", detail)
-        if size <= keep:
-            kept.write(piece)
-    return size, kept.getvalue() if size <= keep else None
+    return size
 
 
 def split_within_limits(protocol: Protocol, raw: bytes, items: Items, settings: Settings) -> Body | None:
