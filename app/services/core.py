@@ -15,7 +15,7 @@ from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
 from app.services.prefix.fallback import Fallbacks
 from app.services.profiles.service import Profiles
-from app.services.runtime.in_flight import InFlight
+from app.services.runtime.in_flight import InFlight, paced
 from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
@@ -54,7 +54,7 @@ class Core:
         self.transport = transport
         self.traces = traces = traces or Traces()
         self.metrics = metrics = Metrics()
-        self.database = database = Database(settings, metrics.store_errors.inc)
+        self.database = database = Database(settings, metrics.store_errors.inc, paced)
         self.in_flight = InFlight(settings)
         self.hooks = hooks = Hooks()
         self.toolsets = toolsets = Toolsets(McpPool(environ, settings.home, clock), traces)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import event
@@ -35,7 +35,14 @@ _LOST_RACES = {"40001", "40P01", "23503", "23505"}
 class Database:
     """`work` may run more than once, so it must have no effect outside its transaction."""
 
-    def __init__(self, settings: Settings, on_error: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_error: Callable[[], None] = lambda: None,
+        paced: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+    ) -> None:
+        """`paced` stands around each write to SQLite, and may make one that is likely to be long wait its turn."""
+        self._paced = paced
         self.engine = open_engine(
             settings.database,
             connections=settings.database_connections,
@@ -81,7 +88,10 @@ class Database:
 
     async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
         """`urgent` work has a thread to itself, so it runs even when all the others wait for locks."""
-        return await self._run("write", work, self._reserve if urgent else self._threads, self._timeout)
+        if urgent or not self.sqlite:
+            return await self._run("write", work, self._reserve if urgent else self._threads, self._timeout)
+        async with self._paced():
+            return await self._run("write", work, self._threads, self._timeout)
 
     async def probe(self) -> None:
         """Raises unless a write gets through soon. It queues where a turn's does, and changes nothing."""

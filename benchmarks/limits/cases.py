@@ -100,10 +100,17 @@ def long_session(client: Client) -> str:
     return str(client.ok("/sessions/import", history(MESSAGES, 500))["id"])
 
 
+def values_in(value: Any) -> int:
+    """As the service counts them, with an empty array or object as two."""
+    if not isinstance(value, dict | list):
+        return 1
+    return 1 + max(sum(map(values_in, value.values() if isinstance(value, dict) else value)), 1)
+
+
 def longest_export(client: Client) -> list[Request]:
     """An export has no limit on its messages but that on its JSON values."""
     export = client.ok(f"/sessions/{client.ok('/sessions/import', history(2))['id']}/export", method="GET")
-    count = VALUES // 21
+    count = (VALUES - 1000) // (values_in(export["log"][0]) + values_in(export["transcript"][0]))
     log = [
         entry | {"fragment": entry["fragment"].replace('"0"', f'"{n}"').replace('"1"', f'"{n}"')}
         for n, entry in enumerate(export["log"] * (count // 2))

@@ -14,6 +14,8 @@ from app.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+_BYTES_A_BRACKET = 200
+
 
 async def read_body(request: Request, settings: Settings, limit: int | None = None) -> bytes:
     """`limit` stands in for `max_body_bytes`. The body is charged to the tenant of `request.state.caller`."""
@@ -38,6 +40,12 @@ async def hold_bytes(request: Request, size: int) -> None:
     if (hold := current_hold.get()) is None:
         current_hold.set(hold := Hold(request.app.state.services.in_flight, _tenant(request)))
     await hold.resize(size)
+
+
+def hold_structure(raw: bytes) -> None:
+    """Add a JSON body's objects and arrays to what it counts as, since each takes far more than its bytes."""
+    if len(raw) > UNCOUNTED_BYTES and (hold := current_hold.get()):
+        hold.add(_BYTES_A_BRACKET * (raw.count(b"{") + raw.count(b"[")))
 
 
 async def _receive(request: Request, arrival: "_Arrival", limit: int, patience: float) -> None:

@@ -9,13 +9,14 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from app.errors import Invalid, NotFound, Problem
-from app.routers.http.bodies import read_body
+from app.routers.http.bodies import hold_structure, read_body
 from app.routers.http.parsing import check_faults, parse_body
 from app.routers.http.queries import QueryNames
 from app.routers.http.views import shown_to
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.access import TOKEN_PREFIX, SessionTokenCaller
 from app.services.container import Services
+from app.services.runtime.in_flight import paced
 from app.values.sessions import Caller
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -76,8 +77,11 @@ class ApiRoute(APIRoute):
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
         assert self.body_field is not None
         services, caller = request.app.state.services, request.state.caller
-        parsed = parse_body(raw, services.settings) if raw else None
-        check_faults(raw, parsed, self.body_field.field_info.annotation)
+        hold_structure(raw)
+        async with paced():
+            parsed = parse_body(raw, services.settings) if raw else None
+            check_faults(raw, parsed, self.body_field.field_info.annotation)
+        raw = raw[:1]  # FastAPI asks only whether there was a body, and the rest can be freed
         if isinstance(caller, SessionTokenCaller):
             _confine(request, caller, parsed)
         return await handle(ApiRequest(request, services, caller, raw, parsed))

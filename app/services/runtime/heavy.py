@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from app.services.runtime.in_flight import paced
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -12,4 +14,7 @@ LIGHT_BYTES = 64 * 1024
 
 async def off_loop(size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `work` on `size` bytes in a thread, or right here if they are too few to be worth the hop."""
-    return work(*args, **kwargs) if size <= LIGHT_BYTES else await asyncio.to_thread(work, *args, **kwargs)
+    if size <= LIGHT_BYTES:
+        return work(*args, **kwargs)
+    async with paced():
+        return await asyncio.to_thread(work, *args, **kwargs)

@@ -1,9 +1,12 @@
 """Bounds the bytes of the request bodies that a replica is working on."""
 
 import asyncio
+import time
 from collections import Counter, deque
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakValueDictionary
 
 from app.errors import Problem
 from app.settings import MIB, Settings
@@ -11,6 +14,9 @@ from app.settings import MIB, Settings
 UNCOUNTED_BYTES = 64 * 1024
 """A body up to this size costs about as much as its connection, and never waits."""
 LARGE_BYTES = MIB
+_LONG_STEP_SECONDS = 0.02
+_PAUSE_SECONDS = 0.05
+_AT_ONCE = nullcontext()
 
 
 class Allowance:
@@ -25,9 +31,13 @@ class Allowance:
     def take_now(self, tenant: str, size: int) -> bool:
         if size > self._free or self._held[tenant] + size > self.share:
             return False
+        self.overdraw(tenant, size)
+        return True
+
+    def overdraw(self, tenant: str, size: int) -> None:
+        """Take bytes whether or not they are free. Later requests wait until that is made good."""
         self._free -= size
         self._held[tenant] += size
-        return True
 
     async def take(self, tenant: str, size: int) -> None:
         if not self._waiting and self.take_now(tenant, size):
@@ -63,6 +73,26 @@ class Allowance:
         return min(fitting, key=self._held.__getitem__, default=None)
 
 
+class Turnstile:
+    """Lets heavy steps through one at a time, with a pause after a long one in which others catch up."""
+
+    def __init__(self) -> None:
+        self._lock, self._entered = asyncio.Lock(), 0.0
+
+    async def __aenter__(self) -> None:
+        await self._lock.acquire()
+        self._entered = time.monotonic()
+
+    async def __aexit__(self, *_: object) -> None:
+        asyncio.get_running_loop().call_soon(self._leave)  # the step lasts until its task next waits
+
+    def _leave(self) -> None:
+        if time.monotonic() - self._entered < _LONG_STEP_SECONDS:
+            self._lock.release()
+        else:
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._lock.release)
+
+
 class InFlight:
     """Large and small bodies have an allowance each, so that a small one never waits behind a large one."""
 
@@ -72,6 +102,7 @@ class InFlight:
         self.small, self.large = Allowance(size), Allowance(size)
         self.arriving_in_memory = Allowance(size // 4)
         self.arriving_on_disk = Allowance(size * 8)
+        self.turnstiles: WeakValueDictionary[str, Turnstile] = WeakValueDictionary()
 
 
 class Hold:
@@ -81,10 +112,13 @@ class Hold:
         self._in_flight, self._tenant = in_flight, tenant
         self._allowance, self._size = in_flight.small, 0
         self._users = 1
+        self._is_heavy = False
+        self._turnstile = in_flight.turnstiles.setdefault(tenant, Turnstile())
 
     async def resize(self, size: int) -> None:
         """Waits for room. A body that is larger than a tenant's share takes that whole share."""
         allowance = self._in_flight.large if size > LARGE_BYTES else self._in_flight.small
+        self._is_heavy = size > LARGE_BYTES
         size = min(size, allowance.share) if size > UNCOUNTED_BYTES else 0
         if allowance is self._allowance and size <= self._size:
             self._shrink(size)
@@ -97,6 +131,16 @@ class Hold:
             except TimeoutError:
                 raise no_room() from None
             self._allowance, self._size = allowance, size
+
+    def add(self, size: int) -> None:
+        """Count more without waiting, for a body that is in memory already."""
+        self._is_heavy |= size > LARGE_BYTES
+        size = min(size, self._allowance.share - self._size)
+        self._allowance.overdraw(self._tenant, size)
+        self._size += size
+
+    def paced(self) -> AbstractAsyncContextManager[None]:
+        return self._turnstile if self._is_heavy and self._users else _AT_ONCE
 
     def keep_for(self, task: asyncio.Task[Any]) -> None:
         self._users += 1
@@ -120,6 +164,15 @@ def keep_body_for(task: asyncio.Task[Any]) -> None:
     """Count the present request's body as in flight until `task` ends too."""
     if hold := current_hold.get():
         hold.keep_for(task)
+
+
+def paced() -> AbstractAsyncContextManager[None]:
+    """Around a step whose cost grows with the present request. A tenant's large requests take turns at these.
+
+    So others wait for one such step, however many of those requests there are. Steps must not be nested.
+    """
+    hold = current_hold.get()
+    return hold.paced() if hold else _AT_ONCE
 
 
 def no_room() -> Problem:

@@ -3,13 +3,15 @@
 import asyncio
 import socket
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from app.services.runtime.in_flight import Allowance
 from app.settings import MIB
-from tests.support.faults import finished, hold_up
+from app.simulator import Reply
+from tests.support.faults import begin, finished, hold_up
 from tests.support.world import ok, until
 
 LARGE = "a" * (MIB + 1)
@@ -61,6 +63,18 @@ def test_a_body_that_finds_no_room_in_time_is_refused_on_every_way_in(world):
         assert "no room" in refused.text
     assert len(world.sim.requests) == 1
     gate.set()
+
+
+def test_a_body_of_many_small_values_counts_for_more_than_its_bytes(world):
+    gate, session = threading.Event(), world.session()
+    world.sim.script(Reply("one two three", chunks=3, gate=gate))
+    world.services.in_flight.wait_seconds = 0.01
+    address = begin(world, session, "Hello", metadata={"rows": [{"number": 1}] * 4900, "a": "a" * 9000})
+
+    assert ok(create(world, "a" * 100_000), 503)["code"] == "overloaded"
+    gate.set()
+    finished(world, address)
+    until(lambda: create(world, "a" * 100_000).status_code == 201)
 
 
 def test_stalled_uploads_keep_nobody_waiting_and_refused_bodies_give_their_room_back(world):
