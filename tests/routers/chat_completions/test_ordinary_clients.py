@@ -107,14 +107,15 @@ def test_the_profile_can_give_leave_for_any_field(world):
     assert "x-warmprefix-dropped" not in response.headers
 
 
-def test_a_field_that_the_host_refuses_is_dropped_and_no_error(world):
+@pytest.mark.parametrize(
+    ("said", "dropped"), [("Unknown parameter: 'top_k'.", "?, top_k"), ("Ungültig.", "?, min_p, top_k")]
+)
+def test_a_field_that_the_host_refuses_is_dropped_and_no_error(world, said, dropped):
     world.profile(kind="openai-compatible")
-    world.sim.responder = lambda request: (
-        Fault(400, "Unknown parameter: 'top_k'.") if "top_k" in request.json else None
-    )
-    response = Client(world, top_k=5, **{"a\r\nb": 1}).post(user("one"))
+    world.sim.responder = lambda request: Fault(400, said) if "top_k" in request.json else None
+    response = Client(world, top_k=5, min_p=0.1, **{"a\r\nb": 1}).post(user("one"))
 
-    assert (response.status_code, response.headers["x-warmprefix-dropped"]) == (200, "?, top_k")
+    assert (response.status_code, response.headers["x-warmprefix-dropped"]) == (200, dropped)
     assert sessions(world) == [response.headers["x-session-id"]]
 
 
