@@ -63,7 +63,7 @@ def chat(world, *messages):
 
 @route("POST /sessions/{session_id}/turns")
 def turn(world, text, size):
-    parts = [{"type": "text", "text": part} for part in (text, *["Hi"] * size)]
+    parts = [{"type": "text", "text": part} for part in (text, *["Hi"] * (size - 1))]
     return partial(world.turn, world.session(), parts, context={"page": text}, stream=True)
 
 
