@@ -41,7 +41,7 @@ class Database:
         on_error: Callable[[], None] = lambda: None,
         paced: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
-        """`paced` stands around each write to SQLite, and may make one that is likely to be long wait its turn."""
+        """`paced` stands around each write to SQLite, and may make a long one wait its turn."""
         self._paced = paced
         self.engine = open_engine(
             settings.database,
