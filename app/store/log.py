@@ -69,7 +69,8 @@ def _long_stretches(fragment: bytes) -> list[range]:
     for at in range(0, len(fragment), _STRIDE):
         # Its first byte is there only to show whether the second is escaped.
         window = fragment[at : at + _STRIDE + _OVERLAP].replace(b'\\"', b"  ")
-        if firsts := [found for mark in _MARKS if (found := window.find(mark, 1)) > 0]:
+        marks = _MARKS if b"document" in window else _MARKS[:1]  # one search in place of two
+        if firsts := [found for mark in marks if (found := window.find(mark, 1)) > 0]:
             stretches.append(range(start, at + min(firsts)))
-            start = at + max(window.rfind(mark, 1) for mark in _MARKS)
+            start = at + max(window.rfind(mark, 1) for mark in marks)
     return [each for each in (*stretches, range(start, len(fragment))) if len(each) >= pieces.LEAST_BYTES]
