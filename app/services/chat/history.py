@@ -4,17 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from app.services.conversation import text_files
 from app.values.messages import Message, Role, Text
-
-MESSAGE_WORK = 32
-"""Reading a message takes as long as this many bytes of text, however short it is."""
-
-
-def work_in(messages: Sequence[Message]) -> int:
-    """How much work it is to encode these messages, as a number of bytes."""
-    parts = (part for m in messages for holder in (m, *m.results) for part in holder.parts)
-    return MESSAGE_WORK * len(messages) + text_files.work_in(parts)
 
 
 def past_of(messages: Sequence[Message]) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
 from app.services.chat.digests import Chain
-from app.services.chat.history import MESSAGE_WORK, with_asides_last
+from app.services.chat.history import with_asides_last
 from app.services.chat.request import ChainMemo, ChatRequest
 from app.services.chat.submission import Submission
 from app.services.conversation import text_files
@@ -27,6 +27,8 @@ _OUR_ID = re.compile(r"ses_[0-9a-v]{20}")
 _IMPORTED_ID = re.compile(r"ses_[0-9a-z]{20,40}")
 _FIELD_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 MAX_NAMED_FIELDS = 32
+_MESSAGE_WORK = 32
+"""A message's digest takes as long as this many bytes of text, however short the message is."""
 
 
 class Answer(Value):
@@ -116,7 +118,7 @@ class ChatCompletions:
         """An empty reply stays only if a model gave it. Clients also leave one where a request failed."""
         scope = (caller.own_tenant, request.user, request.profile, request.name)
         messages, memo = with_asides_last(request.messages), request.memo or ChainMemo()
-        work = MESSAGE_WORK * len(messages)
+        work = _MESSAGE_WORK * len(messages)
         chain = await off_loop(work, memo.chain, scope, messages)
         if empty := chain.empty:
             known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))

@@ -10,12 +10,13 @@ from app.services.chat import edits, effects, fields, indexing, new_sessions
 from app.services.chat.digests import Chain
 from app.services.chat.edits import Base
 from app.services.chat.effects import Earlier
-from app.services.chat.history import as_opening, aside_before, work_in
+from app.services.chat.history import as_opening, aside_before
 from app.services.chat.matching import Lookup, Match
 from app.services.chat.request import ChatRequest
 from app.services.chat.turn import plan
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of
+from app.services.conversation.text_files import work_in_history
 from app.services.core import Core
 from app.services.runtime.heavy import off_loop
 from app.services.sessions.branches import NotInHistory
@@ -128,7 +129,8 @@ class Submission:
                 raise
             # An edit has replaced that turn, and this request shows that the edit was not the chat's own.
             history = self._request.messages[: self._request.past]
-            lines = await off_loop(work_in(history), lambda: [n for m in history for n in transcript_of(m)])
+            work = work_in_history(history)
+            lines = await off_loop(work, lambda: [n for m in history for n in transcript_of(m)])
             fork = await self._fork(match, lines)
         found_again = match.base is None and match.repeats is None
         return await self._submit_to_new(fork, found_again=found_again, rebuild=unshared)
@@ -209,7 +211,7 @@ class Submission:
             # A first prompt fits the log to its model.
             traits = (await core.targets.of(stored)).traits if stored.prefix else Traits(system_messages=True)
             past = request.messages[: request.past]
-            known, work = stored.with_state(kind=kind), work_in(past[base.length :])
+            known, work = stored.with_state(kind=kind), work_in_history(past[base.length :])
             edited = await off_loop(work, edits.rewrite, known, wire, traits, past, base)
         planned = plan(request, match, edited.conversation if edited else stored, wire)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from email.message import Message as Headers
@@ -38,6 +39,7 @@ _CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "b
 """Python also has codecs that are no character sets, and one of them takes quadratic time."""
 _DETECTION_BYTES = 16 * 1024
 """Telling a file's encoding takes as long as decoding this many bytes, however small the file is."""
+_SHORT_HISTORY = 100
 _HISTORY_FACTOR = 10
 _ADVICE = "save it as UTF-8, or give its charset in the data URL"
 
@@ -89,6 +91,14 @@ def check_files(count: int, most_parts: int, field: str) -> None:
 def work_in(parts: Iterable[Part]) -> int:
     """How much work it is to prepare these parts for a model, as a number of bytes."""
     return sum([len(p.text) if isinstance(p, Text) else len(p.url) + _DETECTION_BYTES for p in parts])
+
+
+def work_in_history(messages: Sequence[Message]) -> int:
+    """How much work it is to encode these messages, as a number of bytes. Many are heavy, however short."""
+    if len(messages) > _SHORT_HISTORY:
+        return sys.maxsize
+    results = (result for message in messages for result in message.results)
+    return sum([work_in(each.parts) for each in messages]) + sum([work_in(each.parts) for each in results])
 
 
 def readable(part: Part) -> Part:

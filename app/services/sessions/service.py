@@ -1,6 +1,5 @@
 """Creating, reading, ending and erasing sessions."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,7 @@ from app.services.conversation import asides
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
-from app.services.conversation.text_files import work_in
+from app.services.conversation.text_files import work_in_history
 from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
@@ -31,8 +30,6 @@ from app.values.profile import Kind
 from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
 
 _BATCH = 1000
-
-_SHORT_HISTORY = 100
 
 
 class NewSession(Value):
@@ -109,7 +106,7 @@ class Sessions:
 
         now, session_id = self._clock(), new_id("ses")
         setup = new.setup.replace(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
-        history = await off_loop(_work_in(new.history), _encoded, new.history, kind, now)
+        history = await off_loop(work_in_history(new.history), _encoded, new.history, kind, now)
         entries = history.entries
         state = State(setup=blocks.block_id(dumps(setup)), affinity=new.affinity)
         if entries:
@@ -258,14 +255,6 @@ class Sessions:
             for hook in self._hooks.session_ended:
                 await hook(ended)
         return ended
-
-
-def _work_in(messages: Sequence[Message]) -> int:
-    """As a number of bytes. A long history is heavy whatever it holds."""
-    if len(messages) > _SHORT_HISTORY:
-        return sys.maxsize
-    results = (result for message in messages for result in message.results)
-    return sum([work_in(each.parts) for each in (*messages, *results)])
 
 
 def _encoded(messages: Sequence[Message], kind: Kind, now: float) -> History:

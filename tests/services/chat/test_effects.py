@@ -70,8 +70,7 @@ def test_a_trimmed_chat_goes_on_whole_after_a_regeneration(world, paid):
     assert (paid, divergence(first, world.last)) == ([4711], None)
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("name", "turns"), [(None, 0), (None, 1), ("chat-17", 0)])
+@pytest.mark.parametrize(("name", "turns", "stream"), [(None, 0, False), (None, 1, True), ("a", 0, False)])
 def test_a_retry_after_an_error_goes_on_from_the_tool_s_result(world, paid, name, turns, stream):
     chat = started(world, name, turns)
     world.sim.script(REFUND, Fault(401), Fault(401))

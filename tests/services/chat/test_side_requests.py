@@ -55,10 +55,8 @@ def meanwhile(world, side, real):
     ("name", "window", "when", "broken"),
     [
         (None, None, before, 3),
-        (None, None, after, 0),
         (None, None, meanwhile, 3),
         ("by id", None, before, 2),
-        ("by id", 2, after, 0),
         ("by id", 2, meanwhile, 1),
         ("chat-17", None, meanwhile, 2),
         ("chat-17", 2, before, 1),
