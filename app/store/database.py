@@ -56,6 +56,7 @@ class Database:
         self._threads = ThreadPoolExecutor(settings.database_connections, thread_name_prefix="database")
         self._reserve = ThreadPoolExecutor(1, thread_name_prefix="heartbeat")
         self._writer: Writer | None = None
+        self._glancing: sqlite3.Connection | None = None
         self._running: dict[int, Attempt] = {}
         """By the thread that runs it."""
         self._closed = False
@@ -69,12 +70,18 @@ class Database:
             if self.sqlite:
                 self._writing = self.engine.raw_connection()
                 self._writer = Writer(cast(sqlite3.Connection, self._writing.driver_connection))
+                path = str(self.engine.url.database)
+                self._glancing = sqlite3.connect(
+                    path, timeout=0, isolation_level=None, check_same_thread=False
+                )
         except self._faults as fault:
             raise StartupError(f"The database could not be opened: {_headline(fault)}") from None
 
     def close(self) -> None:
         """Does not wait for a database that is silent."""
         self._closed = True
+        if self._glancing is not None:
+            self._glancing.close()
         for attempt in list(self._running.values()):
             attempt.abort()
         if self._writer is not None and self._writer.close(self._timeout):
@@ -85,6 +92,13 @@ class Database:
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self._run("read", work, self._threads, self._timeout)
+
+    async def glance(self, work: Callable[[Tx], T]) -> T:
+        """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
+        if self._glancing is not None:
+            with suppress(sqlite3.Error):  # it waits for no lock
+                return work(Tx(self._glancing, sqlite=True))
+        return await self.read(work)
 
     async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
         """`urgent` work has a thread to itself, so it runs even when all the others wait for locks."""

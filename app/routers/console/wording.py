@@ -34,7 +34,7 @@ RELAYED_CAUSES = CAUSES | {
 
 REPAIRS = {
     Repair.MARKERS: "Adds cache markers where the client sent none.",
-    Repair.TOOL_ORDER: "Sorts the tools.",
+    Repair.TOOL_ORDER: "Sorts the tools, and spells each one way.",
     Repair.CLOCK: "Moves the time of day out of the system prompt.",
 }
 
