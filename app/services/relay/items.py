@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
-from app.services.relay.references import Names, in_slice
-from app.values.base import Value, dumps, loads, parse_json
+from app.services.relay.references import Names, forgivingly, in_slice
+from app.values.base import Value, dumps, loads
 from app.values.tool_definitions import normalised
 
 T = TypeVar("T")
@@ -35,7 +35,10 @@ MAX_CLOCK_DIGITS = 250_000
 MAX_CLOCK_BYTES = 32 * 1024 * 1024
 """A system prompt past either of these is not searched for times, which would hold up other requests."""
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
+_LONG_BYTES = 64 * 1024
 _decode = msgspec.json.Decoder().decode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_blocks = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Item(Value, gc=False):
@@ -117,12 +120,15 @@ def parsed(raw: Raw) -> Any:
     return None
 
 
-def forgivingly(raw: Raw) -> Any:
-    """As the most lenient provider would read it, so that a stray byte hides nothing from a check."""
-    try:
-        return parse_json(bytes(raw), forgiving=True)[0]
-    except ValueError:
-        return None
+def parsed_by_block(raw: Raw) -> Any:
+    """A long message's blocks stay `Raw`, but for the last, since parsed they take ten times their size."""
+    if len(raw) > _LONG_BYTES:
+        with suppress(ValueError, LookupError, msgspec.DecodeError):
+            members = _members(raw)
+            blocks = _blocks(members["content"])
+            content = [*blocks[:-1], _decode(blocks[-1])]
+            return {key: content if key == "content" else _decode(member) for key, member in members.items()}
+    return parsed(raw)
 
 
 def canonical(raw: Raw) -> bytes:
@@ -156,7 +162,7 @@ def split_clock(text: str) -> tuple[str, list[str]]:
 
 def _item(raw: Raw) -> Item:
     markers: list[str] = []
-    written = parsed(raw)
+    written = parsed_by_block(raw)
     value = _plain(written, markers)
     data = dumps(value)
     role = _role(value)
@@ -203,7 +209,7 @@ def _plain(value: Any, markers: list[str]) -> Any:
     A tool's schema and a call's input keep their order, since a model reads them as written.
     """
     if isinstance(value, list):
-        parts = [_plain(part, markers) for part in value]
+        parts = [_plain(parsed(part) if isinstance(part, Raw) else part, markers) for part in value]
         return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
     if not isinstance(value, dict):
         return value

@@ -6,8 +6,8 @@ from app.errors import Invalid
 from app.services.model_calls.targets import Targets
 from app.services.relay import references
 from app.services.relay.body import Body
-from app.services.relay.items import Items, forgivingly
-from app.services.relay.references import Names
+from app.services.relay.items import Items
+from app.services.relay.references import Names, forgivingly
 from app.values.profile import ProfileConfig
 
 MAX_MODEL_LENGTH = 256

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from app.values.base import Value
+from msgspec import Raw
+
+from app.values.base import Value, parse_json
 
 _INSIDE = {
     *("annotations", "choices", "content", "content_block", "definition", "delta", "environment", "file"),
@@ -25,6 +27,14 @@ class Names(Value, gc=False):
     labels: tuple[str, ...] = ()
     """Ids of items that come with their content."""
     models: tuple[str, ...] = ()
+
+
+def forgivingly(raw: Raw) -> Any:
+    """As the most lenient provider would read it, so that a stray byte hides nothing from a check."""
+    try:
+        return parse_json(bytes(raw), forgiving=True)[0]
+    except ValueError:
+        return None
 
 
 def in_slice(value: Any) -> Names | None:
@@ -68,6 +78,8 @@ def _parts(value: Any) -> Iterator[dict[str, Any]]:
     while waiting:
         if isinstance(part := waiting.pop(), list):
             waiting += part
+        elif isinstance(part, Raw):
+            waiting.append(forgivingly(part))
         elif isinstance(part, dict):
             yield part
             for key, member in part.items():

@@ -108,6 +108,20 @@ def test_times_are_found_in_a_long_prompt(world, provider):
     assert sent["system"][0]["text"].split("\n") == others + filler
 
 
+def test_a_long_message_is_read_and_repaired_like_a_short_one(world, provider):
+    blocks = [{"type": "text", "text": word} for word in ("One", "Two")]
+    message = {"role": "user", "content": blocks}
+    history = [message, {"role": "assistant", "content": "Hello"}, HI]
+    relayed(world, provider, system="You help.\nIt is 09:30.", messages=[message])
+    padded = json.dumps(
+        {"model": "claude-sonnet-4-6", "system": "You help.\nIt is 09:31.", "messages": history}
+    )
+    ok(world.http.post("/relay/default/v1/messages", content=padded.replace('"One"', '"One"' + " " * 70_000)))
+    sent = json.loads(provider.requests[-1].body)["messages"][0]
+    assert sent["content"] == [blocks[0], blocks[1] | {"cache_control": MARKER}]
+    assert booked(world, "prefix") == ["new", "extended"]
+
+
 @pytest.mark.parametrize("blocks", [1, 100])
 def test_a_prompt_with_too_many_digits_is_not_searched_for_times(world, provider, monkeypatch, blocks):
     searches = []

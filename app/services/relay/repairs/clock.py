@@ -7,7 +7,7 @@ from msgspec import Raw
 from app.providers import Traits
 from app.providers.wires.messages.reader import THINKING
 from app.services.relay.body import Body
-from app.services.relay.items import MARKERS, Item, Items, parsed, split_clock
+from app.services.relay.items import MARKERS, Item, Items, parsed, parsed_by_block, split_clock
 from app.services.relay.outline import leading
 from app.services.relay.repairs.markers import as_blocks, mark_end
 from app.values.base import dumps
@@ -52,7 +52,7 @@ def append(body: Body, lines: str, traits: Traits) -> Body:
         del fields["cache_control"]
         mark_end(history, len(history), automatic)
     *earlier, last = history
-    message = parsed(last)
+    message = parsed_by_block(last)
     # A GPT model writes its cache at the end of the last user message, so the clock has to follow that.
     apart = traits.system_messages and body.protocol != "messages"
     # Claude refuses a user message after a system message, so there the clock joins that message.

@@ -6,7 +6,7 @@ from app.providers import Traits, host_for
 from app.providers.models import CLAUDE_LIFETIME
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
-from app.services.relay.items import Items, Json, parsed
+from app.services.relay.items import Items, Json, parsed, parsed_by_block
 from app.services.relay.outline import leading
 from app.values.base import dumps
 
@@ -45,7 +45,7 @@ def add(body: Body, traits: Traits, items: Items) -> Body:
 def mark_end(history: list[Raw], end: int, marker: Json) -> None:
     """Mark the message before `end`, or the one before any system messages there that take no marker."""
     for at in range(end - 1, -1, -1):
-        if not isinstance(message := parsed(history[at]), dict):
+        if not isinstance(message := parsed_by_block(history[at]), dict):
             return
         content = as_blocks(message.get("content"))
         if message.get("clear_at") == "next_user_message" or (
