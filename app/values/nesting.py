@@ -1,6 +1,8 @@
 """How deep JSON is nested and how many values it has, found before parsing multiplies its size."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Literal
 
 from app.errors import Invalid, Problem
@@ -20,6 +22,13 @@ def check_nesting(data: bytes, most_depth: int, most_values: int, *, above: int 
             raise Problem(413, "too_many_values", detail)
 
 
+def check_embedded(texts: Iterable[str], most_values: int, what: str) -> None:
+    """Refuse JSON that a body holds as text, such as calls' arguments, if together it has too many values."""
+    chunks = (structure for text in texts for structure in _structure(text.encode()))
+    if any(total > most_values for total in accumulate(len(each) - each.count(b"]") for each in chunks)):
+        raise Problem(413, "too_many_values", f"{what} have more than the limit of {most_values} values.")
+
+
 def too_deep(most_depth: int) -> Invalid:
     return Invalid("json_too_deep", f"The body's JSON is nested deeper than the limit of {most_depth}.")
 
@@ -28,18 +37,8 @@ def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Lite
     """Holds for well-formed JSON, and for any other up to its first fault. Memory use is constant."""
     if len(data) <= most_values and data.count(b"{") + data.count(b"[") <= most_depth:
         return None
-    start, depth, values, in_string = 0, 0, 0, False
-    while start < len(data):
-        chunk = data[start : start + _CHUNK]
-        start += _CHUNK
-        if b"\\" in chunk:
-            chunk = chunk.replace(b"\\\\", b"")
-            start += chunk.endswith(b"\\")  # what it escapes opens the next chunk
-            chunk = chunk.replace(b'\\"', b"")
-        pieces = chunk.translate(_SQUARED, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
-        structure = b"".join(pieces[in_string::2])
-        in_string ^= len(pieces) % 2 == 0
-
+    depth, values = 0, 0
+    for structure in _structure(data):
         brackets, position = structure.replace(b",", b""), 0
         while position < len(brackets):
             # A stretch too short to pass the limit even if it only opens is counted, not walked.
@@ -51,3 +50,18 @@ def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Lite
         if (values := values + len(structure) - brackets.count(b"]")) > most_values:
             return "values"
     return None
+
+
+def _structure(data: bytes) -> Iterator[bytes]:
+    """The commas and brackets outside strings, a chunk at a time, with braces written as brackets."""
+    start, in_string = 0, False
+    while start < len(data):
+        chunk = data[start : start + _CHUNK]
+        start += _CHUNK
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"")
+            start += chunk.endswith(b"\\")  # what it escapes opens the next chunk
+            chunk = chunk.replace(b'\\"', b"")
+        pieces = chunk.translate(_SQUARED, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+        yield b"".join(pieces[in_string::2])
+        in_string ^= len(pieces) % 2 == 0

@@ -2,12 +2,13 @@
 
 import base64
 import gzip
+import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from app.routers.http.parsing import MAX_CONTEXT_KEYS, MAX_METADATA_VALUES
+from app.routers.http.parsing import MAX_CONTEXT_KEYS, MAX_METADATA_VALUES, MAX_SCHEMA_VALUES
 from app.services.learning.memory_edits import MAX_OPERATIONS
 from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.services.turns.attachments import MAX_DOCUMENT_BYTES
@@ -17,6 +18,7 @@ from benchmarks.limits.service import ADMIN, Client, Request
 DEFAULTS = Settings.model_construct()
 BODY, MESSAGES, TOOLS = DEFAULTS.max_body_bytes, DEFAULTS.max_messages, DEFAULTS.max_tools
 VALUES, PARTS, KEYS = DEFAULTS.max_json_values, DEFAULTS.max_parts, MAX_CONTEXT_KEYS
+FIELDS = (MAX_SCHEMA_VALUES // TOOLS - 6) // 3
 NEARLY_ALL = BODY - 1000
 DOCUMENT = MAX_DOCUMENT_BYTES
 
@@ -84,6 +86,26 @@ def tools(count: int, fields: int) -> list[dict[str, Any]]:
     field = {"type": "string", "description": "What the field is for, as a tool's author would put it."}
     schema = {"type": "object", "properties": {f"field_{number}": field for number in range(fields)}}
     return [{"name": f"tool_{number}", "input_schema": schema} for number in range(count)]
+
+
+def strict_tools(count: int, fields: int) -> dict[str, Any]:
+    """Their schemas are rewritten for Claude."""
+    strict = [tool | {"strict": True} for tool in tools(count, fields)]
+    return {"key": "chat", "profile": "claude", "input": "Hi", "tools": strict}
+
+
+def call_with(values: int) -> Maker:
+    def body() -> dict[str, Any]:
+        function = {"name": "look", "arguments": json.dumps({"rows": ["a" * 40] * values})}
+        called = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+        return chat([*history(1), called, {"role": "tool", "tool_call_id": "1", "content": "OK"}])
+
+    return to(V1, body)
+
+
+def added_message(client: Client) -> list[Request]:
+    path = f"/sessions/{client.ok('/sessions', {})['id']}/messages"
+    return [Request(path, {"role": "user", "text": "<" * NEARLY_ALL})]
 
 
 def tool_results(count: int) -> Maker:
@@ -181,6 +203,7 @@ CASES = (
     Case("Body", "A turn of 32 MiB of text", 200, turn(lambda: {"input": "a" * NEARLY_ALL})),
     Case("Body", "The same, all of it `<`", 200, turn(lambda: {"input": "<" * NEARLY_ALL})),
     Case("Body", "The same on `/v1`", 200, to(V1, lambda: chat(history(1, NEARLY_ALL)))),
+    Case("Body", "An added message of 32 MiB of `<`", 201, added_message),
     Case("Body", "One byte more", 413, to("/sessions", lambda: b" " * (BODY + 1))),
     Case("Bytes in flight", "Four PDFs of 20 MiB at once", 200, turn(lambda: {"input": [pdf()]}, 4)),
     Case("Bytes in flight", "Ten, of which six wait", 200, turn(lambda: {"input": [pdf()]}, 10)),
@@ -226,6 +249,8 @@ CASES = (
     Case("Messages", "Forking it", 201, of_long_session("POST", "/fork"), 10**7),
     Case("Messages", "Erasing it", 204, of_long_session("DELETE"), 10**7),
     Case("JSON values", "An export with as many messages as fit", 201, longest_export),
+    Case("JSON values", "A call's arguments with all of them", 200, call_with(VALUES - 9)),
+    Case("JSON values", "Arguments with a few more", 413, call_with(VALUES + 9)),
     Case("JSON values", "A few more than fit", 413, to("/sessions", lambda: [0] * (VALUES + 9))),
     Case(
         "Metadata",
@@ -251,8 +276,16 @@ CASES = (
         422,
         turn(lambda: {"input": "Hi", "context": keys(KEYS + 1, 30_000)}),
     ),
-    Case("Tools", "512, of 300 fields each", 200, turn(lambda: {"input": "Hi", "tools": tools(TOOLS, 300)})),
-    Case("Tools", "513", 422, turn(lambda: {"input": "Hi", "tools": tools(TOOLS + 1, 300)})),
+    Case(
+        "Tools", "512 for Claude, with 100,000 values", 200, to("/turns", lambda: strict_tools(TOOLS, FIELDS))
+    ),
+    Case(
+        "Tools",
+        "The same with one more field each",
+        422,
+        to("/turns", lambda: strict_tools(TOOLS, FIELDS + 1)),
+    ),
+    Case("Tools", "513", 422, to("/turns", lambda: strict_tools(TOOLS + 1, FIELDS))),
     Case("Memory operations", "200", 200, memory(MAX_OPERATIONS)),
     Case("Memory operations", "201", 422, memory(MAX_OPERATIONS + 1)),
     Case("Pushed files", "10,000", 200, push(MAX_PUSHED_FILES)),

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,9 +11,11 @@ from app.errors import Invalid, Problem
 from app.schemas.parts import check_parts
 from app.settings import Settings
 from app.values.base import loads
-from app.values.nesting import check_nesting
+from app.values.nesting import check_embedded, check_nesting
 
 MAX_FAULTS = 10_000
+MAX_FIELDS = 1000
+MAX_SCHEMA_VALUES = 100_000
 MAX_CONTEXT_KEYS = 1000
 MAX_METADATA_VALUES = 10_000
 
@@ -34,12 +37,17 @@ def parse_body(raw: bytes, settings: Settings) -> Any:
     except ValueError:
         raise _malformed("it holds NaN, Infinity or a number that is out of range") from None
     if isinstance(parsed, dict | list):
-        _check_counts(parsed if isinstance(parsed, dict) else {"messages": parsed}, settings)
+        body = parsed if isinstance(parsed, dict) else {"messages": parsed}
+        _check_counts(body, settings)
+        if len(raw) > MAX_SCHEMA_VALUES:
+            _check_schemas(body, settings)
     return parsed
 
 
 def _check_counts(body: dict[str, Any], settings: Settings) -> None:
     """Refuse a field that has too many items, before any of them is looked at."""
+    if len(body) > MAX_FIELDS:
+        raise Invalid("too_many_fields", f"The body has {len(body)} fields, and the limit is {MAX_FIELDS}.")
     for field, items, most in (
         ("tools", "tools", settings.max_tools),
         ("toolsets", "toolsets", settings.max_tools),
@@ -54,6 +62,24 @@ def _check_counts(body: dict[str, Any], settings: Settings) -> None:
         detail = f"metadata: it has more than the limit of {MAX_METADATA_VALUES} values."
         raise Invalid("too_many_values", detail, param="metadata")
     check_parts(body, settings.max_parts)
+
+
+def _check_schemas(body: dict[str, Any], settings: Settings) -> None:
+    """Schemas are walked and copied several times, and calls' arguments are parsed."""
+    fields = [body.get(name) for name in ("tools", "response_format", "options")]
+    if _has_more_values(fields, MAX_SCHEMA_VALUES):
+        detail = f"The tools and the response format have more than the limit of {MAX_SCHEMA_VALUES} values."
+        raise Invalid("too_many_values", detail, param="tools" if body.get("tools") else "response_format")
+    check_embedded(_arguments(body.get("messages")), settings.max_json_values, "The tool calls' arguments")
+
+
+def _arguments(messages: object) -> Iterator[str]:
+    for message in messages if isinstance(messages, list) else ():
+        calls = message.get("tool_calls") if isinstance(message, dict) else None
+        for call in calls if isinstance(calls, list) else ():
+            match call:
+                case {"function": {"arguments": str(arguments)}}:
+                    yield arguments
 
 
 def check_count(field: str, items: str, count: int, most: int) -> None:

@@ -19,7 +19,7 @@ from app.settings import Settings
 from app.store.history_index import HistoryIndexEntry
 from app.values.export import ExportedBaseline, ExportedTool, SessionExport
 from app.values.messages import CLIENT, Entry, Role, Tool
-from app.values.nesting import excess
+from app.values.nesting import check_embedded, excess
 from app.values.parity import Baseline, Declared, Fingerprint
 from app.values.prefix import Choices
 from app.values.sessions import Caller, InstructionUpdate, OpenCall, Session, Setup, State
@@ -28,12 +28,20 @@ T = TypeVar("T")
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _NO_GENERATION = -1
+_EMBEDDED_FACTOR = 4
+"""An export holds its tools three times, beside a log that many requests have added to."""
 MAX_COUNTER = 10**9
 """Leaves a counter room to grow and still fit the next export."""
 
 
 def _invalid(place: str, cause: str) -> Invalid:
     return Invalid("invalid_export", f"{place}: {cause}.")
+
+
+def _embedded_json(document: SessionExport) -> list[str]:
+    prefix = document.prefix
+    tools = (*document.setup.tools, *((*prefix.tools, *(prefix.listed_tools or ())) if prefix else ()))
+    return [document.setup.choices, *(t.parameters for t in tools), *(e.fragment for e in document.log)]
 
 
 class Reading:
@@ -46,6 +54,8 @@ class Reading:
             raise _invalid("kind", "a session with a log or a prefix needs one")
         files = sum(len(message.attachments) for message in document.transcript)
         check_files(files, settings.max_parts, "transcript")
+        most = _EMBEDDED_FACTOR * settings.max_json_values
+        check_embedded(_embedded_json(document), most, "The export's log and schemas")
         self.log: tuple[Entry, ...] = ()
         if document.kind is not None:
             wire, trusted = wire_for(document.kind), caller.admin is not None

@@ -8,6 +8,7 @@ from app.services.conversation.conversations import Conversation, Conversations,
 from app.services.conversation.messages import transcript_of, with_tags_escaped
 from app.services.model_calls.targets import Targets
 from app.services.prefix import instructions
+from app.services.runtime.heavy import off_loop
 from app.services.runtime.leases import Leases
 from app.services.tools import rounds
 from app.store import sessions, transcript
@@ -62,7 +63,7 @@ class SessionEdits:
         """It joins the log at once, so the next request carries it after all that is cached."""
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
             stored = await self._load_open(snapshot)
-            changed, rows = self._with_message(stored, message)
+            changed, rows = await off_loop(len(message.text), self._with_message, stored, message)
 
             def write(tx: Tx) -> Conversation:
                 saved, _ = write_changes(tx, lease, stored, changed)

@@ -70,7 +70,7 @@ def test_a_body_of_tiny_values_is_refused_before_parsing_swells_it(world, value)
 
 
 def test_a_flood_of_faults_is_counted_and_not_described(world):
-    refused = ok(world.http.post("/sessions", json=dict.fromkeys(range(20_000))), 422)
+    refused = ok(world.http.post("/sessions", json={"tools": [dict.fromkeys(range(199), 0)] * 100}), 422)
     many = [{"role": "user", "content": "Hello"}] * 6000
 
     assert ("20000 faults" in refused["detail"], "errors" in refused) == (True, False)
@@ -129,6 +129,36 @@ def test_a_turns_field_is_taken_at_its_limit_and_refused_past_it(world, field, m
     world.turn(session, "Hello", **{field: make(most)})
 
     assert (refused["code"], refused["param"], len(world.sim.requests)) == (code, field, 1)
+
+
+def test_fields_and_the_values_of_schemas_are_counted(world):
+    schema, session = {"enum": [0] * 100_000}, world.session()
+    shape = {"type": "json_schema", "json_schema": {"schema": schema}}
+
+    for body in (
+        {"tools": [{"name": "look", "parameters": schema}]},
+        {"options": {"response_format": shape}},
+    ):
+        assert ok(world.post_turn(session, "Hello", **body), 422)["code"] == "too_many_values"
+    assert ok(world.http.post("/sessions", json=dict.fromkeys(range(1001))), 422)["code"] == "too_many_fields"
+
+
+def test_json_that_a_body_holds_as_text_is_counted(world):
+    world.settings["max_body_bytes"] = 2**20
+
+    def imported(rows):
+        call = {
+            "id": "a",
+            "type": "function",
+            "function": {"name": "look", "arguments": json.dumps({"a": rows})},
+        }
+        messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+        return world.http.post("/sessions/import", json=messages)
+
+    assert ok(imported([0] * 66_000), 413)["code"] == "too_many_values"
+    export = ok(world.http.get(f"/sessions/{ok(imported('0,' * 66_000), 201)['id']}/export"))
+    export["setup"]["choices"] = json.dumps({"tool_choice": {"a": [0] * 263_000}}, separators=(",", ":"))
+    assert ok(world.http.post("/sessions/import", json=export), 413)["code"] == "too_many_values"
 
 
 def test_approvals_and_toolsets_are_counted(world):
