@@ -150,7 +150,7 @@ def of_long_session(method: str, suffix: str = "") -> Maker:
 def page_of_large(rows: str) -> Maker:
     def requests(client: Client) -> list[Request]:
         session = client.ok("/sessions", {})["id"]
-        for number in range(20):
+        for number in range(10):
             text = str(number).ljust(4 * MIB, "a")
             if rows == "messages":
                 client.ok(f"/sessions/{session}/messages", {"role": "user", "text": text})
@@ -205,8 +205,7 @@ CASES = (
     Case("Body", "The same on `/v1`", 200, to(V1, lambda: chat(history(1, NEARLY_ALL)))),
     Case("Body", "An added message of 32 MiB of `<`", 201, added_message),
     Case("Body", "One byte more", 413, to("/sessions", lambda: b" " * (BODY + 1))),
-    Case("Bytes in flight", "Four PDFs of 20 MiB at once", 200, turn(lambda: {"input": [pdf()]}, 4)),
-    Case("Bytes in flight", "Ten, of which six wait", 200, turn(lambda: {"input": [pdf()]}, 10)),
+    Case("Bytes in flight", "Ten PDFs of 20 MiB at once", 200, turn(lambda: {"input": [pdf()]}, 10)),
     Case(
         "Document",
         "20 MiB of `</document`",

@@ -16,6 +16,8 @@ _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", r
 
 def mend_escapes(json_text: str) -> str:
     """Replace the escapes of lone surrogates in JSON text, and touch nothing else."""
+    if "\\u" not in json_text and "\\U" not in json_text:  # far quicker than the search below
+        return json_text
     return _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], json_text)
 
 

@@ -44,7 +44,7 @@ def put_back(tx: Tx, rows: list[Row], column: str) -> list[Row]:
     data = {row["id"]: row["data"] for row in found}
     for row, places in cut:
         if all(piece_id in data for _, piece_id in places):
-            rest, parts, reached = row[column], [], 0
+            rest, parts, reached = row[column], list[bytes](), 0
             for offset, piece_id in places:
                 parts += (rest[reached:offset], data[piece_id])
                 reached = offset
