@@ -2,6 +2,7 @@
 
 from app.errors import Conflict, Invalid
 from app.services.runtime.leases import Leases, QueuePosition
+from app.services.turns import unanswered
 from app.services.turns.request import Idempotency, TurnRequest
 from app.store import turns
 from app.store.tx import Tx
@@ -24,6 +25,9 @@ def claim(
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
     carried: tuple[str, ...] = ()
     if idempotency is not None and (failed := earlier_turn(tx, owner, idempotency)):
+        for held in position.ahead:
+            if failed.id in unanswered.chain(tx, turn.session_id, held):
+                _repeat(tx, turn.session_id, held)
         turns.hand_over(tx, failed, turn.id)
         carried = failed.input.interrupts if failed.input else ()
 
@@ -46,7 +50,7 @@ def claim(
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
-    """Raises `Repeated`, unless the key is new or has a turn that failed before any reply."""
+    """Raises `Repeated`, unless the key is new or its turn failed with its input still unanswered."""
     if (found := turns.by_key(tx, tenant, idempotency.key)) is None:
         return None
     turn, digest = found
@@ -55,5 +59,13 @@ def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
             "idempotency_key_reused", "This Idempotency-Key was used for another request. Use a new key."
         )
     if turn.status is Status.FAILED and turn.outcome.usage is None and turn.outcome.message_range is None:
+        if turn.replaced_by:
+            _repeat(tx, turn.session_id, turn.replaced_by)
         return turn
     raise Repeated(turn)
+
+
+def _repeat(tx: Tx, session_id: str, turn_id: str) -> None:
+    """A retry gets the turn that has taken its input over, so that the input is not answered twice."""
+    if (turn := turns.find(tx, session_id, turn_id)) is not None:
+        raise Repeated(turn)

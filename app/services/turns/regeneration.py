@@ -57,9 +57,6 @@ class Regeneration:
                 raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed
         old, given = await self._database.read(lambda tx: _get(tx, session, turn_id)), request.input
-        if old.input and old.input.regenerates:  # a regeneration that stored nothing is tried again
-            turn_id = old.input.regenerates
-            given = TurnInput(given.parts or old.input.parts, context=given.context or old.input.context)
         consent = consent.replace(added=not caller.is_browser)
         request = request.replace(
             input=given.replace(regenerates=turn_id),
@@ -146,11 +143,14 @@ def _get(tx: Tx, session: Session, turn_id: str) -> Turn:
 def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent: Consent) -> _Past | Rewrite:
     """A `Rewrite` if the new turn follows the history as it stands."""
     session = stored.session
+    *tried, turn_id = unanswered.chain(tx, session.id, turn_id)
+    for each in tried:
+        given = unanswered.input_again(tx, _get(tx, session, each), given)
     turn = _get(tx, session, turn_id)
     if turn.outcome.message_range is None and turn.session_id == session.id:
-        return unanswered.sent_again(tx, turn, given, stored)
+        return unanswered.sent_again(tx, turn, given, stored, tried)
     cut = cuts.find(tx, stored, turn, consent, editing=bool(given.parts))
-    rewrite = _rewrite_at(tx, stored, cut, given)
+    rewrite = _rewrite_at(tx, stored, cut, given, tried)
     if not cut.dropped:
         return rewrite
     results, reply = _last_round(tx, session, cut.last_kept)
@@ -164,12 +164,12 @@ def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent:
     return _Past(rewrite, turn, checkpoint, opened, cut.after_effect)
 
 
-def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput) -> Rewrite:
+def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput, tried: Sequence[str]) -> Rewrite:
     earlier = _whole(tx, stored.session, cut.question)
     if earlier and earlier[-1].role is Role.USER:
         own = earlier.pop()
         given = TurnInput(given.parts or parts_of(own), context=given.context or own.context)
-    replaced = tuple({row.turn_id for row in cut.dropped if row.turn_id})
+    replaced = (*tried, *{row.turn_id for row in cut.dropped if row.turn_id})
     return Rewrite(stored, cut.last_kept, input=given, earlier=_messages(earlier), replaced=replaced)
 
 

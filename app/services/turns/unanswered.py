@@ -1,5 +1,7 @@
 """The input of turns that ended before any reply. It is on their records, and a later turn can send it."""
 
+from collections.abc import Sequence
+
 from app.errors import Conflict
 from app.services.conversation.conversations import Conversation
 from app.services.turns.request import Rewrite
@@ -15,16 +17,29 @@ async def carried(database: Database, given: TurnInput, stored: Conversation) ->
     return await database.read(lambda tx: _after_interrupted(tx, given, stored))
 
 
-def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation) -> Rewrite:
-    """For a turn that regenerates one of these. Its decisions are not taken again."""
+def chain(tx: Tx, session_id: str, turn_id: str) -> list[str]:
+    """The turn and, for as long as the last is a regeneration with no reply, the turn that it regenerates."""
+    found = [turn_id]
+    while (turn := turns.find(tx, session_id, found[-1])) and turn.input and turn.input.regenerates:
+        found.append(turn.input.regenerates)
+    return found
+
+
+def input_again(tx: Tx, turn: Turn, given: TurnInput) -> TurnInput:
+    """The input for a turn that regenerates one of these. Its decisions are not taken again."""
     if not _is_unanswered(turn) or turns.is_followed(tx, turn.session_id, turn.id):
         raise Conflict("turn_not_in_history", "That turn has no reply, and the conversation has gone on.")
     old = turn.input or TurnInput()
-    again = old.replace(parts=given.parts or old.parts, context=given.context or old.context, approvals=())
+    return old.replace(parts=given.parts or old.parts, context=given.context or old.context, approvals=())
+
+
+def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation, tried: Sequence[str]) -> Rewrite:
+    """The new turn takes the place of `turn`, and of the regenerations that have `tried` to."""
+    again = input_again(tx, turn, given)
     rewrite = _after_interrupted(tx, again, stored)
     if not (again.parts or rewrite.earlier or stored.state.round):
         raise Conflict("turn_not_in_history", "That turn has no input that is still to be answered.")
-    return rewrite.replace(replaced=(*rewrite.replaced, turn.id))
+    return rewrite.replace(replaced=(*rewrite.replaced, *tried, turn.id))
 
 
 def _after_interrupted(tx: Tx, given: TurnInput, stored: Conversation) -> Rewrite:

@@ -1,4 +1,6 @@
 import json
+import threading
+from itertools import islice
 
 import pytest
 
@@ -98,8 +100,54 @@ def test_a_regeneration_that_fails_replaces_nothing_and_can_itself_be_regenerate
     assert problem["committed"] is False
     assert (world.messages(session), stored(world, turn)["replaced_by"]) == (before, None)
     world.expect_break("the edit", counted=False)
-    regenerate(world, turn | {"id": problem["turn_id"]})
-    assert said(world, session) == ["Uno"]
+    world.sim.script(Fault(401))
+    failed = turn | {"id": problem["turn_id"]}
+    new = regenerate(world, turn | {"id": regenerate(world, failed, 502)["turn_id"]})
+    assert (said(world, session), stored(world, failed)["replaced_by"]) == (["Uno"], new["id"])
+
+
+def test_a_failed_edit_is_not_regenerated_once_the_chat_has_gone_on(world):
+    turn = world.turn(session := world.session(), "One")
+    world.sim.script(Fault(401))
+    failed = turn | {"id": regenerate(world, turn, 502, input="Uno")["turn_id"]}
+    world.expect_break("the edit", counted=False)
+    world.turn(session, "Two")
+
+    assert regenerate(world, failed, 409)["code"] == "turn_not_in_history"
+    assert said(world, session) == ["One", "Two"]
+
+
+def held_regeneration(world, turn):
+    """A regeneration whose reply stops after its first piece, and the gate that holds it."""
+    world.sim.script(Reply("Once more.", chunks=2, gate=(gate := threading.Event())))
+    path = f"/sessions/{turn['session_id']}/turns/{turn['id']}/regenerate"
+    with world.http.stream("POST", path, json={"stream": True}) as response:
+        (_, _, running), _ = islice(events(response.iter_lines()), 2)
+    return running, gate
+
+
+def test_a_running_regeneration_can_be_interrupted_by_its_own(world):
+    running, _ = held_regeneration(world, world.turn(session := world.session(), "One"))
+    world.sim.script(Reply("Better."))
+
+    regenerate(world, running, on_busy="interrupt")
+
+    assert [line["text"] for line in world.messages(session)] == ["One", "Better."]
+
+
+@pytest.mark.store
+def test_the_retry_of_a_failed_turn_gets_its_regeneration(world):
+    path, body = f"/sessions/{(session := world.session())}/turns", {"input": "Pay."}
+    world.sim.script(Fault(401))
+    failed = ok(world.http.post(path, json=body, headers=key("k")), 502)
+    running, gate = held_regeneration(world, {"session_id": session, "id": failed["turn_id"]})
+
+    with world.http.stream("POST", path, json=body | {"stream": True}, headers=key("k")) as response:
+        gate.set()
+        *_, (_, _, joined) = events(response.iter_lines())
+    later = ok(world.http.post(path, json=body, headers=key("k")))
+
+    assert (joined["id"], later["id"], said(world, session)) == (running["id"], running["id"], ["Pay."])
 
 
 @pytest.mark.store
