@@ -117,23 +117,6 @@ def rewind(tx: Tx, session_id: str, last: int) -> None:
     )
 
 
-def turn_before(tx: Tx, session_id: str, turn_id: str) -> str | None:
-    """The newest turn in the session's present history, other than `turn_id`."""
-    own: int | None = tx.value(
-        """SELECT number FROM messages WHERE session_id = :session_id AND rewound = 0 AND turn_id <> :turn_id
-           ORDER BY number DESC LIMIT 1""",
-        session_id=session_id,
-        turn_id=turn_id,
-    )
-    turns = (row["turn_id"] for row in reversed(_rows(tx, session_id, own or 0, END, END)))
-    return next((found for found in turns if found not in (None, turn_id)), None)
-
-
-def turns_after(tx: Tx, session_id: str, number: int) -> list[str]:
-    """The turns that have a message after this one in the session's present history."""
-    return list({row["turn_id"] for row in _rows(tx, session_id, number + 1, END, END)} - {None})
-
-
 def _line(row: Row) -> TranscriptRow:
     return TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
 

@@ -1,6 +1,7 @@
 """Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from app.errors import Conflict, NotFound, SessionEnded
 from app.services.conversation.conversations import Conversation, Conversations, put_blocks, write_changes
@@ -156,13 +157,18 @@ class Branches:
 
 
 def _before_running_turn(tx: Tx, session: Session) -> str | None:
-    """The last finished turn, if a running one has stored some of its steps. Otherwise None."""
+    """The turn that ends where a running one begins. None unless a running turn has stored a step."""
     last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
     if last is None or last.status.finished:
         return None
-    if (earlier := transcript.turn_before(tx, session.id, last.id)) is None:
-        raise Conflict("session_busy", "The session's first turn is still running. Try again.", retry_after=1)
-    return earlier
+    rows = transcript.backwards(tx, session.id, session.state.last_message_number + 1)
+    before = next((row for row in rows if row.turn_id != last.id), None)
+    if before and before.turn_id:
+        with suppress(NotFound, NotInHistory):
+            if _stored_checkpoint(tx, session, before.turn_id)[1].last_message_number == before.number:
+                return before.turn_id
+    detail = "A turn is running, and no checkpoint holds just what came before it. Try again once it ends."
+    raise Conflict("session_busy", detail, retry_after=1)
 
 
 def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:

@@ -118,6 +118,30 @@ def test_a_fork_taken_during_a_turn_holds_only_finished_turns(world):
     assert said(world, child) == ["Before.", "Branch."] and b"During." not in world.last.body
 
 
+@pytest.mark.parametrize("after", ["an added message", "an import", "a tool of the regenerated turn"])
+def test_a_fork_during_a_turn_is_put_off_where_no_checkpoint_has_all_before_it(world, after):
+    workshop, session = Workshop(world), world.session()
+    world.sim.script(calling("echo"))
+    turn, path, body = world.turn(session, "Before."), "turns", {"input": "During."}
+    if after == "an added message":
+        post(world, session, "messages", 201, role="assistant", text="This is Kim.")
+    elif after == "an import":
+        exported = ok(world.http.get(f"/sessions/{session}/export"))
+        session = ok(world.http.post("/sessions/import", json=exported), 201)["id"]
+    else:
+        path, body = f"turns/{turn['id']}/regenerate", {}
+    world.sim.script(calling("slow"))
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(post, world, session, path, **body)
+        until(lambda: "slow" in workshop.ran)
+        refused = world.http.post(f"/sessions/{session}/fork")
+        workshop.released.set()
+        running.result()
+
+    assert (ok(refused, 409)["code"], refused.headers["retry-after"]) == ("session_busy", "1")
+    assert said(world, fork(world, session)) == said(world, session)
+
+
 def test_a_fork_starts_once_whether_or_not_its_parent_had(world):
     started = []
 

@@ -93,9 +93,6 @@ class Copies:
         after = self.random.randrange(len(self.written[name]) + 1)
         assert transcript.page(tx, name, after, 5) == [line for line in shown if line.number > after][:5]
         assert transcript.replies(tx, name, 1, 9999) == [line.message.text for line in self.written[name]]
-        turns = list(dict.fromkeys(line.turn_id for line in shown if line.turn_id))
-        if turns:
-            assert transcript.turn_before(tx, name, turns[-1]) == [None, *turns][-2]
 
 
 @pytest.mark.parametrize("seed", range(3))
