@@ -22,7 +22,7 @@ def test_a_prompt_is_estimated_from_its_bytes(world):
 
 @pytest.mark.parametrize("start", ["DATA:image/png;base64,", "Data:IMAGE/PNG;BASE64,"])
 def test_a_data_url_in_any_case_stays_out_of_the_transcript(world, start):
-    content = [{"type": "image_url", "image_url": {"url": start + "eHh4"}}]
+    content = [{"type": "image_url", "image_url": {"url": start + "AAAA"}}]
     world.turn(native := world.session(), content)
     chat = {"model": "default", "messages": [{"role": "user", "content": content}]}
     matched = world.http.post("/v1/chat/completions", json=chat).headers["x-session-id"]
