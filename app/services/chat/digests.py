@@ -73,6 +73,8 @@ class Chain:
         """By digest, shortest first."""
         self.empty: dict[str, int] = {}
         """The ends that are empty replies. Many clients drop those, so no later digest depends on one."""
+        self.unanswered: dict[str, int] = {}
+        """The end that an empty reply would make before the newest question, if no reply stands there."""
         self.digest = self._extras = ""
         """Of the history up to its last reply."""
         self._said = Message(Role.ASSISTANT)
@@ -85,6 +87,8 @@ class Chain:
             if message.role is Role.ASSISTANT:
                 chain._add_reply(message, count)
             elif message.role is not Role.SYSTEM:
+                if count > 1 and chain.messages[count - 2].role is not Role.ASSISTANT:
+                    chain.unanswered = {_extended(chain._hash, gist_of("", ())): count - 1}
                 chain._add_input(message)
         return chain
 
@@ -99,7 +103,7 @@ class Chain:
         return respelled, digest_of(self.root + reply), digest_of(self.root + alike)
 
     def _add_reply(self, reply: Message, count: int) -> None:
-        self._before_reply = self._hash.copy()
+        self._before_reply, self.unanswered = self._hash.copy(), {}
         if reply.blocks:
             self._hash.update(gist_of(reply.text, reply.calls))
             self.digest, self._said = self._hash.hexdigest()[:_LENGTH], reply

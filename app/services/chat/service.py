@@ -18,6 +18,7 @@ from app.services.turns.feeds import Feed
 from app.store import chats, history_index
 from app.values.base import Value
 from app.values.events import ReasoningDelta, TextDelta, ToolDelta, TurnFinished
+from app.values.messages import Message, Role
 from app.values.sessions import Caller, Session
 from app.values.turns import Status, Turn
 
@@ -115,18 +116,18 @@ class ChatCompletions:
         return session
 
     async def _chained(self, caller: Caller, request: ChatRequest) -> tuple[ChatRequest, Chain]:
-        """An empty reply stays only if a model gave it. Clients also leave one where a request failed."""
+        """An empty reply counts only if a model gave it. Clients drop those, and leave one for a failure."""
         scope = (caller.own_tenant, request.user, request.profile, request.name)
         messages, memo = with_asides_last(request.messages), request.memo or ChainMemo()
         work = _MESSAGE_WORK * len(messages)
         chain = await off_loop(work, memo.chain, scope, messages)
-        if empty := chain.empty:
+        if empty := chain.empty | chain.unanswered:
             known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))
-            given = {empty[digest] for digest in known}
-            messages = with_asides_last(
-                [m for count, m in enumerate(messages, 1) if m.blocks or count in given]
-            )
-            chain = await off_loop(work, memo.chain, scope, messages)
+            given, kept = {empty[digest] for digest in known}, []
+            for count, message in enumerate(messages, 1):
+                kept += [message] * bool(message.blocks) + [Message(Role.ASSISTANT)] * (count in given)
+            if (messages := with_asides_last(kept)) != chain.messages:
+                chain = await off_loop(work, memo.chain, scope, messages)
         return request.replace(messages=messages), chain
 
     def _trace(self, dropped: set[str]) -> tuple[str, ...]:

@@ -65,7 +65,7 @@ def after_reply(
     )
     if reply.stop is Stop.LENGTH:
         calls = endings.without_server_calls(calls)
-    withholds = reply.stop is Stop.REFUSAL and not prepared.resent
+    withholds = reply.stop is Stop.REFUSAL
     goes_on = reply.stop is Stop.PAUSED and not last_step
     entries = endings.exchange(
         before.wire, call.sent + call.hidden, reply, goes_on=goes_on, withholds=withholds

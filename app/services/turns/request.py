@@ -57,7 +57,7 @@ class TurnRequest(Value):
     aside: str = ""
     """A system message for this turn alone."""
     resent: bool = False
-    """Its client keeps the history, so it is for that client to leave out what the model refuses."""
+    """Its client keeps the history, and sends again what got no reply."""
     calls_as_written: bool = False
     """The client gets its tool calls as a provider would give them: in pieces, and even if they are wrong."""
     rewrite: Callable[[Conversation], Awaitable[Rewrite]] | None = None

@@ -66,7 +66,7 @@ def test_a_chat_client_that_sends_an_empty_reply_back_stays_in_its_session(world
         messages.append(ok(response)["choices"][0]["message"])
         sessions.add(response.headers["x-session-id"])
     assert len(sessions) == 1
-    assert b"Forbidden" in world.last.body
+    assert (b"Forbidden" in world.last.body) == (stop is None)
 
 
 def test_an_empty_reply_that_no_model_gave_is_left_out(world):
