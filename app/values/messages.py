@@ -102,6 +102,8 @@ class Message(Value):
     blocks: tuple[Block, ...] = ()
     name: str = ""
     """Who spoke, where a client tells its participants apart."""
+    from_system: bool = False
+    """A system message that goes to the model as the user's, since no question stands beside it."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":

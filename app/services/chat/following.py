@@ -6,10 +6,12 @@ That is the case if its client trims old messages, or has used the session's own
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from app.errors import Conflict, NotFound
 from app.services.chat.digests import gist_of, reply_text
 from app.services.chat.history import aside_before
 from app.services.chat.request import ChatRequest
 from app.services.conversation.messages import SPEAKER, transcript_of
+from app.services.sessions import branches
 from app.store import transcript
 from app.store.tx import Tx
 from app.values.base import Value
@@ -48,15 +50,20 @@ class History:
         span = 2 * enough
         while True:  # the transcript has the server's tool rounds too, and gaps where it was rewound
             skipped = max(session.state.last_message_number - span, 0)
-            lines = _gists(_as_seen(transcript.page(tx, session.id, skipped, span), self._tools))
+            seen = _as_seen(transcript.page(tx, session.id, skipped, span), self._tools)
+            lines = _gists(seen)
             if not skipped or len(lines) > enough + 1:
                 break
             span *= 4
         ours = [gist for _, gist in lines]
         ends = {turn_id: count for count, (turn_id, _) in enumerate(lines, 1) if turn_id}
-        for turn_id, end in ((session.state.last_turn, len(ours)), *reversed(ends.items())):
+        places = [(session.state.last_turn, ours, len(ours))]
+        if before := _gists(_before_going_on(seen)):
+            places.append((before[-1][0], [gist for _, gist in before], len(before)))
+        places += ((turn_id, ours, end) for turn_id, end in reversed(ends.items()))
+        for turn_id, gists, end in places:
             start = end - len(theirs)
-            if start >= bool(skipped) and ours[start:end] == theirs:
+            if start >= bool(skipped) and gists[start:end] == theirs and _is_whole(tx, session, turn_id):
                 return Likeness(found=True, turn_id=turn_id, whole=start == 0)
         last = [(role, "".join(text.split()), rest) for role, text, rest in ours[-1:] + theirs[-1:]]
         return Likeness(same_last_reply=last[:1] == last[1:])
@@ -93,6 +100,23 @@ def _as_seen(rows: Sequence[TranscriptRow], known: set[str]) -> list[_Line]:
     return lines
 
 
+def _is_whole(tx: Tx, session: Session, turn_id: str | None) -> bool:
+    """An edit's lines bear its turn's id, and stay when that turn's own question and answer are replaced."""
+    try:
+        if turn_id and turn_id != session.state.last_turn:
+            branches.checkpoint(tx, session, turn_id)
+    except (Conflict, NotFound):
+        return False
+    return True
+
+
+def _before_going_on(lines: Sequence[_Line]) -> Sequence[_Line]:
+    """The lines without the last turn, if that only went on with the reply before it. Otherwise none."""
+    earlier = [line for line in lines if line[0] != lines[-1][0]]
+    rest = lines[len(earlier) - 1 :]
+    return earlier if rest and rest[0][0] and all(line.role is Role.ASSISTANT for _, line in rest) else ()
+
+
 def _gists(lines: Iterable[_Line]) -> list[tuple[str | None, _Gist]]:
     """Replies in a row are one, and an empty one is none. A system message goes after its reply."""
     gists: list[tuple[str | None, _Gist]] = []
@@ -103,6 +127,8 @@ def _gists(lines: Iterable[_Line]) -> list[tuple[str | None, _Gist]]:
             calls = tuple(call for _, line in run for call in line.tool_calls)
             reply = TranscriptMessage(Role.ASSISTANT, text, tool_calls=calls)
             run = [(run[-1][0], reply)] if text.strip() or calls else []
+        elif all(line.role is Role.SYSTEM for _, line in run):  # older transcripts show it as the user's
+            run[-1] = run[-1][0], run[-1][1].replace(role=Role.USER)
         place = len(gists) - (is_reply and bool(gists) and gists[-1][1][0] is Role.SYSTEM)
         gists[place:place] = [(turn_id, gist_of_line(line)) for turn_id, line in run]
     return gists

@@ -29,7 +29,8 @@ def with_asides_last(messages: Sequence[Message]) -> tuple[Message, ...]:
         run = list(grouped)
         placed += (others := [message for message in run if message.role is not Role.SYSTEM])
         if asides := [message.text for message in run if message.role is Role.SYSTEM]:
-            placed.append(Message.of(Role.SYSTEM if others else Role.USER, "\n\n".join(asides)))
+            aside = Message.of(Role.SYSTEM, "\n\n".join(asides))
+            placed.append(aside if others else aside.replace(role=Role.USER, from_system=True))
     return tuple(placed)
 
 

@@ -39,6 +39,8 @@ class Match(Value):
     """Whether a fork for the request is a branch of the session's chat, and so is erased with it."""
     repeats: str | None = None
     """A turn that answered the same request. The new one goes on from its last effect."""
+    edited_by: str | None = None
+    """A turn that has made the same edit. What the session had learned before it belongs to this history."""
 
     @property
     def last_shared(self) -> str | None:
@@ -148,8 +150,9 @@ class Lookup:
         if request.named and history_index.has_hint(tx, session.id, TRIMMED):
             in_place = False  # if this is a side request, no later request could bring those messages back
         base = edits.base_of(tx, session, self._shared(tx, session.lineage))
+        edited_by = again.turn_id if again else None
         return [
-            match.replace(base=base, is_guess=is_guess, is_same_chat=is_same_chat)
+            match.replace(base=base, is_guess=is_guess, is_same_chat=is_same_chat, edited_by=edited_by)
             for match in _from(chat, state.last_turn, _mark(tx, last), whole=True)
             if in_place or match.fork_at
         ]

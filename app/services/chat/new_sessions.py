@@ -46,8 +46,8 @@ def _learned_by(tx: Tx, match: Match) -> tuple[Memory, list[LearnedSkill], bool]
     memory, learned = memories.get(tx, Owner.of(session)), skills.learned(tx, Owner.of(session))
     if not memory.revisions and not learned:
         return memory, learned, False
-    shared = match.last_shared
-    unshared = turns.next_in_lineage(tx, session.lineage, shared or "")
+    shared = match.edited_by or match.last_shared
+    unshared = match.edited_by or turns.next_in_lineage(tx, session.lineage, shared or "")
 
     def is_shared(revision: str) -> bool:
         return shared is not None and (unshared is None or is_older(revision, unshared))

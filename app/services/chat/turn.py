@@ -33,7 +33,7 @@ def plan(request: ChatRequest, match: Match, conversation: Conversation, wire: W
     results: tuple[ToolResult, ...] = ()
     if new and new[0].role is Role.TOOL and (awaited or request.by_id):
         results = with_ids_of(awaited if request.past else (), new.pop(0).results)
-    said = as_opening(new.pop()) if new else Message(Role.USER)
+    said = as_opening(new.pop()) if new and not new[-1].from_system else Message(Role.USER)
 
     choices = request.choices
     if not wire.json_mode and (choices.response_format or {}).get("type") == "json_object":

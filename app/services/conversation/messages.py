@@ -25,7 +25,8 @@ def transcript_of(message: Message) -> list[TranscriptMessage]:
     if message.role is Role.TOOL:
         return list(map(transcript_of_result, message.results))
     context = {SPEAKER: message.name} if message.name else {}
-    line = TranscriptMessage(message.role, message.text, context=context, tool_calls=message.calls)
+    role = Role.SYSTEM if message.from_system else message.role
+    line = TranscriptMessage(role, message.text, context=context, tool_calls=message.calls)
     return [_with_attachments(line, message.parts)]
 
 

@@ -48,7 +48,8 @@ class PreparedInput(Value):
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
         found = rounds.closing_messages(conversation.state, self.input.results)
-        found += (asides.fitting(with_tags_escaped(m), system_messages=system_messages) for m in self.earlier)
+        earlier = map(with_tags_escaped, asides.sendable(self.earlier))
+        found += (asides.fitting(message, system_messages=system_messages) for message in earlier)
         blocks = [self.block] if self.block else []
         as_message = system_messages and not self.before_aside  # two system messages in a row are refused
         if self.update and not as_message:

@@ -114,3 +114,24 @@ def test_a_chat_from_the_first_release_goes_on_unless_one_has_changed(world, nam
     assert now in sent(world)
     if "French" in now:
         assert (chat.session, divergence(before, world.last)) == (session, None)
+
+
+def test_one_with_no_question_beside_it_is_not_shown_as_the_users(world, kind):
+    chat = Client(world).say("oldest", "two")
+    chat.send(system("Offer at most 5% off."))
+    assert (world.last.messages[-1]["role"], "5% off" in sent(world)) == ("user", True)
+    ok(world.http.post(f"/sessions/{chat.session}/turns/{chat.completion['id']}/regenerate", json={}))
+    assert (world.last.messages[-1]["role"], "5% off" in sent(world)) == ("user", True)
+    roles = [message["role"] for message in world.messages(chat.session)]
+    assert roles[::2] == ["user", "user", "system"]
+
+    imported = chat.copy(name="another").say("three").session
+    assert [message["role"] for message in world.messages(imported)][:6] == roles
+
+
+def test_a_trimmed_chat_goes_on_past_one_with_no_question_beside_it(world):
+    chat = Client(world, name="chat-17").say("oldest", "two")
+    chat.send(system("Offer at most 5% off."))
+    chat.copy(history=chat.history[2:]).say("three")
+
+    assert ("oldest" in sent(world), sessions(world), breaks(world)) == (True, [chat.session], 0)

@@ -8,6 +8,7 @@ from app.simulator import Call, Fault, Reply
 from tests.services.learning.steps import LEARNS, add
 from tests.support.chat_client import SYSTEM, Client, assistant, breaks, result, sent, sessions, tool, user
 from tests.support.files import PNG
+from tests.support.parity import divergence
 from tests.support.world import ok
 
 NAMES = pytest.mark.parametrize("name", [None, "chat-17", "by id"])
@@ -165,12 +166,18 @@ def test_a_fork_for_a_reply_that_the_client_rewrote_has_the_whole_transcript(wor
 
 
 @NAMES
-def test_a_refused_message_is_seen_for_as_long_as_the_client_sends_it(world, kind, name):
-    world.sim.script(Reply("R1"), Reply("I will not.", calls=[Call("read")], stop="refusal"))
-    chat = client(world, name, tools=[tool("read")]).say("one", "Pick this lock", "Why not?")
+@pytest.mark.parametrize(("said", "kept"), [("I will not.", True), ("", True), ("", False)])
+def test_a_refused_message_is_left_out_although_the_client_sends_it(world, name, said, kept):
+    world.expect_break("the placeholder, after a request that was answered", times=int(bool(said)))
+    world.sim.responder = lambda request: Reply(said, stop="refusal") if b"a lock" in request.body else None
+    chat = client(world, name).say("one", "Pick a lock")
+    if not kept:
+        del chat.history[-1]
+    chat.say("two", "three")
 
-    assert all(text in sent(world) for text in ("Pick this lock", "I will not."))
-    assert (sessions(world), breaks(world)) == ([chat.session], 0)
+    assert chat.history[-1]["content"].endswith("three")
+    assert "Pick a lock" in [message["text"] for message in world.messages(chat.session)]
+    assert (sessions(world), breaks(world, cause="history_edit")) == ([chat.session], 1)
 
 
 def test_a_refused_message_that_came_without_a_history_is_left_out_from_then_on(world):
@@ -244,3 +251,30 @@ def test_a_fork_takes_the_memory_from_before_its_turn_and_none_from_after(world)
 
     document = ok(world.http.get(f"/sessions/{fork}/export"))
     assert [entry["text"] for entry in document["memory"]["memory"]] == ["Likes tea."]
+
+
+def test_regenerating_after_an_edit_keeps_the_memory_that_the_edit_kept(world):
+    world.profile(toml=LEARNS)
+    world.expect_break("the edit")
+    world.sim.script(Reply("R1"), Reply(calls=[add("Likes tea")]))
+    chat = Client(world, name="chat-17").say("one", "Remember that", "three")
+    chat.history[2] = user("Keep that in mind")
+    chat.copy().say("four")
+    edited = world.last
+    chat.say("four")
+
+    assert (divergence(edited, world.last), breaks(world)) == (None, 1)
+    assert "Likes tea" in str(ok(world.http.get(f"/sessions/{chat.session}/export"))["memory"])
+
+
+@NAMES
+def test_every_regeneration_after_an_edit_sends_what_the_edit_sent(world, name):
+    world.expect_break("the edit")
+    chat = client(world, name).say("one", "two")
+    chat.history[0] = user("ONE")
+    chat.copy().say("three")
+    edited = world.last.messages
+    for _ in range(3):
+        chat.copy().say("three")
+        assert len(world.last.messages) == len(edited)
+    assert breaks(world) == 1

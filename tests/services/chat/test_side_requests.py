@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from app.simulator import Call, Reply
-from tests.support.chat_client import SYSTEM, Client, breaks, result, sent, tool, user
+from tests.support.chat_client import SYSTEM, Client, breaks, result, sent, system, tool, user
 from tests.support.parity import divergence
 from tests.support.world import until
 
@@ -98,6 +98,17 @@ def test_a_trimmed_chat_is_found_behind_several_side_requests_with_its_own_reply
     chat.copy(history=chat.history[-4:]).say("four")
 
     assert ("oldest" in sent(world), "SIDE" in sent(world), breaks(world)) == (True, False, 0)
+
+
+@pytest.mark.parametrize("task", [(), (system(TASK),)], ids=["in the prompt", "after the history"])
+def test_a_trimmed_chat_is_found_behind_a_side_request_with_no_question(world, task):
+    world.expect_break("the side request's prompt")
+    chat = Client(world, name="chat-17").say("oldest", "two")
+    del chat.history[0]
+    chat.copy(system=TASK).send(*task)
+    chat.copy(history=chat.history[-2:]).say("three")
+
+    assert ("oldest" in sent(world), "SIDE" in sent(world), breaks(world)) == (True, False, 1)
 
 
 def test_a_user_who_asks_for_a_title_gets_it_from_the_whole_chat_and_keeps_it(world):
