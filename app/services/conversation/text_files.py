@@ -164,7 +164,7 @@ def _text(sent: Attached) -> File:
     if "\0" in text:
         raise NotText(encoding, UNKNOWN_TYPE)
     if not is_sure:
-        return _as_text(sent, f"is not UTF-8, and has too little text to tell its encoding; {_ADVICE}")
+        return _as_text(sent, f"is not UTF-8, and its text does not show which encoding it has; {_ADVICE}")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return _as_text(sent, text=text)
 

@@ -52,7 +52,7 @@ def test_after_kill_9_between_two_tool_results_nothing_runs_twice(world, process
 
 
 @pytest.mark.store
-def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_undone(world, process, tmp_path):
+def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regenerations_call_is_on_record(world, process, tmp_path):
     tools = SteeredServer(tmp_path / "tools", ["hang"])
     with tools.over_http() as url:
         toml = f'turn_clock = false\ntoolsets = ["t"]\n[mcp.t]\nurl = "{url}"'
@@ -66,9 +66,8 @@ def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_undone(
         world.sim.script(*[Reply(calls=[Call("hang")])] * 2)
         approvals = [{"id": world.turn(guarded, "go")["approvals"][0]["id"], "approved": True}]
         begin(process, guarded, None, approvals=approvals)
-        with process.http.stream(
-            "POST", f"/sessions/{plain}/turns/{old['id']}/regenerate", json={"stream": True}
-        ):
+        regenerate = f"/sessions/{plain}/turns/{old['id']}/regenerate"
+        with process.http.stream("POST", regenerate, json={"stream": True}, headers=key("k")):
             until(lambda: len(tools.calls) == 2)
         process.kill()
         tools.release()
@@ -76,8 +75,10 @@ def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_undone(
         world.sql("UPDATE holds SET expires_at = NOW() - 1")
         world.turn(guarded, approvals=approvals)
         assert "outcome is unknown" in world.last.last_text
-        assert [line["text"] for line in world.messages(plain)] == ["go", old["text"]]
+        assert [line["tool_calls"][0]["name"] for line in world.messages(plain)[1:]] == ["hang"]
         assert world.turn(plain, "again")["cache"]["cause"] is None
+        assert b"outcome is unknown" in world.last.body
+        assert refused(world.http.post(regenerate, headers=key("k")), 422) == "idempotency_key_spent"
         assert len(tools.calls) == 2
 
 
