@@ -24,6 +24,8 @@ _KEEP_ALIVE_SECONDS = 620
 _BACKLOG = 4096
 _OPEN_FILES = 65536
 _ALLOCATIONS_PER_COLLECTION = 20_000
+_THREAD_SLICE_SECONDS = 0.001
+"""A turn gives up the interpreter's lock at each statement, and waits this long behind any busy thread."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLUSH_SECONDS = 3
 """How long clients get to read their last bytes once every turn has ended."""
@@ -77,6 +79,7 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         gc.freeze()  # what start-up made lives for ever, and would only lengthen each collection
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        sys.setswitchinterval(_THREAD_SLICE_SECONDS)
         for listener in sockets or ():
             host, port = listener.getsockname()[:2]
             logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)

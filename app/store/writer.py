@@ -99,7 +99,7 @@ class Writer:
 
     def _commit(self, group: list[_Job]) -> None:
         self._connection.execute("BEGIN IMMEDIATE")
-        self._attempt(group[0])
+        self._attempt(group[0], first=True)
         while len(group) < MAX_GROUP and not self._jobs.empty():
             job = self._jobs.get()
             if job is None:
@@ -109,18 +109,20 @@ class Writer:
             self._attempt(job)
         self._connection.execute("COMMIT")
 
-    def _attempt(self, job: _Job) -> None:
+    def _attempt(self, job: _Job, *, first: bool = False) -> None:
+        """The first job needs no savepoint, which would keep a copy of each page that it changes."""
         if job.attempt.aborted:
             return
-        # COMMIT releases the savepoints, and ROLLBACK TO finds the newest of a name.
-        self._connection.execute("SAVEPOINT job")
+        if not first:  # COMMIT releases the savepoints, and ROLLBACK TO finds the newest of a name
+            self._connection.execute("SAVEPOINT job")
         try:
             job.result = job.work(self._tx)
         except Exception as error:
             if not self._connection.in_transaction:  # a full disk rolls the whole group back
                 raise sqlite3.OperationalError(str(error)) from error
             job.error = error
-            self._connection.execute("ROLLBACK TO job")
+            for statement in ("ROLLBACK", "BEGIN IMMEDIATE") if first else ("ROLLBACK TO job",):
+                self._connection.execute(statement)
 
 
 def _deliver(group: list[_Job]) -> None:

@@ -68,6 +68,9 @@ class Commits:
             block = blocks.put_prefix(tx, turn.session_id, changed.pinned)
             changed = changed.with_state(baseline=baseline.replace(prefix=block))
         saved, unread_notices = write_changes(tx, lease, stored, changed)
+        if turn.status.finished and unread_notices:
+            turn = turn.replace(outcome=turn.outcome.replace(notices=notices.deliver(tx, turn.session_id)))
+        turns.update(tx, turn, saved.state)  # first, so that the transcript can reuse the pages of its input
         if progress.last_kept is not None:
             transcript.rewind(tx, turn.session_id, progress.last_kept)
         if progress.replaced:
@@ -79,13 +82,8 @@ class Commits:
         if progress.note is not None:
             uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:
-            if unread_notices:
-                turn = turn.replace(
-                    outcome=turn.outcome.replace(notices=notices.deliver(tx, turn.session_id))
-                )
             for hook in (*self._hooks.turn_finishing, finishing):
                 if hook is not None:
                     hook(tx, saved, turn)
             session_queue.release(tx, turn.session_id, lease.ticket)
-        turns.update(tx, turn, saved.state)
         return saved, turn
