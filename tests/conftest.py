@@ -44,10 +44,21 @@ def empty_sqlite(tmp_path_factory):
     return home / "warmprefix.db"
 
 
+@pytest.fixture(scope="session")
+def empty_postgresql(postgres):
+    database = Database(Settings(database_url=(url := postgres.new_database())))
+    database.open()
+    database.close()
+    return url
+
+
 @pytest.fixture
 def database_url(request, tmp_path):
     if request.config.getoption("--database") == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
+        server = request.getfixturevalue("postgres")
+        url = server.new_database(request.getfixturevalue("empty_postgresql"))
+        request.addfinalizer(lambda: server.drop_database(url))
+        return url
     (tmp_path / "home").mkdir(exist_ok=True)
     return f"sqlite:///{shutil.copy(request.getfixturevalue('empty_sqlite'), tmp_path / 'home')}"
 

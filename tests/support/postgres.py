@@ -51,12 +51,17 @@ class Postgres:
         assert self._process, "the server is stopped"
         return self._process.pid
 
-    def new_database(self) -> str:
-        """Create an empty database and return its URL."""
+    def new_database(self, like: str = "template1") -> str:
+        """Create a database, empty or as a copy of the one with that URL, and return its URL."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return self._url(name)
+
+    def drop_database(self, url: str) -> None:
+        """Its files go much faster now than once they have reached the disk."""
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def start(self) -> None:
         """Start on the same port and data, and return once connections are accepted."""

@@ -52,7 +52,7 @@ def test_after_kill_9_between_two_tool_results_nothing_runs_twice(world, process
 
 
 @pytest.mark.store
-def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regenerations_call_is_on_record(world, process, tmp_path):
+def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_on_record(world, process, tmp_path):
     tools = SteeredServer(tmp_path / "tools", ["hang"])
     with tools.over_http() as url:
         toml = f'turn_clock = false\ntoolsets = ["t"]\n[mcp.t]\nurl = "{url}"'
