@@ -29,7 +29,7 @@ class Request(Value):
     """The entries' fragments, joined by commas."""
     breakpoints: tuple[int, ...] = ()
     """Offsets in `history` at which an entry ends that gets a cache marker, ascending."""
-    aside: bytes = b""
+    trailing_system: bytes = b""
     """A fragment for this call alone. It follows the last marker, so no cache depends on it."""
 
 

@@ -208,7 +208,12 @@ class Wire(ABC):
             tail["stream"] = True
         else:
             tail.pop("stream_options", None)
-        pieces += history[start:], request.aside and b"," + request.aside, b"],", dumps(tail)[1:]
+        pieces += (
+            history[start:],
+            request.trailing_system and b"," + request.trailing_system,
+            b"],",
+            dumps(tail)[1:],
+        )
         return b"".join(pieces)
 
     @abstractmethod

@@ -6,11 +6,11 @@ from weakref import WeakValueDictionary
 
 import msgspec
 import xxhash
+from cachetools import LRUCache
 from msgspec import Raw
 
 from app.schemas.chat_completions.messages import MessageReader
 from app.services.chat.request import ChainMemo
-from app.services.runtime.lru import Lru
 from app.values.base import Value, dumps
 from app.values.messages import Tool
 
@@ -46,13 +46,14 @@ class Abridged(Value):
 @dataclass
 class _Kept:
     beginning: Beginning
+    size: int
 
 
 class Beginnings:
     """Remembers the beginning of each session's latest request."""
 
     def __init__(self, capacity: int, most_values: int) -> None:
-        self._of_session: Lru[str, _Kept] = Lru(capacity)
+        self._of_session: LRUCache[str, _Kept] = LRUCache(capacity, lambda kept: kept.size)
         self._by_key: WeakValueDictionary[_Key, _Kept] = WeakValueDictionary()
         self._most_values = most_values
 
@@ -84,8 +85,9 @@ class Beginnings:
 
     def keep(self, session_id: str, body: Abridged, beginning: Beginning) -> None:
         if (key := body.ends.get(count := beginning.reader.count)) is not None:
-            self._by_key[key] = kept = _Kept(beginning)
-            self._of_session.put(session_id, kept, body.size + _BYTES_A_MESSAGE * count)
+            self._by_key[key] = kept = _Kept(beginning, body.size + _BYTES_A_MESSAGE * count)
+            if kept.size <= self._of_session.maxsize:
+                self._of_session[session_id] = kept
 
     def forget(self, session_id: str) -> None:
-        self._of_session.drop(session_id)
+        self._of_session.pop(session_id, None)

@@ -10,7 +10,7 @@ from app.services import prompt
 from app.services.chat.digests import gist_of
 from app.services.chat.following import gist_of_line
 from app.services.chat.history import as_opening, aside_before
-from app.services.conversation import asides
+from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of, with_tags_escaped
 from app.services.model_calls import parity
@@ -136,7 +136,7 @@ class _Writer:
         as_system = self._traits.system_messages and (
             not self.entries or self.entries[-1].role is not Role.ASSISTANT
         )
-        return self._wire.encode(asides.fitting(with_tags_escaped(message), system_messages=as_system))
+        return self._wire.encode(inline_system.fitting(with_tags_escaped(message), system_messages=as_system))
 
     def _says(self, stored: Entry, entry: Entry, message: Message) -> bool:
         if stored.role is not entry.role or stored.fragment == entry.fragment:

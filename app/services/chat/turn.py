@@ -47,7 +47,7 @@ def plan(request: ChatRequest, match: Match, conversation: Conversation, wire: W
         notes=notes,
         earlier=tuple(map(as_opening, new)),
         speaker=said.name,
-        aside=aside,
+        trailing_system=aside,
         resent=bool(request.past) or not request.by_id,
         calls_as_written=True,
     )
@@ -78,7 +78,11 @@ def _with_instructions(
     if drift is not None and drift.removed and match.is_guess:  # what reads as a clock may be another's
         drift = None
     if drift is not None and len(drift.added) > len(drift.removed):  # more than a clock must not pile up
-        return Plan(turn.replace(aside=f"{drift.note}\n\n{turn.aside}".strip()), sent, absorbs=True)
+        return Plan(
+            turn.replace(trailing_system=f"{drift.note}\n\n{turn.trailing_system}".strip()),
+            sent,
+            absorbs=True,
+        )
     if drift is not None and drift.added:
         # Every user message repeats the note, since a compaction may take the last one away.
         if sent == last and not turn.input.parts and match.base is None:

@@ -3,8 +3,9 @@
 import asyncio
 from enum import StrEnum
 
+from cachetools import LRUCache
+
 from app.services.core import Core
-from app.services.runtime.lru import Lru
 from app.store import epochs, insights, profiles, relay, sessions, usage
 from app.store.tx import Tx
 from app.values.base import Value
@@ -69,7 +70,7 @@ class Insights:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._database = core.database
-        self._settled: Lru[tuple[str | None, int, int], Period] = Lru(4096)
+        self._settled: LRUCache[tuple[str | None, int, int], Period] = LRUCache(4096)
 
     async def profiles(self) -> dict[str, bool]:
         """Whether each is retired. Those that only have a folder so far are among them."""
@@ -142,7 +143,7 @@ class Insights:
         overview = await self._database.read(read)
         for start, found in zip(known, overview.periods, strict=True):
             if start + length + _SETTLING < now:
-                self._settled.put((profile, start, length), found)
+                self._settled[profile, start, length] = found
         return overview
 
 

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
+from cachetools import LRUCache
 from xxhash import xxh3_64_hexdigest
 
 from app.errors import Conflict, StoreUnavailable
 from app.providers import Wire, wire_of
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease, LeaseLost
-from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
 from app.store import blocks, log, session_queue, sessions, uptakes
 from app.store.database import Database
@@ -87,13 +87,19 @@ class _Warm(Value):
     log: tuple[Entry, ...]
     log_bytes: int = 0
 
+    def size(self) -> int:
+        size = 1000 + self.log_bytes + len(self.setup.instructions)
+        if (prefix := self.prefix) is not None:
+            size += len(prefix.static) + len(prefix.session) + 4 * len(prefix.pin.rendered)
+        return size
+
 
 class Conversations:
     def __init__(self, database: Database, profiles: Profiles, metrics: Metrics, warm_bytes: int) -> None:
         self._database = database
         self._profiles = profiles
         self._lookups = metrics.lookups
-        self._warm: Lru[str, _Warm] = Lru(warm_bytes)
+        self._warm: LRUCache[str, _Warm] = LRUCache(warm_bytes, _Warm.size)
 
     async def load(self, snapshot: SessionSnapshot) -> Conversation:
         session = snapshot.session
@@ -139,13 +145,12 @@ class Conversations:
         )
 
     def forget(self, session_id: str) -> None:
-        self._warm.drop(session_id)
+        self._warm.pop(session_id, None)
 
     def _keep(self, session_id: str, warm: _Warm) -> None:
-        size = 1000 + warm.log_bytes + len(warm.setup.instructions)
-        if (prefix := warm.prefix) is not None:
-            size += len(prefix.static) + len(prefix.session) + 4 * len(prefix.pin.rendered)
-        self._warm.put(session_id, warm, size)
+        self.forget(session_id)
+        if warm.size() <= self._warm.maxsize:
+            self._warm[session_id] = warm
 
     async def _with_versions(self, snapshot: SessionSnapshot, warm: _Warm) -> Conversation:
         session, head = snapshot.session, snapshot.head

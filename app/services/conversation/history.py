@@ -2,7 +2,7 @@
 
 from app.providers import Traits, wire_for
 from app.providers.wires.chat.signatures import checks_signatures
-from app.services.conversation import asides
+from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversation
 from app.values.messages import Entry, Role
 from app.values.parity import Cause, Declared, Timing
@@ -29,7 +29,7 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
 
     def fit(entry: Entry) -> Entry:
         if entry.role is Role.SYSTEM and not traits.system_messages:
-            return new.encode(asides.fitting(old.decode(entry), system_messages=False))
+            return new.encode(inline_system.fitting(old.decode(entry), system_messages=False))
         if written_for not in (None, kind):
             return new.encode(old.decode(entry).portable())
         return entry

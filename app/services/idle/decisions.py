@@ -2,11 +2,12 @@
 
 import asyncio
 
+from cachetools import LRUCache
+
 from app.providers import Rates
 from app.services.core import Core
 from app.services.idle.policy import SAMPLE, STEP, Action, Evidence, IdleSession, Rules, TokenPrices, decide
 from app.services.model_calls.targets import Target
-from app.services.runtime.lru import Lru
 from app.store import idle
 from app.store.tx import Tx
 from app.values.calls import Usage
@@ -35,7 +36,7 @@ def _wrote(ping: Usage) -> bool:
 class Decisions:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._evidence: Lru[tuple[str, float], tuple[float, Evidence]] = Lru(256)
+        self._evidence: LRUCache[tuple[str, float], tuple[float, Evidence]] = LRUCache(256)
         self._reading = asyncio.Lock()
         self._pings = core.metrics.counter("keep_warm_pings", "Pings, by what came of them.", "result")
         for result in ("read", "wrote", "failed"):
@@ -68,5 +69,5 @@ class Decisions:
             known = self._evidence.get((profile, lifetime))
             if known is None or now - known[0] > lifetime * _FRESH:
                 known = now, await self._core.database.read(read)
-                self._evidence.put((profile, lifetime), known)
+                self._evidence[profile, lifetime] = known
         return known[1]

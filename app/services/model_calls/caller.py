@@ -4,15 +4,16 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
+from cachetools import LRUCache
+
 from app.providers import ProviderError, Transport, Wire
-from app.services.conversation import asides, call_ids, updates
+from app.services.conversation import call_ids, inline_system, updates
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls import parity
 from app.services.model_calls.ledger import Ledger, priced
 from app.services.model_calls.result import CallResult
 from app.services.model_calls.targets import Target, Targets
 from app.services.runtime.leases import Cancelled, Lease
-from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import Traces
 from app.values.base import Clock
@@ -42,7 +43,7 @@ class ModelCaller:
         self._metrics = metrics
         self._traces = traces
         self._clock = clock
-        self._cut_streams: Lru[str, tuple[str, ...]] = Lru(10_000)
+        self._cut_streams: LRUCache[str, tuple[str, ...]] = LRUCache(10_000)
 
     async def call(
         self,
@@ -54,10 +55,10 @@ class ModelCaller:
         turn_id: str | None = None,
         on_delta: Callable[[Delta], None] | None = None,
         target: Target | None = None,
-        aside: str = "",
+        trailing_system: str = "",
         lease: Lease | None = None,
     ) -> CallResult:
-        """Send the conversation's prefix and log, followed by `messages` and `aside`. Nothing is stored.
+        """Send the conversation's prefix and log, then `messages` and `trailing_system`. Nothing is stored.
 
         Stopping the `lease` ends the call. If a client did that in mid-stream, the text so far is the reply.
         """
@@ -72,8 +73,8 @@ class ModelCaller:
         entries = conversation.log + sent
         previous = conversation.state.unchanged_length
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)
-        if passing := aside and asides.for_one_call(wire, target.traits, aside):
-            request = request.replace(aside=passing.fragment)
+        if passing := trailing_system and inline_system.for_one_call(wire, target.traits, trailing_system):
+            request = request.replace(trailing_system=passing.fragment)
 
         comparison = parity.compare(request, baseline.fingerprint if baseline else None)
 
@@ -107,14 +108,16 @@ class ModelCaller:
                 span.failed(error.code)
                 if error.failure.lasting and error.output_began:
                     cuts = (*(self._cut_streams.get(session.id) or ()), endpoint)
-                    self._cut_streams.put(session.id, cuts[-_CUTS_KEPT:])
+                    self._cut_streams[session.id] = cuts[-_CUTS_KEPT:]
                 if not error.failure.lasting or error.output_began or endpoint == route[-1]:
                     raise
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
         span.answered()
-        self._cut_streams.drop(session.id)
+        self._cut_streams.pop(session.id, None)
         call = priced(conversation, target, reply, purpose, turn_id, at)
-        hidden, reply = asides.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
+        hidden, reply = (
+            inline_system.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
+        )
         return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden, span)
 
     def cuts_every_stream(self, conversation: Conversation, target: Target) -> bool:

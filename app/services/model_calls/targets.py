@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 from collections.abc import Mapping
 
+from cachetools import LRUCache
+
 from app import providers
 from app.errors import Invalid, Problem
 from app.providers import Rates, Traits
 from app.services.conversation.conversations import Conversation
-from app.services.runtime.lru import Lru
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.profile import (
@@ -78,7 +79,7 @@ class Targets:
     def __init__(self, environ: Mapping[str, str], default_model: str | None) -> None:
         self._default_model = default_model
         self._from_environment = providers.providers_in(environ)
-        self._known: Lru[tuple[str, str, Kind, str, bool], Target] = Lru(512)
+        self._known: LRUCache[tuple[str, str, Kind, str, bool], Target] = LRUCache(512)
 
     def provider(self, config: ProfileConfig) -> ProviderConfig:
         """The provider of a prompt that is built now."""
@@ -127,7 +128,7 @@ class Targets:
         if (target := self._known.get(key)) is None:
             configs = serving(conversation, on_fallback=settings.on_fallback)
             target = await self.describe(*configs, settings.kind, settings.model)
-            self._known.put(key, target)
+            self._known[key] = target
         return target
 
     async def of_profile(self, config: ProfileConfig) -> Target:

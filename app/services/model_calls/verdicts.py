@@ -47,10 +47,12 @@ class Verdicts:
         held = parity.held_tokens(call.usage, target.traits, None if changed or moved else baseline)
         if (
             held
-            and call_result.request.aside
+            and call_result.request.trailing_system
             and not (target.traits.markers and target.traits.reports_writes)
         ):
-            held -= min(len(call_result.request.aside) // 2, held)  # few tokens are shorter than two bytes
+            held -= min(
+                len(call_result.request.trailing_system) // 2, held
+            )  # few tokens are shorter than two bytes
             held *= held >= target.traits.min_tokens
         return call_result.replace(ledger_entry=call.replace(verdict=verdict)), Baseline(
             fingerprint=call_result.comparison.fingerprint,

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from cachetools import LRUCache
+
 from app.services import prompt
-from app.services.runtime.lru import Lru
 from app.values.diff import unified_diff
 from app.values.profile import Version
 
@@ -14,7 +15,7 @@ _OVERHEAD = 1024
 
 class PromptDiffs:
     def __init__(self) -> None:
-        self._results: Lru[tuple[str, str, str], asyncio.Future[str]] = Lru(_KEPT_CHARACTERS)
+        self._results: LRUCache[tuple[str, str, str], asyncio.Future[str]] = LRUCache(_KEPT_CHARACTERS, _size)
 
     async def unified(self, old: Version, new: Version) -> str:
         """For an operator."""
@@ -28,8 +29,11 @@ class PromptDiffs:
 
     async def _once(self, key: tuple[str, str, str], compare: Callable[[], str]) -> str:
         if (result := self._results.get(key)) is None:
-            result = asyncio.get_running_loop().run_in_executor(None, compare)
-            self._results.put(key, result, _OVERHEAD)
+            result = self._results[key] = asyncio.get_running_loop().run_in_executor(None, compare)
         text = await asyncio.shield(result)  # others may be waiting for it too
-        self._results.put(key, result, _OVERHEAD + len(text))
+        self._results[key] = result  # weighed again, with its text
         return text
+
+
+def _size(result: asyncio.Future[str]) -> int:
+    return min(_OVERHEAD + (len(result.result()) if result.done() else 0), _KEPT_CHARACTERS)

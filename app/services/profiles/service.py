@@ -5,12 +5,13 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from app.errors import BrokenProfile, NotFound, Problem
 from app.services.profiles import publishing
 from app.services.profiles.diffs import PromptDiffs
 from app.services.profiles.folders import Folders, half_saved
 from app.services.profiles.sources import Reading, Sources
-from app.services.runtime.lru import Lru
 from app.services.runtime.metrics import Metrics
 from app.store import epochs, profiles
 from app.store.database import Database
@@ -32,13 +33,13 @@ class Profiles:
         self._database = database
         self._metrics = metrics
         self._clock = clock
-        self._versions: Lru[tuple[str, str], Version] = Lru(256)
+        self._versions: LRUCache[tuple[str, str], Version] = LRUCache(256)
 
     async def version(self, profile: str, version_id: str) -> Version:
         version = self._versions.get((profile, version_id))
         if version is None:
             version = await self._database.read(lambda tx: profiles.get_version(tx, profile, version_id))
-            self._versions.put((profile, version_id), version)
+            self._versions[profile, version_id] = version
             self._metrics.add_profile(profile)
         return version
 

@@ -8,6 +8,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from cachetools import LRUCache
+
 from app.errors import StoreUnavailable
 from app.services.core import Core
 from app.services.model_calls import parity
@@ -18,7 +20,6 @@ from app.services.relay.matching import Link
 from app.services.relay.repairs import savings
 from app.services.relay.replies import Reading
 from app.services.relay.request import Observation, Watched
-from app.services.runtime.lru import Lru
 from app.store import calls, relay, sessions
 from app.store.tx import Tx
 from app.values.base import new_id
@@ -39,7 +40,7 @@ class Bookkeeper:
     def __init__(self, core: Core, on_closed: Callable[[str], None]) -> None:
         """`on_closed` gets the id of a session that turns out to have been ended or erased."""
         self._on_closed = on_closed
-        self._unstored: Lru[str, float] = Lru(_UNSTORED)
+        self._unstored: LRUCache[str, float] = LRUCache(_UNSTORED)
         self._database = core.database
         self._metrics = metrics = core.metrics
         self._pending: set[asyncio.Task[None]] = set()
@@ -53,7 +54,8 @@ class Bookkeeper:
 
     def begin_session(self, began: float) -> str:
         """A new session's id. `began` is by the monotonic clock. Only such a session is ever created."""
-        self._unstored.put(session_id := new_id("ses"), began)
+        session_id = new_id("ses")
+        self._unstored[session_id] = began
         return session_id
 
     def is_unstored(self, session_id: str) -> bool:
@@ -105,7 +107,7 @@ class Bookkeeper:
             entry = await self._database.write(
                 lambda tx: _write(tx, entry, watched, seen, reading, place, began)
             )
-            self._unstored.drop(watched.session_id)
+            self._unstored.pop(watched.session_id, None)
             if watched.session_id != entry.session_id:
                 self._on_closed(watched.session_id)
         except Exception as error:

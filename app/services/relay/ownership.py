@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
+from cachetools import LRUCache
 from xxhash import xxh3_64_intdigest
 
 from app.errors import Problem, StoreUnavailable
 from app.services.relay.patience import Patience
 from app.services.relay.references import Names
-from app.services.runtime.lru import Lru
 from app.store import relay
 from app.store.database import Database
 
@@ -28,7 +28,7 @@ class Ownership:
     def __init__(self, database: Database, patience: Patience) -> None:
         self._database = database
         self._patience = patience
-        self._own: Lru[tuple[int, str], bool] = Lru(_REMEMBERED)
+        self._own: LRUCache[tuple[int, str], bool] = LRUCache(_REMEMBERED)
         """Whether each is recorded for other replicas too."""
         self._unwritten: dict[int, set[str]] = {}
         self._writing: asyncio.Task[None] | None = None
@@ -50,7 +50,7 @@ class Ownership:
         """Note that the tenant got these ids. Those of `stored` things are written at once."""
         for key in map(_key, ids):
             if not self._own.get((key, tenant)):
-                self._own.put((key, tenant), stored)
+                self._own[key, tenant] = stored
                 if stored and len(self._unwritten) < _REMEMBERED:
                     self._unwritten.setdefault(key, set()).add(tenant)
         if self._unwritten and self._writing is None:
@@ -73,7 +73,7 @@ class Ownership:
                     raise Problem(
                         404, "id_not_found", f"This tenant was not given the id {unknown[key][:200]!r}."
                     )
-                self._own.put((key, tenant), True)
+                self._own[key, tenant] = True
 
     def _not_known_as_own(self, tenant: str, ids: Iterable[str]) -> dict[int, str]:
         return {key: one for one in ids if self._own.get((key := _key(one), tenant)) is None}

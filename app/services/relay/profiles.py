@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 
+from cachetools import LRUCache
+
 from app.errors import NotFound, Problem, StoreUnavailable
 from app.services.core import Core
 from app.services.model_calls.targets import Target
 from app.services.profiles.service import admits
 from app.services.relay.patience import Patience
-from app.services.runtime.lru import Lru
 from app.values.profile import Version
 
 FRESH_SECONDS = 1.0
@@ -21,7 +22,7 @@ class RelayProfiles:
         self._versions: dict[str, Version] = {}
         self._read_at: dict[str, float] = {}
         self._reading: dict[str, asyncio.Task[None]] = {}
-        self._targets: Lru[tuple[str, str, str, float | None], Target] = Lru(512)
+        self._targets: LRUCache[tuple[str, str, str, float | None], Target] = LRUCache(512)
 
     def remember(self, versions: Iterable[Version]) -> None:
         self._versions |= {version.profile: version for version in versions}
@@ -52,7 +53,7 @@ class RelayProfiles:
                     update={"cache": config.cache.model_copy(update={"lifetime": lifetime})}
                 )
             target = await targets.describe(config, config, targets.provider(config).kind, model)
-            self._targets.put(key, target)
+            self._targets[key] = target
         return target
 
     async def _read(self, profile: str) -> Version:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from app.services.relay import matching
 from app.services.relay.request import Observation, Watched
-from app.services.runtime.lru import Lru
 from app.values.relay import Head
 
 _KEYS = 50_000
@@ -25,15 +26,15 @@ class _End:
 
 class Recent:
     def __init__(self, capacity: int) -> None:
-        self._ends: Lru[int, list[_End]] = Lru(_KEYS)
-        self._requests: Lru[str, Observation] = Lru(capacity)
-        self._began_at: Lru[str, float] = Lru(_KEYS)
-        self._closed: Lru[str, float] = Lru(_KEYS)
+        self._ends: LRUCache[int, list[_End]] = LRUCache(_KEYS)
+        self._requests: LRUCache[str, tuple[Observation, int]] = LRUCache(capacity, lambda held: held[1])
+        self._began_at: LRUCache[str, float] = LRUCache(_KEYS)
+        self._closed: LRUCache[str, float] = LRUCache(_KEYS)
 
     def expect(self, key: int, watched: Watched, head: Head, reply: int | None = None) -> None:
         """Note that the session's next request should lead to `key`."""
         twins = [end for end in self._ends.get(key) or () if end.session_id != watched.session_id]
-        self._ends.put(key, [*twins[1 - MAX_TWINS :], _End(watched.session_id, watched.at, head, reply)])
+        self._ends[key] = [*twins[1 - MAX_TWINS :], _End(watched.session_id, watched.at, head, reply)]
 
     def claim(self, seen: Observation, now: float) -> str | None:
         """The session that the request plainly extends. No other request can then claim it at that point."""
@@ -56,16 +57,16 @@ class Recent:
         )
         ends.remove(found)
         if not ends:
-            self._ends.drop(key)
+            self._ends.pop(key, None)
         return found.session_id
 
     def last_request(self, session_id: str) -> Observation | None:
         """The session's newest answered request, text included."""
-        return self._requests.get(session_id)
+        return held[0] if (held := self._requests.get(session_id)) else None
 
     def began(self, watched: Watched) -> None:
         """The provider has accepted this request, so its session is no longer idle."""
-        self._began_at.put(watched.session_id, watched.at)
+        self._began_at[watched.session_id] = watched.at
 
     def idle_request(self, watched: Watched) -> Observation | None:
         """The text of this answered request, if it is still in memory and no later one has begun here."""
@@ -74,11 +75,13 @@ class Recent:
 
     def keep(self, session_id: str, seen: Observation, size: int) -> None:
         """`size` is that of the bytes that it points into."""
-        self._requests.put(session_id, seen, size + _BYTES_A_MESSAGE * (len(seen.outline.items) + 20))
+        self._requests.pop(session_id, None)
+        if (size := size + _BYTES_A_MESSAGE * (len(seen.outline.items) + 20)) <= self._requests.maxsize:
+            self._requests[session_id] = seen, size
 
     def forget(self, session_id: str, now: float) -> None:
-        self._requests.drop(session_id)
-        self._closed.put(session_id, now)
+        self._requests.pop(session_id, None)
+        self._closed[session_id] = now
 
     def closed_during(self, watched: Watched) -> bool:
         """Whether the session was ended or erased while this call was under way."""

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from cachetools import LRUCache
+
 from app.errors import Problem
 from app.providers import ProviderError
 from app.providers.forwarding import Outgoing, forward
@@ -27,7 +29,6 @@ from app.services.relay.replies import Reading, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
 from app.services.runtime.heavy import off_loop
-from app.services.runtime.lru import Lru
 from app.services.runtime.traces import UNTRACED
 from app.values.base import Value
 from app.values.calls import Purpose
@@ -55,7 +56,7 @@ class Relay:
         self._has_tenants = core.settings.has_keys
         self.profiles = RelayProfiles(core, self._patience)
         self.watcher = Watcher(core, self.profiles, self._items, decisions)
-        self._failed_at: Lru[str, float] = Lru(256)
+        self._failed_at: LRUCache[str, float] = LRUCache(256)
         self._open = 0
         self._idle = asyncio.Event()
         self._draining = False
@@ -198,7 +199,7 @@ class Relay:
                 yield ProviderReply(response.status, returned, response.read, tap.add if tap else _ignore)
         except ProviderError as error:
             request.span.failed(error.code)
-            self._failed_at.put(request.endpoint, core.clock())
+            self._failed_at[request.endpoint] = core.clock()
             raise
         finally:
             request.span.answered()

@@ -7,7 +7,7 @@ from typing import Any
 
 from app.errors import Invalid, NotFound
 from app.providers import wire_for
-from app.services.conversation import asides
+from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
@@ -260,7 +260,7 @@ class Sessions:
 def _encoded(messages: Sequence[Message], kind: Kind, now: float) -> History:
     shown = (line for message in messages for line in transcript_of(message))
     return History(
-        [wire_for(kind).encode(with_tags_escaped(message)) for message in asides.sendable(messages)],
+        [wire_for(kind).encode(with_tags_escaped(message)) for message in inline_system.sendable(messages)],
         [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
     )
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from app.services import prompt
-from app.services.conversation import asides
+from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import transcript_of, with_tags_escaped
@@ -48,8 +48,8 @@ class PreparedInput(Value):
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
         """Made anew for each attempt, because a compaction in between may bring another model."""
         found = rounds.closing_messages(conversation.state, self.input.results)
-        earlier = map(with_tags_escaped, asides.sendable(self.earlier))
-        found += (asides.fitting(message, system_messages=system_messages) for message in earlier)
+        earlier = map(with_tags_escaped, inline_system.sendable(self.earlier))
+        found += (inline_system.fitting(message, system_messages=system_messages) for message in earlier)
         blocks = [self.block] if self.block else []
         as_message = system_messages and not self.before_aside  # two system messages in a row are refused
         if self.update and not as_message:
@@ -117,7 +117,7 @@ async def prepare_input(
         request.earlier,
         block,
         speaker=request.speaker,
-        before_aside=bool(request.aside),
+        before_aside=bool(request.trailing_system),
         resent=request.resent,
     )
 

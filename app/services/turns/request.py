@@ -54,7 +54,7 @@ class TurnRequest(Value):
     """Messages that join the log with this turn, after any tool results and before its input."""
     speaker: str = ""
     """The name of whoever wrote the input."""
-    aside: str = ""
+    trailing_system: str = ""
     """A system message for this turn alone."""
     resent: bool = False
     """Its client keeps the history, and sends again what got no reply."""

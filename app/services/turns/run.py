@@ -157,7 +157,7 @@ class TurnRun:
                 options,
                 turn_id=self.turn.id,
                 on_delta=on_delta,
-                aside=self._request.aside,
+                trailing_system=self._request.trailing_system,
                 lease=self._lease,
             )
 

@@ -7,12 +7,12 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
+from cachetools import LRUCache
 
 from app import logs
 from app.errors import Problem, StoreUnavailable
 from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
-from app.services.runtime.lru import Lru
 from app.services.runtime.traces import Traces
 from app.services.turns import claims, unanswered
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
@@ -48,7 +48,7 @@ class Turns:
         self._metrics = steps.metrics
         self._tasks: set[asyncio.Task[None]] = set()
         self._live: dict[str, LiveFeed] = {}
-        self._recent: Lru[str, LiveFeed] = Lru(_RESUMABLE_BYTES)
+        self._recent: LRUCache[str, LiveFeed] = LRUCache(_RESUMABLE_BYTES, lambda feed: feed.weight)
         self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
         self.draining = False
         self._metrics.running.set_function(lambda: len(self._tasks))
@@ -147,8 +147,9 @@ class Turns:
             del self._live[turn.id]
             self._leases.forget(lease)
         # What a turn that lost the database came to is known only to the database.
-        if request.stream and feed.turn.error != TurnError.of(StoreUnavailable()):
-            self._recent.put(turn.id, feed, feed.weight)
+        known = feed.turn.error != TurnError.of(StoreUnavailable())
+        if request.stream and known and feed.weight <= _RESUMABLE_BYTES:
+            self._recent[turn.id] = feed
 
     async def _see_through(
         self,
