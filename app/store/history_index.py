@@ -1,6 +1,8 @@
-"""The index from a chat client's copy of a history to the turn at which it ends.
+"""The index that finds a session's turn from a digest of a chat client's history.
 
-A mark stands for a whole history, and lasts. A hint stands for less, and lasts until its session's next turn.
+An index entry (table `marks`) is keyed by the digest of a whole history, and lasts as long as its session.
+A secondary digest (table `hints`) covers less, such as the last reply alone. It finds only a session's
+latest turn, since each turn replaces those of the turn before.
 """
 
 import msgspec
@@ -9,12 +11,12 @@ from app.store.tx import Row, Tx
 from app.values.base import Value
 
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
-_MOST = 8
+_MAX_FOUND = 8
 OWNED = "sessions.tenant = :tenant AND sessions.profile = :profile AND COALESCE(user_id, '') = :user"
 
 
 class Owner(Value):
-    """An imported mark can have any digest, so each lookup says whose sessions it is among."""
+    """Whose sessions a lookup searches. The digest cannot settle that, since an import can hold any."""
 
     tenant: str
     user: str | None
@@ -25,23 +27,25 @@ class Owner(Value):
         return {"tenant": self.tenant, "user": self.user or "", "profile": self.profile}
 
 
-class Hint(Value):
+class TurnRef(Value):
     session_id: str
     turn_id: str
 
 
 class HistoryIndexEntry(Value):
+    """Says that the history with this digest ends at this turn of this session."""
+
     digest: str
     session_id: str
     turn_id: str
     instructions: str
     """A digest of the system prompt that the client sent with that turn."""
     replayed: bool = False
-    """Whether the client keeps the history itself, so that a lone message from it is a new start."""
+    """Whether the client resends its history, so that a request from it without one starts a new chat."""
     wording: str = ""
-    """Only the first release wrote this, and its `extras` mean something else."""
+    """Set only in entries from the first release, whose `extras` cover just the inline system messages."""
     extras: str = ""
-    """A digest of what the history holds beyond `digest`. Empty if nothing."""
+    """A digest of the details that `digest` leaves out, such as speakers' names. Empty if there are none."""
 
     @property
     def is_from_first_release(self) -> bool:
@@ -63,7 +67,7 @@ def put(tx: Tx, entry: HistoryIndexEntry) -> None:
 
 
 def move(tx: Tx, entry: HistoryIndexEntry) -> None:
-    """Make this the only mark with its digest."""
+    """Store the entry, and delete any other with its digest."""
     tx.run("DELETE FROM marks WHERE digest = :digest", digest=entry.digest)
     put(tx, entry)
 
@@ -71,11 +75,11 @@ def move(tx: Tx, entry: HistoryIndexEntry) -> None:
 def find(
     tx: Tx, owner: Owner, digests: list[str], lineage: str = "", *, first: str = ""
 ) -> list[HistoryIndexEntry]:
-    """A few of the marks with these digests: that of the session `first`, and then the newest."""
+    """Return a few entries with these digests: those of the session `first`, and then the newest."""
     rows = tx.all(
         f"""SELECT {_COLUMNS} FROM marks CROSS JOIN sessions
             WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} AND :lineage IN ('', lineage)
-            ORDER BY session_id = :first DESC, turn_id DESC, session_id DESC LIMIT {_MOST}""",
+            ORDER BY session_id = :first DESC, turn_id DESC, session_id DESC LIMIT {_MAX_FOUND}""",
         digests=digests,
         lineage=lineage,
         first=first,
@@ -84,34 +88,35 @@ def find(
     return list(map(_from_row, rows))
 
 
-def of_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
+def in_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
+    """Return whether exactly one lineage has entries with these digests."""
     sql = f"""SELECT DISTINCT lineage FROM marks CROSS JOIN sessions
               WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} LIMIT 2"""
     return len(tx.all(sql, digests=digests, **owner.columns)) == 1
 
 
-def known(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
+def known_digests(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
     sql = """SELECT DISTINCT digest FROM marks CROSS JOIN sessions
              WHERE digest IN :digests AND sessions.id = session_id AND :lineage IN ('', lineage)"""
     return set(tx.values(sql, digests=digests, lineage=lineage))
 
 
-def put_hints(tx: Tx, hint: Hint, digests: list[str]) -> None:
-    """In place of the session's earlier ones."""
-    tx.run("DELETE FROM hints WHERE session_id = :id", id=hint.session_id)
+def set_secondary_digests(tx: Tx, turn: TurnRef, digests: list[str]) -> None:
+    """Replace the session's secondary digests with these, which lead to `turn`."""
+    tx.run("DELETE FROM hints WHERE session_id = :id", id=turn.session_id)
     tx.run_many(
         "INSERT INTO hints (digest, session_id, turn_id) VALUES (:digest, :session_id, :turn_id)",
-        [{"digest": digest, **msgspec.structs.asdict(hint)} for digest in set(digests)],
+        [{"digest": digest, **msgspec.structs.asdict(turn)} for digest in set(digests)],
     )
 
 
-def has_hint(tx: Tx, session_id: str, digest: str) -> bool:
+def has_secondary_digest(tx: Tx, session_id: str, digest: str) -> bool:
     sql = "SELECT 1 FROM hints WHERE session_id = :id AND digest = :digest"
     return tx.value(sql, id=session_id, digest=digest) is not None
 
 
-def hinted(tx: Tx, owner: Owner, digest: str) -> dict[str, Hint]:
-    """The newest hint with this digest in each of two lineages at most, newest first."""
+def find_by_secondary_digest(tx: Tx, owner: Owner, digest: str) -> dict[str, TurnRef]:
+    """Return, by lineage, the newest turn with this secondary digest: two at most, newest first."""
     rows = tx.all(
         f"""SELECT lineage, session_id, turn_id FROM hints CROSS JOIN sessions
             WHERE digest = :digest AND sessions.id = session_id AND {OWNED} AND turn_id IN (
@@ -121,11 +126,11 @@ def hinted(tx: Tx, owner: Owner, digest: str) -> dict[str, Hint]:
         digest=digest,
         **owner.columns,
     )
-    return {row["lineage"]: Hint(row["session_id"], row["turn_id"]) for row in rows}
+    return {row["lineage"]: TurnRef(row["session_id"], row["turn_id"]) for row in rows}
 
 
 def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:
-    """The history's mark, and the one for the chat's name if that turn moved it."""
+    """Return a turn's entries: one for its history, and one for the chat's name if the turn moved that."""
     sql = f"""SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id
               ORDER BY digest LIMIT 2"""
     return list(map(_from_row, tx.all(sql, session_id=session_id, turn_id=turn_id)))

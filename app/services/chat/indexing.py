@@ -3,7 +3,7 @@
 from app.services.chat.digests import Chain
 from app.services.chat.matching import TRIMMED, Lookup, Match
 from app.store import history_index
-from app.store.history_index import Hint, HistoryIndexEntry
+from app.store.history_index import HistoryIndexEntry, TurnRef
 from app.store.tx import Tx
 from app.values.messages import Message, Role, Text
 from app.values.turns import Turn
@@ -37,7 +37,9 @@ def record(tx: Tx, lookup: Lookup, match: Match, turn: Turn, instructions: str, 
     elif before and before.digest not in (chain.digest, lookup.private(chain.digest)):
         put(chain, chain.digest, before)
     trimmed = [TRIMMED] if request.past and not match.whole else []
-    history_index.put_hints(tx, Hint(turn.session_id, turn.id), [*map(lookup.private, hints), *trimmed])
+    history_index.set_secondary_digests(
+        tx, TurnRef(turn.session_id, turn.id), [*map(lookup.private, hints), *trimmed]
+    )
 
     named = lookup.named.session if lookup.named and lookup.named.session.status == "open" else None
     if request.name and (named is None or (request.past and named.id != turn.session_id)):

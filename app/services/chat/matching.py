@@ -10,7 +10,7 @@ from app.services.chat.edits import Base
 from app.services.chat.following import History, Likeness
 from app.services.chat.request import ChatRequest
 from app.store import chats, history_index, sessions
-from app.store.history_index import Hint, HistoryIndexEntry, Owner
+from app.store.history_index import HistoryIndexEntry, Owner, TurnRef
 from app.store.session_queue import SessionSnapshot, snapshot
 from app.store.tx import Tx
 from app.values.base import Value
@@ -100,7 +100,7 @@ class Lookup:
             others = self._branches(tx, named.session.id)
             named = next((b for b in others if results == {c.id for c in b.session.state.awaited}), named)
         state = named.session.state
-        mark = _mark(tx, Hint(named.session.id, state.last_turn or ""))
+        mark = _mark(tx, TurnRef(named.session.id, state.last_turn or ""))
         answers = results and (request.by_id or state.awaited)
         if mark and mark.replayed and not answers and named.session.status == "open":
             return []
@@ -138,16 +138,18 @@ class Lookup:
             chat, alike = self._likest(tx, chat)
         session, state = chat.session, chat.session.state
         if alike.found:
-            return _from(chat, alike.turn_id, _mark(tx, Hint(session.id, alike.turn_id or "")), alike.whole)
+            return _from(
+                chat, alike.turn_id, _mark(tx, TurnRef(session.id, alike.turn_id or "")), alike.whole
+            )
 
         # Only a request that carries the newest reply may change the session itself.
-        last = Hint(session.id, state.last_turn or "")
+        last = TurnRef(session.id, state.last_turn or "")
         in_place = newest == last or alike.same_last_reply or not state.last_message_number
         if not in_place and self._lineage and (elsewhere := self._exact(tx)):
             return elsewhere
         is_guess = not (request.named or by_ids)
         is_same_chat = not is_guess or again is not None or (in_place and chat.fence != 0)
-        if request.named and history_index.has_hint(tx, session.id, TRIMMED):
+        if request.named and history_index.has_secondary_digest(tx, session.id, TRIMMED):
             in_place = False  # if this is a side request, no later request could bring those messages back
         base = edits.base_of(tx, session, self._shared(tx, session.lineage))
         edited_by = again.turn_id if again else None
@@ -181,18 +183,20 @@ class Lookup:
                 return [Match(chat, mark.turn_id, mark, base=base, is_guess=not named, is_same_chat=named)]
         return []
 
-    def _hinted(self, tx: Tx, digest: str) -> Hint | None:
-        hints = history_index.hinted(tx, self._owner, self.private(digest))
+    def _hinted(self, tx: Tx, digest: str) -> TurnRef | None:
+        hints = history_index.find_by_secondary_digest(tx, self._owner, self.private(digest))
         return next(iter(hints.values())) if len(hints) == 1 or (hints and self.request.named) else None
 
     def _names_one(self, tx: Tx, digests: list[str]) -> bool:
         """Whether all who have had this history are one chat. Under a name of the client's, they are."""
-        return bool(self.request.name) or history_index.of_one_lineage(tx, self._owner, digests)
+        return bool(self.request.name) or history_index.in_one_lineage(tx, self._owner, digests)
 
     def _shared(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
         """The longest beginnings of the history that are known, each with its length."""
         ends = self.chain.ends
-        known = sorted(history_index.known(tx, list(ends), lineage), key=ends.__getitem__, reverse=True)
+        known = sorted(
+            history_index.known_digests(tx, list(ends), lineage), key=ends.__getitem__, reverse=True
+        )
         return [
             (ends[digest].length, mark)
             for digest in known[:3]
@@ -220,5 +224,5 @@ def _from(
     return [match] * stands + [match.replace(fork_at=turn_id)] * (turn_id is not None)
 
 
-def _mark(tx: Tx, turn: Hint) -> HistoryIndexEntry | None:
+def _mark(tx: Tx, turn: TurnRef) -> HistoryIndexEntry | None:
     return next(iter(history_index.of_turn(tx, turn.session_id, turn.turn_id)), None)

@@ -122,7 +122,7 @@ class ChatCompletions:
         work = _MESSAGE_WORK * len(messages)
         chain = await off_loop(work, memo.chain, scope, messages)
         if empty := chain.empty | chain.unanswered:
-            known = await self._core.database.read(lambda tx: history_index.known(tx, list(empty)))
+            known = await self._core.database.read(lambda tx: history_index.known_digests(tx, list(empty)))
             given, kept = {empty[digest] for digest in known}, []
             for count, message in enumerate(messages, 1):
                 kept += [message] * bool(message.blocks) + [Message(Role.ASSISTANT)] * (count in given)
