@@ -89,7 +89,7 @@ class Services(Core):
             async with asyncio.timeout(1):
                 for profile, epoch in (await self.database.read(insights.newest_epochs)).items():
                     self.metrics.add_profile(profile)
-                    self.metrics.profile_epoch.labels(profile).set(epoch)
+                    self.metrics.epoch.labels(profile).set(epoch)
                 await self.refreshes.progress.observe()
 
     async def aclose(self) -> None:

@@ -1,10 +1,8 @@
 """How far rollouts have come: for one epoch, for a list of them, and as metrics."""
 
-from contextlib import suppress
-
 import msgspec
 
-from app.errors import NotFound, StoreUnavailable
+from app.errors import NotFound
 from app.services.core import Core
 from app.services.profiles.epochs import BUCKETS, cohort_size
 from app.services.refresh import changes
@@ -56,20 +54,18 @@ class Progress:
         return [await self.rollout(epoch) for epoch in found]
 
     async def observe(self) -> None:
-        """While the database is down the gauges keep their values, so that a scrape still succeeds."""
+        """Update the gauge of overdue sessions, at most once a minute."""
         database, now = self._core.database, self._core.clock()
-        with suppress(StoreUnavailable):
-            self._core.metrics.epoch.set(await database.read(epochs.current))
-            if self._counted_at is not None and now - self._counted_at < _RECOUNT_AFTER:
-                return
-            self._counted_at = now
-            overdue = await database.read(
-                lambda tx: rollouts.overdue(
-                    tx, active_since=now - _ACTIVE, grace=_GRACE, patience=_PATIENCE, buckets=BUCKETS
-                )
+        if self._counted_at is not None and now - self._counted_at < _RECOUNT_AFTER:
+            return
+        self._counted_at = now
+        overdue = await database.read(
+            lambda tx: rollouts.overdue(
+                tx, active_since=now - _ACTIVE, grace=_GRACE, patience=_PATIENCE, buckets=BUCKETS
             )
-            for profile in await database.read(profiles.heads):
-                self._overdue.labels(profile).set(overdue.get(profile, 0))
+        )
+        for profile in await database.read(profiles.heads):
+            self._overdue.labels(profile).set(overdue.get(profile, 0))
 
     async def rollout(self, epoch: Epoch) -> Rollout:
         """Without the figures that come from the ledger."""

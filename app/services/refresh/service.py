@@ -173,7 +173,6 @@ class Refreshes:
         epoch, is_new = await core.database.write(record)
         if not is_new:
             return await self._repeated(request, report, epoch)
-        core.metrics.epoch.set(epoch.number)
         logger.info(
             "epoch %d: %s rolls %s out to profile %s (%s)",
             epoch.number,

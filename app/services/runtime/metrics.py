@@ -1,38 +1,14 @@
 """Prometheus metrics. No label holds a session, a user or unbounded client text."""
 
-from collections.abc import Iterator
-from typing import TypeVar
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from app.values.parity import Cause
 from app.values.turns import LedgerEntry, Status
 
 _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
-
-M = TypeVar("M", Counter, Histogram)
-
-
-class _Total(Collector):
-    """Serves `warmprefix_profile_NAME` as `warmprefix_NAME` too, summed over profiles at each scrape."""
-
-    def __init__(self, metric: Counter | Histogram) -> None:
-        self._metric = metric
-
-    def collect(self) -> Iterator[Metric]:
-        for family in self._metric.collect():
-            parts: dict[tuple[str, tuple[tuple[str, str], ...]], list[float]] = {}
-            for sample in family.samples:
-                labels = tuple(label for label in sample.labels.items() if label[0] != "profile")
-                parts.setdefault((sample.name.replace("profile_", "", 1), labels), []).append(sample.value)
-            total = Metric(family.name.replace("profile_", "", 1), family.documentation, family.type)
-            for (name, labels), values in parts.items():
-                total.add_sample(
-                    name, dict(labels), min(values) if name.endswith("_created") else sum(values)
-                )
-            yield total
+_FIRST_TOKEN_BUCKETS = (0.05, 0.25, 1, 2.5, 10, 60)
+_OVERHEAD_BUCKETS = (0.002, 0.005, 0.01, 0.05, 0.25, 1)
 
 
 class Metrics:
@@ -48,41 +24,25 @@ class Metrics:
         self.tokens = self.counter(
             "tokens", "Tokens that providers reported.", "kind", "purpose", "profile", "model"
         )
-        self.cost = self._by_profile("cost_usd", "Dollars spent on calls whose price is known.")
+        self.cost = self.counter("cost_usd", "Dollars spent on calls whose price is known.", "profile")
         self.restores = self.counter(
             "prompt_restores", "Turns, by the state of their stored prompt.", "state"
         )
-        self.rebuilds = self._by_profile("prompt_rebuilds", "Stored prompts that were built again.")
-        self.absorbed = self._by_profile(
-            "drift_absorbed", "Chat requests whose changed system prompt was sent as a note."
+        self.rebuilds = self.counter("prompt_rebuilds", "Stored prompts that were built again.", "profile")
+        self.absorbed = self.counter(
+            "drift_absorbed", "Chat requests whose changed system prompt was sent as a note.", "profile"
         )
-        self.lookups = self._by_profile(
-            "warm_cache_lookups", "Lookups in the in-memory cache of logs.", "result"
+        self.lookups = self.counter(
+            "warm_cache_lookups", "Lookups in the in-memory cache of logs.", "profile", "result"
         )
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
-        self.epoch = self.gauge("refresh_epoch", "The newest refresh epoch.")
-        self.running = self.gauge("turns_running", "Turns that are running or queued on this replica.")
-        self.profile_epoch = self.gauge("profile_refresh_epoch", "The profile's newest epoch.", "profile")
-        self.profile_running = self.gauge("profile_turns_running", "Turns running or queued.", "profile")
+        self.epoch = self.gauge("refresh_epoch", "The profile's newest refresh epoch.", "profile")
+        self.running = self.gauge("turns_running", "Turns running or queued on this replica.", "profile")
         self.first_token = self._histogram(
-            "time_to_first_token",
-            "From a streamed call's start to its first output.",
-            0.05,
-            0.25,
-            1,
-            2.5,
-            10,
-            60,
+            "time_to_first_token", "From a streamed call's start to its first output.", _FIRST_TOKEN_BUCKETS
         )
         self.overhead = self._histogram(
-            "overhead",
-            "A turn's time outside the queue, providers and tools.",
-            0.002,
-            0.005,
-            0.01,
-            0.05,
-            0.25,
-            1,
+            "overhead", "A turn's time outside the queue, providers and tools.", _OVERHEAD_BUCKETS
         )
         for state in _PROMPT_STATES:
             self.restores.labels(state)
@@ -93,26 +53,17 @@ class Metrics:
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"warmprefix_{name}", meaning, labels, registry=self.registry)
 
-    def _by_profile(self, name: str, meaning: str, *labels: str) -> Counter:
-        return self._with_total(self.counter(f"profile_{name}", meaning, "profile", *labels))
-
-    def _histogram(self, name: str, meaning: str, *buckets: float) -> Histogram:
-        name = f"warmprefix_profile_{name}_seconds"
-        return self._with_total(
-            Histogram(name, meaning, ["profile"], buckets=buckets, registry=self.registry)
-        )
-
-    def _with_total(self, metric: M) -> M:
-        self.registry.register(_Total(metric))
-        return metric
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        name = f"warmprefix_{name}_seconds"
+        return Histogram(name, meaning, ["profile"], buckets=buckets, registry=self.registry)
 
     def add_profile(self, profile: str) -> None:
-        """A series that is absent at the start hides its first increase."""
+        """Start the profile's series at zero, since Prometheus misses the first increase of an absent one."""
         if profile in self._profiles:
             return
         self._profiles.add(profile)
         counters = (self.cost, self.rebuilds, self.absorbed)
-        for metric in (*counters, self.profile_running, self.first_token, self.overhead):
+        for metric in (*counters, self.running, self.first_token, self.overhead):
             metric.labels(profile)
         for result in ("hit", "miss"):
             self.lookups.labels(profile, result)
@@ -124,6 +75,7 @@ class Metrics:
                 self.turns.labels(profile, status.value)
 
     def count_call(self, call: LedgerEntry, *, known_model: bool) -> None:
+        """Count a call's tokens, cost and cache break. An unknown model gets the label `other`."""
         if known_model and len(self._models) < MAX_MODELS:
             self._models.add(call.model)
         model = call.model if call.model in self._models else "other"

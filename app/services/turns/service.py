@@ -51,7 +51,6 @@ class Turns:
         self._recent: LRUCache[str, LiveFeed] = LRUCache(_RESUMABLE_BYTES, lambda feed: feed.weight)
         self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
         self.draining = False
-        self._metrics.running.set_function(lambda: len(self._tasks))
 
     async def submit(self, caller: Caller, session_id: str, request: TurnRequest) -> Feed:
         """Returns once the turn is running or queued. A request that is refused leaves no trace."""
@@ -139,7 +138,7 @@ class Turns:
             request = request.replace(rewrite=partial(unanswered.carried, self._database, turn.input))
         feed = self._live[turn.id] = LiveFeed(turn)
         profile = position.snapshot.session.profile
-        running = self._metrics.profile_running.labels(profile)
+        running = self._metrics.running.labels(profile)
         try:
             with running.track_inprogress(), self._traces.turn(profile, lambda: feed.turn):
                 await self._see_through(lease, position, request, feed, admitted, stopwatch)

@@ -1,22 +1,28 @@
-import re
-
 import httpx
 import pytest
 
 
-def test_a_figure_is_served_for_each_profile_and_with_no_label_for_all(world):
+def test_a_figure_is_served_once_for_each_profile(world):
     world.profile("other")
     paid = [
         world.turn(world.session(profile=profile), "Hello", stream=True)["usage"]["cost_usd"]
         for profile in ("default", "other", "other")
     ]
     world.refresh(profile="other")
-    assert world.metric("profile_cost_usd_total", profile="default") == pytest.approx(paid[0])
-    assert world.metric("profile_time_to_first_token_seconds_count", profile="other") == 2
-    assert [world.metric("profile_refresh_epoch", profile=name) for name in ("default", "other")] == [0, 1]
-    plain = dict(re.findall(r"^warmprefix_(\S+) (\S+)$", world.http.get("/metrics").text, re.M))
-    assert float(plain["cost_usd_total"]) == pytest.approx(sum(paid))
-    assert plain['overhead_seconds_bucket{le="+Inf"}'] == plain["time_to_first_token_seconds_count"] == "3.0"
+    for name, default, other in (
+        ("cost_usd_total", paid[0], paid[1] + paid[2]),
+        ("time_to_first_token_seconds_count", 1, 2),
+        ("overhead_seconds_count", 1, 2),
+        ("warm_cache_lookups_total", 1, 2),
+        ("refresh_epoch", 0, 1),
+        ("turns_running", 0, 0),
+        ("prompt_rebuilds_total", 0, 0),
+        ("drift_absorbed_total", 0, 0),
+    ):
+        found = [world.metric(name, profile="default"), world.metric(name, profile="other")]
+        assert found == pytest.approx([default, other]), name
+        assert world.metric(name) == pytest.approx(default + other), name
+    assert "warmprefix_profile_" not in world.http.get("/metrics").text
 
 
 def test_spending_is_shown_outside_the_network_only_to_an_admin(world):
