@@ -78,14 +78,20 @@ def create_app(
             if export:
                 await asyncio.to_thread(export.close)
 
-    app = _routes(lifespan=lifespan)
+    app = create_api(services, lifespan=lifespan)
+    if export:
+        app.add_middleware(RequestSpans, export.tracer)
+    return app
+
+
+def create_api(services: Services, **options: Any) -> FastAPI:
+    """Put the routes in front of `services`. This publishes no profile and starts no background work."""
+    settings, app = services.settings, _routes(**options)
     app.state.services = services
     app.state.beginnings = Beginnings(settings.request_cache_bytes, settings.max_json_values)
     services.hooks.session_closed.append(app.state.beginnings.forget)
     add_handlers(app)
     add_middleware(app, settings)
-    if export:
-        app.add_middleware(RequestSpans, export.tracer)
     return app
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.database import on_database
 from app.cli.terminal import AsJson, dollars, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -20,14 +19,15 @@ def advise(
     as_json: AsJson = False,
 ) -> None:
     """Show what each way to treat idle sessions would have cost, and the settings of the best."""
+    from app.cli.local import local_services, open_database
     from app.schemas.advice import AdviceOut
     from app.services.idle.trace_files import read_traces
 
-    if trace is None:
-        found = on_database(lambda services: services.advisor.on_ledger(profile))
-    else:
-        traces = read_traces(trace)
-        found = on_database(lambda services: services.advisor.on_traces(profile, traces))
+    traces = read_traces(trace) if trace else None
+    with local_services() as (services, runner):
+        open_database(services)
+        advisor = services.advisor
+        found = runner.run(advisor.on_traces(profile, traces) if traces else advisor.on_ledger(profile))
     advice = AdviceOut.model_validate(found, from_attributes=True)
     if as_json:
         say_json(advice.model_dump(mode="json"))

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.cli.connection import connect
 from app.cli.terminal import complain, dollars, say
 from app.errors import Problem
 
@@ -25,13 +26,18 @@ def chat(
     session: Annotated[str | None, typer.Option(help="Go on with this session instead.")] = None,
 ) -> None:
     """Talk to a running service, a line a turn, and see what each turn read from cache."""
-    from app.cli.client import Client
+    from app.cli.client import Resource
 
     if profile and session:
         raise typer.BadParameter("a session keeps its profile; give one or the other", param_hint="--profile")
     failed = False
-    with closing(Client(url, api_key)) as client:
-        session_id = client.session(session) if session else client.new_session(profile)
+    with connect(url, api_key) as client:
+        if session:
+            session_id = client.ask(Resource, "GET", ["sessions", session]).id
+        else:
+            session_id = client.ask(
+                Resource, "POST", ["sessions"], {"profile": profile} if profile else {}
+            ).id
         say(f"Session {session_id}. Ctrl-C stops a reply, and Ctrl-D leaves.", _ASIDE)
         for text in _lines():
             try:
@@ -55,6 +61,8 @@ def _lines() -> Iterator[str]:
 
 
 def _take_turn(client: "Client", session_id: str, text: str) -> None:
+    from app.cli.client import Resource
+
     turn_id = None
     try:
         for name, data in client.turn(session_id, text):
@@ -70,7 +78,8 @@ def _take_turn(client: "Client", session_id: str, text: str) -> None:
     except KeyboardInterrupt:
         if turn_id is None:
             raise
-        _conclude(client.cancel(session_id, turn_id))
+        cancelled = client.ask(Resource, "POST", ["sessions", session_id, "turns", turn_id, "cancel"])
+        _conclude(cancelled.model_dump())
 
 
 def _conclude(turn: dict[str, Any]) -> None:

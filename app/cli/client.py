@@ -1,7 +1,7 @@
-"""The calls that commands make to a running service."""
+"""The HTTP client through which commands call the API."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -20,8 +20,14 @@ M = TypeVar("M", bound=BaseModel)
 Query = Mapping[str, str | int | None]
 
 
+class Resource(BaseModel, extra="allow"):
+    """Any object of the API that has an id, with its other fields unchecked."""
+
+    id: str
+
+
 class Client:
-    def __init__(self, url: str, key: str | None) -> None:
+    def __init__(self, url: str, key: str | None, transport: httpx2.BaseTransport | None = None) -> None:
         try:
             address = httpx2.URL(url)
         except httpx2.InvalidURL:
@@ -36,6 +42,7 @@ class Client:
             headers={"authorization": f"Bearer {key.strip()}"} if key else {},
             timeout=_TIMEOUT,
             trust_env=not is_loopback(address.host),
+            transport=transport,
         )
 
     def close(self) -> None:
@@ -49,7 +56,7 @@ class Client:
         body: object = None,
         query: Query | None = None,
     ) -> M:
-        with self._send(method, _joined(path), body, query) as response:
+        with self._send(method, path, body, query) as response:
             try:
                 return shape.model_validate(_object(response))
             except ValidationError:
@@ -68,45 +75,31 @@ class Client:
         return found
 
     def delete(self, path: Sequence[str]) -> None:
-        with self._send("DELETE", _joined(path), None) as response:
+        with self._send("DELETE", path) as response:
             if response.status_code != 204:
                 raise self._stranger(response)
 
-    def new_session(self, profile: str | None) -> str:
-        return str(self._json("POST", "/sessions", {"profile": profile} if profile else {})["id"])
-
-    def session(self, session_id: str) -> str:
-        return str(self._json("GET", f"/sessions/{quote(session_id, safe='')}")["id"])
-
-    def cancel(self, session_id: str, turn_id: str) -> dict[str, Any]:
-        return self._json("POST", f"/sessions/{session_id}/turns/{turn_id}/cancel")
-
     def turn(self, session_id: str, text: str) -> Iterator[tuple[str, Any]]:
-        """Each event's name and data."""
-        with self._send("POST", f"/sessions/{session_id}/turns", {"input": text, "stream": True}) as response:
-            for name, data in _events(response.iter_bytes()):
-                yield name, data
-                if name == "turn.finished":
+        """Run a turn, and yield the name and data of each of its events."""
+        body = {"input": text, "stream": True}
+        with self._send("POST", ["sessions", session_id, "turns"], body) as response:
+            for event in httpx2.EventSource(response, max_event_size=None):
+                yield event.event, event.json() if event.data else None
+                if event.event == "turn.finished":
                     return
         raise StartupError(f"The reply was cut off. Go on with --session {session_id}.")
 
-    def _json(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        with self._send(method, path, body) as response:
-            found = _object(response)
-        if "id" not in found:
-            raise self._stranger(response)
-        return found
-
     @contextmanager
     def _send(
-        self, method: str, path: str, body: object, query: Query | None = None
+        self, method: str, path: Sequence[str], body: object = None, query: Query | None = None
     ) -> Iterator[httpx2.Response]:
+        url = "".join(f"/{quote(part, safe='')}" for part in path)
         # Escaped to ASCII, since a terminal's undecodable bytes arrive as lone surrogates.
         content = None if body is None else json.dumps(body)
         headers = {} if body is None else {"content-type": "application/json"}
         params = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            with self._http.stream(method, path, params=params, content=content, headers=headers) as response:
+            with self._http.stream(method, url, params=params, content=content, headers=headers) as response:
                 if not response.is_success:
                     problem = _object(response)
                     if not {"code", "detail"} <= problem.keys():
@@ -123,26 +116,9 @@ class Client:
         return StartupError(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
 
 
-def _joined(path: Sequence[str]) -> str:
-    return "".join(f"/{quote(part, safe='')}" for part in path)
-
-
 def _object(response: httpx2.Response) -> dict[str, Any]:
     try:
         found = json.loads(response.read())
     except ValueError:
         return {}
     return found if isinstance(found, dict) else {}
-
-
-def _events(chunks: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
-    """Split as bytes: as text, U+2028 inside JSON would end a line too."""
-    rest, name = b"", ""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            field, _, value = line.partition(b":")
-            if field == b"event":
-                name = value.strip().decode()
-            elif field == b"data":
-                yield name, json.loads(value)

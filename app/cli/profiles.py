@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.database import with_services
 from app.cli.terminal import complain, dollars, say
 from app.errors import Problem, StartupError
 
@@ -32,15 +31,15 @@ def check(
     ] = False,
 ) -> None:
     """Validate profiles, and warn of what would waste the cache. Changes nothing."""
+    from app.cli.local import local_services
     from app.services.profiles.files import profile_names
 
-    async def check_all(services: "Services") -> list[bool]:
+    with local_services() as (services, runner):
         home = services.settings.home
         if not (chosen := names or profile_names(home)):
             raise StartupError(f"{home} has no profiles. Set WARMPREFIX_HOME, or run `warmprefix init`.")
-        return [await _passes(services, name, strict=strict, live=live) for name in chosen]
-
-    if not all(with_services(check_all)):
+        passed = [runner.run(_passes(services, name, strict=strict, live=live)) for name in chosen]
+    if not all(passed):
         raise typer.Exit(1)
 
 

@@ -1,12 +1,12 @@
 """Changing where a profile's files come from."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.database import on_database, operator
-from app.cli.remote import AdminKey, Url, connect
+from app.cli.connection import AdminKey, Url, connect
 from app.cli.terminal import AsJson, say, say_json
 
 if TYPE_CHECKING:
@@ -25,19 +25,13 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Make a folder's files the source of a profile. A refresh then rolls them out."""
-    import os
-
     from app.schemas.refresh import SourceOut
     from app.services.profiles.files.pushed import texts_to_push
 
     name = profile or Path(os.path.abspath(folder)).name
     texts, warnings = texts_to_push(folder, name)
-    if url is None:
-        report = on_database(lambda services: services.refreshes.pushes.push(operator(), name, texts))
-        pushed = SourceOut.model_validate(report)
-    else:
-        with connect(url, api_key) as client:
-            pushed = client.ask(SourceOut, "PUT", ("profiles", name), {"files": texts})
+    with connect(url, api_key) as client:
+        pushed = client.ask(SourceOut, "PUT", ["profiles", name], {"files": texts})
     pushed.warnings = list(dict.fromkeys((*warnings, *pushed.warnings)))
     _say_source(pushed, f"Pushed {len(texts):,} file{'s' * (len(texts) != 1)} to profile {name}", as_json)
 
@@ -46,22 +40,15 @@ def use_folder(name: ProfileName, url: Url = None, api_key: AdminKey = None, as_
     """Hand a pushed or retired profile back to its folder in the service's home."""
     from app.schemas.refresh import SourceOut
 
-    if url is None:
-        report = on_database(lambda services: services.refreshes.pushes.use_folder(operator(), name))
-        source = SourceOut.model_validate(report)
-    else:
-        with connect(url, api_key) as client:
-            source = client.ask(SourceOut, "POST", ("profiles", name, "use-folder"))
+    with connect(url, api_key) as client:
+        source = client.ask(SourceOut, "POST", ["profiles", name, "use-folder"])
     _say_source(source, f"Profile {name} follows its folder again", as_json)
 
 
 def retire(name: ProfileName, url: Url = None, api_key: AdminKey = None) -> None:
     """Take no new sessions on a profile. Nothing is erased, and its running sessions go on."""
-    if url is None:
-        on_database(lambda services: services.refreshes.pushes.retire(operator(), name))
-    else:
-        with connect(url, api_key) as client:
-            client.delete(("profiles", name))
+    with connect(url, api_key) as client:
+        client.delete(["profiles", name])
     say(f"Profile {name} is retired.")
 
 

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from app.cli.database import on_database, operator
-from app.cli.remote import AdminKey, Url, connect
+from app.cli.connection import AdminKey, Url, connect
 from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, say_table
 from app.errors import StartupError
 
@@ -44,14 +43,8 @@ def refresh(
         version=version,
         dry_run=dry_run,
     )
-    if url is None:
-        report = on_database(lambda services: services.refreshes.refresh(operator(), asked.request()))
-        done = RefreshOut.model_validate(report)
-    else:
-        with connect(url, api_key) as client:
-            done = client.ask(
-                RefreshOut, "POST", ["refresh"], asked.model_dump(mode="json", exclude_none=True)
-            )
+    with connect(url, api_key) as client:
+        done = client.ask(RefreshOut, "POST", ["refresh"], asked.model_dump(mode="json", exclude_none=True))
     if as_json:
         say_json(done.model_dump(mode="json"))
         return
@@ -78,12 +71,8 @@ def list_epochs(
     """List refreshes, newest first."""
     from app.schemas.refresh import RolloutOut
 
-    if url is None:
-        page = on_database(lambda services: services.refreshes.progress.page(profile, None, limit))
-        found = [RolloutOut.model_validate(rollout) for rollout in page]
-    else:
-        with connect(url, api_key) as client:
-            found = client.listing(RolloutOut, ["refresh"], {"profile": profile}, limit)
+    with connect(url, api_key) as client:
+        found = client.listing(RolloutOut, ["refresh"], {"profile": profile}, limit)
     if as_json:
         say_json([rollout.model_dump(mode="json") for rollout in found])
     elif not found:
@@ -102,13 +91,8 @@ def show_epoch(
     """Show how far a refresh has come, its cost, and the versions side by side."""
     from app.schemas.refresh import RolloutDetailOut
 
-    if url is None:
-        rollout = RolloutDetailOut.model_validate(
-            on_database(lambda services: services.refreshes.progress.of(epoch))
-        )
-    else:
-        with connect(url, api_key) as client:
-            rollout = client.ask(RolloutDetailOut, "GET", ["refresh", str(epoch)])
+    with connect(url, api_key) as client:
+        rollout = client.ask(RolloutDetailOut, "GET", ["refresh", str(epoch)])
     if as_json:
         say_json(rollout.model_dump(mode="json"))
         return

@@ -1,19 +1,14 @@
-"""Reading sessions, from the database or from a running service."""
+"""The commands that list and show sessions."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from app.cli.database import on_database
-from app.cli.remote import AdminKey, Url, connect
+from app.cli.connection import AdminKey, Url, connect
 from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, say_table
 
 if TYPE_CHECKING:
     from app.schemas.sessions import SessionOut, TotalsOut
-    from app.services.container import Services
-    from app.values.sessions import Session, TranscriptRow
-
-_PAGE = 1000
 
 
 def list_sessions(
@@ -29,26 +24,10 @@ def list_sessions(
 ) -> None:
     """List sessions, newest first."""
     from app.schemas.sessions import SessionOut
-    from app.values.sessions import Caller
 
-    filters: dict[str, Any] = {"profile": profile, "user": user, "status": status, "version": version}
-
-    async def read(services: "Services") -> list["Session"]:
-        """Large sessions end a page early."""
-        listed: list[Session] = []
-        while len(listed) < limit and (
-            page := await services.sessions.page(
-                Caller(tenant), listed[-1].id if listed else None, limit - len(listed), **filters
-            )
-        ):
-            listed += page
-        return listed
-
-    if url is None:
-        found = [SessionOut.of(session) for session in on_database(read)]
-    else:
-        with connect(url, api_key) as client:
-            found = client.listing(SessionOut, ["sessions"], {**filters, "tenant": tenant}, limit)
+    filters = {"profile": profile, "tenant": tenant, "user": user, "status": status, "version": version}
+    with connect(url, api_key) as client:
+        found = client.listing(SessionOut, ["sessions"], filters, limit)
     if as_json:
         say_json([session.model_dump(mode="json") for session in found])
     elif not found:
@@ -67,24 +46,10 @@ def show_session(
     """Show a session and its transcript."""
     from app.schemas.messages import MessageOut
     from app.schemas.sessions import SessionOut
-    from app.values.sessions import Caller
 
-    async def read(services: "Services") -> tuple["Session", list["TranscriptRow"]]:
-        caller, lines = Caller(None), list["TranscriptRow"]()
-        session = await services.sessions.get(caller, session_id)
-        while page := await services.sessions.messages(
-            caller, session_id, lines[-1].number if lines else 0, _PAGE
-        ):
-            lines += page
-        return session, lines
-
-    if url is None:
-        stored, lines = on_database(read)
-        session, messages = SessionOut.of(stored), [MessageOut.of(session_id, line) for line in lines]
-    else:
-        with connect(url, api_key) as client:
-            session = client.ask(SessionOut, "GET", ["sessions", session_id])
-            messages = client.listing(MessageOut, ["sessions", session_id, "messages"], {}, None)
+    with connect(url, api_key) as client:
+        session = client.ask(SessionOut, "GET", ["sessions", session_id])
+        messages = client.listing(MessageOut, ["sessions", session_id, "messages"], {}, None)
     if as_json:
         transcript = [message.model_dump(mode="json") for message in messages]
         say_json(session.model_dump(mode="json") | {"messages": transcript})
@@ -109,9 +74,9 @@ def show_session(
     for message in messages:
         say(f"\n{message.role.value}, {moment(message.created_at)}", "cyan")
         calls = [f"[calls {call.name} with {call.arguments}]" for call in message.tool_calls]
-        images = ["[image]"] * len(message.images)
+        files = [f"[{attachment.type}]" for attachment in message.attachments]
         # Indented, so that no message can pass for the heading of another.
-        for text in "\n".join(filter(None, (message.text, *images, *calls))).split("\n"):
+        for text in "\n".join(filter(None, (message.text, *files, *calls))).split("\n"):
             say(f"  {text}")
 
 

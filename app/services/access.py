@@ -14,7 +14,6 @@ from app.store.tx import Tx
 from app.values.sessions import Caller
 
 TOKEN_PREFIX = "wpt_"
-_LOCAL = Caller(None, admin="local")
 
 
 class SessionTokenCaller(Caller):
@@ -34,6 +33,8 @@ class Access:
         # A key that is listed as both gets the lesser power.
         self._callers |= {self._blinded(key): Caller(tenant) for key, tenant in tenants.items()}
         self.open = not self._callers
+        self.keyless_caller = Caller(None, admin="local")
+        """Who every request is from, if the service has no keys."""
         self._keys: dict[str | None, list[str]] = {None: [""] if self.open else []}
         """By tenant, and the admins' under None. On an open service, the empty key asks for tokens."""
         for key in admins | tenants:
@@ -43,7 +44,7 @@ class Access:
         """`session_id` is given only on the routes that a session's token opens."""
         # A page that is developed against an open service has to meet what it will meet in production.
         if self.open and not (credential or "").startswith(TOKEN_PREFIX):
-            return _LOCAL
+            return self.keyless_caller
         if not credential:
             raise Problem(401, "missing_key", "Send an API key in the header `Authorization: Bearer KEY`.")
         if (caller := self._callers.get(self._blinded(credential))) is not None:

@@ -101,6 +101,14 @@ def test_a_refresh_from_the_wrong_home_publishes_no_starter(
     assert not (tmp_path / "wrong").exists()
 
 
+def test_a_command_needs_no_key_and_is_no_replica(warmprefix, world, session, monkeypatch):
+    monkeypatch.setenv("WARMPREFIX_API_KEYS", "web:k1")
+    monkeypatch.setattr("app.services.container.Services.serving", lambda _: pytest.fail("it would serve"))
+    versions = ok(world.http.get("/profiles/default/versions"))
+    assert session in warmprefix("sessions", "list").ok
+    assert ok(world.http.get("/profiles/default/versions")) == versions
+
+
 def test_a_mistyped_home_is_not_made(warmprefix, home):
     assert "WARMPREFIX_HOME" in warmprefix("sessions", "list").error
     assert not home.exists()
@@ -120,7 +128,7 @@ def test_sessions_are_listed_and_shown_as_the_api_gives_them(warmprefix, world, 
     assert listed("--user", "ann") == [older]
     assert listed("--tenant", "other") == listed("--profile", "other") == []
 
-    monkeypatch.setattr("app.cli.sessions._PAGE", 3)
+    monkeypatch.setattr("app.cli.client._PAGE", 3)
     expected = ok(world.http.get(f"/sessions/{older}")) | {"messages": world.messages(older)}
     assert warmprefix("sessions", "show", older, "--json").json == expected
 

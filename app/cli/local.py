@@ -1,0 +1,70 @@
+"""The service, built inside the command's own process. It serves nobody else and runs no background work."""
+
+import asyncio
+import getpass
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx2
+from pydantic import SecretStr
+
+from app.errors import StartupError
+from app.providers import Transport
+from app.services.container import Services
+from app.settings import Settings
+from app.simulator import Simulator
+from app.values.sessions import Caller
+
+
+@contextmanager
+def local_services() -> Iterator[tuple[Services, asyncio.Runner]]:
+    """Build the services, and the event loop to call them on. The database is not opened.
+
+    Unlike `serve`, this writes no starter profile, which a refresh could then publish.
+    """
+    # Whoever can open the database needs no key.
+    no_keys = {"api_keys": SecretStr(""), "admin_keys": SecretStr("")}
+    settings = Settings.from_environment().model_copy(update=no_keys)
+    transport = Transport(
+        os.environ, max_reply_bytes=settings.max_reply_bytes, simulator=lambda: Simulator().app
+    )
+    services = Services(settings, os.environ, time.time, transport)
+    with asyncio.Runner() as runner:
+        try:
+            yield services, runner
+        finally:
+            runner.run(services.aclose())
+
+
+def open_database(services: Services) -> None:
+    """Open and migrate the database, but create none in a folder that is not a home."""
+    home = services.settings.home
+    in_use = (home / "profiles").is_dir() or (home / "warmprefix.db").is_file()
+    if services.settings.database_url is None and not in_use:
+        raise StartupError(f"{home} is not a home. Set WARMPREFIX_HOME, or run `warmprefix init`.")
+    services.database.open()
+
+
+class LocalApi(httpx2.BaseTransport):
+    """An HTTP transport that hands each request to the API's routes, as the user who runs the command."""
+
+    def __init__(self, services: Services, runner: asyncio.Runner) -> None:
+        from app.main import create_api
+
+        open_database(services)
+        services.access.keyless_caller = Caller(None, admin=_admin_name())
+        self._api = httpx2.ASGITransport(create_api(services))
+        self._runner = runner
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = self._runner.run(self._api.handle_async_request(request))
+        return httpx2.Response(response.status_code, content=self._runner.run(response.aread()))
+
+
+def _admin_name() -> str:
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"
