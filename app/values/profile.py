@@ -168,7 +168,8 @@ class McpConfig(Section):
     tools: tuple[str, ...] | None = None
     """The only tools that are offered, by the server's own names. None: all."""
     approve: Literal["destructive"] | tuple[str, ...] = ()
-    """The tools that wait for a person's approval. "destructive" stands for those so annotated."""
+    """The tools that wait for a person's approval. "destructive" stands for every tool that is not
+    annotated as read-only or harmless, and is implied if a name here matches none of the server's tools."""
     send_identity: bool = False
 
     @field_validator("approve", mode="before")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
+from app.services.profiles.settings import approvals_of
 from app.values.base import Value, loads, replace_lone_surrogates
 from app.values.messages import Tool
 from app.values.profile import McpConfig
@@ -39,7 +40,7 @@ class Catalog(Value):
         own_names = {name: name for name in offered if _VALID_NAME.fullmatch(name)}
         for name in sorted(offered.keys() - own_names.keys()):
             own_names[_alias(name, own_names)] = name
-        asked: set[str] = {config.approve} if isinstance(config.approve, str) else set(config.approve)
+        asked = approvals_of(config)
         known = {_DESTRUCTIVE, *every, *own_names}
         if asked - known:  # a misspelt or renamed tool could be any of the others
             asked.add(_DESTRUCTIVE)

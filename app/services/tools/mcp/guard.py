@@ -2,12 +2,12 @@
 
 A server should exit when its input closes, but one that hangs or is still starting does not, and a
 service that was killed cannot send it a signal. The SDK starts this as the leader of a new process group.
-The server's output passes through it, so that an oversized message is cut before the SDK reads it.
+The server's output passes through it, so that an oversized message is dropped before the SDK reads it.
+It runs without site-packages, so it imports only the standard library.
 """
 
 import io
 import os
-import runpy
 import select
 import signal
 import subprocess
@@ -15,6 +15,10 @@ import sys
 import threading
 import time
 from contextlib import suppress
+
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+DROPPED = "notifications/warmprefix/dropped"
+"""The method of the notification that takes the place of a longer message."""
 
 _GRACE_SECONDS = 1
 
@@ -34,12 +38,14 @@ def main(command: list[str]) -> None:
 
 
 def _relay(output: io.BufferedReader) -> None:
-    cutter = runpy.run_path(os.path.join(os.path.dirname(__file__), "oversize.py"))["Cutter"]()
     # The service learns of the server's end when this pipe closes.
     with suppress(BrokenPipeError), output, open(1, "wb") as service:
-        while chunk := output.read1(65536):
-            service.write(cutter.lines(chunk))
+        while line := output.readline(MAX_MESSAGE_BYTES + 1):
+            fits = len(line) <= MAX_MESSAGE_BYTES
+            service.write(line if fits else f'{{"jsonrpc": "2.0", "method": "{DROPPED}"}}\n'.encode())
             service.flush()
+            while line and not line.endswith(b"\n"):
+                line = output.readline(65536)
 
 
 def _end_when_input_closes() -> None:

@@ -14,8 +14,8 @@ from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
-from app.services.tools.mcp.oversize import CUT
-from app.services.tools.mcp.results import content_of_result, holds_file, readable_start
+from app.services.tools.mcp.oversize import TooLarge
+from app.services.tools.mcp.results import content_of_result, holds_file
 from app.services.tools.mcp.transport import Transport
 from app.services.tools.not_run import NotRun
 from app.values.base import loads, replace_lone_surrogates
@@ -92,7 +92,8 @@ class Link:
         if self._client.server_capabilities.tools is None:
             return tools
         for _ in range(_MAX_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
+            with self._transport.requests.waiting():
+                page = await self._client.list_tools(cursor=cursor)
             tools += page.tools
             if page.next_cursor in (None, cursor):  # an empty cursor is valid, but some servers end with one
                 self._failed = False
@@ -106,12 +107,12 @@ class Link:
         self.called = True
         try:
             # The session and not the client, whose call_tool sends a request again on some replies.
-            with anyio.fail_after(timeout):
+            with anyio.fail_after(timeout), self._transport.requests.waiting():
                 result = await self._client.session.call_tool(
                     tool, loads(json.dumps(arguments)), meta=cast("types.RequestParamsMeta | None", meta)
                 )
-            if result.meta and CUT in result.meta:
-                result = readable_start(result, result.meta[CUT])
+        except TooLarge as error:
+            return f"The call failed: {error}\n{_UNKNOWN}", True
         except (TimeoutError, RequestTimeoutError):
             self._on_change()  # a server that hangs for good fails the listing, and is restarted
             return f"The tool timed out after {timeout:.3g} seconds. {_UNKNOWN}", True

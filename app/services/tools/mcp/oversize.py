@@ -1,64 +1,77 @@
-"""Cuts an MCP server's oversized messages while they are read, since the SDK would hold each one whole.
+"""Fails the request whose reply is over the size limit, since the SDK would hold any message whole."""
 
-guard.py runs this too, so it imports only the standard library.
-"""
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
-import json
-import re
+import anyio
+import httpx2
 
-MAX_MESSAGE_BYTES = 8 * 1024 * 1024
-CUT = "warmprefix/cut"
-"""In the `_meta` of a result that stands in for an oversized one, whose start is that result's text."""
-
-_TAIL_BYTES = 1024
-# A response has three members, in any order, so its id stands either before its result or at its very end.
-_ID = rb'"id"\s*:\s*(\d{1,18}|"[\w-]*")'
-_OPENING = re.compile(rb'(data:)?\s*\{(?:\s*(?:"jsonrpc"\s*:\s*"2.0"|%b)\s*,)*\s*"(?:result|error)"' % _ID)
-_CLOSING = re.compile(rb'%b\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z' % _ID)
-_FAILED = re.compile(rb'"isError"\s*:\s*true')
+from app.services.tools.mcp.guard import MAX_MESSAGE_BYTES
 
 
-class Cutter:
-    """Passes messages on as they are, except for those over MAX_MESSAGE_BYTES."""
+class TooLarge(httpx2.StreamError):
+    """A message was not read. The SDK fails only the one request for an error of this base class."""
 
     def __init__(self) -> None:
-        self._head = bytearray()
-        self._tail = b""
-        self._size = 0
-
-    def lines(self, chunk: bytes) -> bytes:
-        """For a stream with a message on each line: the lines that this chunk completes."""
-        done = []
-        for piece in chunk.splitlines(keepends=True):
-            self.add(piece)
-            if piece.endswith((b"\n", b"\r")):
-                done.append(self.end())
-        return b"".join(done)
-
-    def add(self, piece: bytes) -> None:
-        self._head += piece[: MAX_MESSAGE_BYTES - len(self._head)]
-        self._tail = (self._tail + piece[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        self._size += len(piece)
-
-    def end(self) -> bytes:
-        """The message that was added since the last one ended, or what stands in for it."""
-        head, tail, size = bytes(self._head), self._tail, self._size
-        self._head, self._tail, self._size = bytearray(), b"", 0
-        return head if size <= MAX_MESSAGE_BYTES else _stand_in(head, tail, size)
+        super().__init__(f"the server sent a message over the {MAX_MESSAGE_BYTES} byte limit.")
 
 
-def _stand_in(head: bytes, tail: bytes, size: int) -> bytes:
-    """Nothing stands in for a message that answers no request."""
-    opening, closing = _OPENING.match(head), _CLOSING.search(tail)
-    if not opening or not (request := opening[2] or (closing and closing[1])):
-        return b""
-    field = opening[1] or b""
-    result = {
-        "resultType": "complete",
-        "content": [{"type": "text", "text": head[len(field) :].decode(errors="ignore")}],
-        "isError": bool(_FAILED.search(tail)),
-        "_meta": {CUT: size},
-    }
-    response = {"jsonrpc": "2.0", "id": json.loads(request), "result": result}
-    line_end = tail[len(tail.rstrip(b"\r\n")) :]
-    return field + json.dumps(response, ensure_ascii=False).encode() + line_end
+async def limit_body(response: httpx2.Response) -> None:
+    """Limit an HTTP reply's size after decompression. In a stream of events, the SDK limits each event."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        whole = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
+        response.headers.pop("content-encoding", None)
+        response.stream = _LimitedBody(whole)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, whole: httpx2.Response) -> None:
+        self._whole = whole
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._whole.aiter_bytes():
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise TooLarge
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._whole.aclose()
+
+
+class OpenRequests:
+    """The requests that wait for a reply.
+
+    A child process sends all replies down one pipe, so a message that was dropped unread may have been for
+    any of them. Once the others have their replies, the request that is left fails.
+    """
+
+    def __init__(self) -> None:
+        self._open: set[anyio.CancelScope] = set()
+        self._open_at_a_drop: set[anyio.CancelScope] = set()
+        self._dropped = 0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Enclose one request. Raises `TooLarge` if its reply was dropped."""
+        with anyio.CancelScope() as request:
+            self._open.add(request)
+            try:
+                yield
+            finally:
+                self._open.remove(request)
+                self._open_at_a_drop.discard(request)
+                self._fail_those_left()
+        if request.cancelled_caught:
+            raise TooLarge
+
+    def message_dropped(self) -> None:
+        self._dropped += 1
+        self._open_at_a_drop |= self._open
+        self._fail_those_left()
+
+    def _fail_those_left(self) -> None:
+        if len(self._open_at_a_drop) <= self._dropped:
+            for request in self._open_at_a_drop:
+                request.cancel()
+            self._open_at_a_drop, self._dropped = set(), 0

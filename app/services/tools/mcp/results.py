@@ -24,19 +24,6 @@ def content_of_result(result: types.CallToolResult) -> Content:
     return replace_lone_surrogates("\n".join(texts)) if len(texts) == len(parts) else tuple(parts)
 
 
-def readable_start(stand_in: types.CallToolResult, size: int) -> types.CallToolResult:
-    """The text that the start of an oversized reply holds, after a note that it was cut."""
-    reply = from_json(str(content_of_result(stand_in)), allow_partial="trailing-strings")
-    result = reply.get("result", {})
-    texts = [block.get("resource", block).get("text") for block in result.get("content", ())]
-    texts = list(filter(None, texts)) or [json.dumps(result.get("structuredContent", reply.get("error", "")))]
-    note = f"[The reply has {size:,} bytes, and only its start was read.]"
-    return types.CallToolResult(
-        content=[types.TextContent(type="text", text=text) for text in (note, *texts)],
-        is_error=stand_in.is_error or "error" in reply or result.get("isError") is True,
-    )
-
-
 def _is_spelled_out(data: object, texts: list[str]) -> bool:
     """Whether the texts hold the data. SDKs wrap a value that is no object as {"result": value}."""
     values = list(map(_json_in, texts))

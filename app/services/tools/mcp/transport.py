@@ -5,9 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anyio
 import httpx2
@@ -17,15 +17,14 @@ from mcp.shared.message import SessionMessage
 
 from app.providers.connections import KEEP_ALIVE, tls_context
 from app.providers.hosts.endpoints import proxy_for
-from app.services.tools.mcp.oversize import Cutter
+from app.services.tools.mcp.guard import DROPPED, MAX_MESSAGE_BYTES
+from app.services.tools.mcp.oversize import OpenRequests, limit_body
 from app.values.profile import McpConfig
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
 
 _BASICS = (*DEFAULT_INHERITED_ENV_VARS, "LANG", "LC_ALL", "TMPDIR", "TZ")
-_MAX_EVENT_BYTES = 32 * 1024 * 1024
-_OF_THE_WHOLE_BODY = ("content-encoding", "content-length")
 
 
 class Transport:
@@ -33,6 +32,7 @@ class Transport:
         self, config: McpConfig, folder: Path, environ: Mapping[str, str], on_end: Callable[[], None]
     ) -> None:
         self.ended = False
+        self.requests = OpenRequests()
         self._config = config
         self._folder = folder
         self._environ = environ
@@ -48,7 +48,10 @@ class Transport:
         async def relay() -> None:
             with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in incoming:
-                    await sink.send(message)
+                    if isinstance(message, Exception) or getattr(message.message, "method", "") != DROPPED:
+                        await sink.send(message)
+                    else:
+                        self.requests.message_dropped()
             self.ended = True
             self._on_end()
 
@@ -86,9 +89,14 @@ class Transport:
             socket_options=KEEP_ALIVE,
         )
         async with (
-            _CuttingClient(headers=headers, timeout=timeout, transport=connections) as http,
+            httpx2.AsyncClient(
+                headers=headers,
+                timeout=timeout,
+                transport=connections,
+                event_hooks={"response": [limit_body]},
+            ) as http,
             streamable_http_client(
-                url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
+                url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             ) as streams,
         ):
             yield streams
@@ -114,35 +122,3 @@ class Transport:
         with open(source, "rb", buffering=0) as pipe:
             while chunk := pipe.read(65536):
                 self._printed = (self._printed + chunk)[-16384:]
-
-
-class _CuttingClient(httpx2.AsyncClient):
-    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
-        whole = await super().send(request, stream=True, **options)
-        headers = [pair for pair in whole.headers.multi_items() if pair[0] not in _OF_THE_WHOLE_BODY]
-        cut = httpx2.Response(
-            whole.status_code, headers=headers, stream=_CutBody(whole), request=whole.request
-        )
-        cut.next_request = whole.next_request
-        if not stream:
-            async with aclosing(cut):
-                await cut.aread()
-        return cut
-
-
-class _CutBody(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.Response) -> None:
-        self._whole = whole
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        cutter = Cutter()
-        has_events = self._whole.headers.get("content-type", "").lower().startswith("text/event-stream")
-        async for chunk in self._whole.aiter_bytes():
-            if has_events:
-                yield cutter.lines(chunk)
-            else:
-                cutter.add(chunk)
-        yield cutter.end()
-
-    async def aclose(self) -> None:
-        await self._whole.aclose()
