@@ -50,7 +50,7 @@ class _TurnBody(Body):
             digest = hashlib.sha256(dumps(scope) + msgspec.json.encode(asked, order="sorted")).hexdigest()
             idempotency = Idempotency(key, digest[:32])
         request = TurnRequest(
-            given, change, self.stream, self.on_busy, idempotency, metadata=self.metadata or {}, native=True
+            given, change, self.stream, self.on_busy, idempotency, metadata=self.metadata or {}
         )
         return self.options.applied_to(request) if self.options else request
 

@@ -23,7 +23,7 @@ from app.services.sessions.branches import NotInHistory
 from app.services.sessions.service import NewSession
 from app.services.turns.cuts import Consent
 from app.services.turns.feeds import Feed
-from app.services.turns.request import Rewrite
+from app.services.turns.request import Callbacks, Rewrite
 from app.store import attempts, chats, session_queue
 from app.store.attempts import Attempt
 from app.store.history_index import Owner
@@ -239,17 +239,15 @@ class Submission:
             if config.toolsets and not (served or match.repeats):
                 attempts.remove(tx, session.id, turn.id)
 
-        turn = planned.turn.replace(
+        turn = planned.turn.with_notes_first(*self._notes).replace(
             setup_change=planned.turn.setup_change.replace(rebuild=rebuild),
-            notes=(*self._notes, *planned.turn.notes),
-            rewrite=rewrite if edited else None,
-            finishing=finishing,
+            callbacks=Callbacks(rewrite=rewrite if edited else None, finishing=finishing),
         )
         if match.repeats:
             again = partial(core.regeneration.rewrite, match.repeats, TurnInput(), Consent(later=True))
-            turn = turn.replace(rewrite=again)
+            turn = turn.with_callbacks(rewrite=again)
         if match.whole or request.past:  # a message sent without its history follows whatever came before it
-            turn = turn.replace(guard=guard, on_busy="reject")
+            turn = turn.with_callbacks(guard=guard).replace(on_busy="reject")
         feed = await core.turns.submit(self._caller, session.id, turn)
         if config.toolsets and feed.turn.session_id == session.id:
             attempt = Attempt(session.id, feed.turn.id, self._digest)

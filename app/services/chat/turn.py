@@ -9,7 +9,7 @@ from app.services.chat.matching import Match
 from app.services.chat.request import ChatRequest
 from app.services.conversation.conversations import Conversation
 from app.services.prefix.setup_changes import SetupChange
-from app.services.turns.request import TurnRequest
+from app.services.turns.request import CHAT_COMPLETIONS, ExtraInput, TurnRequest
 from app.values.base import Value
 from app.values.messages import Message, Role, ToolResult
 from app.values.turns import TurnInput
@@ -44,12 +44,8 @@ def plan(request: ChatRequest, match: Match, conversation: Conversation, wire: W
         stream=request.stream,
         idempotency=request.idempotency,
         sampling=request.sampling,
-        notes=notes,
-        earlier=tuple(map(as_opening, new)),
-        speaker=said.name,
-        trailing_system=aside,
-        resent=bool(request.past) or not request.by_id,
-        calls_as_written=True,
+        extra=ExtraInput(notes, tuple(map(as_opening, new)), said.name, aside),
+        client=CHAT_COMPLETIONS.replace(resends_history=bool(request.past) or not request.by_id),
     )
     return _with_instructions(turn, request, match, conversation)
 
@@ -79,7 +75,7 @@ def _with_instructions(
         drift = None
     if drift is not None and len(drift.added) > len(drift.removed):  # more than a clock must not pile up
         return Plan(
-            turn.replace(trailing_system=f"{drift.note}\n\n{turn.trailing_system}".strip()),
+            turn.with_extra(trailing_system=f"{drift.note}\n\n{turn.extra.trailing_system}".strip()),
             sent,
             absorbs=True,
         )
@@ -87,10 +83,10 @@ def _with_instructions(
         # Every user message repeats the note, since a compaction may take the last one away.
         if sent == last and not turn.input.parts and match.base is None:
             return Plan(turn, sent)
-        return Plan(turn.replace(notes=(drift.note, *turn.notes)), sent, absorbs=True)
+        return Plan(turn.with_notes_first(drift.note), sent, absorbs=True)
 
     if drift is None:
         turn = turn.replace(setup_change=turn.setup_change.replace(instructions=request.instructions))
     if last not in (original, sent) or (drift is None and last != original):
-        turn = turn.replace(notes=(WITHDRAWN, *turn.notes))
+        turn = turn.with_notes_first(WITHDRAWN)
     return Plan(turn, sent)

@@ -7,7 +7,7 @@ from app.services.core import Core
 from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles.service import admits
 from app.services.sessions.service import NewSession
-from app.services.turns.request import Idempotency, TurnRequest
+from app.services.turns.request import NATIVE, Idempotency, TurnRequest
 from app.store import blocks, insights
 from app.values.base import dumps
 from app.values.messages import Text
@@ -28,6 +28,7 @@ def turn_request(message: str, instructions: str, nonce: str | None) -> TurnRequ
         TurnInput((Text(message),)),
         SetupChange(instructions=instructions),
         idempotency=Idempotency(f"console:{digest}", digest) if nonce else None,
+        client=NATIVE.replace(approves_calls=False),  # the chat box has no button for that
     )
 
 

@@ -11,8 +11,8 @@ from app.services.turns.request import TurnRequest
 
 def check_session(stored: Conversation, request: TurnRequest, targets: Targets) -> None:
     session, config = stored.session, stored.current_version.config
-    if request.guard is not None:
-        request.guard(stored)
+    if request.callbacks.guard is not None:
+        request.callbacks.guard(stored)
     if session.status != "open":
         raise SessionEnded
     if not admits(stored.current_version, session.tenant):
@@ -24,7 +24,7 @@ def check_session(stored: Conversation, request: TurnRequest, targets: Targets) 
 def check_input(conversation: Conversation, request: TurnRequest, targets: Targets) -> None:
     """Only a new message may leave a part of the open round unanswered."""
     given, state = request.input, conversation.state
-    if given.approvals or (request.native and given.results and not given.parts):
+    if given.approvals or (request.client.approves_calls and given.results and not given.parts):
         approvals.check(state, given.approvals)
     if given.results or (given.approvals and not given.parts):
         rounds.check_results(state, given.results)

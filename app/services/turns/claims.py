@@ -42,7 +42,7 @@ def claim(
             position.replace(ahead=tuple(held for held in position.ahead if held not in interrupted))
         )
         turn = turn.replace(status=Status.QUEUED)
-    if (carried or interrupted) and request.rewrite is None:
+    if (carried or interrupted) and request.callbacks.rewrite is None:
         turn = turn.replace(input=request.input.replace(interrupts=(*carried, *interrupted)))
     key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
     turns.insert(tx, turn, position.snapshot.tickets, owner, key, digest)

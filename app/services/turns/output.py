@@ -26,7 +26,7 @@ class Output:
             self._separator = ""
         elif delta.kind == "reasoning":
             self._feed.emit(ReasoningDelta(delta.text))
-        elif self._request.calls_as_written:
+        elif self._request.client.takes_raw_calls:
             self._pass_on_call(conversation, delta)
         elif delta.kind == "arguments":
             self._feed.emit(ToolDelta(delta.index, delta.text))

@@ -37,8 +37,7 @@ class PreparedInput(Value):
     noted_instructions: str | None = None
     """Likewise, the session's own instructions."""
     speaker: str = ""
-    before_aside: bool = False
-    resent: bool = False
+    has_trailing_system: bool = False
 
     @property
     def work(self) -> int:
@@ -51,7 +50,8 @@ class PreparedInput(Value):
         earlier = map(with_tags_escaped, inline_system.sendable(self.earlier))
         found += (inline_system.fitting(message, system_messages=system_messages) for message in earlier)
         blocks = [self.block] if self.block else []
-        as_message = system_messages and not self.before_aside  # two system messages in a row are refused
+        # Providers refuse two system messages in a row.
+        as_message = system_messages and not self.has_trailing_system
         if self.update and not as_message:
             blocks = [prompt.with_note(self.block, self.update)]
         said = with_tags_escaped(Message(Role.USER, self.input.parts))
@@ -74,7 +74,7 @@ class PreparedInput(Value):
 
 async def incoming_tokens(request: TurnRequest) -> int:
     """Read the request's files, and estimate the size of its input."""
-    await open_all(_parts(request.input, request.earlier))
+    await open_all(_parts(request.input, request.extra.earlier))
     return await off_loop(work_in(_parts(request.input)), _tokens, request.input)
 
 
@@ -99,10 +99,10 @@ def _size(context: Mapping[str, object]) -> int:
 async def prepare_input(
     boundary: BoundaryResult, request: TurnRequest, hooks: Hooks, profiles: Profiles, now: float
 ) -> PreparedInput:
-    conversation, given = boundary.conversation, request.input
+    conversation, given, extra = boundary.conversation, request.input, request.extra
     if not given.parts:
-        block = await off_loop(_size(given.context), prompt.context_block, given.context, request.notes)
-        return PreparedInput(given, request.earlier, block, resent=request.resent)
+        block = await off_loop(_size(given.context), prompt.context_block, given.context, extra.notes)
+        return PreparedInput(given, extra.earlier, block)
 
     config, state = conversation.pinned_version.config, conversation.state
     facts: dict[str, object] = (
@@ -110,15 +110,10 @@ async def prepare_input(
     )
     for hook in hooks.context:
         facts |= await hook(conversation, Message(Role.USER, given.parts).text)
-    notes = [state.opening_note, *request.notes] if state.opening_note else request.notes
+    notes = [state.opening_note, *extra.notes] if state.opening_note else extra.notes
     block = await off_loop(_size(given.context), prompt.context_block, facts | given.context, notes)
     prepared = PreparedInput(
-        given,
-        request.earlier,
-        block,
-        speaker=request.speaker,
-        before_aside=bool(request.trailing_system),
-        resent=request.resent,
+        given, extra.earlier, block, speaker=extra.speaker, has_trailing_system=bool(extra.trailing_system)
     )
 
     prepared = await _noting_version(prepared, boundary, profiles)

@@ -53,17 +53,18 @@ class Recovery:
         self._prepared = prepared
         binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
         search = RefusalSearch(self._probe, binds_reasoning=binds_reasoning)
-        draft, error = _draft_of(self.stored, prepared), error.detached()
+        draft, error = self._draft_of(self.stored, prepared), error.detached()
         while (following := await self._next(search, draft, error)) is not None:
             draft = following
             try:
                 reply = await self._call(
-                    draft.conversation, _input_of(draft, prepared), Purpose.TURN, options
+                    draft.conversation, self._input_of(draft, prepared), Purpose.TURN, options
                 )
                 return draft.conversation, reply
             except ProviderError as again:
                 error = again.detached()
-        if self._request.native and error.failure.about_the_request and not error.output_began:
+        names_fields = self._request.client.has_native_fields
+        if names_fields and error.failure.about_the_request and not error.output_began:
             with suppress(ProviderError):  # the refusal stands, whatever becomes of these probes
                 error.shown_to_be = await self._refused_field(draft, error)
         raise error.detached() from None
@@ -148,7 +149,7 @@ class Recovery:
             return "options.max_output_tokens" if own_limit else None
         for field in fields:
             plain = prepared.replace(input=refusals.without_attachments(prepared.input, field))
-            if await self._accepts(_draft_of(conversation, plain), plain, sampling):
+            if await self._accepts(self._draft_of(conversation, plain), plain, sampling):
                 return field
         for option in options:
             if hasattr(conversation.setup.choices, option):
@@ -179,24 +180,21 @@ class Recovery:
     async def _send(self, trial: Draft, prepared: PreparedInput, sampling: Sampling) -> None:
         conversation = trial.conversation
         answer = await self._call(
-            conversation, _input_of(trial, prepared), Purpose.PROBE, CallOptions(sampling)
+            conversation, self._input_of(trial, prepared), Purpose.PROBE, CallOptions(sampling)
         )
         await self._steps.ledger.book(conversation, answer)
 
+    def _has_old_results(self, prepared: PreparedInput) -> bool:
+        """Whether the client resends tool results that got no reply, and has gone on past them."""
+        return self._request.client.resends_history and bool(prepared.input.results and prepared.input.parts)
 
-def _has_old_results(prepared: PreparedInput) -> bool:
-    """Whether a client that keeps the history has gone on past these results, which got no reply."""
-    return prepared.resent and bool(prepared.input.results and prepared.input.parts)
+    def _draft_of(self, conversation: Conversation, prepared: PreparedInput) -> Draft:
+        results = (Message(Role.TOOL, prepared.input.results),) * self._has_old_results(prepared)
+        return Draft(conversation, results + prepared.earlier, before_user=bool(prepared.input.parts))
 
-
-def _draft_of(conversation: Conversation, prepared: PreparedInput) -> Draft:
-    results = (Message(Role.TOOL, prepared.input.results),) * _has_old_results(prepared)
-    return Draft(conversation, results + prepared.earlier, before_user=bool(prepared.input.parts))
-
-
-def _input_of(draft: Draft, prepared: PreparedInput) -> PreparedInput:
-    """The input as the model gets it. The transcript gets it as it was."""
-    if not _has_old_results(prepared):
-        return prepared.replace(earlier=draft.unanswered)
-    given = prepared.input.replace(results=draft.unanswered[0].results)
-    return prepared.replace(input=given, earlier=draft.unanswered[1:])
+    def _input_of(self, draft: Draft, prepared: PreparedInput) -> PreparedInput:
+        """Return the input with the draft's repairs, for the model. The transcript gets it unrepaired."""
+        if not self._has_old_results(prepared):
+            return prepared.replace(earlier=draft.unanswered)
+        given = prepared.input.replace(results=draft.unanswered[0].results)
+        return prepared.replace(input=given, earlier=draft.unanswered[1:])

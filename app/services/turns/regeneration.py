@@ -15,7 +15,7 @@ from app.services.sessions.branches import Branches, NotInHistory, find_turn
 from app.services.turns import cuts, unanswered
 from app.services.turns.cuts import Consent, Cut
 from app.services.turns.feeds import Feed
-from app.services.turns.request import Rewrite, TurnRequest
+from app.services.turns.request import Callbacks, Rewrite, TurnRequest
 from app.services.turns.service import Turns
 from app.store import sessions, transcript, turns
 from app.store.database import Database
@@ -61,7 +61,7 @@ class Regeneration:
         request = request.replace(
             input=given.replace(regenerates=turn_id),
             metadata=request.metadata or old.metadata,
-            rewrite=partial(self.rewrite, turn_id, given, consent),
+            callbacks=Callbacks(rewrite=partial(self.rewrite, turn_id, given, consent)),
         )
         return await self._turns.submit(caller, session_id, request)
 

@@ -67,7 +67,7 @@ class TurnRun:
                 prepared = PreparedInput()
         except Exception as error:
             await self._take_back(loaded, error)
-            if isinstance(error, ProviderError) and self._request.native:
+            if isinstance(error, ProviderError) and self._request.client.has_native_fields:
                 raise refusals.explained(error, self._request) from None
             raise
         return self.turn
@@ -75,14 +75,16 @@ class TurnRun:
     async def _check(self) -> None:
         stored, request, targets = self._conversation, self._request, self._steps.targets
         checks.check_session(stored, request, targets)
-        if request.rewrite is not None:
-            self._rewrite = rewrite = await request.rewrite(stored)
+        if request.callbacks.rewrite is not None:
+            self._rewrite = rewrite = await request.callbacks.rewrite(stored)
             if rewrite.conversation is not stored:
                 self._conversation = rewrite.conversation.replace(replaces=stored)
             if rewrite.input is not None:
-                self._request = request = request.replace(input=rewrite.input, earlier=rewrite.earlier)
+                self._request = request = request.replace(input=rewrite.input).with_extra(
+                    earlier=rewrite.earlier
+                )
         checks.check_input(self._conversation, request, targets)
-        if request.native and approvals.may_be_stale(self._conversation):
+        if request.client.approves_calls and approvals.may_be_stale(self._conversation):
             self._used_ids = await self._steps.records.approval_ids(stored.session.id)
 
     async def _cross_boundary(self) -> PreparedInput:
@@ -157,7 +159,7 @@ class TurnRun:
                 options,
                 turn_id=self.turn.id,
                 on_delta=on_delta,
-                trailing_system=self._request.trailing_system,
+                trailing_system=self._request.extra.trailing_system,
                 lease=self._lease,
             )
 
@@ -178,11 +180,11 @@ class TurnRun:
             last_step=last_step,
             last_try=last_try,
             rewrite=self._rewrite,
-            as_written=self._request.calls_as_written,
+            as_written=self._request.client.takes_raw_calls,
         )
         if progress.conversation.state.round:
             held = await approvals.held(
-                self._steps.toolsets, progress.conversation, may_ask=self._request.native
+                self._steps.toolsets, progress.conversation, may_ask=self._request.client.approves_calls
             )
             progress = with_round(progress, held, now)
         await self._save(progress)
@@ -253,7 +255,7 @@ class TurnRun:
     async def _save(self, progress: Progress) -> None:
         progress = progress.replace(turn=progress.turn.replace(timing=self._stopwatch.read()))
         self._conversation, self.turn = await self._steps.commits.save(
-            self._lease, self._conversation, progress, self._request.finishing
+            self._lease, self._conversation, progress, self._request.callbacks.finishing
         )
 
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:

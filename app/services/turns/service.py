@@ -135,7 +135,7 @@ class Turns:
         lease = self._leases.keep(turn.id, position)
         self._leases.cancel_here(turn.session_id, interrupted)
         if turn.input and turn.input.interrupts:
-            request = request.replace(rewrite=partial(unanswered.carried, self._database, turn.input))
+            request = request.with_callbacks(rewrite=partial(unanswered.carried, self._database, turn.input))
         feed = self._live[turn.id] = LiveFeed(turn)
         profile = position.snapshot.session.profile
         running = self._metrics.running.labels(profile)
