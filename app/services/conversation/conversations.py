@@ -173,27 +173,38 @@ class Conversations:
 def write_changes(
     tx: Tx, lease: Lease, stored: Conversation, changed: Conversation
 ) -> tuple[Conversation, int]:
-    """Write what differs from `stored`, if the lease is still held.
+    """Write what differs from `stored` as the session's next revision, or raise if the lease is lost.
 
     Returns the saved conversation, and the number of notices that no turn has carried yet.
     """
-    revision, generation = stored.session.revision + 1, changed.state.generation
-    saved = put_blocks(tx, changed.replace(session=changed.session.replace(revision=revision)), stored)
+    session = changed.session.replace(revision=stored.session.revision + 1)
+    saved = put_blocks(tx, changed.replace(session=session), stored)
     if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
         raise LeaseLost
-    if changed.state.epoch < stored.state.epoch:
-        uptakes.take_back(tx, lease.session_id, lease.ticket)
-    elif changed.state.epoch > stored.state.epoch and stored.state.version is not None:
-        uptakes.record(tx, lease.session_id, lease.ticket, stored.state.epoch, changed.state.epoch)
-    appended = generation == stored.state.generation
-    # An earlier generation, to which a failed turn returns, is stored already.
-    known = len(stored.log) if appended else 0 if generation == revision else len(changed.log)
-    if len(saved.log) > known:
-        if appended:
-            log.append(tx, lease.session_id, generation, known, saved.log[known:])
-        else:
-            log.write(tx, lease.session_id, generation, saved.log)
+    _write_uptakes(tx, lease, stored.state, saved.state)
+    _write_log(tx, stored, saved)
     return saved, unread
+
+
+def _write_uptakes(tx: Tx, lease: Lease, before: State, after: State) -> None:
+    """Record the epochs that a running session has got, or remove those that this lease has undone."""
+    if after.epoch < before.epoch:
+        uptakes.take_back(tx, lease.session_id, lease.ticket)
+    elif after.epoch > before.epoch and before.version is not None:
+        uptakes.record(tx, lease.session_id, lease.ticket, before.epoch, after.epoch)
+
+
+def _write_log(tx: Tx, stored: Conversation, saved: Conversation) -> None:
+    """Append the new entries, or write a new generation whole.
+
+    A failed turn may return to an earlier generation, which is stored already and needs no write.
+    """
+    session, generation = saved.session, saved.state.generation
+    if generation == stored.state.generation:
+        if added := saved.log[len(stored.log) :]:
+            log.append(tx, session.id, generation, len(stored.log), added)
+    elif generation == session.revision and saved.log:  # see `Conversation.rewritten`
+        log.write(tx, session.id, generation, saved.log)
 
 
 def put_blocks(tx: Tx, conversation: Conversation, stored: Conversation | None = None) -> Conversation:
