@@ -1,13 +1,13 @@
 """A session with its prefix and log in hand: loading it, keeping it warm, and saving changes to it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from cachetools import LRUCache
 from xxhash import xxh3_64_hexdigest
 
-from app.errors import Conflict, StoreUnavailable
+from app.errors import Conflict, SessionEnded, StoreUnavailable
 from app.providers import Wire, wire_of
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease, LeaseLost
@@ -114,6 +114,13 @@ class Conversations:
             self._keep(session.id, warm)
         return await self._with_versions(snapshot, warm)
 
+    async def load_open(self, snapshot: SessionSnapshot) -> Conversation:
+        """Load a conversation that is about to be changed, and refuse one that has ended."""
+        snapshot.session.require_native()
+        if snapshot.session.status != "open":
+            raise SessionEnded
+        return await self.load(snapshot)
+
     async def peek(self, session_id: str, tenant: str | None = None) -> Conversation:
         """The conversation as it stands, without its lease: for reading and for side requests."""
         return await self.load(
@@ -125,10 +132,24 @@ class Conversations:
         then = snapshot.replace(session=snapshot.session.replace(state=state))
         return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
 
-    async def save(self, lease: Lease, stored: Conversation, changed: Conversation) -> Conversation:
+    async def save(
+        self,
+        lease: Lease,
+        stored: Conversation,
+        changed: Conversation,
+        also: Callable[[Tx], object] | None = None,
+    ) -> Conversation:
+        """Store a change, and run `also` in the same transaction. A pending rewrite is not stored."""
         if stored.replaces is not None:
             return changed
-        saved, _ = await self._database.write(lambda tx: write_changes(tx, lease, stored, changed))
+
+        def write(tx: Tx) -> Conversation:
+            saved, _ = write_changes(tx, lease, stored, changed)
+            if also is not None:
+                also(tx)
+            return saved
+
+        saved = await self._database.write(write)
         self.remember(stored, saved)
         return saved
 

@@ -1,12 +1,12 @@
 """A client's message in its two forms: for the model, and for the transcript. Pure functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from app.services import prompt
 from app.services.conversation.text_files import opened, with_files_read
 from app.values.attachments import essence
 from app.values.messages import Message, Part, Role, Text, ToolResult
-from app.values.sessions import TranscriptMessage
+from app.values.sessions import TranscriptMessage, TranscriptRow
 
 SPEAKER = "speaker"
 """The fact in a line's context that says who spoke, where a client tells its participants apart."""
@@ -33,6 +33,13 @@ def transcript_of(message: Message) -> list[TranscriptMessage]:
 def transcript_of_result(result: ToolResult) -> TranscriptMessage:
     line = TranscriptMessage(Role.TOOL, result.text, tool_call_id=result.id, is_error=result.is_error)
     return _with_attachments(line, result.parts)
+
+
+def numbered(
+    lines: Iterable[TranscriptMessage], now: float, *, after: int = 0, turn_id: str | None = None
+) -> tuple[TranscriptRow, ...]:
+    """Return the lines as the transcript's rows that follow the number `after`."""
+    return tuple([TranscriptRow(number, turn_id, now, line) for number, line in enumerate(lines, after + 1)])
 
 
 def parts_of(line: TranscriptMessage) -> tuple[Part, ...]:

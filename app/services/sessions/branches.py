@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from app.errors import Conflict, NotFound, SessionEnded
-from app.services.conversation.conversations import Conversation, Conversations, put_blocks, write_changes
+from app.errors import Conflict, NotFound
+from app.services.conversation.conversations import Conversation, Conversations, put_blocks
 from app.services.conversation.hooks import Hooks
+from app.services.conversation.messages import numbered
 from app.services.prefix import instructions
 from app.services.profiles import epochs
 from app.services.runtime.leases import Leases
@@ -16,7 +17,7 @@ from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Clock, new_id
 from app.values.calls import Usage
-from app.values.sessions import Caller, Session, State, TranscriptMessage, TranscriptRow
+from app.values.sessions import Caller, Session, State, TranscriptMessage
 from app.values.turns import Turn
 
 
@@ -91,8 +92,7 @@ class Branches:
             if not log.copy(tx, owner, child.session.id, child.state.generation, len(child.log)):
                 raise NotFound("session", owner)
             if lines:
-                rows = [TranscriptRow(number, None, now, line) for number, line in enumerate(lines, 1)]
-                transcript.write(tx, child.session.id, rows)
+                transcript.write(tx, child.session.id, numbered(lines, now))
             else:
                 transcript.copy(tx, parent.id, child.session.id, last)
             if adopt is not None:
@@ -106,29 +106,15 @@ class Branches:
 
     async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            if snapshot.session.status != "open":
-                raise SessionEnded
-            stored = await self._conversations.load(snapshot)
+            stored = await self._conversations.load_open(snapshot)
             _, kept = await self.as_after(snapshot, turn_id)
-            last_kept = kept.state.last_message_number
-            kept = kept.replace(
-                session=kept.session.replace(state=approvals.withdrawn(kept.state)),
-                setup=instructions.carried(stored.setup, kept.setup),
-            )
-            rewound = kept.rewritten(kept.log).with_state(
-                last_message_number=stored.state.last_message_number, started=stored.state.started
-            )
-            if baseline := rewound.state.baseline:
-                rewound = rewound.with_state(baseline=baseline.replace(generation=rewound.state.generation))
+            kept = kept.replace(session=kept.session.replace(state=approvals.withdrawn(kept.state)))
 
-            def write(tx: Tx) -> Conversation:
-                saved, _ = write_changes(tx, lease, stored, rewound)
-                transcript.rewind(tx, session_id, last_kept)
-                sessions.set_touched(tx, session_id, saved.session.touched_at)
-                return saved
+            def hide_later(tx: Tx) -> None:
+                transcript.rewind(tx, session_id, kept.state.last_message_number)
+                sessions.set_touched(tx, session_id, kept.session.touched_at)
 
-            saved = await self._database.write(write)
-            self._conversations.remember(stored, saved)
+            saved = await self._conversations.save(lease, stored, restored(stored, kept), hide_later)
         return saved.session
 
     async def as_after(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
@@ -156,6 +142,20 @@ class Branches:
         return kept.replace(session=session.replace(state=state, touched_at=touched_at))
 
 
+def restored(stored: Conversation, earlier: Conversation) -> Conversation:
+    """Return an earlier state of a conversation as the generation that follows `stored`.
+
+    Going back reuses no message's number, and undoes no update of the instructions.
+    """
+    result = earlier.rewritten(earlier.log).replace(setup=instructions.carried(stored.setup, earlier.setup))
+    baseline = result.state.baseline
+    return result.with_state(
+        baseline=baseline and baseline.replace(generation=result.state.generation),
+        last_message_number=stored.state.last_message_number,
+        started=stored.state.started,
+    )
+
+
 def _before_running_turn(tx: Tx, session: Session) -> str | None:
     """The turn that ends where a running one begins. None unless a running turn has stored a step."""
     last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
@@ -180,11 +180,16 @@ def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
 
 
 def _stored_checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
-    if (turn := find_turn(tx, session, turn_id)) is None:
-        raise NotFound("turn", turn_id)
+    turn = get_turn(tx, session, turn_id)
     if (state := turns.checkpoint(tx, turn.session_id, turn_id)) is None:
         raise NotInHistory
     return turn.session_id, state
+
+
+def get_turn(tx: Tx, session: Session, turn_id: str) -> Turn:
+    if (turn := find_turn(tx, session, turn_id)) is None:
+        raise NotFound("turn", turn_id)
+    return turn
 
 
 def find_turn(tx: Tx, session: Session, turn_id: str) -> Turn | None:

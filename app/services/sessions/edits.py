@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from app.errors import Conflict, SessionEnded
+from app.errors import Conflict
 from app.providers import wire_for
-from app.services.conversation.conversations import Conversation, Conversations, write_changes
-from app.services.conversation.messages import transcript_of, with_tags_escaped
+from app.services.conversation.conversations import Conversation, Conversations
+from app.services.conversation.messages import numbered, transcript_of, with_tags_escaped
 from app.services.model_calls.targets import Targets
 from app.services.prefix import instructions
 from app.services.runtime.heavy import off_loop
@@ -13,7 +13,6 @@ from app.services.runtime.leases import Leases
 from app.services.tools import rounds
 from app.store import sessions, transcript
 from app.store.database import Database
-from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Clock, Value
 from app.values.epochs import Mode
@@ -51,31 +50,24 @@ class SessionEdits:
         if change.instructions is None:
             return await self._database.write(relabel)
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            stored = await self._load_open(snapshot)
+            stored = await self._conversations.load_open(snapshot)
             setup = instructions.updated(stored.setup, change.instructions, change.mode)
-            (saved, _), session = await self._database.write(
-                lambda tx: (write_changes(tx, lease, stored, stored.replace(setup=setup)), relabel(tx))
-            )
-            self._conversations.remember(stored, saved)
-        return session
+            await self._conversations.save(lease, stored, stored.replace(setup=setup), relabel)
+            return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 
     async def add_message(self, caller: Caller, session_id: str, message: Message) -> TranscriptRow:
         """It joins the log at once, so the next request carries it after all that is cached."""
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            stored = await self._load_open(snapshot)
+            stored = await self._conversations.load_open(snapshot)
             changed, rows = await off_loop(len(message.text), self._with_message, stored, message)
-
-            def write(tx: Tx) -> Conversation:
-                saved, _ = write_changes(tx, lease, stored, changed)
-                transcript.append(tx, session_id, rows)
-                return saved
-
-            self._conversations.remember(stored, await self._database.write(write))
+            await self._conversations.save(
+                lease, stored, changed, lambda tx: transcript.append(tx, session_id, rows)
+            )
         return rows[-1]
 
     def _with_message(
         self, stored: Conversation, message: Message
-    ) -> tuple[Conversation, list[TranscriptRow]]:
+    ) -> tuple[Conversation, tuple[TranscriptRow, ...]]:
         state, now = stored.state, self._clock()
         if state.awaited or state.approvals:
             detail = "The model waits for tool_results or approvals. Send those, or a turn with input, first."
@@ -84,14 +76,6 @@ class SessionEdits:
         wire = stored.wire if stored.prefix else wire_for(kind)
         entries = map(wire.encode, (*rounds.closing_messages(state), with_tags_escaped(message)))
         lines = (*rounds.closing_lines(state), *transcript_of(message))
-        rows = [
-            TranscriptRow(n, None, now, line) for n, line in enumerate(lines, state.last_message_number + 1)
-        ]
+        rows = numbered(lines, now, after=state.last_message_number)
         changed = stored.replace(session=stored.session.replace(updated_at=now)).extended(list(entries))
         return changed.with_state(kind=kind, round=(), last_message_number=rows[-1].number), rows
-
-    async def _load_open(self, snapshot: SessionSnapshot) -> Conversation:
-        snapshot.session.require_native()
-        if snapshot.session.status != "open":
-            raise SessionEnded
-        return await self._conversations.load(snapshot)

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from app.errors import SessionEnded
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.prefix import compaction
 from app.services.prefix.boundary import Boundaries
@@ -12,7 +11,6 @@ from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Leases
 from app.services.tools import pin
 from app.services.tools.toolsets import Toolsets, check_offered, enabled
-from app.store.session_queue import SessionSnapshot
 from app.values.base import Value
 from app.values.sessions import Caller
 
@@ -50,7 +48,7 @@ class SessionMaintenance:
 
     async def compact(self, caller: Caller, session_id: str) -> Compacted:
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            before = after = await self._load_open(snapshot)
+            before = after = await self._conversations.load_open(snapshot)
             detail = None
             try:
                 if before.prefix is None or compaction.just_compacted(before):
@@ -66,7 +64,9 @@ class SessionMaintenance:
     ) -> pin.ToolChanges:
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
             profile = snapshot.session.profile
-            before = await self._load_open(snapshot.replace(head=await self._profiles.head(profile)))
+            before = await self._conversations.load_open(
+                snapshot.replace(head=await self._profiles.head(profile))
+            )
             config = before.current_version.config
             check_offered(config, setup_change.toolsets)
             wanted = (
@@ -91,8 +91,3 @@ class SessionMaintenance:
         tools = await pin.current_tools(self._toolsets, conversation, 0)
         changes = pin.changes(conversation.prefix.pin.tools, tools)
         return PromptView(conversation, await self._boundaries.pending(conversation), changes)
-
-    async def _load_open(self, snapshot: SessionSnapshot) -> Conversation:
-        if snapshot.session.status != "open":
-            raise SessionEnded
-        return await self._conversations.load(snapshot)

@@ -10,7 +10,7 @@ from app.providers import wire_for
 from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
-from app.services.conversation.messages import transcript_of, with_tags_escaped
+from app.services.conversation.messages import numbered, transcript_of, with_tags_escaped
 from app.services.conversation.text_files import work_in_history
 from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
@@ -52,13 +52,11 @@ class Draft(Value):
     history: History
 
     def insert(self, tx: Tx) -> bool:
-        """False if its conversation key is taken."""
+        """Insert the session without its history. Returns False if its conversation key is taken."""
         session = self.session
         if not sessions.insert(tx, session, epochs.bucket(session.lineage)):
             return False
         blocks.put_setup(tx, session.id, self.setup)
-        for step in self.history.steps():
-            step(tx, session)
         return True
 
 
@@ -90,7 +88,7 @@ class Sessions:
         draft = await self.draft(caller, new)
 
         def insert(tx: Tx) -> Session:
-            draft.replace(history=History()).insert(tx)
+            draft.insert(tx)
             if adopt is not None:
                 adopt(tx, draft.session)
             return draft.session
@@ -261,7 +259,7 @@ def _encoded(messages: Sequence[Message], kind: Kind, now: float) -> History:
     shown = (line for message in messages for line in transcript_of(message))
     return History(
         [wire_for(kind).encode(with_tags_escaped(message)) for message in inline_system.sendable(messages)],
-        [TranscriptRow(number, None, now, line) for number, line in enumerate(shown, 1)],
+        numbered(shown, now),
     )
 
 

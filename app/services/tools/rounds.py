@@ -1,17 +1,18 @@
 """A round: the tool calls of one reply. Every call gets exactly one result, in call order."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of_result, with_tags_escaped
 from app.values.calls import Reply
 from app.values.messages import CLIENT, Message, Role, Tool, ToolCall, ToolResult
-from app.values.sessions import OpenCall, State, TranscriptMessage
+from app.values.sessions import OpenCall, State, TranscriptMessage, TranscriptRow
 
 UNKNOWN_OUTCOME = "No result was recorded for this call: its outcome is unknown."
 _UNAPPROVED = "This call was not run: nobody has approved it."
+_NO_CALL = ToolCall("", "", "")
 
 
 def not_run(why: str) -> str:
@@ -116,6 +117,25 @@ def with_answers(calls: Sequence[OpenCall], answers: Sequence[OpenCall]) -> tupl
         else opened
         for opened in calls
     )
+
+
+def effects_in(
+    rows: Sequence[TranscriptRow], state: State, server_tools: Container[str] = ()
+) -> Iterator[tuple[int, ToolCall, str]]:
+    """Yield each call that may have changed something, with the index and the text of its result.
+
+    `state` is the one after `rows`. A call whose result they lack, as after a crash, counts at the last
+    index. A result that an earlier release stored has no `effect`, and counts if `server_tools` has its tool.
+    """
+    calls: dict[str | None, ToolCall] = {}
+    for index, row in enumerate(rows):
+        calls |= {call.id: call for call in row.message.tool_calls}
+        effect, call = row.message.effect, calls.get(row.message.tool_call_id, _NO_CALL)
+        if effect or (effect is None and call.name in server_tools):
+            yield index, call, row.message.text
+    for opened in state.round:
+        if opened.effect and not opened.shown:
+            yield len(rows) - 1, opened.call, UNKNOWN_OUTCOME
 
 
 def pinned_tools(conversation: Conversation) -> dict[str, Tool]:

@@ -43,15 +43,11 @@ class Commits:
     async def save_round(self, lease: Lease, stored: Conversation, progress: Progress) -> Conversation:
         """Store the decisions and results that come before a turn's first reply."""
 
-        def write(tx: Tx) -> Conversation:
-            saved, _ = write_changes(tx, lease, stored, progress.conversation)
+        def append(tx: Tx) -> None:
             if progress.rows:
                 transcript.append(tx, lease.session_id, progress.rows)
-            return saved
 
-        saved = await self._database.write(write)
-        self._conversations.remember(stored, saved)
-        return saved
+        return await self._conversations.save(lease, stored, progress.conversation, append)
 
     async def follows_a_refusal(self, turn: Turn) -> bool:
         """Whether the provider rejected the session's turn before this one."""

@@ -6,6 +6,7 @@ from itertools import takewhile
 from app.errors import Conflict
 from app.services.conversation.conversations import Conversation
 from app.services.sessions.branches import NotInHistory
+from app.services.tools.rounds import effects_in
 from app.store import transcript
 from app.store.tx import Tx
 from app.values.base import Value
@@ -49,34 +50,20 @@ def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing:
 
     answer = len(list(takewhile(_answers, rows)))
     _check_later(rows[answer:], consent, editing=editing)
-    effects = [] if consent.effects else effects_in(stored, rows)
+    served = {tool.name for tool in stored.pinned.pin.tools if tool.source != CLIENT} if stored.prefix else ()
+    effects = [] if consent.effects else list(effects_in(rows, stored.state, served))
     if not effects:
         return Cut((question or rows)[0].number - 1, question, (*question, *rows))
-    place, name = effects[-1]
+    place, call, _ = effects[-1]
     if editing or place >= answer:
-        detail = f"The tool {name} has run since that message, and this would remove it from the history."
+        detail = (
+            f"The tool {call.name} has run since that message, and this would remove it from the history."
+        )
         raise Conflict(
             "turn_has_effects", f"{detail} Send a new message, or discard_effects with an API key."
         )
     end = place + len(list(takewhile(is_result, rows[place + 1 :])))
     return Cut(rows[end].number, (), tuple(rows[end + 1 :]), after_effect=True)
-
-
-def effects_in(stored: Conversation, rows: Sequence[TranscriptRow]) -> list[tuple[int, str]]:
-    """The place and the tool of each call that may have changed something. `rows` end the transcript.
-
-    A call whose result the transcript lacks, as after a crash, counts at the last place.
-    """
-    served = {tool.name for tool in stored.pinned.pin.tools if tool.source != CLIENT} if stored.prefix else ()
-    names: dict[str | None, str] = {}
-    found = []
-    for place, row in enumerate(rows):
-        names |= {call.id: call.name for call in row.message.tool_calls}
-        effect, name = row.message.effect, names.get(row.message.tool_call_id, "")
-        if effect or (effect is None and name in served):
-            found.append((place, name))
-    unshown = (opened for opened in stored.state.round if opened.effect and not opened.shown)
-    return found + [(len(rows) - 1, opened.call.name) for opened in unshown]
 
 
 def is_result(row: TranscriptRow) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from app.services.conversation.conversations import Conversation
+from app.services.conversation.messages import numbered
 from app.services.model_calls.result import CallResult
 from app.services.prefix import instructions
 from app.services.tools import rounds
@@ -59,7 +60,7 @@ def after_reply(
         *prepared.transcript(before),
         TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
     ]
-    rows = _numbered(before, turn, messages, now)
+    rows = numbered(messages, now, after=before.state.last_message_number, turn_id=turn.id)
     calls = (
         rounds.open_round(before, reply, may_run=not last_step, as_written=as_written) if reply.calls else ()
     )
@@ -106,7 +107,7 @@ def with_round(progress: Progress, calls: Sequence[OpenCall], now: float) -> Pro
     """With these as the open round. Each stored result joins the transcript in the same commit."""
     conversation = progress.conversation
     calls, lines = rounds.showing(calls)
-    rows = _numbered(conversation, progress.turn, lines, now)
+    rows = numbered(lines, now, after=conversation.state.last_message_number, turn_id=progress.turn.id)
     last = conversation.state.last_message_number + len(rows)
     changed = conversation.with_state(round=calls, last_message_number=last)
     return progress.replace(conversation=changed, rows=progress.rows + rows)
@@ -126,13 +127,6 @@ def settled(progress: Progress) -> Progress:
     if turn.status is Status.COMPLETED:
         conversation = conversation.with_state(turns=state.turns + 1)
     return progress.replace(conversation=conversation, turn=turn)
-
-
-def _numbered(
-    before: Conversation, turn: Turn, lines: Sequence[TranscriptMessage], now: float
-) -> tuple[TranscriptRow, ...]:
-    numbered = enumerate(lines, before.state.last_message_number + 1)
-    return tuple([TranscriptRow(number, turn.id, now, line) for number, line in numbered])
 
 
 def _with_notes(after: Conversation, prepared: PreparedInput) -> Conversation:

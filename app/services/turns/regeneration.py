@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 
-from app.errors import Conflict, Invalid, NotFound
+from app.errors import Conflict, Invalid
 from app.providers.wires.repair import portable_id
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import parts_of, with_tags_escaped
 from app.services.model_calls import parity
 from app.services.prefix import instructions
-from app.services.sessions.branches import Branches, NotInHistory, find_turn
+from app.services.sessions.branches import Branches, NotInHistory, find_turn, get_turn, restored
 from app.services.turns import cuts, unanswered
 from app.services.turns.cuts import Consent, Cut
 from app.services.turns.feeds import Feed
@@ -56,7 +56,7 @@ class Regeneration:
             if feed.turn.status is Status.FAILED:
                 raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed
-        old, given = await self._database.read(lambda tx: _get(tx, session, turn_id)), request.input
+        old, given = await self._database.read(lambda tx: get_turn(tx, session, turn_id)), request.input
         consent = consent.replace(added=not caller.is_browser)
         request = request.replace(
             input=given.replace(regenerates=turn_id),
@@ -80,18 +80,14 @@ class Regeneration:
         )
 
         # The old turn's own prefix is kept, since that is what the provider has cached.
-        setup = instructions.carried(stored.setup, then.setup)
-        then = then.rewritten(then.log).replace(
-            setup=setup.replace(tools=stored.setup.tools, toolsets=stored.setup.toolsets)
+        then = restored(stored, then)
+        then = then.replace(
+            setup=then.setup.replace(tools=stored.setup.tools, toolsets=stored.setup.toolsets)
         )
-        baseline = then.state.baseline
         then = then.with_state(
-            baseline=baseline and baseline.replace(generation=then.state.generation),
             round=past.round,
             turns=past.checkpoint.turns - (past.turn.status is Status.COMPLETED),
             compact_after=len(then.log) if start else 0,  # the old turn compacted, if that was due
-            last_message_number=stored.state.last_message_number,
-            started=stored.state.started,
         )
         return past.rewrite.replace(conversation=then)
 
@@ -134,19 +130,13 @@ def _cut(after: Conversation, start: Start) -> Conversation:
     )
 
 
-def _get(tx: Tx, session: Session, turn_id: str) -> Turn:
-    if (turn := find_turn(tx, session, turn_id)) is None:
-        raise NotFound("turn", turn_id)
-    return turn
-
-
 def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent: Consent) -> _Past | Rewrite:
     """A `Rewrite` if the new turn follows the history as it stands."""
     session = stored.session
     *tried, turn_id = unanswered.chain(tx, session.id, turn_id)
     for each in tried:
-        given = unanswered.input_again(tx, _get(tx, session, each), given)
-    turn = _get(tx, session, turn_id)
+        given = unanswered.input_again(tx, get_turn(tx, session, each), given)
+    turn = get_turn(tx, session, turn_id)
     if turn.outcome.message_range is None and turn.session_id == session.id:
         return unanswered.sent_again(tx, turn, given, stored, tried)
     cut = cuts.find(tx, stored, turn, consent, editing=bool(given.parts))
@@ -155,7 +145,7 @@ def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent:
         return rewrite
     results, reply = _last_round(tx, session, cut.last_kept)
     if cut.after_effect and reply and reply.turn_id:
-        turn = _get(tx, session, reply.turn_id)
+        turn = get_turn(tx, session, reply.turn_id)
     if (checkpoint := turns.checkpoint(tx, turn.session_id, turn.id)) is None:
         raise NotInHistory
     by_id = {result.id: result for result in map(_result, _whole(tx, session, results))}
