@@ -94,7 +94,7 @@ class BrowserTurn(BaseModel):
 class BrowserAttachment(BaseModel):
     type: Literal["image", "document"]
     name: str | None
-    url: str
+    url: str | None
     media_type: str | None
     size: int | None
 
@@ -104,7 +104,6 @@ class BrowserMessage(BaseModel):
     role: Literal["user", "assistant", "tool"]
     text: str
     turn_id: str | None
-    images: list[str]
     attachments: list[BrowserAttachment]
     tool_calls: list[BrowserToolCall]
     tool_call_id: str | None

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Self
 
-from pydantic import AliasChoices, BaseModel, Field, StrictBool
+from pydantic import BaseModel, Field, StrictBool
 
 from app.schemas.common import Body, moment
 from app.services.learning.memory_edits import MAX_OPERATIONS
@@ -59,10 +59,7 @@ class MemoryOut(BaseModel):
 
 
 class SkillIn(Body):
-    content: str = Field(
-        validation_alias=AliasChoices("content", "body"),
-        description="SKILL.md. It may be sent as `body` instead.",
-    )
+    content: str = Field(description="SKILL.md.")
     description: str | None = Field(
         default=None,
         max_length=MAX_OPERATORS_DESCRIPTION,

@@ -30,9 +30,18 @@ class MessageIn(Body):
 class AttachmentOut(BaseModel):
     type: Literal["image", "document"]
     name: str | None
-    url: str = Field(description="The link that was sent, or this service's path to an inline one's bytes.")
+    url: str | None = Field(
+        description="The link that was sent, or this service's path to an inline one's bytes. "
+        "Null for an inline image of the first release, which did not keep its bytes."
+    )
     media_type: str | None = Field(description="Null for a link.")
-    size: int | None = Field(description="In bytes. Null for a link.")
+    size: int | None = Field(description="In bytes. Null where the service does not hold them.")
+
+    @classmethod
+    def of_image(cls, stored: str) -> "AttachmentOut":
+        """Describe an image of the first release, which stored only its link or its media type."""
+        url, media_type = (stored, None) if ":" in stored else (None, stored)
+        return cls(type="image", name=None, url=url, media_type=media_type, size=None)
 
 
 class MessageOut(BaseModel):
@@ -40,7 +49,6 @@ class MessageOut(BaseModel):
     role: Role
     text: str
     turn_id: str | None
-    images: list[str] = Field(description="Each image's URL, or the media type of an inline one.")
     attachments: list[AttachmentOut]
     tool_calls: list[ToolCallOut]
     tool_call_id: str | None
@@ -63,7 +71,7 @@ class MessageOut(BaseModel):
         fields = msgspec.structs.asdict(line.message) | {
             "id": message_id,
             "turn_id": line.turn_id,
-            "attachments": attachments,
+            "attachments": attachments or list(map(AttachmentOut.of_image, line.message.images)),
             "created_at": moment(line.created_at),
         }
         return cls.model_validate(fields, from_attributes=True)

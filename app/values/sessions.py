@@ -188,7 +188,7 @@ class TranscriptMessage(Value):
     role: Role
     text: str
     images: tuple[str, ...] = ()
-    """Each image's URL, or the media type of an inline one."""
+    """Each image's URL or media type, in a message that an earlier release stored. Nothing fills it."""
     context: dict[str, Any] = {}
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None

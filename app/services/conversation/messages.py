@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from app.services import prompt
 from app.services.conversation.text_files import opened, with_files_read
-from app.values.attachments import essence
 from app.values.messages import Message, Part, Role, Text, ToolResult
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
@@ -61,7 +60,4 @@ def _with_attachments(line: TranscriptMessage, parts: Sequence[Part]) -> Transcr
             offset += _BETWEEN_TEXTS + len(part.text)
         else:
             found.append(opened(part).attached.replace(offset=max(offset, 0)))
-    if not found:
-        return line
-    images = tuple(each.url or essence(each.media_type) for each in found if each.type == "image")
-    return line.replace(images=images, attachments=tuple(found))
+    return line.replace(attachments=tuple(found)) if found else line

@@ -54,7 +54,8 @@ async function draw() {
   log.replaceChildren();
   for (const message of messages.data.reverse()) {
     if (message.role === "tool" || !(message.text || message.attachments.length)) continue;
-    const buttons = message.attachments.map((file) => button(file.name ?? "Image", () => download(file)));
+    const files = message.attachments.filter((file) => file.url);
+    const buttons = files.map((file) => button(file.name ?? "Image", () => download(file)));
     if (message.role === "assistant" && message.turn_id) {
       const turn = `/turns/${message.turn_id}`;
       for (const [label, score] of [["Helpful", 1], ["Not helpful", -1]]) {

@@ -192,10 +192,15 @@ def test_learned_skills_are_bounded_and_listed_in_pages(world):
     assert rest["next_cursor"] is None
 
 
-@pytest.mark.parametrize("field", ["content", "body"])
-def test_a_skill_can_be_installed_without_front_matter(world, field):
+def test_a_skill_can_be_installed_without_front_matter(world):
     path = "/profiles/default/skills/brew"
-    installed = ok(world.http.put(path, json={"description": "When to use it.", field: "Step one."}))
+    installed = ok(world.http.put(path, json={"description": "When to use it.", "content": "Step one."}))
 
     assert installed["content"] == skill_md("brew")
-    assert ok(world.http.put(path, json={field: "Step one."}), 422)["code"] == "invalid_skill"
+    assert ok(world.http.put(path, json={"content": "Step one."}), 422)["code"] == "invalid_skill"
+
+
+def test_a_skill_sent_as_body_is_refused_by_name(world):
+    refusal = ok(world.http.put("/profiles/default/skills/brew", json={"body": skill_md("brew")}), 422)
+
+    assert {error["field"] for error in refusal["errors"]} == {"body", "content"}

@@ -126,7 +126,7 @@ def test_an_image_is_sent_and_replayed(world, kind, part):
     world.turn(session, "And now?")
 
     assert world.last.body.count(PIXEL.encode()) == 1
-    assert world.messages(session)[0]["images"] == ["image/png"]
+    assert [file["media_type"] for file in world.messages(session)[0]["attachments"]] == ["image/png"]
 
 
 def test_users_text_cannot_close_or_forge_the_context_block(world, kind):

@@ -26,4 +26,5 @@ def test_a_data_url_in_any_case_stays_out_of_the_transcript(world, start):
     world.turn(native := world.session(), content)
     chat = {"model": "default", "messages": [{"role": "user", "content": content}]}
     matched = world.http.post("/v1/chat/completions", json=chat).headers["x-session-id"]
-    assert [world.messages(session)[0]["images"] for session in (native, matched)] == [["image/png"]] * 2
+    for session in (native, matched):
+        assert [file["media_type"] for file in world.messages(session)[0]["attachments"]] == ["image/png"]

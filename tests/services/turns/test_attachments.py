@@ -1,5 +1,7 @@
 """How many parts a turn may have, and attachments that are named by their path."""
 
+import json
+
 import pytest
 
 from tests.support.chat_client import Client, assistant, user
@@ -81,3 +83,18 @@ def test_a_path_gives_only_what_its_caller_may_read(world):
     ok(world.post_turn(second, [document(PDF + b" " * 2000)], shop))
     large = [{"type": "document", "url": f"/sessions/{second}/messages/msg_3/attachments/0"}]
     assert ok(world.post_turn(second, large * 2, shop), 413)["code"] == "body_too_large"
+
+
+def test_the_images_of_the_first_release_are_listed_as_attachments(world):
+    session, link = world.session(), "https://example.com/a.png"
+    world.turn(session, "Look.")
+    said = json.dumps({"role": "user", "text": "Look.", "images": [link, "image/gif"]})
+    world.sql("UPDATE messages SET said = :said WHERE number = 1", said=said)
+
+    message = world.messages(session)[0]
+
+    assert "images" not in message
+    assert message["attachments"] == [
+        {"type": "image", "name": None, "url": link, "media_type": None, "size": None},
+        {"type": "image", "name": None, "url": None, "media_type": "image/gif", "size": None},
+    ]

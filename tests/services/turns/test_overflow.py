@@ -99,7 +99,8 @@ def test_a_session_recovers_from_a_cap_on_the_body(world, kind):
     session = capped(world)
     for _ in range(5):
         assert world.turn(session, picture(400_000))["status"] == "completed"
-    assert [message["images"] for message in world.messages(session)[::2]] == [["image/png"]] * 5
+    asked = world.messages(session)[::2]
+    assert [[file["media_type"] for file in each["attachments"]] for each in asked] == [["image/png"]] * 5
     assert world.metric("cache_breaks_total", cause="compression") == world.metric("cache_breaks_total") > 0
     world.expect_break("the compactions", world.metric("cache_breaks_total"))
 

@@ -66,7 +66,9 @@ def test_only_the_image_that_has_expired_is_replaced(world, kind, fault):
 
     body = repaired_once(world, session, "history_edit")
     assert b"/a.png" in body and b"/c.png" in body and body.count(b"no longer available") == 1
-    assert world.messages(session)[2]["images"] == ["https://cdn.example/b.png"]
+    assert [file["url"] for file in world.messages(session)[2]["attachments"]] == [
+        "https://cdn.example/b.png"
+    ]
 
 
 def test_a_summary_is_written_although_an_image_has_expired(world):
