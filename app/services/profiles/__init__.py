@@ -1,1 +1,1 @@
-"""Profiles: reading their files, publishing them as versions, and which version a session gets."""
+"""Reads profiles' files, publishes them as versions, and decides which version a session gets."""

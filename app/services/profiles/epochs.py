@@ -1,4 +1,4 @@
-"""Which epochs cover a session, and when they apply. Pure functions."""
+"""Decides which epochs cover a session, and when they apply. Pure functions."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Pending(Value):
     due_at: float | None
     urgent: bool
     newest_append: int
-    """The newest epoch that wants a note, or 0."""
+    """The newest epoch in mode `append`, or 0."""
 
 
 def bucket(lineage: str) -> int:
@@ -26,7 +26,7 @@ def bucket(lineage: str) -> int:
 
 
 def cohort_size(percent: float) -> int:
-    """The buckets below this are in the cohort, so raising `percent` only adds sessions."""
+    """Return how many buckets, from the first, are in the cohort. Raising `percent` only adds sessions."""
     return round(percent * BUCKETS / 100)
 
 
@@ -36,7 +36,7 @@ def _in_cohort(epochs: Sequence[Epoch], lineage: str) -> list[Epoch]:
 
 
 def fold(epochs: Sequence[Epoch], lineage: str) -> Pending | None:
-    """The newest version at the earliest due time: a gentle epoch never cancels an urgent one."""
+    """Combine epochs into the newest version at the earliest due time, so that none delays an urgent one."""
     covering = [epoch for epoch in _in_cohort(epochs, lineage) if epoch.mode is not Mode.NEW_SESSIONS]
     if not covering:
         return None
@@ -50,13 +50,13 @@ def fold(epochs: Sequence[Epoch], lineage: str) -> Pending | None:
 
 
 def first_version(head: Head, since_default: Sequence[Epoch], lineage: str) -> str:
-    """The version of a session's first prompt."""
+    """Return the version of a session's first prompt."""
     covering = _in_cohort(since_default, lineage)
     return covering[-1].version if covering else head.default_version
 
 
 def timing(pending: Pending | None, now: float, *, free: bool) -> Timing | None:
-    """How the pending epochs apply at this boundary, if they do. `free`: the cache is lost anyway."""
+    """Return how pending epochs apply at this boundary, if at all. `free` means the cache is lost anyway."""
     if pending is None:
         return None
     if pending.urgent:

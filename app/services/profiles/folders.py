@@ -1,4 +1,4 @@
-"""This machine's profile folders, and whether one has fallen behind what was published elsewhere."""
+"""Reads this machine's profile folders, and tells whether one is behind what was published elsewhere."""
 
 import logging
 import socket
@@ -21,7 +21,7 @@ class FolderContent(Value):
 
 
 class Folders:
-    """Its methods read the disk, so call them in a thread."""
+    """The profile folders of one home. The methods read the disk, so call them in a thread."""
 
     def __init__(self, home: Path, known_toolsets: Collection[str]) -> None:
         self.id = f"{socket.gethostname()}:{home.resolve().as_uri()}"
@@ -46,7 +46,7 @@ class Folders:
         return content
 
     def written_at(self, profile: str) -> float:
-        """When a file was last written. Unlike its mtime, a copy cannot set this back."""
+        """Return when any of the files was last written, by ctime, which a copy cannot set back."""
         try:
             return max((path.stat().st_ctime for path in Layout(self._home, profile).paths()), default=0)
         except OSError:
@@ -54,10 +54,10 @@ class Folders:
 
 
 def is_stale(source: Source, written_at: float, serving_since: float | None, *, seen_before: bool) -> bool:
-    """Whether a folder is behind a source that came from another one, and so must not replace it.
+    """Return whether a folder is behind a source that came from another one, and so must not replace it.
 
-    `seen_before`: the profile has had these very files. `serving_since` is None in a command, whose
-    operator chose the folder.
+    `seen_before` says that the profile has had these very files. `serving_since` is None in a command,
+    whose operator chose the folder.
     """
     older = written_at <= source.recorded_at
     if source.origin is Origin.EDIT or serving_since is None:
@@ -67,7 +67,7 @@ def is_stale(source: Source, written_at: float, serving_since: float | None, *, 
 
 
 def half_saved(before: ProfileFiles, now: ProfileFiles) -> str | None:
-    """What suggests that an editor is in the middle of saving, if anything does."""
+    """Return the sign, if any, that an editor is in the middle of saving the files."""
     if before.config.model_fields_set and not now.config.model_fields_set:
         return "profile.toml has lost all its settings"
     if before.config.provider is not None and now.config.provider is None:

@@ -1,4 +1,4 @@
-"""How an edit, a refresh and a rollback move a profile's head. Each runs with the epoch counter locked."""
+"""Moves a profile's head for an edit, a refresh or a rollback. Callers hold the epoch counter's lock."""
 
 from app.services.profiles import settings
 from app.store import profiles
@@ -8,7 +8,7 @@ from app.values.profile import ProfileConfig, Version
 
 
 def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
-    """Whether the files still hold what a rollback took back."""
+    """Return whether the files still hold what a rollback took back."""
     if head.files_version == head.default_version or files.id in (head.default_version, *head.trials):
         return False
     if files.id == head.files_version:
@@ -18,11 +18,11 @@ def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
 
 
 def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, now: float) -> Head:
-    """New sessions get the files. While a rollback holds, only their settings are taken."""
+    """Make the files the default for new sessions. While a rollback holds, take only their settings."""
     profiles.put_version(tx, files, now)
     if head is not None and is_withdrawn(tx, head, files):
         default = profiles.get_version(tx, files.profile, head.default_version)
-        new = head.replace(files_version=files.id, settings_version=_under(tx, default, files, now))
+        new = head.replace(files_version=files.id, settings_version=_store_merged(tx, default, files, now))
     else:
         new = Head(files.id, newest_epoch, files.id)
     profiles.set_head(tx, files.profile, new)
@@ -30,7 +30,7 @@ def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, n
 
 
 def publish_epoch(tx: Tx, epoch: Epoch, version: Version, files_version: str | None) -> None:
-    """`files_version` is what the profile's source gives now, or None if it cannot be read."""
+    """Move the head for a refresh. `files_version` is the source's version, or None if it is unreadable."""
     profiles.put_version(tx, version, epoch.created_at)
     head = profiles.head(tx, epoch.profile)
     if head is None:
@@ -44,7 +44,7 @@ def publish_epoch(tx: Tx, epoch: Epoch, version: Version, files_version: str | N
             new = new.replace(files_version=files_version)
         if is_rollback:
             newest = profiles.get_version(tx, epoch.profile, head.current_version)
-            new = new.replace(settings_version=_under(tx, version, newest, epoch.created_at))
+            new = new.replace(settings_version=_store_merged(tx, version, newest, epoch.created_at))
     elif not is_rollback and version.id != head.default_version:
         new = head.replace(trials=tuple(dict.fromkeys((*head.trials, version.id))))
     elif epoch.session_id is None and files_version is not None and files_version in head.trials:
@@ -66,8 +66,8 @@ def settings_after_rollback(tx: Tx, old: Version, newest: Version) -> ProfileCon
     return settings.rolled_back(old.config, newest.config, since)
 
 
-def _under(tx: Tx, old: Version, newest: Version, now: float) -> str | None:
-    """Store `old` under the newest settings, and return the id of that. None if they are its own."""
+def _store_merged(tx: Tx, old: Version, newest: Version, now: float) -> str | None:
+    """Store `old` with the newest settings, and return that version's id, or None if nothing differs."""
     config = settings_after_rollback(tx, old, newest)
     if config == old.config:
         return None

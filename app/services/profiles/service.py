@@ -44,17 +44,17 @@ class Profiles:
         return version
 
     async def in_force(self, pinned_version: Version, head: Head) -> Version:
-        """Whose addresses, permissions and budgets apply to a session: the newest, or a canary's own."""
+        """Return the version whose addresses, permissions and budgets apply: the newest, or a canary."""
         if pinned_version.id == head.current_version or pinned_version.id in head.trials:
             return pinned_version
         return await self.version(pinned_version.profile, head.current_version)
 
     async def read(self, profile: str) -> Version:
-        """What the profile's source gives now. Nothing is stored."""
+        """Return the version that the profile's source gives now, without storing it."""
         return (await self.sources.read(profile, chosen=True)).version
 
     async def standing(self, profile: str) -> Standing:
-        """The profile as a new session finds it: with `publish = "auto"`, edits are published first."""
+        """Return the profile as a new session finds it. With `publish = "auto"`, publish edits first."""
         found = await self._database.read(lambda tx: profiles.standing(tx, profile))
         if found is None:
             return await self._publish(await self.sources.read(profile), None)
@@ -66,7 +66,7 @@ class Profiles:
         except (BrokenProfile, NotFound) as problem:
             why: str | None = problem.detail
         else:
-            if reading.version.id == found.head.files_version and not reading.is_news:
+            if reading.version.id == found.head.files_version and not reading.is_unrecorded:
                 return found
             if (why := await self._half_saved(reading, current)) is None:
                 return await self._publish(reading, found)
@@ -77,7 +77,7 @@ class Profiles:
         return (await self.standing(profile)).head
 
     async def default(self, profile: str, tenant: str | None = None, *, or_retired: bool = False) -> Version:
-        """The default version under the newest settings. A tenant finds only profiles that it may use."""
+        """Return the default version with the newest settings, if the tenant may use the profile."""
         found = await self.standing(profile)
         version = await self.version(profile, found.head.current_version)
         if tenant is not None and not admits(version, tenant):
@@ -89,7 +89,7 @@ class Profiles:
         return version
 
     async def standings(self) -> dict[str, Standing]:
-        """Every usable profile in name order, whether it is known from the files or from the database."""
+        """Return every usable profile in name order, whether the folders or the database know it."""
         names = {
             *await asyncio.to_thread(self.sources.folders.names),
             *await self._database.read(profiles.heads),
@@ -103,7 +103,7 @@ class Profiles:
         return found
 
     async def defaults(self) -> list[Version]:
-        """Of the profiles that take new sessions."""
+        """Return the default version of each profile that takes new sessions."""
         return [
             await self.version(name, found.head.current_version)
             for name, found in (await self.standings()).items()

@@ -1,4 +1,4 @@
-"""Which settings belong to a version, and which follow the newest files. Pure functions.
+"""Decides which settings belong to a version, and which follow the newest files. Pure functions.
 
 A version is what the model sees. Who may use a profile, its budgets and its addresses are no part of
 that, so a rollback leaves them alone.
@@ -36,12 +36,12 @@ def approvals_of(server: McpConfig) -> set[str]:
 
 
 def removed_servers(old: ProfileConfig, newest: ProfileConfig) -> list[str]:
-    """The MCP servers that a rollback to `old` has to bring back."""
+    """Return the MCP servers that a rollback to `old` has to bring back."""
     return [name for name in old.toolsets if name in old.mcp and name not in newest.mcp]
 
 
 def rolled_back(old: ProfileConfig, newest: ProfileConfig, since: Sequence[ProfileConfig]) -> ProfileConfig:
-    """The newest settings, with all that the model sees as it was in `old`.
+    """Return the newest settings, with all that the model sees as it was in `old`.
 
     A server that comes back keeps every guard that it was given in `newest` or `since`.
     """
@@ -63,7 +63,7 @@ def rolled_back(old: ProfileConfig, newest: ProfileConfig, since: Sequence[Profi
 
 
 def _guards(old: ProfileConfig, name: str, later: Sequence[ProfileConfig]) -> dict[str, Any]:
-    """The keys in which a server was later stricter, under its own name or a new one."""
+    """Return the settings in which a server was later made stricter, under its own name or a new one."""
     own = old.mcp[name]
     servers = [own] + [
         server
@@ -84,6 +84,6 @@ def _guards(old: ProfileConfig, name: str, later: Sequence[ProfileConfig]) -> di
 
 
 def _with(table: dict[str, Any], source: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """`table`, with each of `names` set or left unset as it is in `source`."""
+    """Return `table`, with each of `names` set or left unset as it is in `source`."""
     kept = {name: value for name, value in table.items() if name not in names}
     return kept | {name: source[name] for name in names if name in source}

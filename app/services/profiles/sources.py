@@ -20,18 +20,18 @@ logger = logging.getLogger(__name__)
 
 
 class Reading(Value):
-    """What a profile's source gives now."""
+    """The result of reading a profile's source."""
 
     version: Version
     files: ProfileFiles
     stored: Source | None
     """The source that the database had when this was read."""
     folder_digest: str | None
-    """None unless the files are this machine's folder."""
+    """The digest of the files if they came from this machine's folder, and otherwise None."""
     read_at: float
 
     @property
-    def is_news(self) -> bool:
+    def is_unrecorded(self) -> bool:
         """Whether the folder holds files that other replicas do not know of."""
         return self.folder_digest not in (None, self.stored and self.stored.digest)
 
@@ -44,9 +44,9 @@ class Sources:
         self._warned_of: dict[str, str] = {}
 
     async def read(self, profile: str, *, chosen: bool = False) -> Reading:
-        """With the skills that an admin installed. Nothing is stored.
+        """Read the profile's source, with the skills that an admin installed. Nothing is stored.
 
-        A command leaves a source from elsewhere alone, unless it was `chosen` to read the files.
+        If another machine published the files, a command reads its own folder only when `chosen` is set.
         """
         read_at = time.time()
         stored, installed = await self._database.read(
@@ -69,7 +69,7 @@ class Sources:
         if reading.folder_digest is None or self.is_outdated(tx, reading):
             return
         source = Source(reading.folder_digest, origin, self.folders.id, reading.read_at)
-        if reading.stored is not None and not reading.is_news:
+        if reading.stored is not None and not reading.is_unrecorded:
             # The same files again must not make an edit on another machine look old.
             source = reading.stored.replace(origin=origin)
         if source != reading.stored:

@@ -13,7 +13,7 @@ class Catalogue:
         self._core = core
 
     async def profiles(self, *, retired: bool = False) -> list[ProfileSummary]:
-        """In name order. With `retired`, those are among them."""
+        """Return the profiles in name order, with the retired ones if `retired` is set."""
         standings = await self._core.profiles.standings()
         return [
             await self._summary(name, found)
@@ -22,7 +22,7 @@ class Catalogue:
         ]
 
     async def versions(self, profile: str) -> list[VersionSummary]:
-        """Newest first."""
+        """Return the profile's versions, newest first."""
         default = (await self._core.profiles.head(profile)).default_version
         sessions = await self._open_sessions(profile)
         return [

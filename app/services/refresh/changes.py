@@ -1,4 +1,4 @@
-"""What differs between two versions of a profile."""
+"""Compares two versions of a profile."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from app.values.rollouts import Change
 async def between(
     diffs: PromptDiffs, old: Version | None, new: Version, kept: tuple[str, ...] = ()
 ) -> Change:
-    """`kept` are the settings that a rollback leaves alone."""
+    """Return what differs between two versions, except the `kept` settings that a rollback leaves alone."""
     if old is None or old.id == new.id:
         return Change("", (), ())
     return Change(
@@ -21,7 +21,7 @@ async def between(
 
 
 def alters_prefix(old: Version, new: Version) -> bool:
-    """Whether a rebuild is sure to give other bytes. Memory and plugins may change them besides."""
+    """Return whether a rebuild is sure to change the prefix. Memory and plugins may change it anyway."""
 
     def in_prefix(version: Version) -> tuple[object, ...]:
         config, provider = version.config, version.config.provider

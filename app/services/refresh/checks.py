@@ -1,4 +1,4 @@
-"""Why a refresh or a push is refused, before anything is stored."""
+"""The checks that refuse a refresh or a push before anything is stored."""
 
 from app.errors import BrokenProfile, Conflict, Invalid
 from app.services.model_calls.targets import Targets
@@ -57,7 +57,7 @@ async def check_fits(targets: Targets, version: Version) -> None:
 
 
 def check_preview(tx: Tx, preview: Preview | None, report: RefreshReport) -> None:
-    """Runs under the epoch counter's lock, so of two confirmations of one dry run only the first passes."""
+    """Refuse an outdated dry run. Hold the epoch counter's lock, so that only one confirmation passes."""
     if preview is None:
         return
     if preview.version != report.version:

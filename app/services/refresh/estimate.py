@@ -1,4 +1,4 @@
-"""What a refresh would cost in each mode, if every session that is warm now comes back in time."""
+"""Estimates what a refresh would cost in each mode, if every warm session comes back in time."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -49,7 +49,7 @@ class Estimator:
                 by_lifetime[old_lifetime] = await self._census(scope, now, old_lifetime)
             groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
             if group.warm and changes.alters_prefix(old, new):
-                rewrites.append(_rewriting(target, new, group, first=not stale))
+                rewrites.append(_rebuild_cost(target, new, group, first=not stale))
                 note = note_cost(target, await self._core.profiles.diffs.note(old, new))
                 notes.append(_scaled(note, group.warm))
                 stale += group.warm
@@ -71,7 +71,7 @@ class Estimator:
     async def _share_forced(
         self, scope: Scope, now: float, lifetime: float | None, deadline: float | None
     ) -> float:
-        """The share of warm sessions that the deadline will catch: those that have been warm for as long."""
+        """Estimate the share of sessions still warm at the deadline, from those that have been as long."""
         if deadline is None:
             return 0
         if lifetime is None or deadline <= lifetime:
@@ -91,8 +91,8 @@ def _warm_throughout(times: Sequence[float], start: float, lifetime: float) -> b
     return times[0] <= start and not any(is_cold(later - at, lifetime) for at, later in pairwise(times))
 
 
-def _rewriting(target: Target, new: Version, group: Group, *, first: bool) -> Cost:
-    """The first session to rebuild writes the new static block, and the others read it from cache."""
+def _rebuild_cost(target: Target, new: Version, group: Group, *, first: bool) -> Cost:
+    """Return the cost of rebuilding a group. Only the first session writes the new static block."""
     static = text_tokens(new.static)
     shared = static * (group.warm - first) if static >= target.traits.min_tokens else 0
     each = max(group.warm_tokens - shared, 0) // group.warm
@@ -107,7 +107,7 @@ def _scaled(cost: Cost, factor: float) -> Cost:
 
 
 def total(costs: Sequence[Cost]) -> Cost:
-    """A sum with an unknown part is unknown."""
+    """Add costs up. A sum with an unknown part is unknown."""
     tokens = [cost.tokens for cost in costs if cost.tokens is not None]
     usd = [cost.usd for cost in costs if cost.usd is not None]
     return Cost(

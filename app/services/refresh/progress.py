@@ -1,4 +1,4 @@
-"""How far rollouts have come: for one epoch, for a list of them, and as metrics."""
+"""Reports how far rollouts have come: for one epoch, for a list of them, and as metrics."""
 
 import msgspec
 
@@ -15,7 +15,8 @@ from app.values.rollouts import Cost, Rollout, VersionFigures
 
 _GRACE = 600
 """A turn that was running when an epoch fell due may finish without it."""
-_PATIENCE = 86_400
+_DEFAULT_DEADLINE = 86_400
+"""After how many seconds an epoch without a deadline counts as due."""
 _ACTIVE = 3600
 _RECOUNT_AFTER = 60
 
@@ -49,7 +50,7 @@ class Progress:
         )
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[Rollout]:
-        """Newest first."""
+        """Return a page of rollouts, newest first."""
         found = await self._core.database.read(lambda tx: epochs.page(tx, profile, before, limit))
         return [await self.rollout(epoch) for epoch in found]
 
@@ -61,14 +62,14 @@ class Progress:
         self._counted_at = now
         overdue = await database.read(
             lambda tx: rollouts.overdue(
-                tx, active_since=now - _ACTIVE, grace=_GRACE, patience=_PATIENCE, buckets=BUCKETS
+                tx, active_since=now - _ACTIVE, grace=_GRACE, patience=_DEFAULT_DEADLINE, buckets=BUCKETS
             )
         )
         for profile in await database.read(profiles.heads):
             self._overdue.labels(profile).set(overdue.get(profile, 0))
 
     async def rollout(self, epoch: Epoch) -> Rollout:
-        """Without the figures that come from the ledger."""
+        """Return an epoch's progress, without the figures that come from the ledger."""
 
         def count(tx: Tx) -> tuple[int, int, Epoch | None]:
             scope = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.percent))

@@ -29,7 +29,7 @@ class Pushes:
         self._core = core
 
     async def push(self, caller: Caller, profile: str, texts: Mapping[str, str]) -> SourceReport:
-        """No session sees the files before a refresh, unless the profile is new."""
+        """Make these files the profile's source. Unless it is new, no session sees them before a refresh."""
         files = await asyncio.to_thread(read_pushed, profile, texts, self._core.toolsets.named)
         before = await self._settings(profile)
         if "profile.toml" not in map(fold, texts):
@@ -43,19 +43,19 @@ class Pushes:
                 f"profile.toml: a push may not add or change {', '.join(keys)}. Leave profile.toml out, "
                 "change it in the server's folder, or start the server with WARMPREFIX_TRUST_PUSHES=true.",
             )
-        report = await self._adopt(profile, files, Origin.PUSH, None)
+        report = await self._set_source(profile, files, Origin.PUSH, None)
         logger.info("%s pushed %s to profile %s", caller.admin or "anonymous", report.version, profile)
         return report
 
     async def use_folder(self, caller: Caller, profile: str) -> SourceReport:
         folders = self._core.profiles.sources.folders
         content = await asyncio.to_thread(folders.read, profile)
-        report = await self._adopt(profile, content.files, Origin.REFRESH, folders.id)
+        report = await self._set_source(profile, content.files, Origin.REFRESH, folders.id)
         logger.info("%s handed profile %s back to its folder", caller.admin or "anonymous", profile)
         return report
 
     async def retire(self, caller: Caller, profile: str) -> None:
-        """Its sessions go on, and can be refreshed."""
+        """Stop a profile from taking new sessions. Those that it has go on, and can be refreshed."""
         await self._core.profiles.head(profile)
 
         def retire(tx: Tx) -> None:
@@ -65,7 +65,7 @@ class Pushes:
         await self._core.database.write(retire)
         logger.info("%s retired profile %s", caller.admin or "anonymous", profile)
 
-    async def _adopt(
+    async def _set_source(
         self, profile: str, files: ProfileFiles, origin: Origin, folder: str | None
     ) -> SourceReport:
         core = self._core
@@ -89,7 +89,7 @@ class Pushes:
         return SourceReport(profile, "push" if origin is Origin.PUSH else "folder", version.id, warnings)
 
     async def _settings(self, profile: str) -> ProfileConfig:
-        """Those of the source, or those in force if the source is broken, half saved or rolled back."""
+        """Return the source's settings, or those in force if it is broken, half saved or rolled back."""
         core = self._core
         head = await core.database.read(lambda tx: profiles.head(tx, profile))
         in_force = (

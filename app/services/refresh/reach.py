@@ -1,4 +1,4 @@
-"""The settings that decide what the server runs, calls and reveals, which a push may not set."""
+"""Finds changes to what the server runs, calls and reveals, which a push may not make."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ _OF_A_SERVER = ("command", "url", "env", "pass_env", "token_env")
 
 
 def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
-    """The keys with which `after` adds or changes a command, an address or a secret's variable."""
+    """Return the keys with which `after` adds or changes a command, an address or a secret's variable."""
     old, new = dict(_reach(before)), dict(_reach(after))
     # Other tables take their feature with them, but without this one the environment's provider answers.
     new.setdefault("provider", {})
@@ -24,7 +24,7 @@ def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
 
 
 def unguarded(before: ProfileConfig, after: ProfileConfig) -> list[str]:
-    """The keys with which `after` lets an MCP server do more unasked, or tells it who is calling.
+    """Return the keys with which `after` lets an MCP server do more unasked, or tells it who is calling.
 
     A server under a new name is for `extended` to find, since its address is new under that name.
     """
@@ -50,7 +50,7 @@ def _loosened(old: McpConfig, new: McpConfig) -> Iterator[str]:
 
 
 def _reach(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each provider and MCP server, wherever it stands in the settings, with the keys that it sets."""
+    """Yield each provider and MCP server in the settings, at any depth, with the keys that it sets."""
     if isinstance(value, ProviderConfig):
         found = _set(value, _OF_A_PROVIDER)
         if found or value.kind is not Kind.SIMULATOR:

@@ -30,11 +30,11 @@ logger = logging.getLogger(__name__)
 
 
 class _Choice(Value):
-    """What is to be rolled out."""
+    """The version that a refresh is to roll out."""
 
     version: Version
     reading: Reading | None
-    """None if the files are broken, which does not stand in the way of a rollback."""
+    """The profile's present files, or None if they are broken, which does not prevent a rollback."""
     warnings: tuple[str, ...] = ()
     kept_settings: tuple[str, ...] = ()
 
@@ -60,9 +60,9 @@ class Refreshes:
         standing = await core.database.read(lambda tx: profiles.standing(tx, profile))
         head = standing.head if standing else None
         if request.version is None:
-            choice = await self._of_the_files(profile, head, one_session=session is not None)
+            choice = await self._from_files(profile, head, one_session=session is not None)
         else:
-            choice = await self._named(profile, head, request.version)
+            choice = await self._by_version_id(profile, head, request.version)
         version = choice.version
         if request.percent < 100 and not (standing and standing.pushed):
             current = await core.profiles.version(profile, head.current_version) if head else version
@@ -110,7 +110,7 @@ class Refreshes:
             raise Conflict("session_ended", "This session has ended, so it has no next turn to refresh.")
         return session
 
-    async def _of_the_files(self, profile: str, head: Head | None, *, one_session: bool) -> _Choice:
+    async def _from_files(self, profile: str, head: Head | None, *, one_session: bool) -> _Choice:
         core = self._core
         reading = await core.profiles.sources.read(profile, chosen=True)
         if head is not None:
@@ -127,7 +127,7 @@ class Refreshes:
                 )
         return _Choice(reading.version, reading, reading.files.warnings)
 
-    async def _named(self, profile: str, head: Head | None, name: str) -> _Choice:
+    async def _by_version_id(self, profile: str, head: Head | None, name: str) -> _Choice:
         core, reading = self._core, None
         with suppress(BrokenProfile, NotFound):
             reading = await core.profiles.sources.read(profile)
@@ -186,7 +186,7 @@ class Refreshes:
     async def _repeated(
         self, request: RefreshRequest, report: RefreshReport, earlier: Epoch
     ) -> RefreshReport:
-        """A retry is told of the epoch that the first attempt recorded, whatever the files say by now."""
+        """Answer a retry with the epoch that the first attempt recorded, whatever the files say by now."""
         checks.check_repeats(request, report, earlier)
         rollout = await self.progress.rollout(earlier)
         recorded = ("epoch", "version", "previous_version", "due_at", "sessions", "change")

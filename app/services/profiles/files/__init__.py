@@ -1,4 +1,4 @@
-"""A profile's folder: finding its files, reading them as people save them, and saying what is wrong."""
+"""Finds and reads the files in a profile's folder, and reports what is wrong with them."""
 
 from app.services.profiles.files.layout import fingerprint, profile_names
 from app.services.profiles.files.lint import lint

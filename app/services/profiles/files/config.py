@@ -1,4 +1,4 @@
-"""Parses profile.toml, and words its first mistake with the key and the line."""
+"""Parses profile.toml, and reports its first mistake with the key and the line."""
 
 import re
 import tomllib
@@ -30,21 +30,21 @@ _WORDING = {
     "bool_parsing": "must be true or false",
 }
 _MAX_VALUE_LINES = 30
-"""Each line of a value costs a parse, so past a longer one an error's line is only near its key."""
+"""Each line of a value costs a parse. After a longer value, an error's line number is approximate."""
 
 
 def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     try:
         config = ProfileConfig.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise _syntax_flaw(text, str(error)) from None
+        raise _syntax_error(text, str(error)) from None
     except RecursionError:
         raise FileError("is nested too deeply.") from None
     except ValidationError as error:
         # A misspelt key explains the missing one that it was meant to be.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         key = tuple(part for part in first["loc"] if isinstance(part, str) and part != "[key]")
-        raise _flaw(text, key, _cause(first, key)) from None
+        raise _key_error(text, key, _cause(first, key)) from None
     except ValueError:
         raise FileError("holds a number with too many digits.") from None
 
@@ -54,14 +54,14 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
         cities = {zone.rpartition("/")[2]: zone for zone in zones}
         hint = _suggestion(config.timezone, cities | {zone: zone for zone in zones})
         cause = f"{config.timezone!r} is not a known time zone. {hint or 'Use a name such as Europe/Paris.'}"
-        raise _flaw(text, ("timezone",), cause)
+        raise _key_error(text, ("timezone",), cause)
 
     toolsets = sorted({*BUILT_IN_TOOLSETS, *config.mcp, *known_toolsets})
     for toolset in config.toolsets:
         if toolset not in toolsets:
             hint = _suggestion(toolset, {name: name for name in toolsets})
             cause = f"has the unknown toolset {toolset!r}. {hint or f'''Known: {', '.join(toolsets)}.'''}"
-            raise _flaw(text, ("toolsets",), cause)
+            raise _key_error(text, ("toolsets",), cause)
 
     _check_extra(text, config.provider, config.model, config.cache, ())
     if (fallback := config.fallback) is not None:
@@ -70,7 +70,7 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
             and fallback.provider
             and fallback.provider.kind is not (config.provider and config.provider.kind)
         ):
-            raise _flaw(text, ("fallback",), "needs a model, since its provider is of another kind.")
+            raise _key_error(text, ("fallback",), "needs a model, since its provider is of another kind.")
         _check_extra(
             text,
             fallback.provider,
@@ -92,10 +92,10 @@ def _check_extra(
             provider, model, traits(provider.kind, model, cache), Choices(), "", True
         )
     except Invalid as problem:
-        raise _flaw(text, (*table, "provider", "extra"), f"cannot be sent. {problem.detail}") from None
+        raise _key_error(text, (*table, "provider", "extra"), f"cannot be sent. {problem.detail}") from None
 
 
-def _syntax_flaw(text: str, message: str) -> FileError:
+def _syntax_error(text: str, message: str) -> FileError:
     lines = text.split("\n")
     place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
     line = int(place[1]) if place and place[1] else len(lines)
@@ -109,7 +109,7 @@ def _syntax_flaw(text: str, message: str) -> FileError:
     return FileError(cause, line)
 
 
-def _flaw(text: str, key: Key, cause: str) -> FileError:
+def _key_error(text: str, key: Key, cause: str) -> FileError:
     return FileError(f"{'.'.join(key)} {cause}", _line_of(text, key))
 
 
@@ -147,7 +147,7 @@ def _suggestion(word: str, meanings: dict[str, str]) -> str:
 
 
 def _line_of(text: str, key: Key) -> int | None:
-    """Where `key`, or else its nearest table, starts. tomllib keeps no positions, so bisect the file."""
+    """Return the line of `key`, or else of its nearest table. tomllib keeps no positions, so this bisects."""
     lines = text.split("\n")
 
     def defined_by(line: int) -> bool:

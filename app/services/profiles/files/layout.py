@@ -1,4 +1,4 @@
-"""Which files of a folder make up a profile. Nothing here opens a file."""
+"""Finds which files of a folder make up a profile. Nothing here opens a file."""
 
 import re
 import time
@@ -45,7 +45,7 @@ def unreadable(error: OSError) -> str:
 
 
 def fold(name: str) -> str:
-    """One spelling for the names that some file system takes for the same."""
+    """Return one spelling for all the names that some file system treats as equal."""
     return unicodedata.normalize("NFC", name).lower()
 
 
@@ -104,9 +104,9 @@ class Layout:
                 self.warn(path, "is not read: only .md files directly in context/ are.")
 
     def _find_skills(self, root: Path) -> None:
-        """At any depth, the shallowest first, since collections sort skills into folders of their own."""
+        """Find skills at any depth, shallowest first, since collections sort them into subfolders."""
         tops = list(self._entries(root).values())
-        waiting, seen, fruitful = deque((top, top) for top in tops), {root.resolve()}, set()
+        waiting, seen, with_skill = deque((top, top) for top in tops), {root.resolve()}, set()
         while waiting:
             top, folder = waiting.popleft()
             try:
@@ -114,7 +114,7 @@ class Layout:
                     continue
                 entries = self._entries(folder)
                 if "skill.md" in entries:
-                    fruitful.add(top)
+                    with_skill.add(top)
                     self._add_skill(entries["skill.md"])
                 else:
                     seen.add(folder.resolve())
@@ -124,7 +124,7 @@ class Layout:
             except BrokenProfile as problem:
                 self.warn(folder, f"is skipped. {problem.detail}")
         for top in tops:
-            if top not in fruitful and not fold(top.name).startswith(("readme", "license")):
+            if top not in with_skill and not fold(top.name).startswith(("readme", "license")):
                 self.warn(top, "is not read: a skill is a folder with a SKILL.md.")
 
     def _add_skill(self, skill: Path) -> None:
@@ -147,7 +147,7 @@ class Layout:
                 yield from self._walk(path, root, seen | {target})
 
     def _entries(self, folder: Path) -> dict[str, Path]:
-        """What a folder holds, by folded name and in that order."""
+        """Return what a folder holds, keyed and sorted by folded name."""
         entries: dict[str, Path] = {}
         for path in sorted(folder.iterdir()):
             if is_stray(path.name):
@@ -161,7 +161,7 @@ class Layout:
 
 
 def fingerprint(home: Path, name: str) -> Hashable | None:
-    """A value that changes whenever the profile's files do, or None when only reading them can tell."""
+    """Return a value that changes whenever the profile's files do, or None if only reading can tell."""
     now = time.time_ns()
     try:
         stats = [(str(path), path.stat()) for path in Layout(home, name).paths()]

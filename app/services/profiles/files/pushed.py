@@ -1,4 +1,4 @@
-"""A profile's files as a push carries them: text by path. Both ends go through the reader of folders."""
+"""Converts between a profile's folder and a push's text by path. Both ways use the reader of folders."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _MAX_DEPTH = 32
 
 
 def read_pushed(name: str, texts: Mapping[str, str], known_toolsets: Collection[str]) -> ProfileFiles:
-    """Raises Invalid or BrokenProfile."""
+    """Read pushed files as a profile, through a temporary folder. Raises Invalid or BrokenProfile."""
     with _empty_home(name) as (home, folder):
         folder.mkdir()
         for path, text in texts.items():
@@ -28,7 +28,7 @@ def read_pushed(name: str, texts: Mapping[str, str], known_toolsets: Collection[
 
 
 def texts_to_push(folder: Path, name: str) -> tuple[dict[str, str], list[str]]:
-    """The text of each file that belongs to the profile, and warnings of those that are left out."""
+    """Return the text of each of the profile's files, and warnings about those that are left out."""
     with _empty_home(name) as (home, link):
         link.symlink_to(folder.resolve(), target_is_directory=True)
         return read_texts(home, name)
@@ -42,7 +42,7 @@ def _write(folder: Path, path: str, text: str) -> None:
     file = folder.joinpath(*parts)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        # The mark settles the encoding, so that no guess is made about what is known to be text.
+        # A byte-order mark settles the encoding, so that the reader does not have to guess it.
         file.write_bytes(text.encode("utf-8-sig"))
     except OSError as error:
         raise BrokenProfile(
@@ -52,7 +52,7 @@ def _write(folder: Path, path: str, text: str) -> None:
 
 @contextmanager
 def _empty_home(name: str) -> Iterator[tuple[Path, Path]]:
-    """A home with no profile, and where the folder of this one belongs."""
+    """Yield an empty temporary home, and the path in it for this profile's folder."""
     if not is_profile_name(name):
         detail = f"{name!r} cannot name a profile. Use up to 64 letters, digits, spaces, dots or hyphens."
         raise Invalid("invalid_request", detail)

@@ -21,15 +21,15 @@ from app.values.profile import ProfileConfig, ProfileFiles, Skill
 
 _MAX_BYTES = 4 * 1024 * 1024
 _TEXT_SUFFIXES = (".md", ".txt")
-"""A skill's images, fonts and archives are left out without a word. These were meant to be read."""
+"""A skill's binary files are skipped silently, unless they have one of these suffixes."""
 
 
 def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) -> ProfileFiles:
-    """`known_toolsets` are those that plugins add. Raises NotFound or BrokenProfile."""
+    """Read a profile's folder. `known_toolsets` are those of plugins. Raises NotFound or BrokenProfile."""
     layout = Layout(home, name)
     config, blank = ProfileConfig(), []
     if layout.config:
-        with _blaming(layout, layout.config):
+        with _errors_in(layout, layout.config):
             text = _text(layout, layout.config)
             config = parse_config(text, known_toolsets)
         if not text:
@@ -47,14 +47,14 @@ def read_profile(home: Path, name: str, known_toolsets: Collection[str] = ()) ->
 
 
 def read_texts(home: Path, name: str) -> tuple[dict[str, str], list[str]]:
-    """The text of each file that `read_profile` reads, by its path in the profile, and any warnings."""
+    """Return the text of each file that `read_profile` reads, by its path, and any warnings."""
     layout, texts = Layout(home, name), {}
     for path in filter(None, (layout.config, layout.soul, *layout.context.values())):
-        with _blaming(layout, path):
+        with _errors_in(layout, path):
             texts[path] = _text(layout, path)
     for path in layout.skills:
         try:
-            with _blaming(layout, path):
+            with _errors_in(layout, path):
                 texts[path] = _text(layout, path)
             texts |= {layout.skills[path][key]: text for key, text in _supporting(layout, path)}
         except BrokenProfile as problem:
@@ -65,12 +65,12 @@ def read_texts(home: Path, name: str) -> tuple[dict[str, str], list[str]]:
 
 
 def _prompt(layout: Layout, path: Path) -> str:
-    with _blaming(layout, path):
+    with _errors_in(layout, path):
         return without_leading_blank_lines(_text(layout, path))
 
 
 def _skills(layout: Layout) -> tuple[Skill, ...]:
-    """A collection may hold a broken skill, or two of one name, and its other skills are still wanted."""
+    """Read the skills. A broken one, or a second of one name, is skipped so that the rest can be used."""
     skills: dict[str, tuple[Skill, Path]] = {}
     for path in layout.skills:
         try:
@@ -84,7 +84,7 @@ def _skills(layout: Layout) -> tuple[Skill, ...]:
 
 
 def _skill(layout: Layout, path: Path) -> Skill:
-    with _blaming(layout, path):
+    with _errors_in(layout, path):
         skill = skill_from(_text(layout, path), path.parent.name)
     return skill.replace(files={check_skill_path(key): text for key, text in _supporting(layout, path)})
 
@@ -124,7 +124,7 @@ def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
 
 
 @contextmanager
-def _blaming(layout: Layout, path: Path) -> Iterator[None]:
+def _errors_in(layout: Layout, path: Path) -> Iterator[None]:
     try:
         yield
     except FileError as error:

@@ -1,4 +1,4 @@
-"""SKILL.md in the Agent Skills format, whether it comes from a folder, an admin or the model."""
+"""Parses and writes SKILL.md in the Agent Skills format, for folders, admins and the model alike."""
 
 import json
 import re
@@ -15,13 +15,13 @@ MAX_FILE_BYTES = 256 * 1024
 MAX_DESCRIPTION = 1024
 """The format's own limit, which holds for what the model writes."""
 MAX_OPERATORS_DESCRIPTION = 16_384
-"""Published skills pass the format's limit."""
+"""The limit for an operator's skills, since published ones exceed the format's."""
 
 _Fields = dict[str, tuple[str | None, int]]
 """Each field of the front matter, and its line."""
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)??\n---[ \t]*(?:\n|\Z)", re.DOTALL)
-_WORDY_VALUE = re.compile(r"^([\w-]++: ++)([^\s\"'|>].*)$", re.MULTILINE)
+_UNQUOTED_VALUE = re.compile(r"^([\w-]++: ++)([^\s\"'|>].*)$", re.MULTILINE)
 
 
 def parse_skill(
@@ -31,7 +31,7 @@ def parse_skill(
     files: dict[str, str] | None = None,
     max_description: int = MAX_DESCRIPTION,
 ) -> Skill:
-    """`name` is the name that the front matter must have. Raises Invalid."""
+    """Parse a SKILL.md, whose front matter must have `name` if that is given. Raises Invalid."""
     try:
         fields, body = _split(_checked(text))
         skill = Skill(_name(fields, name), _description(fields, max_description), body)
@@ -64,7 +64,7 @@ def check_skill_path(path: str) -> str:
 
 
 def skill_from(text: str, folder: str) -> Skill:
-    """Parse a folder's normalised SKILL.md. A bad name gives way to the folder's. Raises FileError."""
+    """Parse a folder's normalised SKILL.md. The folder's name replaces a bad one. Raises FileError."""
     try:
         fields, body = _split(text)
     except FileError:
@@ -76,7 +76,7 @@ def skill_from(text: str, folder: str) -> Skill:
 
 
 def _split(text: str, *, quoting: bool = False) -> tuple[_Fields, str]:
-    """The front matter's fields, and the body.
+    """Return the front matter's fields, and the body.
 
     `quoting` takes one-line values as they stand. Authors write `Use when: asked`, which is not YAML.
     """
@@ -87,7 +87,7 @@ def _split(text: str, *, quoting: bool = False) -> tuple[_Fields, str]:
     missing: _Fields = dict.fromkeys(("name", "description"), (None, first_line))
     front = match[1] or ""
     if quoting:
-        front = _WORDY_VALUE.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), front)
+        front = _UNQUOTED_VALUE.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), front)
     return missing | _fields(front, first_line), without_leading_blank_lines(text[match.end() :])
 
 
@@ -114,7 +114,7 @@ def _description(fields: _Fields, most: int) -> str:
 
 
 def _fields(front: str, first_line: int) -> _Fields:
-    """The name and description, each on one line (the prompt's index has a line a skill), and where."""
+    """Return the name and description with their line numbers. Each is made one line, for the index."""
     import yaml
 
     try:

@@ -27,7 +27,7 @@ def write_starter(home: Path, name: str = "default") -> Path:
 
 
 def is_starter(found: ProfileFiles) -> bool:
-    """Whether the files are what a service writes into an empty home, as far as a model could tell."""
+    """Return whether the files are the unchanged starter files, as far as a model could tell."""
     soul = normalise(files("app").joinpath("starter", "SOUL.md").read_text("utf-8"))
     untouched = found.config.model_fields_set <= {"cache"}
     return found.soul == soul and untouched and not found.context and not found.skills
