@@ -14,7 +14,7 @@ from app.services.console.insights import Insights
 from app.services.core import Core
 from app.services.data import UserData
 from app.services.idle.advice import Advisor
-from app.services.idle.decisions import Decisions
+from app.services.idle.pings import Pings
 from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.plugins import Plugins
@@ -42,14 +42,14 @@ class Services(Core):
         self.access = Access(self)
         self.attachments = Attachments(self.database, self.turns, settings)
         self.refreshes = Refreshes(self)
-        idle_decisions = Decisions(self)
-        self.idle = IdleSessions(self, idle_decisions)
+        pings = Pings(self)
+        self.idle = IdleSessions(self, pings)
         self.advisor = Advisor(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
         self.data = UserData(self, self.learning)
         self.chat = ChatCompletions(self)
-        self.relay = Relay(self, idle_decisions)
+        self.relay = Relay(self, pings)
         self.insights = Insights(self)
 
     @asynccontextmanager

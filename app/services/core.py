@@ -6,10 +6,10 @@ from typing import Any
 from app.providers import Transport
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
+from app.services.model_calls.authorise import Authoriser
 from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Targets
-from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.compaction import Compactor
@@ -66,10 +66,13 @@ class Core:
         self.conversations = conversations = Conversations(
             database, profiles, metrics, settings.warm_cache_bytes
         )
-        self.ledger = ledger = Ledger(database, metrics, clock)
-        self.caller = caller = ModelCaller(transport, targets, ledger, metrics, traces, clock)
+        self.ledger = ledger = Ledger(database, metrics)
+        self.authoriser = authoriser = Authoriser(database, targets, clock)
+        self.caller = caller = ModelCaller(
+            database, authoriser, transport, targets, ledger, metrics, traces, clock
+        )
         self.prefixes = prefixes = Prefixes(targets, hooks)
-        self.compactor = compactor = Compactor(caller, ledger, clock)
+        self.compactor = compactor = Compactor(caller, clock)
         self.boundaries = boundaries = Boundaries(
             database,
             profiles,
@@ -89,8 +92,6 @@ class Core:
             boundaries,
             self.fallbacks,
             caller,
-            Verdicts(database),
-            ledger,
             Commits(database, conversations, ledger, hooks),
             self.turn_records,
             toolsets,

@@ -64,7 +64,7 @@ def assert_works_alike(world, folder, protocol, tool, client, *, between=None, f
     assert forwarded == sorted((target, b"".join(body)) for target, body in sent if target.startswith("/v1/"))
     assert counts[0] == counts[1] >= 6
     assert not any(KEY in str(request.headers) for request in provider.requests)
-    world.run(world.services.relay.watcher.bookkeeper.settle())
+    world.run(world.services.relay.watcher.bookkeeper.flush())
     causes = list(filter(None, booked(world)))
     assert len(causes) == breaks_in(provider.requests)
     assert None not in booked(world, "input_tokens")

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 
 from app.providers import Transport, wire_for, wire_of
+from app.services.model_calls.settle import priced
 from app.services.model_calls.targets import Target
 from app.values.base import Value
 from app.values.calls import CallOptions, Reply, Sampling, Stop, Usage
@@ -55,7 +56,8 @@ class LiveCheck:
         """The calls' usage if nothing is read from the cache and every reply is as long as it may be."""
         output = CALLS * self._max_output_tokens
         prompt = CALLS * (estimate_tokens(len(self._prefix.static)) + _OVERHEAD_TOKENS) + output
-        return self._priced(Usage(prompt, 0, prompt if self._target.traits.markers else 0, output))
+        usage = Usage(prompt, 0, prompt if self._target.traits.markers else 0, output)
+        return priced(usage, self._target.rates)[0]
 
     async def run(self) -> AsyncIterator[Outcome]:
         """Raises ProviderError at the first call that fails."""
@@ -106,11 +108,7 @@ class LiveCheck:
     def _outcome(self, step: str, reply: Reply, seconds: float, *warnings: str) -> Outcome:
         if reply.stop is Stop.REFUSAL:
             warnings += ("The model refused to answer.",)
-        return Outcome(step, seconds, self._priced(reply.usage), warnings)
-
-    def _priced(self, usage: Usage) -> Usage:
-        rates = self._target.rates
-        return usage.replace(cost_usd=rates.cost(usage)) if rates and usage.cost_usd is None else usage
+        return Outcome(step, seconds, priced(reply.usage, self._target.rates)[0], warnings)
 
 
 def _prompt(check_id: str, tokens: int) -> str:

@@ -19,18 +19,10 @@ from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
-from app.values.parity import Cause, Declared, Segment, Timing
+from app.values.parity import Declared, Timing
 from app.values.prefix import Prefix, RequestSettings
 from app.values.profile import Kind, Version
 from app.values.sessions import Caller, Session
-
-_CAUSES = {
-    Segment.MODEL: Cause.MODEL_SWITCH,
-    Segment.TOOLS: Cause.TOOLSET_CHANGE,
-    Segment.SYSTEM: Cause.SYSTEM_PROMPT_REBUILD,
-    Segment.SETTINGS: Cause.SETTINGS_CHANGE,
-    Segment.MESSAGES: Cause.HISTORY_EDIT,
-}
 
 
 class Importer:
@@ -146,7 +138,9 @@ def _declaring_differences(conversation: Conversation) -> Conversation:
         return conversation
     request = conversation.wire.assemble(conversation.pinned, conversation.log, 0)
     changed = parity.compare(request, baseline.fingerprint).changed
-    return conversation.declaring(*(Declared(_CAUSES[segment], Timing.IMPLIED) for segment in changed))
+    return conversation.declaring(
+        *(Declared(parity.PLAIN_CAUSES[segment], Timing.IMPLIED) for segment in changed)
+    )
 
 
 def _insert(tx: Tx, conversation: Conversation) -> Session:

@@ -9,8 +9,8 @@ from app import providers
 from app.errors import Invalid
 from app.services.core import Core
 from app.services.idle import comparison
-from app.services.idle.decisions import token_prices
 from app.services.idle.ledger_traces import recorded
+from app.services.idle.pings import token_prices
 from app.services.idle.policy import Rules
 from app.services.idle.replay import Terms
 from app.services.model_calls.targets import Target

@@ -145,7 +145,6 @@ class Reviews:
             answer = await caller.call(
                 conversation, messages, Purpose.REVIEW, fork.options, target=fork.target
             )
-            await self._core.ledger.book(conversation, answer)
             reply = answer.reply
             if reply.entry is None or not reply.calls:
                 logger.info("review of session %s ended at step %d", reviewer.session_id, step)

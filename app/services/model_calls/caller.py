@@ -1,4 +1,4 @@
-"""Steps 4 to 6 of a turn: assemble, check parity, call. All of a session's requests go this way."""
+"""Assembles a stored session's request, then authorises, sends and settles it. All its calls go this way."""
 
 import logging
 import time
@@ -9,27 +9,32 @@ from cachetools import LRUCache
 from app.providers import ProviderError, Transport, Wire
 from app.services.conversation import call_ids, inline_system, updates
 from app.services.conversation.conversations import Conversation
-from app.services.model_calls import parity
-from app.services.model_calls.ledger import Ledger, priced
+from app.services.model_calls import comparisons
+from app.services.model_calls.authorise import Authoriser
+from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.result import CallResult
+from app.services.model_calls.settle import Answer, ModelCall, settle
 from app.services.model_calls.targets import Target, Targets
 from app.services.runtime.leases import Cancelled, Lease
 from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import Traces
+from app.store.database import Database
 from app.values.base import Clock
-from app.values.calls import CallOptions, Delta, Purpose, Reply, Stop, Usage
-from app.values.messages import Message, Role
+from app.values.calls import CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
+from app.values.messages import Entry, Message, Role
 
 logger = logging.getLogger(__name__)
 
 _CUTS_BEFORE_MOVING = 2
-"""A stream that breaks cannot be retried, so it takes turns in a row to show a lasting failure."""
+"""A session leaves an endpoint after this many broken streams in a row, since none can be retried."""
 _CUTS_KEPT = 20
 
 
 class ModelCaller:
     def __init__(
         self,
+        database: Database,
+        authoriser: Authoriser,
         transport: Transport,
         targets: Targets,
         ledger: Ledger,
@@ -37,6 +42,8 @@ class ModelCaller:
         traces: Traces,
         clock: Clock,
     ) -> None:
+        self._database = database
+        self._authoriser = authoriser
         self._transport = transport
         self._targets = targets
         self._ledger = ledger
@@ -58,26 +65,53 @@ class ModelCaller:
         trailing_system: str = "",
         lease: Lease | None = None,
     ) -> CallResult:
-        """Send the conversation's prefix and log, then `messages` and `trailing_system`. Nothing is stored.
+        """Send the conversation's prefix and log, followed by `messages` and `trailing_system`.
 
+        A turn's call is booked by the commit that stores its reply, and any other call is booked here.
         Stopping the `lease` ends the call. If a client did that in mid-stream, the text so far is the reply.
         """
-        session, baseline = conversation.session, conversation.state.baseline
+        session, version, wire = conversation.session, conversation.current_version, conversation.wire
         target = target or await self._targets.of(conversation)
-        await self._ledger.check_budget(conversation)
+        await self._authoriser.authorise(version, session.tenant, session.lineage, purpose)
 
-        wire = conversation.wire
         sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
         if purpose in (Purpose.TURN, Purpose.PROBE):
             sent = updates.added_to(conversation, sent)
         entries = conversation.log + sent
         previous = conversation.state.unchanged_length
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)
-        if passing := trailing_system and inline_system.for_one_call(wire, target.traits, trailing_system):
-            request = request.replace(trailing_system=passing.fragment)
+        if trailing := trailing_system and inline_system.for_one_call(wire, target.traits, trailing_system):
+            request = request.replace(trailing_system=trailing.fragment)
 
-        comparison = parity.compare(request, baseline.fingerprint if baseline else None)
+        call, reply = await self._send(
+            conversation, target, request, purpose, options, turn_id, on_delta, lease
+        )
 
+        comparison = comparisons.compare(conversation, request, len(entries), call.at)
+        answer = Answer(reply.usage, bool(reply.calls), reply.response_id, reply.diagnostics)
+        if purpose is Purpose.TURN:
+            comparison = await comparisons.located(self._database, session.id, request, comparison)
+        settled = settle(call, answer, comparison)
+        if purpose is not Purpose.TURN:
+            await self._ledger.book(settled)
+        hidden: tuple[Entry, ...] = ()
+        if trailing:
+            hidden, reply = inline_system.after_reply(wire, target.traits, trailing, reply)
+        return CallResult(reply, settled, sent, hidden)
+
+    async def _send(
+        self,
+        conversation: Conversation,
+        target: Target,
+        request: Request,
+        purpose: Purpose,
+        options: CallOptions,
+        turn_id: str | None,
+        on_delta: Callable[[Delta], None] | None,
+        lease: Lease | None,
+    ) -> tuple[ModelCall, Reply]:
+        """Try the endpoints in order, until one replies."""
+        session = conversation.session
         options = _completed(options, conversation, target, purpose)
         route = self._route(conversation, target, purpose)
         stream = (
@@ -102,7 +136,7 @@ class ModelCaller:
             except Cancelled:
                 if stream is None or not stream.began:
                     raise
-                reply = stream.so_far(wire)
+                reply = stream.so_far(conversation.wire)
                 break
             except ProviderError as error:
                 span.failed(error.code)
@@ -114,11 +148,21 @@ class ModelCaller:
                 logger.warning("endpoint %s keeps failing; trying the next", endpoint)
         span.answered()
         self._cut_streams.pop(session.id, None)
-        call = priced(conversation, target, reply, purpose, turn_id, at)
-        hidden, reply = (
-            inline_system.after_reply(wire, target.traits, passing, reply) if passing else ((), reply)
+        call = ModelCall(
+            session_id=session.id,
+            tenant=session.tenant,
+            user=session.user,
+            version=conversation.current_version,
+            purpose=purpose,
+            target=target,
+            endpoint=endpoint,
+            at=at,
+            span=span,
+            turn_id=turn_id,
+            prompt_version=session.state.version,
+            epoch=session.state.epoch,
         )
-        return CallResult(reply, call, sent, request, comparison, target, endpoint, hidden, span)
+        return call, reply
 
     def cuts_every_stream(self, conversation: Conversation, target: Target) -> bool:
         """Whether the session's streams have kept breaking at each of the target's endpoints."""
@@ -126,7 +170,7 @@ class ModelCaller:
         return all(cuts.count(endpoint) >= _CUTS_BEFORE_MOVING for endpoint in target.endpoints)
 
     def _route(self, conversation: Conversation, target: Target, purpose: Purpose) -> list[str]:
-        """The endpoints to try. A review or a ping is only worth sending to the one that has the cache."""
+        """List the endpoints to try. A review or a ping is only worth sending where the cache is."""
         session, baseline = conversation.session, conversation.state.baseline
         route = target.route(session.affinity, baseline.endpoint if baseline else None)
         if purpose not in (Purpose.TURN, Purpose.COMPACTION, Purpose.PROBE):
@@ -155,7 +199,7 @@ class _Stream:
         self._on_delta(delta)
 
     def so_far(self, wire: Wire) -> Reply:
-        """Unfinished reasoning has no signature, and an unfinished call cannot run, so only text is kept."""
+        """Make a reply of the text. Unfinished reasoning has no signature, and half a call cannot run."""
         text = "".join(self._texts)
         entry = wire.encode(Message.of(Role.ASSISTANT, text)) if text.strip() else None
         return Reply(entry, text if entry else "", (), {}, Stop.CANCELLED, Usage())

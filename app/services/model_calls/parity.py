@@ -1,7 +1,5 @@
 """Compares a request with the last one committed, and names the cause of a break. Pure functions."""
 
-from collections.abc import Sequence
-
 import xxhash
 
 from app.providers import Traits, normalise_model
@@ -27,20 +25,46 @@ _PROMPT_EXCERPT = 4000
 _MESSAGE_EXCERPT = 400
 """Characters. A relayed conversation's text is not ours to keep, so little of a message is."""
 
-# For each cause that code can declare: the segment that proves it, and the others that it may change.
-_EFFECTS: dict[Cause, tuple[Segment, set[Segment]]] = {
-    Cause.COMPRESSION: (Segment.SYSTEM, {Segment.MESSAGES}),  # the compaction line always changes
-    Cause.MODEL_SWITCH: (Segment.MODEL, set(Segment)),
-    Cause.SYSTEM_PROMPT_REBUILD: (Segment.SYSTEM, set()),
-    Cause.TOOLSET_CHANGE: (Segment.TOOLS, {Segment.SETTINGS}),
-    Cause.SETTINGS_CHANGE: (Segment.SETTINGS, set()),
-    Cause.HISTORY_EDIT: (Segment.MESSAGES, set()),
+PLAIN_CAUSES = {
+    Segment.MODEL: Cause.MODEL_SWITCH,
+    Segment.TOOLS: Cause.TOOLSET_CHANGE,
+    Segment.SYSTEM: Cause.SYSTEM_PROMPT_REBUILD,
+    Segment.SETTINGS: Cause.SETTINGS_CHANGE,
+    Segment.MESSAGES: Cause.HISTORY_EDIT,
+}
+"""The cause of a change that was made outside the service, such as by a relayed client or in an import."""
+
+# For each cause that can be declared: the segments of which one proves it, and the others that it may change.
+_EFFECTS: dict[Cause, tuple[set[Segment], set[Segment]]] = {
+    Cause.COMPRESSION: ({Segment.SYSTEM, Segment.MESSAGES}, set()),
+    Cause.MODEL_SWITCH: ({Segment.MODEL}, set(Segment)),
+    Cause.SYSTEM_PROMPT_REBUILD: ({Segment.SYSTEM}, set()),
+    Cause.TOOLSET_CHANGE: ({Segment.TOOLS}, {Segment.SETTINGS}),
+    Cause.SETTINGS_CHANGE: ({Segment.SETTINGS}, set()),
+    Cause.HISTORY_EDIT: ({Segment.MESSAGES}, set()),
 }
 
 
 class Comparison(Value):
+    """How a request differs from its session's last one, and why."""
+
     fingerprint: Fingerprint
-    changed: tuple[Segment, ...]
+    changed: tuple[Segment, ...] = ()
+    length: int = 0
+    """The number of messages in the request."""
+    last: Baseline | None = None
+    declared: tuple[Declared, ...] = ()
+    idle: float = 0
+    """Seconds since the session's cache was last used."""
+    transient_tokens: int = 0
+    """At most this many tokens at the request's end, such as a clock, will not be in the next request."""
+    rebuilt: bool = False
+    """Whether the stored prompt was lost, and has been built again."""
+    divergence: Divergence | None = None
+    excerpt: Excerpt | None = None
+    prefix: str = ""
+    generation: int = 0
+    """With `prefix`, where a stored session keeps the request's bytes."""
 
 
 def is_cold(idle: float, lifetime: float | None) -> bool:
@@ -60,7 +84,7 @@ def _segments(request: Request) -> dict[Segment, bytes]:
 
 
 def compare(request: Request, last: Fingerprint | None) -> Comparison:
-    """Hash the bytes that are about to be sent, the whole history included."""
+    """Hash the request's bytes, its whole history included, and name the segments that changed."""
     model, tools, system, settings = map(xxhash.xxh3_64_hexdigest, _segments(request).values())
     history, shared = memoryview(request.history), last.size if last else 0
     messages = xxhash.xxh3_64(history[:shared])
@@ -68,7 +92,7 @@ def compare(request: Request, last: Fingerprint | None) -> Comparison:
     messages.update(history[shared:])
     fingerprint = Fingerprint(model, tools, system, settings, messages.hexdigest(), len(history))
     if last is None:
-        return Comparison(fingerprint, ())
+        return Comparison(fingerprint)
     now = (model, tools, system, settings, old_messages)
     then = (last.model, last.tools, last.system, last.settings, last.messages)
     return Comparison(
@@ -77,7 +101,7 @@ def compare(request: Request, last: Fingerprint | None) -> Comparison:
 
 
 def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Excerpt]:
-    """Where `new` diverges. One refresh may change tools, prompt and settings, so all three are shown."""
+    """Find where `new` diverges. A refresh may change tools, prompt and settings, so all are shown."""
     if segment is Segment.MESSAGES:
         return difference(old.history, new.history, segment)
     was, now = _segments(old), _segments(new)
@@ -87,49 +111,50 @@ def locate(old: Request, new: Request, segment: Segment) -> tuple[Divergence, Ex
 
 
 def difference(before: bytes, after: bytes, segment: Segment) -> tuple[Divergence, Excerpt]:
-    """The first byte that differs, and what changed."""
+    """Find the first byte that differs, and quote what changed."""
     size = _MESSAGE_EXCERPT if segment is Segment.MESSAGES else _PROMPT_EXCERPT
     return Divergence(segment, excerpts.shared_start(before, after)), excerpts.excerpt(before, after, size)
 
 
-def held_tokens(usage: Usage, traits: Traits, extended: Baseline | None) -> int | None:
-    """How much of a request the provider should have cached. `extended` is the request that it extends."""
+def held_tokens(usage: Usage, traits: Traits, extended: Baseline | None, transient: int) -> int | None:
+    """Return how much of a request the next one should read from cache. `extended` is the one it extends."""
     if usage.input_tokens is None:
         return extended.held_tokens if extended else None
+    held = usage.input_tokens
     if traits.reports_writes and usage.cached_tokens is not None and usage.cache_write_tokens is not None:
-        return usage.cached_tokens + usage.cache_write_tokens
-    return usage.input_tokens if usage.input_tokens >= traits.min_tokens else 0
+        held = usage.cached_tokens + usage.cache_write_tokens
+        if traits.markers or not transient:  # what is transient follows the last marker
+            return held
+    return held - transient if held - transient >= traits.min_tokens else 0
 
 
-def judge(
-    baseline: Baseline | None,
-    changed: Sequence[Segment],
-    declared: Sequence[Declared],
-    *,
-    moved: bool,
-    idle: float,
-    usage: Usage,
-    traits: Traits,
-) -> Verdict:
-    """Put what changed, what was declared and what the provider reported together into one cause."""
+def judge(comparison: Comparison, *, moved: bool, usage: Usage, traits: Traits) -> Verdict:
+    """Put what changed, what was declared and what the provider reported together into one cause.
+
+    `moved` says that the request went to another endpoint than the last one did.
+    """
+    baseline, changed, declared = comparison.last, comparison.changed, comparison.declared
+    verdict = Verdict(
+        "changed" if changed else "extended", comparison.rebuilt, divergence=comparison.divergence
+    )
     if baseline is None:
-        return Verdict("new")
+        return verdict.replace(prefix="new")
 
     lost = None
     if usage.cached_tokens is not None and baseline.held_tokens is not None:
         lost = max(min(baseline.held_tokens, usage.input_tokens or 0) - usage.cached_tokens, 0)
     missed = lost is not None and lost > traits.block_tokens
-    expired = baseline.lifetime is not None and idle > baseline.lifetime * (1 - EXPIRY_MARGIN)
+    expired = baseline.lifetime is not None and comparison.idle > baseline.lifetime * (1 - EXPIRY_MARGIN)
     # A repair counts even if it touched only the newest reply, which no committed request holds yet.
     repaired = Declared(Cause.HISTORY_EDIT) in declared
     if not (changed or moved or repaired):
         if not missed:
-            return Verdict("extended", lost_tokens=None if lost is None else 0)
+            return verdict.replace(lost_tokens=None if lost is None else 0)
         cause = Cause.CACHE_EXPIRED if expired else Cause.PROVIDER_REPORTED_MISS
-        return Verdict("extended", cause=cause, lost_tokens=lost)
+        return verdict.replace(cause=cause, lost_tokens=lost)
 
-    proven = [claim for claim in declared if _EFFECTS[claim.cause][0] in changed]
-    explained = {segment for proof, rest in (_EFFECTS[c.cause] for c in proven) for segment in (proof, *rest)}
+    proven = [claim for claim in declared if _EFFECTS[claim.cause][0].intersection(changed)]
+    explained = {segment for claim in proven for segment in set.union(*_EFFECTS[claim.cause])}
     if repaired:
         proven.append(Declared(Cause.HISTORY_EDIT))
     if moved:
@@ -144,9 +169,6 @@ def judge(
     if not explained.issuperset(changed):
         causes.insert(0, Cause.UNEXPLAINED)
     cause, *also = dict.fromkeys(causes)
-    return Verdict(
-        "changed" if changed else "extended",
-        cause=cause,
-        also=tuple(also),
-        lost_tokens=0 if Cause.CACHE_EXPIRED in also else lost,
+    return verdict.replace(
+        cause=cause, also=tuple(also), lost_tokens=0 if Cause.CACHE_EXPIRED in also else lost
     )

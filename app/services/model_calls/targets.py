@@ -26,9 +26,11 @@ _OF_A_MODEL = {"min_tokens", "block_tokens", "markers", "binds_reasoning", "syst
 
 
 class Target(Value):
+    """A model at a provider, with its addresses, cache rules, limits and prices."""
+
     provider: ProviderConfig
     model: str
-    """Normalised."""
+    """The name in its normalised spelling."""
     endpoints: dict[str, str]
     """Addresses by their digest, which is all that a session stores of one."""
     traits: Traits
@@ -39,13 +41,13 @@ class Target(Value):
     """Whether its name comes from the profile or a price list, and not only from a client."""
 
     def route(self, lineage: str, current: str | None) -> list[str]:
-        """Endpoints in the order to try them. Removing one from the list moves only its own sessions."""
+        """List the endpoints in the order to try them. Removing one moves only its own sessions."""
         if len(self.endpoints) == 1:
             return list(self.endpoints)
         return sorted(self.endpoints, key=lambda endpoint: (endpoint != current, _digest(lineage + endpoint)))
 
     def rewrite_cost(self, tokens: int) -> float | None:
-        """What it costs to prefill `tokens` again, above reading them from cache."""
+        """Return what it costs to prefill `tokens` again, above reading them from cache."""
         if self.rates is None:
             return None
         written = self.rates.cost(Usage(tokens, 0, tokens if self.traits.markers else 0, 0))
@@ -54,7 +56,7 @@ class Target(Value):
 
 
 def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileConfig, ProfileConfig]:
-    """The pinned and the current settings. On the fallback, its model and provider stand in both."""
+    """Return the pinned and the current settings, with the fallback's model and provider if it is in use."""
     pinned, current = conversation.pinned_version.config, conversation.current_version.config
     if not on_fallback or current.fallback is None:
         return pinned, current
@@ -62,7 +64,7 @@ def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileCo
 
 
 def with_fallback(config: ProfileConfig, fallback: FallbackConfig) -> ProfileConfig:
-    """What the profile says of its own model's cache and prices does not hold for another model."""
+    """Put the fallback in the settings. The profile's cache rules and prices hold only for its own model."""
     model, provider = fallback.model or config.model, fallback.provider or config.provider
     cache, prices = config.cache, config.prices if model == config.model else None
     if model != config.model or (provider and provider.kind) != (config.provider and config.provider.kind):
@@ -82,7 +84,7 @@ class Targets:
         self._known: LRUCache[tuple[str, str, Kind, str, bool], Target] = LRUCache(512)
 
     def provider(self, config: ProfileConfig) -> ProviderConfig:
-        """The provider of a prompt that is built now."""
+        """Return the provider that a new session would get."""
         return config.provider or self._from_environment[0]
 
     def lacks_provider(self, config: ProfileConfig) -> bool:
@@ -118,7 +120,7 @@ class Targets:
             )
 
     async def of(self, conversation: Conversation) -> Target:
-        """The connection follows the live profile; the model's settings stay with the session's version."""
+        """Return the session's target. The address follows the live profile, and the rest its own version."""
         pinned_version, current_version, settings = (
             conversation.pinned_version,
             conversation.current_version,
@@ -132,7 +134,7 @@ class Targets:
         return target
 
     async def of_profile(self, config: ProfileConfig) -> Target:
-        """The target of a session that is built now, on the profile's own model."""
+        """Return the target that a new session would get, on the profile's own model."""
         return await self.describe(config, config, self.provider(config).kind, self.model(config))
 
     async def describe(
@@ -178,7 +180,7 @@ class Targets:
         )
 
     def _prices(self, config: ProfileConfig, kind: Kind, model: str) -> Prices | None:
-        """What the profile says that this model costs."""
+        """Return the prices that the profile states for this model."""
         own = {self.model(config): config.prices} if self.provider(config).kind is kind else {}
         wanted = providers.normalise_model(kind, model)
         stated = (*config.model_prices.items(), *own.items())

@@ -11,7 +11,6 @@ from app.services.conversation.log_parts import tokens
 from app.services.conversation.refusal_search import PROBE_TOKENS, Finding, RefusalSearch
 from app.services.conversation.repairs import Draft
 from app.services.model_calls.caller import ModelCaller
-from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Target
 from app.services.prefix import summaries
 from app.services.runtime.leases import Lease
@@ -113,9 +112,8 @@ def _room(conversation: Conversation, target: Target) -> int:
 
 
 class Compactor:
-    def __init__(self, caller: ModelCaller, ledger: Ledger, clock: Clock) -> None:
+    def __init__(self, caller: ModelCaller, clock: Clock) -> None:
         self._caller = caller
-        self._ledger = ledger
         self._clock = clock
 
     async def compact(
@@ -186,8 +184,7 @@ class Compactor:
         async def probe(trial: Draft) -> None:
             messages = [*(pending if trial.conversation.log else ()), instruction]
             options = CallOptions(Sampling(max_output_tokens=PROBE_TOKENS))
-            call = self._caller.call(trial.conversation, messages, Purpose.PROBE, options)
-            await self._ledger.book(trial.conversation, await lease.unless_stopped(call))
+            await self._caller.call(trial.conversation, messages, Purpose.PROBE, options, lease=lease)
 
         search = RefusalSearch(probe, binds_reasoning=target.traits.binds_reasoning)
         for _ in range(_SIZES):
@@ -214,9 +211,9 @@ class Compactor:
         lease: Lease | None = None,
     ) -> str:
         for _ in range(_ATTEMPTS):
-            call = self._caller.call(part, [*pending, instruction], purpose, CallOptions())
-            answer = await (call if lease is None else lease.unless_stopped(call))
-            await self._ledger.book(part, answer)
+            answer = await self._caller.call(
+                part, [*pending, instruction], purpose, CallOptions(), lease=lease
+            )
             reply = answer.reply
             if reply.text.strip() and not reply.calls and reply.stop is Stop.END:
                 return reply.text.strip()

@@ -3,12 +3,10 @@
 import re
 
 from app.errors import Invalid
-from app.services.model_calls.targets import Targets
 from app.services.relay import references
 from app.services.relay.body import Body
 from app.services.relay.items import Items
 from app.services.relay.references import Names, forgivingly
-from app.values.profile import ProfileConfig
 
 MAX_MODEL_LENGTH = 256
 _WITH_IDS = ("container", "conversation", "previous_response_id", "prompt")
@@ -37,8 +35,8 @@ def held_by(body: Body) -> list[str]:
     return references.ids_in({name: body.value(name) for name in ("container", "conversation")})
 
 
-def check_models(body: Body | None, names: Names, config: ProfileConfig, targets: Targets) -> None:
-    """Every model that the request could be billed for has to be one that the profile offers."""
+def models_in(body: Body | None, names: Names) -> list[str]:
+    """List every model that the request could be billed for, or refuse a request that leaves it unclear."""
     if body is None or not (model := body.text("model")):
         raise _refusal("model", "none can be read in this body")
     models = [model, *names.models]
@@ -48,9 +46,7 @@ def check_models(body: Body | None, names: Names, config: ProfileConfig, targets
             if not isinstance(name := entry.get("model") if isinstance(entry, dict) else entry, str):
                 raise _refusal(member, "this has to be a list that names each of its own")
             models.append(name)
-    kind = targets.provider(config).kind
-    for name in dict.fromkeys(models):
-        targets.check_model(config, kind, name[:MAX_MODEL_LENGTH])
+    return [name[:MAX_MODEL_LENGTH] for name in dict.fromkeys(models)]
 
 
 def _refusal(member: str, cause: str) -> Invalid:

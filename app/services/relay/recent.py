@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from app.services.model_calls.settle import ModelCall
 from app.services.relay import matching
-from app.services.relay.request import Observation, Watched
+from app.services.relay.request import Observation
 from app.values.relay import Head
 
 _KEYS = 50_000
@@ -31,10 +32,10 @@ class Recent:
         self._began_at: LRUCache[str, float] = LRUCache(_KEYS)
         self._closed: LRUCache[str, float] = LRUCache(_KEYS)
 
-    def expect(self, key: int, watched: Watched, head: Head, reply: int | None = None) -> None:
+    def expect(self, key: int, call: ModelCall, head: Head, reply: int | None = None) -> None:
         """Note that the session's next request should lead to `key`."""
-        twins = [end for end in self._ends.get(key) or () if end.session_id != watched.session_id]
-        self._ends[key] = [*twins[1 - MAX_TWINS :], _End(watched.session_id, watched.at, head, reply)]
+        twins = [end for end in self._ends.get(key) or () if end.session_id != call.session_id]
+        self._ends[key] = [*twins[1 - MAX_TWINS :], _End(call.session_id, call.at, head, reply)]
 
     def claim(self, seen: Observation, now: float) -> str | None:
         """The session that the request plainly extends. No other request can then claim it at that point."""
@@ -64,14 +65,14 @@ class Recent:
         """The session's newest answered request, text included."""
         return held[0] if (held := self._requests.get(session_id)) else None
 
-    def began(self, watched: Watched) -> None:
+    def began(self, call: ModelCall) -> None:
         """The provider has accepted this request, so its session is no longer idle."""
-        self._began_at[watched.session_id] = watched.at
+        self._began_at[call.session_id] = call.at
 
-    def idle_request(self, watched: Watched) -> Observation | None:
+    def idle_request(self, call: ModelCall) -> Observation | None:
         """The text of this answered request, if it is still in memory and no later one has begun here."""
-        is_newest = self._began_at.get(watched.session_id) == watched.at
-        return self.last_request(watched.session_id) if is_newest else None
+        is_newest = self._began_at.get(call.session_id) == call.at
+        return self.last_request(call.session_id) if is_newest else None
 
     def keep(self, session_id: str, seen: Observation, size: int) -> None:
         """`size` is that of the bytes that it points into."""
@@ -83,6 +84,6 @@ class Recent:
         self._requests.pop(session_id, None)
         self._closed[session_id] = now
 
-    def closed_during(self, watched: Watched) -> bool:
+    def closed_during(self, call: ModelCall) -> bool:
         """Whether the session was ended or erased while this call was under way."""
-        return (at := self._closed.get(watched.session_id)) is not None and at >= watched.at
+        return (at := self._closed.get(call.session_id)) is not None and at >= call.at

@@ -10,6 +10,7 @@ from app.providers import ProviderError, wire_for
 from app.providers.errors import ReportedError
 from app.providers.wires.base import elements_of
 from app.providers.wires.sse import EventParser
+from app.services.model_calls.settle import Answer
 from app.services.relay.items import reply_digest
 from app.services.relay.paths import SPEAKERS, Operation
 from app.services.relay.references import given_in
@@ -26,11 +27,9 @@ _WITH_IDS = {
 _UNREADABLE = (ProviderError, ReportedError)
 
 
-class Reading(Value):
-    usage: Usage = Usage()
-    awaits_tool: bool = False
-    response_id: str | None = None
+class Reading(Answer):
     digest: int | None = None
+    """What the next request will know the reply by."""
 
 
 class _EmbeddingUsage(Value):
@@ -113,4 +112,4 @@ def _reading(reply: Reply) -> Reading:
     ids = [call.id for call in reply.calls]
     if reply.entry is not None and b'"call_id"' in reply.entry.fragment:  # custom and shell calls too
         ids = [item["call_id"] for item in elements_of(reply.entry.fragment) if item.get("call_id")] or ids
-    return Reading(reply.usage, bool(ids), reply.response_id, reply_digest(ids and ids[0], reply.text))
+    return Reading(reply.usage, bool(ids), reply.response_id, digest=reply_digest(ids and ids[0], reply.text))

@@ -10,7 +10,6 @@ from app.services.relay.paths import Operation
 from app.services.relay.repairs import Repaired
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
-from app.values.calls import Purpose
 from app.values.profile import RelayConfig, Version
 from app.values.relay import Symptoms
 
@@ -42,22 +41,6 @@ class Prepared(Value):
     outgoing: Outgoing
     shared: bool
     """Other tenants may use the same account at the provider."""
-    at: float
-    span: CallSpan
-
-
-class Watched(Value):
-    """All that is needed to book a request. It holds no text of the conversation and no key."""
-
-    session_id: str
-    """Empty for a call that belongs to no conversation."""
-    tenant: str
-    version: Version
-    purpose: Purpose
-    user: str | None
-    client: str
-    target: Target
-    endpoint: str
     at: float
     span: CallSpan
 

@@ -12,7 +12,7 @@ from app.errors import Problem
 from app.providers import ProviderError
 from app.providers.forwarding import Outgoing, forward
 from app.services.core import Core
-from app.services.idle.decisions import Decisions
+from app.services.idle.pings import Pings
 from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.body import Body, join
@@ -21,7 +21,7 @@ from app.services.relay.limits import SKIMMED, split_within_limits
 from app.services.relay.outline import outline
 from app.services.relay.ownership import Ownership
 from app.services.relay.patience import Patience
-from app.services.relay.permissions import MAX_MODEL_LENGTH, check_models, held_by, names_in
+from app.services.relay.permissions import MAX_MODEL_LENGTH, held_by, models_in, names_in
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.references import Names
 from app.services.relay.repairs import Repaired, repair
@@ -48,14 +48,14 @@ class ProviderReply(Value):
 
 
 class Relay:
-    def __init__(self, core: Core, decisions: Decisions) -> None:
+    def __init__(self, core: Core, pings: Pings) -> None:
         self._core = core
         self._items = Items()
         self._patience = Patience()
         self._ownership = Ownership(core.database, self._patience)
         self._has_tenants = core.settings.has_keys
         self.profiles = RelayProfiles(core, self._patience)
-        self.watcher = Watcher(core, self.profiles, self._items, decisions)
+        self.watcher = Watcher(core, self.profiles, self._items, pings)
         self._failed_at: LRUCache[str, float] = LRUCache(256)
         self._open = 0
         self._idle = asyncio.Event()
@@ -73,7 +73,7 @@ class Relay:
             request, watching = await self._prepare(incoming), None
             if purpose := incoming.operation.purpose:
                 watching = asyncio.create_task(self.watcher.watch(request, purpose))
-                await self._check_budget(incoming, watching)
+            await self._authorise(request, watching)
             async with self._call(request, watching) as reply:
                 yield reply
         finally:
@@ -89,7 +89,7 @@ class Relay:
                 if self._open:
                     self._idle.clear()
                     await self._idle.wait()
-                await self.watcher.bookkeeper.settle()
+                await self.watcher.bookkeeper.flush()
                 await self._ownership.settle()
 
     def _check_room(self) -> None:
@@ -108,7 +108,6 @@ class Relay:
         if operation.method == "POST":
             given = operation.protocol, plain, self._items, self._core.settings
             body = await off_loop(len(plain) // SKIMMED, split_within_limits, *given)
-            await self._authorise(incoming, body, shared=shared)
         model = ((body and body.text("model")) or "unknown")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
         target = await self.profiles.target(incoming.version, model)
         (repaired, raw), endpoint = await off_loop(
@@ -133,18 +132,24 @@ class Relay:
         now = self._core.clock()
         return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, shared, now, span)
 
-    async def _authorise(self, incoming: Incoming, body: Body | None, *, shared: bool) -> None:
-        """Check the models and the ids that the body names. `shared`: other tenants use the account."""
-        config = incoming.version.config
-        if config.models is None and not shared:
-            return
-        names = await off_loop(body.weight, names_in, body, self._items) if body else Names()
-        if config.models is not None:
-            check_models(body, names, config, self._core.targets)
-        if body is None:
-            detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
-            raise Problem(400, "malformed_json", detail)
-        if shared:
+    async def _authorise(self, request: Prepared, watching: asyncio.Task[Watch] | None) -> None:
+        """Authorise the request with the models that it names. On a shared account, check its ids too."""
+        incoming, body, config = request.incoming, request.body, request.incoming.version.config
+        names, models = Names(), list[str]()
+        if incoming.operation.method == "POST" and (config.models is not None or request.shared):
+            names = await off_loop(body.weight, names_in, body, self._items) if body else names
+            models = models_in(body, names) if config.models is not None else models
+            if body is None:
+                detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
+                raise Problem(400, "malformed_json", detail)
+        # Only a session's budget makes the request wait until its session is found.
+        session_id = (
+            (await watching)[0].session_id if watching and config.budget.session_usd is not None else ""
+        )
+        await self._core.authoriser.authorise(
+            incoming.version, incoming.tenant, session_id, incoming.operation.purpose, models
+        )
+        if request.shared and body is not None:
             await self._ownership.check(incoming.tenant, names)
 
     def _repair(self, incoming: Incoming, body: Body | None, target: Target) -> tuple[Repaired | None, bytes]:
@@ -169,11 +174,6 @@ class Relay:
         )
         since = self._core.clock() - _AVOIDED_SECONDS
         return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
-
-    async def _check_budget(self, incoming: Incoming, watching: asyncio.Task[Watch]) -> None:
-        budget = incoming.version.config.budget
-        session_id = "" if budget.session_usd is None else (await watching)[0].session_id
-        await self._core.ledger.check(budget, incoming.tenant, incoming.version.profile, session_id)
 
     @asynccontextmanager
     async def _call(

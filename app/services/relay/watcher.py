@@ -10,18 +10,19 @@ from xxhash import xxh3_64_intdigest
 from app.errors import StoreUnavailable
 from app.providers.models import CLAUDE_LIFETIME
 from app.services.core import Core
-from app.services.idle.decisions import Decisions
-from app.services.relay import headers, matching, verdicts
+from app.services.idle.pings import Pings
+from app.services.model_calls.settle import ModelCall
+from app.services.relay import comparisons, headers, matching
 from app.services.relay.body import Body
 from app.services.relay.bookkeeper import Bookkeeper
 from app.services.relay.items import Items
 from app.services.relay.outline import Outline, outline
-from app.services.relay.pings import Pings
+from app.services.relay.pings import RelayPings
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.recent import Recent
 from app.services.relay.repairs.savings import symptoms
 from app.services.relay.replies import Reading
-from app.services.relay.request import Incoming, Observation, Prepared, Watched
+from app.services.relay.request import Incoming, Observation, Prepared
 from app.services.runtime.heavy import off_loop
 from app.store import relay
 from app.values.base import dumps
@@ -30,18 +31,18 @@ from app.values.calls import Purpose
 _LIFETIMES = {"": CLAUDE_LIFETIME, "5m": CLAUDE_LIFETIME, "30m": 1800.0, "1h": 3600.0, "12h": 43_200.0}
 _USER = re.compile(r"[^\x00-\x1f\x7f]{1,256}")
 
-Watch = tuple[Watched, Observation | None]
+Watch = tuple[ModelCall, Observation | None]
 
 
 class Watcher:
-    def __init__(self, core: Core, profiles: RelayProfiles, items: Items, decisions: Decisions) -> None:
+    def __init__(self, core: Core, profiles: RelayProfiles, items: Items, pings: Pings) -> None:
         self._database = core.database
         self._clock = core.clock
         self._profiles = profiles
         self._items = items
         self.recent = Recent(core.settings.request_cache_bytes)
         self.bookkeeper = Bookkeeper(core, self._forget)
-        self._pings = Pings(core, decisions, profiles, self.recent, self.bookkeeper)
+        self._pings = RelayPings(core, pings, profiles, self.recent, self.bookkeeper)
         core.hooks.session_closed.append(self._forget)
 
     async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
@@ -59,7 +60,7 @@ class Watcher:
         )
         if seen is not None and (lifetime := _asked_lifetime(seen.outline)) and target.traits.markers:
             target = await self._profiles.target(incoming.version, request.model, lifetime)
-        watched = Watched(
+        call = ModelCall(
             session_id=session_id,
             tenant=incoming.tenant,
             version=incoming.version,
@@ -71,34 +72,34 @@ class Watcher:
             at=request.at,
             span=request.span,
         )
-        return watched, seen
+        return call, seen
 
     def accepted(self, watch: Watch, reading: Reading | None = None) -> None:
         """Also called as the reply begins, since a client may send its next request before it ends."""
-        watched, seen = watch
-        if seen is None or watched.purpose is not Purpose.TURN:
+        call, seen = watch
+        if seen is None or call.purpose is not Purpose.TURN:
             return
         request, scope = seen.outline, seen.scope
-        self.recent.began(watched)
+        self.recent.began(call)
         if not request.body.stateful:
             reply = reading.digest if reading else None
-            self.recent.expect(scope.key(*request.messages), watched, request.head, reply)
+            self.recent.expect(scope.key(*request.messages), call, request.head, reply)
         if reading and reading.response_id and request.body.is_stored:
-            self.recent.expect(scope.response_key(reading.response_id), watched, request.head)
+            self.recent.expect(scope.response_key(reading.response_id), call, request.head)
 
     def answered(self, watch: Watch, reading: Reading, size: int) -> asyncio.Future[None]:
         """Start booking the call. `size` is the memory that its body takes."""
-        watched, seen = watch
+        call, seen = watch
         place = None
-        if self.recent.closed_during(watched):  # booking it there would bring an erased session back
-            watched, seen = watched.replace(session_id="", user=None), None
-        if seen is not None and watched.purpose is Purpose.TURN:
+        if self.recent.closed_during(call):  # booking it there would bring an erased session back
+            call, seen = call.replace(session_id="", user=None), None
+        if seen is not None and call.purpose is Purpose.TURN:
             self.accepted(watch, reading)
-            if before := self.recent.last_request(watched.session_id):
-                place = verdicts.locate(before.outline, seen.outline)
-            self.recent.keep(watched.session_id, seen, size)
-            self._pings.after_reply(watched, reading)
-        return self.bookkeeper.book(watched, seen, reading, place)
+            if before := self.recent.last_request(call.session_id):
+                place = comparisons.locate(before.outline, seen.outline)
+            self.recent.keep(call.session_id, seen, size)
+            self._pings.after_reply(call, reading)
+        return self.bookkeeper.book(call, seen, reading, place)
 
     def _observe(self, request: Prepared, user: str | None) -> Observation | None:
         incoming, body, repaired = request.incoming, request.body, request.repaired
@@ -141,7 +142,7 @@ class Watcher:
     async def _find(self, seen: Observation) -> str | None:
         """After a restart, on another replica, or when the client has changed its history."""
         if probes := matching.probes(seen.outline, seen.scope):
-            await self.bookkeeper.settle()
+            await self.bookkeeper.flush()
             with suppress(StoreUnavailable):
                 candidates = await self._database.read(lambda tx: relay.candidates(tx, probes))
                 return matching.best(candidates, seen.outline, seen.scope)

@@ -74,7 +74,7 @@ class Commits:
         if progress.rows:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:
-            self._ledger.book_in(tx, stored, progress.call)
+            self._ledger.write(tx, progress.call)
         if progress.note is not None:
             uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:

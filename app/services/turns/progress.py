@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import numbered
 from app.services.model_calls.result import CallResult
+from app.services.model_calls.settle import Settled
 from app.services.prefix import instructions
 from app.services.tools import rounds
 from app.services.turns import endings
@@ -14,7 +15,7 @@ from app.services.turns.request import Rewrite
 from app.values.base import Value
 from app.values.calls import Stop
 from app.values.messages import Role
-from app.values.parity import Baseline, Cause, Declared
+from app.values.parity import Cause, Declared
 from app.values.profile import Kind
 from app.values.rollouts import Cost
 from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow
@@ -27,7 +28,7 @@ class Progress(Value):
     conversation: Conversation
     turn: Turn
     rows: tuple[TranscriptRow, ...] = ()
-    call: CallResult | None = None
+    call: Settled | None = None
     """The model call to book."""
     note: Cost | None = None
     """Of the note that told the model of an epoch."""
@@ -42,7 +43,6 @@ def after_reply(
     turn: Turn,
     prepared: PreparedInput,
     call: CallResult,
-    baseline: Baseline,
     now: float,
     *,
     last_step: bool,
@@ -71,9 +71,9 @@ def after_reply(
     entries = endings.exchange(
         before.wire, call.sent + call.hidden, reply, goes_on=goes_on, withholds=withholds
     )
-    after = before.replace(session=before.session.replace(updated_at=now, touched_at=call.ledger_entry.at))
+    after = before.replace(session=before.session.replace(updated_at=now, touched_at=call.settled.call.at))
     after = after.extended(entries).with_state(
-        baseline=baseline,
+        baseline=call.settled.baseline,
         declared=(),
         rebuilt=False,
         cached_length=0,
@@ -98,8 +98,8 @@ def after_reply(
             turn = turn.replace(status=Status.COMPLETED, outcome=outcome)
     if reply.stop is Stop.CANCELLED:
         turn = turn.replace(status=Status.CANCELLED)
-    note = note_cost(call.target, prepared.update) if prepared.update else None
-    progress = Progress(after, turn, rows, call, note)
+    note = note_cost(call.settled.call.target, prepared.update) if prepared.update else None
+    progress = Progress(after, turn, rows, call.settled, note)
     return progress.replace(last_kept=rewrite.last_kept, replaced=rewrite.replaced) if rewrite else progress
 
 
@@ -154,7 +154,7 @@ def _start(
 
 def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start | None) -> Turn:
     """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
-    outcome, entry, last = turn.outcome, call.ledger_entry, after.state.last_message_number
+    outcome, entry, last = turn.outcome, call.settled.entry, after.state.last_message_number
     assert entry.verdict is not None
     verdict = entry.verdict.replace(diagnostics=entry.diagnostics) if entry.diagnostics else entry.verdict
     breaks_first = outcome.cache is None or (outcome.cache.cause is None and verdict.cause is not None)

@@ -178,11 +178,8 @@ class Recovery:
         )
 
     async def _send(self, trial: Draft, prepared: PreparedInput, sampling: Sampling) -> None:
-        conversation = trial.conversation
-        answer = await self._call(
-            conversation, self._input_of(trial, prepared), Purpose.PROBE, CallOptions(sampling)
-        )
-        await self._steps.ledger.book(conversation, answer)
+        given = self._input_of(trial, prepared)
+        await self._call(trial.conversation, given, Purpose.PROBE, CallOptions(sampling))
 
     def _has_old_results(self, prepared: PreparedInput) -> bool:
         """Whether the client resends tool results that got no reply, and has gone on past them."""

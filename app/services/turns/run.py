@@ -60,7 +60,7 @@ class TurnRun:
             steps_left = self._conversation.current_version.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
-                sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Check parity, 6. Call
+                sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Send, 6. Settle
                 await self._commit(sent, prepared, call_result, last_step=steps_left == 0)  # 7. Commit
                 if not self.turn.status.finished:
                     await self._run_tools()
@@ -167,7 +167,6 @@ class TurnRun:
         self, before: Conversation, prepared: PreparedInput, call_result: CallResult, *, last_step: bool
     ) -> None:
         """Store the input and the reply together."""
-        call_result, baseline = await self._steps.verdicts.judge(before, call_result)
         now = self._steps.clock()
         last_try = self._failed_rounds + 1 == MAX_FAILED_ROUNDS
         progress = after_reply(
@@ -175,7 +174,6 @@ class TurnRun:
             self.turn,
             prepared,
             call_result,
-            baseline,
             now,
             last_step=last_step,
             last_try=last_try,

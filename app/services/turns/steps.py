@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from app.services.conversation.conversations import Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.caller import ModelCaller
-from app.services.model_calls.ledger import Ledger
 from app.services.model_calls.targets import Targets
-from app.services.model_calls.verdicts import Verdicts
 from app.services.prefix.boundary import Boundaries
 from app.services.prefix.builder import Prefixes
 from app.services.prefix.fallback import Fallbacks
@@ -25,8 +23,6 @@ class Steps:
     boundaries: Boundaries
     fallbacks: Fallbacks
     caller: ModelCaller
-    verdicts: Verdicts
-    ledger: Ledger
     commits: Commits
     records: TurnRecords
     toolsets: Toolsets

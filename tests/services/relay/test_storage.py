@@ -158,6 +158,6 @@ def test_requests_pass_without_the_database_unless_a_budget_needs_it(world, monk
         agent.say("Two")
         assert world.http.post("/relay/capped/v1/messages", json=agent.body()).status_code == 503
         world.run(asyncio.sleep(0.4 if silent else 0))
-        world.run(world.services.relay.watcher.bookkeeper.settle())
+        world.run(world.services.relay.watcher.bookkeeper.flush())
     assert world.metric("relay_unbooked_total") == 2
     assert len(world.sim.requests) == 2

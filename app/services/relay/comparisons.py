@@ -1,28 +1,39 @@
-"""Says of a relayed request whether it broke the cache, why and where. Pure functions."""
+"""Compares a relayed request with its conversation's last one. Pure functions."""
 
-from app.providers import Traits
 from app.services.model_calls import parity
+from app.services.model_calls.parity import Comparison
 from app.services.relay.items import canonical
 from app.services.relay.matching import Link, shared_length
 from app.services.relay.outline import Outline, combined, segment_text
-from app.values.calls import Usage
-from app.values.parity import Cause, Declared, Divergence, Excerpt, Fingerprint, Segment, Verdict
+from app.values.parity import Cause, Declared, Divergence, Excerpt, Fingerprint, Segment
 from app.values.relay import Head, LastRequest
 
 _MAX_COMPARED_BYTES = 1024 * 1024
 """A larger change gets no excerpt, since finding it would hold up other requests."""
 
-# A client declares nothing, so whatever changed is its own cause.
-_CAUSES = {
-    Segment.MODEL: Cause.MODEL_SWITCH,
-    Segment.TOOLS: Cause.TOOLSET_CHANGE,
-    Segment.SYSTEM: Cause.SYSTEM_PROMPT_REBUILD,
-    Segment.SETTINGS: Cause.SETTINGS_CHANGE,
-    Segment.MESSAGES: Cause.HISTORY_EDIT,
-}
+
+def compare(request: Outline, last: LastRequest | None, how: Link | None, endpoint: str) -> Comparison:
+    """Say what the request changed. `how` is its link to the `last` one, and None if there is no link."""
+    comparison = Comparison(_fingerprint(request), length=len(request.messages))
+    if last is None or how is None:
+        return comparison
+    changed, baseline = _changed_segments(last, request, how), last.baseline
+    goes_back = how is Link.BRANCH or head_after(last.head, request) != last.head
+    if goes_back and not changed and baseline.endpoint == endpoint:
+        baseline = baseline.replace(held_tokens=0)  # the provider may no longer hold that earlier point
+    causes = parity.PLAIN_CAUSES | ({Segment.MESSAGES: Cause.COMPRESSION} if how is Link.COMPACTION else {})
+    offset = None
+    if changed == (Segment.MESSAGES,):
+        offset = sum(item.size for item in request.items[: shared_length(last.messages, request.messages)])
+    return comparison.replace(
+        last=baseline,
+        changed=changed,
+        declared=tuple(Declared(causes[segment]) for segment in changed),
+        divergence=Divergence(changed[0], offset) if changed else None,
+    )
 
 
-def fingerprint(request: Outline) -> Fingerprint:
+def _fingerprint(request: Outline) -> Fingerprint:
     head = request.head
     model, tools, system, settings, messages = (
         f"{digest:016x}"
@@ -31,42 +42,15 @@ def fingerprint(request: Outline) -> Fingerprint:
     return Fingerprint(model, tools, system, settings, messages, sum([item.size for item in request.items]))
 
 
-def changed_segments(last: LastRequest, request: Outline, how: Link) -> list[Segment]:
+def _changed_segments(last: LastRequest, request: Outline, how: Link) -> tuple[Segment, ...]:
     if how in (Link.BRANCH, Link.REPEAT) and request.head == last.earlier_head:
-        return []  # it drops the last request, and with it whatever that changed
-    changed = _in_head(last.head, request)
-    return [*changed, Segment.MESSAGES] if how in (Link.EDIT, Link.COMPACTION) else changed
-
-
-def judge(
-    last: LastRequest,
-    request: Outline,
-    how: Link,
-    *,
-    endpoint: str,
-    idle: float,
-    usage: Usage,
-    traits: Traits,
-) -> Verdict:
-    changed, baseline = changed_segments(last, request, how), last.baseline
-    moved = baseline.endpoint != endpoint and Segment.MODEL not in changed
-    if not (changed or moved) and (how is Link.BRANCH or head_after(last.head, request) != last.head):
-        return Verdict("extended")  # nothing says how much of an earlier point the provider still holds
-    declared = [Declared(_CAUSES[segment]) for segment in changed]
-    verdict = parity.judge(baseline, changed, declared, moved=moved, idle=idle, usage=usage, traits=traits)
-    if how is Link.COMPACTION:
-        others = (cause for cause in (verdict.cause, *verdict.also) if cause and cause != Cause.HISTORY_EDIT)
-        verdict = verdict.replace(cause=Cause.COMPRESSION, also=tuple(others))
-    if not changed:
-        return verdict
-    offset = None
-    if changed[0] is Segment.MESSAGES:
-        offset = sum(item.size for item in request.items[: shared_length(last.messages, request.messages)])
-    return verdict.replace(divergence=Divergence(changed[0], offset))
+        return ()  # it drops the last request, and with it whatever that changed
+    edited = [Segment.MESSAGES] if how in (Link.EDIT, Link.COMPACTION) else []
+    return (*_in_head(last.head, request), *edited)
 
 
 def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
-    """The first byte at which `new` does not extend `old`, counted without what providers ignore."""
+    """Find the first byte at which `new` does not extend `old`, counted without what providers ignore."""
     if not (changed := _in_head(old.head, new)):
         if new.body.stateful or shared_length(old.messages, new.messages) == len(old.messages):
             return None
@@ -86,7 +70,7 @@ def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
 
 
 def head_after(old: Head, request: Outline) -> Head:
-    """What a request that names an earlier reply leaves out, the provider may hold."""
+    """Return the head that the provider uses. If a request names an earlier reply, it may leave parts out."""
     left_out = [name for name in ("tools", "system") if request.body.stateful and not getattr(request, name)]
     return request.head.replace(**{name: getattr(old, name) for name in left_out})
 

@@ -1,0 +1,139 @@
+"""The ping loop: what happens to an idle session, stored or relayed, just before its cache expires."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from cachetools import LRUCache
+
+from app.errors import Problem, StoreUnavailable
+from app.providers import Rates
+from app.services.core import Core
+from app.services.idle.policy import (
+    SAMPLE,
+    STEP,
+    Action,
+    Evidence,
+    IdleSession,
+    Rules,
+    TokenPrices,
+    decide,
+    is_too_late,
+)
+from app.services.model_calls.targets import Target
+from app.store import idle
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.calls import Usage
+from app.values.sessions import Session
+
+logger = logging.getLogger(__name__)
+
+_SETTLED = 12
+"""The age, in lifetimes, at which a session has had time to show a long pause."""
+_BLOCK_TOKENS = 128
+"""A provider may round what it reads down to a block, and write the rest again."""
+_FRESH = 0.5
+"""For how many lifetimes evidence is used before it is read again."""
+
+
+class Visit(Value):
+    """The next time at which an idle session is looked at."""
+
+    due_at: float
+    pings: int = 0
+    """How many pings the session has had in this pause."""
+
+
+class Paused(Value):
+    """An idle session whose next request should read what its last one cached."""
+
+    session: Session
+    rules: Rules
+    target: Target
+    state: IdleSession
+    ping: Callable[[], Awaitable[Usage]]
+    """Sends the last request again, for as little output as possible, and books the call."""
+    summarise: Callable[[], Awaitable[None]] | None = None
+
+
+def next_visit(rules: Rules, lifetime: float | None, used_at: float, pings: int = 0) -> Visit | None:
+    """Say when to look at a session whose cache was last used at `used_at`, if it could get anything."""
+    return Visit(used_at + lifetime * STEP, pings) if lifetime and rules.go_on_after(pings) else None
+
+
+def token_prices(rates: Rates, prompt_tokens: int) -> TokenPrices:
+    tier = rates.tier(prompt_tokens)
+    return TokenPrices(tier.cached / 1e6, tier.cache_write / 1e6, tier.output / 1e6)
+
+
+def _wrote(ping: Usage) -> bool:
+    """Whether a ping missed the cache. It may still have read a long prompt that other sessions keep warm."""
+    if (ping.cache_write_tokens or 0) > _BLOCK_TOKENS:
+        return True
+    return ping.cached_tokens is not None and 2 * ping.cached_tokens < (ping.input_tokens or 0)
+
+
+class Pings:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._evidence: LRUCache[tuple[str, float], tuple[float, Evidence]] = LRUCache(256)
+        self._reading = asyncio.Lock()
+        self._pings = core.metrics.counter("keep_warm_pings", "Pings, by what came of them.", "result")
+        for result in ("read", "wrote", "failed"):
+            self._pings.labels(result)
+
+    async def visit(self, paused: Paused) -> Visit | None:
+        """Ping or summarise the session if the policy says so, and say when to come back."""
+        now, used_at = self._core.clock(), paused.session.touched_at or 0
+        lifetime, pings = paused.target.traits.lifetime, paused.state.pings
+        due = next_visit(paused.rules, lifetime, used_at, pings)
+        if due is None or is_too_late(now - used_at, lifetime):
+            return None
+        if now < due.due_at:  # another call, such as a review, has renewed the cache
+            return due
+        action = await self._decide(paused)
+        if action is Action.SUMMARISE and paused.summarise is not None:
+            await paused.summarise()
+        elif action is Action.PING and await self._ping(paused):
+            return next_visit(paused.rules, lifetime, now, pings + 1)
+        return None
+
+    async def _ping(self, paused: Paused) -> bool:
+        try:
+            usage = await paused.ping()
+        except StoreUnavailable:
+            raise
+        except Problem as problem:
+            logger.info("stopped keeping session %s warm (%s)", paused.session.id, problem.code)
+            self._pings.labels("failed").inc()
+            return False
+        self._pings.labels("wrote" if _wrote(usage) else "read").inc()
+        return True
+
+    async def _decide(self, paused: Paused) -> Action:
+        """Ask the policy, with the ledger's evidence. A session whose ping has once missed gets no other."""
+        session, rules, target = paused.session, paused.rules, paused.target
+        if rules.pings != 0:
+            last = await self._core.database.read(lambda tx: idle.last_ping(tx, session.id))
+            rules = rules.replace(pings=0) if last is not None and _wrote(last) else rules
+        evidence, lifetime = Evidence(), target.traits.lifetime
+        if lifetime is not None and rules.needs_evidence:
+            evidence = await self._evidence_of(session.profile, lifetime)
+        prices = None if target.rates is None else token_prices(target.rates, paused.state.tokens)
+        return decide(rules, paused.state, prices, evidence)
+
+    async def _evidence_of(self, profile: str, lifetime: float) -> Evidence:
+        now = self._core.clock()
+
+        def read(tx: Tx) -> Evidence:
+            sessions = idle.sample(tx, profile, now, now - _SETTLED * lifetime, SAMPLE)
+            pauses = idle.pauses(tx, sessions, now, lifetime * STEP)
+            return Evidence.of(pauses, lifetime, idle.cached_when_cold(tx, sessions))
+
+        async with self._reading:
+            known = self._evidence.get((profile, lifetime))
+            if known is None or now - known[0] > lifetime * _FRESH:
+                known = now, await self._core.database.read(read)
+                self._evidence[profile, lifetime] = known
+        return known[1]
