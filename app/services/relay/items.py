@@ -1,6 +1,5 @@
 """Digests a tool, a system block or a message, leaving out what providers ignore."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Literal, TypeVar
@@ -11,6 +10,7 @@ from xxhash import xxh3_64_intdigest as digest
 
 from app.services.relay.references import Names, forgivingly, in_slice
 from app.values.base import Value, dumps, loads
+from app.values.clock import split_clock
 from app.values.tool_definitions import normalised
 
 T = TypeVar("T")
@@ -20,12 +20,6 @@ Role = Literal["system", "user", "assistant", "tool", "tools", "ignored"]
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 BILLING_LINE = "x-anthropic-billing-header"
 
-# It opens with a set of characters and looks behind only after that, which is some ten times faster.
-_TIME_OF_DAY = re.compile(
-    r"""[0-9](?: (?=:[0-5]\d(?!\d))        (?: (?<![\d:.].) | (?<=[01]\d|2[0-3])(?<![\d:.]..) )
-               | (?=\ ?[AaPp]\.?[Mm]\b) (?: (?<=\b[1-9]) | (?<=\b1[0-2]|\b0[1-9]) ) )""",
-    re.VERBOSE,
-)
 _TEXTS = ("text", "input_text", "output_text")
 _NESTED = ("content", "output")
 _REMEMBERED = 50_000
@@ -143,21 +137,6 @@ def texts(value: Any) -> list[str]:
     if isinstance(value, dict):
         return texts(value.get("content", value.get("text")))
     return [value] if isinstance(value, str) else []
-
-
-def split_clock(text: str) -> tuple[str, list[str]]:
-    """The text without its lines that hold a time of day, and those lines."""
-    kept, lines, start = list[str](), list[str](), 0
-    while found := _TIME_OF_DAY.search(text, start):
-        begins = text.rfind("\n", 0, found.start()) + 1
-        ends = text.find("\n", found.end()) % (len(text) + 1)
-        if begins > start:
-            kept.append(text[start : begins - 1])
-        lines.append(text[begins:ends])
-        start = ends + 1
-    if start <= len(text):
-        kept.append(text[start:])
-    return "\n".join(kept), lines
 
 
 def _item(raw: Raw) -> Item:

@@ -9,6 +9,7 @@ import pytest
 from app.services.relay import items
 from app.simulator import Call, Reply
 from app.store import relay
+from app.values import clock
 from tests.support.relay import MARKER, Agent, RawProvider, booked, relay_profile
 from tests.support.world import SOUL, ok
 
@@ -125,7 +126,7 @@ def test_a_long_message_is_read_and_repaired_like_a_short_one(world, provider):
 @pytest.mark.parametrize("blocks", [1, 100])
 def test_a_prompt_with_too_many_digits_is_not_searched_for_times(world, provider, monkeypatch, blocks):
     searches = []
-    monkeypatch.setattr(items, "_TIME_OF_DAY", SimpleNamespace(search=lambda *given: searches.append(given)))
+    monkeypatch.setattr(clock, "TIME_OF_DAY", SimpleNamespace(search=lambda *given: searches.append(given)))
     text = "09:30\n" * (items.MAX_CLOCK_DIGITS // 4 // blocks + 1)
     system = [{"type": "text", "text": f"{number}\n{text}"} for number in range(blocks)]
     sent = relayed(world, provider, system=system, messages=[HI], cache_control=MARKER)
@@ -138,17 +139,17 @@ def test_a_trailing_system_message_takes_the_clock_and_a_marker_only_if_it_stays
     def text(words, **more):
         return {"type": "text", "text": words, **more}
 
-    system, clock = "You help.\nIt is 09:30.", text("It is 09:30.")
+    system, moved = "You help.\nIt is 09:30.", text("It is 09:30.")
     note = {"role": "system", "content": "Be brief."}
     sent = relayed(world, provider, system=system, messages=[HI, note], **automatic)
-    assert sent["messages"] == [HI, note | {"content": [text("Be brief.", cache_control=MARKER), clock]}]
+    assert sent["messages"] == [HI, note | {"content": [text("Be brief.", cache_control=MARKER), moved]}]
 
     note["clear_at"] = "next_user_message"
     marked = HI | {"content": [text("Hi", cache_control=MARKER)]}
     history = [HI, note, {"role": "assistant", "content": "Hello"}]
     sent = relayed(world, provider, system=system, messages=[*history, HI, note], **automatic)
     assert sent["messages"][:3] == [HI if automatic else marked, *history[1:]]
-    assert sent["messages"][3:] == [marked, note | {"content": [text("Be brief."), clock]}]
+    assert sent["messages"][3:] == [marked, note | {"content": [text("Be brief."), moved]}]
 
 
 def test_the_clock_stays_where_thinking_is_bound_to_it(world):

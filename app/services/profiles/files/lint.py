@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from app.values.clock import TIMESTAMP
 from app.values.profile import ProfileFiles
 
 _RULES = (
@@ -14,12 +15,7 @@ _RULES = (
         "Put what varies in a session's instructions or a turn's context.",
     ),
     (
-        re.compile(
-            r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
-            r"|\b(?:today is|today.s date|current (?:date|time)|(?:date|time) is now|generated (?:at|on))\b"
-            r"[^\d\n.]{0,30}\d[\d:/-]*",
-            re.I,
-        ),
+        TIMESTAMP,
         "looks like a clock, which goes stale or breaks the cache each time it is rewritten. "
         "The service tells the model the date and time.",
     ),
@@ -35,7 +31,7 @@ _RULES = (
 
 
 def lint(files: ProfileFiles) -> list[str]:
-    """Of a skill, only the description is part of the prompt."""
+    """Return a warning for each finding. Of a skill, only the description is in the prompt and checked."""
     warnings: list[str] = []
     for path, text in {"SOUL.md": files.soul, **files.context}.items():
         for number, line in enumerate(text.split("\n"), 1):

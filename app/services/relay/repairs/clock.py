@@ -7,10 +7,11 @@ from msgspec import Raw
 from app.providers import Traits
 from app.providers.wires.messages.reader import THINKING
 from app.services.relay.body import Body
-from app.services.relay.items import MARKERS, Item, Items, parsed, parsed_by_block, split_clock
+from app.services.relay.items import MARKERS, Item, Items, parsed, parsed_by_block
 from app.services.relay.outline import leading
 from app.services.relay.repairs.markers import as_blocks, mark_end
 from app.values.base import dumps
+from app.values.clock import split_clock
 
 
 def can_move(body: Body, traits: Traits, last: Item | None) -> bool:
