@@ -66,19 +66,28 @@ def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
         return Link.EXTENSION
     if shared == len(old):  # without a name, an equal opening is another conversation's
         return Link.REPEAT if scope.named or request.replies() else None
+    return _link_after_change(last, request, shared, scope)
 
+
+def _link_after_change(last: LastRequest, request: Outline, shared: int, scope: Scope) -> Link | None:
+    """Return the link of a request that has only its first `shared` messages in common with the last."""
     compacted = last.compacting or _is_condensed(last, request, shared, scope)
-    if _goes_on(last, request, shared, named=scope.named):
+    if _holds_newest(last, request, shared, named=scope.named):
         return Link.COMPACTION if compacted else Link.EDIT
-    same_agent = request.head.tools == last.head.tools and bool(
-        request.tools or request.head.system == last.head.system
-    )
-    if scope.named and (same_agent or last.compacting) and not request.replies(0, shared):
-        if last.compacting or (last.had_replies and compacted):
+
+    # With the newest messages gone and no reply in the common part, only the name ties the two together.
+    tied_by_name = scope.named and not request.replies(0, shared)
+    if tied_by_name and last.compacting:
+        return Link.COMPACTION
+    if tied_by_name and last.had_replies and _is_same_agent(last.head, request):
+        if compacted:
             return Link.COMPACTION
-        if last.had_replies and shared == 0 and len(new) < len(old) and request.replies():
+        dropped_oldest = shared == 0 and len(request.messages) < len(last.messages) and request.replies()
+        if dropped_oldest:
             return Link.EDIT
-    return Link.BRANCH if shared and not request.replies(shared) else None
+
+    goes_back = shared > 0 and not request.replies(shared)
+    return Link.BRANCH if goes_back else None
 
 
 def best(candidates: Mapping[str, LastRequest], request: Outline, scope: Scope) -> str | None:
@@ -173,7 +182,7 @@ def _is_condensed(last: LastRequest, request: Outline, shared: int, scope: Scope
     return 0 < stand_ins < dropped and len(request.messages) < len(last.messages)
 
 
-def _goes_on(last: LastRequest, request: Outline, shared: int, *, named: bool) -> bool:
+def _holds_newest(last: LastRequest, request: Outline, shared: int, *, named: bool) -> bool:
     """Whether the request holds the conversation's newest reply or message, after the point of change."""
     rest, newest = request.messages[shared:], last.messages[-1]
     if last.reply is not None and any(item.reply == last.reply for item in request.items[shared:]):
@@ -182,6 +191,11 @@ def _goes_on(last: LastRequest, request: Outline, shared: int, *, named: bool) -
     if named and rest[-1:] == (newest,) and len(request.messages) == len(last.messages):
         return request.replies(shared)
     return newest in rest and request.replies(shared + rest.index(newest))
+
+
+def _is_same_agent(earlier: Head, request: Outline) -> bool:
+    """Whether the request has the earlier one's tools or, if neither has any, its system prompt."""
+    return request.head.tools == earlier.tools and (bool(request.tools) or request.head.system == earlier.system)
 
 
 def is_side_request(earlier: Head, request: Outline) -> bool:
