@@ -5,7 +5,9 @@ import pytest
 from app.values.clock import TIMESTAMP, mask_clock, split_clock
 
 
-@pytest.mark.parametrize("time", ["7:05", "23:59:01.25", "09:30 PM", "9:30\u202fam", "9 am", "12PM", "07 p.m"])
+@pytest.mark.parametrize(
+    "time", ["7:05", "23:59:01.25", "09:30 PM", "9:30\u202fam", "9 am", "12PM", "07 p.m"]
+)
 def test_a_time_of_day_is_found_whole(time):
     assert split_clock(f"Hello\nTime:{time}\nBye") == ("Hello\nBye", [f"Time:{time}"])
     assert mask_clock(f"It is {time} here") == "It is 0 here"

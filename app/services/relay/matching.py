@@ -195,7 +195,9 @@ def _holds_newest(last: LastRequest, request: Outline, shared: int, *, named: bo
 
 def _is_same_agent(earlier: Head, request: Outline) -> bool:
     """Whether the request has the earlier one's tools or, if neither has any, its system prompt."""
-    return request.head.tools == earlier.tools and (bool(request.tools) or request.head.system == earlier.system)
+    return request.head.tools == earlier.tools and (
+        bool(request.tools) or request.head.system == earlier.system
+    )
 
 
 def is_side_request(earlier: Head, request: Outline) -> bool:
