@@ -240,6 +240,13 @@ def test_a_chat_client_cannot_be_asked_so_the_call_is_not_run(world, shop):
     assert (reply["choices"][0]["message"]["content"], shop.ran()) == ("I cannot.", [])
 
 
+def test_the_consoles_chat_box_cannot_be_asked_either(world, shop):
+    shop()
+    world.sim.script(calling("refund"), Reply("I cannot."))
+    assert world.http.post("/console/chat", data={"message": "Go."}).status_code == 303
+    assert b"cannot be asked for here" in world.last.body and shop.ran() == []
+
+
 @pytest.mark.store
 def test_a_token_approves_only_if_it_was_issued_with_that_right(world, shop):
     world.settings["api_keys"] = "acme:acme-key"
