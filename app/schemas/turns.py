@@ -1,4 +1,4 @@
-"""Turns."""
+"""The bodies of the native API's turn routes, and their replies."""
 
 import hashlib
 from datetime import datetime
@@ -25,6 +25,7 @@ from app.values.turns import Feedback, Status, Turn, TurnInput
 
 _NO_CHOICES = Choices()
 """A turn always states its choices, so that those of an earlier one never stick."""
+_UNTIL_ANSWERED = "What the turn was sent. Null once that has joined the history."
 
 
 class _TurnBody(Body):
@@ -41,7 +42,7 @@ class _TurnBody(Body):
     on_busy: OnBusy = "queue"
 
     def _request(self, given: TurnInput, change: SetupChange, scope: str, key: str | None) -> TurnRequest:
-        """`scope` is what the request was sent to, which an idempotency key is bound to as well."""
+        """Build the request. `scope` is what it was sent to, which an idempotency key is bound to as well."""
         idempotency = None
         if key is not None:
             asked = self.model_dump(exclude={"stream", "on_busy"}, exclude_defaults=True)
@@ -58,7 +59,7 @@ class _TurnBody(Body):
 class TurnIn(_TurnBody):
     tool_results: list[ToolResultIn] | None = None
     approvals: list[ApprovalIn] | None = None
-    model: Name | None = Field(default=None, description="Stays for later turns.")
+    model: Name | None = Field(default=None, description="The model for this turn and later ones.")
     tools: ToolsIn | None = Field(
         default=None, description="Replaces the client's tools at the pin's next update."
     )
@@ -76,13 +77,17 @@ class TurnIn(_TurnBody):
 
 
 class KeyedTurnIn(TurnIn):
-    """A session that this turn starts takes its `metadata` too."""
+    """A turn for a conversation key. A session that this turn starts takes its `metadata` too."""
 
     key: Name = Field(description="The conversation's name in the frontend, such as a chat's id.")
     profile: Name = DEFAULT
     user: Name | None = None
-    instructions: str | None = Field(default=None, description="They stay. A change causes no break.")
-    toolsets: list[Name] | None = Field(default=None, description="They stay, and are pinned like `tools`.")
+    instructions: str | None = Field(
+        default=None, description="Kept for later turns. A change causes no break."
+    )
+    toolsets: list[Name] | None = Field(
+        default=None, description="Kept for later turns, and pinned like `tools`."
+    )
 
     def new(self) -> NewSession:
         setup = Setup(self.instructions or "", toolsets=self._setup_change().toolsets)
@@ -94,7 +99,7 @@ class KeyedTurnIn(TurnIn):
 
 
 class RegenerateIn(_TurnBody):
-    """The old turn's `input`, `context` and `metadata` serve unless new ones are given."""
+    """A regeneration. It reuses the old turn's `input`, `context` and `metadata` unless it has its own."""
 
     discard_later: bool = Field(
         default=False, description="Remove the questions that followed. An edit does so without it."
@@ -162,9 +167,9 @@ class TurnErrorOut(BaseModel):
 
 
 class TimingOut(BaseModel):
-    """Whole milliseconds, up to the turn's last commit."""
+    """Where a turn's time went, in whole milliseconds, up to its last commit."""
 
-    queued_ms: int = Field(description="Behind other turns of the session.")
+    queued_ms: int = Field(description="Waiting behind other turns of the session.")
     first_token_ms: int | None = Field(description="From the turn's arrival. Null unless it was streamed.")
     provider_ms: int = Field(description="In the turn's own model calls, retries included.")
     tools_ms: int = Field(description="In tools that the service ran.")
@@ -200,9 +205,9 @@ class TurnOut(BaseModel):
     timing: TimingOut | None = Field(description="Null until a reply is committed or the turn ends.")
     notices: list[NoticeOut]
     error: TurnErrorOut | None
-    input: str | list[dict[str, Any]] | None = Field(description="Only while it has not joined the history.")
-    tool_results: list[dict[str, Any]] | None = Field(description="Likewise.")
-    context: dict[str, Any] | None = Field(description="Likewise.")
+    input: str | list[dict[str, Any]] | None = Field(description=_UNTIL_ANSWERED)
+    tool_results: list[dict[str, Any]] | None = Field(description=_UNTIL_ANSWERED)
+    context: dict[str, Any] | None = Field(description=_UNTIL_ANSWERED)
     metadata: dict[str, Any]
     feedback: FeedbackOut | None
     replaced_by: str | None = Field(

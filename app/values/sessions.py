@@ -73,7 +73,7 @@ class OpenCall(Value):
 
     @property
     def runs_now(self) -> bool:
-        """Whether it is for the service to run, with no one's leave."""
+        """Whether the service has yet to run it, and needs nobody's approval for that."""
         return not (self.for_client or self.result or self.approval)
 
 

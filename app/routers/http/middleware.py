@@ -66,7 +66,7 @@ class RequestLog:
                 await problem_response(problem, scope["path"])(scope, receive, send_with_id)
         finally:
             if hold := current_hold.get():
-                hold.leave()
+                hold.release()
         # The route's template, since a path may hold a user's name.
         route = getattr(scope.get("route"), "path", None)
         fields = {

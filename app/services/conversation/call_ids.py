@@ -13,7 +13,7 @@ from app.values.messages import Entry, Message, Role, ToolCall, ToolResult
 
 
 def paired(conversation: Conversation, messages: Sequence[Message]) -> Sequence[Message]:
-    """The messages to append, with each result's id spelled as its call's is."""
+    """Return the messages to append, with each result's id spelled as its call's is."""
     if not any(map(_has_unusual_id, messages)):
         return messages
     reply = next((entry for entry in reversed(conversation.log) if entry.role is Role.ASSISTANT), None)
@@ -25,7 +25,7 @@ def paired(conversation: Conversation, messages: Sequence[Message]) -> Sequence[
 
 
 def for_new_model(conversation: Conversation) -> Conversation:
-    """The conversation without the ids, written by other models, that its new one would refuse."""
+    """Respell the ids, written by other models, that the conversation's new model would refuse."""
     wire = conversation.wire
     if wire.name != "chat" or not _is_strict(conversation):
         return conversation

@@ -1,4 +1,4 @@
-"""A session with its prefix and log in hand: loading it, keeping it warm, and saving changes to it."""
+"""Loads a session with its prefix and log, caches it in memory, and saves changes to it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ _ENTRY_OVERHEAD = 120
 
 
 class Conversation(Value):
-    """Immutable, so a side request can hold one while the session moves on."""
+    """A session with its prefix and log. It is immutable, so a ping or a summary can hold one safely."""
 
     session: Session
     setup: Setup
@@ -122,13 +122,13 @@ class Conversations:
         return await self.load(snapshot)
 
     async def peek(self, session_id: str, tenant: str | None = None) -> Conversation:
-        """The conversation as it stands, without its lease: for reading and for side requests."""
+        """Load the conversation without its lease, for reading and for pings, summaries and reviews."""
         return await self.load(
             await self._database.read(lambda tx: session_queue.snapshot(tx, session_id, tenant))
         )
 
     async def as_of(self, snapshot: SessionSnapshot, state: State) -> Conversation:
-        """The conversation as it stood at a checkpoint."""
+        """Load the conversation as it stood at a checkpoint."""
         then = snapshot.replace(session=snapshot.session.replace(state=state))
         return await self._with_versions(then, await self._database.read(lambda tx: _read(tx, then.session)))
 
@@ -243,7 +243,7 @@ def _size(entries: Sequence[Entry]) -> int:
 
 
 def _caught_up(tx: Tx, session: Session, held: _Warm | None) -> _Warm | None:
-    """`held` with the turns that another replica has added, if the last request's digest bears that out."""
+    """Return the cached log plus another replica's new turns, if the last request's digest confirms it."""
     state, baseline = session.state, session.state.baseline
     if held is None or baseline is None or not len(held.log) <= baseline.length <= state.length:
         return None

@@ -15,7 +15,7 @@ def without_reasoning(conversation: Conversation) -> Conversation:
 
 
 def unbound(conversation: Conversation) -> Conversation:
-    """Without the reasoning that a change before it has made invalid, as a part of that change's break."""
+    """Drop the reasoning that an earlier change has made invalid, as a part of that change's break."""
     stripped = without_reasoning(conversation)
     if stripped is conversation:
         return conversation
@@ -40,7 +40,7 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
 
 
 def signed(conversation: Conversation, before: RequestSettings | None) -> Conversation:
-    """With the signatures that a new model needs on tool calls, or without those of the model `before`."""
+    """Give tool calls the signatures that a new model needs, or drop those of the model `before`."""
     wire, now = conversation.wire, conversation.pinned.settings
     if not any(checks_signatures(settings.known_as) for settings in (before, now) if settings):
         return conversation

@@ -13,11 +13,11 @@ from app.values.turns import Turn
 @dataclass(frozen=True)
 class Hooks:
     sections: list[Callable[[Conversation], Awaitable[list[Section]]]] = field(default_factory=list)
-    """Parts of the session block, asked for only when a prompt is built or rebuilt."""
+    """Returns parts of the session block. It is called only when a prompt is built or rebuilt."""
     shows_erased: list[Callable[[Conversation], Awaitable[bool]]] = field(default_factory=list)
-    """Asked after an erasure, whether the prompt shows something that is gone."""
+    """Returns whether the prompt shows something that has been erased. It is called after an erasure."""
     context: list[Callable[[Conversation, str], Awaitable[dict[str, object]]]] = field(default_factory=list)
-    """Facts for a turn's context block, given the user's text."""
+    """Returns facts for a turn's context block, given the user's text."""
     session_started: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     session_ended: list[Callable[[Session], Awaitable[None]]] = field(default_factory=list)
     session_closed: list[Callable[[str], None]] = field(default_factory=list)

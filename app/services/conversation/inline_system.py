@@ -1,4 +1,4 @@
-"""Asides: the system messages that a chat client puts among the others. Pure functions.
+"""Inline system messages: those that a chat client puts among the others. Pure functions.
 
 One that comes with the newest message follows the request's last cache marker, and stays out of the log.
 If the client sends it again, it joins the log where it stood: just before the reply that it was given for.
@@ -13,14 +13,17 @@ from app.values.messages import Entry, Message, Role
 
 
 def fitting(message: Message, *, system_messages: bool) -> Message:
-    """Where a model takes no system message, a note stands in, which no user can forge."""
+    """Turn a system message into a note that no user can forge, if the model takes no system messages."""
     if message.role is not Role.SYSTEM or system_messages:
         return message
     return Message.of(Role.USER, prompt.context_block({}, [message.text]))
 
 
 def sendable(history: Sequence[Message]) -> Iterator[Message]:
-    """Providers take a system message only between a question and its reply. Any other goes as the user's."""
+    """Yield the messages, with a system message as the user's unless it is between a question and its reply.
+
+    Providers take a system message in no other place.
+    """
     roles = [None, *(message.role for message in history), None]
     for before, message, after in zip(roles, history, roles[2:], strict=False):
         fits = before not in (None, Role.ASSISTANT) and after is Role.ASSISTANT
@@ -33,15 +36,15 @@ def for_one_call(wire: Wire, traits: Traits, text: str) -> Entry:
     return wire.for_one_turn(entry) if traits.binds_reasoning else entry
 
 
-def after_reply(wire: Wire, traits: Traits, aside: Entry, reply: Reply) -> tuple[tuple[Entry, ...], Reply]:
-    """What the log keeps of the aside, and the reply as the log can hold it.
+def after_reply(wire: Wire, traits: Traits, trailing: Entry, reply: Reply) -> tuple[tuple[Entry, ...], Reply]:
+    """Return what the log keeps of a trailing system message, and the reply as the log can hold it.
 
-    Reasoning that is bound to its prefix is bound to the aside too. So either the provider hides the aside
-    from now on, and both stay, or both go.
+    Reasoning that is bound to its prefix is bound to that message too. So either the provider hides the
+    message from now on, and both stay, or both go.
     """
     if reply.entry is None or not traits.binds_reasoning:
         return (), reply
     plain = wire.without_reasoning(reply.entry)
-    if plain != reply.entry and wire.lasts_one_turn(aside):
-        return (aside,), reply
+    if plain != reply.entry and wire.lasts_one_turn(trailing):
+        return (trailing,), reply
     return (), reply.replace(entry=plain)

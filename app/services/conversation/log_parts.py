@@ -1,4 +1,4 @@
-"""Where a log can be split, and which part of it to keep or to summarise. Pure functions."""
+"""Finds where a log can be split, and which part of it to keep or to summarise. Pure functions."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -16,7 +16,7 @@ def size(entries: Sequence[Entry]) -> int:
 
 
 def tail_start(log: Sequence[Entry], wanted: float, most: float) -> int:
-    """The longest tail within `wanted` tokens, or else the last exchange if that is within `most`."""
+    """Return where the longest tail within `wanted` tokens starts, or the last exchange if within `most`."""
     start, taken = len(log), 0
     for cut in reversed(_cuts(log)):
         taken += tokens(log[cut:start])
@@ -27,7 +27,7 @@ def tail_start(log: Sequence[Entry], wanted: float, most: float) -> int:
 
 
 def oldest_part(wire: Wire, log: Sequence[Entry], limit: int) -> tuple[Entry, ...]:
-    """The log's start within about `limit` bytes, entry for entry.
+    """Return the log's first entries, up to about `limit` bytes.
 
     Bytes, because a provider may cap the body as well as the tokens. If one exchange is in the way of
     a part worth summarising, it is taken in abridged: otherwise it would block the session for good.
@@ -43,7 +43,7 @@ def oldest_part(wire: Wire, log: Sequence[Entry], limit: int) -> tuple[Entry, ..
 
 
 def shortened(text: str, most: int) -> str:
-    """Both ends stay, since a question often follows what it is about."""
+    """Cut the middle out of a long text. Both ends stay, since a question often follows its subject."""
     if len(text) <= most:
         return text
     half = most // 2
@@ -67,7 +67,7 @@ def _abridged(message: Message, most: int) -> Message:
 
 
 def _cuts(log: Sequence[Entry]) -> list[int]:
-    """Where a log can be split without parting a call from its result, or a note from its message."""
+    """Return where a log can be split without parting a call from its result, or a note from its message."""
     return [
         position
         for position in range(1, len(log))

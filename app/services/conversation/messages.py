@@ -1,4 +1,4 @@
-"""A client's message in its two forms: for the model, and for the transcript. Pure functions."""
+"""Converts a client's message into its two forms: for the model, and for the transcript. Pure functions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,13 +8,13 @@ from app.values.messages import Message, Part, Role, Text, ToolResult
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
 SPEAKER = "speaker"
-"""The fact in a line's context that says who spoke, where a client tells its participants apart."""
+"""The key in a line's context that says who spoke, where a client tells its participants apart."""
 _BETWEEN_TEXTS = 2
-"""The blank line that joins a message's text parts."""
+"""The length of the blank line that joins a message's text parts."""
 
 
 def with_tags_escaped(message: Message) -> Message:
-    """For the model. A text file is escaped as it is read."""
+    """Return the message as the model gets it: with the service's own tags escaped, and its files read."""
     if message.role is Role.ASSISTANT:
         return message
     return with_files_read(message.with_text(prompt.escape_service_tags))
@@ -42,7 +42,7 @@ def numbered(
 
 
 def parts_of(line: TranscriptMessage) -> tuple[Part, ...]:
-    """The parts from which a line was made, with neighbouring texts joined. Its content must be in hand."""
+    """Return the parts that a line was made from, with adjacent texts joined. Its files must be loaded."""
     parts: list[Part] = []
     start = 0
     for attached in line.attachments:

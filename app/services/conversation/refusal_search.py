@@ -14,12 +14,12 @@ from app.services.conversation import history, repairs
 from app.services.conversation.repairs import Draft, Kind, Piece, Pieces
 
 MAX_PROBES = 64
-"""For one call of a turn, or one summary. Those that are refused are not billed."""
+"""The most probes for one call of a turn, or for one summary. Those that are refused are not billed."""
 PROBE_TOKENS = 16
 """The smallest limit on a reply that every wire format takes."""
-_KEPT_BACK = 8
-"""Probes that the halving leaves for what follows it."""
-_WHATEVER_THE_STATUS = (Kind.ATTACHMENT, Kind.ROLES)
+_RESERVED_PROBES = 8
+"""How many probes the bisection saves for the steps after it."""
+_ALWAYS_SUSPECTED = (Kind.ATTACHMENT, Kind.ROLES)
 
 
 class Finding(Enum):
@@ -46,12 +46,12 @@ class RefusalSearch:
         self._left = MAX_PROBES
 
     async def run(self, draft: Draft, error: ProviderError) -> Draft | Finding:
-        """The draft with the least repair that the provider takes, or why there is none."""
+        """Return the draft with the least repair that the provider takes, or the reason why there is none."""
         pieces = await asyncio.to_thread(Pieces, draft)
         self._draft, self._pieces, self._failure = draft, pieces, error.failure
         # Text and tools are suspected only of a refusal that may be about them.
         self._thorough = error.failure in (Failure.REJECTED, Failure.BAD_REASONING, Failure.BAD_SCHEMA)
-        if not self._thorough and not pieces.of(*_WHATEVER_THE_STATUS):
+        if not self._thorough and not pieces.of(*_ALWAYS_SUSPECTED):
             return Finding.NOTHING
         try:
             if await self._accepts(draft):
@@ -71,46 +71,49 @@ class RefusalSearch:
         return None
 
     async def _only_shortens(self) -> bool:
-        """Whether the replies are taken as they are once the rest is gone, which bound ones never are."""
+        """Return whether the unchanged replies are accepted with all else gone, so that size was the fault.
+
+        Replies whose reasoning is bound to what precedes them never are.
+        """
         rest = self._pieces.of(Kind.ATTACHMENT, Kind.RESULT, Kind.QUESTION)
         may_be = bool(rest) and self._failure is Failure.REJECTED and not self._binds_reasoning
         return may_be and await self._accepts_without(set(rest))
 
     async def _reduced(self) -> Draft | Finding | None:
-        """Leave out more and more kinds of piece until the rest is accepted, and then only the guilty."""
+        """Leave out more and more kinds of piece until the rest is accepted, then only those at fault."""
         suspects: list[Piece] = []
-        for kind in Kind if self._thorough else _WHATEVER_THE_STATUS:
+        for kind in Kind if self._thorough else _ALWAYS_SUSPECTED:
             if more := self._pieces.of(kind):
                 suspects += more
                 if await self._accepts_without(set(suspects)):
                     break
         else:
             return None
-        if guilty := await self._guilty(suspects):
-            return await self._without(guilty)
+        if at_fault := await self._at_fault(suspects):
+            return await self._without(at_fault)
         if await self._accepts(self._draft):
             return Finding.ACCEPTED
         return await self._fewer_attachments() or (Finding.TOO_LONG if self._thorough else Finding.NOTHING)
 
-    async def _guilty(self, suspects: Sequence[Piece]) -> set[Piece]:
-        """The suspects that are refused by themselves. If the probes run out, a refused group counts."""
+    async def _at_fault(self, suspects: Sequence[Piece]) -> set[Piece]:
+        """Return the suspects that are refused by themselves. If probes run out, a refused group counts."""
         sorts = dict.fromkeys((piece.kind, piece.sort) for piece in suspects)
         groups = deque([piece for piece in suspects if (piece.kind, piece.sort) == sort] for sort in sorts)
         # Unless the error is known to be about attachments, a piece may only be what makes it too long.
         others = set(suspects) if self._failure is Failure.BAD_ATTACHMENT else self._pieces.all
-        guilty: set[Piece] = set()
+        at_fault: set[Piece] = set()
         while groups:
             group = groups.popleft()
             if await self._accepts_without(set(suspects).difference(group)):
                 continue
-            if len(group) > 1 and self._left >= 2 * (len(groups) + 2) + _KEPT_BACK:
+            if len(group) > 1 and self._left >= 2 * (len(groups) + 2) + _RESERVED_PROBES:
                 groups += group[: len(group) // 2], group[len(group) // 2 :]
             elif not await self._accepts_without(others.difference(group)):
-                guilty.update(group)
-        return guilty
+                at_fault.update(group)
+        return at_fault
 
     async def _fewer_attachments(self) -> Draft | None:
-        """For a cap on their number, the older half goes, so that the next one fits as well."""
+        """Drop the older half of the attachments until a cap on their number is met, with room to spare."""
         attachments, gone = self._pieces.of(Kind.ATTACHMENT), 0
         if not attachments or await self._accepts_without(self._pieces.all.difference(attachments)):
             return None
@@ -142,7 +145,7 @@ class RefusalSearch:
         return await self._accepts(await self._without(gone))
 
     async def _accepts(self, trial: Draft) -> bool:
-        """Raises a failure that says nothing about the trial, such as a rate limit."""
+        """Return whether a probe is accepted. A failure that proves nothing, like a rate limit, raises."""
         if not self._left:
             raise _Ended(Finding.NOTHING)
         self._left -= 1

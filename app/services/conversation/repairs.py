@@ -45,11 +45,11 @@ class Draft(Value):
 
 
 class Kind(IntEnum):
-    """What a piece is, in the order in which pieces are suspected."""
+    """The kinds of piece, in the order in which they are suspected."""
 
     ATTACHMENT = 0
     ROLES = 1
-    """That two messages in a row have one role, which some chat templates refuse."""
+    """Two messages in a row have one role, which some chat templates refuse."""
     SCHEMA = 2
     RESULT = 3
     QUESTION = 4
@@ -57,12 +57,12 @@ class Kind(IntEnum):
 
 
 class Piece(NamedTuple):
-    """Something that a draft can do without. Pieces of one kind sort oldest first."""
+    """A part of a draft that a repair can leave out. Pieces of one kind sort oldest first."""
 
     kind: Kind
     message: int = -1
     place: int = 0
-    """Of the block in its message, or of the tool in the pin."""
+    """The index of the block in its message, or of the tool in the pin."""
     part: int = 0
     sort: str = ""
     """Attachments of one sort tend to be refused together, such as all links or all documents."""
@@ -129,7 +129,7 @@ class Pieces:
                         yield Piece(_TEXT_KINDS[message.role], at, place, number)
 
     def _gaps(self) -> dict[int, Message]:
-        """The empty messages that would make the roles alternate, by the place of the message before each."""
+        """Return the empty messages that would make the roles alternate, by the index that each follows."""
         draft, end = self._draft, len(self._draft.conversation.log)
         roles = [
             (at, message.role)
@@ -148,7 +148,7 @@ _TEXT_KINDS = {Role.TOOL: Kind.RESULT, Role.USER: Kind.QUESTION, Role.ASSISTANT:
 
 
 def respellings(conversation: Conversation) -> list[Conversation]:
-    """The changes that keep every message's text and attachments, the smallest first."""
+    """Return the repairs that keep every message's text and attachments, the smallest first."""
     baseline = conversation.state.baseline
     taken_before = baseline.length if baseline and baseline.generation == conversation.state.generation else 0
     thoughtless = history.without_reasoning(conversation)
@@ -166,7 +166,7 @@ def respellings(conversation: Conversation) -> list[Conversation]:
 
 
 def without_history(conversation: Conversation) -> Conversation:
-    """The least that the next messages can follow. It is only ever a trial."""
+    """Return the shortest log that the next messages can follow. It is only ever sent as a probe."""
     if not conversation.state.round:
         return conversation.replace(log=())
     opening = conversation.wire.encode(Message.of(Role.USER, "Go on."))
@@ -199,7 +199,7 @@ def _withheld(message: Message, pieces: list[Piece]) -> Message:
 
 
 def _plain_replies(conversation: Conversation, start: int) -> Conversation:
-    """With only the text and the calls of each reply from `start` on."""
+    """Reduce each reply from `start` on to its text and its tool calls."""
     wire, log = conversation.wire, conversation.log
     plain = (
         wire.encode(wire.decode(entry).portable()) if entry.role is Role.ASSISTANT else entry
@@ -212,7 +212,7 @@ def _plain_replies(conversation: Conversation, start: int) -> Conversation:
 
 
 def _repinned(conversation: Conversation, in_words: Set[int]) -> Conversation:
-    """With all the tools listed in today's adaptation, and those at these places described in words.
+    """Render all the tools by the current rules, with the schemas at `in_words` moved into descriptions.
 
     Listing them is also the repair for a model that refuses appended updates.
     """

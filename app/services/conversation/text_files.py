@@ -1,4 +1,4 @@
-"""What an attached file is, by its bytes. Text files reach the model as text, which every model can read."""
+"""Identifies an attached file by its bytes. Text files reach the model as text, which every model reads."""
 
 import codecs
 import re
@@ -48,7 +48,7 @@ class File(Value):
     """An image or a document that has been read."""
 
     attached: Attached
-    """For the transcript."""
+    """What the transcript keeps of it."""
     shown: Part | None = None
     """What the model gets, if that is not the part as it was sent."""
     fault: str = ""
@@ -56,7 +56,7 @@ class File(Value):
 
 
 def opened(part: Attachment) -> File:
-    """Read a file, once: the part keeps the result."""
+    """Read a file. The result is cached on the part, so that each file is read once."""
     file: File | None = vars(part).get("file")
     if file is None:
         file = vars(part)["file"] = _read(part)
@@ -89,12 +89,12 @@ def check_files(count: int, most_parts: int, field: str) -> None:
 
 
 def work_in(parts: Iterable[Part]) -> int:
-    """How much work it is to prepare these parts for a model, as a number of bytes."""
+    """Return how much work it is to prepare these parts for a model, as a number of bytes."""
     return sum([len(p.text) if isinstance(p, Text) else len(p.url) + _DETECTION_BYTES for p in parts])
 
 
 def work_in_history(messages: Sequence[Message]) -> int:
-    """How much work it is to encode these messages, as a number of bytes. Many are heavy, however short."""
+    """Return the work of encoding these messages, in bytes. Many count as heavy, however short they are."""
     if len(messages) > _SHORT_HISTORY:
         return sys.maxsize
     results = (result for message in messages for result in message.results)
@@ -102,7 +102,7 @@ def work_in_history(messages: Sequence[Message]) -> int:
 
 
 def readable(part: Part) -> Part:
-    """The part as the model gets it: a text file as text under its name, and any other by its real type."""
+    """Return the part as the model gets it: a text file as text, and any other file by its real type."""
     return part if isinstance(part, Text) else opened(part).shown or part
 
 
@@ -177,7 +177,7 @@ def _in_charset(content: bytes, charset: str) -> Decoded:
 
 
 def _unreadable(sent: Attached, fault: str) -> File:
-    """Where it is not refused, what claims to be text gives way to a note, and the rest is passed on."""
+    """Return a file with a fault. If it is not refused, supposed text becomes a note and the rest is sent."""
     return _as_text(sent, fault) if is_text(sent.media_type) else File(sent, fault=fault)
 
 

@@ -20,7 +20,10 @@ _EFFORTS = (None, "low", "medium", "high", "xhigh", "max")
 
 
 def wanted(config: ProfileConfig, choices: Choices) -> tuple[Appended, ...]:
-    """A choice of tool may name one that only an update has, which no vendor says that it allows."""
+    """Return the kinds of update that may be appended under this profile and these choices.
+
+    Tools are not appended under a choice of one tool: no vendor says that it may name an appended one.
+    """
     kinds: dict[Appended, bool] = {
         "effort": config.effort_updates == "append" and choices.reasoning_effort in _EFFORTS,
         "tools": config.tool_updates == "append" and not isinstance(choices.tool_choice, dict),
@@ -29,7 +32,7 @@ def wanted(config: ProfileConfig, choices: Choices) -> tuple[Appended, ...]:
 
 
 def in_prefix(conversation: Conversation, choices: Choices) -> Choices:
-    """The choices without an effort that an update will carry."""
+    """Return the choices that belong in the prefix, which leaves out an effort that an update carries."""
     appends = conversation.prefix is not None and "effort" in conversation.prefix.settings.appends
     return (
         choices.replace(reasoning_effort=None)
@@ -39,7 +42,7 @@ def in_prefix(conversation: Conversation, choices: Choices) -> Choices:
 
 
 def added_to(conversation: Conversation, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-    """A turn's new entries, with the update that brings the model up to date if one is due."""
+    """Return a turn's new entries, with the update that brings the model up to date if one is due."""
     if not (conversation.pinned.settings.appends and entries and (written := conversation.wire.updates)):
         return entries
     if (update := _due(conversation, written)) == Update():
@@ -49,7 +52,7 @@ def added_to(conversation: Conversation, entries: tuple[Entry, ...]) -> tuple[En
 
 
 def relied_on(conversation: Conversation) -> set[Appended]:
-    """The kinds of update that the conversation cannot be sent without."""
+    """Return the kinds of update that the conversation cannot be sent without."""
     told = _told(conversation).values()
     amended = conversation.prefix is not None and conversation.prefix.pin.listed is not None
     kinds: set[Appended] = {"effort"} if any(update.effort for update in told) else set()
@@ -57,7 +60,7 @@ def relied_on(conversation: Conversation) -> set[Appended]:
 
 
 def left_out(conversation: Conversation, timing: Timing) -> Conversation:
-    """For a prefix that lists the tools anew, at a break that has this `timing`."""
+    """Remove the updates from the log, for a prefix that lists the tools anew at a break of this `timing`."""
     if told := _told(conversation):
         entries = [entry for at, entry in enumerate(conversation.log) if at not in told]
         conversation = conversation.rewritten(entries).declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
@@ -65,7 +68,7 @@ def left_out(conversation: Conversation, timing: Timing) -> Conversation:
 
 
 def _told(conversation: Conversation) -> dict[int, Update]:
-    """The log's updates, by position."""
+    """Return the log's updates, by position."""
     kind = conversation.state.kind
     if kind is None or (written := wire_for(kind).updates) is None:
         return {}

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 PromptState = Literal["present", "missing", "null", "empty"]
 _RETRY_COMPACTION_AFTER = 4
-"""Log entries."""
+"""After a failed compaction, the log grows by this many entries before the next try."""
 
 
 class BoundaryResult(Value):
@@ -125,7 +125,7 @@ class Boundaries:
         ).conversation
 
     async def pending(self, conversation: Conversation) -> Pending | None:
-        """While no epoch is newer than the last one looked at, this reads nothing."""
+        """Return the refreshes that the session has yet to apply. It reads nothing unless an epoch is new."""
         session, state, newest = conversation.session, conversation.state, conversation.newest_epoch
         if newest <= max(state.applied_epoch, state.checked_epoch):
             return None
@@ -160,7 +160,7 @@ class Boundaries:
         return saved
 
     async def _without_erased(self, lease: Lease, stored: Conversation) -> Conversation:
-        """This comes before the plan, because a compaction would send the old prompt once more."""
+        """Rebuild a prompt that shows erased memory, before a compaction could send it once more."""
         if (checked := await self._prefixes.without_erased(stored)) is stored:
             return stored
         saved = await self._conversations.save(lease, stored, checked)
@@ -169,7 +169,7 @@ class Boundaries:
         return saved
 
     async def _with_idle_summary(self, stored: Conversation) -> Conversation | None:
-        """A summary that was kept aside is used only when the cache is cold, so that the break is free."""
+        """Apply a stored idle summary, but only if the cache is cold, so that the break costs nothing."""
         if stored.current_version.config.compaction.when_idle is None:
             return None
         cold, _ = await self._cache_outlook(stored)
@@ -205,13 +205,14 @@ class Boundaries:
         setup_change: SetupChange,
         boundary_kind: BoundaryKind,
     ) -> BoundaryResult:
-        """`conversation` is `stored`, or its compaction."""
+        """Plan, apply and store what is due. `conversation` is `stored`, or `stored` after a compaction."""
         situation, tools = await self._survey(stored, conversation, setup_change, boundary_kind)
         conversation, pending = situation.conversation, None
-        leaving = boundary_kind is BoundaryKind.TOOL_ROUND and await self._is_leaving_provider(conversation)
-        if leaving:
+        in_round = boundary_kind is BoundaryKind.TOOL_ROUND
+        changes_provider = in_round and await self._changes_provider(conversation)
+        if changes_provider:
             situation = situation.replace(moving=any(await self._cache_outlook(stored)))
-        if situation.takes_epochs or leaving:
+        if situation.takes_epochs or changes_provider:
             pending = await self.pending(conversation)
             if pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
                 conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
@@ -224,8 +225,11 @@ class Boundaries:
             self._metrics.rebuilds.labels(conversation.session.profile).inc()
         return BoundaryResult(conversation, None if decided.refresh else pending)
 
-    async def _is_leaving_provider(self, conversation: Conversation) -> bool:
-        """Such an epoch cannot wait for the end of a tool round, which the old provider may never answer."""
+    async def _changes_provider(self, conversation: Conversation) -> bool:
+        """Return whether a pending refresh moves the session to another provider.
+
+        Such a refresh cannot wait for the end of a tool round, which the old provider may never answer.
+        """
         if (pending := await self.pending(conversation)) is None:
             return False
         wanted = await self._profiles.version(conversation.session.profile, pending.version)
@@ -239,7 +243,7 @@ class Boundaries:
         setup_change: SetupChange,
         boundary_kind: BoundaryKind,
     ) -> tuple[Situation, tuple[Tool, ...]]:
-        """The facts that the plan rests on, and the tools as far as they are known."""
+        """Return the facts that the plan rests on, and the tools as far as they are known."""
         lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
         cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
         conversation = setup_changes.applied(conversation, setup_change)
@@ -294,7 +298,7 @@ class Boundaries:
         return conversation if conversation.prefix is stored.prefix else conversation.declaring(*declared)
 
     async def _cache_outlook(self, conversation: Conversation) -> tuple[bool, bool]:
-        """Whether the provider's cache is cold, and whether the session's endpoint is gone."""
+        """Return whether the provider's cache is cold, and whether the session's endpoint is gone."""
         baseline, touched_at = conversation.state.baseline, conversation.session.touched_at
         if baseline is None or touched_at is None:
             return True, False
@@ -318,7 +322,7 @@ class Boundaries:
     async def _refreshed(
         self, conversation: Conversation, pending: Pending, setup_change: SetupChange
     ) -> Conversation:
-        """A client's earlier choice of model lapses with its provider, or when the profile withdraws it."""
+        """Move to the pending version, and drop a client's choice of model that it cannot serve."""
         conversation = await self._on_version(conversation, pending.version, pending.epoch)
         model, config = conversation.setup.model, conversation.pinned_version.config
         if model is None or setup_change.model is not None:

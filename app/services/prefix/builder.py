@@ -61,7 +61,7 @@ class Prefixes:
             provider = self._targets.provider_of_kind(kind, config, current)
             model = hosts_spelling(provider, model, self._targets.model(config))
 
-        conversation = _past_erasures(conversation)
+        conversation = _with_erasures_checked(conversation)
         sections = [section for hook in self._hooks.sections for section in await hook(conversation)]
         block = prompt.session_block(
             conversation.session, config, conversation.setup.instructions, sections, model
@@ -71,15 +71,15 @@ class Prefixes:
         )
 
     async def shows_erased(self, conversation: Conversation) -> bool:
-        """Whether the prompt must not be sent again. Unless there is a new erasure, this reads nothing."""
+        """Return whether the prompt shows something erased. It reads nothing unless an erasure is new."""
         if conversation.state.checked_erasure == conversation.session.latest_erasure:
             return False
         return any([await hook(conversation) for hook in self._hooks.shows_erased])
 
     async def without_erased(self, conversation: Conversation) -> Conversation:
-        """Rebuild the prompt if it shows erased memory. The same object, unless there is a new erasure."""
+        """Rebuild the prompt if it shows erased memory. With no new erasure, the same object is returned."""
         if not await self.shows_erased(conversation):
-            return _past_erasures(conversation)
+            return _with_erasures_checked(conversation)
         rebuilt = await self.rebuild(conversation, conversation.pinned.pin.tools, refreshed=False)
         return rebuilt.with_state(rebuilt=True).declaring(Declared(Cause.SYSTEM_PROMPT_REBUILD))
 
@@ -109,7 +109,7 @@ class Prefixes:
         return changed.with_state(baseline=baseline.replace(prefix=changed.state.prefix))
 
     def with_choices(self, conversation: Conversation, choices: Choices) -> Conversation:
-        """For a side request that the client's own choices would defeat. Other choices may miss the cache."""
+        """Rebuild the settings with other choices, for a probe or a review. That may miss the cache."""
         if choices == conversation.setup.choices:
             return conversation
         chosen = conversation.replace(setup=conversation.setup.replace(choices=choices))
@@ -131,7 +131,7 @@ class Prefixes:
         wire, known = wire_for(kind), traits(kind, model, config.cache, provider)
         # While there is a cache to keep, so are the pin and the rules by which it was written.
         base = base_model(provider, model)
-        kept = old if old and _start_of(old) == (kind, model, base, tools) else None
+        kept = old if old and _model_and_tools(old) == (kind, model, base, tools) else None
         revision = kept.settings.revision if kept else REVISION
         if not revision:
             if bedrock_id(model) or (kind is Kind.OPENAI and is_renamed(kind, model)):
@@ -180,28 +180,34 @@ def same_model(kind: Kind, one: str, other: str) -> bool:
     return one == other or normalise_model(kind, one) == normalise_model(kind, other)
 
 
-def _past_erasures(conversation: Conversation) -> Conversation:
-    """Kept in the state, so that a fork or a rewind that restores an older prompt has it checked again."""
+def _with_erasures_checked(conversation: Conversation) -> Conversation:
+    """Record that the prompt is checked against the latest erasure.
+
+    The state holds this, so that an older prompt that a fork or a rewind restores is checked again.
+    """
     latest = conversation.session.latest_erasure
     if conversation.state.checked_erasure == latest:
         return conversation
     return conversation.with_state(checked_erasure=latest)
 
 
-def _start_of(prefix: Prefix) -> tuple[Kind, str, str, tuple[Tool, ...]]:
-    """What no part of a provider's cache survives a change of."""
+def _model_and_tools(prefix: Prefix) -> tuple[Kind, str, str, tuple[Tool, ...]]:
+    """Return the model and tools, a change of which loses all of a provider's cache."""
     return prefix.settings.kind, prefix.settings.model, prefix.settings.base_model, prefix.pin.tools
 
 
 def _cache_key(session: Session, keys: int) -> str:
-    """Sessions under one key share the static block, but a key that is too busy misses. Forks keep theirs."""
+    """Return the key by which a provider routes the session to a cache. A fork keeps its parent's.
+
+    Sessions under one key share the static block, but a key that is too busy misses.
+    """
     shard = int.from_bytes(hashlib.sha256(session.affinity.encode()).digest()[-8:]) % keys
     name = f"{session.tenant}/{session.profile}" + (f"/{shard}" if shard else "")
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def _unbinds_reasoning(old: Prefix | None, new: Prefix) -> bool:
-    """Some models refuse reasoning that was written under another prompt, other tools or another model."""
+    """Return whether the prompt, tools or model differ, after which some models refuse earlier reasoning."""
 
     def binding(prefix: Prefix) -> tuple[str, ...]:
         return prefix.static, prefix.session, prefix.pin.rendered, prefix.settings.model

@@ -36,22 +36,27 @@ class Fallbacks:
         self._clock = clock
 
     async def after(self, error: ProviderError, lease: Lease, stored: Conversation) -> Conversation | None:
-        """The conversation on its fallback, if the call failed with every retry and at every endpoint."""
-        return await self._leave(lease, stored) if error.failure.lasting and not error.output_began else None
+        """Move to the fallback if the call failed with every retry and at every endpoint, or return None."""
+        return (
+            await self._fall_back(lease, stored) if error.failure.lasting and not error.output_began else None
+        )
 
     async def at_boundary(self, lease: Lease, stored: Conversation, kind: BoundaryKind) -> Conversation:
-        """Follows the boundary's other changes, since any of them may have made this a free moment."""
+        """Move to the fallback or back, if that is due.
+
+        This follows the boundary's other changes, since any of them may have lost the cache already.
+        """
         if stored.on_fallback:
             if not self.is_offered(stored):
                 stored = await self._move(lease, stored, Timing.FORCED, on_fallback=False)
             elif kind is BoundaryKind.TURN and await self._cache_is_lost(stored):
                 stored = await self._move(lease, stored, Timing.WAITED, on_fallback=False)
-        if _may_leave(stored) and self._caller.cuts_every_stream(stored, await self._targets.of(stored)):
-            return await self._leave(lease, stored) or stored
+        if _can_fall_back(stored) and self._caller.cuts_every_stream(stored, await self._targets.of(stored)):
+            return await self._fall_back(lease, stored) or stored
         return stored
 
     def is_offered(self, conversation: Conversation) -> bool:
-        """Whether the profile still has the fallback that the session is on."""
+        """Return whether the profile still has the fallback that the session is on."""
         fallback, settings = conversation.current_version.config.fallback, conversation.pinned.settings
         if fallback is None:
             return False
@@ -61,8 +66,8 @@ class Fallbacks:
             kind, model or self._targets.model(current), settings.model
         )
 
-    async def _leave(self, lease: Lease, stored: Conversation) -> Conversation | None:
-        if not _may_leave(stored):
+    async def _fall_back(self, lease: Lease, stored: Conversation) -> Conversation | None:
+        if not _can_fall_back(stored):
             return None
         try:
             moved = await self._move(lease, stored, Timing.FORCED, on_fallback=True)
@@ -78,7 +83,7 @@ class Fallbacks:
     ) -> Conversation:
         tools = stored.pinned.pin.tools
         moved = await self._prefixes.rebuild(stored, tools, refreshed=True, on_fallback=on_fallback)
-        # Where a session returns and has to leave again, only what the rebuild found is left to explain.
+        # Where a session returns and has to fall back again, only what the rebuild found is left to explain.
         moved = moved.declaring(
             Declared(Cause.MODEL_SWITCH, timing), *(Declared(cause, Timing.IMPLIED) for cause in OF_A_REBUILD)
         )
@@ -93,5 +98,5 @@ class Fallbacks:
         return is_cold or baseline.endpoint not in target.endpoints
 
 
-def _may_leave(conversation: Conversation) -> bool:
+def _can_fall_back(conversation: Conversation) -> bool:
     return conversation.current_version.config.fallback is not None and not conversation.on_fallback

@@ -1,4 +1,4 @@
-"""A session's changed instructions, on their way to the model by a refresh mode. Pure functions."""
+"""Tracks a change of a session's instructions until it has reached the model. Pure functions."""
 
 from app.services.conversation.conversations import Conversation
 from app.values.epochs import Mode
@@ -15,7 +15,7 @@ def noted(setup: Setup) -> str | None:
 
 
 def updated(setup: Setup, text: str, mode: Mode) -> Setup:
-    """The same object, if this asks for nothing new."""
+    """Return the setup with new instructions pending, or the same object if nothing changes."""
     if setup.update is None and text == setup.instructions:
         return setup
     update = InstructionUpdate(text, mode, noted(setup))
@@ -23,14 +23,14 @@ def updated(setup: Setup, text: str, mode: Mode) -> Setup:
 
 
 def carried(now: Setup, earlier: Setup) -> Setup:
-    """An earlier setup with today's update, which going back in a conversation does not undo."""
+    """Return an earlier setup with the current update, which going back in a conversation does not undo."""
     if now.update is None or now.update.text == wanted(earlier):
         return earlier
     return updated(earlier, now.update.text, now.update.mode)
 
 
 def timing(setup: Setup, *, free: bool) -> Timing | None:
-    """How an update enters the prompt at this boundary, if it does. `free`: the cache is lost anyway."""
+    """Return the timing with which an update enters the prompt now, or None. `free` means a lost cache."""
     if setup.update is None or setup.update.text == setup.instructions:
         return None
     if setup.update.mode is Mode.NEXT_TURN:
@@ -39,7 +39,7 @@ def timing(setup: Setup, *, free: bool) -> Timing | None:
 
 
 def taken(conversation: Conversation) -> Conversation:
-    """With the update among the instructions, for a prompt that is about to be built."""
+    """Make the pending instructions the session's own, for a prompt that is about to be built."""
     setup = conversation.setup
     if wanted(setup) == setup.instructions:
         return conversation
@@ -47,7 +47,7 @@ def taken(conversation: Conversation) -> Conversation:
 
 
 def to_note(setup: Setup) -> tuple[str, str] | None:
-    """What the model believes and what it should, if a note is due.
+    """Return the instructions that the model knows and those that it should, if a note is due.
 
     Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
     """

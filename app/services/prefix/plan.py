@@ -1,4 +1,4 @@
-"""What a boundary does to a prefix: everything that is pending rides on one break. Pure functions."""
+"""Decides what a boundary does to a prefix, so that all pending changes share one break. Pure functions."""
 
 from enum import Enum, auto
 
@@ -19,7 +19,7 @@ class BoundaryKind(Enum):
     TURN = auto()
     """A turn's input, or a compaction."""
     TOOL_ROUND = auto()
-    """No boundary: only a change that the client asks for can break the prefix."""
+    """The turn only answers tool calls, so only a change that the client asks for can break the prefix."""
     RELOAD = auto()
     """No request follows, so epochs wait for the turn that does."""
 
@@ -36,7 +36,7 @@ class Situation(Value):
     """What is known on reaching a boundary."""
 
     conversation: Conversation
-    """With the client's changes in its setup, and compacted if that was due."""
+    """The conversation with the client's changes in its setup, and compacted if that was due."""
     kind: BoundaryKind
     forced: tuple[Cause, ...]
     """What cannot wait: the client's changes, or everything if the prompt was lost."""
@@ -71,7 +71,7 @@ class Plan(Value):
     """Whether the system prompt is built anew."""
     declared: tuple[Declared, ...]
     toolset_change: Declared
-    """To be declared as well, if the tools turn out to differ."""
+    """The cause to declare as well, if the tools turn out to differ."""
 
 
 def plan(situation: Situation, pending: Pending | None, now: float) -> Plan:

@@ -12,7 +12,7 @@ from app.values.prefix import Choices
 
 
 class SetupChange(Value):
-    """None leaves a thing as it is."""
+    """A client's changes to its session's setup. A field that is None stays as it is."""
 
     model: str | None = None
     tools: tuple[Tool, ...] | None = None
@@ -28,7 +28,7 @@ class SetupChange(Value):
 
 
 def applied(conversation: Conversation, setup_change: SetupChange) -> Conversation:
-    """The conversation with the change in its setup: the same object, if nothing differs."""
+    """Return the conversation with the change in its setup, or the same object if nothing differs."""
     old = conversation.setup
     model = setup_change.model
     if _runs_on(conversation, model):  # the fallback's model must not follow the session back
@@ -52,7 +52,7 @@ def applied(conversation: Conversation, setup_change: SetupChange) -> Conversati
 
 
 def causes(before: Conversation, after: Conversation) -> list[Cause]:
-    """What the new setup breaks at once. Tools wait for the pin's next update."""
+    """Return the breaks that the new setup causes at once. Tools wait for the pin's next update."""
     old, new = before.setup, after.setup
     breaks = (
         (Cause.MODEL_SWITCH, new.model != old.model and not _runs_on(before, new.model)),

@@ -25,18 +25,18 @@ _PAUSE_ENTRIES = 8
 
 
 def most_words(target: Target, room: int | None) -> int:
-    """`room` is how many tokens the history may take, if there is a limit."""
+    """Return a summary's limit in words. `room` is how many tokens the history may take, if limited."""
     most = target.max_output_tokens if room is None else min(target.max_output_tokens, room // 3)
     return max(most // 2, MIN_WORDS)
 
 
 def idle_tokens(target: Target, when_idle: int) -> int:
-    """The size of an idle summary that uses all its words."""
+    """Return the tokens of an idle summary that uses all its words."""
     return most_words(target, when_idle) * 4 // 3
 
 
 def idle_tail(when_idle: int) -> int:
-    """How many tokens of the newest messages an idle summary leaves as they are."""
+    """Return how many tokens of the newest messages an idle summary leaves as they are."""
     return when_idle // 3
 
 
@@ -45,7 +45,7 @@ def instruction(words: int) -> Message:
 
 
 def opening(conversation: Conversation, summary: Summary) -> list[Entry]:
-    """What stands before the tail in the shortened log."""
+    """Return the entries that hold the summary, which stand before the tail in the shortened log."""
     log, messages = conversation.log, [Message.of(Role.USER, prompt.summary_block(summary.text))]
     if summary.tail == len(log) or log[summary.tail].role is not Role.ASSISTANT:
         messages.append(Message.of(Role.ASSISTANT, _ACKNOWLEDGEMENT))

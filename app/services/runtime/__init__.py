@@ -1,1 +1,1 @@
-"""What every service leans on: metrics, leases on sessions, background jobs and a bounded cache."""
+"""What every service relies on: metrics, traces, leases on sessions, background jobs and memory limits."""

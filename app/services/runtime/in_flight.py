@@ -20,7 +20,7 @@ _AT_ONCE = nullcontext()
 
 
 class Allowance:
-    """A number of bytes, of which one tenant may hold half. Who holds least is served first."""
+    """A budget of bytes, of which one tenant may hold half. The tenant that holds least is served first."""
 
     def __init__(self, size: int) -> None:
         self.share = max(size // 2, 1)
@@ -63,7 +63,7 @@ class Allowance:
             self._waiting[tenant].popleft()[1].set_result(None)
 
     def _next(self) -> str | None:
-        """Of the tenants whose oldest request fits their share, the one that holds least."""
+        """Return the tenant that holds least, of those whose oldest request fits their share."""
         for tenant, queue in list(self._waiting.items()):
             while queue and queue[0][1].cancelled():
                 queue.popleft()
@@ -84,9 +84,9 @@ class Turnstile:
         self._entered = time.monotonic()
 
     async def __aexit__(self, *_: object) -> None:
-        asyncio.get_running_loop().call_soon(self._leave)  # the step lasts until its task next waits
+        asyncio.get_running_loop().call_soon(self._end_step)  # the step lasts until its task next waits
 
-    def _leave(self) -> None:
+    def _end_step(self) -> None:
         if time.monotonic() - self._entered < _LONG_STEP_SECONDS:
             self._lock.release()
         else:
@@ -94,7 +94,7 @@ class Turnstile:
 
 
 class InFlight:
-    """Large and small bodies have an allowance each, so that a small one never waits behind a large one."""
+    """A replica's allowances. Small bodies have their own, so that they never wait behind large ones."""
 
     def __init__(self, settings: Settings) -> None:
         size = settings.max_bytes_in_flight
@@ -116,7 +116,7 @@ class Hold:
         self._turnstile = in_flight.turnstiles.setdefault(tenant, Turnstile())
 
     async def resize(self, size: int) -> None:
-        """Waits for room. A body that is larger than a tenant's share takes that whole share."""
+        """Wait for room for `size` bytes. A body larger than a tenant's share takes that whole share."""
         allowance = self._in_flight.large if size > LARGE_BYTES else self._in_flight.small
         self._is_heavy = size > LARGE_BYTES
         size = min(size, allowance.share) if size > UNCOUNTED_BYTES else 0
@@ -144,9 +144,9 @@ class Hold:
 
     def keep_for(self, task: asyncio.Task[Any]) -> None:
         self._users += 1
-        task.add_done_callback(lambda _: self.leave())
+        task.add_done_callback(lambda _: self.release())
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self._users -= 1
         if not self._users:
             self._shrink(0)
@@ -167,7 +167,7 @@ def keep_body_for(task: asyncio.Task[Any]) -> None:
 
 
 def paced() -> AbstractAsyncContextManager[None]:
-    """Around a step whose cost grows with the present request. A tenant's large requests take turns at these.
+    """Return the context for a step whose cost grows with the request. A tenant's large ones take turns.
 
     So others wait for one such step, however many of those requests there are. Steps must not be nested.
     """

@@ -22,7 +22,7 @@ MAX_ATTEMPTS = 3
 
 
 class Jobs:
-    """A job whose replica dies runs again. One whose handler fails does not."""
+    """The runner of jobs. A job whose replica dies runs again, and one whose handler fails does not."""
 
     def __init__(self, database: Database, lease_seconds: float, clock: Clock) -> None:
         self.handlers: dict[str, Callable[[Job], Awaitable[None]]] = {}

@@ -1,4 +1,4 @@
-"""The queue in which everything that changes a session waits, and the heartbeat that keeps a place in it."""
+"""The queue for everything that changes a session, and the heartbeat that keeps a place in it."""
 
 import asyncio
 import logging
@@ -61,14 +61,15 @@ class Lease:
         if self._stopped is not None:
             raise self._stopped
 
-    def heed(self, asked_to_stop: dict[str, bool]) -> None:
+    def stop_if_told(self, asked_to_stop: dict[str, bool]) -> None:
+        """Stop if the database no longer has this hold, or says that it was cancelled."""
         if self.id not in asked_to_stop:
             self.stop(LeaseLost())
         elif asked_to_stop[self.id]:
             self.stop(Cancelled())
 
     async def unless_stopped(self, wait: Awaitable[T]) -> T:
-        """Only waits for the queue, a provider or a tool can be cut short. A commit never is."""
+        """Await a queue, a provider or a tool, and raise if the lease is stopped. It is not for commits."""
         try:
             async with asyncio.timeout(0 if self._stopped else None) as self._wait:
                 return await wait
@@ -90,7 +91,7 @@ class Leases:
         self._beat_seconds = min(self._seconds / 4, 0.5)
 
     def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> QueuePosition:
-        """Join the session's queue. Raising afterwards, in the same transaction, leaves it again."""
+        """Join the session's queue. An error later in the same transaction undoes that."""
         snapshot = session_queue.take_ticket(tx, session_id, tenant)
         session_queue.insert(tx, session_id, snapshot.tickets, hold_id, self._seconds)
         if snapshot.fence == snapshot.tickets:
@@ -114,7 +115,7 @@ class Leases:
         return turn_ids
 
     def cancel_here(self, session_id: str, turn_ids: list[str]) -> None:
-        """Other replicas learn of it with their next heartbeat."""
+        """Stop those of the turns that run on this replica. Others learn of it with their next heartbeat."""
         for turn_id in turn_ids:
             if lease := self._held.get(session_id, {}).get(turn_id):
                 lease.stop(Cancelled())
@@ -137,7 +138,7 @@ class Leases:
                 waiting.woken.set_result(None)
 
     def disown(self, hold_id: str) -> None:
-        """The hold may have been left behind. It expires as soon as the database answers again."""
+        """Note a hold that could not be released, so that it expires once the database answers again."""
         self._disowned.append(hold_id)
 
     async def wait(self, lease: Lease, snapshot: SessionSnapshot) -> SessionSnapshot:
@@ -188,7 +189,7 @@ class Leases:
     async def heartbeat(self) -> None:
         """Renew this replica's holds, hear of cancellations, and clear away dead replicas' holds."""
         async with asyncio.TaskGroup() as tasks:
-            # Apart, because clearing away may wait for a lock that a frozen replica holds.
+            # A task of its own, because clearing away may wait for a lock that a frozen replica holds.
             tasks.create_task(self._keep_clearing())
             while True:
                 await asyncio.sleep(self._beat_seconds)
@@ -196,7 +197,7 @@ class Leases:
                     await self._renew()
 
     async def _keep_clearing(self) -> None:
-        """Acts on the second sighting: after an outage, living replicas need a moment to renew."""
+        """Clear away holds that are seen expired twice: after an outage, live replicas need time to renew."""
         suspects: set[str] = set()
         while True:
             await asyncio.sleep(self._beat_seconds)
@@ -226,7 +227,7 @@ class Leases:
 
         asked_to_stop = await self._database.write(beat, urgent=True)
         for lease in leases:
-            lease.heed(asked_to_stop)
+            lease.stop_if_told(asked_to_stop)
         self._disowned = deque(set(self._disowned).difference(disowned), maxlen=MAX_DISOWNED)
 
     async def _reap(self, session_id: str) -> None:

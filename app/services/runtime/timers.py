@@ -14,7 +14,7 @@ class Timers:
         self._queue: list[tuple[float, Key]] = []
 
     def set(self, key: Key, due_at: float, work: Work) -> None:
-        """Replaces the timer with this key. Putting one off, as each request does, takes no more memory."""
+        """Set or replace the timer with this key. Postponing one, as each request does, takes no memory."""
         if key not in self._set or due_at < self._set[key][0]:
             heapq.heappush(self._queue, (due_at, key))
         self._set[key] = due_at, work

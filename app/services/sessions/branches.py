@@ -1,4 +1,4 @@
-"""Fork and rewind: a turn's checkpoint becomes a session's present. Neither calls a model."""
+"""Forks and rewinds sessions, by making a turn's checkpoint the current state. Neither calls a model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -51,7 +51,7 @@ class Branches:
         adopt: Callable[[Tx, Session], None] | None = None,
         lines: Sequence[TranscriptMessage] = (),
     ) -> Session:
-        """A new session with the turns up to `turn_id`, or all finished ones. The parent is only read.
+        """Make a session with the turns up to `turn_id`, or all finished ones. The parent is only read.
 
         `adopt` runs in the transaction that makes it. With `lines` as its transcript, the turn may be one
         that the parent's transcript has lost.
@@ -118,9 +118,10 @@ class Branches:
         return saved.session
 
     async def as_after(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
-        """The session as it was after the turn, with its prefix, applied epoch and parity baseline.
+        """Return the id of the session that holds the turn's log, and the conversation as it was after it.
 
-        Before it comes the id of the session that holds that log, which may be an ancestor.
+        That session may be an ancestor. The conversation has the prefix, epoch and parity baseline of that
+        time.
         """
         session = snapshot.session
         if turn_id is None:
@@ -129,7 +130,7 @@ class Branches:
         return owner, await self.at(snapshot, owner, state)
 
     async def at(self, snapshot: SessionSnapshot, owner: str, state: State) -> Conversation:
-        """The session at a checkpoint, whose log the session `owner` holds."""
+        """Return the conversation at a checkpoint, whose log the session `owner` holds."""
         session = snapshot.session
         kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
@@ -157,7 +158,7 @@ def restored(stored: Conversation, earlier: Conversation) -> Conversation:
 
 
 def _before_running_turn(tx: Tx, session: Session) -> str | None:
-    """The turn that ends where a running one begins. None unless a running turn has stored a step."""
+    """Return the turn before the running one, or None unless a running turn has stored a step."""
     last = turns.find(tx, session.id, session.state.last_turn) if session.state.last_turn else None
     if last is None or last.status.finished:
         return None
@@ -172,7 +173,7 @@ def _before_running_turn(tx: Tx, session: Session) -> str | None:
 
 
 def checkpoint(tx: Tx, session: Session, turn_id: str) -> tuple[str, State]:
-    """The checkpoint of a turn that is whole in the present history, after the session that holds it."""
+    """Return a turn's owner and checkpoint, provided that the whole turn is in the present history."""
     owner, state = _stored_checkpoint(tx, session, turn_id)
     if not transcript.shows(tx, session.id, turn_id, state.last_message_number):
         raise NotInHistory
@@ -193,7 +194,7 @@ def get_turn(tx: Tx, session: Session, turn_id: str) -> Turn:
 
 
 def find_turn(tx: Tx, session: Session, turn_id: str) -> Turn | None:
-    """A turn that a fork inherited stays with an ancestor, which its `session_id` then names."""
+    """Find a turn in the session or, if a fork inherited it, in the ancestor that its `session_id` names."""
     owner: Session | None = session
     while owner is not None:
         if (turn := turns.find(tx, owner.id, turn_id)) is not None:

@@ -38,7 +38,7 @@ class SessionEdits:
         self._clock = clock
 
     async def change(self, caller: Caller, session_id: str, change: SessionChange) -> Session:
-        """Only new instructions wait for the turns ahead."""
+        """Change a session's labels or instructions. Only new instructions wait for the turns ahead."""
 
         def relabel(tx: Tx) -> Session:
             sessions.lock(tx, session_id)
@@ -56,7 +56,7 @@ class SessionEdits:
             return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 
     async def add_message(self, caller: Caller, session_id: str, message: Message) -> TranscriptRow:
-        """It joins the log at once, so the next request carries it after all that is cached."""
+        """Append a message to the log and transcript. The next request sends it after what is cached."""
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
             stored = await self._conversations.load_open(snapshot)
             changed, rows = await off_loop(len(message.text), self._with_message, stored, message)

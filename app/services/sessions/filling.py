@@ -34,7 +34,7 @@ class History(Value):
     turns: Sequence[Turn] = ()
 
     def steps(self) -> list[_Step]:
-        """The log comes last, since a session takes no turn, fork or export until that is whole."""
+        """Return the batches of writes. The log comes last, since the session is unusable without it."""
         return [
             *(partial(_write_lines, batch) for _, batch in _batches(self.lines, _size_of_line)),
             *(partial(_write_turns, batch) for _, batch in _batches(self.turns, lambda turn: 0)),
@@ -43,7 +43,7 @@ class History(Value):
 
 
 class Filling:
-    """A session that is left half filled, by an error or a crash, is erased."""
+    """Writes a history in batches, and erases a session that an error or a crash leaves half written."""
 
     def __init__(self, database: Database, background: Jobs, clock: Clock) -> None:
         self._database = database
@@ -53,7 +53,7 @@ class Filling:
     async def store(
         self, insert: Callable[[Tx], Session], history: History, finish: Callable[[Tx, Session], T]
     ) -> T:
-        """`insert` runs in the first transaction, and `finish` in the last."""
+        """Store a session and its history. `insert` runs in the first transaction, `finish` in the last."""
         steps = history.steps()
 
         def end(tx: Tx, session: Session) -> T:
@@ -104,7 +104,7 @@ class Filling:
 
 
 def _batches(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[tuple[int, Sequence[T]]]:
-    """Each with the index of its first item."""
+    """Yield batches of the items, each with the index of its first item."""
     start = size = 0
     for stop, item in enumerate(items, 1):
         size += size_of(item)

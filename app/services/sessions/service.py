@@ -84,7 +84,7 @@ class Sessions:
     async def create(
         self, caller: Caller, new: NewSession, adopt: Callable[[Tx, Session], None] | None = None
     ) -> Session:
-        """`adopt` runs in the transaction that inserts the session."""
+        """Create a session. `adopt` runs in the transaction that inserts it."""
         draft = await self.draft(caller, new)
 
         def insert(tx: Tx) -> Session:
@@ -138,7 +138,7 @@ class Sessions:
         return Draft(session, setup, history)
 
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
-        """Whether a new session of the profile could run on the model."""
+        """Refuse a model that a new session of the profile could not run on."""
         if model is not None:
             config = (await self._profiles.default(profile, caller.own_tenant)).config
             self._targets.check_model(config, self._targets.provider(config).kind, model)
@@ -163,7 +163,7 @@ class Sessions:
         key: str | None = None,
         by_activity: bool = False,
     ) -> list[Session]:
-        """Newest first, after the id `before`; or by latest activity, after an `activity_cursor`."""
+        """List sessions, newest first after the id `before`, or by activity after an `activity_cursor`."""
         filters = {
             "tenant": caller.tenant,
             "profile": profile,
@@ -182,7 +182,7 @@ class Sessions:
     async def messages(
         self, caller: Caller, session_id: str, after: int, limit: int, *, newest_first: bool = False
     ) -> list[TranscriptRow]:
-        """`after` is a message's number, or 0 for the first page."""
+        """Return a page of the transcript. `after` is a message's number, or 0 for the first page."""
         end = (await self.get(caller, session_id)).state.last_message_number + 1
         low, high = (1, min(after or end, end)) if newest_first else (after + 1, end)
         return await self._database.read(
@@ -203,7 +203,7 @@ class Sessions:
         return await self._database.read(lambda tx: notices.page(tx, session_id, after, limit))
 
     async def end(self, caller: Caller, session_id: str) -> Session:
-        """Waits for the turns ahead. Ending a session twice is harmless."""
+        """End a session once the turns ahead have finished. Ending it twice is harmless."""
         async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
             if snapshot.session.status == "ended":
                 return snapshot.session
@@ -244,7 +244,7 @@ class Sessions:
         await self.ended(snapshot.session)
 
     async def ended(self, session: Session) -> Session:
-        """What follows the commit that ended or erased `session`."""
+        """Clear the caches and run the hooks, after the commit that ended or erased `session`."""
         self._conversations.forget(session.id)
         for forget in self._hooks.session_closed:
             forget(session.id)

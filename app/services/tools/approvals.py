@@ -16,7 +16,7 @@ from app.values.turns import Decision
 
 
 async def held(toolsets: Toolsets, conversation: Conversation, *, may_ask: bool) -> list[OpenCall]:
-    """Mark the new round's read-only calls, and make its guarded ones wait or, with nobody to ask, fail."""
+    """Mark the new round's read-only calls. Those that need approval wait, or fail unless `may_ask`."""
 
     async def hold(opened: OpenCall) -> OpenCall:
         if not opened.runs_now:
@@ -32,13 +32,13 @@ async def held(toolsets: Toolsets, conversation: Conversation, *, may_ask: bool)
 
 
 def may_be_stale(conversation: Conversation) -> bool:
-    """Whether a page could still show a call for approval that has left the log, with its id."""
+    """Return whether a page could still offer for approval a call whose id is no longer in the log."""
     servers = conversation.current_version.config.mcp.values()
     return conversation.state.generation != 0 and any(server.approve for server in servers)
 
 
 def check(state: State, decisions: Sequence[Decision]) -> None:
-    """A decision may be sent again while its round is open, as when the model's call after it has failed."""
+    """Refuse decisions that do not match the waiting calls. One may be repeated while its round is open."""
     asked = {opened.call.id: opened.approval for opened in state.round if opened.approval}
     given = Counter(decision.id for decision in decisions)
     faults = {
@@ -56,7 +56,7 @@ def check(state: State, decisions: Sequence[Decision]) -> None:
 
 
 def decided(state: State, decisions: Sequence[Decision]) -> tuple[tuple[OpenCall, ...], list[ToolCall]]:
-    """The round once checked decisions are taken, and the calls to run now."""
+    """Return the round with the decisions applied, and the calls to run now."""
     by_id = {decision.id: decision for decision in decisions}
 
     def decide(opened: OpenCall) -> OpenCall:
@@ -71,7 +71,7 @@ def decided(state: State, decisions: Sequence[Decision]) -> tuple[tuple[OpenCall
 
 
 def withdrawn(state: State) -> State:
-    """For a copy or an earlier state of a session, where an approval could run a call a second time."""
+    """Refuse the waiting calls of a fork, rewind or import, where approving could run one a second time."""
     why = "This call waited for approval in another branch of the conversation. It may have run there."
     calls = (refused(opened.call, why) if opened.approval == "pending" else opened for opened in state.round)
     return state.replace(round=tuple(calls))

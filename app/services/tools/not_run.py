@@ -2,4 +2,4 @@
 
 
 class NotRun(str):
-    """Says why. A toolset returns it as an error's content, so that the call counts as no effect."""
+    """The reason why a call was not run. A toolset returns it as an error, so that it counts as no effect."""

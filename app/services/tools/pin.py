@@ -1,4 +1,4 @@
-"""The one function that computes a session's tools, whatever asked for the update."""
+"""Computes the tools that a session's prefix should hold, whatever asked for the update."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class ToolChanges(Value):
 
 
 async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: float) -> tuple[Tool, ...]:
-    """Every source's tools, sorted by name. One that equals its pinned self keeps the pinned key order."""
+    """Return every source's tools, sorted by name. An unchanged tool keeps its pinned key order."""
     pinned = conversation.prefix.pin.tools if conversation.prefix else ()
     permitted = toolsets.permitted(conversation)
     listings = await asyncio.gather(*(toolset.tools(conversation, wait) for toolset in permitted.values()))
@@ -46,7 +46,7 @@ async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: fl
 async def with_skill_view(
     toolsets: Toolsets, conversation: Conversation, tools: tuple[Tool, ...]
 ) -> tuple[Tool, ...]:
-    """A prompt that may list skills needs the tool that loads them. The other tools stay as they are."""
+    """Add the tool that loads skills, for a prompt that may list them. The other tools stay as they are."""
     if any(tool.source == SKILL_VIEW for tool in tools):
         return tools
     viewers = (tool for tool in await current_tools(toolsets, conversation, 0) if tool.source == SKILL_VIEW)

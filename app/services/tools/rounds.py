@@ -28,7 +28,7 @@ def refused(call: ToolCall, why: str) -> OpenCall:
 
 
 def may_be_the_clients(conversation: Conversation, name: str) -> bool:
-    """Whether the client has tools, and this is one of them or nobody's."""
+    """Return whether the client has tools, and this name is one of them or is unknown."""
     offered = conversation.setup.tools
     return bool(offered) and (
         any(tool.name == name for tool in offered) or name not in pinned_tools(conversation)
@@ -87,13 +87,13 @@ def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[Too
 
 
 def closing_lines(state: State, given: Sequence[ToolResult] = ()) -> list[TranscriptMessage]:
-    """The transcript's lines for the closing results that it does not have yet."""
+    """Return the transcript's lines for the open round's results that it does not have yet."""
     results = zip(state.round, closing_results(state, given), strict=True)
     return [_line(opened, result) for opened, result in results if not opened.shown]
 
 
 def showing(calls: Sequence[OpenCall]) -> tuple[tuple[OpenCall, ...], list[TranscriptMessage]]:
-    """The round once the transcript has all its stored results, and the lines that it needs for that."""
+    """Return the round with its results marked as shown, and the transcript's lines that show them."""
     lines = [_line(opened, opened.result) for opened in calls if opened.result and not opened.shown]
     return tuple(opened.replace(shown=True) if opened.result else opened for opened in calls), lines
 
@@ -103,13 +103,13 @@ def _line(opened: OpenCall, result: ToolResult) -> TranscriptMessage:
 
 
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:
-    """What has to follow the log before anything else can: the open round's results, if there is one."""
+    """Return the open round's results as a message, which has to follow the log before anything else."""
     results = closing_results(state, given)
     return [with_tags_escaped(Message(Role.TOOL, results))] if results else []
 
 
 def with_answers(calls: Sequence[OpenCall], answers: Sequence[OpenCall]) -> tuple[OpenCall, ...]:
-    """The round with the results of `answers`, each of which stands for one of its calls."""
+    """Return the round with the results of `answers`, each of which stands for one of its calls."""
     by_id = {answer.call.id: answer for answer in answers}
     return tuple(
         opened.replace(result=answer.result, harmless=opened.harmless or answer.harmless)

@@ -19,7 +19,7 @@ _STOPPED = "The turn was stopped while this call ran: its outcome is unknown."
 
 
 class RunningCalls:
-    """The calls start when the event loop next runs. Each one's permission is checked as it starts."""
+    """A round's calls as tasks, which start when the event loop next runs and check their permission then."""
 
     def __init__(
         self,
@@ -46,14 +46,14 @@ class RunningCalls:
         await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
 
     def take(self) -> list[OpenCall]:
-        """The calls that have ended since the last time, with their results."""
+        """Return the calls that have ended since the last time, with their results."""
         done = [task for task in self._tasks if task.done()]
         for task in done:
             del self._tasks[task]
         return [task.result() for task in done]
 
     def stop(self) -> list[OpenCall]:
-        """Like `take`, but the calls that have not ended are given up, with a result that says so."""
+        """Return all the remaining calls. Those still running are cancelled, with a result that says so."""
         answers = self.take()
         for task, call in self._tasks.items():
             task.cancel()
@@ -97,7 +97,7 @@ class RunningCalls:
 
 
 def _within(result: ToolResult, most: int) -> ToolResult:
-    """With at most that many characters in all its pieces of text together."""
+    """Cut the result to at most `most` characters, in all its pieces of text together."""
 
     def cap(text: str) -> str:
         nonlocal most

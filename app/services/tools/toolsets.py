@@ -25,10 +25,10 @@ class Toolset(Protocol):
     """Whether several of a round's calls may run at once. If not, they run in call order."""
 
     async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
-        """None if the list is not known within `wait` seconds."""
+        """Return the tools that it offers, or None if they are not known within `wait` seconds."""
 
     async def call(self, use: ToolUse) -> tuple[Content, bool]:
-        """The result, and whether it is an error."""
+        """Run a tool. Returns the result, and whether it is an error."""
 
 
 class _McpServer:
@@ -66,7 +66,7 @@ class Toolsets:
                     self.pool.start(version.profile, name, server)
 
     async def caution(self, conversation: Conversation, name: str) -> Caution:
-        """For a pinned tool, by the profile as it stands now."""
+        """Return whether a pinned tool is read-only or needs approval, by the profile as it stands now."""
         tool = next(tool for tool in conversation.pinned.pin.tools if tool.name == name)
         config = conversation.current_version.config.mcp.get(tool.source)
         if config is None or tool.source not in enabled(conversation):
@@ -75,7 +75,7 @@ class Toolsets:
         return await self.pool.caution(profile, tool.source, config, tool.served_as or name)
 
     def permitted(self, conversation: Conversation) -> dict[str, Toolset]:
-        """In the order in which they get to keep a contested tool name."""
+        """Return the toolsets that the conversation may use. The first to offer a tool name keeps it."""
         servers, names = conversation.current_version.config.mcp, enabled(conversation)
         found = self.always_on | {name: self.named[name] for name in names if name in self.named}
         for name in names:
@@ -85,7 +85,7 @@ class Toolsets:
 
 
 def enabled(conversation: Conversation) -> list[str]:
-    """The toolsets that both the profile, as it stands now, and the session allow."""
+    """Return the names of the toolsets that both the profile, as it stands now, and the session allow."""
     chosen = conversation.setup.toolsets
     return sorted(
         name for name in conversation.current_version.config.toolsets if chosen is None or name in chosen

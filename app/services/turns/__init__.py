@@ -1,1 +1,1 @@
-"""Turns. `service` admits them, `run` takes one through its seven steps, and `feeds` tell clients."""
+"""Turns. `service` admits them, `run` takes one through its seven steps, and `feeds` carries its events."""

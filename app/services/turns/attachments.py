@@ -36,7 +36,7 @@ class Attachments:
         fields: Sequence[str],
         submit: Callable[[TurnRequest], Awaitable[Feed]],
     ) -> Feed:
-        """Submit the request once its files are read. `fields` says where in the body each of them was."""
+        """Submit the request once its files are read. `fields` names each file's place in the body."""
         if not fields:
             return await submit(request)
         paths = [found for part in _files(request.input) if (found := PATH.fullmatch(part.url))]
@@ -56,7 +56,7 @@ class Attachments:
     async def _fetch(
         self, caller: Caller, session_id: str | None, paths: list[re.Match[str]]
     ) -> dict[str, Attached]:
-        """The attachments by path. Together they may be as large as a body could have made them."""
+        """Return the stored attachments by path. Together they may be as large as a body could hold."""
         stored: dict[str, Attached] = {}
         room = limit = self._settings.max_body_bytes * 3 // 4
 

@@ -1,4 +1,4 @@
-"""Why a turn is refused before it changes anything. Pure functions."""
+"""The checks that refuse a turn before it changes anything. Pure functions."""
 
 from app.errors import NotFound, SessionEnded
 from app.services.conversation.conversations import Conversation
@@ -22,7 +22,7 @@ def check_session(stored: Conversation, request: TurnRequest, targets: Targets) 
 
 
 def check_input(conversation: Conversation, request: TurnRequest, targets: Targets) -> None:
-    """Only a new message may leave a part of the open round unanswered."""
+    """Refuse input that does not fit the session. Only a new message may leave open calls unanswered."""
     given, state = request.input, conversation.state
     if given.approvals or (request.client.approves_calls and given.results and not given.parts):
         approvals.check(state, given.approvals)

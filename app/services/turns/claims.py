@@ -19,7 +19,7 @@ class Repeated(Exception):
 def claim(
     tx: Tx, leases: Leases, turn: Turn, tenant: str | None, request: TurnRequest
 ) -> tuple[Turn, QueuePosition, list[str]]:
-    """The turn as it is recorded, its place, and the turns that it interrupted."""
+    """Record and queue the turn. Returns it, its place in the queue, and the turns that it interrupted."""
     position = leases.arrive(tx, turn.id, turn.session_id, tenant)
     position.snapshot.session.require_native()
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
@@ -50,7 +50,7 @@ def claim(
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
-    """Raises `Repeated`, unless the key is new or its turn failed with its input still unanswered."""
+    """Return the key's turn if it failed unanswered, or None for a new key. Otherwise raise `Repeated`."""
     if (found := turns.by_key(tx, tenant, idempotency.key)) is None:
         return None
     turn, digest = found
@@ -66,6 +66,6 @@ def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:
 
 
 def _repeat(tx: Tx, session_id: str, turn_id: str) -> None:
-    """A retry gets the turn that has taken its input over, so that the input is not answered twice."""
+    """Raise `Repeated` for the turn that took over a retry's input, so that it is not answered twice."""
     if (turn := turns.find(tx, session_id, turn_id)) is not None:
         raise Repeated(turn)

@@ -1,4 +1,4 @@
-"""Where a regenerated turn cuts the transcript. It drops a question or an effect only with consent."""
+"""Finds where a regeneration cuts the transcript. It drops a question or an effect only with consent."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -16,10 +16,12 @@ from app.values.turns import Turn
 
 
 class Consent(Value):
-    """What the caller agrees to remove, and may."""
+    """What a regeneration may remove from the history."""
 
     later: bool = False
+    """The questions that followed the turn."""
     effects: bool = False
+    """Tool calls that may have changed something."""
     added: bool = True
     """Messages that the application added without a turn."""
 
@@ -28,15 +30,15 @@ class Cut(Value):
     last_kept: int
     """The number of the last message that stays."""
     question: tuple[TranscriptRow, ...]
-    """What the turn was asked, to be sent again."""
+    """The messages that the turn answered, which are sent again."""
     dropped: tuple[TranscriptRow, ...]
     """All the messages after `last_kept`."""
     after_effect: bool = False
-    """Whether it follows a tool round, and is not the turn's start."""
+    """Whether the cut follows a tool round that had an effect, and is not at the turn's start."""
 
 
 def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing: bool) -> Cut:
-    """The turn's start, or the end of the last round with an effect before the next question."""
+    """Return the cut: at the turn's start, or after the last round of its answer that had an effect."""
     session_id, first_reply = stored.session.id, (turn.outcome.message_range or (0, 0))[0]
     lowest = turn.outcome.start.number if turn.outcome.start else 0
     earlier = transcript.backwards(tx, session_id, first_reply)
@@ -71,7 +73,7 @@ def is_result(row: TranscriptRow) -> bool:
 
 
 def _answers(row: TranscriptRow) -> bool:
-    """Whether it is the model's or a tool's. A turn that only answers calls is part of the answer before."""
+    """Return whether the row is part of an answer. A turn of only tool results goes on with an answer."""
     return is_result(row) or (row.message.role is Role.ASSISTANT and row.turn_id is not None)
 
 

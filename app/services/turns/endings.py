@@ -16,7 +16,10 @@ _WITHHELD = "[Left out, because the model refused to answer it.]"
 def exchange(
     wire: Wire, sent: Sequence[Entry], reply: Reply, *, goes_on: bool, withholds: bool
 ) -> list[Entry]:
-    """What joins the log. Providers want a message between two of the user's, and refuse an empty one."""
+    """Return the entries that join the log for a request and its reply.
+
+    Providers want a message between two of the user's, so an empty reply is stored as a stand-in.
+    """
     if withholds:
         return [*_withheld(wire, sent), wire.encode(Message(Role.ASSISTANT))]
     if reply.entry is not None:
@@ -25,12 +28,12 @@ def exchange(
 
 
 def none_can_run(calls: Sequence[OpenCall]) -> bool:
-    """Whether a round was answered with errors as soon as it was opened."""
+    """Return whether every call of a round was answered with an error as soon as it was made."""
     return bool(calls) and all(opened.result for opened in calls)
 
 
 def without_server_calls(calls: Sequence[OpenCall]) -> tuple[OpenCall, ...]:
-    """A reply that was cut off ends its turn, so the model would never learn what these calls did."""
+    """Refuse the server calls of a reply that was cut off: the model would never learn what they did."""
     why = rounds.not_run("its reply was cut off by the output limit.")
     return tuple(
         opened if opened.for_client or opened.result else rounds.refused(opened.call, why) for opened in calls
@@ -38,7 +41,7 @@ def without_server_calls(calls: Sequence[OpenCall]) -> tuple[OpenCall, ...]:
 
 
 def _withheld(wire: Wire, sent: Sequence[Entry]) -> list[Entry]:
-    """A provider that has refused a message refuses each later request that holds it."""
+    """Replace the refused messages with placeholders, or every later request would be refused too."""
     start = max((n for n, entry in enumerate(sent, 1) if entry.role is Role.ASSISTANT), default=0)
     entries = list(sent[:start])
     for entry in sent[start:]:

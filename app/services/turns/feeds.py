@@ -16,7 +16,7 @@ MAX_BATCH = 256
 
 
 Batch = list[tuple[int, Event]]
-"""Events, each after its id."""
+"""Pairs of an event's id and the event."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +30,18 @@ class Encoded:
 
 class Feed(Protocol):
     turn: Turn
-    """As it was when last heard of."""
+    """The turn as this replica last saw it."""
     being_sent: WeakSet[Encoded]
     """The large events that some reader is in the middle of, for the other readers to share."""
 
     async def result(self) -> Turn: ...
 
     def events(self, after: int = 0) -> AsyncIterator[Batch]:
-        """Batches of events, ending with `turn.finished`. An empty batch is a sign of life."""
+        """Yield batches of events, ending with `turn.finished`. An empty batch is a keep-alive."""
 
 
 class LiveFeed:
-    """Of a turn that runs on this replica."""
+    """The events of a turn that runs on this replica."""
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
@@ -65,7 +65,7 @@ class LiveFeed:
 
     @property
     def weight(self) -> int:
-        """Roughly the bytes that it holds."""
+        """The approximate number of bytes that the events take."""
         return sum(
             [200 + len(event.text if isinstance(event, TextDelta) else repr(event)) for event in self._events]
         )
@@ -97,7 +97,7 @@ class LiveFeed:
                 news.set_result(None)
 
     def _check_quiet(self) -> None:
-        """One timer serves many waits, because setting one for each would cost more than its event."""
+        """Wake the readers after a silence. All waits share one timer, since one for each costs too much."""
         loop, self._timer = asyncio.get_running_loop(), None
         if (left := self._quiet_at - loop.time()) > 0:
             self._timer = loop.call_later(left, self._check_quiet)
@@ -106,7 +106,7 @@ class LiveFeed:
 
 
 class StoredFeed:
-    """Of a turn that has ended or runs elsewhere. Its text comes in one piece, when it has finished."""
+    """The events of a turn that has ended or runs elsewhere. Its text comes in one piece, at the end."""
 
     def __init__(self, turn: Turn, reread: Callable[[], Awaitable[Turn]]) -> None:
         self.turn = turn
@@ -114,7 +114,7 @@ class StoredFeed:
         self._reread = reread
 
     def update(self, turn: Turn) -> None:
-        """Each reader reads the turn. One copy is kept, and a slow read never undoes a newer one."""
+        """Keep a newly read copy of the turn, unless a slow read would make a finished turn run again."""
         if turn != self.turn and (turn.status.finished or not self.turn.status.finished):
             self.turn = turn
 

@@ -63,7 +63,7 @@ class ConversationKeys:
         self._clock = clock
 
     async def submit(self, caller: Caller, new: NewSession, request: TurnRequest) -> Feed:
-        """`new` names the key, and describes the session to make if the key has none."""
+        """Submit a turn to the key's session. `new` names the key, and describes a new session for it."""
         if request.idempotency and (
             feed := await self._turns.repeated(caller.own_tenant, request.idempotency)
         ):
@@ -79,7 +79,7 @@ class ConversationKeys:
         raise Conflict("session_busy", "This key's session keeps being replaced. Try again.", retry_after=1)
 
     async def _current(self, caller: Caller, new: NewSession, request: TurnRequest) -> Session | None:
-        """None if another request replaced the key's session meanwhile."""
+        """Return the key's session, started or reset if need be. None if another request got there first."""
 
         def read(tx: Tx) -> tuple[Session | None, str | None]:
             head = profiles.head(tx, new.profile)

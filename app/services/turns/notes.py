@@ -1,4 +1,4 @@
-"""What the note of an `append` refresh costs."""
+"""Estimates what the note of an `append` refresh costs."""
 
 from app.services.model_calls.targets import Target
 from app.values.calls import Usage
@@ -7,7 +7,7 @@ from app.values.rollouts import Cost
 
 
 def note_cost(target: Target, note: str) -> Cost:
-    """A provider counts a request as a whole, so the note's share of it is worked out from its size."""
+    """Return the note's cost, worked out from its size, since a provider counts only whole requests."""
     tokens = text_tokens(note)
     written = Usage(tokens, 0, tokens if target.traits.markers else 0, 0)
     return Cost(tokens, target.rates.cost(written) if target.rates else None)

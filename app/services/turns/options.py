@@ -1,4 +1,4 @@
-"""A turn's options reach the model or are refused by name. None is dropped in silence."""
+"""Checks that each of a turn's options reaches the model, and refuses by name one that would not."""
 
 from collections.abc import Sequence
 
@@ -80,6 +80,6 @@ def forces_a_call(choices: Choices) -> bool:
 
 
 def after_a_call(conversation: Conversation) -> SetupChange | None:
-    """Lift a demand for a tool call once it is met, or the model could never answer."""
+    """Return the change that lifts a forced tool choice once it is met, so that the model can answer."""
     choices = conversation.setup.choices
     return SetupChange(choices=choices.replace(tool_choice=None)) if forces_a_call(choices) else None

@@ -15,9 +15,9 @@ class Output:
         self._separator = ""
         self._has_text = False
         self._numbers: dict[str, int] = {}
-        """The calls that a chat client has been told of, by id, each with its number among them."""
+        """The number of each call that has been streamed to the client, by the call's id."""
         self._writing: dict[int, int] = {}
-        """That number, by the call's index in the reply."""
+        """The same numbers for the present reply, by the call's index in it."""
         self._with_arguments: set[int] = set()
 
     def pass_on(self, conversation: Conversation, delta: Delta) -> None:
@@ -47,7 +47,7 @@ class Output:
                     self._feed.emit(ToolAnswered(opened.result))
 
     def _pass_on_call(self, conversation: Conversation, delta: Delta) -> None:
-        """A chat client takes each call that it hears of for its own, so it hears of no other."""
+        """Stream a piece of a tool call, but only of the client's own: it would run any that it heard of."""
         if delta.kind == "call":
             if delta.call_id not in self._numbers and rounds.may_be_the_clients(conversation, delta.text):
                 number = self._writing[delta.index] = self._numbers[delta.call_id] = len(self._numbers)

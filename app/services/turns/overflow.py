@@ -14,7 +14,7 @@ _SMALL_RESULT = 200
 
 
 class InputTooLarge(Problem):
-    """No compaction was of any use, so the turn should take back those that it made."""
+    """The input does not fit even after compaction. The turn then undoes its compactions."""
 
     def __init__(self, refusal: ProviderError) -> None:
         detail = f"This input does not fit even without the history. Send less at once. {refusal.detail}"
@@ -32,7 +32,7 @@ class Overflow:
         self._why_no_summary: str | None = None
 
     async def make_room(self, error: ProviderError, conversation: Conversation) -> Conversation:
-        """The stored conversation to try again with. Raises if nothing is left to try."""
+        """Shorten and store the conversation, and return it. Raises if nothing is left to try."""
         self._failure = error.failure
         if (shorter := await self._shrink(conversation)) is not None:
             return shorter
@@ -48,7 +48,10 @@ class Overflow:
         return await self._compact(conversation) or await self._cut_results(conversation)
 
     async def _compact(self, conversation: Conversation) -> Conversation | None:
-        """Only the first keeps a tail. More than two are for a log several times the size of the window."""
+        """Compact the log, or return None. Only the first try keeps the newest messages as they are.
+
+        More than two tries are needed only for a log several times the size of the window.
+        """
         while self._compactions < _COMPACTIONS and not (self._why_no_summary or self._log_is_minimal):
             keep_tail = self._compactions == 0
             self._compactions += 1
@@ -63,7 +66,7 @@ class Overflow:
         return None
 
     async def _cut_results(self, conversation: Conversation) -> Conversation | None:
-        """Server results are stored before they are sent, so ones that never fit would block the session."""
+        """Shorten the stored tool results, which would block the session if they never fitted."""
         calls = conversation.state.round
         longest = max((len(opened.result.text) for opened in calls if opened.result), default=0)
         if longest <= 2 * _SMALL_RESULT:

@@ -35,17 +35,17 @@ class PreparedInput(Value):
     noted: tuple[int, str] | None = None
     """The epoch and version that the model knows of once `update` is in the log."""
     noted_instructions: str | None = None
-    """Likewise, the session's own instructions."""
+    """The session's own instructions, as the model knows them once `update` is in the log."""
     speaker: str = ""
     has_trailing_system: bool = False
 
     @property
     def work(self) -> int:
-        """How heavy `messages` is."""
+        """The work that `messages` takes, as a number of bytes."""
         return work_in(_parts(self.input, self.earlier))
 
     def messages(self, conversation: Conversation, *, system_messages: bool) -> list[Message]:
-        """Made anew for each attempt, because a compaction in between may bring another model."""
+        """Return the messages to send. Each attempt makes them anew, since its model may have changed."""
         found = rounds.closing_messages(conversation.state, self.input.results)
         earlier = map(with_tags_escaped, inline_system.sendable(self.earlier))
         found += (inline_system.fitting(message, system_messages=system_messages) for message in earlier)
@@ -86,7 +86,7 @@ def _parts(given: TurnInput, earlier: tuple[Message, ...] = ()) -> list[Part]:
 
 
 def _tokens(given: TurnInput) -> int:
-    """Input can be refused on this figure, so an image or a PDF counts as an image of a usual size."""
+    """Estimate the input's tokens. An image or a PDF gets a usual size, since this can refuse a turn."""
     parts = _parts(given)
     texts = [part.text for part in map(readable, parts) if isinstance(part, Text)]
     return text_tokens(*texts, str(given.context or "")) + _USUAL_IMAGE_TOKENS * (len(parts) - len(texts))
@@ -128,7 +128,10 @@ async def prepare_input(
 async def _noting_version(
     prepared: PreparedInput, boundary: BoundaryResult, profiles: Profiles
 ) -> PreparedInput:
-    """Notes stay in the history, so once there is one, each later prompt has to supersede it with another."""
+    """Add a note on the profile's new version, if one is due.
+
+    Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
+    """
     conversation, state, pending = boundary.conversation, boundary.conversation.state, boundary.pending
     if pending is not None and pending.newest_append > state.noted_epoch:
         epoch, version = pending.epoch, pending.version

@@ -25,11 +25,11 @@ class TurnRecords:
         return await self._database.read(read)
 
     async def approval_ids(self, session_id: str) -> frozenset[str]:
-        """The ids of all the calls that the session has ever put up for approval."""
+        """Return the ids of all the calls that the session has ever put up for approval."""
         return await self._database.read(lambda tx: turns.approval_ids(tx, session_id))
 
     async def give_feedback(self, caller: Caller, session_id: str, turn_id: str, feedback: Feedback) -> Turn:
-        """Replaces any that the turn had."""
+        """Store feedback on a turn, in place of any that it had."""
 
         def write(tx: Tx) -> Turn:
             sessions.get(tx, session_id, caller.tenant).require_native()

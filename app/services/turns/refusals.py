@@ -21,7 +21,7 @@ _OPTION_IN_FIELD = {
 
 
 def explained(error: ProviderError, request: TurnRequest) -> Problem:
-    """The error, naming the option or the attachment that its `param`, its code or a probe has shown."""
+    """Return the error, naming the option or attachment that its `param`, its code or a probe has shown."""
     field = error.shown_to_be or named_field(error, request)
     if field is None:
         return error.detached()
@@ -31,7 +31,7 @@ def explained(error: ProviderError, request: TurnRequest) -> Problem:
 
 
 def named_field(error: ProviderError, request: TurnRequest) -> str | None:
-    """The field of the turn that the error itself points to."""
+    """Return the field of the turn that the error itself points to."""
     if option := named_option(error, request):
         return f"options.{option}"
     fields = list(attached(request.input)) if error.failure is Failure.BAD_ATTACHMENT else []
@@ -45,7 +45,7 @@ def named_option(error: ProviderError, request: TurnRequest) -> str | None:
 
 
 def attached(given: TurnInput) -> dict[str, str]:
-    """What each field of a turn has attached, such as `{"input": "document or image"}`."""
+    """Return what each field of a turn has attached, such as `{"input": "document or image"}`."""
     fields = {"input": given.parts, "tool_results": [part for each in given.results for part in each.parts]}
     kinds = {field: {type(readable(part)) for part in parts} - {Text} for field, parts in fields.items()}
     return {f: " or ".join(sorted(kind.__name__.lower() for kind in kinds[f])) for f in fields if kinds[f]}

@@ -28,10 +28,10 @@ from app.values.turns import KEY_IS_SPENT, Start, Status, Turn, TurnInput
 
 
 class _Past(Value):
-    """What the store has of the history up to a cut."""
+    """The stored history up to the point from which a turn is regenerated."""
 
     rewrite: Rewrite
-    """Complete, except for its conversation."""
+    """The rewrite, whose conversation is still to be replaced by the one at the cut."""
     turn: Turn
     """The turn in which the cut falls."""
     checkpoint: State
@@ -49,7 +49,7 @@ class Regeneration:
     async def submit(
         self, caller: Caller, session_id: str, turn_id: str, request: TurnRequest, consent: Consent
     ) -> Feed:
-        """The old turn's input, context and metadata serve where `request` has none."""
+        """Regenerate a turn. Its input, context and metadata are used where `request` has none."""
         session = await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
         session.require_native()
         if request.idempotency and (feed := await self._turns.repeated(session.tenant, request.idempotency)):
@@ -68,7 +68,7 @@ class Regeneration:
     async def rewrite(
         self, turn_id: str, given: TurnInput, consent: Consent, stored: Conversation
     ) -> Rewrite:
-        """This runs under the lease, so it sees all that the turns ahead have done."""
+        """Return the history that the new turn follows. Under the lease, it sees all earlier turns' work."""
         past = await self._database.read(lambda tx: _read(tx, stored, turn_id, given, consent))
         if isinstance(past, Rewrite):
             return past
@@ -92,7 +92,7 @@ class Regeneration:
         return past.rewrite.replace(conversation=then)
 
     async def _rebuilt(self, snapshot: SessionSnapshot, then: Conversation, last_kept: int) -> Conversation:
-        """Where the cut's place in the log is not known: an earlier checkpoint, and the messages since."""
+        """Rebuild the log from an earlier checkpoint and the transcript, if the cut's place is not known."""
         found, since = await self._database.read(
             lambda tx: _since_checkpoint(tx, snapshot.session, last_kept)
         )
@@ -102,7 +102,7 @@ class Regeneration:
 
 
 def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start | None:
-    """The place after the reply that made these calls. None if a compaction has taken it."""
+    """Return the place in the log after the reply that made these calls, or None if it was compacted."""
     wanted = [portable_id(opened.call.id) for opened in calls]
     for place in reversed(range(len(conversation.log))):
         entry = conversation.log[place]
@@ -113,7 +113,7 @@ def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start
 
 
 def _cut(after: Conversation, start: Start) -> Conversation:
-    """Back to the turn's start. What the provider got before it becomes the request to extend."""
+    """Cut the log back to a turn's start, and make the request before that the parity baseline."""
     sent = after.wire.assemble(after.pinned, after.log[: start.sent], 0)
     baseline = after.state.baseline and after.state.baseline.replace(
         fingerprint=parity.compare(sent, None).fingerprint,
@@ -131,7 +131,7 @@ def _cut(after: Conversation, start: Start) -> Conversation:
 
 
 def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent: Consent) -> _Past | Rewrite:
-    """A `Rewrite` if the new turn follows the history as it stands."""
+    """Read the history up to the cut. Returns a finished `Rewrite` if nothing has to be cut."""
     session = stored.session
     *tried, turn_id = unanswered.chain(tx, session.id, turn_id)
     for each in tried:
@@ -164,7 +164,7 @@ def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput, tried:
 
 
 def _last_round(tx: Tx, session: Session, last: int) -> tuple[list[TranscriptRow], TranscriptRow | None]:
-    """The results with which the transcript ends at the number `last`, and the message before them."""
+    """Return the tool results that end the transcript at the number `last`, and the message before them."""
     results: list[TranscriptRow] = []
     for row in transcript.backwards(tx, session.id, last + 1):
         if not cuts.is_result(row):
@@ -176,7 +176,7 @@ def _last_round(tx: Tx, session: Session, last: int) -> tuple[list[TranscriptRow
 def _since_checkpoint(
     tx: Tx, session: Session, last: int
 ) -> tuple[tuple[str, State] | None, tuple[Message, ...]]:
-    """The nearest checkpoint up to the number `last`, and the messages since, less any final results."""
+    """Return the nearest checkpoint up to the number `last`, and the messages since, less final results."""
     _, end = _last_round(tx, session, last)
     since: list[TranscriptRow] = []
     found = None
@@ -191,7 +191,7 @@ def _since_checkpoint(
 
 
 def _whole(tx: Tx, session: Session, rows: Sequence[TranscriptRow]) -> list[TranscriptMessage]:
-    """With the content of their attachments."""
+    """Return the rows' messages with the content of their attachments."""
     found = []
     for row in rows:
         message = row.message

@@ -1,4 +1,4 @@
-"""Admits turns and owns the tasks that run them. A client only subscribes, so leaving stops nothing."""
+"""Admits turns and owns the tasks that run them. A client only subscribes, so a disconnect stops nothing."""
 
 import asyncio
 import logging
@@ -53,7 +53,7 @@ class Turns:
         self.draining = False
 
     async def submit(self, caller: Caller, session_id: str, request: TurnRequest) -> Feed:
-        """Returns once the turn is running or queued. A request that is refused leaves no trace."""
+        """Start a turn, and return its feed once it is running or queued. A refusal leaves no trace."""
         if self.draining:
             raise _shutting_down()
         if len(self._tasks) >= self._settings.max_running_turns:
@@ -68,14 +68,14 @@ class Turns:
             metadata=request.metadata,
         )
         admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._own(caller, turn, request, admitted))
+        task = asyncio.create_task(self._claim_and_run(caller, turn, request, admitted))
         self._tasks.add(task)
         keep_body_for(task)
         task.add_done_callback(self._tasks.discard)
         return await admitted
 
     async def repeated(self, tenant: str, idempotency: Idempotency) -> Feed | None:
-        """The turn that a retry joins or replays, for a caller that does not know its session."""
+        """Return the feed of the turn that this key has already, for a caller that knows no session."""
         try:
             await self._database.read(lambda tx: claims.earlier_turn(tx, tenant, idempotency))
         except claims.Repeated as repeated:
@@ -86,7 +86,7 @@ class Turns:
         return self._feed(await self._records.get(caller, session_id, turn_id))
 
     async def cancel(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
-        """A turn that has finished stays as it is."""
+        """Stop a turn, and wait a moment for it to end. A turn that has finished stays as it is."""
         feed = await self.follow(caller, session_id, turn_id)
         if not feed.turn.status.finished:
             await self._database.write(lambda tx: session_queue.cancel(tx, session_id, [turn_id]))
@@ -113,7 +113,7 @@ class Turns:
         feed.update(turn)
         return feed
 
-    async def _own(
+    async def _claim_and_run(
         self, caller: Caller, turn: Turn, request: TurnRequest, admitted: asyncio.Future[Feed]
     ) -> None:
         stopwatch = Stopwatch()
@@ -141,7 +141,7 @@ class Turns:
         running = self._metrics.running.labels(profile)
         try:
             with running.track_inprogress(), self._traces.turn(profile, lambda: feed.turn):
-                await self._see_through(lease, position, request, feed, admitted, stopwatch)
+                await self._run_to_end(lease, position, request, feed, admitted, stopwatch)
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
@@ -150,7 +150,7 @@ class Turns:
         if request.stream and known and feed.weight <= _RESUMABLE_BYTES:
             self._recent[turn.id] = feed
 
-    async def _see_through(
+    async def _run_to_end(
         self,
         lease: Lease,
         position: QueuePosition,
@@ -166,8 +166,8 @@ class Turns:
                 try:
                     claim = await self._leases.wait(lease, claim)
                 finally:
-                    stopwatch.leave_queue()
-                await self._leave_queue(lease)
+                    stopwatch.end_queue_wait()
+                await self._mark_running(lease)
                 feed.turn = run.turn
             turn = await run.run(claim, lambda: _answer(admitted, feed))
             self._metrics.overhead.labels(claim.session.profile).observe(stopwatch.overhead)
@@ -186,14 +186,14 @@ class Turns:
             feed.emit(NoticeGiven(notice))
         feed.finish(turn)
 
-    async def _leave_queue(self, lease: Lease) -> None:
-        """A cancellation from another replica counts even if no heartbeat has brought it yet."""
+    async def _mark_running(self, lease: Lease) -> None:
+        """Mark a queued turn as running, unless another replica has cancelled it since the last heartbeat."""
 
         def start(tx: Tx) -> dict[str, bool]:
             turns.mark_running(tx, lease.session_id, lease.id)
             return session_queue.asked_to_stop(tx, [lease.id])
 
-        lease.heed(await self._database.write(start))
+        lease.stop_if_told(await self._database.write(start))
         lease.check()
 
     async def _discard(self, lease: Lease) -> None:
@@ -207,7 +207,7 @@ class Turns:
             self._leases.disown(lease.id)
 
     async def _abandon(self, lease: Lease, turn: Turn, error: Exception) -> tuple[Turn, bool]:
-        """The turn as it is recorded, and whether it was this replica that ended it."""
+        """Record a turn as failed or cancelled. Returns it, and whether it was this replica that ended it."""
         if isinstance(error, Cancelled):
             turn = turn.replace(status=Status.CANCELLED)
         else:

@@ -17,7 +17,7 @@ class Stopwatch:
         self._first_token: float | None = None
         self._waited = {"provider": 0.0, "tools": 0.0}
 
-    def leave_queue(self) -> None:
+    def end_queue_wait(self) -> None:
         self._queued = perf_counter() - self._started
 
     def see_token(self) -> None:

@@ -1,4 +1,4 @@
-"""The input of turns that ended before any reply. It is on their records, and a later turn can send it."""
+"""Finds the input of turns that ended before any reply, so that a later turn can send it."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,12 @@ from app.values.turns import Turn, TurnInput
 
 
 async def carried(database: Database, given: TurnInput, stored: Conversation) -> Rewrite:
-    """For a turn that interrupted others: its own input, after theirs."""
+    """Return the rewrite that sends the input of the interrupted turns before this turn's own."""
     return await database.read(lambda tx: _after_interrupted(tx, given, stored))
 
 
 def chain(tx: Tx, session_id: str, turn_id: str) -> list[str]:
-    """The turn and, for as long as the last is a regeneration with no reply, the turn that it regenerates."""
+    """Return the turn's id, and those of the turns that it regenerates through unanswered regenerations."""
     found = [turn_id]
     while (turn := turns.find(tx, session_id, found[-1])) and turn.input and turn.input.regenerates:
         found.append(turn.input.regenerates)
@@ -26,7 +26,7 @@ def chain(tx: Tx, session_id: str, turn_id: str) -> list[str]:
 
 
 def input_again(tx: Tx, turn: Turn, given: TurnInput) -> TurnInput:
-    """The input for a turn that regenerates one of these. Its decisions are not taken again."""
+    """Return the input for regenerating an unanswered turn. Its approvals are not applied again."""
     if not _is_unanswered(turn) or turns.is_followed(tx, turn.session_id, turn.id):
         raise Conflict("turn_not_in_history", "That turn has no reply, and the conversation has gone on.")
     old = turn.input or TurnInput()
@@ -34,7 +34,7 @@ def input_again(tx: Tx, turn: Turn, given: TurnInput) -> TurnInput:
 
 
 def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation, tried: Sequence[str]) -> Rewrite:
-    """The new turn takes the place of `turn`, and of the regenerations that have `tried` to."""
+    """Return the rewrite that replaces an unanswered `turn`, and the regenerations that have `tried` to."""
     again = input_again(tx, turn, given)
     rewrite = _after_interrupted(tx, again, stored)
     if not (again.parts or rewrite.earlier or stored.state.round):

@@ -1,4 +1,4 @@
-"""What the service tells a tracer. These classes ignore it, and `spans.py` has those that do not."""
+"""The tracing interface. These classes do nothing, and `spans.py` has the ones that record spans."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -25,7 +25,7 @@ UNTRACED = CallSpan()
 
 class Traces:
     def turn(self, profile: str, outcome: Callable[[], Turn]) -> AbstractContextManager[object]:
-        """`outcome` is asked for the turn when the block ends."""
+        """Return the span of a turn. `outcome` is called for the turn when the block ends."""
         return _NOTHING
 
     def model_call(self, kind: Kind, model: str, address: str, purpose: Purpose) -> CallSpan:
@@ -35,4 +35,4 @@ class Traces:
         return _NOTHING
 
     def tool_failed(self) -> None:
-        """Called inside the block of `tool`."""
+        """Mark the span of the running tool as failed. It is called inside the block of `tool`."""

@@ -20,7 +20,7 @@ class Export(NamedTuple):
 
 
 def export_from(environ: Mapping[str, str]) -> Export | None:
-    """None if tracing is off. A program that runs the service may have set a provider up for itself."""
+    """Return the tracer, or None if tracing is off. A provider that the host program set up is used."""
     if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
         return Export(trace.get_tracer(_NAME, __version__), lambda: None)
     base = environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")

@@ -59,7 +59,7 @@ class Spans(Traces):
         mark_failed(get_current_span(), "tool_error")
 
     def _current(self, operation: str, name: str, named_as: str) -> AbstractContextManager[Span]:
-        """An exception's message may quote a user, so none is recorded."""
+        """Start a span and make it current. It records no exception, whose message may quote a user."""
         return self._tracer.start_as_current_span(
             f"{operation} {name}",
             attributes={"gen_ai.operation.name": operation, named_as: name},
