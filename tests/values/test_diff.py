@@ -14,8 +14,10 @@ def edited(rng, lines, pool):
     return lines
 
 
+@pytest.mark.parametrize("at_once", [7, 10_000])
 @pytest.mark.parametrize("distinct", [2, 5, 1000])
-def test_the_edits_turn_one_text_into_the_other(distinct):
+def test_the_edits_turn_one_text_into_the_other(distinct, at_once, monkeypatch):
+    monkeypatch.setattr("app.values.diff.MAX_LINES_AT_ONCE", at_once)
     rng, pool = random.Random(distinct), [str(number) for number in range(distinct)]
     for _ in range(300):
         before = rng.choices(pool, k=rng.randrange(40))
