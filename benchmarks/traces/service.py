@@ -8,7 +8,9 @@ from pathlib import Path
 from app.providers import Transport
 from app.services.container import Services
 from app.services.idle import comparison
+from app.services.idle.advice import terms_of
 from app.services.idle.policy import STEP
+from app.services.idle.replay import Terms
 from app.services.prefix import summaries
 from app.services.sessions.service import NewSession
 from app.services.turns.request import TurnRequest
@@ -105,6 +107,15 @@ async def _running(settings: str, read: float) -> AsyncIterator[_Run]:
 async def advice_on(traces: Sequence[Trace], read: float) -> Advice:
     async with _running("", read) as run:
         return await run.services.advisor.on_traces(DEFAULT, traces)
+
+
+async def terms_at(read: float) -> Terms:
+    """Return the prices, the cache's lifetime and the summary's size that `advice_on` works with."""
+    async with _running("", read) as run:
+        config = (await run.services.profiles.read(DEFAULT)).config
+        terms = terms_of(await run.services.targets.of_profile(config), config)
+        assert terms is not None
+        return terms
 
 
 async def replayed(traces: Sequence[Trace], policy: str) -> tuple[float, Advice]:

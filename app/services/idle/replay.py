@@ -46,7 +46,7 @@ class Bill:
 
 def replay(traces: Sequence[tuple[Trace, Terms]], rules: Rules) -> Bill:
     """The policy learns from earlier sessions only."""
-    bill, history = Bill(), _History()
+    bill, history = Bill(), PastSessions()
     for trace, terms in traces:
         _replay_session(bill, trace, terms, rules, history)
         if rules.needs_evidence:
@@ -58,18 +58,18 @@ def oracle(traces: Sequence[tuple[Trace, Terms]]) -> Bill:
     """The least that pings could cost, for one who knew the length of each pause."""
     bill = Bill()
     for trace, terms in traces:
-        bill.cost_usd += _input_cost(trace.requests[0], terms, warm=False)
+        bill.cost_usd += input_cost(trace.requests[0], terms, warm=False)
         for last, request in pairwise(trace.requests):
             overdue = (request.seconds - last.seconds) / terms.lifetime - 1
             pings = math.floor(overdue / STEP) + 1 if overdue >= 0 else 0
-            kept = _input_cost(request, terms, warm=True) + pings * last.input * terms.prices(last.input).read
-            lost = _input_cost(request, terms, warm=False)
+            kept = input_cost(request, terms, warm=True) + pings * last.input * terms.prices(last.input).read
+            lost = input_cost(request, terms, warm=False)
             bill.cost_usd += min(kept, lost)
             bill.pings += pings if kept < lost else 0
     return bill
 
 
-def _replay_session(bill: Bill, trace: Trace, terms: Terms, rules: Rules, history: "_History") -> None:
+def _replay_session(bill: Bill, trace: Trace, terms: Terms, rules: Rules, history: "PastSessions") -> None:
     removed, warm = 0, False
     tail = Tail(rules.summarise_from or 0)
     ends = [*(request.seconds for request in trace.requests[1:]), trace.until]
@@ -79,27 +79,27 @@ def _replay_session(bill: Bill, trace: Trace, terms: Terms, rules: Rules, histor
             removed = max(removed - (last.input - recorded.input), 0)
         if rules.summarise_from is not None:
             tail.add(last, recorded)
-        last, request = recorded, _shortened(recorded, removed)
-        bill.cost_usd += _input_cost(request, terms, warm=warm)
+        last, request = recorded, shortened(recorded, removed)
+        bill.cost_usd += input_cost(request, terms, warm=warm)
 
         pause = end - request.seconds
         if warm := pause < terms.lifetime * STEP:
             continue
-        summary = _summary_size(request, terms, rules, tail) if trace.owned else None
-        last_use, summarised = _wait(bill, request, pause, summary, terms, rules, history)
+        summary = summary_size(request, terms, rules, tail) if trace.owned else None
+        last_use, summarised = follow_pause(bill, request, pause, summary, terms, rules, history)
         warm = pause < last_use + terms.lifetime
         if summary is not None and summarised and not warm:
             removed += request.input + request.output - summary.prompt
 
 
-def _wait(
+def follow_pause(
     bill: Bill,
     request: TracedRequest,
     pause: float,
     summary: SummarySize | None,
     terms: Terms,
     rules: Rules,
-    history: "_History",
+    history: "PastSessions",
 ) -> tuple[float, bool]:
     """Follow the policy through a pause. Returns when the cache was last used, and if by a summary."""
     prices, step, pings = terms.prices(request.input), terms.lifetime * STEP, 0
@@ -119,14 +119,14 @@ def _wait(
     return pings * step, False
 
 
-def _summary_size(request: TracedRequest, terms: Terms, rules: Rules, tail: Tail) -> SummarySize | None:
+def summary_size(request: TracedRequest, terms: Terms, rules: Rules, tail: Tail) -> SummarySize | None:
     if rules.summarise_from is None:
         return None
     prompt = request.shared + tail.tokens(request) + terms.summary_tokens
     return SummarySize(terms.summary_tokens, prompt) if prompt < request.input else None
 
 
-def _shortened(request: TracedRequest, removed: int) -> TracedRequest:
+def shortened(request: TracedRequest, removed: int) -> TracedRequest:
     if not removed:
         return request
     least = min(request.shared, request.reusable)
@@ -135,13 +135,13 @@ def _shortened(request: TracedRequest, removed: int) -> TracedRequest:
     )
 
 
-def _input_cost(request: TracedRequest, terms: Terms, *, warm: bool) -> float:
+def input_cost(request: TracedRequest, terms: Terms, *, warm: bool) -> float:
     prices = terms.prices(request.input)
     read = min(request.reusable if warm else request.cached_when_cold, request.input)
     return read * prices.read + (request.input - read) * prices.write
 
 
-class _History:
+class PastSessions:
     """The evidence of the sessions that have been replayed, gathered anew each time it has grown a little."""
 
     def __init__(self) -> None:
