@@ -40,8 +40,6 @@ class BrowserPart(BaseModel):
     text: str | None = None
     name: str | None = None
     url: str | None = None
-    media_type: str | None = None
-    size: int | None = None
 
 
 class BrowserToolResult(BaseModel):

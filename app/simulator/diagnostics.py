@@ -1,7 +1,8 @@
 """Compares a request with an earlier one, as both providers' cache diagnostics do. Expiry is invisible."""
 
-from collections import OrderedDict
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from app.simulator.prompt import Point, Prompt
 
@@ -25,14 +26,12 @@ class Outlines:
     """The most recent prompts by response id, each reduced to a few digests."""
 
     def __init__(self) -> None:
-        self._outlines: OrderedDict[str, Outline] = OrderedDict()
+        self._outlines: FIFOCache[str, Outline] = FIFOCache(CAPACITY)
 
     def remember(self, response_id: str, prompt: Prompt) -> None:
         self._outlines[response_id] = Outline(
             prompt.sections, len(prompt.segments), prompt.segments[-1].digest, prompt.end.tokens
         )
-        if len(self._outlines) > CAPACITY:
-            self._outlines.popitem(last=False)
 
     def compare(self, response_id: str, prompt: Prompt, cached: int) -> Finding:
         earlier = self._outlines.get(response_id)

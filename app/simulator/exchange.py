@@ -89,6 +89,18 @@ def first_unknown(body: Json, known: Set[str]) -> str | None:
     return next((name for name in body if name not in known), None)
 
 
+def subschemas(schema: object) -> Iterator[Json]:
+    """Yield a JSON Schema and every schema that is nested in it."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    yield from subschemas(schema.get("items"))
+    for keyword in ("properties", "$defs", "definitions", "anyOf", "oneOf", "allOf"):
+        held = schema.get(keyword)
+        for inner in held.values() if isinstance(held, dict) else held if isinstance(held, list) else ():
+            yield from subschemas(inner)
+
+
 def is_json(text: str) -> bool:
     def refuse(constant: str) -> None:
         raise ValueError(constant)

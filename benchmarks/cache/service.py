@@ -8,7 +8,6 @@ from pathlib import Path
 
 from app.providers import Transport
 from app.services.container import Services
-from app.services.refresh import RefreshReport, RefreshRequest
 from app.services.sessions.service import NewSession
 from app.services.turns.request import TurnRequest
 from app.settings import Settings
@@ -16,6 +15,7 @@ from app.values import turns
 from app.values.epochs import Mode
 from app.values.messages import Text, Tool, ToolResult
 from app.values.parity import Cause
+from app.values.rollouts import RefreshReport, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Setup
 from app.values.usage import UsageQuery
 from benchmarks.cache import workload

@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from app.errors import Problem
 from app.routers.console import wording
 from app.routers.console.forms import invalid, read_form
-from app.routers.http.routing import acting_as
+from app.routers.http.routing import acting_as, bearer
 from app.services.console.sign_ins import SignIns
 from app.services.container import Services
 from app.values.base import replace_lone_surrogates
@@ -109,8 +109,7 @@ def _from_another_site(request: Request) -> bool:
 async def _admin(request: Request) -> Caller:
     services: Services = request.app.state.services
     sign_ins = SignIns(services, services.access)
-    scheme, _, credential = request.headers.get("authorization", "").partition(" ")
-    key = credential.strip() if scheme.lower() == "bearer" else None
+    key = bearer(request)
     if not key and (token := request.cookies.get(COOKIE)) and (caller := await sign_ins.resume(token)):
         request.state.signed_in = True
         return caller

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from app.routers.http.routing import FOR_BROWSERS
+from app.routers.http.routing import ApiRoute
 from app.schemas import browser
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, ProblemOut
 from app.schemas.events import PAYLOADS
@@ -56,7 +55,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
     for route in app.routes:
-        if isinstance(route, APIRoute) and FOR_BROWSERS.items() <= (route.openapi_extra or {}).items():
+        if isinstance(route, ApiRoute) and route.for_browsers:
             for method in route.methods or ():
                 _add_browser_forms(
                     document["paths"][route.path_format][method.lower()], route, components["schemas"]
@@ -64,7 +63,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
     return document
 
 
-def _add_browser_forms(operation: Json, route: APIRoute, schemas: Json) -> None:
+def _add_browser_forms(operation: Json, route: ApiRoute, schemas: Json) -> None:
     """Each reply becomes one of two: the key's, or the session token's."""
     content = operation["responses"][str(route.status_code or 200)]["content"]
     if stream := content.get("text/event-stream"):

@@ -28,29 +28,18 @@ _ANTHROPIC_TYPES = _OPENAI_TYPES | {
 
 
 def anthropic_error(problem: Problem) -> dict[str, Any]:
-    kind = _ANTHROPIC_TYPES.get(
-        problem.status, "api_error" if problem.status >= 500 else "invalid_request_error"
-    )
-    message = replace_lone_surrogates(problem.detail)
-    return {
-        "type": "error",
-        "error": {"type": kind, "message": message, "details": {"error_code": problem.code}},
-    }
+    error = _vendor_error(problem, _ANTHROPIC_TYPES, "api_error")
+    return {"type": "error", "error": error | {"details": {"error_code": problem.code}}}
 
 
 def openai_error(problem: Problem) -> dict[str, Any]:
-    kind = _OPENAI_TYPES.get(
-        problem.status, "server_error" if problem.status >= 500 else "invalid_request_error"
-    )
-    param = problem.members.get("param")
-    return {
-        "error": {
-            "message": replace_lone_surrogates(problem.detail),
-            "type": kind,
-            "param": param,
-            "code": problem.code,
-        }
-    }
+    error = _vendor_error(problem, _OPENAI_TYPES, "server_error")
+    return {"error": error | {"param": problem.members.get("param"), "code": problem.code}}
+
+
+def _vendor_error(problem: Problem, types: dict[int, str], server_error: str) -> dict[str, Any]:
+    kind = types.get(problem.status, server_error if problem.status >= 500 else "invalid_request_error")
+    return {"type": kind, "message": replace_lone_surrogates(problem.detail)}
 
 
 def problem_response(problem: Problem, path: str) -> Response:

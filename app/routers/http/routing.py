@@ -51,9 +51,12 @@ class ApiRequest(Request):
 class ApiRoute(APIRoute):
     checks_query: ClassVar[bool] = True
 
+    @property
+    def for_browsers(self) -> bool:
+        return FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
+
     def get_route_handler(self) -> Handler:
-        handle = super().get_route_handler()
-        for_browsers = FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
+        handle, for_browsers = super().get_route_handler(), self.for_browsers
         for_event_source = for_browsers and self.path.endswith("/events")
         query = QueryNames(self, "tenant", *["access_token"] * for_event_source)
 

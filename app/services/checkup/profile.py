@@ -7,7 +7,7 @@ from app.providers.hosts.endpoints import api_key
 from app.services import prompt
 from app.services.conversation import updates
 from app.services.core import Core
-from app.services.model_calls.targets import Target, Targets, with_fallback
+from app.services.model_calls.targets import Target, with_fallback
 from app.services.profiles.files import lint, read_profile
 from app.values.base import Value
 from app.values.messages import text_tokens
@@ -36,21 +36,16 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     advice = []
     if targets.lacks_provider(config):
         advice.append("has no provider, so it runs on the simulator, and only on loopback.")
-    try:
-        api_key(provider, environ)
-    except ProviderError as error:
-        advice.append(f"has no usable key here. {error}")
     if tokens < target.traits.min_tokens:
         advice.append(
             f"has a prompt of about {tokens:,} tokens, too short to cache: {model} needs "
             f"{target.traits.min_tokens:,}. Caching starts once tools and history make up the rest."
         )
-    advice += _about_the_model(config, target, model)
+    advice += _about_the_model(config, target, model, environ)
     if config.fallback is not None:
-        advice += (
-            f"on its fallback, {text}"
-            for text in await _about_the_fallback(targets, with_fallback(config, config.fallback), environ)
-        )
+        other = with_fallback(config, config.fallback)
+        found = _about_the_model(other, await targets.of_profile(other), targets.model(other), environ)
+        advice += (f"on its fallback, {text}" for text in found)
 
     warnings = (
         *files.warnings,
@@ -60,20 +55,14 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     return Checkup(provider.kind.value, model, tokens, warnings, target)
 
 
-async def _about_the_fallback(
-    targets: Targets, config: ProfileConfig, environ: Mapping[str, str]
-) -> list[str]:
-    target = await targets.of_profile(config)
-    advice = list(_about_the_model(config, target, targets.model(config)))
-    try:
-        api_key(target.provider, environ)
-    except ProviderError as error:
-        advice.append(f"has no usable key here. {error}")
-    return advice
-
-
-def _about_the_model(config: ProfileConfig, target: Target, model: str) -> Iterator[str]:
+def _about_the_model(
+    config: ProfileConfig, target: Target, model: str, environ: Mapping[str, str]
+) -> Iterator[str]:
     provider, traits, stated = target.provider, target.traits, config.cache.lifetime
+    try:
+        api_key(provider, environ)
+    except ProviderError as error:
+        yield f"has no usable key here. {error}"
     claude = vendor_of(base_model(provider, model) or model) == "anthropic"
     if claude and not traits.markers and "cache_control" not in provider.extra:
         yield f"sends no cache markers, so {model} caches nothing. Set markers = true under [cache]."

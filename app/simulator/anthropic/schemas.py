@@ -1,8 +1,6 @@
 """The schemas that Claude refuses for an output or a strict tool."""
 
-from collections.abc import Iterator
-
-from app.simulator.exchange import Json
+from app.simulator.exchange import Json, subschemas
 from app.simulator.script import Refusal
 
 UNSUPPORTED = (
@@ -12,12 +10,12 @@ UNSUPPORTED = (
 
 
 def check(schema: object, place: str) -> None:
-    for one in _within(schema):
+    for one in subschemas(schema):
         if problem := _problem(one):
             raise Refusal(f"{place}: {problem}")
     definitions = schema.get("$defs", {}) if isinstance(schema, dict) else {}
     for target, held in (("#", schema), *((f"#/$defs/{name}", one) for name, one in definitions.items())):
-        if any(one.get("$ref") == target for one in _within(held)):
+        if any(one.get("$ref") == target for one in subschemas(held)):
             raise Refusal(f"{place}: Circular reference detected in schema definitions")
 
 
@@ -29,14 +27,3 @@ def _problem(schema: Json) -> str | None:
     if schema.get("minItems", 0) not in (0, 1):
         return "For 'array' type, 'minItems' values other than 0 or 1 are not supported"
     return next((f"property '{key}' is not supported" for key in UNSUPPORTED if key in schema), None)
-
-
-def _within(schema: object) -> Iterator[Json]:
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    yield from _within(schema.get("items"))
-    for keyword in ("properties", "$defs", "definitions", "anyOf", "allOf"):
-        held = schema.get(keyword)
-        for inner in held.values() if isinstance(held, dict) else held if isinstance(held, list) else ():
-            yield from _within(inner)

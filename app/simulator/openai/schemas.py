@@ -1,6 +1,6 @@
 """The function schemas that OpenAI refuses."""
 
-from app.simulator.exchange import Json
+from app.simulator.exchange import Json, subschemas
 from app.simulator.script import Refusal
 
 NOT_AT_THE_TOP = ("oneOf", "anyOf", "allOf", "enum", "not")
@@ -12,7 +12,7 @@ def check_parameters(function: Json) -> None:
         return
     if any(keyword in schema for keyword in NOT_AT_THE_TOP):
         problem = f"schema must have type 'object' and not have {'/'.join(NOT_AT_THE_TOP)} at the top level"
-    elif _lacks_items(schema):
+    elif any(one.get("type") == "array" and "items" not in one for one in subschemas(schema)):
         problem = "array schema missing items"
     else:
         return
@@ -21,15 +21,3 @@ def check_parameters(function: Json) -> None:
         code="invalid_function_parameters",
         param="tools",
     )
-
-
-def _lacks_items(schema: object) -> bool:
-    if not isinstance(schema, dict):
-        return False
-    if schema.get("type") == "array" and "items" not in schema:
-        return True
-    inner = [schema.get("items")]
-    for keyword in ("properties", "$defs", "anyOf", "oneOf", "allOf"):
-        held = schema.get(keyword)
-        inner += held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
-    return any(map(_lacks_items, inner))
