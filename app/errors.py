@@ -36,7 +36,7 @@ class Invalid(Problem):
 
 
 class BrokenProfile(Invalid):
-    """`file` is relative to the home, so that no client learns the server's paths."""
+    """An error in a profile's file. `file` is relative to the home, so no client learns a server path."""
 
     def __init__(self, file: str, cause: str, line: int | None = None) -> None:
         place = file if line is None else f"{file}, line {line}"

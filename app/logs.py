@@ -27,7 +27,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure(level: str) -> None:
-    """Libraries stay at WARNING, because below it they log addresses and bodies."""
+    """Send JSON logs to stderr. Libraries stay at WARNING, since below it they log addresses and bodies."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

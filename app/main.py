@@ -59,7 +59,10 @@ def create_app(
     sleep: Sleep = asyncio.sleep,
     public: bool = False,
 ) -> FastAPI:
-    """`public`: it will listen beyond loopback. `sleep` waits between a provider call's attempts."""
+    """Build the ASGI application.
+
+    `public` says that it will listen beyond loopback. `sleep` waits between a provider call's attempts.
+    """
     if public and not settings.has_keys:
         raise StartupError(
             "Without keys the service is open to anyone, so it listens on loopback only. "

@@ -104,7 +104,7 @@ class Settings(BaseSettings):
 
     @property
     def max_json_values(self) -> int:
-        """Parsed, a value takes some 64 bytes, however few it had in the body."""
+        """The most JSON values in a body. Once parsed, each takes some 64 bytes, however short it was."""
         return max(self.max_body_bytes // 64, 65_536)
 
     @property

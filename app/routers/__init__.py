@@ -1,1 +1,1 @@
-"""HTTP only: parse, authorise, call one service, shape the reply."""
+"""The HTTP layer. A route parses, authorises, calls one service and shapes the reply."""

@@ -37,7 +37,7 @@ class Column(NamedTuple):
     reading: str
     pieces: Sequence[Piece] = ()
     stretch: tuple[float, float] | None = None
-    """The times that it covers, if any call began in them."""
+    """The start and end of its period, if any call began in that period."""
 
 
 class Label(NamedTuple):
@@ -53,10 +53,10 @@ class Flag(NamedTuple):
 
 class Chart(NamedTuple):
     width: float
-    """Of one column."""
+    """The width of one column."""
     columns: list[Column]
     scale: list[str]
-    """From the top down."""
+    """The labels of the vertical axis, from the top down."""
     ticks: list[Label]
     refreshes: Sequence[Label] = ()
     lines: Sequence[Sequence[tuple[float, float]]] = ()
@@ -160,7 +160,7 @@ def _over_time(
 def _stacked(
     stacks: Sequence[Stack], spell: Callable[[float], str], least: float
 ) -> tuple[list[list[Piece]], list[str]]:
-    """`least` is the smallest step that the scale may have."""
+    """Return each column's stacked pieces and the axis labels. `least` is the axis's smallest step."""
     drawn = [[(series, value) for series, value in stack if value and value > 0] for stack in stacks]
     tallest = max((sum(value for _, value in stack) for stack in drawn), default=0)
     step = _round_up(max(tallest / 4, least)) if tallest else 1

@@ -1,4 +1,4 @@
-"""What needs no sign-in: signing in and out, and the static files."""
+"""The console's routes that need no sign-in: signing in and out, and the static files."""
 
 import re
 from importlib import resources
@@ -73,7 +73,7 @@ def static(name: str) -> Response:
 
 @router.get("/console/{path:path}")
 async def elsewhere(request: Request, path: str) -> Response:
-    """Must come after every other route of the console."""
+    """Drop a trailing slash, or answer 404. This must come after every other route of the console."""
     if path.endswith("/"):
         return redirect(request, f"/console/{quote(path.rstrip('/'))}?{request.url.query}".removesuffix("?"))
     raise NotFound("page", f"/console/{path}")

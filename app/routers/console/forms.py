@@ -27,7 +27,7 @@ _EXPECTED = {
     "epoch": "must be a refresh's number.",
     **dict.fromkeys(("find", "profile", "session_id", "version"), _NAME),
 }
-"""For the fields that people type. The others come from the console's own links."""
+"""The error message for each field that people type. Other fields come from the console's own links."""
 
 
 async def read_form(request: Request, services: ServicesDep) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What every page does: refuse other sites' forms, find the admin, and answer in HTML, errors included."""
+"""The base of every page: it refuses other sites' forms, identifies the admin, and answers in HTML."""
 
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
@@ -72,7 +72,7 @@ def page_router(route_class: type[OpenRoute] = AdminRoute) -> APIRouter:
 
 
 def render(request: Request, template: str, *, problem: Problem | None = None, **context: object) -> Response:
-    """A page that shows a `problem` has its status."""
+    """Render a template. If the page shows a `problem`, the response has that problem's status."""
     if not hasattr(request.app.state, "templates"):
         request.app.state.templates = _templates()
     caller: Caller | None = getattr(request.state, "caller", None)
@@ -94,12 +94,12 @@ def redirect(request: Request, path: str, status: int = 303) -> Response:
 
 
 def root_of(request: Request) -> str:
-    """The path under which a proxy serves the service."""
+    """Return the path under which a proxy serves the service."""
     return str(request.scope.get("root_path", "")).rstrip("/")
 
 
 def _from_another_site(request: Request) -> bool:
-    """Every browser names a form's source in one of two headers. Other clients carry no ambient rights."""
+    """Tell whether a browser posted from another site. Other clients pass: they send no cookie unasked."""
     if (site := request.headers.get("sec-fetch-site")) is not None:
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -117,7 +117,7 @@ async def _admin(request: Request) -> Caller:
 
 
 async def _sign_in(request: Request, problem: Problem) -> Response:
-    """A form that arrives after its sign-in has ended is kept in the page, and sent on by the next one."""
+    """Show the sign-in page. It keeps a form that was being posted, and sends that on after the sign-in."""
     path = quote(request.scope["path"].removeprefix(root_of(request)))
     query = request.scope["query_string"].decode("latin-1")
     kept = {}

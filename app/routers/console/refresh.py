@@ -59,7 +59,7 @@ async def progress(request: Request, services: ServicesDep, epoch: int) -> Respo
 
 
 async def _asked(services: Services, fields: Mapping[str, str]) -> RefreshRequest:
-    """Part of a session's id will do, if it fits one session alone."""
+    """Turn the form into a request. Part of a session's id is enough, if only one session matches it."""
     asked = checked(RefreshForm, fields).request()
     if asked.session_id is None:
         return asked

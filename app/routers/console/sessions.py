@@ -54,7 +54,7 @@ async def session(
     messages: _Position = None,
     rewound: bool = False,
 ) -> Response:
-    """`until` is the id of the last call to show, and `messages` the number of the last message."""
+    """Show a session, up to the call with the id `until` and the message with the number `messages`."""
     try:
         return await _session_page(
             request, services, session_id, until=until, messages=messages, rewound=rewound

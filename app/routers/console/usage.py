@@ -1,4 +1,4 @@
-"""The sessions behind a figure, and advice on idle time."""
+"""The pages that list the sessions which make up a figure, and give advice on idle time."""
 
 from datetime import datetime
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""How the console spells figures, times, causes and modes."""
+"""Formats figures and times for the console, and words its causes and modes."""
 
 import json
 from collections.abc import Mapping
@@ -119,7 +119,7 @@ def timed(timing: TurnTiming) -> str:
 
 
 def moment(at: float | datetime, pattern: str = "%b %d, %H:%M") -> str:
-    """A time without a zone is in UTC."""
+    """Format a time. One without a zone is in UTC."""
     if isinstance(at, datetime):
         return at.strftime(pattern + ("%z" if at.utcoffset() else ""))
     return datetime.fromtimestamp(at, UTC).strftime(pattern)
@@ -134,11 +134,11 @@ def as_json(value: object) -> str:
 
 
 def with_query(path: str, fields: Mapping[str, object] | None = None, **more: object) -> str:
-    """Fields that are None or empty are left out."""
+    """Add a query string to a path, without the fields that are None or empty."""
     given = {name: value for name, value in {**(fields or {}), **more}.items() if value}
     return f"{path}?{urlencode(given, safe=':')}"
 
 
 def short(identifier: str) -> str:
-    """Ids of one age begin alike, so it is the end that tells them apart."""
+    """Shorten an id to its kind and its end, since ids of the same age begin alike."""
     return f"{identifier.partition('_')[0]}_\N{HORIZONTAL ELLIPSIS}{identifier[-8:]}"

@@ -18,7 +18,7 @@ _BYTES_A_BRACKET = 200
 
 
 async def read_body(request: Request, settings: Settings, limit: int | None = None) -> bytes:
-    """`limit` stands in for `max_body_bytes`. The body is charged to the tenant of `request.state.caller`."""
+    """Read a body of up to `limit` or `max_body_bytes`, and count it against the caller's tenant."""
     limit, declared = limit or settings.max_body_bytes, request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
@@ -36,33 +36,33 @@ async def read_body(request: Request, settings: Settings, limit: int | None = No
 
 
 async def hold_bytes(request: Request, size: int) -> None:
-    """Count the request as `size` bytes in flight, in place of what it counted as. More may have to wait."""
+    """Set the request's count of bytes in flight to `size`. Raising it may have to wait for room."""
     if (hold := current_hold.get()) is None:
         current_hold.set(hold := Hold(request.app.state.services.in_flight, _tenant(request)))
     await hold.resize(size)
 
 
 def hold_structure(raw: bytes) -> None:
-    """Add a JSON body's objects and arrays to what it counts as, since each takes far more than its bytes."""
+    """Count a JSON body's objects and arrays as bytes in flight, since each grows a lot when parsed."""
     if len(raw) > UNCOUNTED_BYTES and (hold := current_hold.get()):
         hold.add(_BYTES_A_BRACKET * (raw.count(b"{") + raw.count(b"[")))
 
 
-async def _receive(request: Request, arrival: "_Arrival", limit: int, patience: float) -> None:
+async def _receive(request: Request, arrival: "_Arrival", limit: int, timeout: float) -> None:
     try:
-        async with asyncio.timeout(patience) as silence:
+        async with asyncio.timeout(timeout) as silence:
             async for chunk in request.stream():
                 if arrival.size + len(chunk) > limit:
                     raise _too_large(limit)
                 arrival.add(chunk)
                 if len(chunk) and arrival.size > UNCOUNTED_BYTES:
-                    silence.reschedule(asyncio.get_running_loop().time() + patience)
+                    silence.reschedule(asyncio.get_running_loop().time() + timeout)
     except TimeoutError:
-        raise Problem(408, "body_timeout", f"The rest of the body did not come in {patience:g} s.") from None
+        raise Problem(408, "body_timeout", f"The rest of the body did not come in {timeout:g} s.") from None
 
 
 class _Arrival:
-    """The bytes so far: in memory while there is room, and after that in a file that has no name."""
+    """A body that is still arriving. It stays in memory while there is room, then in a temporary file."""
 
     def __init__(self, in_flight: InFlight, tenant: str) -> None:
         self._in_flight, self._tenant = in_flight, tenant
@@ -112,7 +112,7 @@ class _Arrival:
 
 
 def _tenant(request: Request) -> str:
-    """Nobody is known yet when the console's sign-in form is read."""
+    """Return the caller's tenant. It is empty for the console's sign-in form, which has no caller yet."""
     caller = getattr(request.state, "caller", None)
     return caller.own_tenant if caller else ""
 

@@ -1,4 +1,4 @@
-"""What a route can ask for."""
+"""The parameters and dependencies that routes share."""
 
 from typing import Annotated, Literal
 
@@ -45,7 +45,7 @@ AdminDep = Annotated[Caller, Depends(_admin)]
 
 
 def numeric(cursor: str | None) -> int | None:
-    """For lists whose cursor is a number."""
+    """Parse the cursor of a list whose cursors are numbers."""
     if cursor is None:
         return None
     if not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):

@@ -20,7 +20,7 @@ def download(attached: Attached) -> Response:
 
 
 def _harmless(media_type: str) -> str:
-    """A user's file must never run as a page or a script, not even from a blob in a frontend."""
+    """Return a content type under which a user's file cannot run as a page or a script, even from a blob."""
     if media_type in (PDF, *IMAGE_TYPES, "text/csv", "text/markdown", "application/json"):
         return media_type
     return "text/plain" if is_text(media_type) else "application/octet-stream"

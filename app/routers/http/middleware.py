@@ -1,4 +1,4 @@
-"""Around every request: its id, its log line, its bytes in flight, and a problem in place of a crash."""
+"""Gives each request an id and a log line, frees its bytes in flight, and turns a crash into a 500."""
 
 import logging
 import re
@@ -22,7 +22,7 @@ PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def add_middleware(app: FastAPI, settings: Settings) -> None:
-    """From the inside out. A request pays only for the layers that the settings need."""
+    """Add the middleware that the settings call for, innermost first."""
     if not settings.has_keys:
         app.add_middleware(LocalOnly, settings)
     app.add_middleware(RequestLog)

@@ -1,4 +1,4 @@
-"""The OpenAPI document: FastAPI's own, with what it cannot see, in a form that client generators take."""
+"""Builds the OpenAPI document: adds what FastAPI cannot see, and adapts it for client generators."""
 
 import json
 from collections.abc import Iterable
@@ -64,7 +64,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
 
 
 def _add_browser_forms(operation: Json, route: ApiRoute, schemas: Json) -> None:
-    """Each reply becomes one of two: the key's, or the session token's."""
+    """Describe each reply as a union of what an API key gets and what a session token gets."""
     content = operation["responses"][str(route.status_code or 200)]["content"]
     if stream := content.get("text/event-stream"):
         stream["itemSchema"] = {
@@ -79,10 +79,10 @@ def _add_browser_forms(operation: Json, route: ApiRoute, schemas: Json) -> None:
 
 
 def _describe_stream(response: Json, schemas: Json, *, of_a_turn: bool) -> None:
-    """`itemSchema` describes each event.
+    """Describe a streamed reply, with each event in `itemSchema`.
 
-    Generators read only `schema`, and join a reply's media types in one union. So that has the fields of
-    the JSON reply, which the events add up to. It has no `type`, and so holds for a list of events too.
+    Generators read only `schema`, and join a reply's media types in one union. So that has the fields of the
+    JSON reply, which the events add up to. It has no `type`, and so holds for a list of events too.
     """
     content = response.get("content", {})
     if not (stream := content.get("text/event-stream")):
@@ -100,7 +100,7 @@ def _streamed(whole: str, schemas: Json) -> Json:
 
 
 def _schemas(models: Iterable[type[BaseModel]]) -> Json:
-    """Of these models, and of those that they hold."""
+    """Return the JSON Schemas of these models and of the models nested in them."""
     schemas: Json = {}
     for model in models:
         schema = model.model_json_schema(ref_template=_SCHEMAS + "{model}")
@@ -129,7 +129,10 @@ def _event(name: str, data: Json) -> Json:
 
 
 def _fit_for_generators(name: str, schema: Json) -> None:
-    """openapi-python-client needs distinct titles. openapi-typescript requires a field that has a default."""
+    """Give a schema a distinct title, and move its fields' defaults into their descriptions.
+
+    openapi-python-client needs the titles, and openapi-typescript makes a field with a default required.
+    """
     schema["title"] = name
     for field in schema.get("properties", {}).values():
         if (default := field.pop("default", None)) is not None:

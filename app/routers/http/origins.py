@@ -1,4 +1,4 @@
-"""Which web pages may call the service."""
+"""Decides which web pages may call the service."""
 
 from functools import lru_cache
 
@@ -12,12 +12,12 @@ from app.settings import Settings, is_loopback
 
 
 def _listed_origins(settings: Settings) -> list[str]:
-    """As browsers spell them."""
+    """Return the allowed origins as browsers write them."""
     return [origin.lower().rstrip("/") for origin in settings.cors_origins]
 
 
 def allow_listed_origins(app: FastAPI, settings: Settings) -> None:
-    """Never with credentials, so that the console's cookie works on its own origin alone."""
+    """Turn CORS on, without credentials, so that the console's cookie works only on its own origin."""
     app.add_middleware(
         CORSMiddleware,
         allow_origins=_listed_origins(settings),
@@ -28,9 +28,9 @@ def allow_listed_origins(app: FastAPI, settings: Settings) -> None:
 
 
 class LocalOnly:
-    """For a service without keys, which any page in the operator's browser could otherwise use.
+    """Keeps other sites' pages in the operator's browser from using a service that has no keys.
 
-    `Origin` gives away a foreign page. `Host` gives away one that has pointed its own name at loopback.
+    `Origin` reveals a foreign page. `Host` reveals one that has pointed its own name at loopback.
     """
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:

@@ -65,7 +65,7 @@ def _check_counts(body: dict[str, Any], settings: Settings) -> None:
 
 
 def _check_schemas(body: dict[str, Any], settings: Settings) -> None:
-    """Schemas are walked and copied several times, and calls' arguments are parsed."""
+    """Refuse schemas and tool arguments with too many values, since they are copied or parsed later."""
     fields = [body.get(name) for name in ("tools", "response_format", "options")]
     if _has_more_values(fields, MAX_SCHEMA_VALUES):
         detail = f"The tools and the response format have more than the limit of {MAX_SCHEMA_VALUES} values."
@@ -99,7 +99,7 @@ def _has_more_values(value: object, most: int) -> bool:
 
 
 def check_faults(raw: bytes, parsed: Any, kind: Any) -> None:
-    """FastAPI describes every fault, at a kilobyte each, so a body that could have many is tried first."""
+    """Refuse a body with too many validation errors, before FastAPI describes each at a kilobyte."""
     if len(raw) > MAX_FAULTS and raw.count(b",") > MAX_FAULTS:
         try:
             TypeAdapter(kind).validate_python(parsed)

@@ -1,4 +1,4 @@
-"""Errors on the wire: problem+json, or the shape of the vendor's protocol that was spoken."""
+"""Writes errors as problem+json, or in the vendor's format on the routes that speak one."""
 
 import difflib
 import math
@@ -68,7 +68,7 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        faults = [_fault(request, found) for found in islice(_meant(error.errors()), MAX_ERRORS)]
+        faults = [_fault(request, found) for found in islice(_relevant(error.errors()), MAX_ERRORS)]
         detail = "; ".join(f"{fault['field']}: {fault['message']}" for fault in faults)
         return await problem(request, Invalid("invalid_request", detail, errors=faults))
 
@@ -88,13 +88,13 @@ def add_handlers(app: FastAPI) -> None:
 
 
 def _allowed(request: Request) -> str:
-    """The methods of all the routes at this path. Starlette names only the first one's."""
+    """Return the methods of all the routes at this path. Starlette names only the first route's."""
     here = (route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE)
     return ", ".join(sorted({method for route in here for method in route.methods}))
 
 
-def _meant(errors: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Leave out that a value is no string where it may be a list too, and the fault is inside that list."""
+def _relevant(errors: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Drop the "not a string" error of a string-or-list field when the real error is inside its list."""
     entered = {error["loc"][:length] for error in errors for length in range(len(error["loc"]) - 1)}
     return (e for e in errors if e["loc"][-1] not in _BRANCHES or e["loc"][:-1] not in entered)
 

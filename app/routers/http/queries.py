@@ -12,7 +12,7 @@ from app.errors import Invalid
 
 class QueryNames:
     def __init__(self, route: APIRoute, *others: str) -> None:
-        """`others` are read before the route runs."""
+        """Collect the route's query parameters, plus `others`, which are read before the route runs."""
         fields = [
             each for each in get_flat_params(route.dependant) if isinstance(each.field_info, params.Query)
         ]

@@ -1,4 +1,4 @@
-"""What every API route does first: identify the caller, and only then read the body as JSON."""
+"""The base of every API route, which identifies the caller and only then reads the body as JSON."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ from app.values.sessions import Caller
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 FOR_BROWSERS = {"x-session-token": True}
-"""As a route's `openapi_extra`: a session's short-lived token may use it, and `views` narrows its replies."""
+"""The `openapi_extra` of a route that a session token may use. `views` narrows its replies."""
 
 _TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy", "discard_later", "score", "comment"})
 
@@ -120,13 +120,13 @@ def acting_as(request: Request, caller: Caller) -> Caller:
 
 
 def _token_in_query(request: Request) -> str | None:
-    """EventSource cannot set headers. URLs end up in logs, so an API key is never taken from one."""
+    """Return a session token from the query, for EventSource. URLs get logged, so no API key is taken."""
     token = request.query_params.get("access_token", "")
     return token if token.startswith(TOKEN_PREFIX) else None
 
 
 def _confine(request: Request, caller: SessionTokenCaller, body: Any) -> None:
-    """A token's holder is the end user: they talk, but set nothing that the application decides."""
+    """Refuse the fields that only the application may set, and scope the idempotency key to the session."""
     given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
     if "approvals" in given and not caller.may_approve:
         raise Problem(403, "token_not_allowed", 'approvals: this token was not issued with "approve": true.')

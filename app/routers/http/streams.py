@@ -38,7 +38,7 @@ def event_stream(chunks: AsyncIterator[bytes], headers: dict[str, str] | None = 
 
 
 def data_line(payload: bytes) -> bytes:
-    """JSON allows U+2028, U+2029 and U+0085 unescaped, and some clients end a line at them."""
+    """Write a `data:` line. It escapes U+2028, U+2029 and U+0085, at which some clients end a line."""
     if not payload.isascii():
         for separator in "\u2028\u2029\x85":
             payload = payload.replace(separator.encode(), b"\\u%04x" % ord(separator))
@@ -48,7 +48,7 @@ def data_line(payload: bytes) -> bytes:
 async def feed_chunks(
     feed: Feed, protocol: Hashable, encode: Callable[[Event], bytes], after: int = 0, *, named: bool = False
 ) -> AsyncIterator[bytes]:
-    """A feed's events in small chunks, so that a reader who stops reading holds little memory of their own.
+    """Yield a feed's events in small chunks, so that a reader who stops reading holds little memory.
 
     The readers of one `protocol` share a large event's bytes, so `encode` is called for only one of them.
     With `named`, each event has its id and its name before it. One that is encoded as nothing is left out.
@@ -91,7 +91,7 @@ def payload_of(event: Event) -> bytes:
 
 
 class TurnStream(StreamingResponse):
-    """A turn's events after number `after`. `payload` gives an event's data, or nothing to hide it."""
+    """Streams a turn's events after number `after`. `payload` gives an event's data, or b"" to hide it."""
 
     def __init__(self, feed: Feed, after: int = 0, payload: Callable[[Event], bytes] = payload_of) -> None:
         def encode(event: Event) -> bytes:

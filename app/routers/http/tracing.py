@@ -1,4 +1,4 @@
-"""A span for each request, under the caller's `traceparent`.
+"""Opens a span for each request, under the caller's `traceparent`.
 
 FastAPI's own spans hold the path and the query, where a user's name or a session token may be.
 """

@@ -1,4 +1,4 @@
-"""What a caller is shown. Routes answer as to a key, and this is where a browser gets less."""
+"""Narrows replies for browsers. Routes always answer as they would to an API key."""
 
 from collections.abc import Awaitable
 from typing import Any
@@ -14,7 +14,10 @@ from app.values.sessions import Caller
 
 
 async def shown_to(caller: Caller, answer: Awaitable[Response], model: Any) -> Response:
-    """`model` is the route's `response_model`. A reply that has no form for browsers fails the request."""
+    """Await a route's reply, and cut it and any error down to what a browser may read.
+
+    `model` is the route's `response_model`. A reply that has no form for browsers fails the request.
+    """
     if not caller.is_browser:
         return await answer
     try:

@@ -10,5 +10,5 @@ router = api_router("usage")
 
 @router.get("/advice", response_model=AdviceOut)
 async def get_advice(services: ServicesDep, admin: AdminDep, profile: Filter = None) -> object:
-    """What each idle policy would have cost on a profile's recent traffic, for all its tenants together."""
+    """Compare what each idle policy would have cost on a profile's recent traffic, over all tenants."""
     return await services.advisor.on_ledger(profile or DEFAULT)

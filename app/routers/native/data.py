@@ -1,4 +1,4 @@
-"""Moving sessions between databases, and erasing a user."""
+"""The routes that export and import sessions, and erase a user."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ router = api_router("data")
 
 @router.get("/sessions/{session_id}/export")
 async def export_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionExport:
-    """All that continues the session elsewhere. Only an admin's export holds the operator's prompt."""
+    """Export the session, so that it can go on elsewhere. Only an admin gets the operator's prompt."""
     return await services.data.export(caller, session_id)
 
 
@@ -39,7 +39,7 @@ async def erase_user(user: Id, services: ServicesDep, caller: CallerDep) -> None
 
 
 class _OneName(ApiRoute):
-    """A user's name may hold an escaped slash. A plain slash means one of the routes below the user."""
+    """Matches one path segment. A name may hold an escaped slash, while a plain one starts a longer route."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         if b"/" in scope["raw_path"].partition(b"/users/")[2]:

@@ -1,4 +1,4 @@
-"""What is remembered about a user, installed skills, and reviews."""
+"""The routes for a user's memory and learned skills, for installed skills, and for reviews."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ OwnerDep = Annotated[Owner, Depends(_owner)]
 # A user's name may hold a slash. These two come first, for a skill that is named "memory".
 @router.patch("/users/{user:path}/skills/{skill}")
 async def pin_skill(skill: Id, body: PinIn, owner: OwnerDep, services: ServicesDep) -> LearnedSkillOut:
-    """The model can patch a pinned skill, but not delete it."""
+    """Pin or unpin a learned skill. The model can patch a pinned skill, but not delete it."""
     return LearnedSkillOut.of_learned(await services.learning.skills.pin(owner, skill, pinned=body.pinned))
 
 
@@ -44,7 +44,7 @@ async def erase_skill(skill: Id, owner: OwnerDep, services: ServicesDep) -> None
 async def list_skills(
     owner: OwnerDep, services: ServicesDep, limit: Limit = PAGE, cursor: Cursor = None
 ) -> object:
-    """The skills learned from this user's conversations, by name."""
+    """List the skills that were learned from this user's conversations, in name order."""
     later = [
         found for found in await services.learning.skills.learned(owner) if found.skill.name > (cursor or "")
     ]
@@ -58,13 +58,13 @@ async def get_memory(owner: OwnerDep, services: ServicesDep) -> MemoryOut:
 
 @router.patch("/users/{user:path}/memory")
 async def change_memory(body: MemoryIn, owner: OwnerDep, services: ServicesDep) -> MemoryOut:
-    """Apply all of the operations or none. Only the final size has to fit."""
+    """Change the user's memory by all of the operations or by none. Only the final size has to fit."""
     return MemoryOut.of(await services.learning.memories.apply(owner, body.batch(), Author("api")))
 
 
 @router.delete("/users/{user:path}/memory", status_code=204)
 async def erase_memory(owner: OwnerDep, services: ServicesDep) -> None:
-    """Erase both targets. The next turn of each session that showed them rebuilds its prompt."""
+    """Erase the user's memory. Each session that showed it rebuilds its prompt in its next turn."""
     await services.learning.memories.erase(owner)
 
 

@@ -26,7 +26,7 @@ async def list_messages(
     cursor: Cursor = None,
     order: Order = "asc",
 ) -> object:
-    """The transcript, compacted messages included."""
+    """List the transcript's messages, including those that a compaction has summarised."""
     lines = await services.sessions.messages(
         caller, session_id, numeric(cursor) or 0, limit + 1, newest_first=order == "desc"
     )
@@ -54,6 +54,6 @@ async def get_attachment(
     services: ServicesDep,
     caller: CallerDep,
 ) -> Response:
-    """The bytes of an inline attachment, as they were sent."""
+    """Download an inline attachment, with the bytes that were sent."""
     attached = await services.sessions.attachment(caller, session_id, number_of(message_id), index)
     return download(attached)

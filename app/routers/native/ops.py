@@ -12,25 +12,25 @@ from app.routers.http.routing import bearer
 router = APIRouter(tags=["operations"], generate_unique_id_function=lambda route: route.name)
 
 _PASSED_ON = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")
-"""The headers with which a proxy or a web page marks a request."""
+"""The headers which show that a request came through a proxy or from a web page."""
 
 
 @router.get("/healthz")
 async def healthz() -> dict[str, str]:
-    """The process is alive."""
+    """Check that the process is alive."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 async def readyz(services: ServicesDep) -> dict[str, str]:
-    """The database takes a write within two seconds, and the replica is not shutting down."""
+    """Check that the database takes a write within two seconds, and the replica is not shutting down."""
     await services.check_ready()
     return {"status": "ready"}
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request, services: ServicesDep) -> Response:
-    """Through a proxy, from a web page or from a public address, this needs an admin key."""
+    """Get Prometheus metrics. Through a proxy, from a web page or a public address, it needs an admin key."""
     if _from_outside(request) and (await services.access.identify(bearer(request), None)).admin is None:
         raise Problem(403, "admin_only", "From outside the service's network, this route needs an admin key.")
     await services.observe()

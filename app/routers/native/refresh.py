@@ -43,14 +43,14 @@ async def refresh(
 async def list_refreshes(
     services: ServicesDep, admin: AdminDep, profile: Filter = None, limit: Limit = 20, cursor: Cursor = None
 ) -> object:
-    """Newest first."""
+    """List refreshes, newest first."""
     found = await services.refreshes.progress.page(profile, numeric(cursor), limit + 1)
     return page_of(found, limit, RolloutOut.model_validate, lambda rollout: rollout.epoch)
 
 
 @router.get("/refresh/{epoch}")
 async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> RolloutDetailOut:
-    """Who asked, what changed, how far it has come, its cost, and the versions side by side."""
+    """Get a refresh: who asked for it, what changed, its progress and cost, and how the versions compare."""
     return RolloutDetailOut.model_validate(await services.refreshes.progress.of(epoch))
 
 
@@ -58,7 +58,7 @@ async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> Rol
 async def list_profiles(
     services: ServicesDep, admin: AdminDep, retired: bool = False, limit: Limit = PAGE, cursor: Cursor = None
 ) -> object:
-    """In name order. With `retired`, the retired ones are among them."""
+    """List profiles in name order. With `retired`, the retired ones are included."""
     listed = await services.refreshes.catalogue.profiles(retired=retired)
     found = [each for each in listed if each.name > (cursor or "")]
     return page_of(found, limit, ProfileOut.model_validate, lambda profile: profile.name)
@@ -78,7 +78,7 @@ async def use_folder(name: Id, services: ServicesDep, admin: AdminDep) -> Source
 
 @router.delete("/profiles/{name}", status_code=204)
 async def retire_profile(name: Id, services: ServicesDep, admin: AdminDep) -> None:
-    """It starts no new session and relays nothing. Its sessions go on, and nothing is erased."""
+    """Retire a profile, so that it starts no session and relays nothing. Its sessions go on, unerased."""
     await services.refreshes.pushes.retire(admin, name)
 
 
@@ -86,7 +86,7 @@ async def retire_profile(name: Id, services: ServicesDep, admin: AdminDep) -> No
 async def list_versions(
     name: Id, services: ServicesDep, admin: AdminDep, limit: Limit = PAGE, cursor: Cursor = None
 ) -> object:
-    """Newest first. Any of them can be named in a refresh."""
+    """List a profile's versions, newest first. A refresh can name any of them."""
     skipped = numeric(cursor) or 0
     found = (await services.refreshes.catalogue.versions(name))[skipped:]
     return page_of(found, limit, VersionOut.model_validate, lambda version: skipped + limit)

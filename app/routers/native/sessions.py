@@ -43,7 +43,7 @@ async def list_sessions(
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
-    """Newest first, or with `order=activity` by their latest message."""
+    """List sessions, newest first, or with `order=activity` by their latest message."""
     by_activity = order == "activity"
     found = await services.sessions.page(
         caller,
@@ -75,13 +75,13 @@ async def update_session(
 
 @router.delete("/sessions/{session_id}", status_code=204)
 async def delete_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
-    """Stop its turns and erase it."""
+    """Stop the session's turns and erase it."""
     await services.sessions.delete(caller, session_id)
 
 
 @router.post("/sessions/{session_id}/end")
 async def end_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionOut:
-    """Take no more turns, and keep the transcript."""
+    """End the session, so that it takes no more turns. Its transcript is kept."""
     return SessionOut.of(await services.sessions.end(caller, session_id))
 
 
@@ -95,7 +95,7 @@ async def list_notices(
 
 @router.get("/sessions/{session_id}/prompt")
 async def get_prompt(session_id: Id, services: ServicesDep, caller: AdminDep) -> PromptOut:
-    """For admins: the pinned prefix, and what is pending."""
+    """Get the session's stored system prompt, tools and settings, and their pending changes. Admins only."""
     return PromptOut.of(await services.maintenance.prompt(caller, session_id))
 
 
@@ -124,7 +124,7 @@ async def rewind_session(
 async def reload_tools(
     session_id: Id, services: ServicesDep, caller: CallerDep, body: ReloadIn | None = None
 ) -> ToolChangesOut:
-    """Update the pin now, at the price of one break if it changes."""
+    """Update the session's tools now. If they change, that costs one cache break."""
     body = body or ReloadIn()
     toolsets = None if body.toolsets is None else tuple(body.toolsets)
     setup_change = SetupChange(tools=tools_of(body.tools), toolsets=toolsets)

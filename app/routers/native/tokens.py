@@ -14,7 +14,7 @@ router = api_router("tokens")
 async def create_token(
     session_id: Id, http: ApiRequest, response: Response, body: TokenIn | None = None
 ) -> TokenOut:
-    """A token that can read this session and send it turns, on the routes marked `x-session-token`."""
+    """Issue a token that can read this session and send it turns, on the routes with `x-session-token`."""
     body = body or TokenIn()
     token, expires_at = await http.services.access.issue(
         http.caller, bearer(http), session_id, body.expires_in, may_approve=body.approve
@@ -25,5 +25,5 @@ async def create_token(
 
 @router.delete("/sessions/{session_id}/tokens", status_code=204)
 async def revoke_tokens(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
-    """End all of this session's tokens now."""
+    """Revoke all of this session's tokens."""
     await services.access.revoke(caller, session_id)

@@ -72,7 +72,7 @@ async def follow_turn(
     caller: CallerDep,
     last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0,
 ) -> Response:
-    """The turn's events after `Last-Event-ID`."""
+    """Stream the turn's events, starting after `Last-Event-ID`."""
     return TurnStream(await services.turns.follow(caller, session_id, turn_id), last_event_id)
 
 

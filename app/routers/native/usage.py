@@ -1,4 +1,4 @@
-"""The cost ledger."""
+"""The route that sums the ledger of model calls."""
 
 from datetime import datetime
 from typing import Annotated
@@ -28,7 +28,7 @@ async def get_usage(
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
-    """Tokens, cost, breaks and the saving against no cache. Days are in UTC. A tenant sees its own."""
+    """Sum tokens, cost, breaks and what the cache saved. Days are in UTC. A tenant sees only its own."""
     grouping = dimensions(group_by or ["day"])
     query = UsageQuery(grouping, seconds(since), seconds(until), caller.tenant, profile, user)
     skipped = numeric(cursor) or 0
