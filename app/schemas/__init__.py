@@ -1,1 +1,1 @@
-"""Request and response models. They are the API; tables and values are not."""
+"""The request and response models. They define the API, which tables and values do not."""

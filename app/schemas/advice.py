@@ -8,20 +8,20 @@ class PolicyOut(BaseModel):
     cost_usd: float = Field(description="Input, pings and summaries, without the turns' own output.")
     pings: int
     summaries: int
-    settings: str | None = Field(description="The lines of profile.toml that choose it, if any can.")
+    settings: str | None = Field(description="Its lines for profile.toml; null if it cannot be set.")
 
 
 class IdleSpendOut(BaseModel):
     calls: int
     cost_usd: float
-    saved_usd: float = Field(description="What later turns were spared, before `cost_usd` is taken off.")
+    saved_usd: float = Field(description="What later turns saved, before `cost_usd` is subtracted.")
 
 
 class AdviceOut(BaseModel):
     profile: str
     sessions: int
     requests: int
-    skipped_requests: int = Field(description="Left out, since their model has no known price or lifetime.")
+    skipped_requests: int = Field(description="Requests on a model with no known price or cache lifetime.")
     policies: list[PolicyOut]
     best: str | None = Field(description="The cheapest policy that can be configured; null with no traffic.")
     pings: IdleSpendOut | None = Field(description="What pings really cost and saved; null for a trace.")

@@ -82,8 +82,10 @@ class BrowserTurn(BaseModel):
     approvals: list[BrowserToolCall] = Field(description="The calls that wait for a person's decision.")
     notices: list[BrowserNotice]
     error: BrowserTurnError | None
-    input: str | list[BrowserPart] | None = Field(description="Only while it has not joined the history.")
-    tool_results: list[BrowserToolResult] | None = Field(description="Likewise.")
+    input: str | list[BrowserPart] | None = Field(description="What was sent, until it joins the history.")
+    tool_results: list[BrowserToolResult] | None = Field(
+        description="What was sent, until it joins the history."
+    )
     feedback: BrowserFeedback | None
     replaced_by: str | None = Field(description="The turn that took its place in the history.")
     created_at: datetime
@@ -116,7 +118,7 @@ class BrowserMessages(BaseModel):
     @field_validator("data", mode="before")
     @classmethod
     def _without_instructions(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """A history that was imported, or sent to /v1, may have the application's system messages."""
+        """Hide the application's system messages, which an imported or /v1 history may have."""
         return [message for message in messages if message["role"] != "system"]
 
 
@@ -146,7 +148,7 @@ REPLIES: dict[type[BaseModel], type[BaseModel]] = {
     Page[MessageOut]: BrowserMessages,
     Page[NoticeOut]: BrowserNotices,
 }
-"""What a browser gets in place of a route's reply."""
+"""The browser's model for each model that a route replies with."""
 
 PAYLOADS: dict[str, type[BaseModel]] = {
     events.TurnStarted.name: BrowserTurn,
@@ -162,5 +164,5 @@ PAYLOADS: dict[str, type[BaseModel]] = {
 
 
 def narrowed(model: type[BaseModel], whole: bytes) -> bytes:
-    """The JSON that a key would get, with only the fields that `model` lists."""
+    """Cut the JSON that an API key would get down to the fields that `model` lists."""
     return model.model_validate_json(whole).model_dump_json(exclude_unset=True).encode()

@@ -16,11 +16,11 @@ PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
 MAX_NAME_LENGTH = 256
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 CallId = Annotated[str, Field(min_length=1, max_length=16_384, pattern=PRINTABLE)]
-"""Some gateways keep a reasoning signature in a tool call's id."""
+"""A tool call's id. It may be long, because some gateways keep a reasoning signature in it."""
 
 
 class Body(BaseModel):
-    """A request. A misspelt field is an error, not a silent default."""
+    """The base of request bodies, in which an unknown field is an error."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -33,7 +33,7 @@ class Page(BaseModel, Generic[T]):
 def page_of(
     rows: Sequence[Row], limit: int, shape: Callable[[Row], T], cursor: Callable[[Row], object]
 ) -> dict[str, object]:
-    """`rows` were read with `limit + 1`, which tells whether there is another page."""
+    """Build a page from `rows`, which were read with `limit + 1` to tell whether another page follows."""
     shown, more = pages.split(rows, limit)
     return {
         "data": list(map(shape, shown)),
@@ -46,7 +46,7 @@ def moment(seconds: float) -> datetime:
 
 
 class UsageOut(BaseModel):
-    """A figure that is unknown is null."""
+    """The tokens that were used, and their cost. A figure that is unknown is null."""
 
     input_tokens: int | None = Field(description="The whole prompt, cached tokens included.")
     cached_tokens: int | None

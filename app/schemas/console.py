@@ -16,7 +16,7 @@ class ChatForm(BaseModel):
     instructions: str = ""
     profile: Name = DEFAULT
     nonce: Name | None = None
-    """Makes a form that is sent twice run once."""
+    """A random value, by which a form that is sent twice runs only once."""
 
 
 class RefreshForm(BaseModel):
@@ -44,4 +44,4 @@ class DryRun(BaseModel):
 
 class ConfirmForm(BaseModel):
     previewed: Json[DryRun] | None = None
-    """Without it, nothing is recorded."""
+    """The dry run that is being confirmed. Without it, nothing is recorded."""

@@ -13,7 +13,7 @@ from app.values.profile import Skill
 
 
 class OperationIn(Body):
-    target: Target | None = Field(default=None, description="Default: the batch's.")
+    target: Target | None = Field(default=None, description="Default: the request's `target`.")
     action: MemoryAction
     content: str | None = Field(default=None, description="The whole new entry, for `add` and `replace`.")
     old_text: str | None = Field(
@@ -37,7 +37,7 @@ class EntryOut(BaseModel):
 
 class TargetOut(BaseModel):
     entries: list[EntryOut]
-    used: int = Field(description="Characters.")
+    used: int = Field(description="The characters in its entries.")
     limit: int
 
     @classmethod
@@ -59,7 +59,7 @@ class MemoryOut(BaseModel):
 
 
 class SkillIn(Body):
-    content: str = Field(description="SKILL.md.")
+    content: str = Field(description="The text of SKILL.md.")
     description: str | None = Field(
         default=None,
         max_length=MAX_OPERATORS_DESCRIPTION,
@@ -76,7 +76,7 @@ class SkillIn(Body):
 class SkillOut(BaseModel):
     name: str
     description: str
-    content: str = Field(description="SKILL.md.")
+    content: str = Field(description="The text of SKILL.md.")
     files: dict[str, str]
 
     @classmethod

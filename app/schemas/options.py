@@ -32,7 +32,7 @@ class ResponseFormatIn(Body):
 
 
 class OptionsIn(Body):
-    """They last for one turn. The last three are part of the provider's cache key."""
+    """Model settings for one turn. The last three are part of the provider's cache key."""
 
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float | None = Field(default=None, ge=0, le=1)
@@ -54,7 +54,7 @@ class OptionsIn(Body):
         )
 
     def _choices(self) -> Choices:
-        """A default that is spelt out is left out, so that spelling it breaks no cache."""
+        """Return the options in the cache key. A stated default is dropped, so that it breaks no cache."""
         shape = self.response_format
         plain = shape is None or shape.type == "text"
         return Choices(

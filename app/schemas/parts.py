@@ -20,7 +20,7 @@ _TYPES = {
 }
 _LINK = re.compile(r"https?://\S+", re.IGNORECASE)
 _LISTED = ("media_type", "size")
-"""What a message lists of an attachment beyond a part's fields, so that it can be sent back as it is."""
+"""The fields of a listed attachment that a part lacks. They are ignored, so that it can be sent back."""
 
 
 def _reachable(url: str) -> str:
@@ -38,7 +38,7 @@ class TextIn(Body):
 
 
 class ImageIn(Body):
-    """`media_type` with base64 `data`, and OpenAI's and Anthropic's shapes, are accepted too."""
+    """An image. OpenAI's and Anthropic's shapes are accepted too, as is `media_type` with base64 `data`."""
 
     type: Literal["image"]
     url: Url = Field(
@@ -58,7 +58,7 @@ class ImageIn(Body):
 
 
 class DocumentIn(Body):
-    """`media_type` with base64 `data`, and OpenAI's and Anthropic's shapes, are accepted too."""
+    """A file. OpenAI's and Anthropic's shapes are accepted too, as is `media_type` with base64 `data`."""
 
     type: Literal["document"]
     url: Url = Field(
@@ -98,7 +98,7 @@ PartIn = Annotated[
 
 
 def parts_of(given: str | list[TextIn | ImageIn | DocumentIn] | None) -> tuple[Part, ...]:
-    """Blank text is left out, since providers refuse it."""
+    """Convert an input to parts. Blank text is left out, since providers refuse it."""
     if isinstance(given, str):
         return (Text(given),) if given.strip() else ()
     parts = map(_value, given or ())
@@ -106,14 +106,14 @@ def parts_of(given: str | list[TextIn | ImageIn | DocumentIn] | None) -> tuple[P
 
 
 def file_fields(field: str, given: str | list[TextIn | ImageIn | DocumentIn] | None) -> Iterator[str]:
-    """Where in the body each image and document of `field` is."""
+    """Yield the path in the body of each image and document of `field`, for error messages."""
     for index, part in enumerate(given if isinstance(given, list) else ()):
         if not isinstance(part, TextIn):
             yield f"{field}.{index}.{part.type}.url"
 
 
 def check_parts(body: dict[str, Any], most: int) -> None:
-    """Refuse a turn that has too many parts, before any is looked at. A result is at least one."""
+    """Refuse a turn that has too many parts, before any is read. A tool result counts as at least one."""
     given, results = body.get("input"), body.get("tool_results")
     count = len(given) if isinstance(given, list) else 0
     for result in results if isinstance(results, list) else ():

@@ -26,7 +26,9 @@ class RefreshIn(Body):
     deadline: _Duration | None = Field(
         default=None, description='For `when_cold` and `append`: the longest wait, such as "1h".'
     )
-    percent: float = Field(default=100, gt=0, le=100, strict=True, description="The cohort's size.")
+    percent: float = Field(
+        default=100, gt=0, le=100, strict=True, description="The share of sessions, in percent."
+    )
     version: Name | None = Field(default=None, description="Roll this version out in place of the files.")
     dry_run: bool = False
 
@@ -75,8 +77,8 @@ class RefreshOut(_EpochOut):
     dry_run: bool
     warm_sessions: int
     estimate: CostOut
-    estimates: dict[Mode, CostOut] = Field(description="For each mode, if all warm sessions come back.")
-    warnings: list[str] = Field(description="Such as files that were skipped, or settings that stay.")
+    estimates: dict[Mode, CostOut] = Field(description="Each mode's cost, if all warm sessions return.")
+    warnings: list[str] = Field(description="For example, skipped files or settings that a rollback keeps.")
 
 
 class RolloutOut(_EpochOut):
@@ -95,14 +97,14 @@ class VersionFiguresOut(_Out):
 
     version: str
     sessions: int
-    turns: int = Field(description="The failed ones included.")
+    turns: int = Field(description="All turns, including the failed ones.")
     failed_turns: int
     scored_turns: int = Field(description="The answered turns that have feedback.")
     mean_score: float | None
     latency_p50_ms: int | None = Field(description="The median `total_ms` of the answered turns.")
     latency_p95_ms: int | None
-    hit_rate: float | None = Field(description="Cached tokens over input tokens.")
-    cost_per_turn_usd: float | None = Field(description="All of the turns' calls, over the answered turns.")
+    hit_rate: float | None = Field(description="Cached tokens as a share of input tokens.")
+    cost_per_turn_usd: float | None = Field(description="The cost of all turns, per answered turn.")
 
 
 class RolloutDetailOut(RolloutOut):
@@ -114,7 +116,7 @@ class RolloutDetailOut(RolloutOut):
 
 class ProfileOut(_Out):
     name: str
-    version: str = Field(description="What a new session outside any cohort gets.")
+    version: str = Field(description="The version that a new session gets, unless it is in a canary.")
     provider: str
     model: str
     publish: str
@@ -128,7 +130,7 @@ class ProfileOut(_Out):
 class SourceOut(_Out):
     profile: str
     source: Literal["folder", "push"]
-    version: str = Field(description="What a refresh would now roll out.")
+    version: str = Field(description="The version that a refresh would now roll out.")
     warnings: list[str] = Field(description="Files that were skipped.")
 
 

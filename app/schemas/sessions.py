@@ -41,10 +41,12 @@ class SessionIn(Body):
 
 
 class SessionPatch(Body):
-    """A field that is left out stays as it is, and null clears one."""
+    """Changes to a session. A field that is left out stays as it is, and null clears one."""
 
     title: Title | None = None
-    metadata: dict[str, Any] | None = Field(default=None, description="Replaces all of it.")
+    metadata: dict[str, Any] | None = Field(
+        default=None, description="Replaces the whole of the old metadata."
+    )
     instructions: str | None = None
     mode: Literal["append", "when_cold", "next_turn"] = Field(
         default="append", description="How new instructions reach the model."
@@ -80,7 +82,7 @@ class SessionOut(BaseModel):
     key: str | None
     parent_id: str | None
     kind: Literal["native", "relay"] = Field(
-        description="`relay`: the figures of a client's own conversation."
+        description="A `relay` session holds only figures, since its client keeps the history."
     )
     status: Literal["open", "ended"]
     epoch: int
@@ -116,7 +118,7 @@ class CompactedOut(BaseModel):
     compacted: bool
     compactions: int
     tokens_before: int
-    tokens_after: int = Field(description="An estimate.")
+    tokens_after: int = Field(description="The estimated size of the prompt afterwards.")
     detail: str | None = Field(description="Why nothing was compacted.")
 
 
@@ -125,7 +127,7 @@ class PendingOut(BaseModel):
     version: str | None
     due_at: datetime | None
     tools: ToolChangesOut
-    instructions: str | None = Field(description="The session's own, if the prompt has older ones.")
+    instructions: str | None = Field(description="New instructions that the prompt does not have yet.")
     causes: list[Cause] = Field(description="Changes that are stored and that the next request will report.")
 
 

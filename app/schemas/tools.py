@@ -13,7 +13,7 @@ from app.values.turns import Decision
 
 
 class ToolIn(Body):
-    """OpenAI's shapes, and Anthropic's with `input_schema`, are accepted too."""
+    """A tool that the client runs. OpenAI's shapes, and Anthropic's with `input_schema`, are accepted too."""
 
     name: str = Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")
     description: str | None = None
@@ -63,7 +63,7 @@ class ToolResultIn(Body):
     content: Any = Field(
         default=None, description="Text. Any other JSON value reaches the model as JSON text."
     )
-    parts: list[PartIn] | None = Field(default=None, description="In place of `content`.")
+    parts: list[PartIn] | None = Field(default=None, description="Text and files, in place of `content`.")
     is_error: bool = False
 
     @model_validator(mode="after")
@@ -84,7 +84,7 @@ class ToolResultIn(Body):
 class ApprovalIn(Body):
     id: CallId
     approved: bool = Field(strict=True)
-    reason: str | None = Field(default=None, max_length=10_000, description="For the model, if it is denied.")
+    reason: str | None = Field(default=None, max_length=10_000, description="Told to the model on a denial.")
 
     def value(self) -> Decision:
         return Decision(self.id, self.approved, self.reason or "")

@@ -11,12 +11,12 @@ from app.values.usage import Dimension, Sums
 
 
 class SumsOut(BaseModel):
-    """A figure that no call reported is null."""
+    """Sums over model calls. A figure that no call reported is null."""
 
     calls: int
     unpriced_calls: int = Field(description="Calls that the dollar figures leave out.")
     breaks: int
-    input_tokens: int | None = Field(description="Cached tokens included.")
+    input_tokens: int | None = Field(description="All input, cached tokens included.")
     cached_tokens: int | None
     cache_write_tokens: int | None
     output_tokens: int | None
@@ -29,11 +29,11 @@ class SumsOut(BaseModel):
 
 
 class GroupOut(SumsOut):
-    """What was not grouped by is null."""
+    """The sums of one group. The fields that the request did not group by are null."""
 
     day: str | None = None
     tenant: str | None = None
-    user: str | None = Field(default=None, description="Null too for sessions that were erased.")
+    user: str | None = Field(default=None, description="Also null for sessions that were erased.")
     profile: str | None = None
     version: str | None = None
     model: str | None = None
@@ -50,7 +50,7 @@ class UsagePage(Page[GroupOut]):
 
 
 def dimensions(group_by: list[str]) -> tuple[Dimension, ...]:
-    """Takes repeated parameters and lists with commas alike."""
+    """Parse `group_by`, which may be a repeated parameter or a list with commas."""
     names = dict.fromkeys(name.strip() for item in group_by for name in item.split(",") if name.strip())
     try:
         return tuple(map(Dimension, names))
@@ -59,5 +59,5 @@ def dimensions(group_by: list[str]) -> tuple[Dimension, ...]:
 
 
 def seconds(at: datetime | None) -> float | None:
-    """A time without a zone is in UTC."""
+    """Convert a time to seconds since 1970. One without a zone is in UTC."""
     return None if at is None else at.replace(tzinfo=at.tzinfo or UTC).timestamp()
