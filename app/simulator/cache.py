@@ -14,7 +14,7 @@ FIRST_SWEEP = 1024
 
 
 class Cache:
-    """Digests of prefixes with their expiry and lifetime, least recently used first."""
+    """Holds the digests of prefixes with their expiry and lifetime, least recently used first."""
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
@@ -67,7 +67,7 @@ class Marker(NamedTuple):
 
 @dataclass
 class Breakpoints:
-    """Entries are written at markers, at a price, and looked for at a limited number of places."""
+    """Explicit caching: entries are written at markers, at a price, and looked for in a few places."""
 
     min_tokens: int
     markers: list[Marker] = field(default_factory=list)
@@ -89,7 +89,7 @@ class Breakpoints:
 
 @dataclass
 class Blocks:
-    """Everything is cached, free of charge, and the longest common prefix is read in whole blocks."""
+    """Automatic caching: writes are free, and the longest common prefix is read in whole blocks."""
 
     prompt: Prompt
     min_tokens: int

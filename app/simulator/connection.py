@@ -28,7 +28,7 @@ class Connection:
         self._send = send
 
     async def read(self, limit: int) -> tuple[bytes, int]:
-        """The body, cut short soon after the limit, and its full size."""
+        """Return the body, cut short soon after the limit, and its full size."""
         chunks, size = [], 0
         while True:
             message = await self._receive()
@@ -83,7 +83,7 @@ class Connection:
 
 
 def encode(value: object) -> bytes:
-    """JSON in UTF-8, except that a lone surrogate is sent as an escape."""
+    """Encode JSON in UTF-8, except that a lone surrogate is sent as an escape."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:

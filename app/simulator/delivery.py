@@ -32,7 +32,7 @@ async def send_answer(connection: Connection, wire: Wire, answer: Answer, record
 
 
 async def send_broken(connection: Connection, wire: Wire, answer: Answer, fault: Fault) -> None:
-    """A cut ends the HTTP body in good order, so that only the content shows that it is incomplete."""
+    """Send part of an answer. The HTTP body ends cleanly, so only its content shows that it is incomplete."""
     if not answer.request.body.get("stream"):
         body = encode(wire.whole(answer))
         await connection.wait_for(answer.reply.gate)

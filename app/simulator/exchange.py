@@ -41,7 +41,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Usage:
-    """None is a figure to leave out."""
+    """The token counts to report. One that is None is left out of the reply."""
 
     input: int | None
     cached: int | None
@@ -63,7 +63,7 @@ class Answer:
 class Event(NamedTuple):
     data: Json | Literal["[DONE]"]
     output: Literal["text", "other"] | None = None
-    """Set on events that carry a piece of the model's output."""
+    """The kind of model output that the event carries, if it carries any."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ Version = tuple[int, int]
 
 @dataclass(frozen=True)
 class Claude:
-    """The defaults are those of `simulator` and of any other name that is not Claude's."""
+    """A Claude model's rules. The defaults apply to `simulator` and any other name that is not Claude's."""
 
     min_tokens: int = 0
     system_messages: bool = True
@@ -55,7 +55,7 @@ def _thinking_off(family: str, version: Version) -> str | None:
 
 
 def gpt_version(model: str) -> Version | None:
-    """None for a model that OpenAI does not host. The o-series counts as version 4."""
+    """Return a GPT model's version, or None if OpenAI does not host it. The o-series counts as 4."""
     name = model.lower().rpartition("/")[2].rpartition("openai.")[2]
     if match := re.match(r"gpt-(\d+)(?:\.(\d+))?", name):
         return int(match[1]), int(match[2] or 0)

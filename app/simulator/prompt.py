@@ -33,7 +33,7 @@ class Prompt:
         self.size = 0
         self.segments: list[Segment] = []
         self.sections: dict[str, Point] = {}
-        """The end of each part before the messages, by what diagnostics call a change to it."""
+        """The end of each part before the messages, keyed by the diagnostics' name for a change to it."""
 
     @property
     def end(self) -> Point:
@@ -58,6 +58,6 @@ def count_tokens(size: int) -> int:
 
 
 def image_bytes(source: object) -> bytes:
-    """A stand-in of fixed length that differs from image to image."""
+    """Return bytes that stand in for an image: of fixed length, and different for each image."""
     digest = xxh3_64_digest(encode(source))
     return digest * (IMAGE_TOKENS * BYTES_PER_TOKEN // len(digest))

@@ -12,17 +12,17 @@ class Recorded:
     format: Format
     path: str
     headers: dict[str, str] = field(repr=False)
-    """Names are in lower case."""
+    """The headers, with their names in lower case."""
     body: bytes = field(repr=False)
     at: float = 0.0
     json: dict[str, Any] = field(default_factory=dict, repr=False)
-    """Empty when the body is not a JSON object."""
+    """The parsed body. It is empty if the body is not a JSON object."""
     status: int = 0
-    """Zero until the simulator has chosen its answer."""
+    """The reply's status. It is zero until the simulator has chosen its answer."""
     error: str | None = None
     """The message of the refusal or fault."""
     answered: bool = False
-    """A whole reply with text or tool calls was written."""
+    """Whether a whole reply with text or tool calls was written."""
     response_id: str | None = None
     input_tokens: int = 0
     """The whole prompt, cached and written tokens included."""

@@ -10,7 +10,7 @@ from typing import Any
 class Call:
     name: str
     arguments: str = "{}"
-    """Sent as written, valid JSON or not."""
+    """The arguments, which are sent as written even if they are not valid JSON."""
     id: str | None = None
 
 
@@ -20,13 +20,13 @@ class Reply:
     reasoning: str | None = None
     calls: Sequence[Call] = ()
     stop: str | None = None
-    """`length` and `refusal` are spelled as each format spells them. Any other reason is sent as written."""
+    """The stop reason. `length` and `refusal` get each format's own word, and others are sent as written."""
     usage: bool | Mapping[str, int | None] = True
     """False omits usage. A mapping of `input`, `cached`, `write` and `output` is reported as given."""
     chunks: int | None = None
     """The number of text deltas in a stream."""
     gate: threading.Event | None = None
-    """Waited for before the reply or, in a stream, after the first text delta."""
+    """An event to wait for before the reply or, in a stream, after the first text delta."""
     extra: Mapping[str, Any] | None = None
     """Unknown fields for each content block, output item, or Chat message and tool call."""
 

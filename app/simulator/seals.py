@@ -10,7 +10,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Binding(NamedTuple):
-    """Digests of the conversation before a piece of reasoning and of the piece before it. Zero is none."""
+    """Digests of the conversation before a piece of reasoning, and of the piece before. Zero means none."""
 
     conversation: int = 0
     previous: int = 0
@@ -22,7 +22,7 @@ def seal(text: str, binding: Binding) -> str:
 
 
 def unseal(text: str, signature: str) -> Binding | None:
-    """None if the text or the signature was altered."""
+    """Return what a signature is bound to, or None if the text or the signature was altered."""
     match = SEAL.fullmatch(signature)
     if not match or signature != _signed(signature[: match.end(2)], text):
         return None

@@ -21,10 +21,10 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 
 
 class Simulator:
-    """Scripting, eviction and the overrides may be used from another thread than the server's."""
+    """A simulated provider. Another thread than the server's may script it, evict and set its overrides."""
 
     responder: Callable[[Recorded], Reply | Fault | None] | None
-    """Asked when the script is empty. None from it means the default reply."""
+    """The function that answers when the script is empty. If it returns None, the default reply is used."""
     context_window: int | None
     max_body_bytes: int | None
     api_key: str | None

@@ -42,6 +42,6 @@ WIRES = {
 
 
 def wire_at(path: str) -> Wire | None:
-    """Any prefix is allowed, so that one simulator can stand for several endpoints. So is Azure's path."""
+    """Return the format for a path, under any prefix or Azure's, so one server can play several endpoints."""
     path = re.sub("/deployments/[^/]+", "/v1", path)
     return next((wire for suffix, wire in WIRES.items() if path.endswith(suffix)), None)

@@ -14,10 +14,10 @@ from app.values.prefix import Choices, Prefix
 
 CALLS = 3
 _MAX_OUTPUT_TOKENS = 1024
-"""Leaves a model room to reason."""
+"""The cap on each reply, which leaves a model room to reason."""
 _USUAL_MINIMUM = 1024
 _OVERHEAD_TOKENS = 700
-"""The messages, the tool, and what providers add to a prompt that has tools."""
+"""The tokens of the messages and the tool, and those that providers add to a prompt with tools."""
 _TOOL = Tool(
     "get_code_word",
     "Returns today's code word.",
@@ -36,7 +36,7 @@ class Outcome(Value):
 
 
 class LiveCheck:
-    """Uses the profile's provider, model and cache settings, with a prompt just long enough to be cached."""
+    """Tries the profile's provider, model and cache settings, with a prompt just long enough to be cached."""
 
     def __init__(self, transport: Transport, target: Target, model: str) -> None:
         self._transport = transport
@@ -53,14 +53,14 @@ class LiveCheck:
         self._previous = 0
 
     def estimate(self) -> Usage:
-        """The calls' usage if nothing is read from the cache and every reply is as long as it may be."""
+        """Return the calls' highest usage: with no cache hit, and every reply as long as it may be."""
         output = CALLS * self._max_output_tokens
         prompt = CALLS * (estimate_tokens(len(self._prefix.static)) + _OVERHEAD_TOKENS) + output
         usage = Usage(prompt, 0, prompt if self._target.traits.markers else 0, output)
         return priced(usage, self._target.rates)[0]
 
     async def run(self) -> AsyncIterator[Outcome]:
-        """Raises ProviderError at the first call that fails."""
+        """Make the three calls and yield each outcome. Raises ProviderError at the first that fails."""
         first, seconds = await self._call(Message.of(Role.USER, "Say hello."), stream=False)
         yield self._outcome("a turn", first, seconds)
 
@@ -112,7 +112,7 @@ class LiveCheck:
 
 
 def _prompt(check_id: str, tokens: int) -> str:
-    """Half as long again as `tokens`, and new from its start, so that no earlier check's cache is read."""
+    """Write filler of 1.5 times `tokens`. It starts with the id, so no earlier check's cache is read."""
     line = "Line {}: this text only makes the prompt long enough to cache.\n"
     lines = tokens * 3 // 2 // estimate_tokens(len(line))
     filler = "".join(line.format(number) for number in range(lines))

@@ -1,4 +1,4 @@
-"""What is wrong with a profile's files, or will cost more than it should. Nothing is stored or sent."""
+"""Finds what is wrong with a profile's files, or will cost too much. Nothing is stored or sent."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,13 +19,13 @@ class Checkup(Value):
     provider: str
     model: str
     static_tokens: int
-    """An estimate."""
+    """The estimated size of the static block."""
     warnings: tuple[str, ...]
     target: Target
 
 
 async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Checkup:
-    """Raises NotFound or BrokenProfile."""
+    """Read a profile and list its warnings. Raises NotFound or BrokenProfile."""
     files = read_profile(core.settings.home, name, core.toolsets.named)
     config, targets, folder = files.config, core.targets, f"profiles/{name}"
     provider = targets.provider(config)

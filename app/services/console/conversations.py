@@ -1,4 +1,4 @@
-"""A session's messages as an operator reads them, with the end of each turn in its place."""
+"""Reads a page of a session's messages for the console, with each turn's outcome after its messages."""
 
 from operator import itemgetter
 
@@ -19,13 +19,13 @@ class ConversationPage(Value):
     has_rewound: bool
     earlier: int | None
     later: int | None
-    """With `earlier`, the last message of the page on that side, if there is one."""
+    """This and `earlier` number the last message of the next and previous pages, if those exist."""
 
 
 async def conversation(
     core: Core, session: Session, last: int | None, with_rewound: bool
 ) -> ConversationPage:
-    """The page that ends on the message with the number `last`, or on the newest."""
+    """Return the page that ends on the message with the number `last`, or on the newest."""
     return await core.database.read(lambda tx: _page(tx, session, last, with_rewound))
 
 

@@ -17,7 +17,7 @@ from app.values.usage import Dimension, Rank, Sums, UsageQuery, added, added_by
 
 _HOUR = 3600
 _SETTLING = _HOUR
-"""A call is booked when it ends, under the time when it began, so a period still grows after its end."""
+"""How long a period may still grow after its end, since a call is booked under the time it began."""
 
 _LISTED = 6
 _CLIENTS_LISTED = 12
@@ -34,7 +34,7 @@ class Span(StrEnum):
 
     @property
     def periods(self) -> tuple[int, int]:
-        """How many periods it has, and the seconds in each."""
+        """The number of periods in the span, and the seconds in each."""
         return {"1h": (60, 60), "24h": (48, _HOUR // 2), "7d": (42, 4 * _HOUR), "30d": (30, 24 * _HOUR)}[self]
 
 
@@ -53,12 +53,12 @@ class Overview(Value):
 
     @property
     def purposes(self) -> dict[str, Sums]:
-        """The most frequent first."""
+        """The sums by purpose, the most frequent first."""
         return dict(sorted(added_by(Dimension.PURPOSE, self._groups).items(), key=lambda row: -row[1].calls))
 
     @property
     def losses(self) -> dict[str, Sums]:
-        """By cause, the most frequent first."""
+        """The sums by cause of break, the most frequent first."""
         return dict(sorted(added_by(Dimension.CAUSE, self._groups).items(), key=lambda row: -row[1].breaks))
 
     @property
@@ -73,7 +73,7 @@ class Insights:
         self._settled: LRUCache[tuple[str | None, int, int], Period] = LRUCache(4096)
 
     async def profiles(self) -> dict[str, bool]:
-        """Whether each is retired. Those that only have a folder so far are among them."""
+        """Return every profile, even one that is only a folder so far, and whether it is retired."""
         folders = await asyncio.to_thread(self._core.profiles.sources.folders.names)
 
         def read(tx: Tx) -> dict[str, bool]:
@@ -83,7 +83,7 @@ class Insights:
         return await self._database.read(read)
 
     async def epochs(self) -> list[tuple[Epoch, Epoch | None]]:
-        """The newest, each with the one that superseded it."""
+        """Return the newest epochs, each with the one that superseded it."""
         return await self._database.read(
             lambda tx: [
                 (one, epochs.superseding(tx, one)) for one in epochs.page(tx, None, None, _EPOCHS_LISTED)
@@ -93,7 +93,7 @@ class Insights:
     async def sessions(
         self, text: str, before: str | None, limit: int, **filters: str | None
     ) -> list[Session]:
-        """Newest first. `text` is part of an id, a user, a key or a title. A shortened id will do."""
+        """Find sessions, newest first, by part of an id, a user, a key or a title, or by a shortened id."""
         text = text.strip().removeprefix("ses_\N{HORIZONTAL ELLIPSIS}")
 
         def read(tx: Tx) -> list[Session]:
@@ -108,7 +108,7 @@ class Insights:
     async def behind(
         self, query: UsageQuery, rank: Rank, offset: int, limit: int
     ) -> tuple[Sums, list[SessionSums]]:
-        """A figure of the ledger, and a page of the sessions that make it up."""
+        """Return the ledger's sums for a query, and a page of the sessions that make them up."""
         return await self._database.read(
             lambda tx: (
                 usage.sums(tx, query)[0],

@@ -14,12 +14,12 @@ from app.values.messages import Text
 from app.values.sessions import DEFAULT, Caller, Session, Setup
 from app.values.turns import Turn, TurnInput
 
-_MARK = {"origin": "console"}
+_METADATA = {"origin": "console"}
 _LISTED = 5
 
 
 def is_playground(session: Session) -> bool:
-    return session.tenant == DEFAULT and session.metadata == _MARK
+    return session.tenant == DEFAULT and session.metadata == _METADATA
 
 
 def turn_request(message: str, instructions: str, nonce: str | None) -> TurnRequest:
@@ -43,13 +43,13 @@ class Playground:
 
     async def recent(self) -> list[Session]:
         return await self._core.database.read(
-            lambda tx: insights.marked_sessions(tx, DEFAULT, _MARK, _LISTED)
+            lambda tx: insights.marked_sessions(tx, DEFAULT, _METADATA, _LISTED)
         )
 
     async def begin(self, caller: Caller, profile: str, request: TurnRequest) -> Turn:
         if request.idempotency and (earlier := await self._core.turns.repeated(DEFAULT, request.idempotency)):
             return await earlier.result()
-        new = NewSession(profile, setup=Setup(request.setup_change.instructions or ""), metadata=_MARK)
+        new = NewSession(profile, setup=Setup(request.setup_change.instructions or ""), metadata=_METADATA)
         return await self.say(caller, await self._core.sessions.create(caller, new), request)
 
     async def say(self, caller: Caller, session: Session, request: TurnRequest) -> Turn:

@@ -20,7 +20,7 @@ class Previews:
         return report, Preview(report.version, newest.number if newest else 0)
 
     async def confirm(self, caller: Caller, request: RefreshRequest, preview: Preview) -> int | None:
-        """Returns the epoch. A confirmation that is sent again gets the same one."""
+        """Record the previewed refresh and return its epoch. A repeated confirmation gets the same one."""
         try:
             return (await self._refreshes.refresh(caller, request.replace(preview=preview))).epoch
         except Conflict:

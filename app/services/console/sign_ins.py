@@ -14,7 +14,7 @@ LIFETIME = 12 * 3600
 
 
 class SignIns:
-    """A token is stored as its HMAC under the key that signed in, so it is lost when that key is removed."""
+    """Signs admins in. A token is stored as its HMAC under their key, so removing the key revokes it."""
 
     def __init__(self, core: Core, access: Access) -> None:
         self._database = core.database
@@ -29,7 +29,7 @@ class SignIns:
         return caller
 
     async def begin(self, key: str) -> str:
-        """Returns the token for the browser."""
+        """Sign in with an admin key, and return the token for the browser."""
         name = (await self.admin(key)).admin or ""
         token, now = secrets.token_urlsafe(32), self._clock()
         await self._database.write(

@@ -17,7 +17,7 @@ class Timeline(Value):
     totals: Sums
     calls: list[Booking]
     breaks: list[Booking]
-    """The newest up to the last of `calls`, which may go back further than those."""
+    """The newest breaks up to the last of `calls`. They may go back further than `calls` does."""
     earlier_breaks: bool
     parent: Session | None
     forks: list[Session]

@@ -23,11 +23,11 @@ class UserData:
         return await self._database.read(lambda tx: exports.export(tx, caller, session_id))
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
-        """Only an admin who has chosen no tenant takes the document's."""
+        """Import a session. The document's tenant counts only for an admin who has chosen none."""
         return await self._importer.load(caller.replace(tenant=caller.tenant or document.tenant), document)
 
     async def erase_user(self, caller: Caller, user: str) -> None:
-        """One name may be different people in two tenants, and a wrong guess would pass for an erasure."""
+        """Erase a user. An admin must name the tenant, since one name may be two people in two tenants."""
         if caller.tenant is None and self._has_tenants:
             raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
         await self._memories.erase_user(caller.own_tenant, user)  # first, while plugins can be told what goes

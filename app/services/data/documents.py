@@ -1,4 +1,4 @@
-"""Reads a document into values, refusing what no export would hold."""
+"""Reads an export into values, and refuses anything that a real export would not hold."""
 
 import re
 import time
@@ -29,9 +29,9 @@ T = TypeVar("T")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _NO_GENERATION = -1
 _EMBEDDED_FACTOR = 4
-"""An export holds its tools three times, beside a log that many requests have added to."""
+"""How many times a request's JSON values an export may hold. It has its tools thrice, and a long log."""
 MAX_COUNTER = 10**9
-"""Leaves a counter room to grow and still fit the next export."""
+"""The cap on an imported counter, which leaves it room to grow and still fit the next export."""
 
 
 def _invalid(place: str, cause: str) -> Invalid:
@@ -45,7 +45,7 @@ def _embedded_json(document: SessionExport) -> list[str]:
 
 
 class Reading:
-    """What a document says, before it is fitted to this service's profile. Costs CPU, and does no I/O."""
+    """A checked export, not yet fitted to this service's profile. Building it takes CPU, and no I/O."""
 
     def __init__(self, document: SessionExport, caller: Caller, settings: Settings, now: float) -> None:
         self._document = document
@@ -65,8 +65,8 @@ class Reading:
         listed = document.prefix and document.prefix.listed_tools
         self.listed = self._tools(listed, "prefix.listed_tools") if listed else None
         self.learned = Learned.of(document)
-        self.marks = [
-            HistoryIndexEntry(**mark.model_dump(), session_id=document.id) for mark in document.marks
+        self.index_entries = [
+            HistoryIndexEntry(**entry.model_dump(), session_id=document.id) for entry in document.marks
         ]
         self.lines = imported_lines(document, self.log)
         self.turns = imported_turns(document, self.lines)
@@ -127,7 +127,7 @@ class Reading:
             kind=self._document.kind,
             length=len(self.log),
             last_message_number=self.lines[-1].number if self.lines else 0,
-            last_turn=self.marks[0].turn_id if self.marks else None,
+            last_turn=self.index_entries[0].turn_id if self.index_entries else None,
             baseline=self._baseline(given.baseline) if given.baseline else None,
             declared=tuple(dict.fromkeys(Declared(change.cause, change.timing) for change in given.declared)),
             round=self._round(),
@@ -142,7 +142,7 @@ class Reading:
         )
 
     def _round(self) -> tuple[OpenCall, ...]:
-        """A server's call that has no result may have run at the source, so it never runs here."""
+        """Return the open tool calls. A server's may have run before the export, so it never runs here."""
         calls = [msgspec.convert(opened.model_dump(), OpenCall) for opened in self._document.state.round]
         kind, awaited = self._document.kind, []
         if kind is not None and self.log and self.log[-1].role is Role.ASSISTANT:

@@ -23,7 +23,7 @@ class Eraser:
             core.background.append(partial(self._retain, retention))
 
     async def erase_user(self, tenant: str, user: str) -> None:
-        """Sessions go first, so that no turn or review is left to write the memory again."""
+        """Erase a user's sessions and then their memory, so that no turn or review can write it again."""
         core, owner = self._core, Caller(tenant)
         await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))
         while found := await core.sessions.page(owner, None, _BATCH, user=user):
@@ -34,7 +34,7 @@ class Eraser:
         await core.database.scrub()
 
     async def erase_idle(self, retention: float) -> int:
-        """Returns how many sessions went. Replicas may do this at the same time."""
+        """Erase sessions that were idle for `retention`, and count them. Replicas may run this at once."""
         core, erased, after = self._core, 0, ""
         since = core.clock() - retention
         while idle := await core.database.read(

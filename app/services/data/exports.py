@@ -1,4 +1,4 @@
-"""Writes a session as a document."""
+"""Writes a session's export."""
 
 import msgspec
 
@@ -21,7 +21,7 @@ from app.values.sessions import Caller, Setup, State
 
 
 def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
-    """The session as of its last commit. A turn that is running adds only what lies beyond its state."""
+    """Export the session as of its last commit, without what a running turn has added since."""
     session = sessions.get(tx, session_id, caller.tenant)
     session.require_native()
     state = session.state

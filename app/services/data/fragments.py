@@ -28,13 +28,13 @@ _DECIDING = ("role", "type", "content")
 
 
 class _Refused(Exception):
-    """The message completes "This entry ..."."""
+    """The reason why an entry is refused. Its message completes the sentence "This entry ..."."""
 
 
 def checked_log(
     wire: Wire, given: Sequence[ExportedEntry], depth: int, *, trusted: bool
 ) -> tuple[Entry, ...]:
-    """`trusted` lets replies keep kinds of content that this release does not know."""
+    """Check and return the entries. With `trusted`, replies may hold kinds of content that are unknown."""
     entries = tuple(Entry(entry.role, entry.fragment.encode(), entry.tokens) for entry in given)
     for index, entry in enumerate(entries):
         try:
@@ -82,7 +82,7 @@ def _check(wire: Wire, entry: Entry, depth: int, *, trusted: bool) -> None:
 
 
 def _check_reply(element: dict[str, Any]) -> None:
-    """Other kinds of content can name files, or things stored in the operator's account at the provider."""
+    """Allow only text, reasoning and tool calls. Other content can name files in the operator's account."""
     content = element.get("content")
     blocks = content if isinstance(content, list) else []
     kind = element.get("type", "message" if "role" in element else None)
@@ -94,7 +94,7 @@ def _check_reply(element: dict[str, Any]) -> None:
 
 
 def _unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers disagree on which of two members of one name counts."""
+    """Build an object, refusing a repeated role, type or content, since parsers differ on which counts."""
     found = dict(members)
     if len(found) < len(members) and any([key for key, _ in members].count(name) > 1 for name in _DECIDING):
         raise _Refused("repeats a field")

@@ -1,4 +1,4 @@
-"""Makes a session of a document. All that the operator decides comes from the profile, never from it."""
+"""Makes a session from an export. What the operator decides comes from the profile, never the export."""
 
 import asyncio
 from contextlib import suppress
@@ -60,7 +60,7 @@ class Importer:
         return None
 
     def _check_model(self, conversation: Conversation, model: str | None) -> None:
-        """The model of the session's own version stays allowed, as it does for a session that never moved."""
+        """Refuse a model that the profile forbids. That of the session's own version is always allowed."""
         targets, current_version = self._core.targets, conversation.current_version.config
         kind = conversation.state.kind or targets.provider(current_version).kind
         if model is not None and not same_model(
@@ -71,7 +71,7 @@ class Importer:
     async def _with_applied_epoch(
         self, conversation: Conversation, noted_version: str | None
     ) -> Conversation:
-        """Refreshes that this database recorded after the session's version apply to it as to any other."""
+        """Set the session's epoch, so that the refreshes recorded here after its version apply to it."""
         pinned_version, applied_epoch = conversation.pinned_version, conversation.head.default_epoch
         if pinned_version.id != conversation.head.default_version:
             reflected = await self._core.database.read(
@@ -94,7 +94,7 @@ class Importer:
         kind: Kind,
         read: Reading,
     ) -> Conversation:
-        """The document's prefix, or a new one if its static block or its kind of provider is not here."""
+        """Restore the exported prefix, or build one if its static block or kind of provider is not here."""
         pinned_version, current_version, prefixes = (
             conversation.pinned_version,
             conversation.current_version,
@@ -133,7 +133,7 @@ class Importer:
 
 
 def _declaring_differences(conversation: Conversation) -> Conversation:
-    """Whatever the move, or an edit of the document, has changed gets its cause before the next turn."""
+    """Declare a cause for each segment that the move, or an edit of the export, has changed."""
     if (baseline := conversation.state.baseline) is None:
         return conversation
     request = conversation.wire.assemble(conversation.pinned, conversation.log, 0)
@@ -144,7 +144,7 @@ def _declaring_differences(conversation: Conversation) -> Conversation:
 
 
 def _insert(tx: Tx, conversation: Conversation) -> Session:
-    """Keeps the id and the conversation key where they are free."""
+    """Insert the session. It keeps its id and its conversation key if they are free."""
     session = conversation.session
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
         session = session.replace(key=None)
@@ -163,6 +163,6 @@ def _insert(tx: Tx, conversation: Conversation) -> Session:
 
 def _finish(tx: Tx, session: Session, read: Reading) -> Session:
     read.learned.put(tx, session)
-    for entry in read.marks:
+    for entry in read.index_entries:
         history_index.put(tx, entry.replace(session_id=session.id))
     return session

@@ -1,4 +1,4 @@
-"""The memory and skills of a session that has no user. A user's own stay with the user."""
+"""Exports and imports the memory and skills of a session with no user. A user's stay with the user."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""A transcript in an export: its messages, their attachments, and what clients said about its turns."""
+"""Exports and imports a transcript: its messages, their attachments, and turns' metadata and feedback."""
 
 import base64
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _MAX_REPEATS = 100
 
 
 def exported(tx: Tx, session: Session, log: Sequence[Entry]) -> dict[str, object]:
-    """An attachment that the log holds is not written a second time."""
+    """Return the export's transcript fields. An attachment that the log holds is not written again."""
     last = session.state.last_message_number
     lines = [line for line in transcript.page(tx, session.id, 0, last) if line.number <= last]
     inline = {each.digest: line.number for line in lines for each in line.message.attachments if not each.url}
@@ -74,7 +74,7 @@ def imported_lines(document: SessionExport, log: Sequence[Entry]) -> list[Transc
 
 
 def imported_turns(document: SessionExport, lines: Sequence[TranscriptRow]) -> list[Turn]:
-    """Records for the turns that have metadata or feedback. They have no usage and no checkpoint."""
+    """Make records for the turns that have metadata or feedback. They have no usage and no checkpoint."""
     # Only a turn's last stretch counts, or each of many turns could span the whole transcript.
     answers = (line for line in lines if line.message.role is Role.ASSISTANT and line.turn_id)
     replies = {turn: [line.number for line in own] for turn, own in groupby(answers, attrgetter("turn_id"))}

@@ -33,7 +33,7 @@ class Learning:
         core.jobs.handlers[review.KIND] = self.reviews.run
 
     async def owner(self, caller: Caller, profile: str, user: str) -> Owner:
-        """Raises NotFound for a profile that the caller cannot use."""
+        """Return the owner of a user's memory. Raises NotFound for a profile that the caller cannot use."""
         await self._core.profiles.default(profile, caller.tenant, or_retired=True)
         return Owner(caller.own_tenant, profile, user)
 

@@ -15,31 +15,31 @@ from app.values.sessions import Notice
 logger = logging.getLogger(__name__)
 
 MEMORY = "/memory"
-"""Names the memory among an owner's skills. No skill can have this name."""
+"""The key of the memory's revision among those of an owner's skills. No skill can have this name."""
 
 Changes = Sequence[MemoryChange | SkillChange]
 
 
 class Author:
-    """A turn or the API, which act on what is stored now."""
+    """The writer in a turn or an API call, which acts on what is stored now."""
 
     def __init__(self, name: WrittenBy, session_id: str | None = None) -> None:
         self.name = name
         self.session_id = session_id
 
     def begin(self, tx: Tx) -> None:
-        """Nothing is written in the name of a session that has been erased."""
+        """Start a write by locking the author's session. Raises NotFound if that has been erased."""
         if self.session_id is not None and sessions.lock(tx, self.session_id) is None:
             raise NotFound("session", self.session_id)
 
     def check(self, subject: str, revision: str) -> None:
-        """Called with the stored revision of what is about to be changed: empty if there is none."""
+        """Refuse a stale write, given the stored revision of its subject, which is empty if there is none."""
 
     def record(self, tx: Tx, changes: Changes) -> None:
-        """Called last in the transaction."""
+        """Store whatever goes with the changes, as the transaction's last step."""
 
     def committed(self, subject: str, revision: str, changes: Changes) -> None:
-        """Called once the transaction has committed."""
+        """Take note of the changes after their transaction has committed."""
 
 
 class JobLost(Exception):
@@ -47,7 +47,7 @@ class JobLost(Exception):
 
 
 class Reviewer(Author):
-    """A review, which acts on what it read at its start and so loses to whatever was written since."""
+    """The writer in a review. It acts on what it read at its start, so any later write wins over it."""
 
     def __init__(
         self, job: Job, revisions: dict[str, str], notifications: str, lease_seconds: float, clock: Clock

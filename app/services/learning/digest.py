@@ -1,4 +1,4 @@
-"""A review on another model has no cache to read, so it gets a short form of the conversation."""
+"""Shortens a conversation for a review on another model, which has no cache to read it from."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ _WHOLE = 24
 _CUTS = {Role.USER: 300, Role.ASSISTANT: 200}
 _UNKNOWN_WINDOW = 32_000
 _SHARE = 0.5
-"""Of the window, which leaves room for the instruction, the tools and later steps."""
+"""The digest's share of the window, which leaves room for the instruction, the tools and later steps."""
 
 _SYSTEM = (
     "You are an assistant, looking back on one of your conversations. You get its transcript, a message on "
@@ -43,7 +43,7 @@ def runs_elsewhere(review: ReviewConfig, parent: Conversation, target: Target) -
 async def blank_fork(
     targets: Targets, review: ReviewConfig, parent: Conversation, tools: Sequence[Tool]
 ) -> tuple[Conversation, Target]:
-    """A conversation on the review's model with an empty log, whose calls are booked to the parent."""
+    """Return an empty conversation on the review's model, whose calls are booked to the parent."""
     model = review.model or parent.pinned.settings.model
     # The profile's window, prices and cache settings describe its own model.
     provider = review.provider or (await targets.of(parent)).provider.model_copy(
@@ -64,7 +64,7 @@ async def blank_fork(
 
 
 def digest(messages: Sequence[TranscriptMessage], target: Target) -> str:
-    """The newest messages that fit the model's window."""
+    """Return the newest messages that fit the model's window, one on each line."""
     room = max((target.window or _UNKNOWN_WINDOW) - target.max_output_tokens, 1000) * _SHARE
     longest = int(room)  # in characters, so that one message leaves room for others in any script
     lines: list[str] = []
@@ -90,6 +90,6 @@ def _shortened(message: TranscriptMessage) -> str:
 
 
 def _line(role: Role, text: str, calls: list[str]) -> str:
-    """One line, so that a tool's output cannot pass for the user's words."""
+    """Write a message on one line, so that a tool's output cannot pass for the user's words."""
     called = "".join(f" [calls {prompt.one_line(call)}]" for call in calls)
     return f"{role.value}: {prompt.one_line(text)}{called}"

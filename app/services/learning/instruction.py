@@ -30,7 +30,10 @@ Call no other tool, and do not go on with the task. Most conversations teach not
 
 
 def instruction(names: Mapping[str, str], stored: Sequence[Section] | None) -> str:
-    """`names` has each toolset's tool by its pinned name. `stored` is None if the prompt shows it already."""
+    """Write the instruction for a review.
+
+    `names` has the pinned name of each toolset's tool. `stored` is None if the prompt shows it already.
+    """
     parts = [_OPENING]
     parts += [
         text.format_map(names) for key, text in (("memory", _MEMORY), ("skills", _SKILLS)) if key in names

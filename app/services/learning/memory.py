@@ -20,7 +20,7 @@ TITLES: dict[Target, str] = {"memory": "Your memory", "user": "About the user"}
 class Memories:
     def __init__(self, database: Database, clock: Clock) -> None:
         self.mirrors: list[Mirror] = []
-        """Each is told of a write after its commit."""
+        """The callbacks that are told of each write after its commit."""
         self._database = database
         self._clock = clock
 
@@ -62,7 +62,7 @@ class Memories:
         await self._mirror(owner, Author("api"), removed)
 
     async def erase_user(self, tenant: str, user: str) -> None:
-        """In every profile, so that the mirrors forget the user too."""
+        """Erase a user's memory in every profile, and tell the mirrors, so that they forget the user too."""
         for owner in await self._database.read(lambda tx: memories.owners(tx, tenant, user)):
             await self.erase(owner)
 
@@ -76,7 +76,7 @@ def usage(memory: Memory, target: Target) -> str:
 
 
 def memory_sections(memory: Memory) -> list[Section]:
-    """A line for each entry, so that no entry can pass for another part of the prompt."""
+    """Return memory as prompt sections. An entry gets one line, so it cannot pass for other prompt text."""
     sections = []
     for target, title in TITLES.items():
         if lines := [f"- {prompt.one_line(text)}" for text in memory.texts(target)]:

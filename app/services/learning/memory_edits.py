@@ -16,7 +16,7 @@ class _Unusable(Exception):
 def apply(
     memory: Memory, operations: Sequence[Operation], by: WrittenBy, now: float
 ) -> tuple[Memory, list[MemoryChange]]:
-    """Only the final size counts, so one batch can make room and use it. Raises Invalid."""
+    """Return the new memory and its changes, or raise Invalid. Only the final size has to fit."""
     if not 0 < len(operations) <= MAX_OPERATIONS:
         raise Invalid("invalid_operation", f"operations: give 1 to {MAX_OPERATIONS}. Nothing was written.")
     entries = {target: list(kept) for target, kept in memory.entries.items()}

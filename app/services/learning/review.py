@@ -43,7 +43,7 @@ class _Fork(Value):
     target: Target
     options: CallOptions
     messages: list[Message]
-    """What its next request adds."""
+    """The messages that its next request adds."""
 
 
 class Reviews:
@@ -62,7 +62,7 @@ class Reviews:
             jobs.schedule(tx, turn.session_id, KIND, self._core.clock())
 
     async def request(self, caller: Caller, session_id: str) -> str:
-        """Returns the job's id."""
+        """Start a review of the session in the background, and return the job's id."""
         core = self._core
         self._check(await core.conversations.peek(session_id, caller.tenant))
 
@@ -135,7 +135,7 @@ class Reviews:
         return _Fork(blank, target, CallOptions(markers=False), [message])
 
     async def _converse(self, fork: _Fork, most_steps: int, reviewer: Reviewer, erasure: str | None) -> None:
-        """`erasure` was the latest when the review began. A newer one ends it, since it holds a copy."""
+        """Run the review's steps. An erasure after `erasure` ends it, since it holds the erased text."""
         caller, conversation, messages = self._core.caller, fork.conversation, fork.messages
         owner = Owner.of(conversation.session)
         for step in range(1, most_steps + 1):
@@ -151,13 +151,13 @@ class Reviews:
                 return
             results = [await self._dispatch(conversation, reply, call, reviewer) for call in reply.calls]
             messages = [Message(Role.TOOL, tuple(results))]
-            conversation = _marked(conversation.extended(answer.sent)).extended([reply.entry])
+            conversation = _with_marker_at_end(conversation.extended(answer.sent)).extended([reply.entry])
         logger.info("review of session %s reached its limit of %d steps", reviewer.session_id, most_steps)
 
     async def _dispatch(
         self, conversation: Conversation, reply: Reply, call: ToolCall, reviewer: Reviewer
     ) -> ToolResult:
-        """The request offers all of the parent's tools, for the cache's sake, so the narrowing is here."""
+        """Run a call if a review may use its tool. The request lists all tools, to keep the cache."""
         tool = self._usable(conversation).get(call.name)
         if tool is None:
             text, is_error = _FORBIDDEN, True
@@ -173,8 +173,11 @@ class Reviews:
         return ToolResult(call.id, prompt.escape_service_tags(text), is_error)
 
 
-def _marked(conversation: Conversation) -> Conversation:
-    """Have the next request mark this one's end, which a wide round puts out of a provider's reach."""
+def _with_marker_at_end(conversation: Conversation) -> Conversation:
+    """Have the next request put a cache marker at this one's end.
+
+    A provider looks back only so far from a marker, and a round of many tool calls would exceed that.
+    """
     state = conversation.state
     if state.baseline is None:
         return conversation

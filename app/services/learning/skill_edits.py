@@ -7,7 +7,7 @@ from app.values.learning import LearnedSkill, SkillAction, SkillChange
 from app.values.profile import Skill
 
 MAX_CHARACTERS = 100_000
-"""Of a learned skill, its supporting files included."""
+"""The most characters in a learned skill, its supporting files included."""
 
 
 class SkillEdit(Value, forbid_unknown_fields=True):
@@ -20,12 +20,12 @@ class SkillEdit(Value, forbid_unknown_fields=True):
 
 
 def supporting_path(path: str | None) -> str | None:
-    """None for SKILL.md itself. Raises Invalid."""
+    """Check and return a supporting file's path, or return None for SKILL.md itself. Raises Invalid."""
     return None if not path or path == "SKILL.md" else check_skill_path(path)
 
 
 def apply(stored: LearnedSkill | None, edit: SkillEdit) -> tuple[Skill | None, SkillChange]:
-    """The skill afterwards, which is None if it was deleted."""
+    """Return the edited skill, which is None if it was deleted, and the change."""
     path = supporting_path(edit.path)
     if stored is None and (path or edit.action != "create"):
         raise NotFound("skill", edit.name)

@@ -22,7 +22,7 @@ from app.values.profile import Skill
 
 TITLE = "Learned skills"
 MAX_SKILLS = 50
-"""Learned by one owner. Each has a line in every prompt."""
+"""The most skills that one owner may learn. Each has a line in every prompt."""
 
 
 class Skills:
@@ -85,7 +85,7 @@ class Skills:
         return await self._database.write(write)
 
     async def erase(self, owner: Owner, name: str) -> None:
-        """A pin holds against the model only."""
+        """Erase a learned skill even if it is pinned, since a pin stops only the model."""
 
         def write(tx: Tx) -> None:
             if not skills.delete(tx, owner, name):
@@ -96,7 +96,7 @@ class Skills:
         await self._database.scrub()
 
     async def install(self, profile: str, name: str, content: str, files: dict[str, str]) -> Skill:
-        """Like an edit of the profile's files, this takes effect with the next version."""
+        """Install a skill. Like an edit of the profile's files, it takes effect with the next version."""
         await self._profiles.head(profile)
         skill = await asyncio.to_thread(
             parse_skill, content, name=name, files=files, max_description=MAX_OPERATORS_DESCRIPTION
@@ -112,7 +112,7 @@ class Skills:
 
 
 def _of_profile(conversation: Conversation) -> dict[str, Skill]:
-    """The session's own version wins, since its prompt lists that one."""
+    """Return the profile's skills by name. The session's version wins, since its prompt lists that one."""
     return {
         skill.name: skill
         for skill in (*conversation.current_version.skills, *conversation.pinned_version.skills)

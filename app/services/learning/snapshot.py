@@ -24,7 +24,7 @@ _SECTION = re.compile(
 
 class Snapshot(Value):
     latest_erasure: str | None
-    """Read first, so that the rest holds nothing that it erased."""
+    """The latest erasure. It is read first, so that the other fields hold nothing that it erased."""
     memory: Memory
     skills: list[LearnedSkill]
 
@@ -62,5 +62,5 @@ def _escaped(sections: Sequence[Section]) -> list[tuple[str, str]]:
 
 
 def _items(sections: list[tuple[str, str]]) -> set[tuple[str, str]]:
-    """A section has a heading, and then a line for each item."""
+    """Return each section's items, which are its lines after the heading, with the section's title."""
     return {(title, line) for title, text in sections for line in text.split("\n")[1:]}

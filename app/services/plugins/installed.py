@@ -37,7 +37,7 @@ class _PluginTools:
         self._plugin = plugin
 
     async def tools(self, conversation: Conversation, wait: float) -> tuple[Tool, ...] | None:
-        """Like a server that is down, a plugin that fails drops none of its pinned tools."""
+        """List the plugin's tools. If it fails, return None, so that sessions keep their pinned tools."""
         if "list_tools" not in self._plugin.hooks:
             return () if self._plugin.loaded else None
         return await self._plugin.call("list_tools", results.tools, session=_info(conversation.session))
@@ -72,7 +72,7 @@ class Installed:
         core.background.append(self._close_at_shutdown)
 
     async def _ask(self, hook: str, check: Callable[[Any], T], **arguments: Any) -> list[T]:
-        """All plugins at once, so that together they take one timeout at most."""
+        """Call a hook of all plugins at once, so that together they take one timeout at most."""
         calls = [plugin.call(hook, check, **arguments) for plugin in self._plugins if hook in plugin.hooks]
         return [answer for answer in await asyncio.gather(*calls) if answer is not None]
 

@@ -1,4 +1,4 @@
-"""One plugin, whose code runs away from the service's event loop and against a deadline."""
+"""Runs one plugin's hooks outside the service's event loop, and with a timeout."""
 
 import asyncio
 import inspect
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MAX_STUCK = 16
-"""A thread cannot be stopped, so a hook with this many overdue calls gets no more until one returns."""
+"""The most overdue calls of one hook. A thread cannot be stopped, so further calls are skipped."""
 
 
 class Plugin:
@@ -35,7 +35,7 @@ class Plugin:
             logger.exception("plugin %s could not be loaded", self.name)
 
     async def call(self, hook: str, check: Callable[[Any], T], **offered: Any) -> T | None:
-        """The hook's result, passed through `check`. None, and a line in the log, if anything goes wrong."""
+        """Call a hook and return its result through `check`. If anything fails, log that and return None."""
         implementation = self.hooks[hook]
         stuck = self._stuck[hook] = {call for call in self._stuck.get(hook, ()) if not call.done()}
         if len(stuck) >= MAX_STUCK:
@@ -85,7 +85,7 @@ class Plugin:
             self._loop = None
 
     def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        """A plugin keeps one loop, so it can keep connections, and blocks only itself."""
+        """Run `work` on the plugin's own event loop, where it can keep connections and block only itself."""
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             threading.Thread(
@@ -94,7 +94,7 @@ class Plugin:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _log(self, hook: str, error: BaseException) -> None:
-        """An exception's message may quote the user, so only its type and place are logged."""
+        """Log a hook's failure by its type and place, since an exception's message may quote the user."""
         if isinstance(error, BadResult):
             logger.warning("plugin %s: %s must return %s", self.name, hook, error)
             return
@@ -106,7 +106,7 @@ class Plugin:
 
 
 class BadResult(Exception):
-    """Says what a hook has to return."""
+    """A hook returned the wrong thing. The message says what it has to return."""
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -115,7 +115,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _hooks_of(entry_point: EntryPoint) -> dict[str, pluggy.HookImpl]:
-    """pluggy finds and checks the hooks. It does not call them, since it would run all plugins in a row."""
+    """Find and check a plugin's hooks. pluggy does not call them, since it would run plugins one by one."""
     registry, plugin = pluggy.PluginManager(GROUP), entry_point.load()
     registry.add_hookspecs(spec)
     registry.register(plugin, entry_point.name)

@@ -10,7 +10,7 @@ from app.values.base import dumps_text, loads, replace_lone_surrogates
 from app.values.messages import Tool
 
 MAX_CHARACTERS = 32_000
-"""Of one plugin's sections, or its context for one turn."""
+"""The most characters in one plugin's sections, or in its context for one turn."""
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -39,34 +39,34 @@ class MemoryWrite:
 
 @hookspec
 def on_session_start(session: SessionInfo) -> None:
-    """The session's first prompt has been stored."""
+    """Called once the session's first prompt has been stored."""
 
 
 @hookspec
 def on_session_end(session: SessionInfo) -> None:
-    """A session that had started was ended, reset or erased."""
+    """Called when a session that had started is ended, reset or erased."""
 
 
 @hookspec
 def prompt_sections(session: SessionInfo) -> dict[str, str] | None:
-    """Text for the system prompt, by title. Asked for only when the prompt is built or rebuilt."""
+    """Return text for the system prompt, by title. It is called only when the prompt is built or rebuilt."""
 
 
 @hookspec
 def turn_context(session: SessionInfo, text: str) -> dict[str, Any] | None:
-    """Facts for this turn's context block, given the user's text."""
+    """Return facts for this turn's context block, given the user's text."""
 
 
 @hookspec
 def list_tools(session: SessionInfo) -> list[dict[str, Any]] | None:
-    """The tools of the toolset that has the plugin's name, each `{name, description, parameters}`."""
+    """Return the tools of the toolset that has the plugin's name, each `{name, description, parameters}`."""
 
 
 @hookspec
 def call_tool(session: SessionInfo, name: str, arguments: dict[str, Any]) -> Any:
-    """A tool's result: text, or anything that JSON can hold."""
+    """Run a tool and return its result: text, or anything that JSON can hold."""
 
 
 @hookspec
 def on_memory_write(write: MemoryWrite) -> None:
-    """A write to memory, which may be a batch, has been committed."""
+    """Called once a write to memory, which may be a batch, has been committed."""

@@ -1,4 +1,4 @@
-"""What the Messages API refuses, cache markers and signatures apart."""
+"""Refuses what the Messages API refuses. Cache markers and signatures are checked in `request`."""
 
 from collections.abc import Mapping
 

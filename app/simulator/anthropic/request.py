@@ -76,7 +76,7 @@ class Reader:
         self.prompt = Prompt()
         self.user_text = ""
         self.conversation = 0
-        """What thinking is bound to: the prompt without settings, key order or other thinking."""
+        """The digest that thinking is bound to: the prompt without settings, key order or other thinking."""
         self.last_thinking = 0
         self._caching = Breakpoints(model.min_tokens)
         self._positions: list[int] = []

@@ -124,7 +124,7 @@ def _check_settings(body: Body, version: models.Version | None, thinking: bool) 
 
 
 def _check_signatures(messages: list[Message]) -> None:
-    """Only the steps since the user last spoke are checked, each by its first call."""
+    """Require a signature on the first tool call of each reply since the user's last message."""
     for message in takewhile(lambda message: message.role != "user", reversed(messages)):
         if message.tool_calls and not message.tool_calls[0].extra_content:
             raise Refusal("Function call is missing a thought_signature in functionCall parts.")

@@ -53,7 +53,7 @@ class Reader:
         self.exact = self.version is not None and self.version >= BREAKPOINTS_FROM
         self.user_text = ""
         self.leading = True
-        """Only system and developer messages have been read so far."""
+        """Whether only system and developer messages have been read so far."""
         self.waiting: set[str] = set()
         """Ids of tool calls that have no result yet."""
         self._raw = raw

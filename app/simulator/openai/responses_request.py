@@ -178,7 +178,7 @@ def _check_reasoning(item: Item, following: list[Item], *, stored: bool) -> None
 
 
 def _check_orphans(items: list[Item]) -> None:
-    """An item that followed reasoning may keep its id only while that reasoning is sent too."""
+    """Refuse an item that keeps its id although the reasoning that led to it was left out."""
     sent = {item.id for item in items}
     for item in items:
         _, led, tail = (item.id or "").partition("_rs_")
