@@ -18,35 +18,35 @@ PATH = re.compile(
     r"/sessions/(?P<session>\w{1,64})/messages/msg_(?P<number>\d{1,18})/attachments/(?P<index>\d{1,9})",
     re.ASCII,
 )
-"""Where this service serves an inline attachment."""
+"""The path at which this service serves an inline attachment."""
 _MAX_HEADER = 256
 _PIECE = 64 * 1024
-"""A data URL is decoded in pieces, so that it is not copied whole and other threads get their turn."""
+"""The size in which a data URL is decoded, so that it is not copied whole and other threads can run."""
 _STRAY_PERCENT = re.compile(rb"%(?![0-9a-fA-F]{2})")
 
 
 class Attached(Value, eq=False):
-    """An attachment of a transcript's message. Two are equal whether or not their `content` is in hand."""
+    """An attachment of a transcript's message. Equality ignores whether its `content` is loaded."""
 
     type: Literal["image", "document"]
     digest: str
-    """Of its bytes, or of its link."""
+    """The digest of its bytes, or of its link."""
     offset: int = 0
     """How many characters of the message's text came before it."""
     name: str = ""
     url: str = ""
-    """Only for a link, which the service never fetches."""
+    """The address of a linked file, which the service never fetches. It is empty for an inline one."""
     media_type: str = ""
-    """With its parameters, such as `charset`."""
+    """The media type with its parameters, such as `charset`."""
     size: int = 0
     content: bytes = b""
-    """The store keeps it apart, and reads it only when asked to."""
+    """The file's bytes. The store keeps them separately, and loads them only on request."""
 
     def holding(self, content: bytes) -> Self:
         return self.replace(content=content, size=len(content), digest=digest_of(content))
 
     def part(self) -> Attachment:
-        """As a client would send it. The content must be in hand."""
+        """Return it as the part that a client would send. Its content must be loaded."""
         url = self.url or data_url(self.media_type, self.content)
         return Image(url) if self.type == "image" else Document(url, self.name)
 
@@ -57,7 +57,7 @@ class Attached(Value, eq=False):
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        """Without the type, which follows from the bytes, and which older rows have from a label."""
+        """Return the fields that equality compares. Not the type: older rows took that from a label."""
         return self.digest, self.offset, self.name
 
 
@@ -70,7 +70,7 @@ def data_url(media_type: str, content: bytes) -> str:
 
 
 def media_type_of(url: str) -> str:
-    """A data URL's media type, with its parameters. Empty for any other URL."""
+    """Return a data URL's media type with its parameters, or "" for any other URL."""
     head, comma, _ = url[:_MAX_HEADER].lower().partition(",")
     if not comma or not head.startswith("data:"):
         return ""
@@ -78,7 +78,7 @@ def media_type_of(url: str) -> str:
 
 
 def content_of(url: str, *, strict: bool = False) -> bytes:
-    """A data URL's bytes. Broken base64 is taken as it stands, or raises ValueError if `strict`."""
+    """Decode a data URL. Broken base64 is returned undecoded, or raises ValueError if `strict`."""
     start, content = url.find(",") + 1, BytesIO()
     is_base64 = url[max(start - 8, 0) : start].lower() == ";base64,"
     pieces = (url[at : at + _PIECE].encode(errors="replace") for at in range(start, len(url), _PIECE))
@@ -120,7 +120,7 @@ def is_plain(url: str, media_type: str, size: int) -> bool:
 
 
 def essence(media_type: str) -> str:
-    """A media type without its parameters."""
+    """Return a media type without its parameters."""
     return media_type.partition(";")[0].strip()
 
 

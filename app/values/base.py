@@ -9,7 +9,7 @@ from typing import Any, Self, dataclass_transform
 import msgspec
 
 _random = random.Random()
-"""Seeded once by the system, since a system call for each id makes threads trade places."""
+"""The source of ids' random bits. A system call for each id would make threads switch."""
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 
 Clock = Callable[[], float]
@@ -24,23 +24,24 @@ def dumps_text(value: object) -> str:
 
 @dataclass_transform(frozen_default=True)
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Stored values leave their defaults out, so a released field keeps its name and its default."""
+    """An immutable record. Its JSON omits defaults, so a released field must keep its name and default."""
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
 
 
 def new_id(kind: str) -> str:
-    """Ids sort by age, which orders lists and keeps index writes together. They are no secrets.
+    """Return a new id. Ids sort by age, which orders lists and keeps index writes together.
 
-    A turn stores some eighteen of them, so they are short: microseconds and 44 random bits, in base 32.
+    They are no secrets. A turn stores some eighteen, so they are short: microseconds and 44 random bits, in
+    base 32.
     """
     number = (time.time_ns() // 1000 % 2**56) << 44 | _random.getrandbits(44)
     return f"{kind}_{''.join([_DIGITS[number >> shift & 31] for shift in range(95, -1, -5)])}"
 
 
 def is_older(one: str, other: str) -> bool:
-    """Compares two ids, which may be of different kinds."""
+    """Tell whether the id `one` was made before `other`, which may be of another kind."""
     return one.partition("_")[2] < other.partition("_")[2]
 
 

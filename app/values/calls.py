@@ -15,11 +15,11 @@ class Purpose(StrEnum):
     KEEP_WARM = "keep_warm"
     IDLE_SUMMARY = "idle_summary"
     PROBE = "probe"
-    """Asks for no reply, only whether the provider accepts a request."""
+    """A call that only tests whether the provider accepts a request."""
 
 
 class Request(Value):
-    """The segments of a body, without cache markers. Parity hashes these and the body is made of them."""
+    """The segments that a request's body is made of, without cache markers. Parity checks hash them."""
 
     settings: RequestSettings
     tools: bytes
@@ -44,16 +44,16 @@ class Sampling(Value):
     frequency_penalty: float | None = None
     presence_penalty: float | None = None
     extra: dict[str, Any] = {}
-    """More body fields, as the provider spells them."""
+    """More fields for the body, in the provider's own format."""
 
 
 class CallOptions(Value):
     sampling: Sampling = Sampling()
     stream: bool = False
     ping: bool = False
-    """Only renew the cache: ask for the smallest output that the provider allows."""
+    """Whether the call only renews the cache, and so asks for the smallest output that is allowed."""
     markers: bool = True
-    """False for a request that nothing will extend, so that no cache write is paid for."""
+    """Whether to send cache markers. A request that nothing will extend saves the write without them."""
     diagnose: bool = False
     previous_response_id: str | None = None
     """The response that the provider's cache diagnostics compare this request with."""
@@ -62,7 +62,7 @@ class CallOptions(Value):
 
 
 class Usage(Value):
-    """A figure that the provider left out is None, never zero."""
+    """The tokens and cost of a call. A figure that the provider left out is None, never zero."""
 
     input_tokens: int | None = None
     """The whole prompt, cached and written tokens included."""
@@ -71,7 +71,7 @@ class Usage(Value):
     output_tokens: int | None = None
     cost_usd: float | None = None
     reasoning_tokens: int | None = None
-    """A part of `output_tokens`. The ledger does not keep it."""
+    """The part of `output_tokens` that was reasoning. The ledger does not keep it."""
     long_write_tokens: int | None = None
     """The part of `cache_write_tokens` that has the longer lifetime. The ledger keeps only its cost."""
 
@@ -110,23 +110,23 @@ class Delta(Value):
     kind: Literal["text", "reasoning", "call", "arguments"]
     text: str
     index: int = 0
-    """Counts the reply's tool calls from zero."""
+    """The position of the tool call in the reply, from zero."""
     call_id: str = ""
 
 
 class Reply(Value):
     entry: Entry | None
-    """What joins the log. None when the reply has nothing that its provider would take back."""
+    """The reply as a log entry. It is None if it has nothing that its provider would accept back."""
     text: str
     calls: tuple[ToolCall, ...]
     """Every call in `entry`, with the id and name that it has there."""
     malformed: dict[str, str]
-    """By call id, why a call must not be run. `entry` holds it in a form that the provider accepts."""
+    """The reason why a call must not run, by call id. `entry` has the call in a form that is accepted."""
     stop: Stop
     usage: Usage
     response_id: str | None = None
     diagnostics: dict[str, Any] | None = None
     reasoning: str = ""
-    """What can be read of the model's reasoning, and of its commentary before an answer."""
+    """The readable part of the model's reasoning, and of its commentary before an answer."""
     as_written: dict[str, ToolCall] = {}
-    """By call id, each malformed call with the model's own name and arguments, for a client that wants it."""
+    """Each malformed call as the model wrote it, by call id, for clients that want the original."""

@@ -15,12 +15,12 @@ else:
 
 _PIECE = 256 * 1024
 _INPUT = 16 * 1024
-"""A decompressor copies the input that it has not used yet, so it gets little at a time."""
+"""The input that a decompressor gets at a time. It is small, since unused input is copied."""
 _MAX_FRAMES = 20_000
 _ZSTD_WINDOW_BITS = 25
 
 Decode = Callable[[bytes], Iterator[bytes]]
-"""Takes the next chunk of one body. Raises `Damaged`."""
+"""A function that decompresses the next chunk of one body. It raises `Damaged`."""
 
 
 class Damaged(ValueError):
@@ -28,13 +28,13 @@ class Damaged(ValueError):
 
 
 def decoder(content_encoding: bytes) -> Decode | None:
-    """None unless the header names one coding that is known."""
+    """Return a decoder for one body, or None unless the header names exactly one known coding."""
     begin = _CODINGS.get(content_encoding.strip().lower())
     return partial(_through, begin()) if begin else None
 
 
 class _Frames:
-    """gzip, deflate and zstd, in which one finished frame may be followed by another."""
+    """Decompresses gzip, deflate or zstd, in which one finished frame may be followed by another."""
 
     def __init__(self, begin: Callable[[], Any]) -> None:
         self._begin, self._frame, self._count = begin, begin(), 1

@@ -34,11 +34,11 @@ class Epoch(Value):
 class Head(Value):
     default_version: str
     default_epoch: int
-    """Partial epochs up to this one are older than the default version."""
+    """The epoch that set the default. Canaries and single-session epochs up to it are outdated."""
     files_version: str
-    """What the files gave when they last set the default, so that a rollback holds until they change."""
+    """The files' version when they last set the default. A rollback holds until they give another."""
     settings_version: str | None = None
-    """After a rollback, the default version under the settings that the rollback left alone."""
+    """After a rollback, the default version combined with the settings that the rollback kept."""
     trials: tuple[str, ...] = ()
     """Versions newer than the default that a cohort or a session is trying, with their own settings."""
 

@@ -1,4 +1,4 @@
-"""What a running turn tells its readers. `name` is the event's name in a stream."""
+"""The events that a running turn sends to its readers. `name` is the event's name in a stream."""
 
 from typing import ClassVar
 
@@ -26,11 +26,11 @@ class ReasoningDelta(Value):
 class ToolDelta(Value):
     name: ClassVar[str] = "tool.delta"
     index: int
-    """Counts the reply's tool calls from zero."""
+    """The position of the tool call in the reply, from zero."""
     arguments: str
     id: str = ""
     tool: str = ""
-    """With `id`, only on the first piece of a call that a chat client is given as it is written."""
+    """The tool's name. It and `id` are set only on a call's first piece, when that streams to /v1."""
 
 
 class ToolCalled(Value):

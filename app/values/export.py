@@ -43,7 +43,7 @@ class ExportedInstructions(Piece):
 
 
 class ExportedSetup(Piece):
-    """What the client asked of the session."""
+    """The instructions, model, settings and tools that the client chose for the session."""
 
     instructions: str = ""
     model: Label | None = None
@@ -116,7 +116,7 @@ class ExportedAttachment(Piece):
 
 
 class ExportedMessage(Piece):
-    number: Count = Field(0, description="What its id is made of. By default, the next.")
+    number: Count = Field(0, description="The number in its id. Default: the next one.")
     role: Role
     text: str
     created_at: Moment
@@ -201,7 +201,7 @@ class ExportedSkill(Piece):
 
 
 class ExportedMark(Piece):
-    """How `/v1` finds the session from a chat client's copy of its history."""
+    """An index entry, by which `/v1` finds the session from a chat client's copy of its history."""
 
     digest: Label
     turn_id: Label
@@ -215,7 +215,7 @@ class SessionExport(Piece):
     format: Literal["warmprefix.session/1"]
     id: SessionId
     lineage: SessionId
-    tenant: Label | None = Field(None, description="Counts only for an admin who chooses no tenant.")
+    tenant: Label | None = Field(None, description="Used only when an admin imports it and names no tenant.")
     profile: Label
     version: Label | None = None
     user: Label | None = None
@@ -231,9 +231,9 @@ class SessionExport(Piece):
     prefix: ExportedPrefix | None = None
     log: list[ExportedEntry]
     transcript: list[ExportedMessage]
-    attachments: dict[Digest, str] = Field({}, description="In base64, those that `log` does not hold.")
-    turns: list[ExportedTurn] = Field([], description="Those that have metadata or feedback.")
+    attachments: dict[Digest, str] = Field({}, description="The files that `log` lacks, in base64.")
+    turns: list[ExportedTurn] = Field([], description="The turns that have metadata or feedback.")
     state: ExportedState
-    marks: list[ExportedMark] = Field([], max_length=2, description="Those of the last turn.")
-    memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Only of a session with no user.")
-    skills: dict[Label, ExportedSkill] = Field({}, description="Learned skills by name, likewise.")
+    marks: list[ExportedMark] = Field([], max_length=2, description="The last turn's index entries.")
+    memory: dict[Target, list[ExportedMemoryEntry]] = Field({}, description="Empty if there is a user.")
+    skills: dict[Label, ExportedSkill] = Field({}, description="Learned skills; empty if there is a user.")

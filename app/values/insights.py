@@ -12,7 +12,7 @@ from app.values.usage import Dimension, Sums, added, added_by
 class Period(Value):
     start: float
     groups: list[Sums]
-    """By purpose and cause."""
+    """The period's sums, by purpose and cause."""
 
     @property
     def totals(self) -> Sums:
@@ -25,7 +25,7 @@ class Period(Value):
 
 class SessionSums(Value):
     session: Session | None
-    """None for all the erased ones together."""
+    """The session, or None for the row that sums all erased sessions."""
     sums: Sums
 
 
@@ -48,6 +48,6 @@ class Booking(Value):
     excerpt: Excerpt | None
     diagnostics: dict[str, Any] | None
     number: int | None
-    """Its place among its session's calls, from 1."""
+    """The call's position in its session, from 1."""
     refresh: int | None
-    """The epoch that the session took up with this call."""
+    """The epoch of the refresh that reached the session with this call."""

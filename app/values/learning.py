@@ -24,7 +24,7 @@ class Owner(Value):
     profile: str
     user: str | None
     session_id: str | None = None
-    """Only where there is no user."""
+    """The session that owns the memory. It is set only if that session has no user."""
 
     @classmethod
     def of(cls, session: Session) -> Self:
@@ -46,17 +46,17 @@ class MemoryEntry(Value):
     written_by: WrittenBy
     written_at: float
     revision: str = ""
-    """That of its target when it was first stored, which orders it among turns."""
+    """Its target's revision when the entry was first stored, which orders it among turns."""
 
 
 class Memory(Value):
     entries: dict[Target, tuple[MemoryEntry, ...]]
     revisions: dict[Target, str]
-    """Of the targets that were ever written."""
+    """The revision of each target that has ever been written."""
 
     @property
     def revision(self) -> str:
-        """One for both targets, since a fact corrected in one must not come back in the other."""
+        """One revision for both targets, since a fact corrected in one must not come back in the other."""
         return "".join(self.revisions.get(target, "") for target in LIMITS)
 
     def texts(self, target: Target) -> list[str]:
@@ -74,7 +74,7 @@ class Operation(Value):
 
 
 class MemoryChange(Value):
-    """What an operation did, in whole entries."""
+    """The change that an operation made, with the whole entry before and after."""
 
     target: Target
     action: MemoryAction

@@ -20,33 +20,33 @@ class Text(Value, tag="text"):
 
 
 class Image(Value, tag="image", dict=True):
-    """Its `__dict__`, which is neither stored nor compared, keeps what was read of the file."""
+    """An image. Its `__dict__` caches what was read of the file, and is neither stored nor compared."""
 
     url: str
     """An http(s) URL, which only the provider fetches, or a base64 data URL."""
     detail: str = ""
-    """Such as `low`, for the formats that take it."""
+    """The resolution to ask for, such as `low`, in the formats that take one."""
 
 
 class Document(Value, tag="document", dict=True):
     url: str
-    """As for an image."""
+    """An http(s) URL, which only the provider fetches, or a base64 data URL."""
     name: str = ""
 
     @property
     def filename(self) -> str:
-        """For formats in which a name is required."""
+        """The name, or a stand-in for the formats that require one."""
         return self.name or "document.pdf"
 
 
 Attachment = Image | Document
 Part = Text | Image | Document
-"""What a person or a tool can say."""
+"""A piece of a user's message or of a tool's result."""
 Content = str | tuple[Part, ...]
 
 
 def plain_data_url(url: str) -> str:
-    """A data URL may say what it holds in any letter case, and providers take only lower case."""
+    """Put a data URL's header in lower case, which is all that providers take."""
     head, comma, _ = url[:256].partition(",")
     return head.lower() + url[len(head) :] if comma and head[:5].lower() == "data:" else url
 
@@ -80,7 +80,7 @@ class ToolResult(Value):
 
 
 class Reasoning(Value):
-    """What can be read of a model's reasoning. Only the stored fragment, with its signature, is replayed."""
+    """The readable part of a model's reasoning. Only the stored fragment, with its signature, is resent."""
 
     text: str
 
@@ -96,14 +96,14 @@ Block = Part | ToolCall | ToolResult | Reasoning | Opaque
 
 
 class Message(Value):
-    """What someone said, in order. A tool message holds all the results of one round, in call order."""
+    """A message, as blocks in order. A tool message holds all the results of one round, in call order."""
 
     role: Role
     blocks: tuple[Block, ...] = ()
     name: str = ""
-    """Who spoke, where a client tells its participants apart."""
+    """The speaker's name, where a client tells its participants apart."""
     from_system: bool = False
-    """A system message that goes to the model as the user's, since no question stands beside it."""
+    """Whether it is a system message that is sent as the user's, since no user message is next to it."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -146,7 +146,7 @@ class Message(Value):
         return self.replace(blocks=tuple(map(changed, self.blocks)))
 
     def portable(self) -> Self:
-        """In a shape that every wire format takes: a reply is its text in one piece, and then its calls."""
+        """Return it in a shape that every wire format takes: a reply's text in one piece, then its calls."""
         if self.role is not Role.ASSISTANT:
             return self
         text = "".join(block.text for block in self.blocks if isinstance(block, Text))
@@ -164,7 +164,7 @@ class Entry(Value):
     fragment: bytes
     """One or more comma-separated elements of the body's message array, without cache markers."""
     tokens: int
-    """An estimate, in which an image or a document counts as one image, and not as its base64 text."""
+    """Its estimated tokens. An image or a document counts as one image, and not as its base64 text."""
 
 
 class Tool(Value):
@@ -178,7 +178,7 @@ class Tool(Value):
     """Its name at the source, when another source's tool had taken that name."""
 
     def __eq__(self, other: object) -> bool:
-        """Schemas count by their meaning, so one that is only written another way breaks no cache."""
+        """Compare schemas by meaning, so that one which is only written another way breaks no cache."""
         if not isinstance(other, Tool) or self._without_schema() != other._without_schema():
             return False
         ours, theirs = self.parameters, other.parameters
@@ -192,21 +192,21 @@ class Tool(Value):
 
 
 BLANK = "(empty)"
-"""Stands for a message with nothing in it, which providers refuse."""
+"""The text that is sent in place of an empty message, which providers refuse."""
 CLIENT = "client"
 SKILL_VIEW = "skill_view"
 """The source of the tool that loads a skill."""
 IMAGE_TOKENS = 1600
-"""About the most that an image takes, since providers scale large ones down."""
+"""About the most tokens that an image takes, since providers scale large ones down."""
 
 
 def estimate_tokens(size: int) -> int:
-    """A rough count for `size` bytes of text. The provider's own count replaces it after each reply."""
+    """Estimate the tokens in `size` bytes of text. The provider's count replaces it after each reply."""
     return (size + 3) // 4
 
 
 def text_tokens(*texts: str) -> int:
-    """The estimate for text, whose length is not its size: a character can take four bytes."""
+    """Estimate the tokens in these texts from their bytes, since a character can take up to four."""
     return estimate_tokens(
         sum([len(text if text.isascii() else text.encode(errors="replace")) for text in texts])
     )

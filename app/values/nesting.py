@@ -1,4 +1,4 @@
-"""How deep JSON is nested and how many values it has, found before parsing multiplies its size."""
+"""Measures how deep JSON is nested and how many values it has, before parsing multiplies its size."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _CHUNK = 64 * 1024
 
 
 def check_nesting(data: bytes, most_depth: int, most_values: int, *, above: int = 0) -> None:
-    """Refuse a body, or a piece of one that has `above` levels around it."""
+    """Refuse JSON that is too deep or has too many values. `above` counts the levels around a piece."""
     match excess(data, most_depth - above, most_values):
         case "depth":
             raise too_deep(most_depth)
@@ -34,7 +34,7 @@ def too_deep(most_depth: int) -> Invalid:
 
 
 def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Literal["depth", "values"] | None:
-    """Holds for well-formed JSON, and for any other up to its first fault. Memory use is constant."""
+    """Return the limit that the JSON exceeds, in constant memory. Broken JSON counts up to its fault."""
     if len(data) <= most_values and data.count(b"{") + data.count(b"[") <= most_depth:
         return None
     depth, values = 0, 0
@@ -53,7 +53,7 @@ def excess(data: bytes, most_depth: int, most_values: int = sys.maxsize) -> Lite
 
 
 def _structure(data: bytes) -> Iterator[bytes]:
-    """The commas and brackets outside strings, a chunk at a time, with braces written as brackets."""
+    """Yield the commas and brackets outside strings, a chunk at a time, with braces written as brackets."""
     start, in_string = 0, False
     while start < len(data):
         chunk = data[start : start + _CHUNK]

@@ -7,7 +7,7 @@ from app.values.base import Value
 
 
 class Cause(StrEnum):
-    """In order of precedence: a request counts the first that applies."""
+    """Why a request lost cache. If several apply, it counts the first in this order."""
 
     COMPRESSION = "compression"
     MODEL_SWITCH = "model_switch"
@@ -22,7 +22,7 @@ class Cause(StrEnum):
 
 
 class Segment(StrEnum):
-    """In the order in which a provider reads them."""
+    """The parts of a request, in the order in which a provider reads them."""
 
     MODEL = "model"
     TOOLS = "tools"
@@ -71,7 +71,7 @@ class Baseline(Value, array_like=True):
     """How much of it the provider's cache can be expected to hold."""
     response_id: str | None
     lifetime: float | None = None
-    """For how long, which a later change of profile or model does not alter."""
+    """How long the provider keeps it. A later change of profile or model does not alter that."""
 
 
 class Divergence(Value):
@@ -90,10 +90,10 @@ class Excerpt(Value):
     shared: str = ""
     before: str = ""
     after: str = ""
-    """These three are what the first release stored: JSON text around the first byte that differs."""
+    """The first release stored these three in place of `runs`: the JSON around the first changed byte."""
     runs: tuple[Run, ...] = ()
     partial: bool = False
-    """There may be more changes than `runs` has."""
+    """Whether there may be more changes than `runs` shows."""
 
 
 class Verdict(Value):
@@ -104,4 +104,4 @@ class Verdict(Value):
     lost_tokens: int | None = 0
     divergence: Divergence | None = None
     diagnostics: dict[str, Any] | None = None
-    """The provider's own account. Only a turn's outcome has it here; the ledger keeps it apart."""
+    """The provider's own explanation. It is set only in a turn's outcome; the ledger has a column for it."""

@@ -36,7 +36,7 @@ class Choices(Value):
     response_format: dict[str, Any] | None = None
     reasoning_effort: str | None = None
     extra: dict[str, Any] = {}
-    """More body fields."""
+    """More fields for the request's body."""
 
 
 class RequestSettings(Value):
@@ -44,7 +44,7 @@ class RequestSettings(Value):
 
     kind: Kind
     model: str
-    """The pinned spelling, which is what is sent."""
+    """The model's name as the session first spelled it, which is what is sent."""
     fields: str = "{}"
     """A JSON object of the other body fields, already in the wire format."""
     headers: dict[str, str] = {}
@@ -55,7 +55,7 @@ class RequestSettings(Value):
     revision: int = 0
     """The rules by which the session's requests are written. See `REVISION`."""
     appends: tuple[Appended, ...] = ()
-    """What changes by an appended update."""
+    """The kinds of change that are sent as an `Update` at the end of the log."""
     static_marker: str = ""
     """The marker of the static block, where that asks for a longer lifetime than the rest."""
     on_fallback: bool = False
@@ -74,7 +74,7 @@ class Pin(Value):
     rendered: str = ""
     """The `tools` array as sent; empty when there are none."""
     listed: tuple[Tool, ...] | None = None
-    """The tools of that array, where appended updates have since changed `tools`."""
+    """The tools in `rendered`, if appended updates have since changed `tools`."""
 
 
 class Prefix(Value):

@@ -117,14 +117,14 @@ class ProviderConfig(Section):
 
 
 class CacheConfig(Section):
-    """What is None here comes from the table of models."""
+    """The `[cache]` settings. One that is None comes from the table of models."""
 
     lifetime: Seconds | None = None
     static_lifetime: Seconds | None = None
-    """For the block that all of a profile's sessions share."""
+    """The lifetime of the block that all of a profile's sessions share."""
     keep_warm: Literal["fixed", "auto"] = "fixed"
     keep_warm_pings: int = Field(default=0, ge=0)
-    """In each pause. Under `auto` it is a cap, and only if it is stated."""
+    """The pings in each pause. Under `auto` it is a cap, and only if the profile states it."""
     diagnostics: bool = False
     keys: int = Field(default=8, ge=1, le=10_000)
     """Over how many values of `prompt_cache_key` a tenant's sessions are spread."""
@@ -202,7 +202,7 @@ class Prices(Section):
 
 
 class FallbackConfig(Section):
-    """What is None here is the profile's own."""
+    """The `[fallback]` settings. One that is None is taken from the profile."""
 
     model: Name | None = None
     provider: ProviderConfig | None = None
@@ -219,7 +219,7 @@ class FallbackConfig(Section):
 class Budget(Section):
     session_usd: Dollars | None = None
     daily_usd: Dollars | None = None
-    """For all of a tenant's sessions on this profile, in one UTC day."""
+    """The most that all of a tenant's sessions on this profile may cost in one UTC day."""
 
 
 class Repair(StrEnum):
@@ -258,7 +258,7 @@ class ProfileConfig(Section):
     reset: ResetConfig | None = None
     mcp: dict[ServerName, McpConfig] = Field(default_factory=dict)
     prices: Prices | None = None
-    """Of `model`."""
+    """The prices of the profile's own `model`."""
     model_prices: dict[Name, Prices] = Field(default_factory=dict)
     budget: Budget = Budget()
     relay: RelayConfig | None = None
@@ -301,7 +301,7 @@ class ProfileFiles(Value):
     skills: tuple[Skill, ...]
     warnings: tuple[str, ...] = ()
     blank: tuple[str, ...] = ()
-    """The settings and context files that are there, and empty."""
+    """The settings and context files that exist but are empty."""
 
 
 class Version(Value):

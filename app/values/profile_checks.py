@@ -50,7 +50,7 @@ def http_url(value: str) -> str:
 
 
 def base_url(value: str) -> str:
-    """Another query than Azure's could hold a key, which would then be stored."""
+    """Check a provider's address. Only Azure's query is allowed, since another could hold a key."""
     if not re.fullmatch(r"[^?#]*(\?api-version=[A-Za-z0-9.-]+)?", http_url(value)):
         raise ValueError("must end with its path: no query but api-version, and no fragment")
     return value

@@ -30,29 +30,29 @@ class LastRequest(Value):
 
     head: Head
     messages: tuple[int, ...]
-    """A digest of each."""
+    """A digest of each message."""
     baseline: Baseline
     symptoms: Symptoms
     earlier_head: Head
-    """That of the request which this one went on from."""
+    """The head of the request that this one continued."""
     reply: int | None = None
     """A digest by which its reply is known when a client sends it back."""
     had_replies: bool = False
-    """Its history held something that the model wrote."""
+    """Whether its history held something that the model wrote."""
     compacting: bool = False
-    """The client has since asked for a compaction."""
+    """Whether the client has since asked for a compaction."""
     stateful: bool = False
-    """The provider held the history, so `messages` are only the newest."""
+    """Whether the provider held the history, so that `messages` are only the newest."""
 
 
 class Keys(Value):
     """The digests by which a later request finds a conversation. Each covers its tenant and profile."""
 
     origin: int | None = None
-    """The client's name for it; without a name, the history that the last request went on from."""
+    """The digest of the client's name for it, or else of the history that the last request continued."""
     history: int | None = None
     tail: int | None = None
-    """The last two messages."""
+    """The digest of the last two messages."""
     reply: int | None = None
     response: int | None = None
     """The reply's id, where the provider keeps the history."""

@@ -7,11 +7,11 @@ from app.values.epochs import Mode
 
 
 class Preview(Value):
-    """What a dry run found."""
+    """The version and epoch that a dry run found."""
 
     version: str
     newest_epoch: int
-    """Of the profile, or 0."""
+    """The profile's newest epoch, or 0 if it has none."""
 
 
 class RefreshRequest(Value):
@@ -19,13 +19,13 @@ class RefreshRequest(Value):
     session_id: str | None = None
     mode: Mode = Mode.NEXT_TURN
     deadline: float | None = None
-    """Seconds from now."""
+    """The longest that sessions may wait for the refresh, in seconds from now."""
     percent: float = 100
     version: str | None = None
     """A published version to roll out in place of the files."""
     dry_run: bool = False
     preview: Preview | None = None
-    """Record nothing unless this still holds."""
+    """An earlier dry run's result. Nothing is recorded if that is out of date."""
     idempotency_key: str | None = None
 
 
@@ -47,7 +47,7 @@ class Change(Value):
 
 class RefreshReport(Value):
     epoch: int | None
-    """None for a dry run."""
+    """The new epoch, or None for a dry run."""
     dry_run: bool
     profile: str
     session_id: str | None
@@ -70,7 +70,7 @@ class VersionFigures(Value):
     version: str
     sessions: int = 0
     turns: int = 0
-    """The failed ones included."""
+    """All turns, including the failed ones."""
     failed_turns: int = 0
     scored_turns: int = 0
     mean_score: float | None = None
@@ -102,7 +102,7 @@ class Rollout(Value):
     """The epoch that sent all of this one's sessions to another version."""
     superseded_at: float | None = None
     actual: Cost | None = None
-    """Left out of lists, like `comparison`, because it is summed from the ledger."""
+    """The cost so far. Lists leave it and `comparison` out, because both are summed from the ledger."""
     comparison: tuple[VersionFigures, ...] = ()
     """The epoch's own version, the previous one, and then any others."""
 

@@ -20,7 +20,7 @@ DEFAULT = "default"
 
 class Caller(Value):
     tenant: str | None
-    """None for an admin who has not chosen one, and so sees all."""
+    """The tenant, or None for an admin who has not chosen one and so sees all."""
     admin: str | None = None
     """The admin key's name."""
     is_browser: ClassVar[bool] = False
@@ -42,16 +42,16 @@ class InstructionUpdate(Value):
 
 
 class Setup(Value):
-    """What the client asks of a session. The prefix follows it at a boundary."""
+    """The instructions, model and tools that the client chose. The prefix takes them at a boundary."""
 
     instructions: str = ""
     model: str | None = None
     choices: Choices = Choices()
     tools: tuple[Tool, ...] = ()
     toolsets: tuple[str, ...] | None = None
-    """None: all that the profile offers."""
+    """The toolsets to use, or None for all that the profile offers."""
     update: InstructionUpdate | None = None
-    """Its text becomes `instructions` when the prompt is next built."""
+    """New instructions, which replace `instructions` when the prompt is next built."""
 
 
 class OpenCall(Value):
@@ -78,7 +78,7 @@ class OpenCall(Value):
 
 
 class State(Value):
-    """Where a conversation stands. Each turn keeps a copy, which is all that a fork or rewind needs."""
+    """A conversation's current state. Each turn keeps a copy, which is all that a fork or rewind needs."""
 
     setup: str
     """The block that holds the `Setup`."""
@@ -100,7 +100,7 @@ class State(Value):
     applied_epoch: int = field(default=0, name="stamp")
     """The epoch that the prefix reflects."""
     checked_epoch: int = field(default=0, name="seen")
-    """No epoch up to this one is pending."""
+    """The epoch up to which no refresh is pending for this session."""
     noted_epoch: int = 0
     noted_version: str | None = None
     """The version that notes appended to the history have told the model of."""
@@ -108,7 +108,7 @@ class State(Value):
     baseline: Baseline | None = None
     declared: tuple[Declared, ...] = ()
     rebuilt: bool = False
-    """Like `declared`, this waits for the next committed reply to report it."""
+    """Whether the prompt was rebuilt. Like `declared`, the next committed reply reports it."""
 
     affinity: str | None = None
     """Another lineage, whose cache key and endpoint the session uses because it began with the same bytes."""
@@ -120,9 +120,9 @@ class State(Value):
     compactions: int = 0
     compacted_at: float | None = None
     compact_after: int = 0
-    """After a failed compaction, the log length before which no other is tried unasked."""
+    """The log length before which no automatic compaction is tried, after one has failed."""
     checked_erasure: str | None = None
-    """The prompt shows nothing that was erased up to this erasure."""
+    """The latest erasure that the prompt is known to respect."""
 
     @property
     def epoch(self) -> int:
@@ -173,7 +173,7 @@ class Session(Value):
 
     @property
     def affinity(self) -> str:
-        """What decides its cache key and its endpoint."""
+        """The id that decides its cache key and its endpoint."""
         return self.state.affinity or self.lineage
 
     def require_native(self) -> None:
@@ -196,10 +196,10 @@ class TranscriptMessage(Value):
     attachments: tuple[Attached, ...] = ()
     """Its images and documents. A message that the first release stored has only `images`."""
     effect: bool | None = None
-    """On the result of a server's call: `OpenCall.effect`. Earlier releases did not record it."""
+    """`OpenCall.effect`, if this is a server tool's result. Earlier releases did not record it."""
 
     def without_content(self) -> "TranscriptMessage":
-        """As it is stored and read back. It equals the whole message."""
+        """Return it as it is stored, without its attachments' bytes. The result still equals this message."""
         if not self.attachments:
             return self
         return self.replace(attachments=tuple(each.replace(content=b"") for each in self.attachments))

@@ -21,4 +21,4 @@ class Source(Value):
     folder: str | None
     """The machine and the path that they were read from."""
     recorded_at: float
-    """By the system's clock, since it is compared with the times of files."""
+    """When it was recorded, by the system's clock, since it is compared with the times of files."""

@@ -1,4 +1,4 @@
-"""One spelling for all the ways to write a tool's definition, or its schema, that mean the same."""
+"""Gives one canonical form to all equivalent ways of writing a tool's definition or its schema."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ from app.values.base import dumps
 _FIRST = {
     name: rank for rank, name in enumerate(("type", "name", "title", "description", "properties", "required"))
 }
-"""The order that most programs write, so that their definitions stay as they are."""
+"""The order of keys that most programs write, so that their definitions stay as they are."""
 _SETS = ("required", "type", "enum", "anyOf", "oneOf", "allOf", "allowed_callers", "tools")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _DATA = ("const", "default", "enum", "example", "examples", "input_examples")
 
 
 def normalised(definition: Any) -> Any:
-    """With keys in one order, lists that are sets sorted, and whole numbers without a fraction."""
+    """Return it with keys in one order, lists that are sets sorted, and whole numbers as integers."""
     if isinstance(definition, list):
         return [normalised(member) for member in definition]
     if not isinstance(definition, dict):
@@ -34,7 +34,7 @@ def normalised(definition: Any) -> Any:
 
 
 def _data(value: Any) -> Any:
-    """A value that a schema quotes. Its keys are no keywords, and its lists keep their order."""
+    """Normalise a literal value in a schema. Its keys are no keywords, and its lists keep their order."""
     if isinstance(value, dict):
         return {key: _data(value[key]) for key in sorted(value)}
     if isinstance(value, list):

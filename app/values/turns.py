@@ -54,7 +54,7 @@ class TurnInput(Value):
     context: dict[str, Any] = {}
     approvals: tuple[Decision, ...] = ()
     regenerates: str | None = None
-    """The turn that this one is to replace, whose input serves where this has none."""
+    """The turn that this one is to replace. Its input is used if this one has none."""
     interrupts: tuple[str, ...] = ()
     """The turns that this one cancelled. It carries the input of those that had stored nothing."""
 
@@ -76,7 +76,7 @@ class TurnError(Value):
 
 
 class Notes(Value):
-    """How the service's notes stood before a turn that carried one."""
+    """The state of the service's notes to the model, before a turn that added one."""
 
     epoch: int
     version: str | None
@@ -91,12 +91,12 @@ class Start(Value, array_like=True):
     sent: int
     """How many of those entries the request before it had."""
     number: int
-    """That of the last message before it."""
+    """The number of the last message before the turn."""
     notes: Notes | None = None
 
 
 class Outcome(Value):
-    """What a turn has come to so far. Its text is in the transcript."""
+    """A turn's result so far. Its text is in the transcript."""
 
     model: str | None = None
     epoch: int | None = None
@@ -109,11 +109,11 @@ class Outcome(Value):
     notices: tuple[Notice, ...] = ()
     approvals: tuple[ToolCall, ...] = ()
     start: Start | None = None
-    """None if the log was rewritten during the turn, or the first release stored it."""
+    """Where the turn began. It is None if the log was rewritten meanwhile, or the first release stored it."""
 
 
 class TurnTiming(Value):
-    """Whole milliseconds. The first token and the total count from the turn's arrival."""
+    """A turn's times in whole milliseconds. The first token and the total count from its arrival."""
 
     queued_ms: int
     first_token_ms: int | None
@@ -130,7 +130,7 @@ class Turn(Value):
     outcome: Outcome = Outcome()
     error: TurnError | None = None
     input: TurnInput | None = None
-    """Kept here until it joins the log."""
+    """What the client sent. It is kept here until it joins the log."""
     text: str = ""
     version: str | None = None
     """The version that the model had, by its prompt or by a note."""
@@ -141,11 +141,11 @@ class Turn(Value):
     feedback: Feedback | None = None
     replaced_by: str | None = None
     reasoning: str = ""
-    """Known only to the replica that ran the turn."""
+    """The model's reasoning, which only the replica that ran the turn has."""
 
     @property
     def problem(self) -> Problem | None:
-        """What a client is told of a failed turn. One that has committed something is not worth a retry."""
+        """The error of a failed turn, for its client. If part was committed, it says not to retry."""
         if (error := self.error) is None:
             return None
         committed = self.outcome.message_range is not None
@@ -170,11 +170,11 @@ class LedgerEntry(Value):
     response_id: str | None = None
     diagnostics: dict[str, Any] | None = None
     verdict: Verdict | None = None
-    """Only on a turn's call whose reply was committed."""
+    """The cache verdict. Only a turn's call whose reply was committed has one."""
     lost_usd: float | None = None
     """What the verdict's lost tokens cost above reading them from cache."""
     excerpt: Excerpt | None = None
     awaits_tool: bool = False
-    """The reply called a tool, so the pause that follows is not a person's."""
+    """Whether the reply called a tool, so that the pause which follows is not a person's."""
     client: str | None = None
     """For a relayed call, the program that made it."""

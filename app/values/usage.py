@@ -18,7 +18,7 @@ class Dimension(StrEnum):
 
 
 class Rank(StrEnum):
-    """What a list has most of at its top."""
+    """The figure by which a list of sessions is sorted, largest first."""
 
     COST = "cost"
     SAVING = "saving"
@@ -41,7 +41,7 @@ class UsageQuery(Value):
 
 
 class Sums(Value):
-    """A sum is None when no call in it has that figure."""
+    """The sums over a group of calls. A sum is None if no call in the group has that figure."""
 
     group: dict[str, str | None]
     calls: int = 0
@@ -73,7 +73,7 @@ def added(parts: Sequence[Sums]) -> Sums:
 
 
 def added_by(dimension: Dimension, parts: Sequence[Sums]) -> dict[str, Sums]:
-    """Parts that have no value for the dimension are left out."""
+    """Add up the parts for each value of the dimension. Those without a value are left out."""
     values = sorted({value for part in parts if (value := part.group[dimension])})
     return {value: added([part for part in parts if part.group[dimension] == value]) for value in values}
 
