@@ -82,10 +82,8 @@ class BrowserTurn(BaseModel):
     approvals: list[BrowserToolCall] = Field(description="The calls that wait for a person's decision.")
     notices: list[BrowserNotice]
     error: BrowserTurnError | None
-    input: str | list[BrowserPart] | None = Field(description="What was sent, until it joins the history.")
-    tool_results: list[BrowserToolResult] | None = Field(
-        description="What was sent, until it joins the history."
-    )
+    input: str | list[BrowserPart] | None = Field(description="Shown until it joins the history.")
+    tool_results: list[BrowserToolResult] | None = Field(description="Shown until it joins the history.")
     feedback: BrowserFeedback | None
     replaced_by: str | None = Field(description="The turn that took its place in the history.")
     created_at: datetime

@@ -26,9 +26,7 @@ class RefreshIn(Body):
     deadline: _Duration | None = Field(
         default=None, description='For `when_cold` and `append`: the longest wait, such as "1h".'
     )
-    percent: float = Field(
-        default=100, gt=0, le=100, strict=True, description="The share of sessions, in percent."
-    )
+    percent: float = Field(default=100, gt=0, le=100, strict=True, description="The share of sessions.")
     version: Name | None = Field(default=None, description="Roll this version out in place of the files.")
     dry_run: bool = False
 

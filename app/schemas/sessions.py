@@ -44,9 +44,7 @@ class SessionPatch(Body):
     """Changes to a session. A field that is left out stays as it is, and null clears one."""
 
     title: Title | None = None
-    metadata: dict[str, Any] | None = Field(
-        default=None, description="Replaces the whole of the old metadata."
-    )
+    metadata: dict[str, Any] | None = Field(default=None, description="Replaces all the old metadata.")
     instructions: str | None = None
     mode: Literal["append", "when_cold", "next_turn"] = Field(
         default="append", description="How new instructions reach the model."

@@ -7,7 +7,7 @@ from app.values.base import Value
 
 class Pause(Value):
     seconds: float
-    """From the start of one request to the start of the next, or until now."""
+    """Its length, from the start of one request to the start of the next, or until now."""
     awaits_tool: bool
     returned: bool
     """Whether it ended with a request that could have read the cache."""
@@ -27,12 +27,12 @@ class TracedRequest(Value):
     reusable: int
     """How much of it repeats the start of the request before."""
     shared: int
-    """The tools and the system prompt."""
+    """The size of the tools and the system prompt."""
     output: int
     awaits_tool: bool
     """Whether its reply called a tool."""
     cached_when_cold: int = 0
-    """What it reads even if its own session's cache has expired."""
+    """The tokens that it reads from cache even if its own session's cache has expired."""
 
 
 class Trace(Value):
@@ -55,7 +55,7 @@ class PolicyCost(Value):
 
 
 class IdleSpend(Value):
-    """What pings or idle summaries really came to."""
+    """What pings or idle summaries really cost and saved."""
 
     calls: int = 0
     cost_usd: float = 0
@@ -75,7 +75,7 @@ class Advice(Value):
     policies: tuple[PolicyCost, ...]
     best: str | None
     skipped_requests: int = 0
-    """On models with no known price or cache lifetime."""
+    """The requests that were left out, because their model has no known price or cache lifetime."""
     pings: IdleSpend | None = None
     summaries: IdleSpend | None = None
-    """These two come only from the ledger."""
+    """What real summaries cost and saved. Like `pings`, it is None unless the advice is on the ledger."""

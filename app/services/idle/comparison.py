@@ -12,7 +12,7 @@ _FIXED_PINGS = (*range(1, 13), 16, 24)
 
 
 def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | None) -> tuple[PolicyCost, ...]:
-    """`cap` is the most pings that the profile allows `auto` in one pause."""
+    """Price each policy. `cap` is the most pings that the profile allows `auto` in one pause."""
 
     def cost(name: str, bill: Bill, settings: str | None) -> PolicyCost:
         return PolicyCost(name, bill.cost_usd, bill.pings, bill.summaries, settings)
@@ -39,6 +39,6 @@ def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | No
 
 
 def best(policies: Sequence[PolicyCost], *, may_summarise: bool) -> str:
-    """The cheapest that can be configured. Summaries change what the model remembers, so they need leave."""
+    """Name the cheapest policy that can be configured. One that summarises counts only if allowed."""
     choices = [p for p in policies if p.settings is not None and (may_summarise or p.name != IDLE_COMPACTION)]
     return min(choices, key=lambda policy: policy.cost_usd).name

@@ -29,15 +29,15 @@ class Terms(Value):
 
     lifetime: float
     prices: Callable[[int], TokenPrices]
-    """For a prompt of this size."""
+    """The prices for a prompt of a given size."""
     summary_tokens: int
     longer: "Terms | None" = None
-    """With the longer lifetime that the provider offers."""
+    """The terms under the longer lifetime that the provider offers."""
 
 
 @dataclass
 class Bill:
-    """Input, pings and summaries. The turns' own output is the same under any policy."""
+    """The cost of input, pings and summaries. The turns' own output is the same under any policy."""
 
     cost_usd: float = 0
     pings: int = 0
@@ -45,7 +45,7 @@ class Bill:
 
 
 def replay(traces: Sequence[tuple[Trace, Terms]], rules: Rules) -> Bill:
-    """The policy learns from earlier sessions only."""
+    """Return the bill under these rules. The policy learns from earlier sessions only."""
     bill, history = Bill(), PastSessions()
     for trace, terms in traces:
         _replay_session(bill, trace, terms, rules, history)
@@ -55,7 +55,7 @@ def replay(traces: Sequence[tuple[Trace, Terms]], rules: Rules) -> Bill:
 
 
 def oracle(traces: Sequence[tuple[Trace, Terms]]) -> Bill:
-    """The least that pings could cost, for one who knew the length of each pause."""
+    """Return the least that pings could cost if the length of each pause were known."""
     bill = Bill()
     for trace, terms in traces:
         bill.cost_usd += input_cost(trace.requests[0], terms, warm=False)
