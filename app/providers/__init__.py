@@ -1,7 +1,7 @@
 """Talking to model providers: three wire formats, one transport, and what is known about each model."""
 
 from app.providers.errors import Failure, ProviderError
-from app.providers.hosts.endpoints import endpoints, host_of, providers_in
+from app.providers.hosts.endpoints import endpoints, providers_in
 from app.providers.hosts.host import Host
 from app.providers.hosts.known import SIMULATOR_URL, host_for
 from app.providers.models import Traits, default_model, traits
@@ -26,7 +26,6 @@ __all__ = [
     "default_model",
     "endpoints",
     "host_for",
-    "host_of",
     "hosts_spelling",
     "is_inline",
     "is_renamed",

@@ -12,7 +12,8 @@ from enum import StrEnum
 from typing import Any
 
 from app.errors import Problem
-from app.values.base import loads, replace_lone_surrogates
+from app.providers.redaction import MAX_QUOTE, safe_quote
+from app.values.base import loads
 
 
 class Failure(StrEnum):
@@ -183,12 +184,6 @@ _FIELD_FIRST = re.compile(r"([a-z_]+(?:\.\w+)*): ")
 """Anthropic has no `param`, and begins its message with the field."""
 _FIELD_QUOTED = re.compile(r"(?:Unsupported|Unknown) parameter: '([\w.\[\]]+)'")
 """OpenAI's sentence, for gateways that drop its `param`."""
-_PRIVATE = re.compile(
-    r"\b[a-z][a-z0-9+]*://\S+|\b(sk|org)-[\w*.-]{6,}|\bbearer \S+|\S*\*{3,}\S*"
-    r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?|\b[a-z][\w.-]*:\d{2,5}\b",
-    re.IGNORECASE,
-)
-MAX_QUOTE = 300
 
 
 def refusal(
@@ -204,7 +199,7 @@ def refusal(
     known = _known_cause(meant, codes, param, sentence)
     failure, summary = known or _cause_of_status(meant)
 
-    quote = _quote(_message(error), private)
+    quote = safe_quote(_message(error), private)
     detail = summary + (f" (HTTP {status})" if status else "") + (f": {quote}" if quote else ".")
     problem = ProviderError(failure, detail)
     problem.param, problem.ambiguous = param, known is None and meant in _AMBIGUOUS
@@ -297,13 +292,6 @@ def _cause_of_status(status: int) -> _Cause:
     if status == 409 or (status >= 500 and status != 501):  # 501: it lacks something that the request needs
         return Failure.OUTAGE, "The provider failed"
     return _REJECTED
-
-
-def _quote(message: str, private: tuple[str, ...]) -> str:
-    for secret in filter(None, private):
-        message = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", message)
-    quote = _PRIVATE.sub("[hidden]", " ".join(replace_lone_surrogates(message[:2000]).split()))
-    return quote[:MAX_QUOTE] + "…" if len(quote) > MAX_QUOTE else quote
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

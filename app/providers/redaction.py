@@ -1,35 +1,63 @@
-"""Hides the operator's key in a reply that goes to a tenant as the provider wrote it."""
+"""Hides the operator's key, and other private text, in what a provider wrote before a client sees it."""
 
 import re
+from collections.abc import Awaitable, Callable, Iterable
 from urllib.parse import quote
 
-from app.providers.pools import Response
+from app.values.base import replace_lone_surrogates
 
+MAX_ERROR_BYTES = 65_536
+MAX_QUOTE = 300
 _HIDDEN = b"[hidden]"
 _SECRET_LENGTH = 20
 """A shorter key may be a word, such as `ollama`, that a model writes too. It is hidden only in errors."""
-_ERROR_BYTES = 65_536
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 _ABBREVIATED = re.compile(rb"(?<![\w*-])([\w-]*+)(?:\*{3,}+|\.{3})([\w-]*+)")
+_PRIVATE = re.compile(
+    r"\b[a-z][a-z0-9+]*://\S+|\b(sk|org)-[\w*.-]{6,}|\bbearer \S+|\S*\*{3,}\S*"
+    r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?|\b[a-z][\w.-]*:\d{2,5}\b",
+    re.IGNORECASE,
+)
 
 
-def without_key(response: Response, key: str) -> Response:
-    hider = _Hider(response, key)
-    headers = [(name, hider.hide(value)) for name, value in response.headers]
-    return response._replace(headers=headers, read=hider.read)
+def safe_quote(message: str, private: Iterable[str]) -> str:
+    """Shorten a provider's message, and hide `private` and whatever looks like a key or an address."""
+    data = replace_lone_surrogates(message).encode()
+    for text in filter(None, private):
+        data = Secret(text).hide(data)
+    shown = _PRIVATE.sub(_HIDDEN.decode(), " ".join(data.decode()[:2000].split()))
+    return shown[:MAX_QUOTE] + "…" if len(shown) > MAX_QUOTE else shown
 
 
-class _Hider:
-    def __init__(self, response: Response, key: str) -> None:
-        self._next = response.read
+class Secret:
+    """A text to hide, with the spellings that it has in JSON and in a URL."""
+
+    def __init__(self, text: str) -> None:
+        escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+        spellings = (escaped.replace("/", "\\/"), escaped, quote(text, safe=""), text)
+        self.spellings = [spelling.encode() for spelling in dict.fromkeys(spellings)]
+        self.may_be_word = len(text) < _SECRET_LENGTH
+
+    def hide(self, data: bytes) -> bytes:
+        """Replace the secret in `data`. One that may be a word is left alone inside a longer word."""
+        for spelling in self.spellings:
+            if not self.may_be_word:
+                data = data.replace(spelling, _HIDDEN)
+            elif spelling in data:
+                data = re.sub(rb"(?<![^\W_])%b(?![^\W_])" % re.escape(spelling), _HIDDEN, data)
+        return data
+
+
+class KeyFilter:
+    """Hides a key in a body that is read in chunks, even where the key is split between two of them."""
+
+    def __init__(self, read: Callable[[], Awaitable[bytes]], key: str, *, failed: bool) -> None:
+        self.secret = Secret(key)
+        self._next = read
         self._key = key.encode()
-        escaped = key.replace("\\", "\\\\").replace('"', '\\"')
-        spellings = (escaped.replace("/", "\\/"), escaped, quote(key, safe=""), key)
-        self._spellings = [spelling.encode() for spelling in dict.fromkeys(spellings)]
-        self._characters = frozenset(b"".join(self._spellings))
-        self._is_secret = len(key) >= _SECRET_LENGTH
-        self._failed = response.status >= 300
-        self._least = _ERROR_BYTES if self._failed else 1
+        self._characters = frozenset(b"".join(self.secret.spellings))
+        self._failed = failed
+        self._least = MAX_ERROR_BYTES if failed else 1
         self._held = b""
         self._ended = False
 
@@ -44,22 +72,14 @@ class _Hider:
             if not self._failed and b'"error"' in data:
                 self._failed = bool(_ERROR.search(data))
             if self._failed:
-                data = _ABBREVIATED.sub(self._hide_abbreviation, self.hide(data))
-            elif self._is_secret:
-                data = self.hide(data)
+                data = _ABBREVIATED.sub(self._hide_abbreviation, self.secret.hide(data))
+            elif not self.secret.may_be_word:
+                data = self.secret.hide(data)
             end = len(data) - (self._begun(data) if chunk and data[-1] in self._characters else 0)
             self._held = data[end:]
             if end:
                 return data[:end]
         return b""
-
-    def hide(self, data: bytes) -> bytes:
-        for spelling in self._spellings:
-            if self._is_secret:
-                data = data.replace(spelling, _HIDDEN)
-            elif spelling in data:
-                data = re.sub(rb"(?<![^\W_])%b(?![^\W_])" % re.escape(spelling), _HIDDEN, data)
-        return data
 
     def _hide_abbreviation(self, found: re.Match[bytes]) -> bytes:
         """Providers quote a key's two ends, as in `sk-proj-****wxyz`."""
@@ -70,7 +90,7 @@ class _Hider:
     def _begun(self, data: bytes) -> int:
         """How many of the last bytes could be the start of the key."""
         longest = 0
-        for spelling in self._spellings:
+        for spelling in self.secret.spellings:
             at = data.find(spelling[:1], max(len(data) - len(spelling) + 1, 0))
             while at >= 0 and not spelling.startswith(data[at:]):
                 at = data.find(spelling[:1], at + 1)

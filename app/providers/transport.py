@@ -1,36 +1,46 @@
-"""Sends one request to one endpoint, with retries, and reads the reply."""
+"""Sends every request that goes to a provider: an httpx request, on the aiohttp transport.
+
+The transport is called directly, because `httpx.AsyncClient` would add to the cost of each call and
+each chunk. httpx and aiohttp are slow to import, so they are loaded in a thread on the first call.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any
-from urllib.parse import quote
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from string import punctuation
+from typing import TYPE_CHECKING, cast
+from urllib.parse import SplitResult, quote, urlsplit
 
+from cachetools import LRUCache
 from starlette.types import ASGIApp
-from yarl import URL
 
-from app.providers.errors import Failure, ProviderError, ReportedError, refusal
-from app.providers.hosts.endpoints import api_key, host_of, proxy_for
-from app.providers.hosts.known import SIMULATOR_URL
-from app.providers.in_process import InProcessPool
-from app.providers.pools import NetworkPool, Pool, Response, connection_faults
+from app.providers.errors import Failure, ProviderError
+from app.providers.exchange import Outgoing, Response, connection_faults
+from app.providers.hosts.auth import add_credentials
+from app.providers.hosts.endpoints import address_of, proxy_for
+from app.providers.hosts.known import SIMULATOR_URL, host_for
+from app.providers.replies import Attempt
 from app.providers.wires.formats import wire_for
-from app.providers.wires.reader import Reader
-from app.providers.wires.sse import EventParser
-from app.values.base import loads
 from app.values.calls import CallOptions, Delta, Reply, Request
 from app.values.profile import ProviderConfig
 
-Read = Callable[[], Awaitable[bytes]]
+if TYPE_CHECKING:
+    import httpx
+
+    _Route = tuple[httpx.URL, httpx.AsyncBaseTransport]
 
 MAX_WAIT = 60.0
-MAX_ERROR = 65_536
+_CONNECT_SECONDS = 10.0
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "warmprefix"}
 
 
 class Transport:
+    """The connections to all providers. `exchange` sends one request, and `send` makes a model call of it."""
+
     def __init__(
         self,
         environ: Mapping[str, str],
@@ -43,13 +53,37 @@ class Transport:
         self._max_reply_bytes = max_reply_bytes
         self._simulator = simulator
         self._sleep = sleep
-        self._pools: dict[str | None, Pool] = {}
-        self.route = lru_cache(maxsize=256)(self._find_route)
+        self._pools: dict[str, httpx.AsyncBaseTransport] = {}
+        self._routes: LRUCache[tuple[str, str], _Route] = LRUCache(256)
+        self._finding_route = asyncio.Lock()
 
     async def aclose(self) -> None:
-        self.route.cache_clear()
+        self._routes.clear()
         while self._pools:
             await self._pools.popitem()[1].aclose()
+
+    @asynccontextmanager
+    async def exchange(self, provider: ProviderConfig, outgoing: Outgoing) -> AsyncIterator[Response]:
+        """Send a request once, and yield the response as soon as its headers have arrived.
+
+        Leaving the block before the body has ended closes the connection, which ends the provider's call.
+        A failure of the connection, or a silence of `provider.timeout`, raises `ProviderError`.
+        """
+        url, pool = await self._route(outgoing.endpoint, wire_for(provider.kind).relative_path(outgoing.path))
+        connect = min(provider.timeout, _CONNECT_SECONDS)
+        request = _request(url, outgoing, {"connect": connect, "read": provider.timeout})
+        key = add_credentials(request, provider, self._environ) if outgoing.with_key else ""
+        with connection_faults():
+            # aiohttp's own limit starts only once the body is sent, and a server may never read it.
+            async with asyncio.timeout(connect + provider.timeout):
+                response = await pool.handle_async_request(request)
+            body = cast("httpx.AsyncByteStream", response.stream)
+            try:
+                yield Response(
+                    response.status_code, response.headers.raw, partial(anext, aiter(body), b""), key
+                )
+            finally:
+                await body.aclose()
 
     async def send(
         self,
@@ -63,24 +97,30 @@ class Transport:
         taken: Callable[[str], bool],
         on_delta: Callable[[Delta], None] | None = None,
     ) -> Reply:
-        """`taken` says whether a tool call's id already occurs in the history."""
-        host, wire = host_of(provider), wire_for(provider.kind)
-        url, pool = self.route(endpoint, wire.path)
-        key = api_key(provider, self._environ)
+        """Call the model and return its reply, retrying passing failures until output has begun.
+
+        `taken` says whether a tool call's id already occurs in the history.
+        """
+        wire = wire_for(provider.kind)
         headers = _HEADERS | wire.headers(request) | {"x-client-request-id": _header_text(trace_id)}
-        headers |= host.credentials(key)
-        if host.session_header:
-            headers[host.session_header] = _header_text(affinity)
-        body = wire.body(request, options, provider.max_output_tokens)
+        if session_header := host_for(provider.kind).session_header:
+            headers[session_header] = _header_text(affinity)
+        outgoing = Outgoing(
+            endpoint=endpoint,
+            method="POST",
+            path=wire.path,
+            query=b"",
+            headers={name.encode(): value.encode() for name, value in headers.items()},
+            body=wire.body(request, options, provider.max_output_tokens),
+            with_key=True,
+        )
         streamed = options.stream and not options.ping
         retries = 0
         while True:
-            attempt = _Attempt(wire.reader(taken), on_delta, self._max_reply_bytes, (key, url.host or ""))
+            attempt = Attempt(wire.reader(taken), on_delta, self._max_reply_bytes)
             try:
-                with connection_faults():
-                    reply = await attempt.read(
-                        await pool.send("POST", url, headers, body, provider.timeout), streamed
-                    )
+                async with self.exchange(provider, outgoing) as response:
+                    reply = await attempt.read(response, urlsplit(endpoint).hostname or "", streamed=streamed)
                 return reply.replace(
                     stop=wire.stop(reply, request.settings, options, provider.max_output_tokens)
                 )
@@ -101,106 +141,55 @@ class Transport:
             retries += 1
             await self._sleep(wait)
 
-    def credentials(self, provider: ProviderConfig) -> dict[str, str]:
-        return host_of(provider).credentials(api_key(provider, self._environ))
+    async def _route(self, endpoint: str, path: str) -> _Route:
+        if (endpoint, path) not in self._routes:
+            async with self._finding_route:
+                if (endpoint, path) not in self._routes:
+                    self._routes[endpoint, path] = await asyncio.to_thread(self._find_route, endpoint, path)
+        return self._routes[endpoint, path]
 
-    def _find_route(self, endpoint: str, path: str) -> tuple[URL, Pool]:
+    def _find_route(self, endpoint: str, path: str) -> _Route:
+        """Return a path's URL and the pool that reaches it. This loads libraries and certificates."""
+        import httpx
+
         try:
-            base = URL(endpoint)
-            url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
-            if url.scheme not in ("http", "https") or not url.host or "@" in url.raw_authority:
-                raise ValueError("not a plain HTTP address")
-            in_process = endpoint.removesuffix("/v1") == SIMULATOR_URL
-            way = (
-                SIMULATOR_URL
-                if in_process
-                else proxy_for(url.scheme, url.host, url.explicit_port, self._environ)
-            )
-            proxy = URL(way) if way and not in_process else None
-            if proxy is not None and proxy.scheme not in ("http", "https"):
-                raise ValueError("not an HTTP proxy")
-        except ValueError:
+            url = address_of(endpoint, path)
+            return httpx.URL(url.geturl()), self._pool(endpoint, url)
+        except (ValueError, httpx.InvalidURL):
             detail = "The provider's `base_url` must be an http(s) URL with no password, and its proxy a URL."
             raise ProviderError(Failure.AUTH, detail) from None
-        if way not in self._pools:
-            self._pools[way] = InProcessPool(self._simulator()) if in_process else NetworkPool(proxy)
-        return url, self._pools[way]
+
+    def _pool(self, endpoint: str, url: SplitResult) -> httpx.AsyncBaseTransport:
+        if endpoint.removesuffix("/v1") == SIMULATOR_URL:
+            from app.providers.in_process import InProcessTransport
+
+            pool = self._pools.get(SIMULATOR_URL) or InProcessTransport(self._simulator())
+            return self._pools.setdefault(SIMULATOR_URL, pool)
+        from app.providers.network import NetworkTransport
+
+        proxy = proxy_for(url.scheme, url.hostname or "", url.port, self._environ)
+        name = f"{url.scheme} through {proxy}"
+        return self._pools.setdefault(name, self._pools.get(name) or NetworkTransport(url.scheme, proxy))
 
 
-class _Attempt:
-    def __init__(
-        self, reader: Reader, on_delta: Callable[[Delta], None] | None, limit: int, private: tuple[str, ...]
-    ) -> None:
-        self.output_began = False
-        self._reader = reader
-        self._on_delta = on_delta
-        self._limit = limit
-        self._private = private
+def _request(url: httpx.URL, outgoing: Outgoing, timeouts: dict[str, float]) -> httpx.Request:
+    import httpx
 
-    async def read(self, response: Response, streamed: bool) -> Reply:
-        try:
-            if response.status != 200:
-                raise refusal(response.status, await _error(response), _headers(response), self._private)
-            if streamed and not _headers(response).get("content-type", "").startswith("application/json"):
-                return await self._read_stream(response.read)
-            return await self._read_whole(response.read, streamed)
-        except ReportedError as error:
-            raise refusal(None, error.document, {}, self._private) from None
-        finally:
-            response.close()
-
-    async def _read_whole(self, read: Read, streamed: bool) -> Reply:
-        pieces, size = [], 0
-        while chunk := await read():
-            size += len(chunk)
-            if size > self._limit:
-                raise self._too_large()
-            pieces.append(chunk)
-        reply = self._reader.whole(b"".join(pieces))
-        if streamed and reply.text and self._on_delta:  # the server ignored `stream`
-            self._on_delta(Delta("text", reply.text))
-        return reply
-
-    async def _read_stream(self, read: Read) -> Reply:
-        reader, on_delta, parser, size = self._reader, self._on_delta, EventParser(), 0
-        while chunk := await read():
-            size += len(chunk)
-            if size > self._limit:
-                raise self._too_large()
-            for event in parser.feed(chunk):
-                for delta in reader.feed(event):
-                    if on_delta:
-                        self.output_began = True
-                        on_delta(delta)
-            if reader.ended:
-                # The connection can be used again only once its body has been read to the end.
-                with suppress(ProviderError), connection_faults():
-                    async with asyncio.timeout(0.25):
-                        await read()
-                break
-        return reader.finish()
-
-    def _too_large(self) -> ProviderError:
-        error = ProviderError(Failure.OUTAGE, f"The provider's reply is larger than {self._limit} bytes.")
-        error.transient = False
-        return error
-
-
-def _headers(response: Response) -> dict[str, str]:
-    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
-
-
-async def _error(response: Response) -> Any:
-    body = b""
-    with suppress(ProviderError), connection_faults():  # the status alone still says enough
-        while chunk := await response.read():
-            body += chunk
-            if len(body) > MAX_ERROR:
-                break
-    try:
-        return loads(body)
-    except (ValueError, RecursionError):
-        return None if b"<" in body else {"message": body.decode(errors="replace")}
+    headers, body = outgoing.headers, outgoing.body
+    # With `stream` in place of `content`, httpx adds no header and takes a quarter of the time.
+    request = httpx.Request(
+        outgoing.method,
+        url,
+        headers=headers | {b"content-length": b"%d" % len(body)} if body else headers,
+        stream=httpx.ByteStream(body),
+        extensions={"timeout": timeouts},
+    )
+    request.read()
+    if outgoing.query:
+        # httpx's public methods would escape the quotes and angle brackets in a client's query.
+        query = "&".join(filter(None, (url.query.decode(), quote(outgoing.query, punctuation))))
+        request.url._uri_reference = url._uri_reference._replace(query=query)
+    return request
 
 
 def _header_text(text: str) -> str:

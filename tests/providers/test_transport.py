@@ -189,6 +189,7 @@ def answering(data):
         (b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{", Failure.OUTAGE),
         (b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\n<html>", Failure.OUTAGE),
         (b"HTTP/1.1 307 Moved\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n", Failure.AUTH),
+        (b"HTTP/1.1 401 Non autoris\xe9\r\ncontent-length: 0\r\n\r\n", Failure.AUTH),
         (None, Failure.TIMEOUT),
     ],
 )

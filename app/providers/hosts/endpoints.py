@@ -1,24 +1,13 @@
-"""Where a provider is, which key it gets, and which proxy leads there."""
+"""Finds a provider's address, and the proxy that leads there."""
 
 import ipaddress
 from collections.abc import Mapping
 from contextlib import suppress
+from urllib.parse import SplitResult, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-from app.providers.errors import Failure, ProviderError
-from app.providers.hosts.host import Host
 from app.providers.hosts.known import host_for
 from app.values.profile import Kind, ProviderConfig
-
-
-def host_of(provider: ProviderConfig) -> Host:
-    """The provider's host, with the key in the header that the profile or its address calls for."""
-    host = host_for(provider.kind)
-    if provider.key_header:
-        return host.replace(key_header=provider.key_header)
-    if host.wire != "anthropic" and any("?api-version=" in address for address in provider.base_url):
-        return host.replace(key_header="api-key")  # Azure's dated API
-    return host
 
 
 def endpoints(provider: ProviderConfig) -> tuple[str, ...]:
@@ -42,19 +31,12 @@ def providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
     return [*found, ProviderConfig(kind=Kind.SIMULATOR)]
 
 
-def api_key(provider: ProviderConfig, environ: Mapping[str, str]) -> str:
-    """Empty for a server of the operator's own that has been given no key."""
-    variable = provider.api_key_env or host_for(provider.kind).key_variable
-    if variable is None:
-        return ""
-    key = environ.get(variable, "").strip()
-    if not key and (provider.api_key_env or not provider.base_url):
-        # An operator who pasted the key itself into `api_key_env` must not see it sent to clients.
-        name = variable if variable.isidentifier() and variable.isupper() else "that `api_key_env` names"
-        raise ProviderError(Failure.AUTH, f"The service's environment variable {name} is not set.")
-    if not (key.isascii() and key.isprintable()):
-        raise ProviderError(Failure.AUTH, f"The variable {variable} holds characters that no key has.")
-    return key
+def address_of(endpoint: str, path: str) -> SplitResult:
+    """Return the URL of `path` under a base URL, whose query it keeps. Raises ValueError for a bad one."""
+    base = urlsplit(endpoint)
+    if base.scheme not in ("http", "https") or not base.hostname or "@" in base.netloc:
+        raise ValueError("not a plain HTTP address")
+    return base._replace(path=base.path.rstrip("/") + path, fragment="")
 
 
 def proxy_for(scheme: str, host: str, port: int | None, environ: Mapping[str, str]) -> str | None:

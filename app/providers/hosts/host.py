@@ -53,9 +53,3 @@ class Host(Value):
         """Whether `address` is the host's own, or one of its regional ones."""
         own = urlsplit(self.address or "").hostname
         return own is not None and f".{urlsplit(address).hostname}".endswith(f".{own}")
-
-    def credentials(self, key: str) -> dict[str, str]:
-        """The header that carries `key`; none for an empty key."""
-        if not key:
-            return {}
-        return {self.key_header: f"Bearer {key}" if self.key_header == "authorization" else key}

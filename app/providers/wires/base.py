@@ -47,7 +47,9 @@ _FOREIGN = "[Content that only another provider can read, left out.]"
 class Wire(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
-    """What follows the base URL."""
+    """The path of a model call at the vendor's own API."""
+    _in_base_url: ClassVar[str] = "/v1"
+    """The start of the vendor's paths that a base URL already includes, as in the vendor's SDK."""
     json_mode: ClassVar[bool] = True
     """Whether the format can ask for JSON without a schema."""
     takes: ClassVar[frozenset[str]] = frozenset()
@@ -111,6 +113,10 @@ class Wire(ABC):
 
     def lasts_one_turn(self, entry: Entry) -> bool:
         return False
+
+    def relative_path(self, path: str) -> str:
+        """Return the part of one of the vendors' paths that follows a base URL."""
+        return path.removeprefix(self._in_base_url)
 
     def headers(self, request: Request) -> dict[str, str]:
         return request.settings.headers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from app.providers import ProviderError, base_model, hosts_spelling, vendor_of, wire_for
-from app.providers.hosts.endpoints import api_key
+from app.providers.hosts.auth import api_key
 from app.services import prompt
 from app.services.conversation import updates
 from app.services.core import Core

@@ -21,7 +21,7 @@ _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_pena
 
 class ChatWire(Wire):
     name = content.WIRE
-    path = "/chat/completions"
+    path = "/v1/chat/completions"
     takes = frozenset(
         {"verbosity", "chat_template_kwargs", "top_k", "min_p", "repetition_penalty", "repeat_penalty"}
     )

@@ -28,6 +28,7 @@ class MessagesWire(Wire):
     json_mode = False
     updates = MessagesUpdates()
     path = "/v1/messages"
+    _in_base_url = ""
     _no_tool = {"type": "none"}
     _format_path = ("output_config", "format")
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})

@@ -29,7 +29,7 @@ _ENCRYPTED = "reasoning.encrypted_content"
 
 class ResponsesWire(Wire):
     name = content.WIRE
-    path = "/responses"
+    path = "/v1/responses"
     takes = frozenset({"verbosity"})
     updates = ResponsesUpdates()
     _long_marker = '"prompt_cache_breakpoint":{"mode":"explicit","ttl":"12h"}'

@@ -1,0 +1,66 @@
+"""One HTTP exchange with a provider: the request, the response, and the ways in which a connection fails."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from app.providers.errors import Failure, ProviderError
+from app.values.base import Value
+
+
+class Outgoing(Value):
+    """A request that is ready to send, apart from the host's address and credentials."""
+
+    endpoint: str
+    """The base URL."""
+    method: str
+    path: str
+    """The path at the vendor's own API, from `/v1` on."""
+    query: bytes
+    headers: dict[bytes, bytes]
+    body: bytes
+    with_key: bool
+    """Whether the profile's key is added."""
+
+
+class Response(Value):
+    status: int
+    headers: Sequence[tuple[bytes, bytes]]
+    read: Callable[[], Awaitable[bytes]]
+    """Returns the next bytes of the body, and empty bytes at its end."""
+    key: str
+    """The key that the request was sent with, which no client may see. It is empty if none was added."""
+
+    def header(self, name: bytes) -> bytes | None:
+        """Return the first value of the header whose name, in lower case, is `name`."""
+        return next((value for given, value in self.headers if given.lower() == name), None)
+
+
+@contextmanager
+def connection_faults() -> Iterator[None]:
+    """Turn a failure of the connection into a `ProviderError`."""
+    try:
+        yield
+    except ProviderError:
+        raise
+    except Exception as error:
+        import httpx
+        from aiohttp import ClientError
+        from aiohttp.http import HttpProcessingError
+
+        # httpx-aiohttp lets aiohttp's own errors through when a reply is not valid HTTP.
+        if not isinstance(error, httpx.TransportError | ClientError | HttpProcessingError | OSError):
+            raise
+        _forget_frames(error)
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            detail = "The provider could not be reached, or closed the connection."
+            raise ProviderError(Failure.OUTAGE, detail) from error
+        if isinstance(error, httpx.TimeoutException | TimeoutError):
+            raise ProviderError(Failure.TIMEOUT, "The provider was silent for too long.") from error
+        raise ProviderError(Failure.OUTAGE, "The connection to the provider broke.") from error
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """Drop the tracebacks, since aiohttp keeps errors in cycles that would hold the body in memory."""
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__cause__

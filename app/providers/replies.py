@@ -1,0 +1,88 @@
+"""Reads a provider's HTTP response as a model's reply, or raises the error that it reports."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from app.providers.errors import Failure, ProviderError, ReportedError, refusal
+from app.providers.exchange import Response, connection_faults
+from app.providers.redaction import MAX_ERROR_BYTES
+from app.providers.wires.reader import Reader
+from app.providers.wires.sse import EventParser
+from app.values.base import loads
+from app.values.calls import Delta, Reply
+
+
+class Attempt:
+    """Reads the response to one attempt at a call, and remembers whether any of it was passed on."""
+
+    def __init__(self, reader: Reader, on_delta: Callable[[Delta], None] | None, limit: int) -> None:
+        self.output_began = False
+        self._reader = reader
+        self._on_delta = on_delta
+        self._limit = limit
+
+    async def read(self, response: Response, hostname: str, *, streamed: bool) -> Reply:
+        """Return the reply. An error that quotes the provider shows neither `hostname` nor the key."""
+        private = response.key, hostname
+        if response.status != 200:
+            headers = {
+                name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers
+            }
+            raise refusal(response.status, await _error(response), headers, private)
+        try:
+            if streamed and not (response.header(b"content-type") or b"").startswith(b"application/json"):
+                return await self._read_stream(response)
+            return await self._read_whole(response, streamed)
+        except ReportedError as error:
+            raise refusal(None, error.document, {}, private) from None
+
+    async def _read_whole(self, response: Response, streamed: bool) -> Reply:
+        pieces, size = [], 0
+        while chunk := await response.read():
+            size += len(chunk)
+            if size > self._limit:
+                raise self._too_large()
+            pieces.append(chunk)
+        reply = self._reader.whole(b"".join(pieces))
+        if streamed and reply.text and self._on_delta:  # the server ignored `stream`
+            self._on_delta(Delta("text", reply.text))
+        return reply
+
+    async def _read_stream(self, response: Response) -> Reply:
+        reader, on_delta, parser, size = self._reader, self._on_delta, EventParser(), 0
+        while chunk := await response.read():
+            size += len(chunk)
+            if size > self._limit:
+                raise self._too_large()
+            for event in parser.feed(chunk):
+                for delta in reader.feed(event):
+                    if on_delta:
+                        self.output_began = True
+                        on_delta(delta)
+            if reader.ended:
+                # The connection can be used again only once its body has been read to the end.
+                with suppress(ProviderError), connection_faults():
+                    async with asyncio.timeout(0.25):
+                        await response.read()
+                break
+        return reader.finish()
+
+    def _too_large(self) -> ProviderError:
+        error = ProviderError(Failure.OUTAGE, f"The provider's reply is larger than {self._limit} bytes.")
+        error.transient = False
+        return error
+
+
+async def _error(response: Response) -> Any:
+    body = b""
+    with suppress(ProviderError), connection_faults():  # the status alone still says enough
+        while chunk := await response.read():
+            body += chunk
+            if len(body) > MAX_ERROR_BYTES:
+                break
+    try:
+        return loads(body)
+    except (ValueError, RecursionError):
+        return None if b"<" in body else {"message": body.decode(errors="replace")}
