@@ -13,7 +13,7 @@ from app.routers.http.bodies import hold_bytes, read_body
 from app.routers.http.problems import problem_response
 from app.services.container import Services
 from app.services.relay.headers import CREDENTIALS, Headers
-from app.services.relay.limits import body_limit, uncompressed
+from app.services.relay.parsing import body_limit, uncompressed
 from app.services.relay.paths import operation_at
 from app.services.relay.request import Incoming
 

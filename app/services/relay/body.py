@@ -1,46 +1,51 @@
-"""Splits a request's body into slices, which point into its bytes and are not parsed."""
+"""A relayed request's body, as every step after parsing uses it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from app.services.relay.items import ItemCache, Slice
 from app.services.relay.paths import Protocol
-from app.values.base import Value, dumps, loads
+from app.services.relay.references import forgivingly
+from app.values.base import Value
 
-MAX_SLICES = 20_000
-"""A longer history is forwarded unobserved, since reading it would hold up other requests."""
-_TRIGGER_BYTES = 200
-
-_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
-_LISTS: dict[Protocol, tuple[str, str, str]] = {
+LISTS: dict[Protocol, tuple[str, str | None, str]] = {
     "messages": ("tools", "system", "messages"),
     "responses": ("tools", "instructions", "input"),
-    "chat": ("tools", "", "messages"),
+    "chat": ("tools", None, "messages"),
 }
+"""The members that hold the tools, the system prompt and the history in each protocol."""
+_TRIGGER_BYTES = 200
+_KEPT_VALUE_BYTES = 1024
+"""A larger member is not kept parsed, since a body stays in memory and is counted there by its bytes."""
 
 
 class Body(Value):
+    """A JSON object, split into slices that point into its bytes. Each slice comes with its item."""
+
     protocol: Protocol
     fields: dict[str, Raw]
     """Every top-level member, as the client wrote it."""
-    tools: list[Raw]
-    system: list[Raw]
+    tools: list[Slice]
+    system: list[Slice]
     """The blocks of a system prompt that stands apart from the history. A string is one block."""
-    history: list[Raw]
-    watchable: bool = True
-    """If not, it is read only to check what it names, and is neither repaired nor compared."""
-    weight: int = 0
-    """How much work it is to read, in bytes that were never seen before."""
+    history: list[Slice]
+    cache: ItemCache
+    """Where the items came from. A repair reads the slices that it makes through it."""
+    weight: int
+    """How much work a step on this body can be, in bytes that were never seen before."""
+    unread: list[Raw] | None = None
+    """The tools and messages of a body that is too long or too damaged to watch. Its lists are empty."""
+    _values: dict[str, Any] = msgspec.field(default_factory=dict)
 
     def value(self, name: str, *path: str) -> Any:
-        """A small member, parsed; None if it is absent."""
-        try:
-            found = loads(bytes(self.fields[name])) if name in self.fields else None
-        except ValueError:
+        """Return a member parsed, or what lies at `path` inside it; None if there is nothing."""
+        if (raw := self.fields.get(name)) is None:
             return None
+        found = self._values[name] if name in self._values else forgivingly(raw)
+        if len(raw) <= _KEPT_VALUE_BYTES:
+            self._values[name] = found
         for key in path:
             found = found.get(key) if isinstance(found, dict) else None
         return found
@@ -48,6 +53,19 @@ class Body(Value):
     def text(self, name: str, *path: str) -> str | None:
         found = self.value(name, *path)
         return found if found and isinstance(found, str) else None
+
+    @property
+    def watchable(self) -> bool:
+        """Whether it can be repaired and compared. Any other body is only checked for what it names."""
+        return self.unread is None
+
+    @property
+    def messages_start(self) -> int:
+        """Where the history's first message stands that is neither system text nor a list of tools."""
+        for at, message in enumerate(self.history):
+            if message.item.role not in ("system", "tools"):
+                return at
+        return len(self.history)
 
     @property
     def previous_response(self) -> str | None:
@@ -69,65 +87,28 @@ class Body(Value):
         """Claude is asked with a member of the request, and GPT with a last item."""
         if self.protocol == "messages":
             return bool(self.value("compaction"))
-        last = self.history[-1] if self.history and len(self.history[-1]) < _TRIGGER_BYTES else b""
-        return b'"compaction_trigger"' in bytes(last) and b'"role"' not in bytes(last)
+        last = self.history[-1].raw if self.history else b""
+        text = bytes(last) if len(last) < _TRIGGER_BYTES else b""
+        return b'"compaction_trigger"' in text and b'"role"' not in text
 
-    def others(self) -> Iterator[Raw]:
-        """The members that are not split into slices."""
-        return (raw for name, raw in self.fields.items() if name not in _LISTS[self.protocol] or not name)
-
-
-def split(protocol: Protocol, raw: bytes) -> Body | None:
-    """None if it is not a JSON object."""
-    if (body := _split(protocol, raw)) is not None:
-        return body
-    # Half of a surrogate pair stops the parser. With other characters in their place, the rest can be read.
-    mended = raw.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue")
-    body = None if mended is raw else _split(protocol, mended)
-    return body and body.replace(watchable=False)
-
-
-def _split(protocol: Protocol, raw: bytes) -> Body | None:
-    try:
-        fields = _fields(raw)
-        tools, system, history = (_listed(fields.get(name) if name else None) for name in _LISTS[protocol])
-    except (ValueError, msgspec.DecodeError):
-        return None
-    if protocol == "responses" and history and _is_string(fields["input"]):  # short for one user message
-        history = [Raw(dumps({"role": "user", "content": history[0]}))]
-    slices = sum(map(len, (fields, tools, system, history)))
-    return Body(protocol, fields, tools, system, history, watchable=slices <= MAX_SLICES)
+    def members(self, original: "Body") -> dict[str, object]:
+        """Return a repaired body's members for encoding. What no repair touched keeps the client's bytes."""
+        members: dict[str, object] = dict(self.fields)
+        for name, new, old in zip(
+            LISTS[self.protocol],
+            (self.tools, self.system, self.history),
+            (original.tools, original.system, original.history),
+            strict=True,
+        ):
+            if name is None or new is old:
+                continue
+            if not new:
+                members.pop(name, None)
+            else:
+                members[name] = new[0].raw if first_byte(new[0].raw) == '"' else [part.raw for part in new]
+        return members
 
 
-def join(changed: Body, original: Body) -> bytes:
-    """The bytes of a repaired body. Whatever no repair touched stays as the client wrote it."""
-    fields: dict[str, object] = dict(changed.fields)
-    lists = zip(
-        _LISTS[changed.protocol],
-        (changed.tools, changed.system, changed.history),
-        (original.tools, original.system, original.history),
-        strict=True,
-    )
-    for name, new, old in lists:
-        if new is old:
-            continue
-        if not new:
-            fields.pop(name, None)
-        else:
-            fields[name] = new[0] if _is_string(new[0]) else new
-    return dumps(fields)
-
-
-def _is_string(raw: Raw) -> bool:
-    return _first_byte(raw) == '"'
-
-
-def _listed(raw: Raw | None) -> list[Raw]:
-    if raw is None or _first_byte(raw) == "n":
-        return []
-    return _elements(raw) if _first_byte(raw) == "[" else [raw]
-
-
-def _first_byte(raw: Raw) -> str:
-    """It tells which type of JSON value follows."""
+def first_byte(raw: Raw) -> str:
+    """Return a JSON value's first character, which tells its type."""
     return chr(memoryview(raw)[0])

@@ -59,13 +59,13 @@ def locate(old: Outline, new: Outline) -> tuple[Divergence, Excerpt] | None:
     if segment in (Segment.MODEL, Segment.SETTINGS):
         return parity.difference(segment_text(old.body, segment), segment_text(new.body, segment), segment)
     before, after = old.slices(segment), new.slices(segment)
-    at = shared_length(*(tuple(item.digest for _, item in side) for side in (before, after)))
+    at = shared_length(*(tuple(part.item.digest for part in side) for side in (before, after)))
     end = at + 1 if segment is Segment.MESSAGES else None
-    if sum(item.size for side in (before, after) for _, item in side[at:end]) > _MAX_COMPARED_BYTES:
+    if sum(part.item.size for side in (before, after) for part in side[at:end]) > _MAX_COMPARED_BYTES:
         return None
-    was, now = (b"\n".join(canonical(raw) for raw, _ in side[at:end]) for side in (before, after))
+    was, now = (b"\n".join(canonical(part.raw) for part in side[at:end]) for side in (before, after))
     divergence, excerpt = parity.difference(was, now, segment)
-    skipped = sum(item.size for _, item in after[:at])
+    skipped = sum(part.item.size for part in after[:at])
     return divergence.replace(offset=skipped + (divergence.offset or 0)), excerpt
 
 

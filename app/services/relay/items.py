@@ -1,6 +1,6 @@
 """Digests a tool, a system block or a message, leaving out what providers ignore."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Literal, TypeVar
 
@@ -48,7 +48,16 @@ class Item(Value, gc=False):
     """How many it has, if it is system text."""
     compaction: bool = False
     """It is, or it holds, a provider's own compaction item."""
+    mcp: bool = False
+    """It is a tool with which the provider itself calls an MCP server."""
     names: Names | None = None
+
+
+class Slice(Value, gc=False):
+    """One tool, system block or message of a body: its bytes, and what was read from them."""
+
+    raw: Raw
+    item: Item
 
 
 class _Memo(Generic[T]):
@@ -71,31 +80,35 @@ class _Memo(Generic[T]):
         return found
 
 
-class Items:
-    """Most of a request was seen a moment ago, so each slice is read once and then known by its digest."""
+class ItemCache:
+    """What was read from recent slices, by a digest of their bytes. Most of a request repeats the last."""
 
     def __init__(self) -> None:
         self._items = _Memo(_item, _REMEMBERED, _weight)
         self._clockless = _Memo(_digest_without_clock, _REMEMBERED, lambda _: 1)
-        self._respelled = _Memo(_respelled, _REMEMBERED_TOOL_BYTES, lambda data: len(data) + _NAME_BYTES)
+        self._normalised = _Memo(_normalised, _REMEMBERED_TOOL_BYTES, lambda data: len(data) + _NAME_BYTES)
 
-    def unseen(self, slices: Sequence[Raw]) -> Iterator[Raw]:
-        recent = self._items.recent
-        return (raw for raw in slices if digest(raw) not in recent)
+    def look_up(self, raws: Sequence[Raw]) -> list[Item | None]:
+        """Return the item of each slice that was read recently, and None for the others."""
+        return list(map(self._items.recent.get, map(digest, raws)))
 
-    def of(self, slices: Sequence[Raw]) -> list[Item]:
-        known, read = self._items.recent.get, self._items.get
-        return [known(digest(raw)) or read(raw) for raw in slices]
+    def read(self, raw: Raw) -> Slice:
+        """Return the slice with its item, which is parsed only if it is not remembered."""
+        return Slice(raw, self._items.get(raw))
 
-    def without_clock(self, prompt: Sequence[tuple[Raw, Item]]) -> list[int]:
-        """For each slice of a system prompt, a digest of its lines with no time of day; 0 if that is all."""
-        digits, size = sum(item.digits for _, item in prompt), sum(item.size for _, item in prompt)
+    def encode(self, value: object) -> Slice:
+        """Return the slice for a value that a repair has made."""
+        return self.read(Raw(dumps(value)))
+
+    def without_clock(self, prompt: Sequence[Slice]) -> list[int]:
+        """Digest each slice of a system prompt without its lines with a time of day; 0 if it has none."""
+        digits, size = sum(part.item.digits for part in prompt), sum(part.item.size for part in prompt)
         searched = digits <= MAX_CLOCK_DIGITS and size <= MAX_CLOCK_BYTES
-        return [self._clockless.get(raw) if searched and item.digits else 0 for raw, item in prompt]
+        return [self._clockless.get(part.raw) if searched and part.item.digits else 0 for part in prompt]
 
-    def respelled(self, tools: Sequence[Raw]) -> list[Raw]:
-        """Each definition in its one spelling. One that has it already is returned itself."""
-        return [Raw(data) if (data := self._respelled.get(raw)) else raw for raw in tools]
+    def normalised(self, tool: Slice) -> Slice:
+        """Return a tool's definition in its normal form, or the slice itself if it is in that form."""
+        return self.read(Raw(data)) if (data := self._normalised.get(tool.raw)) else tool
 
 
 def reply_digest(call_id: object, text: str) -> int | None:
@@ -153,6 +166,7 @@ def _item(raw: Raw) -> Item:
         reply=reply_digest(_first_call(value), "".join(texts(value))) if role == "assistant" else None,
         digits=len(data.translate(None, _NOT_DIGITS)) if role == "system" else 0,
         compaction=_is_compaction(value),
+        mcp=isinstance(value, dict) and value.get("type") == "mcp",
         names=in_slice(forgivingly(raw) if written is None else written),
     )
 
@@ -168,7 +182,7 @@ def _digest_without_clock(raw: Raw) -> int:
     return digest(rest.encode()) if lines else 0
 
 
-def _respelled(raw: Raw) -> bytes:
+def _normalised(raw: Raw) -> bytes:
     """Empty if only spacing and escapes would change, which providers ignore."""
     tool = parsed(raw)
     return b"" if (data := dumps(normalised(tool))) == dumps(tool) else data

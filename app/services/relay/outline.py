@@ -1,13 +1,12 @@
 """A request as the provider's cache sees it: four digests, and one for each message."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from app.services.relay.body import Body
-from app.services.relay.items import Item, Items
+from app.services.relay.items import Item, Slice
 from app.values.base import Value, dumps
 from app.values.parity import Segment
 from app.values.relay import Head
@@ -19,14 +18,12 @@ _SETTINGS = (
 )
 """The members that are part of a provider's cache key. Clients change others at every request."""
 
-Slices = list[tuple[Raw, Item]]
-
 
 class Outline(Value):
     body: Body
     head: Head
-    tools: Slices
-    system: Slices
+    tools: list[Slice]
+    system: list[Slice]
     items: list[Item]
     """The messages after the system prompt."""
     messages: tuple[int, ...]
@@ -34,10 +31,9 @@ class Outline(Value):
     marker: str | None
     """The shortest lifetime that the request asks for; empty for the default, None with no marker."""
 
-    def slices(self, segment: Segment) -> Slices:
+    def slices(self, segment: Segment) -> list[Slice]:
         if segment is Segment.MESSAGES:
-            history = self.body.history
-            return list(zip(history[len(history) - len(self.items) :], self.items, strict=True))
+            return self.body.history[self.body.messages_start :]
         return self.tools if segment is Segment.TOOLS else self.system
 
     def replies(self, start: int = 0, end: int | None = None) -> bool:
@@ -45,37 +41,27 @@ class Outline(Value):
         return any(item.role == "assistant" for item in self.items[start:end])
 
 
-def outline(body: Body, items: Items) -> Outline:
-    history = items.of(body.history)
-    tools = list(zip(body.tools, items.of(body.tools), strict=True))
-    system = list(zip(body.system, items.of(body.system), strict=True))
-    markers = {item.marker for item in history} | {item.marker for _, item in tools + system}
+def outline(body: Body) -> Outline:
+    """Combine a body's items into the digests that requests are compared by."""
+    markers = {part.item.marker for part in body.tools + body.system + body.history}
     if body.value("cache_control") is not None:
         markers.add(body.text("cache_control", "ttl") or "")
     if lifetime := body.text("prompt_cache_options", "ttl"):
         markers = {lifetime}
 
-    opening = leading(history)
-    for raw, item in zip(body.history[:opening], history, strict=False):
-        (tools if item.role == "tools" else system).append((raw, item))
-    tools, system = ([pair for pair in pairs if pair[1].role != "ignored"] for pairs in (tools, system))
+    start, tools, system = body.messages_start, list(body.tools), list(body.system)
+    for message in body.history[:start]:
+        (tools if message.item.role == "tools" else system).append(message)
+    tools, system = ([part for part in parts if part.item.role != "ignored"] for parts in (tools, system))
     head = Head(
         xxh3_64_intdigest(segment_text(body, Segment.MODEL)),
-        combined(item.digest for _, item in tools),
-        combined(item.digest for _, item in system),
+        combined(part.item.digest for part in tools),
+        combined(part.item.digest for part in system),
         xxh3_64_intdigest(segment_text(body, Segment.SETTINGS)),
     )
-    messages = history[opening:]
+    messages = [message.item for message in body.history[start:]]
     marker = min((marker for marker in markers if marker is not None), key=_is_long, default=None)
     return Outline(body, head, tools, system, messages, tuple([item.digest for item in messages]), marker)
-
-
-def leading(history: Sequence[Item]) -> int:
-    """How many of the history's first messages belong to the system prompt or the tools."""
-    for count, item in enumerate(history):
-        if item.role not in ("system", "tools"):
-            return count
-    return len(history)
 
 
 def segment_text(body: Body, segment: Segment) -> bytes:

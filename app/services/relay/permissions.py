@@ -5,7 +5,6 @@ import re
 from app.errors import Invalid
 from app.services.relay import references
 from app.services.relay.body import Body
-from app.services.relay.items import Items
 from app.services.relay.references import Names, forgivingly
 
 MAX_MODEL_LENGTH = 256
@@ -14,13 +13,14 @@ _HOLDING_IDS = ("prompt_cache_options", "thread")
 _MAY_NAME = re.compile(rb'ids?"|container"|conversation"|audio"|model"|\\u00')
 
 
-def names_in(body: Body, items: Items) -> Names:
-    slices = body.tools + body.history
-    if body.watchable:
-        named = [item.names for item in items.of(slices)]
+def names_in(body: Body) -> Names:
+    if body.unread is None:
+        named = [part.item.names for part in body.tools + body.history]
     else:
-        named = [references.in_slice(forgivingly(raw)) for raw in slices if _MAY_NAME.search(memoryview(raw))]
-    members = {name: forgivingly(body.fields[name]) for name in _WITH_IDS if name in body.fields}
+        named = [
+            references.in_slice(forgivingly(raw)) for raw in body.unread if _MAY_NAME.search(memoryview(raw))
+        ]
+    members = {name: body.value(name) for name in _WITH_IDS}
     ids = references.ids_in([members, *map(body.value, _HOLDING_IDS)])
     labels, models = list[str](), list[str]()
     for names in filter(None, named):
@@ -41,7 +41,7 @@ def models_in(body: Body | None, names: Names) -> list[str]:
         raise _refusal("model", "none can be read in this body")
     models = [model, *names.models]
     for member in ("fallbacks", "models"):  # the second is OpenRouter's
-        listed = forgivingly(body.fields[member]) if member in body.fields else None
+        listed = body.value(member)
         for entry in listed if isinstance(listed, list) else [None] if listed else ():
             if not isinstance(name := entry.get("model") if isinstance(entry, dict) else entry, str):
                 raise _refusal(member, "this has to be a list that names each of its own")

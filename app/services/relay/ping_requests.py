@@ -4,23 +4,21 @@ from app.providers import host_for
 from app.providers.forwarding import Outgoing
 from app.providers.wires.responses.wire import MIN_OUTPUT_TOKENS
 from app.services.model_calls.targets import Target
-from app.services.relay.body import Body, split
-from app.services.relay.paths import operation_at
-from app.values.base import dumps, loads
+from app.services.relay.body import Body
+from app.services.relay.request import Observation
+from app.values.base import dumps
 from app.values.calls import Purpose
 
 _OF_A_REAL_REPLY = ("stream", "stream_options", "background", "n")
 _HELD_BY_THE_PROVIDER = ("thread", "container", "mcp_servers")
 
 
-def as_ping(sent: Outgoing, target: Target, session_id: str) -> Outgoing | None:
+def as_ping(seen: Observation, target: Target, session_id: str) -> Outgoing | None:
     """None if sending it again could change something at the provider. The prompt keeps its bytes."""
-    body = split(operation_at(sent.method, sent.path).protocol, sent.body)
-    if body is None or not body.watchable or _has_effects(body):
+    sent, body = seen.outgoing, seen.outline.body
+    if _has_effects(body):
         return None
-    fields: dict[str, object] = {
-        name: raw for name, raw in body.fields.items() if name not in _OF_A_REAL_REPLY
-    }
+    fields = {name: member for name, member in seen.members.items() if name not in _OF_A_REAL_REPLY}
     headers = {name: value for name, value in sent.headers.items() if not name.endswith(b"idempotency-key")}
     headers[b"accept"] = b"application/json"
     headers[b"x-client-request-id"] = f"{session_id}.-.{Purpose.KEEP_WARM}".encode()
@@ -31,8 +29,7 @@ def _has_effects(body: Body) -> bool:
     """Whether the provider keeps the conversation, or itself calls tools that can act."""
     if body.stateful or any(body.value(name) for name in _HELD_BY_THE_PROVIDER):
         return True
-    tools = (loads(bytes(tool)) for tool in body.tools)
-    return any(isinstance(tool, dict) and tool.get("type") == "mcp" for tool in tools)
+    return any(tool.item.mcp for tool in body.tools)
 
 
 def _least_output(body: Body, target: Target) -> dict[str, object]:

@@ -49,7 +49,7 @@ class RelayPings:
         version = await self._profiles.admit(session.profile, session.tenant)
         target = await self._profiles.target(version, last.target.model, last.target.traits.lifetime)
         # The profile's key goes only to an address that its newest settings name.
-        if last.endpoint in target.endpoints and (request := as_ping(seen.outgoing, target, session.id)):
+        if last.endpoint in target.endpoints and (request := as_ping(seen, target, session.id)):
             call = last.replace(version=version, target=target, purpose=Purpose.KEEP_WARM)
             state = IdleSession(tokens, pings, reading.awaits_tool)
             paused = Paused(session, _rules(version), target, state, partial(self._send, call, request))

@@ -1,5 +1,7 @@
 """A relayed request: as it came in, as it is sent on, and as the watcher sees it."""
 
+from collections.abc import Mapping
+
 from app.providers.forwarding import Outgoing
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
@@ -53,4 +55,6 @@ class Observation(Value):
     symptoms: Symptoms
     clock_bytes: int
     outgoing: Outgoing
-    """What the provider got, uncompressed and without any key: enough to send it again."""
+    """The request that the provider got, without its body and without any key."""
+    members: Mapping[str, object]
+    """The top-level members of the body that the provider got, from which a ping is made."""

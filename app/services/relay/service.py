@@ -15,16 +15,15 @@ from app.services.core import Core
 from app.services.idle.pings import Pings
 from app.services.model_calls.targets import Target
 from app.services.relay import headers
-from app.services.relay.body import Body, join
-from app.services.relay.items import Items
-from app.services.relay.limits import SKIMMED, split_within_limits
-from app.services.relay.outline import outline
+from app.services.relay.body import Body
+from app.services.relay.items import ItemCache
 from app.services.relay.ownership import Ownership
+from app.services.relay.parsing import parse_body
 from app.services.relay.patience import Patience
 from app.services.relay.permissions import MAX_MODEL_LENGTH, held_by, models_in, names_in
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.references import Names
-from app.services.relay.repairs import Repaired, repair
+from app.services.relay.repairs import repair
 from app.services.relay.replies import Reading, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
@@ -50,12 +49,12 @@ class ProviderReply(Value):
 class Relay:
     def __init__(self, core: Core, pings: Pings) -> None:
         self._core = core
-        self._items = Items()
+        self._items = ItemCache()
         self._patience = Patience()
         self._ownership = Ownership(core.database, self._patience)
         self._has_tenants = core.settings.has_keys
         self.profiles = RelayProfiles(core, self._patience)
-        self.watcher = Watcher(core, self.profiles, self._items, pings)
+        self.watcher = Watcher(core, self.profiles, pings)
         self._failed_at: LRUCache[str, float] = LRUCache(256)
         self._open = 0
         self._idle = asyncio.Event()
@@ -102,26 +101,25 @@ class Relay:
 
     async def _prepare(self, incoming: Incoming) -> Prepared:
         """All that has to happen before the first byte goes out."""
-        operation, plain, body = incoming.operation, incoming.plain, None
+        operation, body, repaired = incoming.operation, None, None
         own_account = incoming.settings.credentials == "client"
         shared = self._has_tenants and not own_account
         if operation.method == "POST":
-            given = operation.protocol, plain, self._items, self._core.settings
-            body = await off_loop(len(plain) // SKIMMED, split_within_limits, *given)
+            body = await parse_body(operation.protocol, incoming.plain, self._items, self._core.settings)
         model = ((body and body.text("model")) or "unknown")[:MAX_MODEL_LENGTH].replace("\0", "\ufffd")
         target = await self.profiles.target(incoming.version, model)
-        (repaired, raw), endpoint = await off_loop(
-            body.weight if body else 0,
-            lambda: (self._repair(incoming, body, target), self._endpoint(incoming, body, target)),
-        )
+        repairs = incoming.settings.repairs
+        if repairs and body and body.watchable and operation.purpose is Purpose.TURN:
+            repaired = await off_loop(body.weight, repair, body, repairs, target)
+        endpoint = self._endpoint(incoming, body, target)
         sent = headers.for_provider(incoming.headers, target.provider, own_account=own_account)
         outgoing = Outgoing(
             endpoint=target.endpoints[endpoint],
             method=operation.method,
             path=operation.path,
             query=incoming.query,
-            headers=sent if raw is incoming.raw else headers.for_another_body(sent),
-            body=raw,
+            headers=headers.for_another_body(sent) if repaired else sent,
+            body=repaired.raw if repaired else incoming.raw,
             with_key=not own_account,
         )
         span = UNTRACED
@@ -137,7 +135,7 @@ class Relay:
         incoming, body, config = request.incoming, request.body, request.incoming.version.config
         names, models = Names(), list[str]()
         if incoming.operation.method == "POST" and (config.models is not None or request.shared):
-            names = await off_loop(body.weight, names_in, body, self._items) if body else names
+            names = await off_loop(body.weight, names_in, body) if body else names
             models = models_in(body, names) if config.models is not None else models
             if body is None:
                 detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
@@ -152,26 +150,13 @@ class Relay:
         if request.shared and body is not None:
             await self._ownership.check(incoming.tenant, names)
 
-    def _repair(self, incoming: Incoming, body: Body | None, target: Target) -> tuple[Repaired | None, bytes]:
-        """With the bytes to send, which are the client's own unless a repair has changed them."""
-        repairs = incoming.settings.repairs
-        if (
-            body is None
-            or not body.watchable
-            or not repairs
-            or incoming.operation.purpose is not Purpose.TURN
-        ):
-            return None, incoming.raw
-        repaired = repair(body, repairs, target, self._items)
-        return repaired, incoming.raw if repaired.sent is body else join(repaired.sent, body)
-
     def _endpoint(self, incoming: Incoming, body: Body | None, target: Target) -> str:
         """A conversation keeps to one endpoint. The client's own retry avoids one that has just failed."""
         if len(target.endpoints) == 1:
             return next(iter(target.endpoints))
-        name = headers.conversation_name(incoming.headers) or (
-            outline(body, self._items).messages[:1] if body and body.watchable else None
-        )
+        name: object = headers.conversation_name(incoming.headers) or None
+        if not name and body and body.watchable:
+            name = tuple(first.item.digest for first in body.history[body.messages_start :][:1])
         since = self._core.clock() - _AVOIDED_SECONDS
         return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
 
@@ -221,9 +206,8 @@ class Relay:
         if not watching.done():
             watching.add_done_callback(lambda _: self._book(request, watching, reading))
             return None
-        incoming, sent = request.incoming, request.outgoing.body
+        size = len(request.incoming.plain) + (len(request.repaired.raw) if request.repaired else 0)
         try:
-            size = len(incoming.plain) + (0 if sent is incoming.raw else len(sent))
             return self.watcher.answered(watching.result(), reading, size)
         except Exception:
             logger.exception("a relayed call could not be watched")

@@ -15,7 +15,6 @@ from app.services.model_calls.settle import ModelCall
 from app.services.relay import comparisons, headers, matching
 from app.services.relay.body import Body
 from app.services.relay.bookkeeper import Bookkeeper
-from app.services.relay.items import Items
 from app.services.relay.outline import Outline, outline
 from app.services.relay.pings import RelayPings
 from app.services.relay.profiles import RelayProfiles
@@ -35,11 +34,10 @@ Watch = tuple[ModelCall, Observation | None]
 
 
 class Watcher:
-    def __init__(self, core: Core, profiles: RelayProfiles, items: Items, pings: Pings) -> None:
+    def __init__(self, core: Core, profiles: RelayProfiles, pings: Pings) -> None:
         self._database = core.database
         self._clock = core.clock
         self._profiles = profiles
-        self._items = items
         self.recent = Recent(core.settings.request_cache_bytes)
         self.bookkeeper = Bookkeeper(core, self._forget)
         self._pings = RelayPings(core, pings, profiles, self.recent, self.bookkeeper)
@@ -52,7 +50,7 @@ class Watcher:
         user = _user(incoming, request.body)
         seen, session_id = None, ""
         if not incoming.operation.embeds:
-            seen = await off_loop(request.body.weight if request.body else 0, self._observe, request, user)
+            seen = await off_loop(request.body.weight if request.body else 0, _observe, request, user)
             found = seen and (await self._claim(seen, request.at) or await self._find(seen))
             session_id = found or self.bookkeeper.begin_session(began)
         compacts = headers.asks_for_compaction(incoming.headers) or (
@@ -101,30 +99,6 @@ class Watcher:
             self._pings.after_reply(call, reading)
         return self.bookkeeper.book(call, seen, reading, place)
 
-    def _observe(self, request: Prepared, user: str | None) -> Observation | None:
-        incoming, body, repaired = request.incoming, request.body, request.repaired
-        if body is None or not body.watchable or not body.history:
-            return None
-        written = cached = outline(body, self._items)
-        if repaired is not None and repaired.cached is not body:
-            cached = outline(repaired.cached, self._items)
-        name = headers.conversation_name(incoming.headers) or bytes(body.fields.get("conversation", b""))
-        name = b"" if name == b"null" else name
-        owner = dumps((incoming.tenant, incoming.version.profile, body.protocol, user))
-        sent = request.outgoing
-        if sent.body is incoming.raw and incoming.plain is not incoming.raw:
-            sent = sent.replace(headers=headers.for_another_body(sent.headers), body=incoming.plain)
-        keyless = {key: value for key, value in sent.headers.items() if key not in headers.CREDENTIALS}
-        return Observation(
-            outline=cached,
-            scope=matching.Scope(
-                xxh3_64_intdigest(owner + name), bool(name), headers.has_sole_name(incoming.headers)
-            ),
-            symptoms=symptoms(written, request.target, self._items),
-            clock_bytes=repaired.clock_bytes if repaired else 0,
-            outgoing=sent.replace(headers=keyless),
-        )
-
     def _forget(self, session_id: str) -> None:
         self.recent.forget(session_id, self._clock())
 
@@ -147,6 +121,29 @@ class Watcher:
                 candidates = await self._database.read(lambda tx: relay.candidates(tx, probes))
                 return matching.best(candidates, seen.outline, seen.scope)
         return None
+
+
+def _observe(request: Prepared, user: str | None) -> Observation | None:
+    """Return what the request is compared and found by, or None if its body cannot be watched."""
+    incoming, body, repaired = request.incoming, request.body, request.repaired
+    if body is None or not body.history:
+        return None
+    written = outline(body)
+    name = headers.conversation_name(incoming.headers) or bytes(body.fields.get("conversation", b""))
+    name = b"" if name == b"null" else name
+    owner = dumps((incoming.tenant, incoming.version.profile, body.protocol, user))
+    sent = headers.for_another_body(request.outgoing.headers)
+    keyless = {key: value for key, value in sent.items() if key not in headers.CREDENTIALS}
+    return Observation(
+        outline=outline(repaired.cached) if repaired else written,
+        scope=matching.Scope(
+            xxh3_64_intdigest(owner + name), bool(name), headers.has_sole_name(incoming.headers)
+        ),
+        symptoms=symptoms(written, request.target),
+        clock_bytes=repaired.clock_bytes if repaired else 0,
+        outgoing=request.outgoing.replace(headers=keyless, body=b""),
+        members=repaired.members if repaired else body.fields,
+    )
 
 
 def _asked_lifetime(request: Outline) -> float | None:

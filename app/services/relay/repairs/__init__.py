@@ -4,26 +4,34 @@ from collections.abc import Collection
 
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
-from app.services.relay.items import Items
 from app.services.relay.repairs import clock, markers, tool_order
-from app.values.base import Value
+from app.values.base import Value, dumps
 from app.values.profile import Repair
 
 
 class Repaired(Value):
-    sent: Body
+    """A body that a repair has changed."""
+
+    raw: bytes
+    """The bytes to send."""
+    members: dict[str, object]
+    """The top-level members that those bytes encode."""
     cached: Body
-    """The same without the moved clock, which the next request will not repeat."""
-    clock_bytes: int = 0
+    """What is sent but for the moved clock, which the next request will not repeat."""
+    clock_bytes: int
 
 
-def repair(body: Body, repairs: Collection[Repair], target: Target, items: Items) -> Repaired:
-    """A body that needs nothing is returned itself, so that its own bytes are sent."""
-    lines, needs_markers = "", Repair.MARKERS in repairs and markers.are_missing(body, target, items)
+def repair(written: Body, repairs: Collection[Repair], target: Target) -> Repaired | None:
+    """Apply the repairs. Return None if the body needs none, so that the client's own bytes are sent."""
+    body, lines = written, ""
     if Repair.TOOL_ORDER in repairs:
-        body = tool_order.sort(body, items)
+        body = tool_order.sort(body)
     if Repair.CLOCK in repairs:
-        body, lines = clock.take(body, target.traits, items)
-    if needs_markers:
-        body = markers.add(body, target.traits, items)
-    return Repaired(clock.append(body, lines, target.traits) if lines else body, body, len(lines))
+        body, lines = clock.take(body, target.traits)
+    if Repair.MARKERS in repairs and markers.are_missing(written, target):
+        body = markers.add(body, target.traits)
+    if body is written:
+        return None
+    sent = clock.append(body, lines, target.traits) if lines else body
+    members = sent.members(written)
+    return Repaired(dumps(members), members, body, len(lines))

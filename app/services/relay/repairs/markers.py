@@ -1,14 +1,10 @@
 """Adds cache markers where the model caches nothing without them."""
 
-from msgspec import Raw
-
 from app.providers import Traits, host_for
 from app.providers.models import CLAUDE_LIFETIME
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
-from app.services.relay.items import Items, Json, parsed, parsed_by_block
-from app.services.relay.outline import leading
-from app.values.base import dumps
+from app.services.relay.items import ItemCache, Json, Slice, parsed, parsed_by_block
 
 _UNMARKABLE = ("thinking", "redacted_thinking")
 
@@ -19,33 +15,32 @@ def are_needed(body: Body, target: Target) -> bool:
     return target.traits.markers and (body.protocol == "messages" or relayed_to_claude)
 
 
-def are_missing(body: Body, target: Target, items: Items) -> bool:
+def are_missing(body: Body, target: Target) -> bool:
     if not are_needed(body, target) or body.value("cache_control") is not None:
         return False
-    return all(item.marker is None for item in items.of(body.tools + body.system + body.history))
+    return all(part.item.marker is None for part in body.tools + body.system + body.history)
 
 
-def add(body: Body, traits: Traits, items: Items) -> Body:
+def add(body: Body, traits: Traits) -> Body:
     """Marks the end of the system prompt, of the previous request and of this one.
 
     The previous end is marked again because a provider looks back only some 20 blocks from a marker.
     """
     marker = {"type": "ephemeral"} | ({"ttl": "1h"} if (traits.lifetime or 0) > CLAUDE_LIFETIME else {})
-    known = items.of(body.history)
-    replies = [at for at, item in enumerate(known) if item.role == "assistant"]
+    replies = [at for at, message in enumerate(body.history) if message.item.role == "assistant"]
     history = list(body.history)
-    for end in {leading(known), *replies[-1:], len(history)} - {0}:
-        mark_end(history, end, marker)
+    for end in {body.messages_start, *replies[-1:], len(history)} - {0}:
+        mark_end(history, end, marker, body.cache)
     body = body.replace(history=history)
-    if body.system and (blocks := _marked(as_blocks(parsed(body.system[-1])), marker)):
-        return body.replace(system=[*body.system[:-1], Raw(dumps(blocks[-1]))])
+    if body.system and (blocks := _marked(as_blocks(parsed(body.system[-1].raw)), marker)):
+        return body.replace(system=[*body.system[:-1], body.cache.encode(blocks[-1])])
     return body
 
 
-def mark_end(history: list[Raw], end: int, marker: Json) -> None:
+def mark_end(history: list[Slice], end: int, marker: Json, cache: ItemCache) -> None:
     """Mark the message before `end`, or the one before any system messages there that take no marker."""
     for at in range(end - 1, -1, -1):
-        if not isinstance(message := parsed_by_block(history[at]), dict):
+        if not isinstance(message := parsed_by_block(history[at].raw), dict):
             return
         content = as_blocks(message.get("content"))
         if message.get("clear_at") == "next_user_message" or (
@@ -53,7 +48,7 @@ def mark_end(history: list[Raw], end: int, marker: Json) -> None:
         ):
             continue
         if blocks := _marked(content, marker):
-            history[at] = Raw(dumps(message | {"content": blocks}))
+            history[at] = cache.encode(message | {"content": blocks})
         return
 
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from app.services.model_calls.parity import is_cold
 from app.services.model_calls.targets import Target
-from app.services.relay.items import Items
 from app.services.relay.outline import Outline, combined
 from app.services.relay.repairs import clock, markers
 from app.values.calls import Usage
@@ -12,16 +11,15 @@ from app.values.profile import Repair
 from app.values.relay import LastRequest, Saving, Symptoms
 
 
-def symptoms(written: Outline, target: Target, items: Items) -> Symptoms:
+def symptoms(written: Outline, target: Target) -> Symptoms:
     """`written` is the request before any repair."""
-    system = written.head.system
-    if clock.can_move(written.body, target.traits, written.items[-1] if written.items else None):
-        pairs = zip(items.without_clock(written.system), written.system, strict=True)
-        system = combined(rest or item.digest for rest, (_, item) in pairs)
-    tools = items.of(items.respelled([raw for raw, _ in written.tools]))
+    system, cache = written.head.system, written.body.cache
+    if clock.can_move(written.body, target.traits):
+        pairs = zip(cache.without_clock(written.system), written.system, strict=True)
+        system = combined(rest or part.item.digest for rest, part in pairs)
     return Symptoms(
         tools=written.head.tools,
-        sorted_tools=combined(sorted(item.digest for item in tools)),
+        sorted_tools=combined(sorted(cache.normalised(tool).item.digest for tool in written.tools)),
         system=written.head.system,
         system_without_clock=system,
         unmarked=written.marker is None and markers.are_needed(written.body, target),
@@ -81,8 +79,8 @@ def _differs_only_in_symptoms(last: LastRequest, request: Outline, now: Symptoms
 
 
 def _tool_tokens(request: Outline, total: int) -> int:
-    tools = sum(item.size for _, item in request.tools)
-    rest = sum(item.size for _, item in request.system) + sum(item.size for item in request.items)
+    tools = sum(part.item.size for part in request.tools)
+    rest = sum(part.item.size for part in request.system) + sum(item.size for item in request.items)
     return total * tools // max(tools + rest, 1)
 
 

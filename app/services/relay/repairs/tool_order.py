@@ -1,12 +1,10 @@
 """Gives tools one order and one spelling, for a client that writes the same ones differently each time."""
 
 import msgspec
-from msgspec import Raw
 
 from app.services.relay.body import Body
-from app.services.relay.items import Items, parsed
-from app.services.relay.outline import leading
-from app.values.base import Value, dumps
+from app.services.relay.items import parsed
+from app.values.base import Value
 
 
 class _Named(Value):
@@ -20,22 +18,22 @@ class _Tool(_Named):
 _decode = msgspec.json.Decoder(_Tool).decode
 
 
-def sort(body: Body, items: Items) -> Body:
-    if (tools := items.respelled(body.tools)) != body.tools:
+def sort(body: Body) -> Body:
+    """Return the body with its tools in their normal form and sorted by name, or itself if they are so."""
+    if (tools := list(map(body.cache.normalised, body.tools))) != body.tools:
         body = body.replace(tools=tools)
-    known = items.of(body.history)
-    history = list(body.history)
-    for at in range(leading(known)):
-        if known[at].role == "tools":
-            [history[at]] = items.respelled([history[at]])
-    return _by_name(body if history == body.history else body.replace(history=history), items)
+    opening = body.history[: body.messages_start]
+    normal = [body.cache.normalised(part) if part.item.role == "tools" else part for part in opening]
+    if normal != opening:
+        body = body.replace(history=normal + body.history[len(opening) :])
+    return _by_name(body)
 
 
-def _by_name(body: Body, items: Items) -> Body:
+def _by_name(body: Body) -> Body:
     """A marker on a tool means "up to the end of the tools", so it moves to the one that is now last."""
-    known = items.of(body.tools)
+    known = [tool.item for tool in body.tools]
     try:
-        names = [tool.name or tool.function.name for tool in map(_decode, body.tools)]
+        names = [tool.name or tool.function.name for tool in (_decode(part.raw) for part in body.tools)]
     except (msgspec.DecodeError, ValueError):
         return body
     order = sorted(range(len(names)), key=lambda at: (names[at], known[at].digest))
@@ -44,10 +42,10 @@ def _by_name(body: Body, items: Items) -> Body:
     tools = list(body.tools)
     marked = [at for at, item in enumerate(known) if item.marker is not None]
     cached = [at for at in order if known[at].role != "ignored"]
-    if marked and cached and isinstance(last := parsed(tools[cached[-1]]), dict):
+    if marked and cached and isinstance(last := parsed(tools[cached[-1]].raw), dict):
         for at in marked:
-            tool = parsed(tools[at])
+            tool = parsed(tools[at].raw)
             last["cache_control"] = tool.pop("cache_control", None)
-            tools[at] = Raw(dumps(tool))
-        tools[cached[-1]] = Raw(dumps(last))
+            tools[at] = body.cache.encode(tool)
+        tools[cached[-1]] = body.cache.encode(last)
     return body.replace(tools=[tools[at] for at in order])
