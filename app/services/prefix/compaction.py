@@ -49,7 +49,7 @@ def prefix_tokens(conversation: Conversation) -> int:
 
 
 def prompt_tokens(conversation: Conversation) -> int:
-    """The provider's last count, plus an estimate for the entries since."""
+    """Return the prompt's size: the provider's last count, plus an estimate for the entries since."""
     baseline = conversation.state.baseline
     if baseline and baseline.input_tokens and baseline.generation == conversation.state.generation:
         return baseline.input_tokens + tokens(conversation.log[baseline.length :])
@@ -101,12 +101,12 @@ def idle_tail_start(conversation: Conversation, when_idle: int) -> int:
 
 
 def _before_open_calls(conversation: Conversation, tail: int) -> int:
-    """Open calls stay in the log, for their results to follow."""
+    """Move the tail's start back so that open calls stay in the log, for their results to follow."""
     return min(tail, len(conversation.log) - 1) if conversation.state.round else tail
 
 
 def _room(conversation: Conversation, target: Target) -> int:
-    """How many tokens the history may take before it is compacted."""
+    """Return how many tokens the history may take before it is compacted."""
     limit = threshold(conversation.pinned_version.config, target) or prompt_tokens(conversation)
     return limit - prefix_tokens(conversation)
 
@@ -125,7 +125,7 @@ class Compactor:
         keep_tail: bool = True,
         too_large: Failure = Failure.OVERFLOW,
     ) -> Conversation:
-        """The conversation with a shorter log. Only the calls' cost is stored here.
+        """Return the conversation with a shorter log. Only the cost of the calls is stored here.
 
         `too_large` is how this provider has been seen to refuse a request for its size.
         """
@@ -151,7 +151,7 @@ class Compactor:
         return summaries.applied(conversation, summary, target, room, self._clock(), Timing.FORCED)
 
     async def idle_summary(self, conversation: Conversation, target: Target, when_idle: int) -> Summary:
-        """A summary to keep aside. It needs no lease, since it changes nothing."""
+        """Write a summary for later use. It needs no lease, since it changes nothing."""
         if _free_to_write(conversation).prefix != conversation.prefix:
             raise NothingToCompact("under this session's settings a summary could not read the cache")
         instruction = summaries.instruction(summaries.most_words(target, when_idle))
@@ -174,7 +174,7 @@ class Compactor:
         instruction: Message,
         too_large: Failure,
     ) -> tuple[str, int]:
-        """The summary, and how many entries it covers: all, unless that request would itself overflow.
+        """Return a summary and how many entries it covers: all, unless that request would itself overflow.
 
         What the provider is shown to refuse is left out of this request, so that the rest can be summarised.
         """
@@ -238,7 +238,7 @@ def _free_to_write(conversation: Conversation) -> Conversation:
 async def _remedy(
     search: RefusalSearch, draft: Draft, error: ProviderError, too_large: Failure
 ) -> Draft | Finding:
-    """A repaired draft, or `TOO_LONG`. Raises if the summary request failed for another reason."""
+    """Return a repaired draft, or `TOO_LONG`. Raises if the summary request failed for another reason."""
     if error.failure is Failure.OVERFLOW or (error.failure is too_large and not error.ambiguous):
         return Finding.TOO_LONG
     if error.failure.about_the_request or error.ambiguous:

@@ -50,7 +50,7 @@ class Commits:
         return await self._conversations.save(lease, stored, progress.conversation, append)
 
     async def follows_a_refusal(self, turn: Turn) -> bool:
-        """Whether the provider rejected the session's turn before this one."""
+        """Return whether the provider rejected the session's turn before this one."""
         error = await self._database.read(lambda tx: turns.error_before(tx, turn.session_id, turn.id))
         return error is not None and error.code == "provider_rejected"
 

@@ -1,4 +1,4 @@
-"""What a reply or a tool's result makes of a turn and its conversation. Pure functions."""
+"""Works out how a reply or a tool's result changes a turn and its conversation. Pure functions."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ class Progress(Value):
     call: Settled | None = None
     """The model call to book."""
     note: Cost | None = None
-    """Of the note that told the model of an epoch."""
+    """The cost of the note that told the model of a refresh."""
     last_kept: int | None = None
     """The stored transcript's messages after this number are hidden."""
     replaced: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ def after_reply(
     rewrite: Rewrite | None,
     as_written: bool,
 ) -> Progress:
-    """The input and the reply join the log together, and the reply's tool calls open a round.
+    """Return the progress in which the input and the reply join the log, and the reply's calls are open.
 
     On the `last_try`, a reply none of whose calls can be run ends the turn.
     """
@@ -104,7 +104,7 @@ def after_reply(
 
 
 def with_round(progress: Progress, calls: Sequence[OpenCall], now: float) -> Progress:
-    """With these as the open round. Each stored result joins the transcript in the same commit."""
+    """Return the progress with these calls as its open round, and their results in the transcript."""
     conversation = progress.conversation
     calls, lines = rounds.showing(calls)
     rows = numbered(lines, now, after=conversation.state.last_message_number, turn_id=progress.turn.id)
@@ -153,7 +153,7 @@ def _start(
 
 
 def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start | None) -> Turn:
-    """The turn with one more committed call in it. It reports the first of its calls that broke the cache."""
+    """Add a committed model call to the turn, which reports the first of its calls that broke the cache."""
     outcome, entry, last = turn.outcome, call.settled.entry, after.state.last_message_number
     assert entry.verdict is not None
     verdict = entry.verdict.replace(diagnostics=entry.diagnostics) if entry.diagnostics else entry.verdict

@@ -1,4 +1,4 @@
-"""What a turn does when the provider refuses its request, so that no earlier content can block a session.
+"""Recovers a turn whose request the provider refuses, so that no earlier content can block a session.
 
 A repair is stored only with the reply that follows it, so an input that is itself at fault changes nothing.
 """
@@ -70,7 +70,7 @@ class Recovery:
         raise error.detached() from None
 
     async def _next(self, search: RefusalSearch, draft: Draft, error: ProviderError) -> Draft | None:
-        """What to send after this failure, if anything."""
+        """Return the draft to send after this failure, or None if nothing is left to try."""
         if error.output_began or not (error.failure.about_the_request or error.ambiguous):
             return None
         if error.failure is Failure.OVERFLOW:
@@ -101,7 +101,10 @@ class Recovery:
         )
 
     async def _after_accepted_probe(self, draft: Draft, error: ProviderError) -> Draft | None:
-        """The refusal came by chance, or is about the limit on the reply, which a probe lowers."""
+        """Return what to send if a probe of the refused request was accepted, or None to give up.
+
+        The refusal then came by chance, or is about the limit on the reply, which a probe lowers.
+        """
         if error.ambiguous:
             return None
         is_long = log_parts.tokens(draft.conversation.log) >= _SUSPECT_TOKENS
@@ -122,7 +125,7 @@ class Recovery:
     async def _without_huge_files(
         self, search: RefusalSearch, draft: Draft, error: ProviderError
     ) -> Draft | None:
-        """No compaction helps with an unanswered file that is too large by itself."""
+        """Leave out the unanswered files that are too large by themselves, where no compaction helps."""
         if not any(message.attachments for message in draft.unanswered):
             return None
         found = await search.run(
@@ -137,7 +140,7 @@ class Recovery:
         return draft.replace(conversation=self.stored)
 
     async def _refused_field(self, draft: Draft, error: ProviderError) -> str | None:
-        """The turn's attachment or option without which a probe is accepted, unless the error names one."""
+        """Find by probes which attachment or option was refused, unless the error names one."""
         prepared, conversation, options = self._prepared, draft.conversation, self._request.options
         fields = refusals.attached(prepared.input)
         if refusals.named_field(error, self._request) or not (fields or options):
@@ -182,7 +185,7 @@ class Recovery:
         await self._call(trial.conversation, given, Purpose.PROBE, CallOptions(sampling))
 
     def _has_old_results(self, prepared: PreparedInput) -> bool:
-        """Whether the client resends tool results that got no reply, and has gone on past them."""
+        """Return whether the client resends tool results that got no reply, and has gone on past them."""
         return self._request.client.resends_history and bool(prepared.input.results and prepared.input.parts)
 
     def _draft_of(self, conversation: Conversation, prepared: PreparedInput) -> Draft:

@@ -1,4 +1,4 @@
-"""One turn, from its claim to its answer."""
+"""Runs one turn, from its claim to its answer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -49,7 +49,7 @@ class TurnRun:
         """The turn as it was last committed."""
 
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
-        """Step 1, the claim, gave this turn the lease. `accepted` is called once the request is valid."""
+        """Run the turn, whose claim (step 1) gave it the lease. `accepted` is called once it is valid."""
         self._conversation = loaded = await self._steps.conversations.load(claim)  # 2. Load
         await self._check()
         accepted()
@@ -80,9 +80,8 @@ class TurnRun:
             if rewrite.conversation is not stored:
                 self._conversation = rewrite.conversation.replace(replaces=stored)
             if rewrite.input is not None:
-                self._request = request = request.replace(input=rewrite.input).with_extra(
-                    earlier=rewrite.earlier
-                )
+                request = request.replace(input=rewrite.input)
+                self._request = request = request.with_extra(earlier=rewrite.earlier)
         checks.check_input(self._conversation, request, targets)
         if request.client.approves_calls and approvals.may_be_stale(self._conversation):
             self._used_ids = await self._steps.records.approval_ids(stored.session.id)
@@ -110,25 +109,25 @@ class TurnRun:
         return prepared
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
-        """Ask the session's provider, or the fallback if that is down. Only a reply makes the move last."""
+        """Ask the session's provider, or its fallback if it is down. The move is undone if that fails too."""
         try:
             return await self._ask_provider(prepared)
         except ProviderError as error:
-            outage, left = error.detached(), self._conversation
-            if (moved := await self._steps.fallbacks.after(error, self._lease, left)) is None:
+            outage, before = error.detached(), self._conversation
+            if (moved := await self._steps.fallbacks.after(error, self._lease, before)) is None:
                 raise
         self._conversation = moved
         try:
             return await self._ask_provider(prepared)
         except Exception as error:
-            self._conversation = await self._steps.conversations.save(self._lease, self._conversation, left)
+            self._conversation = await self._steps.conversations.save(self._lease, self._conversation, before)
             if isinstance(error, ProviderError) and not error.output_began:
                 outage.detail += f" Its fallback failed too. {error.detail}"
                 raise outage.detached() from None
             raise
 
     async def _ask_provider(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
-        """Call the model until it replies or nothing is left to try. A repair that worked comes back too."""
+        """Call the model until it replies or nothing is left to try. Returns the conversation as sent too."""
         call_options = CallOptions(
             self._request.sampling, stream=self._request.stream, used_ids=self._used_ids
         )
@@ -191,7 +190,7 @@ class TurnRun:
         self._output.committed(self._conversation, call_result.reply)
 
     async def _run_tools(self) -> None:
-        """The calls are committed before they run, so a crash can lose a result but never repeat a call."""
+        """Run the server's calls. They are stored first, so a crash can lose a result but repeats no call."""
         calls = [opened.call for opened in self._conversation.state.round if opened.runs_now]
         await self._run(calls)
         lifted = options.after_a_call(self._conversation) if self._request.options else None
@@ -202,7 +201,7 @@ class TurnRun:
             self._conversation = boundary.conversation
 
     async def _run_approved(self) -> None:
-        """The decisions are stored before a call runs."""
+        """Store a person's decisions, and then run the calls that were approved."""
         calls, approved = approvals.decided(self._conversation.state, self._request.input.approvals)
         self._lease.check()
         await self._save_round(calls)
@@ -213,7 +212,7 @@ class TurnRun:
         self._lease.check()
 
     async def _run(self, calls: Sequence[ToolCall]) -> None:
-        """Store each result as it comes. If the turn is stopped, each call still gets one."""
+        """Run the calls, and store each result as it comes. If the turn is stopped, each still gets one."""
         conversation = self._conversation
         most_chars = conversation.current_version.config.max_result_chars
         if (window := (await self._steps.targets.of(conversation)).window) is not None:
@@ -257,7 +256,7 @@ class TurnRun:
         )
 
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:
-        """A failed turn leaves neither its model and tools behind, nor a compaction that did not help it."""
+        """Undo a failed turn's change of model or tools, and any compaction that did not help it."""
         now = self._conversation
         in_vain = isinstance(error, InputTooLarge) and now is not loaded
         if self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
