@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions protocol."""
+"""The routes of OpenAI's Chat Completions protocol."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -13,8 +13,8 @@ from app.routers.http.parsing import check_count
 from app.routers.http.problems import openai_error, problem_response
 from app.routers.http.routing import ApiRequest, ApiRoute, Handler, api_router
 from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
-from app.schemas.chat_completions.replies import Chunks, completion
-from app.schemas.chat_completions.request import ChatCompletionIn, ChatCompletionOut, ModelOut, ModelsOut
+from app.schemas.chat_completions.replies import ChatCompletionOut, Chunks, ModelOut, ModelsOut, completion
+from app.schemas.chat_completions.request import ChatCompletionIn
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.chat import no_such_model, problem_of
 from app.services.turns.feeds import Feed
@@ -26,7 +26,7 @@ class _ChatRoute(ApiRoute):
     checks_query = False  # OpenAI's clients may add their own, such as Azure's api-version
 
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
-        """An abridged body that is refused is read again whole, so that the error names the right place."""
+        """Parse only the body's new part. If that is refused, parse it all, so the error's index is right."""
         state = request.state
         state.abridged = request.app.state.beginnings.abridge(state.caller.own_tenant, raw)
         if state.abridged is not None:
@@ -81,7 +81,7 @@ async def create_chat_completion(
 
 @router.get("/v1/models")
 async def list_models(services: ServicesDep, caller: CallerDep) -> ModelsOut:
-    """The profiles that the caller may use."""
+    """List the profiles that the caller may use."""
     return ModelsOut(data=[ModelOut(id=name) for name in await services.chat.models(caller)])
 
 

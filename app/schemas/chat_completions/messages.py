@@ -1,4 +1,4 @@
-"""Messages in the Chat Completions shape, and the conversation that they spell.
+"""Messages in the Chat Completions shape, and the reader that turns them into a conversation.
 
 They are typed dicts, which pydantic checks at a fraction of a model's cost: a client resends them all.
 """
@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from app.errors import Invalid
 from app.schemas.common import MAX_NAME_LENGTH
-from app.services.chat.history import as_opening
+from app.services.chat.history import results_as_user_message
 from app.values.attachments import PDF, media_type_of
 from app.values.messages import (
     BLANK,
@@ -28,7 +28,7 @@ from app.values.messages import (
 )
 
 _PDF_START = "JVBER"
-"""In base64, which some clients send without the head of a data URL."""
+"""How a PDF begins in base64, which some clients send without the head of a data URL."""
 
 
 class ChatImage(TypedDict):
@@ -69,15 +69,18 @@ class ChatMessage(TypedDict):
 
 
 def conversation_of(messages: Sequence[ChatMessage]) -> tuple[str, tuple[Message, ...]]:
-    """The leading system text, and the rest as providers accept it. The last message may have open calls."""
+    """Return the system prompt, and the other messages as providers accept them. Calls may be left open."""
     reader = MessageReader()
     reader.read(messages)
     instructions, found = reader.finish()
-    return instructions, tuple(as_opening(m) if m is found[0] else m for m in found if m.blocks)
+    return instructions, tuple(results_as_user_message(m) if m is found[0] else m for m in found if m.blocks)
 
 
 class MessageReader:
-    """Later system messages keep their role, and empty replies their place. Results may open the list."""
+    """Checks and converts a client's messages, a batch at a time.
+
+    Inline system messages keep their role, and empty replies their place. Tool results may come first.
+    """
 
     def __init__(self) -> None:
         self.count = 0
@@ -87,10 +90,10 @@ class MessageReader:
         self._open: dict[str, str] = {}
         """The round's calls: each id as the client spells it, and the id that it is stored under."""
         self._results: dict[str, str | tuple[Part, ...]] = {}
-        self._asides: list[Message] = []
-        """System messages that wait for the round to close."""
-        self._used: set[str] = set()
-        self._asked_at = 0
+        self._waiting_system: list[Message] = []
+        """Inline system messages that are held back until the round's results are in."""
+        self._used_ids: set[str] = set()
+        self._calls_at = 0
         self._has_split_reply = False
         self._empty_reply_at = 0
 
@@ -113,10 +116,10 @@ class MessageReader:
         return other
 
     def _system(self, index: int, message: ChatMessage) -> None:
-        if not (text := _text(index, message)).strip():
+        if not (text := Message(Role.SYSTEM, _parts(index, message)).text).strip():
             return
         if self._open:
-            self._asides.append(Message.of(Role.SYSTEM, text))
+            self._waiting_system.append(Message.of(Role.SYSTEM, text))
         elif self._found:
             self._append(Message.of(Role.SYSTEM, text))
         else:
@@ -151,8 +154,8 @@ class MessageReader:
         self._results[call_id] = Message(Role.TOOL, parts).text if is_text else parts
 
     def finish(self) -> tuple[str, tuple[Message, ...]]:
-        """The leading system text, and the rest."""
-        if self._results or self._asides:
+        """Return the system prompt and the other messages."""
+        if self._results or self._waiting_system:
             self._close_round()
         found = _with_replies_joined(self._found) if self._has_split_reply else self._found
         return "\n\n".join(self._instructions), tuple(found)
@@ -166,10 +169,10 @@ class MessageReader:
         given = unique = call["id"]
         if not given or given in self._open:
             raise _invalid(index, "each tool call needs an id of its own")
-        while unique in self._used:  # some servers number each reply's calls afresh, which others refuse
-            unique = f"{unique}_{len(self._used)}"
-        self._used.add(unique)
-        self._open[given], self._asked_at = unique, index
+        while unique in self._used_ids:  # some servers number each reply's calls afresh, which others refuse
+            unique = f"{unique}_{len(self._used_ids)}"
+        self._used_ids.add(unique)
+        self._open[given], self._calls_at = unique, index
         arguments = call["function"].get("arguments")
         return ToolCall(
             unique, call["function"]["name"], arguments if arguments and arguments != "null" else "{}"
@@ -179,14 +182,14 @@ class MessageReader:
         if not self._open:
             return
         if missing := [call_id for call_id in self._open if call_id not in self._results]:
-            raise _invalid(self._asked_at, f"no tool message answers the tool call {missing[0]!r}")
+            raise _invalid(self._calls_at, f"no tool message answers the tool call {missing[0]!r}")
         results = tuple(ToolResult(unique, self._results[given]) for given, unique in self._open.items())
-        self._found += [Message(Role.TOOL, results), *self._asides]
-        self._open, self._results, self._asides = {}, {}, []
+        self._found += [Message(Role.TOOL, results), *self._waiting_system]
+        self._open, self._results, self._waiting_system = {}, {}, []
 
 
 def _with_replies_joined(messages: Sequence[Message]) -> Iterator[Message]:
-    """Some clients split one reply into several messages."""
+    """Join assistant messages in a row, since some clients split one reply into several."""
     for role, run in groupby(messages, lambda message: message.role):
         if role is Role.ASSISTANT:
             reply = Message(role, tuple([block for message in run for block in message.blocks]))
@@ -196,7 +199,7 @@ def _with_replies_joined(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _parts(index: int, message: ChatMessage) -> tuple[Part, ...]:
-    """Without blank text, which providers refuse."""
+    """Return a message's content without blank text, which providers refuse."""
     content = message.get("content")
     if isinstance(content, str):
         return (Text(content),) if content and not content.isspace() else ()
@@ -211,10 +214,6 @@ def _parts(index: int, message: ChatMessage) -> tuple[Part, ...]:
         elif message["role"] != "assistant" or kind not in ("reasoning", "thinking"):
             raise _invalid(index, f"a {message['role']} message cannot hold a part of type {kind!r}")
     return tuple(parts)
-
-
-def _text(index: int, message: ChatMessage) -> str:
-    return Message(Role.SYSTEM, _parts(index, message)).text
 
 
 def _image(index: int, part: ChatPart) -> Image:

@@ -1,18 +1,76 @@
-"""A turn as a Chat Completions reply, whole or in chunks."""
+"""The replies of the `/v1` routes, and how a turn becomes one, whole or in chunks."""
+
+from typing import Literal, NotRequired
+
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from app.schemas.chat_completions.messages import ChatToolCall
-from app.schemas.chat_completions.request import ChatCompletionOut, ChatReply, ChatUsage, FinishReason
 from app.values.base import dumps
 from app.values.calls import Stop, Usage
 from app.values.events import ToolDelta
 from app.values.messages import ToolCall
 from app.values.turns import Turn
 
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 _FINISH_REASONS: dict[str | None, FinishReason] = {
     Stop.LENGTH: "length",
     Stop.REFUSAL: "content_filter",
     "step_limit": "length",
 }
+
+
+class ChatReply(TypedDict):
+    role: Literal["assistant"]
+    content: str | None
+    reasoning_content: NotRequired[str]
+    tool_calls: NotRequired[list[ChatToolCall]]
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: ChatReply
+    finish_reason: FinishReason
+
+
+class ChatPromptDetails(TypedDict):
+    cached_tokens: int
+    cache_write_tokens: NotRequired[int]
+
+
+class ChatCompletionDetails(TypedDict):
+    reasoning_tokens: int
+
+
+class ChatUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: NotRequired[ChatPromptDetails]
+    completion_tokens_details: NotRequired[ChatCompletionDetails]
+
+
+class ChatCompletionOut(TypedDict):
+    """`id` is the turn's. `usage` is null if the provider reported none."""
+
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[ChatChoice]
+    usage: ChatUsage | None
+
+
+class ModelOut(BaseModel):
+    id: str = Field(description="A profile's name.")
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "warmprefix"
+
+
+class ModelsOut(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelOut]
 
 
 def completion(turn: Turn, profile: str) -> ChatCompletionOut:
@@ -32,7 +90,7 @@ def completion(turn: Turn, profile: str) -> ChatCompletionOut:
 
 
 class Chunks:
-    """Until a turn has finished its model is not settled, so its first chunks name the profile."""
+    """Encodes a stream's chunks. They name the profile as the model until the turn's model is settled."""
 
     def __init__(self, turn: Turn, profile: str) -> None:
         self._head = {
@@ -56,7 +114,7 @@ class Chunks:
         )
 
     def ending(self, turn: Turn, *, with_usage: bool) -> list[bytes]:
-        """The calls that were not streamed come whole."""
+        """Return the last chunks: any tool calls that were not streamed, the finish reason and the usage."""
         rest = enumerate((call for call in _calls(turn) if call["id"] not in self._begun), len(self._begun))
         chunks = [self.delta(tool_calls=[{"index": n, **call}]) for n, call in rest]
         head = self._head | {"model": turn.outcome.model}

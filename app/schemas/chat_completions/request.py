@@ -1,26 +1,26 @@
-"""The Chat Completions request, and the shapes of its replies."""
+"""The body of a Chat Completions request."""
 
 import copy
 import hashlib
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
-from typing_extensions import TypedDict
 
 from app.errors import Invalid
-from app.schemas.chat_completions.messages import ChatMessage, ChatToolCall, MessageReader
+from app.schemas.chat_completions.messages import ChatMessage, MessageReader
 from app.schemas.chat_completions.resent import Abridged, Beginning
 from app.schemas.common import Name
 from app.schemas.tools import ToolIn, ToolsIn, tools_of
 from app.services.chat import ChatRequest
-from app.services.chat.request import ChainMemo
+from app.services.chat.digests import ChainCache
 from app.services.turns.request import Idempotency
 from app.values.base import dumps
 from app.values.calls import Sampling
 from app.values.messages import Message, Role
 from app.values.prefix import Choices
 
-# Ignoring one of these would give the client something other than it asked for. Each has a harmless value.
+# Ignoring one of these would give the client something other than it asked for. Each is listed with its
+# harmless value, and the advice that its error gives.
 _UNSUPPORTED: dict[str, tuple[object, str]] = {
     "n": (1, "a conversation has one next reply; send a request for each"),
     "logprobs": (False, "probabilities are not returned"),
@@ -47,7 +47,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatCompletionIn(BaseModel):
-    """Any other field is carried or, with its name in the header `X-Warmprefix-Dropped`, left out."""
+    """Any other field is either passed on, or dropped and named in the header `X-Warmprefix-Dropped`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -78,18 +78,18 @@ class ChatCompletionIn(BaseModel):
     def request(
         self, named: str | None, key: str | None, body: Abridged | None
     ) -> tuple[ChatRequest, Beginning]:
-        """The request, and what the next one need not read again.
+        """Return the request, and its parsed history for the next request to start from.
 
-        With `body`, this holds only what an earlier request did not.
+        If `body` is given, this model holds only the messages and tools that an earlier request did not.
         """
         self._check_supported()
         known = body.known if body else Beginning(MessageReader())
         tools = known.tools if body and body.has_known_tools else tools_of(self.tools) or ()
-        reader, memo = known.reader.copy(), copy.copy(known.memo) or ChainMemo()
-        past = max((n for n, m in enumerate(self.messages, 1) if m["role"] == "assistant"), default=0)
-        reader.read(self.messages[:past])
-        beginning = Beginning(reader.copy(), body.tools_digest if body else 0, tools, memo)
-        reader.read(self.messages[past:])
+        reader, chain_cache = known.reader.copy(), copy.copy(known.chain_cache) or ChainCache()
+        length = max((n for n, m in enumerate(self.messages, 1) if m["role"] == "assistant"), default=0)
+        reader.read(self.messages[:length])
+        beginning = Beginning(reader.copy(), body.tools_digest if body else 0, tools, chain_cache)
+        reader.read(self.messages[length:])
         instructions, messages = reader.finish()
         if not messages and instructions:  # some clients put a whole side request in a system message
             instructions, messages = "", (Message.of(Role.USER, instructions),)
@@ -109,8 +109,8 @@ class ChatCompletionIn(BaseModel):
         others = {
             k: v for k, v in (self.model_extra or {}).items() if v is not None and k not in _UNSUPPORTED
         }
-        request = request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others, memo=memo)
-        return request, beginning
+        request = request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others)
+        return request.replace(chain_cache=chain_cache), beginning
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():
@@ -119,7 +119,7 @@ class ChatCompletionIn(BaseModel):
                 raise Invalid("unsupported_parameter", detail, param=name)
 
     def _choices(self) -> Choices:
-        """A default that is spelt out is left out, so that spelling it breaks no cache."""
+        """Return the settings that a cache depends on, less any default, so stating one breaks nothing."""
         plain = not self.response_format or self.response_format.get("type") == "text"
         return Choices(
             None if self.tool_choice == "auto" else self.tool_choice,
@@ -139,59 +139,3 @@ class ChatCompletionIn(BaseModel):
             self.frequency_penalty,
             self.presence_penalty,
         )
-
-
-class ChatReply(TypedDict):
-    role: Literal["assistant"]
-    content: str | None
-    reasoning_content: NotRequired[str]
-    tool_calls: NotRequired[list[ChatToolCall]]
-
-
-FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
-
-
-class ChatChoice(TypedDict):
-    index: int
-    message: ChatReply
-    finish_reason: FinishReason
-
-
-class ChatPromptDetails(TypedDict):
-    cached_tokens: int
-    cache_write_tokens: NotRequired[int]
-
-
-class ChatCompletionDetails(TypedDict):
-    reasoning_tokens: int
-
-
-class ChatUsage(TypedDict):
-    prompt_tokens: int
-    completion_tokens: int
-    total_tokens: int
-    prompt_tokens_details: NotRequired[ChatPromptDetails]
-    completion_tokens_details: NotRequired[ChatCompletionDetails]
-
-
-class ChatCompletionOut(TypedDict):
-    """`id` is the turn's. `usage` is null if the provider reported none."""
-
-    id: str
-    object: Literal["chat.completion"]
-    created: int
-    model: str
-    choices: list[ChatChoice]
-    usage: ChatUsage | None
-
-
-class ModelOut(BaseModel):
-    id: str = Field(description="A profile's name.")
-    object: Literal["model"] = "model"
-    created: int = 0
-    owned_by: str = "warmprefix"
-
-
-class ModelsOut(BaseModel):
-    object: Literal["list"] = "list"
-    data: list[ModelOut]

@@ -1,4 +1,4 @@
-"""Most of a chat request was read a moment ago, as the request before it. That part is not read again."""
+"""A cache of parsed histories, so that the messages which a client resends are not parsed again."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +10,12 @@ from cachetools import LRUCache
 from msgspec import Raw
 
 from app.schemas.chat_completions.messages import MessageReader
-from app.services.chat.request import ChainMemo
+from app.services.chat.digests import ChainCache
 from app.values.base import Value, dumps
 from app.values.messages import Tool
 
 _ENDS_TRIED = 48
-"""How many messages a client may add to the last reply that it had sent, for its beginning to be known."""
+"""How many messages a request may add to a cached history, for that history still to be found."""
 _BYTES_A_MESSAGE = 700
 
 _Key = tuple[str, bytes]
@@ -23,23 +23,23 @@ _fields = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int 
 
 
 class Beginning(Value):
-    """What was read of a request up to its last reply."""
+    """The parsed form of a request's tools, and of its messages up to the last reply."""
 
     reader: MessageReader
     tools_digest: int = 0
     tools: tuple[Tool, ...] = ()
-    memo: ChainMemo | None = None
+    chain_cache: ChainCache | None = None
 
 
 class Abridged(Value):
-    """A body without the messages and the tools that `known` stands for."""
+    """A request's body, split into the cached part, `known`, and the bytes left to parse, `rest`."""
 
     rest: bytes
     known: Beginning
     has_known_tools: bool
     tools_digest: int
     ends: dict[int, _Key]
-    """The keys of its longest beginnings, by their number of messages."""
+    """The cache keys of its longest beginnings, by their number of messages."""
     size: int
 
 
@@ -58,7 +58,7 @@ class Beginnings:
         self._most_values = most_values
 
     def abridge(self, tenant: str, raw: bytes) -> Abridged | None:
-        """None for a body that is irregular or near a limit, which has to be read whole."""
+        """Take the cached part out of a body. Return None if it is irregular or near a limit."""
         if len(raw) > 2 * self._most_values and raw.count(b",") > self._most_values:
             return None
         try:

@@ -1,15 +1,15 @@
-"""Makes a session's log say what its client's history says, and keeps every stored byte that it can."""
+"""Rewrites a session's log to match its client's history, keeping every stored byte that it can."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from app.errors import Conflict, NotFound
 from app.providers import Traits, Wire
 from app.services import prompt
-from app.services.chat.digests import gist_of
-from app.services.chat.following import gist_of_line
-from app.services.chat.history import as_opening, aside_before
+from app.services.chat.digests import canonical_reply
+from app.services.chat.history import inline_system_before, results_as_user_message
+from app.services.chat.transcripts import canonical_line
 from app.services.conversation import inline_system
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of, with_tags_escaped
@@ -26,8 +26,8 @@ from app.values.parity import Cause, Declared, Timing
 from app.values.sessions import OpenCall, Session, State, TranscriptRow
 
 
-class Base(Value):
-    """A point that a history and a session share. By default it is their start."""
+class EditBase(Value):
+    """The last point that a client's history and a session share. By default it is their start."""
 
     length: int = 0
     """How many of the history's messages lead to it."""
@@ -35,36 +35,37 @@ class Base(Value):
     state: State = State("")
     log: tuple[Entry, ...] = ()
     later: Sequence[TranscriptRow] = ()
-    """What the session's transcript shows after it."""
+    """The rows of the session's transcript after that point."""
 
 
-def base_of(tx: Tx, session: Session, shared: Sequence[tuple[int, HistoryIndexEntry]]) -> Base:
-    """The first of these turns that is part of the session's present history."""
-    base = Base()
-    for length, mark in shared:
+def find_base(tx: Tx, session: Session, shared: Sequence[tuple[int, HistoryIndexEntry]]) -> EditBase:
+    """Return the base at the first of these indexed turns that the session's history still holds."""
+    base = EditBase()
+    for length, entry in shared:
         with suppress(Conflict, NotFound):
-            owner, state = branches.checkpoint(tx, session, mark.turn_id)
+            owner, state = branches.checkpoint(tx, session, entry.turn_id)
             if state.kind is session.state.kind:
-                base = Base(length, mark.turn_id, state, log.read(tx, owner, state.generation, state.length))
+                stored = log.read(tx, owner, state.generation, state.length)
+                base = EditBase(length, entry.turn_id, state, stored)
                 break
     after = base.state.last_message_number
     return base.replace(later=transcript.page(tx, session.id, after, session.state.last_message_number))
 
 
-def with_ids_of(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> tuple[ToolResult, ...]:
-    """Results are in the order of their calls, whose ids the client may have respelled."""
+def with_call_ids(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> tuple[ToolResult, ...]:
+    """Give each result the id of the call in its position, since the client may have respelled the ids."""
     if len(calls) != len(results):
         return tuple(results)
     return tuple(result.replace(id=call.id) for call, result in zip(calls, results, strict=True))
 
 
 def rewrite(
-    conversation: Conversation, wire: Wire, traits: Traits, history: Sequence[Message], base: Base
+    conversation: Conversation, wire: Wire, traits: Traits, history: Sequence[Message], base: EditBase
 ) -> Rewrite:
-    """The conversation with `history`, which ends with a reply, as its past."""
+    """Return the conversation with its log and transcript changed to `history`, which ends with a reply."""
     writer = _Writer(conversation.log, wire, traits, base)
-    if aside := aside_before(history, base.length):
-        writer.insert_aside(aside)
+    if system := inline_system_before(history, base.length):
+        writer.insert_inline_system(system)
     for message in history[base.length :]:
         writer.add(message)
 
@@ -77,59 +78,60 @@ def rewrite(
             noted_epoch=base.state.noted_epoch, noted_version=base.state.noted_version
         )
 
-    lines = [line for message in writer.said for line in transcript_of(message)]
+    lines = [line for message in writer.shown for line in transcript_of(message)]
     later = [row for row in base.later if row.number <= conversation.state.last_message_number]  # in a fork
-    kept = _shared_length([gist_of_line(row.message) for row in later], list(map(gist_of_line, lines)))
+    kept = _shared_length([canonical_line(row.message) for row in later], list(map(canonical_line, lines)))
     last_kept = later[kept].number - 1 if kept < len(later) else None
     return Rewrite(changed, last_kept, tuple(lines[kept:]))
 
 
 class _Writer:
-    def __init__(self, stored: Sequence[Entry], wire: Wire, traits: Traits, base: Base) -> None:
-        self.entries, self.round, self.said = list(base.log), base.state.round, list[Message]()
-        self._stored, self._wire, self._traits = stored, wire, traits
-        self._in_step = True
-        """No message has differed from the stored one in its place."""
-        self._replies: defaultdict[bytes, deque[Entry]] = defaultdict(deque)
+    """Builds the new log from the base on, reusing the stored entries that say the same."""
 
-    def insert_aside(self, aside: Message) -> None:
-        """Before the last reply, where the model saw it."""
+    def __init__(self, stored: Sequence[Entry], wire: Wire, traits: Traits, base: EditBase) -> None:
+        self.entries, self.round = list(base.log), base.state.round
+        self.shown: list[Message] = []
+        """The added messages, as the transcript is to show them."""
+        self._stored, self._wire, self._traits = stored, wire, traits
+        self._later_replies: defaultdict[bytes, deque[Entry]] | None = None
+        """None until a message differs from the stored one. Then the stored replies from there on."""
+
+    def insert_inline_system(self, system: Message) -> None:
+        """Insert an inline system message before the last reply, which is where the model saw it."""
         wire, reply = self._wire, self.entries.pop()
-        self.said.append(aside)
+        self.shown.append(system)
         if wire.lasts_one_turn(self.entries[-1]):
             self.entries.pop()
         if self.entries[-1].role is Role.SYSTEM:
-            aside = aside.replace(blocks=wire.decode(self.entries.pop()).blocks + aside.blocks)
-        self.entries += self._encoded(aside), reply
+            system = system.replace(blocks=wire.decode(self.entries.pop()).blocks + system.blocks)
+        self.entries += self._encoded(system), reply
 
     def add(self, message: Message) -> None:
-        if self.round:
+        if self.round:  # open calls get their results first, or stand-ins if the message has none
             state = State("", round=self.round)
-            results = rounds.closing_results(state, with_ids_of(state.awaited, message.results))
+            results = rounds.closing_results(state, with_call_ids(state.awaited, message.results))
             self._append(Message(Role.TOOL, results))
             unshown = (result for opened, result in zip(self.round, results, strict=True) if not opened.shown)
-            self.said[-1], self.round = Message(Role.TOOL, tuple(unshown)), ()
+            self.shown[-1], self.round = Message(Role.TOOL, tuple(unshown)), ()
             if message.role is Role.TOOL:
                 return
-        self._append(as_opening(message))
+        self._append(results_as_user_message(message))
         if message.calls:
             calls = self._wire.decode(self.entries[-1]).calls
             self.round = tuple(OpenCall(call, for_client=True) for call in calls)
-            self.said[-1] = message.replace(blocks=message.parts + calls)
+            self.shown[-1] = message.replace(blocks=message.parts + calls)
 
     def _append(self, message: Message) -> None:
-        """A stored entry has what the client's copy lacks: a turn's context, or signed reasoning."""
+        """Append a message. A stored entry is preferred, as it has the turn's context or signed reasoning."""
         entry, place = self._encoded(message), len(self.entries)
-        self.said.append(message)
-        if self._in_step and place < len(self._stored) and self._says(self._stored[place], entry, message):
-            self.entries.append(self._stored[place])
-            return
-        if self._in_step:
-            self._in_step = False
-            for gist, reply in self._replies_from(place):
-                self._replies[gist].append(reply)
+        self.shown.append(message)
+        if self._later_replies is None:
+            if place < len(self._stored) and self._says_the_same(self._stored[place], entry, message):
+                self.entries.append(self._stored[place])
+                return
+            self._later_replies = self._replies_from(place)
         # Hosts want a call's reasoning back. Any other could repeat what was redacted, or be a stranger's.
-        known = message.calls and self._replies[gist_of(message.text, message.calls)]
+        known = message.calls and self._later_replies[canonical_reply(message.text, message.calls)]
         self.entries.append(known.popleft() if known else entry)
 
     def _encoded(self, message: Message) -> Entry:
@@ -138,29 +140,32 @@ class _Writer:
         )
         return self._wire.encode(inline_system.fitting(with_tags_escaped(message), system_messages=as_system))
 
-    def _says(self, stored: Entry, entry: Entry, message: Message) -> bool:
-        if stored.role is not entry.role or stored.fragment == entry.fragment:
-            return stored.role is entry.role
+    def _says_the_same(self, stored: Entry, entry: Entry, message: Message) -> bool:
+        """Return whether a stored entry is `message`, which encodes as `entry`, but for what clients lack."""
+        if stored.role is not entry.role:
+            return False
+        if stored.fragment == entry.fragment:
+            return True
         ours = self._wire.decode(stored).portable()
         if message.role is Role.ASSISTANT:
-            return gist_of(ours.text, ours.calls, ids=False) == gist_of(
-                message.text, message.calls, ids=False
-            )
+            theirs = canonical_reply(message.text, message.calls, ids=False)
+            return canonical_reply(ours.text, ours.calls, ids=False) == theirs
         first = ours.blocks[0]
-        has_context = isinstance(first, Text) and first.text.startswith(prompt.CONTEXT_TAG)
-        return (
-            has_context and self._wire.encode(ours.replace(blocks=ours.blocks[1:])).fragment == entry.fragment
-        )
+        if not (isinstance(first, Text) and first.text.startswith(prompt.CONTEXT_TAG)):
+            return False
+        return self._wire.encode(ours.replace(blocks=ours.blocks[1:])).fragment == entry.fragment
 
-    def _replies_from(self, place: int) -> Iterator[tuple[bytes, Entry]]:
+    def _replies_from(self, place: int) -> defaultdict[bytes, deque[Entry]]:
+        replies = defaultdict[bytes, deque[Entry]](deque)
         for entry in self._stored[place:]:
             if entry.role is Role.ASSISTANT:
                 reply = self._wire.decode(entry).portable()
-                yield gist_of(reply.text, reply.calls), entry
+                replies[canonical_reply(reply.text, reply.calls)].append(entry)
+        return replies
 
 
 def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Conversation:
-    """An edit is declared only if it reaches into the last request, and does more than take messages back."""
+    """Replace the log, and declare a `history_edit` if that changes bytes that the last request sent."""
     state, same = conversation.state, _shared_length(entries, conversation.log)
     if same == len(conversation.log):
         return conversation.extended(entries[same:])
@@ -171,7 +176,7 @@ def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Convers
         return changed.declaring(Declared(Cause.HISTORY_EDIT, Timing.IMPLIED))
     if same < min(baseline.length, len(entries)):
         return changed.declaring(Declared(Cause.HISTORY_EDIT)).with_state(cached_length=same)
-    if same < baseline.length:
+    if same < baseline.length:  # messages were only taken back, so the baseline shrinks with the log
         now = parity.compare(changed.wire.assemble(changed.pinned, entries, 0), None).fingerprint
         shorter = baseline.fingerprint.replace(messages=now.messages, size=now.size)
         baseline = baseline.replace(fingerprint=shorter, length=same, input_tokens=None, held_tokens=0)

@@ -1,4 +1,4 @@
-"""Which of a request's other fields reach the provider. Pure functions."""
+"""Decides which of a request's other fields reach the provider. Pure functions."""
 
 import re
 
@@ -7,13 +7,13 @@ from app.services.chat.request import ChatRequest
 from app.values.profile import ProfileConfig
 from app.values.turns import Turn
 
-NEED_LEAVE = frozenset(
+RESTRICTED = frozenset(
     {
         *("provider", "models", "route", "plugins", "transforms", "service_tier", "speed", "inference_geo"),
         *("store", "prompt_cache_retention", "cache_salt", "safety_identifier", "reasoning", "thinking"),
     }
 )
-"""Well-known fields that change a call's route, price or privacy. Any field can be given leave."""
+"""Known fields that change a call's route, price or privacy, so that dropping one is worth a warning."""
 _PER_CALL = frozenset(
     {
         "top_k",
@@ -25,11 +25,11 @@ _PER_CALL = frozenset(
         "safety_identifier",
     }
 )
-"""No provider's cache depends on these."""
+"""Fields that may differ from call to call, since no provider's cache depends on them."""
 
 
 def with_fields(request: ChatRequest, wire: Wire, config: ProfileConfig) -> ChatRequest:
-    """The request with the fields that are carried in their places. Its `fields` are those that are not."""
+    """Move the fields that are passed on into `choices` and `sampling`. The dropped ones stay in `fields`."""
     if not request.fields:
         return request
     carried = {k: v for k, v in request.fields.items() if k in wire.takes or k in config.client_fields}
@@ -43,9 +43,9 @@ def with_fields(request: ChatRequest, wire: Wire, config: ProfileConfig) -> Chat
 
 
 def to_try_without(turn: Turn, optional: set[str]) -> set[str]:
-    """The fields to leave out of a request that the provider rejected, to find out whether they are why.
+    """Return the fields to leave out of a rejected request, to find out whether they were the cause.
 
-    Those that the provider's message spells are tried first, so that the others can stay.
+    Those that the provider's message names are tried first, so that the others can stay.
     """
     error = turn.error
     if error is None or error.code != "provider_rejected" or turn.outcome.message_range is not None:

@@ -1,4 +1,7 @@
-"""Finds the places from which a client's history could go on. One read, and nothing changes."""
+"""Finds the sessions that a chat request could continue, fork or edit. It only reads.
+
+docs/concepts/history-matching.md gives the rules, with examples.
+"""
 
 from contextlib import suppress
 from functools import reduce
@@ -6,9 +9,9 @@ from functools import reduce
 from app.errors import NotFound
 from app.services.chat import edits
 from app.services.chat.digests import Chain, digest_of
-from app.services.chat.edits import Base
-from app.services.chat.following import History, Likeness
+from app.services.chat.edits import EditBase
 from app.services.chat.request import ChatRequest
+from app.services.chat.transcripts import Comparison, TranscriptSearch
 from app.store import chats, history_index, sessions
 from app.store.history_index import HistoryIndexEntry, Owner, TurnRef
 from app.store.session_queue import SessionSnapshot, snapshot
@@ -17,24 +20,24 @@ from app.values.base import Value
 from app.values.messages import Role
 
 TRIMMED = "trimmed"
-"""A hint that the session holds messages which its client has stopped sending."""
+"""Stored among a session's secondary digests while it holds messages that its client has stopped sending."""
 _BRANCHES_TRIED = 8
 
 
 class Match(Value):
-    """A session, and how the request relates to it."""
+    """A session that could answer the request, and how the request relates to it."""
 
     snapshot: SessionSnapshot
     fork_at: str | None = None
-    """The turn at which to fork it first."""
-    mark: HistoryIndexEntry | None = None
-    """What the client sent with the turn that the request follows."""
-    whole: bool = True
+    """The turn at which to fork the session, or None to use the session itself."""
+    index_entry: HistoryIndexEntry | None = None
+    """The entry of the turn that the request follows."""
+    is_whole: bool = True
     """False if the session holds messages that the request leaves out."""
-    base: Base | None = None
-    """Set if the history differs from the session's: the last point that they share."""
+    edit_base: EditBase | None = None
+    """Set if the request's history differs from the session's: the last point that they share."""
     is_guess: bool = False
-    """Whether another chat could have the little that ties the request to the session."""
+    """Whether so little ties the request to the session that it could be another chat's."""
     is_same_chat: bool = True
     """Whether a fork for the request is a branch of the session's chat, and so is erased with it."""
     repeats: str | None = None
@@ -45,184 +48,222 @@ class Match(Value):
     @property
     def last_shared(self) -> str | None:
         """The last turn that the request's history has in common with the session."""
-        if self.base:
-            return self.base.turn_id
+        if self.edit_base:
+            return self.edit_base.turn_id
         return self.fork_at or self.snapshot.session.state.last_turn
 
 
-class Lookup:
-    def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
-        """`lineage` is that of the session whose id the request gives."""
-        self._owner, self.request, self.chain, self._lineage = owner, request, chain, lineage
-        self.named: SessionSnapshot | None = None
+class _Evidence(Value):
+    """The turns that a request's secondary digests lead to."""
 
-    def private(self, digest: str) -> str:
-        """A digest under which a session's id is needed too, because it stands for only part of a history."""
+    same_edit: TurnRef | None
+    """A turn that has edited its session to this very history."""
+    same_reply: TurnRef | None
+    """A turn that gave the request's last reply."""
+    same_call_ids: bool
+    """Whether that reply's tool calls have the same ids too, which another chat's would not."""
+
+
+class Lookup:
+    """The search for one request's session. `lineage` is that of the session whose id it gives, if any."""
+
+    def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
+        self._owner, self.request, self.chain, self._lineage = owner, request, chain, lineage
+        self.named_session: SessionSnapshot | None = None
+        """The session that `X-Session-Id` leads to, once `find` has run."""
+
+    def scoped(self, digest: str) -> str:
+        """Tie a digest of part of a history to the request's lineage, so that no other lineage matches it."""
         return digest_of(self._lineage + digest)
 
     def find(self, tx: Tx) -> list[Match]:
-        """Best first. Matching only saves work: without a match, the history is imported."""
+        """Return the matches, best first. If there is none, the caller imports the history."""
         request = self.request
         with suppress(NotFound):  # a session can be erased between two statements
             if request.by_id:
-                self.named = snapshot(tx, request.named or "")
-            elif request.name and (marks := history_index.find(tx, self._owner, [self.chain.root])):
-                self.named = snapshot(tx, marks[0].session_id)
-            return (self._exact(tx, self._lineage) or self._inexact(tx)) if request.past else self._lone(tx)
+                self.named_session = snapshot(tx, request.named or "")
+            elif request.chat_name and (entries := history_index.find(tx, self._owner, [self.chain.root])):
+                self.named_session = snapshot(tx, entries[0].session_id)
+            if not request.has_history:
+                return self._without_history(tx)
+            return self._exact(tx, self._lineage) or self._inexact(tx)
         return []
 
     def affinity(self, tx: Tx) -> str | None:
-        """That of some chat that has had this history, whose cache an import of equal bytes can read."""
-        marks = history_index.find(tx, self._owner, [self.chain.digest])
-        found = sessions.find(tx, marks[0].session_id, None) if marks else None
+        """Return the affinity of a session that has had this history, so that an import reads its cache."""
+        entries = history_index.find(tx, self._owner, [self.chain.digest])
+        found = sessions.find(tx, entries[0].session_id, None) if entries else None
         return found.affinity if found else None
 
     def chat(self, tx: Tx, match: Match | None) -> str | None:
-        """The chat that the request is known to belong to."""
+        """Return the chat that the request is known to belong to, if any."""
         if match and match.is_same_chat and not self.request.by_id:
             return chats.of_session(tx, match.snapshot.session.id)
-        if self.named:
-            return chats.of_session(tx, self.named.session.id)
-        return self.chain.root if self.request.name else None
+        if self.named_session:
+            return chats.of_session(tx, self.named_session.session.id)
+        return self.chain.root if self.request.chat_name else None
 
-    def _branches(self, tx: Tx, session_id: str) -> list[SessionSnapshot]:
-        """The other sessions of its chat that were answered last."""
-        recent = chats.session_ids(tx, chats.of_session(tx, session_id), self._owner.tenant, _BRANCHES_TRIED)
-        return [snapshot(tx, each) for each in recent if each != session_id]
-
-    def _lone(self, tx: Tx) -> list[Match]:
-        """A request with no reply in it is a new start, unless its client sends only what is new."""
-        named, request = self.named, self.request
+    def _without_history(self, tx: Tx) -> list[Match]:
+        """Match a request with no reply in it: a new start, unless its client sends only what is new."""
+        named, request = self.named_session, self.request
         if named is None or not (request.by_id or named.session.status == "open"):
             return []
         results = {result.id for result in request.messages[0].results}
         if results and not named.session.state.awaited:  # a side request may have taken the name along
-            others = self._branches(tx, named.session.id)
+            others = self._other_branches(tx, named)
             named = next((b for b in others if results == {c.id for c in b.session.state.awaited}), named)
         state = named.session.state
-        mark = _mark(tx, TurnRef(named.session.id, state.last_turn or ""))
-        answers = results and (request.by_id or state.awaited)
-        if mark and mark.replayed and not answers and named.session.status == "open":
+        entry = _entry_at(tx, named, state.last_turn)
+        answers_calls = results and (request.by_id or state.awaited)
+        if entry and entry.replayed and not answers_calls and named.session.status == "open":
             return []
-        return [Match(named, mark=mark, whole=not state.last_message_number)]
+        return [Match(named, index_entry=entry, is_whole=not state.last_message_number)]
 
     def _exact(self, tx: Tx, lineage: str = "") -> list[Match]:
-        """Where this very history ends."""
+        """Match the turns at which this very history ends. Idle sessions that need no fork come first."""
         digest = self.chain.digest
-        digests = [digest, self.private(digest)] if self.request.named else [digest]
-        if not digest or not (lineage or self._names_one(tx, digests)):
+        digests = [digest, self.scoped(digest)] if self.request.named else [digest]
+        if not digest or not (lineage or self._in_one_chat(tx, digests)):
             return []
-        named_id = self.named.session.id if self.named else ""
-        matches = [
-            match
-            for mark in history_index.find(tx, self._owner, digests, lineage, first=named_id)
-            if self._holds(mark, digest)
-            for match in _from(snapshot(tx, mark.session_id), mark.turn_id, mark, mark.digest == digest)
-        ]
-        return sorted(matches, key=lambda match: (match.fork_at is not None, match.snapshot.fence != 0))[:4]
+        named_id = self.named_session.session.id if self.named_session else ""
+        matches = []
+        for entry in history_index.find(tx, self._owner, digests, lineage, first=named_id):
+            if self._has_same_extras(entry, digest):
+                found = snapshot(tx, entry.session_id)
+                matches += _matches_at(found, entry.turn_id, entry, is_whole=entry.digest == digest)
+        return sorted(matches, key=lambda match: (match.fork_at is not None, is_busy(match.snapshot)))[:4]
 
     def _inexact(self, tx: Tx) -> list[Match]:
-        """The chat that the request continues by its name or its last reply, or that began as it does."""
-        request, (respelled, reply, without_ids) = self.request, self.chain.hints()
-        if hint := self._hinted(tx, respelled):
-            return _from(snapshot(tx, hint.session_id), hint.turn_id, _mark(tx, hint), whole=True)
-        by_ids = self._hinted(tx, reply) if reply != without_ids else None
-        newest = by_ids or self._hinted(tx, without_ids)
-        again = self._hinted(tx, self.chain.digest)
-        hint = again or newest
-        if (chat := snapshot(tx, hint.session_id) if hint else self.named) is None:
-            return self._begun_alike(tx)
+        """Match a history that the index does not hold, trying the strongest evidence first."""
+        digests = self.chain.secondary_digests()
+        if turn := self._latest_turn(tx, digests.history_without_last_ids):  # only calls' ids were respelled
+            found = snapshot(tx, turn.session_id)
+            return _matches_at(found, turn.turn_id, _entry_at(tx, found, turn.turn_id))
 
-        alike = Likeness()
-        if request.named:
-            chat, alike = self._likest(tx, chat)
-        session, state = chat.session, chat.session.state
-        if alike.found:
-            return _from(
-                chat, alike.turn_id, _mark(tx, TurnRef(session.id, alike.turn_id or "")), alike.whole
-            )
-
-        # Only a request that carries the newest reply may change the session itself.
-        last = TurnRef(session.id, state.last_turn or "")
-        in_place = newest == last or alike.same_last_reply or not state.last_message_number
-        if not in_place and self._lineage and (elsewhere := self._exact(tx)):
-            return elsewhere
-        is_guess = not (request.named or by_ids)
-        is_same_chat = not is_guess or again is not None or (in_place and chat.fence != 0)
-        if request.named and history_index.has_secondary_digest(tx, session.id, TRIMMED):
-            in_place = False  # if this is a side request, no later request could bring those messages back
-        base = edits.base_of(tx, session, self._shared(tx, session.lineage))
-        edited_by = again.turn_id if again else None
-        return [
-            match.replace(base=base, is_guess=is_guess, is_same_chat=is_same_chat, edited_by=edited_by)
-            for match in _from(chat, state.last_turn, _mark(tx, last), whole=True)
-            if in_place or match.fork_at
-        ]
-
-    def _likest(self, tx: Tx, first: SessionSnapshot) -> tuple[SessionSnapshot, Likeness]:
-        """The session of the chat in which the history ends latest, or else the first."""
-        history = History(self.request)
-        alike = history.likeness(tx, first.session)
-        if alike.found and alike.turn_id == first.session.state.last_turn:
-            return first, alike
-
-        def rank(place: tuple[SessionSnapshot, Likeness]) -> tuple[bool, str, bool]:
-            branch, alike = place
-            stands = alike.found and alike.turn_id == branch.session.state.last_turn
-            return alike.found, alike.turn_id or "", stands
-
-        others = [(each, history.likeness(tx, each.session)) for each in self._branches(tx, first.session.id)]
-        return max([(first, alike), *others], key=rank)
-
-    def _begun_alike(self, tx: Tx) -> list[Match]:
-        for length, mark in self._shared(tx, "")[:1]:
-            if length < self.request.past and self._names_one(tx, [mark.digest]):
-                chat = snapshot(tx, mark.session_id)
-                base = edits.base_of(tx, chat.session, [(length, mark)])
-                named = bool(self.request.name)
-                return [Match(chat, mark.turn_id, mark, base=base, is_guess=not named, is_same_chat=named)]
-        return []
-
-    def _hinted(self, tx: Tx, digest: str) -> TurnRef | None:
-        hints = history_index.find_by_secondary_digest(tx, self._owner, self.private(digest))
-        return next(iter(hints.values())) if len(hints) == 1 or (hints and self.request.named) else None
-
-    def _names_one(self, tx: Tx, digests: list[str]) -> bool:
-        """Whether all who have had this history are one chat. Under a name of the client's, they are."""
-        return bool(self.request.name) or history_index.in_one_lineage(tx, self._owner, digests)
-
-    def _shared(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
-        """The longest beginnings of the history that are known, each with its length."""
-        ends = self.chain.ends
-        known = sorted(
-            history_index.known_digests(tx, list(ends), lineage), key=ends.__getitem__, reverse=True
+        has_calls = digests.reply != digests.reply_without_ids
+        with_ids = self._latest_turn(tx, digests.reply) if has_calls else None
+        evidence = _Evidence(
+            same_reply=with_ids or self._latest_turn(tx, digests.reply_without_ids),
+            same_edit=self._latest_turn(tx, self.chain.digest),
+            same_call_ids=with_ids is not None,
         )
+        turn = evidence.same_edit or evidence.same_reply
+        candidate = snapshot(tx, turn.session_id) if turn else self.named_session
+        if candidate is None:
+            return self._by_shared_beginning(tx)
+        if not self.request.named:
+            return self._as_edit(tx, candidate, evidence, same_last_reply=False)
+
+        branch, compared = self._search_transcripts(tx, candidate)
+        if not compared.found:
+            return self._as_edit(tx, branch, evidence, same_last_reply=compared.same_last_reply)
+        entry = _entry_at(tx, branch, compared.turn_id)
+        return _matches_at(branch, compared.turn_id, entry, is_whole=compared.is_whole)
+
+    def _as_edit(
+        self, tx: Tx, candidate: SessionSnapshot, evidence: _Evidence, *, same_last_reply: bool
+    ) -> list[Match]:
+        """Match a session whose history the request changes: in place where that is safe, and as a fork."""
+        session, state, named = candidate.session, candidate.session.state, self.request.named
+        last_turn = TurnRef(session.id, state.last_turn or "")
+        has_newest_reply = same_last_reply or evidence.same_reply == last_turn
+        may_edit_in_place = has_newest_reply or not state.last_message_number
+        if not may_edit_in_place and self._lineage and (in_other_lineage := self._exact(tx)):
+            return in_other_lineage
+
+        is_guess = not (named or evidence.same_call_ids)
+        edited_by = evidence.same_edit.turn_id if evidence.same_edit else None
+        is_same_chat = not is_guess or edited_by is not None or (may_edit_in_place and is_busy(candidate))
+        base = edits.find_base(tx, session, self._known_beginnings(tx, session.lineage))
+        matches = _matches_at(candidate, state.last_turn, _entry_at(tx, candidate, state.last_turn))
+        # If this is a side request, no later request could bring back the messages that the client trimmed.
+        if not may_edit_in_place or (named and history_index.has_secondary_digest(tx, session.id, TRIMMED)):
+            matches = [match for match in matches if match.fork_at]
         return [
-            (ends[digest].length, mark)
-            for digest in known[:3]
-            for mark in history_index.find(tx, self._owner, [digest], lineage)
-            if self._holds(mark, digest)
+            match.replace(edit_base=base, is_guess=is_guess, is_same_chat=is_same_chat, edited_by=edited_by)
+            for match in matches
         ]
 
-    def _holds(self, mark: HistoryIndexEntry, digest: str) -> bool:
-        """The first release's `extras` are a running digest of the system messages, if there are any."""
+    def _search_transcripts(self, tx: Tx, first: SessionSnapshot) -> tuple[SessionSnapshot, Comparison]:
+        """Return the chat's session in whose transcript the history ends latest, or else `first`."""
+        search = TranscriptSearch(self.request)
+
+        def rank(candidate: tuple[SessionSnapshot, Comparison]) -> tuple[bool, str, bool]:
+            branch, compared = candidate
+            return compared.found, compared.turn_id or "", compared.ends(branch.session)
+
+        compared = search.compare(tx, first.session)
+        if compared.ends(first.session):
+            return first, compared
+        others = [(branch, search.compare(tx, branch.session)) for branch in self._other_branches(tx, first)]
+        return max([(first, compared), *others], key=rank)
+
+    def _by_shared_beginning(self, tx: Tx) -> list[Match]:
+        """Match the one chat that began as this history does, as a fork to edit."""
+        if not (beginnings := self._known_beginnings(tx, "")):
+            return []
+        length, entry = beginnings[0]
+        if length >= self.request.history_length or not self._in_one_chat(tx, [entry.digest]):
+            return []
+        found, named = snapshot(tx, entry.session_id), bool(self.request.chat_name)
+        base = edits.find_base(tx, found.session, beginnings[:1])
+        return [Match(found, entry.turn_id, entry, edit_base=base, is_guess=not named, is_same_chat=named)]
+
+    def _other_branches(self, tx: Tx, branch: SessionSnapshot) -> list[SessionSnapshot]:
+        """Return the other sessions of the branch's chat that were answered last."""
+        chat = chats.of_session(tx, branch.session.id)
+        recent = chats.session_ids(tx, chat, self._owner.tenant, _BRANCHES_TRIED)
+        return [snapshot(tx, each) for each in recent if each != branch.session.id]
+
+    def _latest_turn(self, tx: Tx, digest: str) -> TurnRef | None:
+        """Return the newest turn with this secondary digest, unless it could be another chat's."""
+        by_lineage = history_index.find_by_secondary_digest(tx, self._owner, self.scoped(digest))
+        if len(by_lineage) > 1 and not self.request.named:
+            return None
+        return next(iter(by_lineage.values()), None)
+
+    def _in_one_chat(self, tx: Tx, digests: list[str]) -> bool:
+        """Return whether only one chat has had this history. That is always so under a chat's name."""
+        return bool(self.request.chat_name) or history_index.in_one_lineage(tx, self._owner, digests)
+
+    def _known_beginnings(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
+        """Return the entries of the history's longest indexed beginnings, each after its length."""
+        ends = self.chain.ends
+        known = history_index.known_digests(tx, list(ends), lineage)
+        return [
+            (ends[digest].length, entry)
+            for digest in sorted(known, key=ends.__getitem__, reverse=True)[:3]
+            for entry in history_index.find(tx, self._owner, [digest], lineage)
+            if self._has_same_extras(entry, digest)
+        ]
+
+    def _has_same_extras(self, entry: HistoryIndexEntry, digest: str) -> bool:
+        """Return whether the entry also agrees with the history on what `digest` leaves out."""
         end = self.chain.ends[digest]
-        if not mark.is_from_first_release:
-            return mark.extras == end.extras
-        asides = [m.text for m in self.request.messages[: end.length] if m.role is Role.SYSTEM]
-        return not asides or mark.extras == reduce(lambda told, text: digest_of(told + text), asides, "")
+        if not entry.is_from_first_release:
+            return entry.extras == end.extras
+        # The first release stored a running digest of the inline system messages.
+        texts = [m.text for m in self.request.messages[: end.length] if m.role is Role.SYSTEM]
+        return not texts or entry.extras == reduce(lambda so_far, text: digest_of(so_far + text), texts, "")
 
 
-def _from(
-    chat: SessionSnapshot, turn_id: str | None, mark: HistoryIndexEntry | None, whole: bool
+def _matches_at(
+    found: SessionSnapshot, turn_id: str | None, entry: HistoryIndexEntry | None, *, is_whole: bool = True
 ) -> list[Match]:
-    """The session itself if it still stands at that turn, and then a fork, in case it is busy."""
-    session, match = chat.session, Match(chat, None, mark, whole)
-    stands = session.status == "open" and session.state.last_turn == turn_id
-    if mark and not mark.replayed and session.state.turns > 1 and not session.state.awaited:
-        stands = False  # its client sends only what is new, so a request with a history may be a side request
-    return [match] * stands + [match.replace(fork_at=turn_id)] * (turn_id is not None)
+    """Return the session itself if that turn is still its last, and then a fork, in case it is busy."""
+    state, itself = found.session.state, Match(found, None, entry, is_whole)
+    is_at_turn = found.session.status == "open" and state.last_turn == turn_id
+    # From a client that sends only what is new, a request with a history may be a side request.
+    may_be_side_request = entry and not entry.replayed and state.turns > 1 and not state.awaited
+    matches = [itself] if is_at_turn and not may_be_side_request else []
+    if turn_id is not None:
+        matches.append(itself.replace(fork_at=turn_id))
+    return matches
 
 
-def _mark(tx: Tx, turn: TurnRef) -> HistoryIndexEntry | None:
-    return next(iter(history_index.of_turn(tx, turn.session_id, turn.turn_id)), None)
+def _entry_at(tx: Tx, found: SessionSnapshot, turn_id: str | None) -> HistoryIndexEntry | None:
+    return next(iter(history_index.of_turn(tx, found.session.id, turn_id or "")), None)
+
+
+def is_busy(found: SessionSnapshot) -> bool:
+    return found.fence != 0

@@ -1,4 +1,4 @@
-"""What the endpoint does to a session that it has just made, since its client knows of no sessions."""
+"""Sets up and erases the sessions that `/v1` makes for a client that knows nothing of sessions."""
 
 from app.services.chat.matching import Match
 from app.store import erasure, history_index, memories, session_queue, sessions, skills, turns
@@ -9,39 +9,37 @@ from app.values.learning import LearnedSkill, Memory, Owner
 from app.values.sessions import Session
 
 
-def take_over(tx: Tx, fork_id: str, match: Match) -> SessionSnapshot:
-    """Let a fork stand in for the session that it was made from."""
+def prepare_fork(tx: Tx, fork_id: str, match: Match) -> SessionSnapshot:
+    """Give a new fork the memory, skills and index entry that it needs to continue its parent's chat."""
     snapshot = session_queue.snapshot(tx, fork_id)
     fork = snapshot.session
     if fork.user is None:
-        memory, learned, _ = _learned_by(tx, match)
+        memory, learned, _ = _shared_learning(tx, match)
         for target in memory.revisions:
             memories.put(tx, Owner.of(fork), memory.replace(revisions={}), target)
         for skill in learned:
             skills.put(tx, Owner.of(fork), skill, exists=False)
-    state = fork.state
-    if state.setup != match.snapshot.session.state.setup:
-        state = state.replace(baseline=None)  # or a regeneration would count its turn's new prompt again
-    if match.mark and match.base is None:  # so that a retry needs no second fork
-        history_index.put(tx, match.mark.replace(session_id=fork_id))
-    if state is not fork.state:
-        fork = fork.replace(state=state, revision=fork.revision + 1)
+    if match.index_entry and match.edit_base is None:  # so that a retry needs no second fork
+        history_index.put(tx, match.index_entry.replace(session_id=fork_id))
+    if fork.state.setup != match.snapshot.session.state.setup:
+        # With its baseline, a regeneration would count the break for its turn's new prompt again.
+        fork = fork.replace(state=fork.state.replace(baseline=None), revision=fork.revision + 1)
         sessions.save(tx, fork, fence=0)
     return snapshot.replace(session=fork)
 
 
 def has_learned_since(tx: Tx, match: Match) -> bool:
-    """Whether the session has memory or skills of its own from after the point that the request shares."""
-    return match.snapshot.session.user is None and _learned_by(tx, match)[2]
+    """Return whether the session has memory or skills from turns that the request does not share."""
+    return match.snapshot.session.user is None and _shared_learning(tx, match)[2]
 
 
 def erase_if_unused(tx: Tx, made: Session) -> bool:
-    """False if somebody holds the session, or a turn has stored something in it."""
+    """Erase the session, unless it is busy or a turn has been stored in it. Return whether it is gone."""
     return erasure.erase_if(tx, made.id, lambda now: now.state.last_turn == made.state.last_turn) is not None
 
 
-def _learned_by(tx: Tx, match: Match) -> tuple[Memory, list[LearnedSkill], bool]:
-    """What was written before the first turn that the request does not share, and whether there is more."""
+def _shared_learning(tx: Tx, match: Match) -> tuple[Memory, list[LearnedSkill], bool]:
+    """Return the memory and skills from the turns that the request shares, and whether there are others."""
     session = match.snapshot.session
     memory, learned = memories.get(tx, Owner.of(session)), skills.learned(tx, Owner.of(session))
     if not memory.revisions and not learned:

@@ -1,4 +1,4 @@
-"""Owns a chat client's request, from its history to the first sign of its answer."""
+"""Handles a Chat Completions request, from its messages to the start of its answer."""
 
 import logging
 import re
@@ -6,9 +6,9 @@ from functools import partial
 
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.services.chat import fields
-from app.services.chat.digests import Chain
-from app.services.chat.history import with_asides_last
-from app.services.chat.request import ChainMemo, ChatRequest
+from app.services.chat.digests import Chain, ChainCache
+from app.services.chat.history import with_empty_replies, with_inline_system_last
+from app.services.chat.request import ChatRequest
 from app.services.chat.submission import Submission
 from app.services.conversation import text_files
 from app.services.core import Core
@@ -18,7 +18,6 @@ from app.services.turns.feeds import Feed
 from app.store import chats, history_index
 from app.values.base import Value
 from app.values.events import ReasoningDelta, TextDelta, ToolDelta, TurnFinished
-from app.values.messages import Message, Role
 from app.values.sessions import Caller, Session
 from app.values.turns import Status, Turn
 
@@ -37,13 +36,13 @@ class Answer(Value):
     session_id: str | None
     """None if the request failed, and left no session."""
     problem: Problem | None = None
-    """Set if it failed while an HTTP error can still say so."""
+    """Set if the turn failed early enough to be reported as an HTTP error."""
     dropped: tuple[str, ...] = ()
     """The names of the fields that the provider did not get."""
 
 
 def problem_of(turn: Turn) -> Problem | None:
-    """Unlike a native turn, one that has committed something can be sent again: it forks."""
+    """Return a turn's failure. Unlike a native turn's, it can be retried after a commit, as that forks."""
     if turn.status is Status.CANCELLED:
         return Conflict("turn_cancelled", "This turn was cancelled before it finished.")
     return turn.error.problem(turn.id) if turn.error else None
@@ -61,8 +60,8 @@ class ChatCompletions:
         return [v.profile for v in versions if caller.tenant is None or admits(v, caller.tenant)]
 
     async def complete(self, caller: Caller, request: ChatRequest) -> Answer:
-        """Returns when the turn has ended. A stream's returns at its first output, or after some seconds."""
-        text_files.check_count(request.messages, request.past, self._core.settings.max_parts)
+        """Run the turn, and return when it ends. A stream returns at its first output, or after a wait."""
+        text_files.check_count(request.messages, request.history_length, self._core.settings.max_parts)
         lineage = ""
         if session := await self._named_session(caller, request):
             caller, lineage = caller.replace(tenant=session.tenant), session.lineage
@@ -71,30 +70,29 @@ class ChatCompletions:
             feed := await self._core.turns.repeated(caller.own_tenant, request.idempotency)
         ):
             if feed.turn.status is Status.FAILED:
-                raise _cannot_go_on(feed.turn)
+                raise _key_spent(feed.turn)
             return Answer(feed, feed.turn.session_id, await _failure(feed, stream=request.stream))
 
-        request, chain = await self._chained(caller, request)
+        request, chain = await self._with_digests(caller, request)
         refused: set[str] = set()
         while True:
             submission = Submission(self._core, caller, request, chain, lineage)
             feed = await submission.start()
             problem = await _failure(feed, stream=request.stream)
-            withdrawn = (
-                feed.turn.status is Status.FAILED and problem is not None and await submission.withdraw()
-            )
+            failed = problem is not None and feed.turn.status is Status.FAILED
+            erased = failed and await submission.erase_new_session()
             # A field that only shapes the reply is not worth an error, where a host turns out not to know it.
-            if not (problem and (named := fields.to_try_without(feed.turn, submission.optional))):
+            if not (problem and (suspects := fields.to_try_without(feed.turn, submission.optional))):
                 break
-            refused |= named
-            request = request.replace(fields={k: v for k, v in request.fields.items() if k not in named})
+            refused |= suspects
+            request = request.replace(fields={k: v for k, v in request.fields.items() if k not in suspects})
         if submission.absorbs:
             self._core.metrics.absorbed.labels(session.profile if session else request.profile).inc()
-        dropped = self._trace(submission.dropped | (set() if problem else refused))
-        return Answer(feed, None if withdrawn else feed.turn.session_id, problem, dropped)
+        dropped = self._report_dropped(submission.dropped | (set() if problem else refused))
+        return Answer(feed, None if erased else feed.turn.session_id, problem, dropped)
 
     async def _named_session(self, caller: Caller, request: ChatRequest) -> Session | None:
-        """None if the request names no session. Some clients' own names for a chat begin as our ids do."""
+        """Return the session whose id the request gives, or None for a name, which may begin like an id."""
         if request.named is None or not _IMPORTED_ID.fullmatch(request.named):
             return None
         try:
@@ -115,36 +113,36 @@ class ChatCompletions:
         session.require_native()
         return session
 
-    async def _chained(self, caller: Caller, request: ChatRequest) -> tuple[ChatRequest, Chain]:
-        """An empty reply counts only if a model gave it. Clients drop those, and leave one for a failure."""
-        scope = (caller.own_tenant, request.user, request.profile, request.name)
-        messages, memo = with_asides_last(request.messages), request.memo or ChainMemo()
+    async def _with_digests(self, caller: Caller, request: ChatRequest) -> tuple[ChatRequest, Chain]:
+        """Put the request's messages in their usual form, and compute their digests."""
+        scope = (caller.own_tenant, request.user, request.profile, request.chat_name)
+        messages, cache = with_inline_system_last(request.messages), request.chain_cache or ChainCache()
         work = _MESSAGE_WORK * len(messages)
-        chain = await off_loop(work, memo.chain, scope, messages)
-        if empty := chain.empty | chain.unanswered:
-            known = await self._core.database.read(lambda tx: history_index.known_digests(tx, list(empty)))
-            given, kept = {empty[digest] for digest in known}, []
-            for count, message in enumerate(messages, 1):
-                kept += [message] * bool(message.blocks) + [Message(Role.ASSISTANT)] * (count in given)
-            if (messages := with_asides_last(kept)) != chain.messages:
-                chain = await off_loop(work, memo.chain, scope, messages)
+        chain = await off_loop(work, cache.chain, scope, messages)
+        # An empty reply counts only if a model gave it. Clients drop those, and add one for a failure.
+        if possible := chain.empty_replies | chain.dropped_reply:
+            known = await self._core.database.read(lambda tx: history_index.known_digests(tx, list(possible)))
+            messages = with_inline_system_last(with_empty_replies(messages, {possible[d] for d in known}))
+            if messages != chain.messages:
+                chain = await off_loop(work, cache.chain, scope, messages)
         return request.replace(messages=messages), chain
 
-    def _trace(self, dropped: set[str]) -> tuple[str, ...]:
-        """Count the fields, and name them as far as a header can: the weightiest first."""
-        for name in sorted(dropped & fields.NEED_LEAVE):
+    def _report_dropped(self, dropped: set[str]) -> tuple[str, ...]:
+        """Count the dropped fields, and return as many names as a header can hold, restricted ones first."""
+        restricted, others = sorted(dropped & fields.RESTRICTED), sorted(dropped - fields.RESTRICTED)
+        for name in restricted:
             self._dropped.labels(name).inc()
             logger.warning(
                 "the field %s was dropped, since the profile's client_fields does not list it", name
             )
-        if others := sorted(dropped - fields.NEED_LEAVE):
+        if others:
             self._dropped.labels("other").inc(len(others))
-        names = (*sorted(dropped & fields.NEED_LEAVE), *others)[:MAX_NAMED_FIELDS]
+        names = (*restricted, *others)[:MAX_NAMED_FIELDS]
         return tuple(name if _FIELD_NAME.fullmatch(name) else "?" for name in names)
 
 
 async def _failure(feed: Feed, *, stream: bool) -> Problem | None:
-    """A stream is held back for a while, because clients retry an HTTP error and not an error event."""
+    """Wait for the turn's failure, if any. A stream waits a while too, as clients retry only HTTP errors."""
     if not stream:
         return problem_of(await feed.result())
     async for batch in feed.events():
@@ -158,7 +156,7 @@ async def _failure(feed: Feed, *, stream: bool) -> Problem | None:
     return None
 
 
-def _cannot_go_on(turn: Turn) -> Problem:
+def _key_spent(turn: Turn) -> Problem:
     cause = turn.error.detail if turn.error else ""
     detail = (
         "The request with this Idempotency-Key failed after the profile's tools had run, so that key "

@@ -1,17 +1,17 @@
-"""Takes one request to a session, which it continues, forks or makes, and records where its history ends."""
+"""Submits a chat request as a turn: to the session that matches it, to a fork, or to a new session."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
 from app.errors import Conflict, NotFound, Problem, StoreUnavailable
-from app.providers import Traits, wire_for
+from app.providers import Traits, Wire, wire_for
 from app.services.chat import edits, effects, fields, indexing, new_sessions
 from app.services.chat.digests import Chain
-from app.services.chat.edits import Base
-from app.services.chat.effects import Earlier
-from app.services.chat.history import as_opening, aside_before
-from app.services.chat.matching import Lookup, Match
+from app.services.chat.edits import EditBase
+from app.services.chat.effects import EarlierTurns
+from app.services.chat.history import inline_system_before, results_as_user_message
+from app.services.chat.matching import Lookup, Match, is_busy
 from app.services.chat.request import ChatRequest
 from app.services.chat.turn import plan
 from app.services.conversation.conversations import Conversation
@@ -23,15 +23,17 @@ from app.services.sessions.branches import NotInHistory
 from app.services.sessions.service import NewSession
 from app.services.turns.cuts import Consent
 from app.services.turns.feeds import Feed
-from app.services.turns.request import Callbacks, Rewrite
+from app.services.turns.request import Rewrite
 from app.store import attempts, chats, session_queue
 from app.store.attempts import Attempt
 from app.store.history_index import Owner
 from app.store.tx import Tx
+from app.values.profile import Kind
 from app.values.sessions import Caller, Session, Setup, TranscriptMessage
 from app.values.turns import Turn, TurnInput
 
-_TAKEN = ("session_busy", "session_moved", "turn_not_in_history")
+_LOST_RACE = ("session_busy", "session_moved", "turn_not_in_history")
+"""The codes of the conflicts after which the next match is tried."""
 
 
 def no_such_model(name: str) -> Problem:
@@ -40,31 +42,34 @@ def no_such_model(name: str) -> Problem:
 
 
 def _leaves_nothing_out(request: ChatRequest, match: Match) -> bool:
-    """Whether the request simply goes on with a session that has no other branch to look at."""
-    if match.fork_at or match.base:
+    """Return whether the request simply continues a session, so that no other turn's effects matter."""
+    if match.fork_at or match.edit_base:
         return False
-    return not request.past or (match.snapshot.session.parent_id is None and match.snapshot.fence == 0)
+    is_fork = match.snapshot.session.parent_id is not None
+    return not request.has_history or not (is_fork or is_busy(match.snapshot))
 
 
 class Submission:
+    """One attempt to start a turn for a request."""
+
     def __init__(self, core: Core, caller: Caller, request: ChatRequest, chain: Chain, lineage: str) -> None:
         self._core, self._caller, self._request, self._chain = core, caller, request, chain
         self._owner = Owner(caller.own_tenant, request.user, request.profile)
         self._lookup = Lookup(self._owner, request, chain, lineage)
         self._notes: tuple[str, ...] = ()
-        """On the effects of turns that the request leaves out."""
-        self._made: Session | None = None
+        """Notes to the model on the effects of turns that the request leaves out."""
+        self._new_session: Session | None = None
         """A session made for this request that a retry would not find."""
         self._imported = False
         self.absorbs = False
         self.dropped: set[str] = set()
         self.optional: set[str] = set()
-        """The fields that were carried although the profile does not list them."""
+        """The fields that were passed on although the profile does not list them."""
 
     async def start(self) -> Feed:
-        """Go on with the session that stands where the history ends, or fork one, or import the history."""
+        """Start the turn on the first match that can take it, or else on an import of the history."""
         request, database = self._request, self._core.database
-        matches = await database.read(self._lookup.find) if request.past or request.named else []
+        matches = await database.read(self._lookup.find) if request.has_history or request.named else []
         best = next(iter(matches), None)
         if best and _leaves_nothing_out(request, best) and (feed := await self._try(matches.pop(0))):
             return feed
@@ -80,67 +85,70 @@ class Submission:
         for match in matches:
             if feed := await self._try(match):
                 return feed
-        return await self._submit_to_new(await self._import(best), found_again=False)
+        return await self._submit_to_new(await self._import(best), retry_finds_it=False)
 
-    async def withdraw(self) -> bool:
-        """Erase the new session of a turn that failed, or each retry would leave one. True if it is gone."""
-        return self._made is not None and await self._erase(self._made)
+    async def erase_new_session(self) -> bool:
+        """Erase a failed turn's new session, or each retry would leave one. Return whether it is gone."""
+        return self._new_session is not None and await self._erase(self._new_session)
 
     @cached_property
     def _digest(self) -> str:
-        return effects.digest(self._request, self._chain)
+        return effects.request_digest(self._request, self._chain)
 
-    def _earlier(self, match: Match | None, tx: Tx) -> Earlier:
-        request, named, now = self._request, self._lookup.named, self._core.clock()
-        starts_anew = not request.past and named is not None and named.session.status != "open"
+    def _earlier(self, match: Match | None, tx: Tx) -> EarlierTurns:
+        request, named, now = self._request, self._lookup.named_session, self._core.clock()
+        starts_anew = not request.has_history and named is not None and named.session.status != "open"
         if not starts_anew and (chat := self._lookup.chat(tx, match)):
             return effects.in_chat(tx, request, self._digest, chat, (match and match.last_shared) or "", now)
         return effects.in_no_chat(tx, request, self._digest, self._owner, now)
 
-    async def _repeat(self, turn: Turn, earlier: Earlier, best: Match | None) -> Feed | None:
-        """Make only the turn's final answer anew, in a fork that has what its tools did."""
+    async def _repeat(self, turn: Turn, earlier: EarlierTurns, best: Match | None) -> Feed | None:
+        """Regenerate only the turn's final answer, in a fork that keeps what its tools did."""
         try:
             snapshot = await self._core.database.read(lambda tx: session_queue.snapshot(tx, turn.session_id))
         except NotFound:
             return None
         self._notes = earlier.notes(after=turn.id)
-        return await self._try(Match(snapshot, turn.id, whole=best is None or best.whole, repeats=turn.id))
+        is_whole = best is None or best.is_whole
+        return await self._try(Match(snapshot, turn.id, is_whole=is_whole, repeats=turn.id))
 
     async def _try(self, match: Match) -> Feed | None:
-        """None if another request got there first, or erased the session."""
+        """Start the turn on a match. Return None if another request got there first, or erased it."""
         try:
-            return await self._go_on(match)
-        except (Conflict, NotFound) as problem:
-            if problem.code not in _TAKEN and not isinstance(problem, NotFound):
+            return await self._start_on(match)
+        except NotFound:
+            return None
+        except Conflict as conflict:
+            if conflict.code not in _LOST_RACE:
                 raise
             return None
 
-    async def _go_on(self, match: Match) -> Feed | None:
-        unshared = match.base is not None and await self._core.database.read(
+    async def _start_on(self, match: Match) -> Feed | None:
+        has_later_memory = match.edit_base is not None and await self._core.database.read(
             lambda tx: new_sessions.has_learned_since(tx, match)
         )
         if match.fork_at is None:
             # A wrong guess must neither show that memory to a stranger nor take it from its owner.
-            return None if unshared and self._request.is_anonymous else await self._submit(match)
+            return None if has_later_memory and self._request.is_anonymous else await self._submit(match)
         try:
             fork = await self._fork(match)
         except NotInHistory:
-            if match.base or match.repeats or not match.whole:
+            if match.edit_base or match.repeats or not match.is_whole:
                 raise
             # An edit has replaced that turn, and this request shows that the edit was not the chat's own.
-            history = self._request.messages[: self._request.past]
+            history = self._request.history
             work = work_in_history(history)
             lines = await off_loop(work, lambda: [n for m in history for n in transcript_of(m)])
             fork = await self._fork(match, lines)
-        found_again = match.base is None and match.repeats is None
-        return await self._submit_to_new(fork, found_again=found_again, rebuild=unshared)
+        retry_finds_it = match.edit_base is None and match.repeats is None
+        return await self._submit_to_new(fork, retry_finds_it=retry_finds_it, rebuild=has_later_memory)
 
     async def _fork(self, match: Match, lines: Sequence[TranscriptMessage] = ()) -> Match:
         made = []
 
         def adopt(tx: Tx, fork: Session) -> None:
             self._join_chat(tx, fork, match)
-            made.append(new_sessions.take_over(tx, fork.id, match))
+            made.append(new_sessions.prepare_fork(tx, fork.id, match))
 
         parent = match.snapshot.session
         await self._core.branches.fork(self._caller, parent.id, match.fork_at, adopt=adopt, lines=lines)
@@ -151,13 +159,11 @@ class Submission:
             chats.add(tx, chat, session.id)
 
     async def _import(self, match: Match | None) -> Match:
-        """`match` is one that could not be used."""
+        """Make a session from the request's history. It joins the chat of `match`, which was not usable."""
         core, request = self._core, self._request
-        history = request.messages[: request.past]
+        history = (*map(results_as_user_message, request.history[:1]), *request.history[1:])
         setup = Setup(request.instructions, tools=request.tools)
-        new = NewSession(
-            request.profile, request.user, setup, history=(*map(as_opening, history[:1]), *history[1:])
-        )
+        new = NewSession(request.profile, request.user, setup, history=history)
         if history:
             new = new.replace(affinity=await core.database.read(self._lookup.affinity))
         made = []
@@ -175,8 +181,8 @@ class Submission:
             return Match(await core.database.read(lambda tx: session_queue.snapshot(tx, session.id)))
         return Match(made[-1])
 
-    async def _submit_to_new(self, match: Match, *, found_again: bool, rebuild: bool = False) -> Feed:
-        """The session goes again if the turn is refused, or turns out to repeat one of another session."""
+    async def _submit_to_new(self, match: Match, *, retry_finds_it: bool, rebuild: bool = False) -> Feed:
+        """Submit to a new session, and erase it if the turn is refused or turns out to be another's."""
         session = match.snapshot.session
         try:
             feed = await self._submit(match, rebuild=rebuild)
@@ -185,8 +191,8 @@ class Submission:
             raise
         if feed.turn.session_id != session.id:
             await self._erase(session)
-        elif not found_again:
-            self._made = session
+        elif not retry_finds_it:
+            self._new_session = session
         return feed
 
     async def _erase(self, made: Session) -> bool:
@@ -204,49 +210,26 @@ class Submission:
         wire = stored.wire if stored.prefix else wire_for(kind)
         request = fields.with_fields(self._request, wire, config)
 
-        edited, base = None, match.base
-        if not (base or self._imported or match.repeats) and aside_before(request.messages, request.past):
-            base = Base(request.past, session.state.last_turn, session.state, stored.log)
-        if base is not None:
-            # A first prompt fits the log to its model.
-            traits = (await core.targets.of(stored)).traits if stored.prefix else Traits(system_messages=True)
-            past = request.messages[: request.past]
-            known, work = stored.with_state(kind=kind), work_in_history(past[base.length :])
-            edited = await off_loop(work, edits.rewrite, known, wire, traits, past, base)
+        edited = await self._edit(match, stored, kind, wire)
         planned = plan(request, match, edited.conversation if edited else stored, wire)
-
-        def guard(conversation: Conversation) -> None:
-            now, then = conversation.session, session
-            moved = (now.state.last_turn, now.state.setup, now.status) != (
-                then.state.last_turn,
-                then.state.setup,
-                then.status,
-            )
-            if moved or (edited and now.revision != then.revision):
-                raise Conflict("session_moved", "Another request changed this session. Send this one again.")
-
-        async def rewrite(now: Conversation) -> Rewrite:
-            assert edited is not None
-            changed = now.replace(
-                log=edited.conversation.log, session=now.session.replace(state=edited.conversation.state)
-            )
-            return edited.replace(conversation=changed)
 
         def finishing(tx: Tx, conversation: Conversation, turn: Turn) -> None:
             indexing.record(tx, self._lookup, match, turn, planned.instructions, imported=self._imported)
             first, last = turn.outcome.message_range or (0, 0)
-            served = first < last or any(opened.effect for opened in conversation.state.round)
-            if config.toolsets and not (served or match.repeats):
+            ran_tools = first < last or any(opened.effect for opened in conversation.state.round)
+            if config.toolsets and not (ran_tools or match.repeats):
                 attempts.remove(tx, session.id, turn.id)
 
-        turn = planned.turn.with_notes_first(*self._notes).replace(
-            setup_change=planned.turn.setup_change.replace(rebuild=rebuild),
-            callbacks=Callbacks(rewrite=rewrite if edited else None, finishing=finishing),
-        )
+        turn = planned.turn.with_notes_first(*self._notes).with_callbacks(finishing=finishing)
+        turn = turn.replace(setup_change=turn.setup_change.replace(rebuild=rebuild))
         if match.repeats:
             again = partial(core.regeneration.rewrite, match.repeats, TurnInput(), Consent(later=True))
             turn = turn.with_callbacks(rewrite=again)
-        if match.whole or request.past:  # a message sent without its history follows whatever came before it
+        elif edited:
+            turn = turn.with_callbacks(rewrite=partial(_apply_edit, edited))
+        # A message that is sent without its history follows whatever came before it, and so needs no guard.
+        if match.is_whole or request.has_history:
+            guard = partial(_check_unchanged, session, is_edit=edited is not None)
             turn = turn.with_callbacks(guard=guard).replace(on_busy="reject")
         feed = await core.turns.submit(self._caller, session.id, turn)
         if config.toolsets and feed.turn.session_id == session.id:
@@ -255,3 +238,31 @@ class Submission:
         self.absorbs, self.dropped = planned.absorbs, set(request.fields)
         self.optional = self._request.fields.keys() - self.dropped - set(config.client_fields)
         return feed
+
+    async def _edit(self, match: Match, stored: Conversation, kind: Kind, wire: Wire) -> Rewrite | None:
+        """Return the session rewritten to the request's history, or None if it holds that already."""
+        history, state, base = self._request.history, match.snapshot.session.state, match.edit_base
+        if base is None:
+            if self._imported or match.repeats or not inline_system_before(history, len(history)):
+                return None
+            # The last turn's system message stayed out of the log, and joins it now that it was resent.
+            base = EditBase(len(history), state.last_turn, state, stored.log)
+        traits = Traits(system_messages=True)  # a first prompt will fit the log to its model
+        if stored.prefix:
+            traits = (await self._core.targets.of(stored)).traits
+        work = work_in_history(history[base.length :])
+        return await off_loop(work, edits.rewrite, stored.with_state(kind=kind), wire, traits, history, base)
+
+
+def _check_unchanged(then: Session, conversation: Conversation, *, is_edit: bool) -> None:
+    """Refuse the turn if the session has changed since it was matched. An edit allows no change at all."""
+    now = conversation.session
+    moved = now.state.last_turn != then.state.last_turn or now.state.setup != then.state.setup
+    if moved or now.status != then.status or (is_edit and now.revision != then.revision):
+        raise Conflict("session_moved", "Another request changed this session. Send this one again.")
+
+
+async def _apply_edit(edited: Rewrite, now: Conversation) -> Rewrite:
+    """Put the edited log and state into the conversation as it was loaded under the lease."""
+    session = now.session.replace(state=edited.conversation.state)
+    return edited.replace(conversation=now.replace(log=edited.conversation.log, session=session))

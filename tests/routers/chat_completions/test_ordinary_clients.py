@@ -90,7 +90,7 @@ def test_a_field_is_carried_or_named_as_dropped(world, provider, carried, droppe
     assert world.metric("chat_fields_dropped_total", field="provider") == 1
 
 
-def test_the_profile_can_give_leave_for_any_field(world):
+def test_the_profile_can_allow_any_field(world):
     world.profile(
         kind="openrouter",
         toml='client_fields = ["provider", "service_tier"]',

@@ -27,7 +27,7 @@ def test_a_moved_chat_is_found_by_its_history_and_stays_warm(world, name):
 
 
 @pytest.mark.parametrize(("tenant", "user"), [("app", "ann"), ("web", "bob")])
-def test_an_imported_mark_does_not_lead_a_chat_to_another_owner_s_session(world, tenant, user):
+def test_an_imported_index_entry_does_not_lead_a_chat_to_another_owner_s_session(world, tenant, user):
     world.settings["api_keys"] = "web:web-key-0123456789,app:app-key-0123456789"
     world.http.headers["Authorization"] = "Bearer web-key-0123456789"
     chat = Client(world, user="ann").say("one")

@@ -12,10 +12,10 @@ def prompt(customer, time="10:00"):
     return f"It is {time}.\n{SYSTEM}The customer is {customer}."
 
 
-def greeted(world, system, *asides):
+def greeted(world, system, *inline):
     world.sim.script(Reply("Hello!"))
     chat = Client(world, system)
-    chat.send(user("hi"), *({"role": "system", "content": aside} for aside in asides))
+    chat.send(user("hi"), *({"role": "system", "content": text} for text in inline))
     return chat
 
 
