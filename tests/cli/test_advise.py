@@ -9,13 +9,10 @@ TRACE = (
     HEADER + "a,0,100000,0,10000,50,tool_use\na,400.5,101000,100000,10000,50,end_turn\nb,0,1000,0,500,5,\n"
 )
 SAVED_AS = {
-    "under empty rows and a hint": f"sep=;\n;;;\n\n{TRACE.replace(',', ';')}".encode(),
-    "with its header again": (TRACE + "\n" + HEADER).encode(),
     "plain": TRACE.encode(),
     "gzipped": gzip.compress(TRACE.encode()),
-    "by Excel": b"\xef\xbb\xbf" + TRACE.replace("\n", "\r\n").encode() + b",,,,,,\r\n",
-    "by a French Excel": TRACE.replace(",", ";").replace("400.5", "400,5").encode(),
-    "as Unicode text": TRACE.replace(",", "\t").encode("utf-16"),
+    "by Excel": b"\xef\xbb\xbf,,\r\n" + TRACE.replace("\n", "\r\n").encode() + b",,,,,,\r\n",
+    "by pandas": TRACE.replace(",50,", ",50.0,").encode("utf-16"),
     "typed": ("\n" + HEADER.title() + TRACE.removeprefix(HEADER)).replace(",", ", ").encode(),
 }
 
@@ -26,8 +23,9 @@ def advise(warmprefix, home, tmp_path):
     (home / "profiles/default/profile.toml").write_text(f'[provider]\nkind = "anthropic"\n{PRICES}')
 
     def run(content, *options):
-        (tmp_path / "trace.csv").write_bytes(content)
-        return warmprefix("advise", "--trace", tmp_path / "trace.csv", *options)
+        path = tmp_path / ("trace.csv.gz" if content.startswith(b"\x1f\x8b") else "trace.csv")
+        path.write_bytes(content)
+        return warmprefix("advise", "--trace", path, *options)
 
     return run
 
@@ -55,11 +53,18 @@ def test_the_best_policy_is_shown_with_its_lines(advise):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"session,seconds\n", "lacks these columns: input_tokens"),
+        (b"session,seconds\n", "needs one column each for input_tokens"),
+        (TRACE.replace("stop", "seconds").encode(), "needs one column each for seconds,"),
+        (TRACE.replace(",", ";").encode(), "with commas between the cells"),
+        (f"Sessions in May\n{TRACE}".encode(), "starts with 'sessions in may'"),
+        ((TRACE + HEADER).encode(), "line 5, has 'input_tokens' for input_tokens"),
+        (TRACE.replace("400.5", "400,5").encode(), "line 3, has more cells"),
+        (TRACE.replace("101000", "101.000").encode(), "line 3, has '101.000' for input_tokens"),
+        (TRACE.replace("a,400", ",400").encode(), "line 3, has no session"),
         (HEADER.encode(), "has no requests"),
         (TRACE.replace("101000", "many").encode(), "line 3, has 'many' for input_tokens"),
         (TRACE.replace("400.5", "nan").encode(), "line 3, has 'nan' for seconds"),
-        (gzip.compress(TRACE.encode())[:-12], "damaged gzip"),
+        (gzip.compress(TRACE.encode())[:-12], "not a whole gzip file"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(advise, content, cause):
