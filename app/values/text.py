@@ -1,60 +1,58 @@
-"""From bytes to text, for every file that a person may have saved."""
+"""Turns bytes into text, for every file that a person may have saved."""
 
+import codecs
 import re
 from typing import NamedTuple
 
 import chardet
 
 UNKNOWN_TYPE = "application/octet-stream"
-_WESTERN = "cp1252"
-_CODE_PAGES = (
-    *(f"cp{number}" for number in (*range(1250, 1258), 850, 852, 866, 874, 932, 949)),
-    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r", "mac-roman"),
+_DETECTED = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{number}" for number in (*range(1250, 1258), 874, 932, 949)),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r"),
 )
-"""The encodings from before Unicode that are still met. Among more, a short file is often guessed wrong."""
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+"""The code pages of DOS and old Macs are left out, since English in Windows-1252 is often taken for them."""
+_CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "big5", "tis")
+"""Python also has codecs that are no character sets, and one of them takes quadratic time."""
 _CONTROL = re.compile(r"[\x00-\x06]")
 _CONFIDENT = 0.15
-_CLOSE = 0.9
 
 
 class Decoded(NamedTuple):
     text: str
     encoding: str
-    is_sure: bool = True
-    """False if the bytes are too few to tell their code page, which is then taken to be Windows-1252."""
 
 
 class NotText(Exception):
-    """Bytes that cannot be read in `encoding`. `media_type` is what they look like, if they are binary."""
+    """The bytes cannot be read in `encoding`. `binary_type` is what they look like, if they are binary."""
 
-    def __init__(self, encoding: str, media_type: str | None = None) -> None:
-        self.encoding, self.media_type = encoding, media_type
+    def __init__(self, encoding: str, binary_type: str | None = None) -> None:
+        self.encoding, self.binary_type = encoding, binary_type
 
 
-def decode(data: bytes) -> Decoded:
-    """Read bytes as Unicode or in a code page. Raises `NotText`."""
-    best, *others = chardet.detect_all(
-        data,
-        ignore_threshold=True,
-        max_bytes=len(data) + 1,
-        include_encodings=(*_UNICODE, *_CODE_PAGES),
-        compat_names=False,
-    )
-    # chardet names none for what starts like a binary format, and "BMW" starts like a bitmap.
-    encoding, binary = best["encoding"] or "utf-8", None if best["encoding"] else best["mime_type"]
+class UnclearEncoding(Exception):
+    """The bytes are too few to tell their code page, and the likely ones read them differently."""
+
+    cause = "is not UTF-8, and its text does not show which encoding it has"
+
+
+def decode(data: bytes, charset: str | None = None) -> Decoded:
+    """Read bytes in `charset`, or else as chardet detects. Raises `NotText` or `UnclearEncoding`."""
+    binary_type, is_weak = None, False
+    if not charset:
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_DETECTED, compat_names=False)
+        # chardet names no encoding for what starts like a binary format, and "BMW" starts like a bitmap.
+        charset, is_weak = found["encoding"] or "utf-8", found["confidence"] < _CONFIDENT
+        binary_type = None if found["encoding"] else found["mime_type"]
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        raise NotText(encoding, binary) from None
-    if binary not in (None, UNKNOWN_TYPE) and _CONTROL.search(text, 0, 1024):
-        raise NotText(encoding, binary)
-    is_confident = best["confidence"] >= _CONFIDENT
-    if encoding in _UNICODE:
-        return Decoded(text, encoding, is_confident)
-    # A weak guess counts only if the commonest code page, and any of Windows' that came close, read the same.
-    if (western := data.decode(_WESTERN, "replace")) != text:
-        return Decoded(text, encoding) if is_confident else Decoded(western, _WESTERN, is_sure=False)
-    close = {str(each["encoding"]) for each in others if each["confidence"] >= _CLOSE * best["confidence"]}
-    rivals = (data.decode(name, "replace") for name in close if name.startswith("cp125"))
-    return Decoded(text, _WESTERN, is_confident or all(rival == text for rival in rivals))
+        if not codecs.lookup(charset).name.startswith(_CHARSETS):
+            raise NotText(charset)
+        text = data.decode(charset)
+    except (LookupError, ValueError):
+        raise NotText(charset, binary_type) from None
+    if binary_type not in (None, UNKNOWN_TYPE) and _CONTROL.search(text, 0, 1024):
+        raise NotText(charset, binary_type)
+    if is_weak and text != data.decode("cp1252", "replace"):
+        raise UnclearEncoding
+    return Decoded(text, charset)

@@ -1,10 +1,8 @@
 """Identifies an attached file by its bytes. Text files reach the model as text, which every model reads."""
 
-import codecs
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from email.message import Message as Headers
 
 from app.errors import Invalid
@@ -24,7 +22,7 @@ from app.values.attachments import (
 )
 from app.values.base import Value, replace_lone_surrogates
 from app.values.messages import Attachment, Block, Document, Image, Message, Part, Text, ToolResult
-from app.values.text import UNKNOWN_TYPE, Decoded, NotText, decode
+from app.values.text import UNKNOWN_TYPE, NotText, UnclearEncoding, decode
 
 _SIGNATURES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
@@ -35,8 +33,6 @@ _SIGNATURES = {
 }
 _PDF_PREAMBLE = 1024
 """Readers take a PDF that has this many other bytes before its signature."""
-_CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "big5", "tis")
-"""Python also has codecs that are no character sets, and one of them takes quadratic time."""
 _DETECTION_BYTES = 16 * 1024
 """Telling a file's encoding takes as long as decoding this many bytes, however small the file is."""
 _SHORT_HISTORY = 100
@@ -133,12 +129,14 @@ def _read(part: Attachment) -> File:
         return _binary(part, sent, PDF)
     try:
         return _text(sent)
+    except UnclearEncoding as error:
+        return _as_text(sent, f"{error.cause}; {_ADVICE}")
     except NotText as error:
-        if error.media_type is None:
+        if error.binary_type is None:
             return _as_text(sent, f"cannot be read as {error.encoding[:40]} text; {_ADVICE}")
-        if error.media_type == UNKNOWN_TYPE and claimed in (PDF, *IMAGE_TYPES):
+        if error.binary_type == UNKNOWN_TYPE and claimed in (PDF, *IMAGE_TYPES):
             return _binary(part, sent, claimed)  # the bytes say nothing, so the provider decides
-        kind = error.media_type
+        kind = error.binary_type
         if kind == UNKNOWN_TYPE:
             kind = "NUL or other control bytes" if is_text(claimed) or claimed == kind else claimed
         taken = "a PDF, a text file or a PNG, JPEG, GIF or WebP image"
@@ -159,21 +157,11 @@ def _binary(part: Attachment, sent: Attached, media_type: str) -> File:
 def _text(sent: Attached) -> File:
     headers = Headers()
     headers["content-type"] = sent.media_type
-    charset = headers.get_content_charset()
-    text, encoding, is_sure = _in_charset(sent.content, charset) if charset else decode(sent.content)
+    text, encoding = decode(sent.content, headers.get_content_charset())
     if "\0" in text:
         raise NotText(encoding, UNKNOWN_TYPE)
-    if not is_sure:
-        return _as_text(sent, f"is not UTF-8, and its text does not show which encoding it has; {_ADVICE}")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return _as_text(sent, text=text)
-
-
-def _in_charset(content: bytes, charset: str) -> Decoded:
-    with suppress(LookupError, ValueError):
-        if codecs.lookup(charset).name.startswith(_CHARSETS):
-            return Decoded(content.decode(charset), charset)
-    raise NotText(charset)
 
 
 def _unreadable(sent: Attached, fault: str) -> File:

@@ -72,16 +72,16 @@ def test_a_broken_file_is_named_and_replaces_nothing(world, path, content):
 
 
 @pytest.mark.parametrize(
-    ("content", "code_page", "as_read"),
+    ("content", "as_read"),
     [
-        ("Be kind.\nYou run a café.\n".encode() + b"It\x92s open.\n", 1252, "You run a cafÃ©."),
-        ("Be kind.\nОтвечай кратко.\n".encode("cp1251"), 1251, "Отвечай кратко."),  # noqa: RUF001
+        ("Be kind.\nYou run a café.\n".encode() + b"It\x92s open.\n", "You run a cafÃ©."),
+        ("Be kind.\nОтвечай кратко.\n".encode("cp1251"), "Отвечай кратко."),  # noqa: RUF001
     ],
 )
-def test_a_guessed_encoding_is_shown_to_whoever_refreshes(world, content, code_page, as_read):
+def test_a_guessed_encoding_is_shown_to_whoever_refreshes(world, content, as_read):
     world.write("SOUL.md", content)
     notice = (
-        f"profiles/default/SOUL.md: is not UTF-8 and was read as Windows-{code_page}. "
+        "profiles/default/SOUL.md: is not UTF-8, so its encoding was guessed. "
         f"Line 2 was read as '{as_read}'. Save it as UTF-8."
     )
 

@@ -119,7 +119,7 @@ def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
         raise kind(f"is larger than {limit // 1024:,} KiB.")
     text, encoding = decode(data)
     if encoding not in CONFIRMED:
-        layout.warn(path, guess_notice(text, encoding, may_be_secret=path == layout.config))
+        layout.warn(path, guess_notice(text, may_be_secret=path == layout.config))
     return text
 
 

@@ -1,4 +1,4 @@
-"""From the bytes that an editor saved to text that does not depend on the editor."""
+"""Turns the bytes that an editor saved into text that does not depend on the editor."""
 
 import re
 
@@ -20,29 +20,30 @@ class FileError(Exception):
 
 
 class BinaryFile(FileError):
-    """Bytes that are no text."""
+    """The file does not hold text."""
 
 
 def decode(data: bytes) -> tuple[str, str]:
     """Return the normalised text and the encoding that it was read in."""
     try:
-        text, encoding, _ = texts.decode(data)
+        text, encoding = texts.decode(data)
+    except texts.UnclearEncoding as error:
+        raise FileError(f"{error.cause}. Save it as UTF-8.") from None
     except texts.NotText as error:
         cause = f"is binary or damaged: it is not {error.encoding.upper()} text. Save it as UTF-8."
         raise BinaryFile(cause) from None
     return normalise(text), encoding
 
 
-def guess_notice(text: str, encoding: str, *, may_be_secret: bool) -> str:
-    """Says which encoding was guessed, and shows what came of it where a wrong guess would first show."""
+def guess_notice(text: str, *, may_be_secret: bool) -> str:
+    """Word the warning about a guessed encoding. It quotes the first place where the guess matters."""
     found = _NOT_ASCII.search(text)
     start, end = found.span() if found else (0, 0)
     number = text.count("\n", 0, start) + 1
     before, after = text[max(start - 40, 0) : start], text[start : start + 80]
     shown = after[: end - start] if may_be_secret else before.rpartition("\n")[2] + after.partition("\n")[0]
     sample = f" Line {number} was read as {shown!r}." if shown else ""
-    name = encoding.upper().replace("CP125", "Windows-125").replace("-16-", "-16")
-    return f"is not UTF-8 and was read as {name}.{sample} Save it as UTF-8."
+    return f"is not UTF-8, so its encoding was guessed.{sample} Save it as UTF-8."
 
 
 def normalise(text: str) -> str:

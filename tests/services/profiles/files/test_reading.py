@@ -54,7 +54,8 @@ def test_encoding_and_line_ends_change_nothing(tmp_path, clean, encoding, newlin
     saved = {path: (text + "\n\n").replace("\n", newline).encode(encoding) for path, text in CLEAN.items()}
     files = read(tmp_path, saved)
     assert files.replace(warnings=()) == clean
-    assert sum("Windows-1252" in warning for warning in files.warnings) == (3 if encoding == "cp1252" else 0)
+    guessed = {"cp1252": 3, "utf-16-le": len(CLEAN), "utf-16-be": len(CLEAN)}.get(encoding, 0)
+    assert sum("its encoding was guessed" in warning for warning in files.warnings) == guessed
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -148,6 +149,7 @@ def test_a_file_that_was_meant_to_be_read_gets_a_warning(tmp_path, path):
         ({"SOUL.md": b"PK\x03\x04\x14\0\0\0"}, "SOUL.md", "binary"),
         ({"SOUL.md": b"One stray\n\0 byte in text"}, "SOUL.md", "U+0000"),
         ({"SOUL.md": "cut short".encode("utf-16")[:-1]}, "SOUL.md", "damaged"),
+        ({"SOUL.md": "Łódź".encode("cp1250")}, "SOUL.md", "which encoding it has. Save it as UTF-8."),
         ({"SOUL.md/inside": "x"}, "SOUL.md", "not a regular file"),
         ({"context": "x"}, "context", "cannot be read"),
         ({"SOUL.md": "a", "soul.md": "b"}, "soul.md", "only in letter case"),
