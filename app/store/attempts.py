@@ -1,7 +1,11 @@
 """The turns of `/v1` in which a server's tool may have run, each with a digest of its request."""
 
+from msgspec.structs import asdict
+from sqlmodel import delete
+
 from app.store import sessions
 from app.store.history_index import OWNED, Owner
+from app.store.tables import AttemptRow
 from app.store.tx import Tx, take
 from app.values.base import Value
 
@@ -20,18 +24,11 @@ class Attempt(Value):
 
 def add(tx: Tx, attempt: Attempt) -> None:
     if sessions.lock(tx, attempt.session_id) is not None:
-        tx.run(
-            """INSERT INTO attempts (session_id, turn_id, digest) VALUES (:session_id, :turn_id, :digest)
-               ON CONFLICT DO NOTHING""",
-            session_id=attempt.session_id,
-            turn_id=attempt.turn_id,
-            digest=attempt.digest,
-        )
+        tx.orm.run(tx.orm.insert(AttemptRow).values(asdict(attempt)).on_conflict_do_nothing())
 
 
 def remove(tx: Tx, session_id: str, turn_id: str) -> None:
-    sql = "DELETE FROM attempts WHERE session_id = :session_id AND turn_id = :turn_id"
-    tx.run(sql, session_id=session_id, turn_id=turn_id)
+    tx.orm.run(delete(AttemptRow).filter_by(session_id=session_id, turn_id=turn_id))
 
 
 def of_chat(tx: Tx, chat: str, after: str, digest: str) -> list[Attempt]:

@@ -3,7 +3,9 @@
 import hashlib
 
 import msgspec
+from sqlmodel import col, delete, select
 
+from app.store.tables import BlockRow, BlockUseRow
 from app.store.tx import Tx
 from app.values.base import Value, dumps
 from app.values.prefix import Pin, Prefix, RequestSettings
@@ -73,11 +75,10 @@ def get_prefix(tx: Tx, block: str | None) -> Prefix | None:
 
 def release(tx: Tx, session_id: str) -> None:
     """Erase the blocks that only this session uses."""
-    blocks = tx.values("DELETE FROM block_uses WHERE session_id = :id RETURNING block_id", id=session_id)
-    if not tx.sqlite:  # two sessions erased at once would each see the other's use, and both keep the block
-        tx.all("SELECT id FROM blocks WHERE id IN :blocks ORDER BY id FOR NO KEY UPDATE", blocks=blocks)
-    tx.run(
-        """DELETE FROM blocks
-           WHERE id IN :blocks AND NOT EXISTS (SELECT 1 FROM block_uses WHERE block_id = id)""",
-        blocks=blocks,
+    blocks = tx.orm.values(
+        delete(BlockUseRow).filter_by(session_id=session_id).returning(col(BlockUseRow.block_id))
     )
+    # Two sessions erased at once would otherwise each see the other's use, and both keep the block.
+    tx.orm.lock_in_order(BlockRow.id, blocks)
+    used = select(BlockUseRow).filter_by(block_id=BlockRow.id).exists()
+    tx.orm.run(delete(BlockRow).where(tx.orm.among(BlockRow.id, blocks), ~used))

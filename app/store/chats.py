@@ -4,6 +4,9 @@ A chat is known by the id of its first session, or by a digest of its name. That
 A session that has no row here is a chat of its own.
 """
 
+from sqlmodel import col, desc, literal, select
+
+from app.store.tables import ChatRow, SessionRow
 from app.store.tx import Tx
 
 
@@ -17,8 +20,8 @@ def of_session(tx: Tx, session_id: str) -> str:
 
 def session_ids(tx: Tx, chat: str, tenant: str | None, limit: int) -> list[str]:
     """The chat's sessions, starting with the one that was answered last."""
-    sql = """SELECT sessions.id
-             FROM (SELECT session_id FROM chats WHERE chat = :chat UNION SELECT :chat) AS branches
-             CROSS JOIN sessions WHERE sessions.id = session_id AND :tenant IN ('', tenant)
-             ORDER BY updated_at DESC, sessions.id DESC LIMIT :limit"""
-    return tx.values(sql, chat=chat, tenant=tenant or "", limit=limit)
+    branches = select(ChatRow.session_id).filter_by(chat=chat).union(select(literal(chat)))
+    query = select(SessionRow.id).where(col(SessionRow.id).in_(branches))
+    if tenant:  # as an expression, or SQLite would walk all the tenant's sessions
+        query = query.where(SessionRow.tenant + "" == tenant)
+    return tx.orm.all(query.order_by(*map(desc, SessionRow.columns("updated_at", "id"))).limit(limit))

@@ -3,85 +3,87 @@
 from bisect import bisect_left
 from collections import defaultdict
 from itertools import accumulate
+from typing import Any
 
+import sqlalchemy as sa
+from sqlmodel import Text, and_, case, cast, col, distinct, func, literal, null, select, union_all
+
+from app.store.orm import given
+from app.store.tables import CallRow, FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
 from app.values.epochs import Epoch
 from app.values.rollouts import VersionFigures
 
 CLOCK_SKEW = 60
 """Seconds by which replicas' clocks may differ."""
+_ANSWERED = ("completed", "requires_action")
 
 
 def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
     """Over the epoch's whole profile, or its one session. Cancelled and unfinished turns are left out."""
-    of_session = "" if epoch.session_id is None else "AND session_id = :session_id"
-    parameters = {
-        "profile": epoch.profile,
-        "session_id": epoch.session_id,
-        "number": epoch.number,
-        "since": epoch.created_at - CLOCK_SKEW,
-    }
-    # CROSS JOIN keeps SQLite to the order written, so it reads only the turns of sessions that were active.
-    answered = f"""sessions CROSS JOIN turns WHERE session_id = sessions.id AND profile = :profile
-        AND updated_at >= :since AND turns.status IN ('completed', 'requires_action')
-        AND newest_epoch >= :number {of_session}"""
+    since = epoch.created_at - CLOCK_SKEW
+    active = select(SessionRow.id).where(SessionRow.profile == epoch.profile, SessionRow.updated_at >= since)
+    recent = col(TurnRow.newest_epoch) >= epoch.number
+    answered = and_(
+        col(TurnRow.session_id).in_(active.filter_by(**given(id=epoch.session_id))),
+        col(TurnRow.status).in_(_ANSWERED),
+        recent,
+    )
+    failed_in = func.coalesce(FailureRow.session_id, cast(FailureRow.id, Text))
+    finished = union_all(
+        select(TurnRow.version, TurnRow.session_id, literal(0).label("failed"), TurnRow.score).where(
+            answered
+        ),
+        select(FailureRow.version, failed_in, literal(1), null())
+        .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
+        .where(FailureRow.newest_epoch >= epoch.number),
+    ).subquery()
+    counts = sa.select(
+        finished.c.version,
+        func.count(distinct(finished.c.session_id)).label("sessions"),
+        func.count().label("turns"),
+        func.count().filter(finished.c.failed == 1).label("failed_turns"),
+        func.count(finished.c.score).label("scored_turns"),
+        func.avg(finished.c.score).label("mean_score"),
+    ).group_by(finished.c.version)
 
-    counts = tx.all(
-        f"""SELECT version, COUNT(DISTINCT session_id) AS sessions, COUNT(*) AS turns, SUM(failed) AS failed,
-                COUNT(score) AS scored, AVG(score) AS score
-            FROM (SELECT turns.version, session_id, 0 AS failed, score FROM {answered}
-                UNION ALL SELECT version, COALESCE(session_id, CAST(id AS TEXT)), 1, NULL FROM failures
-                    WHERE profile = :profile AND newest_epoch >= :number {of_session}) AS finished
-            GROUP BY version""",
-        **parameters,
+    total_ms = col(TurnRow.total_ms)
+    timed = select(TurnRow.version, total_ms, func.count()).where(answered, total_ms.is_not(None))
+    latencies: dict[str | None, dict[int | None, int]] = defaultdict(dict)
+    for version, ms, turns in tx.orm.all(timed.group_by(TurnRow.version, total_ms).order_by(total_ms)):
+        latencies[version][ms] = turns
+
+    cached, usd = col(CallRow.cached_tokens), col(CallRow.cost_usd)
+    reported = func.sum(CallRow.input_tokens).filter(cached.is_not(None))
+    priced = case((func.count(usd) == func.count(), func.sum(usd)))
+    calls = (
+        select(TurnRow.version, func.sum(cached), reported, priced)
+        .where(TurnRow.session_id == CallRow.session_id, TurnRow.id == CallRow.turn_id)
+        .where(epoch.session_id is None or CallRow.session_id == epoch.session_id)
+        .where(CallRow.profile == epoch.profile, CallRow.purpose == "turn")
+        .where(CallRow.at >= since, recent, col(TurnRow.status).in_([*_ANSWERED, "failed"]))
     )
-    latencies: dict[str, list[Row]] = defaultdict(list)
-    for row in tx.all(
-        f"""SELECT turns.version, total_ms, COUNT(*) AS turns FROM {answered} AND total_ms IS NOT NULL
-            GROUP BY turns.version, total_ms ORDER BY total_ms""",
-        **parameters,
-    ):
-        latencies[row["version"]].append(row)
-    calls = tx.all(
-        f"""SELECT turns.version, SUM(cached_tokens) AS cached,
-                SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL) AS input,
-                CASE WHEN COUNT(cost_usd) = COUNT(*) THEN SUM(cost_usd) END AS usd
-            FROM (SELECT * FROM calls WHERE at >= :since AND profile = :profile {of_session}) AS calls
-                CROSS JOIN turns
-            WHERE turns.session_id = calls.session_id AND turns.id = turn_id AND purpose = 'turn'
-                AND newest_epoch >= :number
-                AND turns.status IN ('completed', 'requires_action', 'failed')
-            GROUP BY turns.version""",
-        **parameters,
-    )
-    spent = {row["version"]: row for row in calls}
+    spent = {version: sums for version, *sums in tx.orm.all(calls.group_by(TurnRow.version))}
     return {
-        row["version"]: _figures(row, latencies[row["version"]], spent.get(row["version"])) for row in counts
+        row["version"]: _figures(row, latencies[row["version"]], *spent.get(row["version"], ()))
+        for row in tx.orm.rows(counts)
     }
 
 
-def _figures(counts: Row, latencies: list[Row], calls: Row | None) -> VersionFigures:
-    answered = counts["turns"] - int(counts["failed"])
+def _figures(
+    counts: Row, latencies: dict[int | None, int], cached: Any = 0, reported: Any = 0, usd: Any = None
+) -> VersionFigures:
+    answered = counts["turns"] - counts["failed_turns"]
     return VersionFigures(
-        version=counts["version"],
-        sessions=counts["sessions"],
-        turns=counts["turns"],
-        failed_turns=int(counts["failed"]),
-        scored_turns=counts["scored"],
-        mean_score=counts["score"],
+        **counts,
         latency_p50_ms=_percentile(latencies, 50),
         latency_p95_ms=_percentile(latencies, 95),
-        hit_rate=int(calls["cached"]) / int(calls["input"]) if calls and calls["input"] else None,
-        cost_per_turn_usd=calls["usd"] / answered
-        if calls and calls["usd"] is not None and answered
-        else None,
+        hit_rate=int(cached) / int(reported) if reported else None,
+        cost_per_turn_usd=usd / answered if usd is not None and answered else None,
     )
 
 
-def _percentile(latencies: list[Row], percent: int) -> int | None:
+def _percentile(latencies: dict[int | None, int], percent: int) -> int | None:
     """By nearest rank, from how many turns took each number of milliseconds."""
-    if not latencies:
-        return None
-    ranks = list(accumulate(row["turns"] for row in latencies))
-    found: int = latencies[bisect_left(ranks, ranks[-1] * percent / 100)]["total_ms"]
-    return found
+    ranks = list(accumulate(latencies.values()))
+    return list(latencies)[bisect_left(ranks, ranks[-1] * percent / 100)] if ranks else None

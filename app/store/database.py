@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, TypeVar, cast
 
-from sqlalchemy import event
+from sqlalchemy import PoolProxiedConnection, event, false, update
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import SQLAlchemyError
 
 from app import logs
@@ -19,6 +20,7 @@ from app.settings import Settings
 from app.store import schema
 from app.store.deadlines import Attempt, Overdue
 from app.store.engines import open_engine
+from app.store.tables import CounterRow
 from app.store.tx import Tx
 from app.store.writer import Writer
 
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PROBE_SECONDS = 2
+_ROWS_A_STATEMENT = 100
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
 _PATIENCE_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
@@ -56,12 +59,17 @@ class Database:
         self._threads = ThreadPoolExecutor(settings.database_connections, thread_name_prefix="database")
         self._reserve = ThreadPoolExecutor(1, thread_name_prefix="heartbeat")
         self._writer: Writer | None = None
-        self._glancing: sqlite3.Connection | None = None
+        self._glancing: PoolProxiedConnection | None = None
         self._running: dict[int, Attempt] = {}
         """By the thread that runs it."""
         self._closed = False
         # First of all listeners, because a server may also go silent while a new connection is being set up.
         event.listen(self.engine, "connect", self._watch, insert=True)
+        event.listen(self.engine, "handle_error", _keep_driver_error)
+        # Otherwise an insert of many rows goes through `executemany`. With psycopg that opens a pipeline, in
+        # which a frozen replica would keep its locks, and with SQLite each row waits for the interpreter.
+        self.engine.dialect.use_insertmanyvalues_wo_returning = True
+        self.engine.dialect.insertmanyvalues_page_size = _ROWS_A_STATEMENT
 
     def open(self) -> None:
         """Bring the schema up to date and get ready to write."""
@@ -69,11 +77,11 @@ class Database:
             schema.migrate(self.engine)
             if self.sqlite:
                 self._writing = self.engine.raw_connection()
-                self._writer = Writer(cast(sqlite3.Connection, self._writing.driver_connection))
-                path = str(self.engine.url.database)
-                self._glancing = sqlite3.connect(
-                    path, timeout=0, isolation_level=None, check_same_thread=False
-                )
+                writing = cast(sqlite3.Connection, self._writing.driver_connection)
+                self._writer = Writer(writing, Tx(self.engine, self._writing))
+                self._glancing = self.engine.raw_connection()
+                self._glancing.detach()  # no other reader may get a connection that waits for no lock
+                self._glancing.execute("PRAGMA busy_timeout = 0").fetchall()
         except self._faults as fault:
             raise StartupError(f"The database could not be opened: {_headline(fault)}") from None
 
@@ -97,7 +105,7 @@ class Database:
         """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
         if self._glancing is not None:
             with suppress(sqlite3.Error):  # it waits for no lock
-                return work(Tx(self._glancing, sqlite=True))
+                return work(Tx(self.engine, self._glancing))
         return await self.read(work)
 
     async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
@@ -109,8 +117,9 @@ class Database:
 
     async def probe(self) -> None:
         """Raises unless a write gets through soon. It queues where a turn's does, and changes nothing."""
-        sql = "UPDATE counters SET value = value WHERE 1 = 0"
-        await self._run("write", lambda tx: tx.run(sql), self._threads, min(self._timeout, _PROBE_SECONDS))
+        nothing = update(CounterRow).values(value=CounterRow.value).where(false())
+        seconds = min(self._timeout, _PROBE_SECONDS)
+        await self._run("write", lambda tx: tx.orm.run(nothing), self._threads, seconds)
 
     async def scrub(self) -> None:
         """After an erasure, empty SQLite's write-ahead log, which still holds the erased pages.
@@ -175,7 +184,7 @@ class Database:
                 elif connection.autocommit != reads:
                     # Each statement has its own snapshot anyway, so a read is spared two round trips.
                     connection.autocommit = reads
-                result = work(Tx(connection, sqlite=self.sqlite))
+                result = work(Tx(self.engine, pooled))
                 committing = True
                 connection.commit()
                 return result
@@ -206,7 +215,12 @@ class Database:
             pooled.close()
 
 
+def _keep_driver_error(context: ExceptionContext) -> BaseException:
+    """Make a statement of `tx.orm` fail as plain SQL does: with the driver's error, still connected."""
+    context.is_disconnect = False
+    return context.original_exception
+
+
 def _headline(fault: BaseException) -> str:
     """Later lines of a driver's message may quote the row."""
-    cause = getattr(fault, "orig", fault)
-    return f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]}"
+    return f"{type(fault).__name__}: {str(fault).partition(chr(10))[0]}"

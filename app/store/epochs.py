@@ -1,19 +1,27 @@
 """Epoch rows. Recording one touches no session."""
 
 import msgspec
+from sqlmodel import col, func, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
 
-from app.store.tx import Row, Tx, matching
+from app.store.orm import as_value, given
+from app.store.tables import CounterRow, EpochRow, SessionRow, VersionRow
+from app.store.tx import Row, Tx
 from app.values.base import dumps_text
-from app.values.epochs import Epoch, Mode
-
-_COLUMNS = """number, profile, session_id, version, previous_version, mode, percent, due_at, requested_by,
-    created_at, sessions, estimate, kept_settings"""
+from app.values.epochs import Epoch
 
 
-def _from_row(row: Row) -> Epoch:
-    estimate = row["estimate"] and msgspec.json.decode(row["estimate"])
-    kept = msgspec.json.decode(row["kept_settings"] or "[]", type=tuple[str, ...])
-    return Epoch(**row).replace(mode=Mode(row["mode"]), estimate=estimate, kept_settings=kept)
+def _from_row(row: EpochRow) -> Epoch:
+    decoded = {
+        "estimate": row.estimate and msgspec.json.decode(row.estimate),
+        "kept_settings": msgspec.json.decode(row.kept_settings or "[]"),
+    }
+    return as_value(vars(row) | decoded, Epoch)
+
+
+def _first(tx: Tx, query: SelectOfScalar[EpochRow]) -> Epoch | None:
+    row = tx.orm.first(query.limit(1))
+    return None if row is None else _from_row(row)
 
 
 def _scope_of(profile: str) -> str:
@@ -23,100 +31,71 @@ def _scope_of(profile: str) -> str:
 
 def advance(tx: Tx, by: int) -> int:
     """Lock the epoch counter, which orders all publishing, and return its new value."""
-    number: int = tx.value(
-        """INSERT INTO counters (name, value) VALUES ('epoch', :by)
-           ON CONFLICT (name) DO UPDATE SET value = counters.value + :by RETURNING value""",
-        by=by,
-    )
-    return number
-
-
-def current(tx: Tx) -> int:
-    return tx.value("SELECT value FROM counters WHERE name = 'epoch'") or 0
+    counting = tx.orm.insert(CounterRow).values(name="epoch", value=by)
+    counting = counting.on_conflict_do_update(index_elements=["name"], set_={"value": CounterRow.value + by})
+    return int(tx.orm.values(counting.returning(col(CounterRow.value)))[0])
 
 
 def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
-    tx.run(
-        f"""INSERT INTO epochs (scope, idempotency_key, {_COLUMNS})
-            VALUES (:scope, :key, :number, :profile, :session_id, :version, :previous_version, :mode,
-                :percent, :due_at, :requested_by, :created_at, :sessions, :estimate, :kept_settings)""",
-        **msgspec.structs.asdict(epoch)
-        | {
-            "mode": epoch.mode.value,
-            "estimate": epoch.estimate and dumps_text(epoch.estimate),
-            "kept_settings": dumps_text(epoch.kept_settings),
-        },
-        key=key,
-        scope=epoch.session_id or _scope_of(epoch.profile),
-    )
+    encoded: Row = {
+        "mode": epoch.mode.value,
+        "estimate": epoch.estimate and dumps_text(epoch.estimate),
+        "kept_settings": dumps_text(epoch.kept_settings),
+    }
+    scope = epoch.session_id or _scope_of(epoch.profile)
+    tx.orm.add(EpochRow(scope=scope, idempotency_key=key, **msgspec.structs.asdict(epoch) | encoded))
 
 
 def between(tx: Tx, profile: str, session_id: str, after: int, last: int) -> list[Epoch]:
     """The epochs of a session and of its profile, oldest first."""
-    rows = tx.all(
-        f"""SELECT {_COLUMNS} FROM epochs
-            WHERE scope IN (:of_profile, :session_id) AND number > :after AND number <= :last
-            ORDER BY number""",
-        of_profile=_scope_of(profile),
-        session_id=session_id,
-        after=after,
-        last=last,
-    )
-    return [_from_row(row) for row in rows]
+    query = _of_scopes(profile, session_id, after).where(EpochRow.number <= last)
+    return list(map(_from_row, tx.orm.all(query)))
+
+
+def _of_scopes(profile: str, session_id: str | None, after: int) -> SelectOfScalar[EpochRow]:
+    scopes = [_scope_of(profile), session_id or _scope_of(profile)]
+    query = select(EpochRow).where(col(EpochRow.scope).in_(scopes), EpochRow.number > after)
+    return query.order_by(col(EpochRow.number))
 
 
 def find(tx: Tx, number: int) -> Epoch | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM epochs WHERE number = :number", number=number)
-    return None if row is None else _from_row(row)
+    return _first(tx, select(EpochRow).filter_by(number=number))
 
 
 def by_key(tx: Tx, key: str) -> Epoch | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM epochs WHERE idempotency_key = :key", key=key)
-    return None if row is None else _from_row(row)
+    return _first(tx, select(EpochRow).filter_by(idempotency_key=key))
 
 
 def last_for_all(tx: Tx, profile: str) -> Epoch | None:
     """The newest epoch that set the profile's default version."""
-    sql = f"SELECT {_COLUMNS} FROM epochs WHERE scope = :scope AND percent = 100 ORDER BY number DESC LIMIT 1"
-    row = tx.one(sql, scope=_scope_of(profile))
-    return None if row is None else _from_row(row)
+    query = select(EpochRow).filter_by(scope=_scope_of(profile), percent=100)
+    return _first(tx, query.order_by(col(EpochRow.number).desc()))
 
 
 def superseding(tx: Tx, epoch: Epoch) -> Epoch | None:
     """The first later epoch that sends every session that this one was for to another version."""
-    reach = "percent >= :percent"
+    reaches = col(EpochRow.percent) >= epoch.percent
     if epoch.session_id is not None:
-        reach = "percent * 100 > 0.5 + (SELECT bucket FROM sessions WHERE id = :scope)"
-    row = tx.one(
-        f"""SELECT {_COLUMNS} FROM epochs
-            WHERE scope IN (:of_profile, :scope) AND number > :number AND version <> :version AND {reach}
-                AND mode IN (:mode, 'next_turn', 'when_cold', 'append')
-            ORDER BY number LIMIT 1""",
-        of_profile=_scope_of(epoch.profile),
-        scope=epoch.session_id or _scope_of(epoch.profile),
-        number=epoch.number,
-        version=epoch.version,
-        percent=epoch.percent,
-        mode=epoch.mode.value,
-    )
-    return None if row is None else _from_row(row)
+        bucket = select(SessionRow.bucket).filter_by(id=epoch.session_id).scalar_subquery()
+        reaches = col(EpochRow.percent) * 100 > bucket + 0.5
+    modes = [epoch.mode.value, "next_turn", "when_cold", "append"]
+    later = _of_scopes(epoch.profile, epoch.session_id, epoch.number)
+    return _first(tx, later.where(EpochRow.version != epoch.version, reaches, col(EpochRow.mode).in_(modes)))
 
 
 def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Epoch]:
     """Newest first."""
-    older = "" if before is None else "AND number < :before"
-    sql = f"""SELECT {_COLUMNS} FROM epochs WHERE {matching(profile=profile)} {older}
-              ORDER BY number DESC LIMIT :limit"""
-    return [_from_row(row) for row in tx.all(sql, profile=profile, before=before, limit=limit)]
+    query = (
+        select(EpochRow).filter_by(**given(profile=profile)).where(before is None or EpochRow.number < before)
+    )
+    return list(map(_from_row, tx.orm.all(query.order_by(col(EpochRow.number).desc()).limit(limit))))
 
 
 def last_within(tx: Tx, profile: str, version: str) -> int:
     """The profile's newest epoch that published `version` or came before it, or 0."""
-    number: int | None = tx.value(
-        """SELECT max(number) FROM epochs WHERE scope = :scope AND (version = :version OR created_at <
-               (SELECT created_at FROM versions WHERE profile = :profile AND id = :version))""",
-        scope=_scope_of(profile),
-        profile=profile,
-        version=version,
+    published_at = select(VersionRow.created_at).filter_by(profile=profile, id=version).scalar_subquery()
+    query = select(func.max(EpochRow.number)).where(
+        EpochRow.scope == _scope_of(profile),
+        or_(EpochRow.version == version, published_at > EpochRow.created_at),
     )
-    return number or 0
+    return tx.orm.first(query) or 0

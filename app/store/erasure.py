@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+from sqlmodel import delete, select, update
+
 from app.store import blocks, sessions
 from app.store.sharing import cleanup
+from app.store.tables import CallRow, ErasureRow, MemoryRow, SessionRow, SkillRow
 from app.store.tx import Tx
 from app.values.learning import owner_key
 from app.values.sessions import Session
@@ -11,15 +14,12 @@ from app.values.sessions import Session
 
 def erase_session(tx: Tx, session: Session) -> None:
     """Foreign keys take the session's other rows with it."""
-    tx.run(
-        """UPDATE calls SET session_id = NULL, turn_id = NULL, response_id = NULL, detail = NULL
-           WHERE session_id = :id""",
-        id=session.id,
-    )
+    unlinked = {"session_id": None, "turn_id": None, "response_id": None, "detail": None}
+    tx.orm.run(update(CallRow).filter_by(session_id=session.id).values(unlinked))
     _erase_owned(tx, session.tenant, owner_key(None, session.id))
     blocks.release(tx, session.id)
     cleanup.release(tx, session.id)  # after the blocks, which is the order in which writers lock them
-    tx.run("DELETE FROM sessions WHERE id = :id", id=session.id)
+    tx.orm.run(delete(SessionRow).filter_by(id=session.id))
 
 
 def erase_learning(tx: Tx, tenant: str, user: str) -> None:
@@ -28,8 +28,8 @@ def erase_learning(tx: Tx, tenant: str, user: str) -> None:
 
 
 def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
-    sql = "SELECT id FROM sessions WHERE id > :after AND updated_at < :since ORDER BY id LIMIT :limit"
-    return tx.values(sql, since=since, after=after, limit=limit)
+    query = select(SessionRow.id).where(SessionRow.id > after, SessionRow.updated_at < since)
+    return tx.orm.all(query.order_by(SessionRow.id).limit(limit))
 
 
 def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Session | None:
@@ -44,5 +44,5 @@ def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Sess
 
 
 def _erase_owned(tx: Tx, tenant: str, owner: str) -> None:
-    for table in ("memories", "skills", "erasures"):
-        tx.run(f"DELETE FROM {table} WHERE tenant = :tenant AND owner = :owner", tenant=tenant, owner=owner)
+    for model in (MemoryRow, SkillRow, ErasureRow):
+        tx.orm.run(delete(model).filter_by(tenant=tenant, owner=owner))

@@ -6,7 +6,9 @@ latest turn, since each turn replaces those of the turn before.
 """
 
 import msgspec
+from sqlmodel import col, func, select, tuple_
 
+from app.store.tables import HintRow, MarkRow, SessionRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
 
@@ -96,9 +98,9 @@ def in_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
 
 
 def known_digests(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
-    sql = """SELECT DISTINCT digest FROM marks CROSS JOIN sessions
-             WHERE digest IN :digests AND sessions.id = session_id AND :lineage IN ('', lineage)"""
-    return set(tx.values(sql, digests=digests, lineage=lineage))
+    query = select(MarkRow.digest).where(tx.orm.among(MarkRow.digest, digests)).distinct()
+    in_lineage = select(SessionRow.id).filter_by(id=MarkRow.session_id, lineage=lineage).exists()
+    return set(tx.orm.all(query.where(in_lineage) if lineage else query))
 
 
 def set_secondary_digests(tx: Tx, turn: TurnRef, digests: list[str]) -> None:
@@ -111,22 +113,21 @@ def set_secondary_digests(tx: Tx, turn: TurnRef, digests: list[str]) -> None:
 
 
 def has_secondary_digest(tx: Tx, session_id: str, digest: str) -> bool:
-    sql = "SELECT 1 FROM hints WHERE session_id = :id AND digest = :digest"
-    return tx.value(sql, id=session_id, digest=digest) is not None
+    return tx.orm.exists(HintRow, session_id=session_id, digest=digest)
 
 
 def find_by_secondary_digest(tx: Tx, owner: Owner, digest: str) -> dict[str, TurnRef]:
     """Return, by lineage, the newest turn with this secondary digest: two at most, newest first."""
-    rows = tx.all(
-        f"""SELECT lineage, session_id, turn_id FROM hints CROSS JOIN sessions
-            WHERE digest = :digest AND sessions.id = session_id AND {OWNED} AND turn_id IN (
-                SELECT MAX(turn_id) FROM hints JOIN sessions ON sessions.id = session_id
-                WHERE digest = :digest GROUP BY lineage)
-            ORDER BY turn_id DESC LIMIT 2""",
-        digest=digest,
-        **owner.columns,
+    having = select(SessionRow.lineage, HintRow.session_id, HintRow.turn_id).join_from(HintRow, SessionRow)
+    having = having.where(HintRow.digest == digest)
+    newest = having.with_only_columns(func.max(HintRow.turn_id)).group_by(SessionRow.lineage)
+    # As expressions, so that the search goes by the digest and not through all the owner's sessions.
+    whose = tuple_(SessionRow.tenant + "", SessionRow.profile + "", func.coalesce(SessionRow.user_id, ""))
+    query = having.where(
+        whose == (owner.tenant, owner.profile, owner.user or ""), col(HintRow.turn_id).in_(newest)
     )
-    return {row["lineage"]: TurnRef(row["session_id"], row["turn_id"]) for row in rows}
+    rows = tx.orm.all(query.order_by(col(HintRow.turn_id).desc()).limit(2))
+    return {lineage: TurnRef(session_id, turn_id) for lineage, session_id, turn_id in rows}
 
 
 def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:

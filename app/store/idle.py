@@ -1,6 +1,12 @@
 """What the ledger says about idle time, and the summaries that are kept aside."""
 
-from app.store.tx import Tx, take
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement
+from sqlmodel import and_, col, func, or_, select
+
+from app.store.orm import as_value
+from app.store.tables import CallRow, IdleSummaryRow, MarkRow, SessionRow
+from app.store.tx import Tx
 from app.values.base import Value
 from app.values.calls import Usage
 from app.values.idle import Pause, Summary
@@ -27,97 +33,77 @@ class Call(Value):
 
 def sample(tx: Tx, profile: str, now: float, settled_at: float, size: int) -> list[str]:
     """Recent sessions. Those from before `settled_at` come first: younger ones cannot show a long pause."""
-    return tx.values(
-        """SELECT id FROM sessions WHERE profile = :profile AND touched_at > :since
-           ORDER BY created_at > :settled_at, id DESC LIMIT :size""",
-        profile=profile,
-        since=now - _MONTH,
-        settled_at=settled_at,
-        size=size,
+    query = select(SessionRow.id).filter_by(profile=profile).where(col(SessionRow.touched_at) > now - _MONTH)
+    return tx.orm.all(
+        query.order_by(col(SessionRow.created_at) > settled_at, col(SessionRow.id).desc()).limit(size)
     )
 
 
 def pauses(tx: Tx, sessions: list[str], now: float, shortest: float) -> list[Pause]:
     # A change that only waited for the cache to expire does not show that the client breaks its prefix.
-    rows = tx.all(
-        """SELECT COALESCE(next_at, :now) - at AS seconds, awaits_tool, returned FROM (
-               SELECT at, awaits_tool, LEAD(at) OVER turns AS next_at,
-                   LEAD(COALESCE(prefix, 'extended') = 'extended' OR cause = 'cache_expired') OVER turns
-                       AS returned
-               FROM calls WHERE session_id IN :sessions AND purpose = 'turn' AND at > :since
-               WINDOW turns AS (PARTITION BY session_id ORDER BY at, id)
-           ) AS turns WHERE COALESCE(next_at, :now) - at > :shortest""",
-        sessions=sessions,
-        now=now,
-        since=now - _MONTH,
-        shortest=shortest,
+    extended = or_(func.coalesce(CallRow.prefix, "extended") == "extended", CallRow.cause == "cache_expired")
+    next_at, returned = (
+        func.lead(each).over(partition_by=CallRow.session_id, order_by=CallRow.columns("at", "id"))
+        for each in (CallRow.at, extended)
     )
+    seconds = func.coalesce(next_at, now) - CallRow.at
+    turns = (
+        select(seconds.label("seconds"), CallRow.awaits_tool, returned.label("returned"))
+        .where(_of_the_month(tx, sessions, now), CallRow.purpose == "turn")
+        .subquery()
+    )
+    rows = tx.orm.rows(turns.select().where(turns.c.seconds > shortest))
     return [Pause(row["seconds"], bool(row["awaits_tool"]), bool(row["returned"])) for row in rows]
+
+
+def _of_the_month(tx: Tx, sessions: list[str], now: float) -> ColumnElement[bool]:
+    return and_(tx.orm.among(CallRow.session_id, sessions), CallRow.at > now - _MONTH)
 
 
 def cached_when_cold(tx: Tx, sessions: list[str]) -> float:
     """What the first request of a session reads, on average."""
-    sql = "SELECT AVG(cached_tokens) FROM calls WHERE session_id IN :sessions AND prefix = 'new'"
-    return float(tx.value(sql, sessions=sessions) or 0)
+    query = select(func.avg(CallRow.cached_tokens)).where(tx.orm.among(CallRow.session_id, sessions))
+    return float(tx.orm.first(query.where(CallRow.prefix == "new")) or 0)
 
 
 def last_ping(tx: Tx, session_id: str) -> Usage | None:
-    row = tx.one(
-        """SELECT input_tokens, cached_tokens, cache_write_tokens FROM calls
-           WHERE session_id = :id AND purpose = 'keep_warm' ORDER BY id DESC LIMIT 1""",
-        id=session_id,
-    )
-    return None if row is None else Usage(**row)
+    query = select(CallRow).filter_by(session_id=session_id, purpose="keep_warm")
+    row = tx.orm.first(query.order_by(col(CallRow.id).desc()).limit(1))
+    return None if row is None else Usage(row.input_tokens, row.cached_tokens, row.cache_write_tokens)
 
 
 def is_mirrored(tx: Tx, session_id: str) -> bool:
     """Whether a client of /v1 holds the session's history."""
-    return tx.value("SELECT 1 FROM marks WHERE session_id = :id LIMIT 1", id=session_id) is not None
+    return tx.orm.exists(MarkRow, session_id=session_id)
 
 
 def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
     """The last month's turns, pings and idle summaries, session by session. `limit` cuts off the oldest."""
-    rows = tx.all(
-        """SELECT session_id, purpose, model, at, input_tokens, prefix, cause, awaits_tool,
-               COALESCE(cached_tokens, 0) AS cached_tokens, COALESCE(output_tokens, 0) AS output_tokens,
-               COALESCE(cost_usd, 0) AS cost_usd,
-               EXISTS (SELECT 1 FROM sessions WHERE id = calls.session_id AND kind = 'native')
-                   AND NOT EXISTS (SELECT 1 FROM marks WHERE marks.session_id = calls.session_id) AS owned
-           FROM calls
-           WHERE session_id IN :sessions AND at > :since AND input_tokens IS NOT NULL
-               AND purpose IN ('turn', 'keep_warm', 'idle_summary')
-           ORDER BY session_id DESC, at DESC, id DESC LIMIT :limit""",
-        sessions=sessions,
-        since=now - _MONTH,
-        limit=limit,
+    native = select(SessionRow.id).filter_by(id=CallRow.session_id, kind="native").exists()
+    mirrored = select(MarkRow.digest).filter_by(session_id=CallRow.session_id).exists()
+    figures = CallRow.columns("cached_tokens", "output_tokens", "cost_usd")
+    columns = CallRow.columns(
+        "session_id", "purpose", "model", "at", "input_tokens", "prefix", "cause", "awaits_tool"
     )
-    return [
-        take(row | {name: bool(row[name]) for name in ("owned", "awaits_tool")}, Call)
-        for row in reversed(rows)
+    columns += [func.coalesce(each, 0).label(each.key) for each in figures] + [
+        (native & ~mirrored).label("owned")
     ]
+    query = (
+        select(*columns)
+        .where(_of_the_month(tx, sessions, now), col(CallRow.input_tokens).is_not(None))
+        .where(col(CallRow.purpose).in_(["turn", "keep_warm", "idle_summary"]))
+        .order_by(*(each.desc() for each in CallRow.columns("session_id", "at", "id")))
+    )
+    return [as_value(row, Call) for row in reversed(tx.orm.rows(query.limit(limit)))]
 
 
 def put_summary(tx: Tx, session_id: str, generation: int, length: int, summary: Summary) -> None:
-    tx.run(
-        """INSERT INTO idle_summaries (session_id, generation, length, tail, text)
-           VALUES (:session_id, :generation, :length, :tail, :text)
-           ON CONFLICT (session_id) DO UPDATE SET generation = excluded.generation, length = excluded.length,
-               tail = excluded.tail, text = excluded.text""",
-        session_id=session_id,
-        generation=generation,
-        length=length,
-        tail=summary.tail,
-        text=summary.text,
-    )
+    tx.orm.put(IdleSummaryRow(session_id=session_id, generation=generation, length=length, **asdict(summary)))
 
 
 def find_summary(tx: Tx, session_id: str, generation: int, length: int) -> Summary | None:
     """The summary of exactly this log, if one was made."""
-    row = tx.one(
-        """SELECT text, tail FROM idle_summaries
-           WHERE session_id = :session_id AND generation = :generation AND length = :length""",
-        session_id=session_id,
-        generation=generation,
-        length=length,
+    row = tx.orm.first(
+        select(IdleSummaryRow).filter_by(session_id=session_id, generation=generation, length=length)
     )
-    return None if row is None else take(row, Summary)
+    return None if row is None else as_value(row, Summary)

@@ -3,11 +3,13 @@
 from typing import Any
 
 import msgspec
+from sqlalchemy import ColumnElement
+from sqlmodel import and_, col, delete, select, update
 
+from app.store.orm import as_value
+from app.store.tables import JobRow
 from app.store.tx import Tx
 from app.values.base import Value, dumps_text, new_id
-
-_FREE = "due_at <= :now AND (runner IS NULL OR expires_at < NOW())"
 
 
 class Job(Value):
@@ -38,51 +40,48 @@ def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[st
 
 def postpone(tx: Tx, session_id: str, job_id: str, due_at: float) -> bool:
     """False if the job is gone."""
-    sql = "UPDATE jobs SET due_at = :due_at WHERE session_id = :session_id AND id = :id"
-    return bool(tx.run(sql, session_id=session_id, id=job_id, due_at=due_at))
+    return bool(tx.orm.run(update(JobRow).filter_by(session_id=session_id, id=job_id).values(due_at=due_at)))
 
 
 def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
     """False if the job was gone already."""
-    sql = "DELETE FROM jobs WHERE session_id = :session_id AND id = :id"
-    return bool(tx.run(sql, session_id=session_id, id=job_id))
+    return bool(tx.orm.run(delete(JobRow).filter_by(session_id=session_id, id=job_id)))
 
 
 def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
-    sql = f"SELECT session_id, kind FROM jobs WHERE {_FREE} ORDER BY due_at LIMIT :limit"
-    return [(row["session_id"], row["kind"]) for row in tx.all(sql, now=now, limit=limit)]
+    query = select(JobRow.session_id, JobRow.kind).where(_is_free(tx, now)).order_by(col(JobRow.due_at))
+    return tx.orm.all(query.limit(limit))
 
 
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:
-    row = tx.one(
-        f"""UPDATE jobs SET runner = :runner, expires_at = NOW() + :seconds, attempts = attempts + 1
-            WHERE session_id = :session_id AND kind = :kind AND {_FREE}
-            RETURNING id, session_id, kind, runner, attempts, payload""",
-        session_id=session_id,
-        kind=kind,
-        runner=new_id("run"),
-        now=now,
-        seconds=seconds,
+    rows = tx.orm.rows(
+        update(JobRow)
+        .filter_by(session_id=session_id, kind=kind)
+        .where(_is_free(tx, now))
+        .values(runner=new_id("run"), expires_at=tx.orm.now + seconds, attempts=JobRow.attempts + 1)
+        .returning(JobRow)
     )
-    return None if row is None else Job(**row | {"payload": msgspec.json.decode(row["payload"])})
-
-
-_OWN = "session_id = :session_id AND kind = :kind AND runner = :runner"
+    return as_value(rows[0] | {"payload": msgspec.json.decode(rows[0]["payload"])}, Job) if rows else None
 
 
 def renew(tx: Tx, job: Job, seconds: float) -> bool:
     """False if the job has another runner or its session is gone. True also fences the transaction."""
-    sql = f"UPDATE jobs SET expires_at = NOW() + :seconds WHERE {_OWN}"
-    return bool(tx.run(sql, session_id=job.session_id, kind=job.kind, runner=job.runner, seconds=seconds))
+    return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(expires_at=tx.orm.now + seconds)))
 
 
 def finish(tx: Tx, job: Job) -> None:
     """A job that was scheduled while this one ran stays."""
-    own = {"session_id": job.session_id, "kind": job.kind, "runner": job.runner}
-    if not tx.run(f"DELETE FROM jobs WHERE {_OWN} AND id = :id", id=job.id, **own):
+    if not tx.orm.run(delete(JobRow).filter_by(id=job.id, **_held(job))):
         let_go(tx, job)
 
 
 def let_go(tx: Tx, job: Job) -> None:
-    sql = f"UPDATE jobs SET runner = NULL, expires_at = NULL WHERE {_OWN}"
-    tx.run(sql, session_id=job.session_id, kind=job.kind, runner=job.runner)
+    tx.orm.run(update(JobRow).filter_by(**_held(job)).values(runner=None, expires_at=None))
+
+
+def _is_free(tx: Tx, now: float) -> ColumnElement[bool]:
+    return and_(JobRow.due_at <= now, col(JobRow.runner).is_(None) | (tx.orm.now > JobRow.expires_at))
+
+
+def _held(job: Job) -> dict[str, str]:
+    return {"session_id": job.session_id, "kind": job.kind, "runner": job.runner}

@@ -6,6 +6,7 @@ from operator import itemgetter
 from app.store.sharing import lists, pieces
 from app.store.sharing.spans import ENTRIES
 from app.store.sharing.trees import digest_of
+from app.store.tables import EntryRow
 from app.store.tx import Row, Tx
 from app.values.messages import Entry, Role
 
@@ -40,7 +41,8 @@ def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) 
         length=length,
     )
     if len(rows) < length - start:
-        rows += lists.rows_of(tx, ENTRIES, lists.referred(tx, session_id, generation, start, length))
+        spans = lists.referred(tx, session_id, generation, start, length)
+        rows += lists.rows_of(tx, ENTRIES, spans, EntryRow.columns(*ENTRIES.columns))
     rows = pieces.put_back(tx, rows, "fragment")
     rows.sort(key=itemgetter("position"))
     return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])

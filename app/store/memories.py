@@ -1,12 +1,14 @@
 """Memory: a row for each owner and target."""
 
 import msgspec
+import sqlmodel
+from sqlmodel import select, update
 
+from app.store.tables import MemoryRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text, new_id
-from app.values.learning import LIMITS, Memory, MemoryEntry, Owner, Target
+from app.values.learning import LIMITS, Memory, MemoryEntry, Owner, Target, owner_key
 
-_OWNED = "tenant = :tenant AND owner = :owner AND profile = :profile"
 _entries = msgspec.json.Decoder(tuple[MemoryEntry, ...]).decode
 
 
@@ -19,16 +21,15 @@ def _from_rows(rows: list[Row]) -> Memory:
 
 
 def get(tx: Tx, owner: Owner) -> Memory:
-    return _from_rows(
-        tx.all(f"SELECT target, revision, entries FROM memories WHERE {_OWNED}", **owner.columns)
-    )
+    return _from_rows(tx.orm.rows(select(MemoryRow).filter_by(**owner.columns)))
 
 
 def lock(tx: Tx, owner: Owner) -> Memory:
     """Read the memory and keep other writers out until the transaction ends."""
-    sql = f"""UPDATE memories SET revision = revision WHERE {_OWNED} AND target = :target
-              RETURNING target, revision, entries"""
-    return _from_rows([row for target in LIMITS for row in tx.all(sql, target=target, **owner.columns)])
+    locking = (
+        update(MemoryRow).filter_by(**owner.columns).values(revision=MemoryRow.revision).returning(MemoryRow)
+    )
+    return _from_rows([row for target in LIMITS for row in tx.orm.rows(locking.filter_by(target=target))])
 
 
 def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
@@ -37,24 +38,18 @@ def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
     A row that did not exist could not be locked. Of two first writers one fails on the key, and its
     transaction runs again.
     """
-    if target in memory.revisions:
-        sql = f"""UPDATE memories SET revision = :revision, entries = :entries
-                  WHERE {_OWNED} AND target = :target"""
-    else:
-        sql = """INSERT INTO memories (tenant, owner, profile, target, revision, entries)
-                 VALUES (:tenant, :owner, :profile, :target, :revision, :entries)"""
     revision = new_id("rev")
     entries = tuple(entry.replace(revision=entry.revision or revision) for entry in memory.entries[target])
-    tx.run(sql, target=target, revision=revision, entries=dumps_text(entries), **owner.columns)
+    row = MemoryRow(target=target, revision=revision, entries=dumps_text(entries), **owner.columns)
+    (tx.orm.put if target in memory.revisions else tx.orm.add)(row)
     return Memory(memory.entries | {target: entries}, memory.revisions | {target: revision})
 
 
 def owners(tx: Tx, tenant: str, user: str) -> list[Owner]:
     """The user, in each profile that remembers something."""
-    sql = "SELECT DISTINCT profile FROM memories WHERE tenant = :tenant AND owner = :owner"
-    profiles = tx.values(sql, **Owner(tenant, "", user).columns)
-    return [Owner(tenant, profile, user) for profile in profiles]
+    query = select(MemoryRow.profile).filter_by(tenant=tenant, owner=owner_key(user)).distinct()
+    return [Owner(tenant, profile, user) for profile in tx.orm.all(query)]
 
 
 def delete(tx: Tx, owner: Owner) -> None:
-    tx.run(f"DELETE FROM memories WHERE {_OWNED}", **owner.columns)
+    tx.orm.run(sqlmodel.delete(MemoryRow).filter_by(**owner.columns))

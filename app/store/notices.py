@@ -2,36 +2,30 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+from sqlmodel import select, update
+
+from app.store.orm import as_value
+from app.store.tables import NoticeRow, SessionRow
 from app.store.tx import Tx
 from app.values.sessions import Notice
 
 
 def add(tx: Tx, session_id: str, notices: Sequence[Notice]) -> None:
-    if tx.run(
-        "UPDATE sessions SET unread = unread + :count WHERE id = :id", id=session_id, count=len(notices)
+    if tx.orm.run(
+        update(SessionRow).filter_by(id=session_id).values(unread=SessionRow.unread + len(notices))
     ):
-        tx.run_many(
-            "INSERT INTO notices (session_id, id, text, created_at) VALUES (:session_id, :id, :text, :at)",
-            [{"session_id": session_id, "id": n.id, "text": n.text, "at": n.created_at} for n in notices],
-        )
+        for notice in notices:
+            tx.orm.add(NoticeRow(session_id=session_id, **asdict(notice)))
 
 
 def deliver(tx: Tx, session_id: str) -> tuple[Notice, ...]:
-    tx.run("UPDATE sessions SET unread = 0 WHERE id = :id", id=session_id)
-    rows = tx.all(
-        """UPDATE notices SET delivered = 1 WHERE session_id = :id AND delivered = 0
-           RETURNING id, text, created_at""",
-        id=session_id,
-    )
-    return tuple(Notice(**row) for row in sorted(rows, key=lambda row: row["id"]))
+    tx.orm.run(update(SessionRow).filter_by(id=session_id).values(unread=0))
+    delivering = update(NoticeRow).filter_by(session_id=session_id, delivered=0).values(delivered=1)
+    rows = tx.orm.rows(delivering.returning(NoticeRow))
+    return tuple(as_value(row, Notice) for row in sorted(rows, key=lambda row: row["id"]))
 
 
 def page(tx: Tx, session_id: str, after: str | None, limit: int) -> list[Notice]:
-    rows = tx.all(
-        """SELECT id, text, created_at FROM notices WHERE session_id = :id AND id > :after
-           ORDER BY id LIMIT :limit""",
-        id=session_id,
-        after=after or "",
-        limit=limit,
-    )
-    return [Notice(**row) for row in rows]
+    query = select(NoticeRow).where(NoticeRow.session_id == session_id, NoticeRow.id > (after or ""))
+    return [as_value(row, Notice) for row in tx.orm.all(query.order_by(NoticeRow.id).limit(limit))]

@@ -3,9 +3,11 @@
 from typing import Any
 
 import msgspec
+from sqlmodel import col, select, update
 
 from app.errors import NotFound
 from app.store.blocks import block_id
+from app.store.tables import ProfileRow, VersionRow
 from app.store.tx import Row, Tx
 from app.values.base import Value, dumps
 from app.values.epochs import Head, Standing
@@ -34,25 +36,17 @@ def version_of(
 
 
 def put_version(tx: Tx, version: Version, now: float) -> None:
-    tx.run(
-        """INSERT INTO versions (profile, id, content, created_at) VALUES (:profile, :id, :content, :now)
-           ON CONFLICT DO NOTHING""",
-        profile=version.profile,
-        id=version.id,
-        content=_content(version.config, version.static, version.skills).decode(),
-        now=now,
-    )
+    content = _content(version.config, version.static, version.skills).decode()
+    row = {"profile": version.profile, "id": version.id, "content": content, "created_at": now}
+    tx.orm.run(tx.orm.insert(VersionRow).on_conflict_do_nothing(), [row])
 
 
 def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:
-    sql = "SELECT content, created_at FROM versions WHERE profile = :profile AND id = :id"
-    if (row := tx.one(sql, profile=profile, id=version_id)) is None:
+    if (row := tx.orm.first(select(VersionRow).filter_by(profile=profile, id=version_id))) is None:
         return None
-    content = msgspec.json.decode(row["content"], type=_Content)
+    content = msgspec.json.decode(row.content, type=_Content)
     config = ProfileConfig.model_validate(content.config)
-    return Version(
-        profile, version_id, config, content.static, content.skills, published_at=row["created_at"]
-    )
+    return Version(profile, version_id, config, content.static, content.skills, published_at=row.created_at)
 
 
 def get_version(tx: Tx, profile: str, version_id: str) -> Version:
@@ -63,9 +57,12 @@ def get_version(tx: Tx, profile: str, version_id: str) -> Version:
 
 def versions(tx: Tx, profile: str) -> list[tuple[str, float]]:
     """Each version's id and when it was first published, newest first."""
-    sql = """SELECT id, created_at FROM versions WHERE profile = :profile AND id LIKE 'ver%'
-             ORDER BY created_at DESC, id"""
-    return [(row["id"], row["created_at"]) for row in tx.all(sql, profile=profile)]
+    query = (
+        select(VersionRow.id, VersionRow.created_at)
+        .filter_by(profile=profile)
+        .where(col(VersionRow.id).like("ver%"))
+    )
+    return tx.orm.all(query.order_by(col(VersionRow.created_at).desc(), VersionRow.id))
 
 
 def head_from(row: Row) -> Head:
@@ -76,14 +73,12 @@ def head_from(row: Row) -> Head:
 
 
 def head(tx: Tx, profile: str) -> Head | None:
-    row = tx.one(f"SELECT {_HEAD} FROM profiles WHERE name = :name", name=profile)
-    return None if row is None else head_from(row)
+    rows = tx.orm.rows(select(ProfileRow).filter_by(name=profile))
+    return head_from(rows[0]) if rows else None
 
 
 def heads(tx: Tx) -> dict[str, Head]:
-    return {
-        row["name"]: head_from(row) for row in tx.all(f"SELECT name, {_HEAD} FROM profiles ORDER BY name")
-    }
+    return {row["name"]: head_from(row) for row in tx.orm.rows(select(ProfileRow).order_by(ProfileRow.name))}
 
 
 def standing(tx: Tx, profile: str) -> Standing | None:
@@ -98,15 +93,9 @@ def standing(tx: Tx, profile: str) -> Standing | None:
 
 
 def set_head(tx: Tx, profile: str, new: Head) -> None:
-    changes = ", ".join(f"{name} = excluded.{name}" for name in HEAD_COLUMNS)
-    tx.run(
-        f"""INSERT INTO profiles (name, {_HEAD})
-            VALUES (:name, :default_version, :default_epoch, :files_version, :settings_version, :trials)
-            ON CONFLICT (name) DO UPDATE SET {changes}""",
-        name=profile,
-        **msgspec.structs.asdict(new) | {"trials": " ".join(new.trials)},
-    )
+    fields: Row = msgspec.structs.asdict(new) | {"trials": " ".join(new.trials)}
+    tx.orm.put(ProfileRow(name=profile, **fields))
 
 
 def set_retired(tx: Tx, profile: str, at: float | None) -> None:
-    tx.run("UPDATE profiles SET retired_at = :at WHERE name = :name", name=profile, at=at)
+    tx.orm.run(update(ProfileRow).filter_by(name=profile).values(retired_at=at))

@@ -1,11 +1,16 @@
 """Relayed conversations, and what the repairs saved."""
 
 import zlib
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
+from sqlmodel import col, delete, func, select, update
 
+from app.store.orm import given
 from app.store.sessions import decode_state
-from app.store.tx import Tx, matching
+from app.store.tables import ErasedUserRow, GivenIdRow, RelayedRow, RepairSavingRow
+from app.store.tx import Tx
 from app.values.base import dumps_text
 from app.values.profile import Repair
 from app.values.relay import Keys, LastRequest, Saving
@@ -38,40 +43,40 @@ def is_open(tx: Tx, session_id: str) -> bool:
 
 def note_erasure(tx: Tx, tenant: str, user: str) -> None:
     """Tell the calls that are under way, on any replica, not to store a session for this user."""
-    tx.run(
-        """INSERT INTO erased_users (bucket, at) VALUES (:bucket, NOW())
-           ON CONFLICT (bucket) DO UPDATE SET at = excluded.at""",
-        bucket=_lock_user(tx, tenant, user, "pg_advisory_xact_lock"),
-    )
-    tx.run("DELETE FROM erased_users WHERE at < NOW() - :kept", kept=_ERASURE_SECONDS)
+    bucket = _lock_user(tx, tenant, user, func.pg_advisory_xact_lock)
+    [now] = tx.orm.values(select(tx.orm.now))
+    tx.orm.put(ErasedUserRow(bucket=bucket, at=now))
+    tx.orm.run(delete(ErasedUserRow).where(col(ErasedUserRow.at) < now - _ERASURE_SECONDS))
 
 
 def was_erased(tx: Tx, tenant: str, user: str, seconds: float) -> bool:
     """Whether the user was erased in the last `seconds`. A later erasure waits for this transaction."""
     # The database's own clock dates both, since replicas' clocks may differ.
-    since = tx.value("SELECT NOW() - :seconds", seconds=seconds)
-    bucket = _lock_user(tx, tenant, user, "pg_advisory_xact_lock_shared")
-    sql = "SELECT 1 FROM erased_users WHERE bucket = :bucket AND at >= :since"
-    return bool(tx.value(sql, bucket=bucket, since=since))
+    [now] = tx.orm.values(select(tx.orm.now))
+    bucket = _lock_user(tx, tenant, user, func.pg_advisory_xact_lock_shared)
+    erased_at = tx.orm.first(select(ErasedUserRow.at).filter_by(bucket=bucket))
+    return erased_at is not None and erased_at >= now - seconds
 
 
-def _lock_user(tx: Tx, tenant: str, user: str, function: str) -> int:
+def _lock_user(tx: Tx, tenant: str, user: str, function: Callable[[int, int], Any]) -> int:
     """Returns the user's bucket. SQLite has one writer, and needs no lock."""
     bucket = zlib.crc32(f"{tenant}\n{user}".encode(errors="replace")) % _USER_BUCKETS
     if not tx.sqlite:
-        tx.all(f"SELECT {function}({_ERASURE_LOCKS}, {bucket})")
+        tx.orm.values(select(function(_ERASURE_LOCKS, bucket)))
     return bucket
 
 
 def give(tx: Tx, rows: list[tuple[int, str]]) -> None:
     """Record that each tenant was given the id with that digest."""
-    sql = "INSERT INTO given_ids (digest, tenant) VALUES (:digest, :tenant) ON CONFLICT DO NOTHING"
-    tx.run_many(sql, ({"digest": digest, "tenant": tenant} for digest, tenant in sorted(rows)))
+    ids = [{"digest": digest, "tenant": tenant} for digest, tenant in sorted(rows)]
+    # Without RETURNING, SQLAlchemy does not batch an insert that has ON CONFLICT.
+    tx.orm.run(tx.orm.insert(GivenIdRow).on_conflict_do_nothing().returning(col(GivenIdRow.digest)), ids)
 
 
 def owners(tx: Tx, keys: list[int]) -> list[tuple[int, str]]:
-    rows = tx.all("SELECT digest, tenant FROM given_ids WHERE digest IN :keys", keys=keys)
-    return [(row["digest"], row["tenant"]) for row in rows]
+    return tx.orm.all(
+        select(GivenIdRow.digest, GivenIdRow.tenant).where(tx.orm.among(GivenIdRow.digest, keys))
+    )
 
 
 def last_request(tx: Tx, session_id: str) -> LastRequest | None:
@@ -108,8 +113,9 @@ def put(tx: Tx, session_id: str, last: LastRequest, keys: Keys) -> None:
 
 
 def revise(tx: Tx, session_id: str, last: LastRequest) -> None:
-    sql = "UPDATE relayed SET last_request = :last WHERE session_id = :id"
-    tx.run(sql, id=session_id, last=msgspec.msgpack.encode(last))
+    tx.orm.run(
+        update(RelayedRow).filter_by(session_id=session_id).values(last_request=msgspec.msgpack.encode(last))
+    )
 
 
 def add_savings(tx: Tx, profile: str, at: float, savings: list[Saving]) -> None:
@@ -131,14 +137,11 @@ def add_savings(tx: Tx, profile: str, at: float, savings: list[Saving]) -> None:
 
 
 def savings(tx: Tx, profile: str | None, start: float) -> list[Saving]:
-    rows = tx.all(
-        f"""SELECT repair, applied, SUM(calls) AS calls, SUM(tokens) AS tokens, SUM(usd) AS usd
-            FROM repair_savings WHERE minute >= :minute AND {matching(profile=profile)}
-            GROUP BY repair, applied ORDER BY repair, applied""",
-        minute=int(start // 60),
-        profile=profile,
-    )
+    group = RepairSavingRow.columns("repair", "applied")
+    sums = [func.sum(each) for each in RepairSavingRow.columns("tokens", "usd", "calls")]
+    query = select(*group, *sums).where(RepairSavingRow.minute >= int(start // 60))
+    rows = tx.orm.all(query.filter_by(**given(profile=profile)).group_by(*group).order_by(*group))
     return [
-        Saving(Repair(row["repair"]), bool(row["applied"]), int(row["tokens"]), row["usd"], int(row["calls"]))
-        for row in rows
+        Saving(Repair(repair), bool(on), int(tokens), usd, int(calls))
+        for repair, on, tokens, usd, calls in rows
     ]

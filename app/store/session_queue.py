@@ -1,7 +1,10 @@
 """A session's queue and lease. Expiry is judged by the database's clock, never a replica's."""
 
+from sqlmodel import col, delete, select, tuple_, update
+
 from app.errors import NotFound
 from app.store import profiles, sessions
+from app.store.tables import HoldRow
 from app.store.tx import Row, Tx, matching
 from app.values.base import Value
 from app.values.epochs import Head
@@ -66,9 +69,7 @@ def insert(tx: Tx, session_id: str, ticket: int, hold_id: str, seconds: float) -
 
 
 def ahead(tx: Tx, session_id: str, ticket: int) -> list[str]:
-    return tx.values(
-        "SELECT id FROM holds WHERE session_id = :id AND ticket < :ticket", id=session_id, ticket=ticket
-    )
+    return tx.orm.all(select(HoldRow.id).where(HoldRow.session_id == session_id, HoldRow.ticket < ticket))
 
 
 def release(tx: Tx, session_id: str, ticket: int) -> None:
@@ -79,9 +80,8 @@ def release(tx: Tx, session_id: str, ticket: int) -> None:
 
 def remove_expired(tx: Tx, session_id: str) -> list[str]:
     """The session's row must be locked."""
-    expired = tx.values(
-        "DELETE FROM holds WHERE session_id = :id AND expires_at < NOW() RETURNING id", id=session_id
-    )
+    overdue = delete(HoldRow).filter_by(session_id=session_id).where(tx.orm.now > HoldRow.expires_at)
+    expired = tx.orm.values(overdue.returning(col(HoldRow.id)))
     _hand_on(tx, session_id)
     return expired
 
@@ -95,27 +95,22 @@ def _hand_on(tx: Tx, session_id: str) -> None:
 
 
 def sessions_with_expired(tx: Tx) -> list[str]:
-    return tx.values("SELECT DISTINCT session_id FROM holds WHERE expires_at < NOW()")
+    return tx.orm.all(select(HoldRow.session_id).where(tx.orm.now > HoldRow.expires_at).distinct())
 
 
 def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
     """A hold that is locked waits for the next heartbeat, so that it cannot hold up the others."""
-    skipping = "" if tx.sqlite else "FOR UPDATE SKIP LOCKED"
-    tx.run(
-        f"""UPDATE holds SET expires_at = NOW() + :seconds WHERE (session_id, ticket)
-            IN (SELECT session_id, ticket FROM holds WHERE id IN :ids {skipping})""",
-        ids=hold_ids,
-        seconds=seconds,
-    )
+    key = HoldRow.columns("session_id", "ticket")
+    free = select(*key).where(tx.orm.among(HoldRow.id, hold_ids)).with_for_update(skip_locked=True)
+    tx.orm.run(update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=tx.orm.now + seconds))
 
 
 def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
     """Leaves out the holds that no longer exist."""
-    rows = tx.all("SELECT id, cancelled FROM holds WHERE id IN :ids", ids=hold_ids)
-    return {row["id"]: bool(row["cancelled"]) for row in rows}
+    rows = tx.orm.all(select(HoldRow.id, HoldRow.cancelled).where(tx.orm.among(HoldRow.id, hold_ids)))
+    return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
 
 
 def cancel(tx: Tx, session_id: str, hold_ids: list[str]) -> None:
-    tx.run(
-        "UPDATE holds SET cancelled = 1 WHERE session_id = :id AND id IN :ids", id=session_id, ids=hold_ids
-    )
+    holds = update(HoldRow).filter_by(session_id=session_id).where(tx.orm.among(HoldRow.id, hold_ids))
+    tx.orm.run(holds.values(cancelled=1))

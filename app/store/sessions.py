@@ -3,9 +3,12 @@
 from typing import Any
 
 import msgspec
+from sqlmodel import col, delete, desc, func, select, tuple_, update
 
 from app.errors import NotFound
 from app.store import learning_erasures
+from app.store.orm import Query, given
+from app.store.tables import IS_OPEN, JobRow, RelayedRow, SessionRow
 from app.store.tx import Row, Tx, matching, take
 from app.values.base import dumps_text
 from app.values.calls import Usage
@@ -17,7 +20,8 @@ COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, cli
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
 """Spelled so that two indexes serve it."""
-_SIZE = "LENGTH(client_metadata) + LENGTH(state)"
+_SELECT = select(SessionRow, learning_erasures.LATEST.label("latest_erasure"))
+_SIZE = func.length(SessionRow.client_metadata) + func.length(SessionRow.state)
 
 decode_state = msgspec.json.Decoder(State).decode
 
@@ -102,51 +106,49 @@ def get(tx: Tx, session_id: str, tenant: str | None) -> Session:
 
 
 def by_key(tx: Tx, tenant: str, profile: str, key: str) -> Session | None:
-    row = tx.one(
-        f"""SELECT {COLUMNS} FROM sessions
-            WHERE tenant = :tenant AND profile = :profile AND key = :key AND status = 'open'""",
-        tenant=tenant,
-        profile=profile,
-        key=key,
-    )
-    return None if row is None else from_row(row)
+    rows = tx.orm.rows(_SELECT.filter_by(tenant=tenant, profile=profile, key=key).where(IS_OPEN))
+    return from_row(rows[0]) if rows else None
+
+
+def newest_first(before: str | None, limit: int, **filters: str | None) -> Query:
+    """Select the rows that `from_row` takes. `filters` are columns, and None matches any value."""
+    query = _SELECT.filter_by(**given(**filters)).where(before is None or SessionRow.id < before)
+    return query.order_by(col(SessionRow.id).desc()).limit(limit)
 
 
 def page(tx: Tx, before: str | None, limit: int, **filters: str | None) -> list[Session]:
     """Newest first. `filters` are columns."""
-    older = "" if before is None else "AND id < :before"
-    rest = f"FROM sessions WHERE {matching(**filters)} {older} ORDER BY id DESC LIMIT :limit"
-    return tx.page(COLUMNS, _SIZE, rest, from_row, before=before, limit=limit, **filters)
+    return tx.orm.page(newest_first(before, limit, **filters), _SIZE, from_row)
 
 
 def page_by_activity(
     tx: Tx, before: tuple[float, str] | None, limit: int, **filters: str | None
 ) -> list[Session]:
     """The latest `updated_at` first. An index on it would cost every turn, so this sorts what matches."""
-    older = "" if before is None else "AND (updated_at, id) < (:at, :id)"
-    at, last_id = before or (None, None)
-    rest = f"FROM sessions WHERE {matching(**filters)} {older} ORDER BY updated_at DESC, id DESC LIMIT :limit"
-    return tx.page(COLUMNS, _SIZE, rest, from_row, at=at, id=last_id, limit=limit, **filters)
+    place = SessionRow.columns("updated_at", "id")
+    query = _SELECT.filter_by(**given(**filters)).where(before is None or tuple_(*place) < before)
+    return tx.orm.page(query.order_by(*map(desc, place)).limit(limit), _SIZE, from_row)
 
 
 def set_labels(tx: Tx, session: Session) -> None:
-    sql = "UPDATE sessions SET title = :title, client_metadata = :metadata WHERE id = :id"
-    tx.run(sql, id=session.id, title=session.title, metadata=dumps_text(session.metadata))
+    _set(tx, session.id, title=session.title, client_metadata=dumps_text(session.metadata))
 
 
 def lock(tx: Tx, session_id: str) -> int | None:
     """Every write that concerns a session locks its row first. Returns the fence, or None if it is gone."""
-    fence: int | None = tx.value(
-        "UPDATE sessions SET fence = fence WHERE id = :id RETURNING fence", id=session_id
-    )
-    return fence
+    locking = update(SessionRow).filter_by(id=session_id).values(fence=SessionRow.fence)
+    return next(iter(tx.orm.values(locking.returning(col(SessionRow.fence)))), None)
 
 
 def end(tx: Tx, session_id: str) -> None:
-    tx.run("UPDATE sessions SET status = 'ended' WHERE id = :id", id=session_id)
-    tx.run("DELETE FROM relayed WHERE session_id = :id", id=session_id)
-    tx.run("DELETE FROM jobs WHERE session_id = :id AND kind = 'keep_warm'", id=session_id)
+    _set(tx, session_id, status="ended")
+    tx.orm.run(delete(RelayedRow).filter_by(session_id=session_id))
+    tx.orm.run(delete(JobRow).filter_by(session_id=session_id, kind="keep_warm"))
 
 
 def set_touched(tx: Tx, session_id: str, at: float | None) -> None:
-    tx.run("UPDATE sessions SET touched_at = :at WHERE id = :id", id=session_id, at=at)
+    _set(tx, session_id, touched_at=at)
+
+
+def _set(tx: Tx, session_id: str, **values: object) -> None:
+    tx.orm.run(update(SessionRow).filter_by(id=session_id).values(values))

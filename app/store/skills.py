@@ -1,96 +1,77 @@
 """Learned skills, and the skills that an admin installed."""
 
 import msgspec
+import sqlmodel
+from sqlmodel import col, func, select
 
-from app.store.tx import Row, Tx
+from app.store.orm import as_value
+from app.store.tables import SkillRow
+from app.store.tx import Tx
 from app.values.base import dumps_text
 from app.values.learning import LearnedSkill, Owner
 from app.values.profile import Skill
 
-_OWNED = "tenant = :tenant AND owner = :owner AND profile = :profile"
-_NAMED = f"{_OWNED} AND name = :name"
-_UNOWNED = "tenant = '' AND owner = '' AND profile = :profile"
-_INSTALLED = f"{_UNOWNED} AND name = :name"
-_COLUMNS = "content, revision, pinned, written_by, updated_at"
+_UNOWNED = {"tenant": "", "owner": ""}
 _skill = msgspec.json.Decoder(Skill).decode
 
 
-def _from_row(row: Row) -> LearnedSkill:
-    return LearnedSkill(
-        skill=_skill(row["content"]),
-        revision=row["revision"],
-        pinned=bool(row["pinned"]),
-        written_by=row["written_by"],
-        written_at=row["updated_at"],
-    )
+def _from_row(row: SkillRow) -> LearnedSkill:
+    return as_value(vars(row) | {"skill": _skill(row.content), "written_at": row.updated_at}, LearnedSkill)
 
 
 def learned(tx: Tx, owner: Owner) -> list[LearnedSkill]:
     """Sorted here, because a database's order of names follows its locale."""
-    rows = tx.all(f"SELECT {_COLUMNS} FROM skills WHERE {_OWNED}", **owner.columns)
+    rows = tx.orm.all(select(SkillRow).filter_by(**owner.columns))
     return sorted(map(_from_row, rows), key=lambda found: found.skill.name)
 
 
 def count(tx: Tx, owner: Owner) -> int:
-    return int(tx.value(f"SELECT COUNT(*) FROM skills WHERE {_OWNED}", **owner.columns))
+    return tx.orm.first(select(func.count(col(SkillRow.name))).filter_by(**owner.columns)) or 0
 
 
 def find(tx: Tx, owner: Owner, name: str) -> LearnedSkill | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM skills WHERE {_NAMED}", name=name, **owner.columns)
+    row = tx.orm.first(select(SkillRow).filter_by(name=name, **owner.columns))
     return None if row is None else _from_row(row)
 
 
 def lock(tx: Tx, owner: Owner, name: str) -> LearnedSkill | None:
-    sql = f"UPDATE skills SET pinned = pinned WHERE {_NAMED} RETURNING {_COLUMNS}"
-    row = tx.one(sql, name=name, **owner.columns)
+    row = tx.orm.first(select(SkillRow).filter_by(name=name, **owner.columns).with_for_update())
     return None if row is None else _from_row(row)
 
 
 def put(tx: Tx, owner: Owner, new: LearnedSkill, *, exists: bool) -> None:
     """`exists` is what `lock` found. Of two that create one name, one fails on the key and runs again."""
-    if exists:
-        sql = f"""UPDATE skills SET content = :content, revision = :revision, pinned = :pinned,
-                      written_by = :written_by, updated_at = :at WHERE {_NAMED}"""
-    else:
-        sql = f"""INSERT INTO skills (tenant, owner, profile, name, {_COLUMNS})
-                  VALUES (:tenant, :owner, :profile, :name, :content, :revision, :pinned, :written_by, :at)"""
-    tx.run(
-        sql,
+    row = SkillRow(
         name=new.skill.name,
         content=dumps_text(new.skill),
         revision=new.revision,
         pinned=int(new.pinned),
         written_by=new.written_by,
-        at=new.written_at,
+        updated_at=new.written_at,
         **owner.columns,
     )
+    (tx.orm.put if exists else tx.orm.add)(row)
 
 
 def delete(tx: Tx, owner: Owner, name: str) -> bool:
-    return bool(tx.run(f"DELETE FROM skills WHERE {_NAMED}", name=name, **owner.columns))
+    return bool(tx.orm.run(sqlmodel.delete(SkillRow).filter_by(name=name, **owner.columns)))
 
 
 def install(tx: Tx, profile: str, skill: Skill, now: float) -> None:
-    tx.run(
-        f"""INSERT INTO skills (tenant, owner, profile, name, {_COLUMNS})
-            VALUES ('', '', :profile, :name, :content, '', 0, 'api', :now)
-            ON CONFLICT (tenant, owner, profile, name)
-            DO UPDATE SET content = excluded.content, updated_at = excluded.updated_at""",
-        profile=profile,
-        name=skill.name,
-        content=dumps_text(skill),
-        now=now,
+    key = {"profile": profile, "name": skill.name, **_UNOWNED}
+    tx.orm.put(
+        SkillRow(content=dumps_text(skill), revision="", pinned=0, written_by="api", updated_at=now, **key)
     )
 
 
 def installed(tx: Tx, profile: str) -> list[Skill]:
-    sql = f"SELECT content FROM skills WHERE {_UNOWNED}"
+    sql = "SELECT content FROM skills WHERE tenant = '' AND owner = '' AND profile = :profile"
     return [_skill(content) for content in tx.values(sql, profile=profile)]
 
 
 def is_installed(tx: Tx, profile: str, name: str) -> bool:
-    return tx.one(f"SELECT 1 FROM skills WHERE {_INSTALLED}", profile=profile, name=name) is not None
+    return tx.orm.exists(SkillRow, profile=profile, name=name, **_UNOWNED)
 
 
 def uninstall(tx: Tx, profile: str, name: str) -> bool:
-    return bool(tx.run(f"DELETE FROM skills WHERE {_INSTALLED}", profile=profile, name=name))
+    return bool(tx.orm.run(sqlmodel.delete(SkillRow).filter_by(profile=profile, name=name, **_UNOWNED)))

@@ -3,8 +3,10 @@
 from typing import Any
 
 import msgspec
+from sqlmodel import select, update
 
 from app.store.blocks import block_id
+from app.store.tables import SourceRow
 from app.store.tx import Tx, take
 from app.values.base import Value, dumps
 from app.values.profile import ProfileConfig, ProfileFiles, Skill
@@ -35,7 +37,7 @@ def current(tx: Tx, profile: str) -> Source | None:
 
 def files(tx: Tx, profile: str) -> ProfileFiles:
     """Of the current source, which must exist."""
-    stored = tx.value("SELECT files FROM sources WHERE profile = :profile AND current = 1", profile=profile)
+    [stored] = tx.orm.values(select(SourceRow.files).filter_by(profile=profile, current=1))
     content = msgspec.json.decode(stored, type=_Content)
     return ProfileFiles(
         ProfileConfig.model_validate(content.config), content.soul, content.context, content.skills
@@ -43,22 +45,12 @@ def files(tx: Tx, profile: str) -> ProfileFiles:
 
 
 def ever_had(tx: Tx, profile: str, digest: str) -> bool:
-    sql = "SELECT 1 FROM sources WHERE profile = :profile AND digest = :digest"
-    return tx.value(sql, profile=profile, digest=digest) is not None
+    return tx.orm.exists(SourceRow, profile=profile, digest=digest)
 
 
 def replace(tx: Tx, profile: str, source: Source, content: ProfileFiles) -> None:
     """The epoch counter must be locked."""
-    tx.run(
-        "UPDATE sources SET current = 0, files = NULL WHERE profile = :profile AND current = 1",
-        profile=profile,
-    )
-    tx.run(
-        """INSERT INTO sources (profile, digest, current, origin, folder, recorded_at, files)
-           VALUES (:profile, :digest, 1, :origin, :folder, :recorded_at, :files)
-           ON CONFLICT (profile, digest) DO UPDATE SET current = 1, origin = excluded.origin,
-               folder = excluded.folder, recorded_at = excluded.recorded_at, files = excluded.files""",
-        **msgspec.structs.asdict(source) | {"origin": source.origin.value},
-        profile=profile,
-        files=_content(content).decode(),
+    tx.orm.run(update(SourceRow).filter_by(profile=profile, current=1).values(current=0, files=None))
+    tx.orm.put(
+        SourceRow(profile=profile, current=1, files=_content(content).decode(), **msgspec.to_builtins(source))
     )

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, Text, text
-from sqlmodel import Field, SQLModel
+from sqlmodel import Field, SQLModel, col, literal_column
 
 _TYPES = {str: Text, int: BigInteger, float: Double, bytes: LargeBinary}
 _COMPACT = {"sqlite_with_rowid": False}
@@ -14,7 +14,7 @@ def column(kind: type, **options: Any) -> Any:
     return Field(sa_type=_TYPES[kind], **options)
 
 
-def key(kind: type) -> Any:
+def primary(kind: type) -> Any:
     return column(kind, primary_key=True, sa_column_kwargs={"autoincrement": False})
 
 
@@ -32,20 +32,26 @@ def partial(name: str, *columns: str, where: str, unique: bool = False) -> Index
 
 
 class Table(SQLModel):
+    # Rows are never validated, and building their validators would slow the start.
+    model_config: ClassVar[Any] = {"defer_build": True}
     __tablename__: ClassVar[Any]
+
+    @classmethod
+    def columns(cls, *names: str) -> list[Any]:
+        return [getattr(cls, name) for name in names]
 
 
 class VersionRow(Table, table=True):
     __tablename__ = "versions"
-    profile: str = key(str)
-    id: str = key(str)
+    profile: str = primary(str)
+    id: str = primary(str)
     content: str = column(str)
     created_at: float = column(float)
 
 
 class ProfileRow(Table, table=True):
     __tablename__ = "profiles"
-    name: str = key(str)
+    name: str = primary(str)
     default_version: str = column(str)
     default_epoch: int = column(int)
     files_version: str = column(str)
@@ -59,8 +65,8 @@ class SourceRow(Table, table=True):
     """Files that a profile has had. Only the current row keeps their text."""
 
     __tablename__ = "sources"
-    profile: str = key(str)
-    digest: str = key(str)
+    profile: str = primary(str)
+    digest: str = primary(str)
     current: int = column(int)
     origin: str = column(str)
     folder: str | None = column(str)
@@ -72,7 +78,7 @@ class CounterRow(Table, table=True):
     """Its row lock makes epochs visible in the order of their numbers."""
 
     __tablename__ = "counters"
-    name: str = key(str)
+    name: str = primary(str)
     value: int = column(int)
 
 
@@ -82,7 +88,7 @@ class EpochRow(Table, table=True):
         Index("epochs_by_scope", "scope", "number"),
         partial("epochs_by_key", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
     )
-    number: int = key(int)
+    number: int = primary(int)
     scope: str = column(str)
     """The session's id, or "/" and the profile's name."""
     profile: str = column(str)
@@ -105,7 +111,7 @@ class UptakeRow(Table, table=True):
 
     __tablename__ = "uptakes"
     __table_args__ = _COMPACT
-    epoch: int = key(int)
+    epoch: int = primary(int)
     session_id: str = of_session(primary_key=True, index=True)
     ticket: int | None = column(int)
     """Of the lease under which it did. The cost is not known while that lease is held."""
@@ -132,11 +138,11 @@ class SessionRow(Table, table=True):
             unique=True,
         ),
     )
-    id: str = key(str)
+    id: str = primary(str)
     tenant: str = column(str)
     profile: str = column(str)
     user_id: str | None = column(str)
-    conversation_key: str | None = column(str, sa_column_kwargs={"name": "key"})
+    key: str | None = column(str)
     lineage: str = column(str)
     bucket: int = column(int)
     """The lineage's place among cohorts, from 0 to 9,999."""
@@ -167,13 +173,17 @@ class SessionRow(Table, table=True):
     title: str | None = column(str)
 
 
+IS_OPEN = col(SessionRow.status) == literal_column("'open'")
+"""A literal, since a parameter would hide from the planner that `sessions_by_key` applies."""
+
+
 class HoldRow(Table, table=True):
     """A place in a session's queue. The lowest ticket has the lease."""
 
     __tablename__ = "holds"
     __table_args__ = _COMPACT
     session_id: str = of_session(primary_key=True)
-    ticket: int = key(int)
+    ticket: int = primary(int)
     id: str = column(str)
     expires_at: float = column(float)
     cancelled: int = counter()
@@ -183,7 +193,7 @@ class BlockRow(Table, table=True):
     """Content-addressed bytes that sessions share: setups, prefixes, static blocks and pins."""
 
     __tablename__ = "blocks"
-    id: str = key(str)
+    id: str = primary(str)
     data: bytes = column(bytes)
 
 
@@ -199,9 +209,9 @@ class EntryRow(Table, table=True):
 
     __tablename__ = "entries"
     __table_args__ = (Index("entries_by_digest", "digest", "tenant"),)
-    session_id: str = key(str)
-    generation: int = key(int)
-    position: int = key(int)
+    session_id: str = primary(str)
+    generation: int = primary(int)
+    position: int = primary(int)
     tenant: str = column(str)
     digest: str = column(str)
     role: str = column(str)
@@ -214,8 +224,8 @@ class EntryRow(Table, table=True):
 class MessageRow(Table, table=True):
     __tablename__ = "messages"
     __table_args__ = (Index("messages_by_digest", "digest", "tenant"),)
-    session_id: str = key(str)
-    number: int = key(int)
+    session_id: str = primary(str)
+    number: int = primary(int)
     tenant: str = column(str)
     digest: str = column(str)
     turn_id: str | None = column(str)
@@ -233,7 +243,7 @@ class PieceRow(Table, table=True):
 
     __tablename__ = "pieces"
     __table_args__ = _COMPACT
-    id: str = key(str)
+    id: str = primary(str)
     uses: int = column(int)
 
 
@@ -267,8 +277,8 @@ class ShareRow(Table, table=True):
     __tablename__ = "shares"
     __table_args__ = _COMPACT
     session_id: str = of_session(primary_key=True)
-    generation: int = key(int)
-    start: int = key(int)
+    generation: int = primary(int)
+    start: int = primary(int)
     stop: int = column(int)
     shown: int = column(int)
     """Less than `stop` after a rewind."""
@@ -283,7 +293,7 @@ class TurnRow(Table, table=True):
         ),
     )
     session_id: str = of_session(primary_key=True)
-    id: str = key(str)
+    id: str = primary(str)
     ticket: int = column(int)
     tenant: str | None = column(str)
     idempotency_key: str | None = column(str)
@@ -385,8 +395,8 @@ class GivenIdRow(Table, table=True):
 
     __tablename__ = "given_ids"
     __table_args__ = _COMPACT
-    digest: int = key(int)
-    tenant: str = key(str)
+    digest: int = primary(int)
+    tenant: str = primary(str)
 
 
 class ErasedUserRow(Table, table=True):
@@ -394,17 +404,17 @@ class ErasedUserRow(Table, table=True):
 
     __tablename__ = "erased_users"
     __table_args__ = _COMPACT
-    bucket: int = key(int)
+    bucket: int = primary(int)
     at: float = column(float)
 
 
 class RepairSavingRow(Table, table=True):
     __tablename__ = "repair_savings"
     __table_args__ = _COMPACT
-    minute: int = key(int)
-    profile: str = key(str)
-    repair: str = key(str)
-    applied: int = key(int)
+    minute: int = primary(int)
+    profile: str = primary(str)
+    repair: str = primary(str)
+    applied: int = primary(int)
     calls: int = column(int)
     tokens: int = column(int)
     usd: float | None = column(float)
@@ -414,16 +424,16 @@ class SpendRow(Table, table=True):
     """Kept only for profiles that have a daily budget."""
 
     __tablename__ = "spend"
-    tenant: str = key(str)
-    profile: str = key(str)
-    day: int = key(int)
+    tenant: str = primary(str)
+    profile: str = primary(str)
+    day: int = primary(int)
     usd: float = column(float)
 
 
 class NoticeRow(Table, table=True):
     __tablename__ = "notices"
     session_id: str = of_session(primary_key=True)
-    id: str = key(str)
+    id: str = primary(str)
     text: str = column(str)
     created_at: float = column(float)
     delivered: int = counter()
@@ -432,7 +442,7 @@ class NoticeRow(Table, table=True):
 class JobRow(Table, table=True):
     __tablename__ = "jobs"
     session_id: str = of_session(primary_key=True)
-    kind: str = key(str)
+    kind: str = primary(str)
     id: str = column(str)
     due_at: float = column(float, index=True)
     runner: str | None = column(str)
@@ -443,11 +453,11 @@ class JobRow(Table, table=True):
 
 class MemoryRow(Table, table=True):
     __tablename__ = "memories"
-    tenant: str = key(str)
-    owner: str = key(str)
+    tenant: str = primary(str)
+    owner: str = primary(str)
     """Starts with "user:" or "session:"."""
-    profile: str = key(str)
-    target: str = key(str)
+    profile: str = primary(str)
+    target: str = primary(str)
     revision: str = column(str)
     entries: str = column(str)
 
@@ -456,9 +466,9 @@ class ErasureRow(Table, table=True):
     """The latest erasure of an owner's memory or of a learned skill, which running sessions must follow."""
 
     __tablename__ = "erasures"
-    tenant: str = key(str)
-    owner: str = key(str)
-    profile: str = key(str)
+    tenant: str = primary(str)
+    owner: str = primary(str)
+    profile: str = primary(str)
     id: str = column(str)
 
 
@@ -466,10 +476,10 @@ class SkillRow(Table, table=True):
     """A learned skill, or with empty `tenant` and `owner` one that an admin installed."""
 
     __tablename__ = "skills"
-    tenant: str = key(str)
-    owner: str = key(str)
-    profile: str = key(str)
-    name: str = key(str)
+    tenant: str = primary(str)
+    owner: str = primary(str)
+    profile: str = primary(str)
+    name: str = primary(str)
     revision: str = column(str)
     pinned: int = counter()
     written_by: str = column(str)
@@ -482,7 +492,7 @@ class MarkRow(Table, table=True):
 
     __tablename__ = "marks"
     __table_args__ = _COMPACT
-    digest: str = key(str)
+    digest: str = primary(str)
     session_id: str = of_session(primary_key=True, index=True)
     turn_id: str = column(str)
     instructions: str = column(str)
@@ -514,7 +524,7 @@ class AttemptRow(Table, table=True):
     __tablename__ = "attempts"
     __table_args__ = _COMPACT
     session_id: str = of_session(primary_key=True)
-    turn_id: str = key(str)
+    turn_id: str = primary(str)
     digest: str = column(str, index=True)
 
 
@@ -522,7 +532,7 @@ class TokenRow(Table, table=True):
     """A short-lived credential, for one session or for the console, known by its digest alone."""
 
     __tablename__ = "tokens"
-    digest: str = key(str)
+    digest: str = primary(str)
     session_id: str | None = of_session(index=True)
     subject: str = column(str)
     may_approve: int = counter()

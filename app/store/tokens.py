@@ -1,6 +1,9 @@
 """Short-lived credentials for one session, known by their digests alone."""
 
-from app.store.tx import Tx
+from sqlmodel import col, delete
+
+from app.store.tables import TokenRow
+from app.store.tx import Row, Tx
 from app.values.base import Value
 
 
@@ -14,17 +17,13 @@ class Token(Value):
 
 def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> None:
     """Expired tokens are dropped on the way."""
-    tx.run("DELETE FROM tokens WHERE session_id IS NOT NULL AND expires_at <= :now", now=now)
-    tx.run(
-        """INSERT INTO tokens (digest, session_id, subject, expires_at, may_approve, issuer)
-           VALUES (:digest, :session_id, :tenant, :expires_at, :may_approve, :issuer)""",
-        digest=digest,
-        session_id=token.session_id,
-        tenant=token.tenant,
-        expires_at=expires_at,
-        may_approve=int(token.may_approve),
-        issuer=token.issuer,
-    )
+    tx.orm.run(delete(TokenRow).where(col(TokenRow.session_id).is_not(None), col(TokenRow.expires_at) <= now))
+    fields: Row = {
+        "session_id": token.session_id,
+        "may_approve": int(token.may_approve),
+        "issuer": token.issuer,
+    }
+    tx.orm.add(TokenRow(digest=digest, subject=token.tenant, expires_at=expires_at, **fields))
 
 
 def find(tx: Tx, digest: str, now: float) -> Token | None:
@@ -41,4 +40,4 @@ def find(tx: Tx, digest: str, now: float) -> Token | None:
 
 
 def revoke(tx: Tx, session_id: str) -> None:
-    tx.run("DELETE FROM tokens WHERE session_id = :session_id", session_id=session_id)
+    tx.orm.run(delete(TokenRow).filter_by(session_id=session_id))

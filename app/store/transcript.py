@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from io import BytesIO
 from itertools import accumulate, islice, pairwise
 from operator import itemgetter
+from typing import Any
 
 import msgspec
+from sqlmodel import col, func, select, update
 
 from app.store.sharing import lists, pieces
-from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT, Table
+from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT
 from app.store.sharing.trees import digest_of
+from app.store.tables import MessageRow, ShareRow
 from app.store.tx import Row, Tx
 from app.values import pages
 from app.values.base import dumps
@@ -17,7 +20,8 @@ from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
 _FIRST_WINDOW = 32
-_SIZES = MESSAGES.replace(columns=("LENGTH(said) AS size",))
+_LINES = MessageRow.columns(*MESSAGES.columns)
+_SIZES = [func.length(MessageRow.said).label("size")]
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
@@ -41,7 +45,7 @@ def page_for_reading(
     if newest_first:
         sized = list(islice(_backwards(tx, session_id, high, _SIZES), limit))
     else:
-        sized = _rows(tx, session_id, min(low, END), high, limit, table=_SIZES)
+        sized = _rows(tx, session_id, min(low, END), high, limit, columns=_SIZES)
     count = pages.worth_reading([row["size"] for row in sized])
     if not (numbers := [row["number"] for row in sized[:count]]):
         return []
@@ -56,29 +60,25 @@ def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -
 
 def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
     """Newest first."""
-    return map(_line, _backwards(tx, session_id, before, MESSAGES))
+    return map(_line, _backwards(tx, session_id, before, _LINES))
 
 
-def _backwards(tx: Tx, session_id: str, before: int, table: Table) -> Iterator[Row]:
+def _backwards(tx: Tx, session_id: str, before: int, columns: list[Any]) -> Iterator[Row]:
     """Reads in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW
     while before > 1:
         low = max(before - size, 1)
-        yield from reversed(_rows(tx, session_id, low, before, size, table=table))
+        yield from reversed(_rows(tx, session_id, low, before, size, columns=columns))
         before, size = low, size * 2
 
 
 def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
     """A message of the present history, with the content of its attachments."""
-    rows = tx.all(
-        """SELECT said, attached, pieces FROM messages
-           WHERE session_id = :id AND number = :number AND rewound = 0""",
-        id=session_id,
-        number=number,
-    )
+    columns = MessageRow.columns("said", "attached", "pieces")
+    rows = tx.orm.rows(select(*columns).filter_by(session_id=session_id, number=number, rewound=0))
     if not rows:
         spans = lists.referred(tx, session_id, TRANSCRIPT, number, number + 1)
-        rows += lists.rows_of(tx, MESSAGES.replace(columns=("said", "attached", "pieces")), spans)
+        rows += lists.rows_of(tx, MESSAGES, spans, columns)
     if not (rows := pieces.put_back(tx, rows, "attached")):
         return None
     message, contents = _decode(rows[0]["said"]), BytesIO(rows[0]["attached"] or b"")
@@ -105,16 +105,10 @@ def copy(tx: Tx, source: str, target: str, last: int) -> None:
 
 def rewind(tx: Tx, session_id: str, last: int) -> None:
     """Hide the messages after the number `last`. Other sessions that share them still show them."""
-    tx.run(
-        "UPDATE messages SET rewound = 1 WHERE session_id = :id AND number > :last", id=session_id, last=last
-    )
-    tx.run(
-        """UPDATE shares SET shown = :stop
-           WHERE session_id = :id AND generation = :transcript AND shown > :stop""",
-        id=session_id,
-        transcript=TRANSCRIPT,
-        stop=last + 1,
-    )
+    later = update(MessageRow).filter_by(session_id=session_id).where(col(MessageRow.number) > last)
+    tx.orm.run(later.values(rewound=1))
+    shares = update(ShareRow).filter_by(session_id=session_id, generation=TRANSCRIPT)
+    tx.orm.run(shares.where(col(ShareRow.shown) > last + 1).values(shown=last + 1))
 
 
 def _line(row: Row) -> TranscriptRow:
@@ -150,19 +144,12 @@ def _rows(
     limit: int,
     *,
     rewound: bool = False,
-    table: Table = MESSAGES,
+    columns: list[Any] = _LINES,
 ) -> list[Row]:
     """The first `limit` messages with numbers from `low` to just before `high`, own and shared."""
-    rows = tx.all(
-        f"""SELECT number, {", ".join(table.columns)} FROM messages
-           WHERE session_id = :session_id AND number >= :low AND number < :high AND rewound <= :rewound
-           ORDER BY number LIMIT :limit""",
-        session_id=session_id,
-        low=low,
-        high=high,
-        rewound=int(rewound),
-        limit=limit,
-    )
+    number = col(MessageRow.number)
+    query = select(number, *columns).where(MessageRow.session_id == session_id, number >= low, number < high)
+    rows = tx.orm.rows(query.where(rewound or MessageRow.rewound == 0).order_by(number).limit(limit))
     if len(rows) == min(limit, high - low) and (not rows or rows[-1]["number"] == low + len(rows) - 1):
         return rows
     spans, left = [], limit
@@ -170,5 +157,5 @@ def _rows(
         if left > 0:
             spans.append(span.within(low, span.number + left))
             left -= span.size
-    rows += lists.rows_of(tx, table, spans)
+    rows += lists.rows_of(tx, MESSAGES, spans, columns)
     return sorted(rows, key=itemgetter("number"))[:limit]

@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 
 import msgspec
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement
+from sqlmodel import and_, col, delete, func, or_, select
 
 from app.store import transcript
-from app.store.sessions import OF_LINEAGE, decode_state
+from app.store.sessions import decode_state
+from app.store.tables import FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx, take
 from app.values.base import dumps_text
 from app.values.sessions import Session, State
 from app.values.turns import Feedback, Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
 
 _TIMING = TurnTiming.__struct_fields__
-_MEASURES = ("version", "newest_epoch", *_TIMING)
-_SET_MEASURES = ", ".join(f"{name} = :{name}" for name in _MEASURES)
-_COLUMNS = f"""id, session_id, status, created_at, outcome, error, input, {", ".join(_MEASURES)},
-    client_metadata, score, comment, replaced_by"""
-_UNFINISHED = "status IN ('queued', 'running')"
+_NAMES = ("id", "session_id", "status", "created_at", "outcome", "error", "input", "version", "newest_epoch")
+_COLUMNS = TurnRow.columns(*_NAMES, *_TIMING, "client_metadata", "score", "comment", "replaced_by")
+_SET_MEASURES = ", ".join(f"{name} = :{name}" for name in ("version", "newest_epoch", *_TIMING))
+_UNFINISHED = col(TurnRow.status).in_(["queued", "running"])
 
 
 def _from_row(tx: Tx, row: Row) -> Turn:
@@ -58,44 +61,66 @@ def _unpacked(stored: str, turn_id: str) -> State:
     return state.replace(last_turn=turn_id, prefix=state.prefix or (state.baseline and state.baseline.prefix))
 
 
+def _new_row(turn: Turn, ticket: int) -> Row:
+    return {
+        "session_id": turn.session_id,
+        "id": turn.id,
+        "ticket": ticket,
+        "status": turn.status.value,
+        "created_at": turn.created_at,
+        "outcome": dumps_text(turn.outcome),
+        "input": turn.input and dumps_text(turn.input),
+        "client_metadata": dumps_text(turn.metadata) if turn.metadata else None,
+    }
+
+
+def _change(session_id: str, turn_id: str, **values: object) -> sa.Update:
+    return sa.update(TurnRow).filter_by(session_id=session_id, id=turn_id).values(values)
+
+
+def ticket_of(session_id: str, turn_id: str | None) -> ColumnElement[int]:
+    """Return a subquery for the turn's place in its session's order. It is NULL for an unknown turn."""
+    return (
+        select(TurnRow.ticket)
+        .filter_by(session_id=session_id, id=turn_id or "")
+        .correlate(None)
+        .scalar_subquery()
+    )
+
+
 def insert(tx: Tx, turn: Turn, ticket: int, tenant: str, key: str | None, digest: str | None) -> None:
     tx.run(
         """INSERT INTO turns (session_id, id, ticket, tenant, idempotency_key, request_digest, status,
                created_at, outcome, input, client_metadata)
            VALUES (:session_id, :id, :ticket, :tenant, :key, :digest, :status, :created_at, :outcome, :input,
-               :metadata)""",
-        session_id=turn.session_id,
-        id=turn.id,
-        ticket=ticket,
+               :client_metadata)""",
         tenant=key and tenant,
         key=key,
         digest=digest,
-        status=turn.status.value,
-        created_at=turn.created_at,
-        outcome=dumps_text(turn.outcome),
-        input=turn.input and dumps_text(turn.input),
-        metadata=dumps_text(turn.metadata) if turn.metadata else None,
+        **_new_row(turn, ticket),
     )
 
 
 def restore(tx: Tx, session: Session, imported: Sequence[Turn]) -> None:
     """Give a session that has run no turn these records, after those that it has."""
-    sql = "UPDATE sessions SET tickets = tickets + :count WHERE id = :id RETURNING tickets"
-    last = tx.value(sql, id=session.id, count=len(imported))
-    for ticket, turn in enumerate(imported, last - len(imported) + 1):
-        insert(tx, turn, ticket, session.tenant, None, None)
-        if turn.feedback is not None:
-            set_feedback(tx, session.id, turn.id, turn.feedback)
+    drawing = (
+        sa.update(SessionRow).filter_by(id=session.id).values(tickets=SessionRow.tickets + len(imported))
+    )
+    [last] = tx.orm.values(drawing.returning(col(SessionRow.tickets)))
+    rows = [
+        _new_row(turn, ticket) | {name: getattr(turn.feedback, name, None) for name in ("score", "comment")}
+        for ticket, turn in enumerate(imported, last - len(imported) + 1)
+    ]
+    tx.orm.run(sa.insert(TurnRow), rows)
 
 
 def set_feedback(tx: Tx, session_id: str, turn_id: str, feedback: Feedback) -> None:
-    sql = "UPDATE turns SET score = :score, comment = :comment WHERE session_id = :session_id AND id = :id"
-    tx.run(sql, session_id=session_id, id=turn_id, score=feedback.score, comment=feedback.comment)
+    tx.orm.run(_change(session_id, turn_id, score=feedback.score, comment=feedback.comment))
 
 
 def mark_replaced(tx: Tx, session_id: str, replaced: list[str], by: str) -> None:
-    sql = "UPDATE turns SET replaced_by = :by WHERE session_id = :session_id AND id IN :replaced"
-    tx.run(sql, session_id=session_id, replaced=replaced, by=by)
+    turns = sa.update(TurnRow).filter_by(session_id=session_id).where(tx.orm.among(TurnRow.id, replaced))
+    tx.orm.run(turns.values(replaced_by=by))
 
 
 def update(tx: Tx, turn: Turn, checkpoint: State) -> None:
@@ -114,128 +139,111 @@ def update(tx: Tx, turn: Turn, checkpoint: State) -> None:
 
 
 def mark_running(tx: Tx, session_id: str, turn_id: str) -> None:
-    tx.run(
-        """UPDATE turns SET status = 'running'
-           WHERE session_id = :session_id AND id = :id AND status = 'queued'""",
-        session_id=session_id,
-        id=turn_id,
-    )
+    tx.orm.run(_change(session_id, turn_id, status="running").filter_by(status="queued"))
 
 
 def abandon(tx: Tx, session_id: str, turn_id: str, status: Status, error: TurnError | None) -> bool:
     """End a turn short of its answer. False if it had ended already."""
-    return bool(
-        tx.run(
-            f"""UPDATE turns SET status = :status, error = :error
-                WHERE session_id = :session_id AND id = :id AND {_UNFINISHED}""",
-            session_id=session_id,
-            id=turn_id,
-            status=status.value,
-            error=error and dumps_text(error),
-        )
-    )
+    ending = _change(session_id, turn_id, status=status.value, error=error and dumps_text(error))
+    return bool(tx.orm.run(ending.where(_UNFINISHED)))
 
 
 def measure_abandoned(tx: Tx, turn: Turn) -> None:
     """Keep the timing and version of a turn that ended short of its answer, and count a failure."""
-    sql = f"UPDATE turns SET {_SET_MEASURES} WHERE session_id = :session_id AND id = :id"
-    tx.run(sql, session_id=turn.session_id, id=turn.id, **_measures(turn))
+    tx.orm.run(_change(turn.session_id, turn.id, **_measures(turn)))
     if turn.status is Status.FAILED and turn.version is not None:
-        tx.run(
-            """INSERT INTO failures (session_id, profile, version, newest_epoch)
-               SELECT id, profile, :version, :newest_epoch FROM sessions WHERE id = :session_id""",
-            session_id=turn.session_id,
-            version=turn.version,
-            newest_epoch=turn.newest_epoch,
-        )
+        for profile in tx.orm.all(select(SessionRow.profile).filter_by(id=turn.session_id)):
+            failed: Row = {
+                "session_id": turn.session_id,
+                "version": turn.version,
+                "newest_epoch": turn.newest_epoch,
+            }
+            tx.orm.add(FailureRow(profile=profile, **failed))
 
 
 def discard(tx: Tx, session_id: str, turn_id: str) -> None:
-    tx.run("DELETE FROM turns WHERE session_id = :session_id AND id = :id", session_id=session_id, id=turn_id)
+    tx.orm.run(delete(TurnRow).filter_by(session_id=session_id, id=turn_id))
 
 
 def find(tx: Tx, session_id: str, turn_id: str) -> Turn | None:
-    sql = f"SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id AND id = :id"
-    row = tx.one(sql, session_id=session_id, id=turn_id)
-    return None if row is None else _from_row(tx, row)
+    rows = tx.orm.rows(select(*_COLUMNS).filter_by(session_id=session_id, id=turn_id))
+    return _from_row(tx, rows[0]) if rows else None
 
 
 def error_before(tx: Tx, session_id: str, turn_id: str) -> TurnError | None:
     """The error of the turn that ran before this one."""
-    stored = tx.value(
-        """SELECT error FROM turns WHERE session_id = :session_id AND ticket <
-               (SELECT ticket FROM turns WHERE session_id = :session_id AND id = :id)
-           ORDER BY ticket DESC LIMIT 1""",
-        session_id=session_id,
-        id=turn_id,
+    earlier = (
+        select(TurnRow.error)
+        .filter_by(session_id=session_id)
+        .where(ticket_of(session_id, turn_id) > TurnRow.ticket)
     )
+    stored = tx.orm.first(earlier.order_by(col(TurnRow.ticket).desc()).limit(1))
     return None if stored is None else msgspec.json.decode(stored, type=TurnError)
 
 
 def next_in_lineage(tx: Tx, lineage: str, turn_id: str) -> str | None:
     """The first turn that a session of this lineage began after that one."""
-    sql = f"""SELECT MIN((SELECT MIN(id) FROM turns WHERE session_id = sessions.id AND id > :turn_id))
-              FROM sessions WHERE {OF_LINEAGE}"""
-    found: str | None = tx.value(sql, lineage=lineage, turn_id=turn_id)
-    return found
+    first = select(func.min(TurnRow.id)).where(TurnRow.session_id == SessionRow.id, TurnRow.id > turn_id)
+    # Spelled so that two indexes serve it.
+    is_fork = and_(SessionRow.lineage == lineage, SessionRow.lineage != SessionRow.id)
+    return tx.orm.first(
+        select(func.min(first.scalar_subquery())).where(or_(SessionRow.id == lineage, is_fork))
+    )
 
 
 def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
     """The turn that has this idempotency key, and the digest of its request."""
-    sql = f"SELECT {_COLUMNS}, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"
+    sql = "SELECT session_id, id, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"
     row = tx.one(sql, tenant=tenant, key=key)
-    return None if row is None else (_from_row(tx, row), row["request_digest"])
+    return (turn, row["request_digest"]) if row and (turn := find(tx, row["session_id"], row["id"])) else None
 
 
 def hand_over(tx: Tx, failed: Turn, retry_id: str) -> None:
     """Give a failed turn's idempotency key to its retry, which has the same input."""
-    tx.run(
-        """UPDATE turns SET idempotency_key = NULL, input = NULL, client_metadata = NULL, replaced_by = :retry
-           WHERE session_id = :session_id AND id = :id""",
-        session_id=failed.session_id,
-        id=failed.id,
-        retry=retry_id,
-    )
+    cleared = {"idempotency_key": None, "input": None, "client_metadata": None}
+    tx.orm.run(_change(failed.session_id, failed.id, replaced_by=retry_id, **cleared))
 
 
 def is_followed(tx: Tx, session_id: str, turn_id: str) -> bool:
     """Whether a later turn has stored a reply."""
-    sql = """SELECT 1 FROM turns WHERE session_id = :session_id AND checkpoint IS NOT NULL
-             AND ticket > (SELECT ticket FROM turns WHERE session_id = :session_id AND id = :id) LIMIT 1"""
-    return tx.value(sql, session_id=session_id, id=turn_id) is not None
+    later = (
+        select(TurnRow.id)
+        .filter_by(session_id=session_id)
+        .where(ticket_of(session_id, turn_id) < TurnRow.ticket)
+    )
+    return tx.orm.first(later.where(col(TurnRow.checkpoint).is_not(None)).limit(1)) is not None
 
 
 def approval_ids(tx: Tx, session_id: str) -> frozenset[str]:
-    sql = "SELECT outcome FROM turns WHERE session_id = :session_id AND outcome LIKE :asking"
-    stored = tx.values(sql, session_id=session_id, asking='%"approvals":%')
+    asking = col(TurnRow.outcome).like('%"approvals":%')
+    stored = tx.orm.all(select(TurnRow.outcome).where(TurnRow.session_id == session_id, asking))
     return frozenset(call.id for each in stored for call in msgspec.json.decode(each, type=Outcome).approvals)
 
 
 def annotated(tx: Tx, session_id: str) -> list[Turn]:
     """The turns that have metadata or feedback, in the order in which they ran."""
-    sql = f"""SELECT {_COLUMNS} FROM turns WHERE session_id = :session_id
-              AND (score IS NOT NULL OR client_metadata IS NOT NULL) ORDER BY ticket"""
-    return [_from_row(tx, row) for row in tx.all(sql, session_id=session_id)]
+    noted = col(TurnRow.score).is_not(None) | col(TurnRow.client_metadata).is_not(None)
+    query = select(*_COLUMNS).filter_by(session_id=session_id).where(noted).order_by(col(TurnRow.ticket))
+    return [_from_row(tx, row) for row in tx.orm.rows(query)]
 
 
 def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first: bool = False) -> list[Turn]:
     """By the order in which they ran. `after` is a turn's id."""
-    beyond, edge, order = ("<", 2**62, "DESC") if newest_first else (">", 0, "ASC")
-    return tx.page(
-        _COLUMNS,
-        "LENGTH(outcome) + COALESCE(LENGTH(input), 0) + COALESCE(LENGTH(client_metadata), 0)",
-        f"""FROM turns WHERE session_id = :session_id AND ticket {beyond}
-                COALESCE((SELECT ticket FROM turns WHERE session_id = :session_id AND id = :after), {edge})
-            ORDER BY ticket {order} LIMIT :limit""",
-        lambda row: _from_row(tx, row),
-        session_id=session_id,
-        after=after,
-        limit=limit,
+    ticket, edge = (
+        col(TurnRow.ticket),
+        func.coalesce(ticket_of(session_id, after), 2**62 if newest_first else 0),
     )
+    beyond, order = (ticket < edge, ticket.desc()) if newest_first else (ticket > edge, ticket.asc())
+    query = select(*_COLUMNS).filter_by(session_id=session_id).where(beyond).order_by(order).limit(limit)
+    size = sum(
+        func.coalesce(func.length(each), 0) for each in TurnRow.columns("outcome", "input", "client_metadata")
+    )
+    return tx.orm.page(query, size, lambda row: _from_row(tx, row))
 
 
 def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
     """The session's state when the turn ended; None if the turn is unfinished or committed nothing."""
-    sql = f"SELECT checkpoint FROM turns WHERE session_id = :session_id AND id = :id AND NOT {_UNFINISHED}"
-    stored = tx.value(sql, session_id=session_id, id=turn_id)
+    stored = tx.orm.first(
+        select(TurnRow.checkpoint).filter_by(session_id=session_id, id=turn_id).where(~_UNFINISHED)
+    )
     return None if stored is None else _unpacked(stored, turn_id)

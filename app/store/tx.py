@@ -1,42 +1,51 @@
-"""A transaction, in which the same SQL runs on SQLite and on PostgreSQL.
+"""A transaction, which runs statements on SQLite or PostgreSQL in one of two ways.
 
-Statements go straight to the driver, because a turn's statements would otherwise cost more in
-SQLAlchemy than in the database. They use `:name` parameters and two spellings that are translated:
-`NOW()` is the database's clock in seconds, and `IN :names` takes a list.
+- `tx.orm` runs statements that are built from the SQLModel classes. This is the rule.
+- `tx.run`, `tx.all` and the rest send plain SQL straight to the driver. They are only for the hot path: what
+  an ordinary turn, `/v1` request or relayed request runs. Building and running such a statement in SQLAlchemy
+  takes far longer than the database needs for it. `tests/store/test_hot_path.py` holds the two apart.
+
+Plain SQL has `:name` parameters and two spellings that are translated: `NOW()` is the database's clock in
+seconds, and `IN :names` takes a list.
 """
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from app.values import pages
+from sqlalchemy import Connection, Engine, PoolProxiedConnection
+
+from app.store.orm import CLOCKS, Orm
+from app.store.orm import Row as Row
 from app.values.base import Value, dumps_text
 
-T = TypeVar("T")
 V = TypeVar("V", bound=Value)
-Row = dict[str, Any]
-"""A row by the names of its columns. A query names each expression with `AS`."""
-_ROWS_A_STATEMENT = 100
 
 
 @functools.lru_cache(maxsize=1024)
 def _for_sqlite(sql: str) -> str:
-    sql = sql.replace("NOW()", "((julianday('now') - 2440587.5) * 86400.0)")
+    sql = sql.replace("NOW()", CLOCKS["sqlite"])
     return re.sub(r"\bIN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
 
 
 @functools.lru_cache(maxsize=1024)
 def _for_postgresql(sql: str) -> str:
-    sql = sql.replace("NOW()", "date_part('epoch', clock_timestamp())").replace("%", "%%")
+    sql = sql.replace("NOW()", CLOCKS["postgresql"]).replace("%", "%%")
     return re.sub(r":(\w+)", r"%(\1)s", re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql))
 
 
 class Tx:
-    def __init__(self, connection: Any, *, sqlite: bool) -> None:
-        self.sqlite = sqlite
-        self._cursor = connection.cursor()
-        self._translate = _for_sqlite if sqlite else _for_postgresql
+    def __init__(self, engine: Engine, pooled: PoolProxiedConnection) -> None:
+        self.sqlite = engine.dialect.name == "sqlite"
+        self._engine, self._pooled = engine, pooled
+        self._cursor: Any = pooled.cursor()
+        self._translate = _for_sqlite if self.sqlite else _for_postgresql
+
+    @functools.cached_property
+    def orm(self) -> Orm:
+        """Made on first use, so that a transaction of the hot path pays nothing for it."""
+        return Orm(Connection(self._engine, self._pooled))
 
     def _execute(self, sql: str, parameters: dict[str, Any]) -> Any:
         if self.sqlite and "IN :" in sql:
@@ -54,26 +63,10 @@ class Tx:
         # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks.
         return sum(self._execute(sql, row).rowcount for row in rows)
 
-    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        """Many rows a statement, since each statement is a round trip or a wait for the interpreter."""
-        values = f"({', '.join(['?' if self.sqlite else '%s'] * len(columns))})"
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            batch = rows[start : start + _ROWS_A_STATEMENT]
-            sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([values] * len(batch))}"
-            self._cursor.execute(sql, [row[name] for row in batch for name in columns])
-
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         cursor = self._execute(sql, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
-
-    def page(
-        self, columns: str, size: str, rest: str, shape: Callable[[Row], T], /, **parameters: Any
-    ) -> list[T]:
-        """`SELECT columns rest`, where `rest` ends with `LIMIT :limit`. A large `size` ends it early."""
-        count = pages.worth_reading(self.values(f"SELECT {size} {rest}", **parameters))
-        rows = self.all(f"SELECT {columns} {rest}", **parameters | ({"limit": count} if count else {}))
-        return pages.as_page(map(shape, rows), count)
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         rows = self.all(sql, **parameters)

@@ -1,41 +1,52 @@
 """Sums the ledger in the database."""
 
 from datetime import date, timedelta
+from typing import Any
 
-import msgspec
+import sqlalchemy as sa
+from sqlmodel import Integer, case, cast, func, inspect, select, true
 
-from app.store.tx import Row, Tx, matching, take
+from app.store.orm import Query
+from app.store.tables import CallRow, SessionRow
+from app.store.tx import Row, Tx
 from app.values.usage import Dimension, Rank, Sums, UsageQuery
 
+_CALLS = inspect(CallRow, raiseerr=True).c
+_TOTALS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "lost_tokens")
 # Without a cache there would be no pings or idle summaries, so all that they cost comes off the saving.
-_UNCACHED = "CASE WHEN purpose IN ('keep_warm', 'idle_summary') THEN 0 ELSE 1 END * uncached_cost_usd"
-_SUMS = f"""COUNT(*) AS calls, COUNT(*) - COUNT(cost_usd) AS unpriced_calls, COUNT(cause) AS breaks,
-    SUM(input_tokens) AS input_tokens, SUM(cached_tokens) AS cached_tokens,
-    SUM(cache_write_tokens) AS cache_write_tokens, SUM(output_tokens) AS output_tokens,
-    SUM(lost_tokens) AS lost_tokens,
-    SUM(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL) AS reported_tokens,
-    SUM(cost_usd) AS cost_usd,
-    SUM({_UNCACHED}) AS uncached_cost_usd, SUM({_UNCACHED} - cost_usd) AS saved_usd,
-    SUM(lost_usd) AS lost_usd"""
-# The ledger holds no names. A call has a user through its session, and so loses it when that is erased.
-_USER = "(SELECT user_id FROM sessions WHERE sessions.id = calls.session_id)"
-_RANKS = {
-    Rank.COST: "SUM(cost_usd)",
-    Rank.SAVING: f"SUM({_UNCACHED} - cost_usd)",
-    Rank.LOSS: "SUM(lost_usd) DESC NULLS LAST, SUM(lost_tokens)",
-    Rank.UNCACHED: "SUM(input_tokens - cached_tokens)",
-    Rank.UNPRICED: "COUNT(*) - COUNT(cost_usd)",
+_UNCACHED = case((_CALLS.purpose.in_(["keep_warm", "idle_summary"]), 0), else_=1) * _CALLS.uncached_cost_usd
+_SUMS: dict[str, Any] = {name: func.sum(_CALLS[name]) for name in (*_TOTALS, "cost_usd", "lost_usd")} | {
+    "calls": func.count(),
+    "unpriced_calls": func.count() - func.count(_CALLS.cost_usd),
+    "breaks": func.count(_CALLS.cause),
+    "reported_tokens": func.sum(_CALLS.input_tokens).filter(_CALLS.cached_tokens.is_not(None)),
+    "uncached_cost_usd": func.sum(_UNCACHED),
+    "saved_usd": func.sum(_UNCACHED - _CALLS.cost_usd),
 }
-_HAVING = {Rank.LOSS: "COUNT(cause) > 0", Rank.UNPRICED: "COUNT(*) > COUNT(cost_usd)"}
+_RANKS = {
+    Rank.COST: [_SUMS["cost_usd"]],
+    Rank.SAVING: [_SUMS["saved_usd"]],
+    Rank.LOSS: [_SUMS["lost_usd"], _SUMS["lost_tokens"]],
+    Rank.UNCACHED: [func.sum(_CALLS.input_tokens - _CALLS.cached_tokens)],
+    Rank.UNPRICED: [_SUMS["unpriced_calls"]],
+}
+_HAVING = {Rank.LOSS: _SUMS["breaks"] > 0, Rank.UNPRICED: _SUMS["unpriced_calls"] > 0}
+_BROKE = _CALLS.cause.is_not(None)
 
 
 def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sums]:
     """One row a group, in the order of the groups' values. With nothing to group by, one row for all."""
-    day = "CAST(at / 86400 AS INTEGER)" if tx.sqlite else "FLOOR(at / 86400)"
-    computed = {Dimension.DAY: day, Dimension.USER: _USER}
-    keys = {dimension.value: computed.get(dimension, dimension.value) for dimension in query.group_by}
-    order = ", ".join(f"{place} NULLS FIRST" for place in range(1, len(keys) + 1))
-    return _select(tx, query, keys, f"ORDER BY {order}" if keys else "", offset, limit)
+    computed: dict[Dimension, Any] = {
+        Dimension.DAY: cast(_CALLS.at / 86400, Integer) if tx.sqlite else func.floor(_CALLS.at / 86400),
+        # The ledger holds no names. A call has a user through its session, and loses it when that is erased.
+        Dimension.USER: select(SessionRow.user_id).filter_by(id=_CALLS.session_id).scalar_subquery(),
+    }
+    keys = [
+        (computed[each] if each in computed else _CALLS[each]).label(each.value)
+        for each in dict.fromkeys(query.group_by)
+    ]
+    ordered = _summed(query, keys).order_by(*(key.nulls_first() for key in keys))
+    return _read(tx, ordered.offset(offset).limit(limit))
 
 
 def by_session(
@@ -43,43 +54,43 @@ def by_session(
 ) -> list[Sums]:
     """Erased sessions are one group, with no id. `breaks` sums only the calls that broke, which is quick."""
     # Grouping by an expression keeps SQLite from walking the whole ledger in the order of its sessions.
-    keys, having = {"session": "session_id || ''"}, _HAVING.get(rank, "1 = 1")
-    order = f"HAVING {having} ORDER BY {_RANKS[rank]} DESC NULLS LAST, 1"
-    return _select(tx, query, keys, order, offset, limit, "cause IS NOT NULL" if breaks else "1 = 1")
+    ranked = _ranked(query, [(_CALLS.session_id + "").label("session")], rank).having(
+        _HAVING.get(rank, true())
+    )
+    return _read(tx, (ranked.where(_BROKE) if breaks else ranked).offset(offset).limit(limit))
 
 
 def breaks_by_client(tx: Tx, query: UsageQuery, limit: int) -> list[Sums]:
-    keys, order = {"client": "client", "cause": "cause"}, f"{_RANKS[Rank.LOSS]} DESC NULLS LAST, 1, 2"
-    return _select(tx, query, keys, f"ORDER BY {order}", 0, limit, "cause IS NOT NULL AND client IS NOT NULL")
+    ranked = _ranked(query, [_CALLS.client, _CALLS.cause], Rank.LOSS)
+    return _read(tx, ranked.where(_BROKE, _CALLS.client.is_not(None)).limit(limit))
 
 
-def _select(
-    tx: Tx, query: UsageQuery, keys: dict[str, str], tail: str, offset: int, limit: int, only: str = "1 = 1"
-) -> list[Sums]:
-    """`keys` are the names and expressions to group by."""
-    asked = msgspec.structs.asdict(query)
-    columns = ("tenant", "profile", "session_id", "cause", "purpose", "client")
-    conditions = [only, matching(**{name: asked[name] for name in columns})]
-    conditions += ["at >= :since"] * (query.since is not None) + ["at < :until"] * (query.until is not None)
+def _ranked(query: UsageQuery, keys: list[Any], rank: Rank) -> Query:
+    return _summed(query, keys).order_by(*(figure.desc().nulls_last() for figure in _RANKS[rank]), *keys)
+
+
+def _summed(query: UsageQuery, keys: list[Any]) -> Query:
+    """Select the sums of the calls that the query asks for, grouped by `keys`."""
+    names = ("tenant", "profile", "session_id", "cause", "purpose", "client")
+    conditions = [_CALLS[name] == value for name in names if (value := getattr(query, name)) is not None]
+    if query.since is not None:
+        conditions.append(_CALLS.at >= query.since)
+    if query.until is not None:
+        conditions.append(_CALLS.at < query.until)
     if query.user is not None:
-        conditions.append("session_id IN (SELECT id FROM sessions WHERE user_id = :user)")
-    named = [f'{key} AS "{name}"' for name, key in keys.items()]
-    grouping = f"GROUP BY {', '.join(str(place) for place in range(1, len(keys) + 1))}" if keys else ""
-    rows = tx.all(
-        f"""SELECT {", ".join([*named, _SUMS])} FROM calls WHERE {" AND ".join(conditions)} {grouping} {tail}
-            LIMIT :limit OFFSET :offset""",
-        **asked,
-        limit=limit,
-        offset=offset,
-    )
-    return [_from_row({name: row[name] for name in keys}, row) for row in rows]
+        conditions.append(_CALLS.session_id.in_(select(SessionRow.id).filter_by(user_id=query.user)))
+    figures = (figure.label(name) for name, figure in _SUMS.items())
+    return sa.select(*keys, *figures).where(*conditions).group_by(*keys)
 
 
-def _from_row(group: Row, row: Row) -> Sums:
+def _read(tx: Tx, query: Query) -> list[Sums]:
+    return [_from_row(row) for row in tx.orm.rows(query)]
+
+
+def _from_row(row: Row) -> Sums:
+    group = {name: row.pop(name) for name in list(row) if name not in _SUMS}
     if Dimension.DAY in group:
         group[Dimension.DAY] = str(date(1970, 1, 1) + timedelta(days=group[Dimension.DAY]))
     # PostgreSQL sums integers as decimals.
-    tokens = {
-        name: int(total) for name, total in row.items() if name.endswith("_tokens") and total is not None
-    }
-    return take(row | tokens | {"group": group}, Sums)
+    tokens = {name: int(row[name]) for name in (*_TOTALS, "reported_tokens") if row[name] is not None}
+    return Sums(group, **row | tokens)

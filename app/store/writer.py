@@ -34,9 +34,10 @@ class _Job:
 
 
 class Writer:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, tx: Tx) -> None:
+        """`tx` runs its statements on `connection`."""
         self._connection = connection
-        self._tx = Tx(connection, sqlite=True)
+        self._tx = tx
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._scrub_at: float | None = time.monotonic()  # the last process may have left one undone
         self._thread = threading.Thread(target=self._serve, name="sqlite-writer", daemon=True)
@@ -88,13 +89,13 @@ class Writer:
         """Tries again later if a reader, or a full disk, is in the way."""
         self._scrub_at = time.monotonic() + _SCRUB_EVERY_SECONDS
         with suppress(sqlite3.Error):
-            usual = self._tx.value("PRAGMA busy_timeout")
-            self._tx.value(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+            [usual] = self._connection.execute("PRAGMA busy_timeout").fetchone()
+            self._connection.execute(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}").fetchall()
             try:
-                [outcome] = self._tx.all("PRAGMA wal_checkpoint(TRUNCATE)")
+                [(busy, _, _)] = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             finally:
-                self._tx.value(f"PRAGMA busy_timeout = {usual}")
-            if not outcome["busy"]:
+                self._connection.execute(f"PRAGMA busy_timeout = {usual}").fetchall()
+            if not busy:
                 self._scrub_at = None
 
     def _commit(self, group: list[_Job]) -> None:

@@ -15,13 +15,7 @@ def test_a_warm_turn_runs_the_same_statements_at_any_length(world, monkeypatch):
     def of_one_turn():
         statements.clear()
         world.turn(session, "hello")
-        background = (
-            "FROM jobs",
-            "FROM holds WHERE expires_at",
-            "UPDATE holds SET expires_at",
-            "cancelled FROM holds WHERE id IN",
-        )
-        return [sql for sql in statements if not any(words in sql for words in background)]
+        return statements.copy()
 
     of_one_turn()
     early = of_one_turn()

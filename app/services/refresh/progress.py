@@ -4,7 +4,7 @@ import msgspec
 
 from app.errors import NotFound
 from app.services.core import Core
-from app.services.profiles.epochs import BUCKETS, cohort_size
+from app.services.profiles.epochs import cohort_size
 from app.services.refresh import changes
 from app.services.refresh.estimate import total
 from app.store import comparison, epochs, profiles, rollouts, uptakes
@@ -62,7 +62,7 @@ class Progress:
         self._counted_at = now
         overdue = await database.read(
             lambda tx: rollouts.overdue(
-                tx, active_since=now - _ACTIVE, grace=_GRACE, patience=_DEFAULT_DEADLINE, buckets=BUCKETS
+                tx, active_since=now - _ACTIVE, grace=_GRACE, default_deadline=_DEFAULT_DEADLINE
             )
         )
         for profile in await database.read(profiles.heads):

@@ -2,8 +2,12 @@
 
 import secrets
 
+from sqlalchemy import ColumnElement
+from sqlmodel import col, delete, select, update
+
 from app.store.sharing import lists, pieces, trees
-from app.store.sharing.spans import ENTRIES, MESSAGES, TRANSCRIPT, table_of
+from app.store.sharing.spans import TRANSCRIPT, table_of
+from app.store.tables import EntryRow, MessageRow, NodeRow, ShareRow
 from app.store.tx import Row, Tx
 
 _NOBODY = "erased_"
@@ -12,53 +16,48 @@ _NOBODY = "erased_"
 def release(tx: Tx, session_id: str) -> None:
     """The session's row must be locked."""
     lists.lock(tx, session_id, erasing=True)
-    roots = tx.values("DELETE FROM shares WHERE session_id = :id RETURNING root", id=session_id)
+    roots = tx.orm.values(delete(ShareRow).filter_by(session_id=session_id).returning(col(ShareRow.root)))
     freed = {
         (writer, generation) for writer, generation in trees.release(tx, roots) if writer.startswith(_NOBODY)
     }
 
-    used = tx.values("SELECT DISTINCT generation FROM nodes WHERE writer = :id", id=session_id)
+    used = tx.orm.values(select(NodeRow.generation).filter_by(writer=session_id).distinct())
     for generation in used:
         _sweep(tx, session_id, generation)
     for writer, generation in freed:
         _sweep(tx, writer, generation)
 
     # An import may bring the session's id back, and must then find none of its old rows.
-    names = {"id": session_id, "nobody": _NOBODY + secrets.token_hex(12)}
-    for table in (ENTRIES, MESSAGES):
-        if used:
-            tx.run(
-                f"""UPDATE {table.name} SET session_id = :nobody
-                    WHERE session_id = :id AND {table.generation(table.name)} IN :used""",
-                used=used,
-                **names,
-            )
-        sql = f"DELETE FROM {table.name} WHERE session_id = :id RETURNING pieces"
-        pieces.release(tx, tx.values(sql, id=session_id))
-    tx.run("UPDATE nodes SET writer = :nobody, digest = NULL WHERE writer = :id", **names)
+    nobody = _NOBODY + secrets.token_hex(12)
+    for generation in used:
+        table = table_of(generation)
+        tx.orm.run(update(table.model).where(table.in_list(session_id, generation)).values(session_id=nobody))
+    for model in (EntryRow, MessageRow):
+        _delete(tx, model, col(model.session_id) == session_id)
+    tx.orm.run(update(NodeRow).filter_by(writer=session_id).values(writer=nobody, digest=None))
 
 
 def _sweep(tx: Tx, writer: str, generation: int) -> None:
     """Delete the rows that no span covers."""
-    table, names = table_of(generation), {"writer": writer, "generation": generation}
-    spans = tx.all(
-        """SELECT start, stop, labelled FROM nodes WHERE writer = :writer AND generation = :generation
-           ORDER BY start""",
-        **names,
+    table = table_of(generation)
+    spans = tx.orm.rows(
+        select(NodeRow.start, NodeRow.stop, NodeRow.labelled)
+        .filter_by(writer=writer, generation=generation)
+        .order_by(col(NodeRow.start))
     )
-    own = f"session_id = :writer AND {table.generation(table.name)} = :generation"
-    places = set(tx.values(f"SELECT {table.place} FROM {table.name} WHERE {own}", **names))
+    own, place = table.in_list(writer, generation), getattr(table.model, table.place)
+    places = set(tx.orm.values(select(place).where(own)))
     if unused := places - _covered(spans):
-        sql = f"DELETE FROM {table.name} WHERE {own} AND {table.place} IN :unused RETURNING pieces"
-        pieces.release(tx, tx.values(sql, unused=list(unused), **names))
+        _delete(tx, table.model, own & tx.orm.among(place, list(unused)))
     if generation == TRANSCRIPT and spans:
         # Who shares only a message's words has no use for its turn and its time.
-        tx.run(
-            """UPDATE messages SET turn_id = NULL, created_at = 0
-               WHERE session_id = :writer AND number IN :bare AND created_at <> 0""",
-            writer=writer,
-            bare=list(places - unused - _covered([span for span in spans if not span["labelled"]])),
-        )
+        bare = list(places - unused - _covered([span for span in spans if not span["labelled"]]))
+        dated = update(MessageRow).where(own, tx.orm.among(place, bare), col(MessageRow.created_at) != 0)
+        tx.orm.run(dated.values(turn_id=None, created_at=0))
+
+
+def _delete(tx: Tx, model: type[EntryRow | MessageRow], which: ColumnElement[bool]) -> None:
+    pieces.release(tx, tx.orm.values(delete(model).where(which).returning(col(model.pieces))))
 
 
 def _covered(spans: list[Row]) -> set[int]:

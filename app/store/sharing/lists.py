@@ -4,9 +4,14 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
+from typing import Any
+
+from sqlalchemy.orm import aliased
+from sqlmodel import JSON, case, cast, col, func, insert, literal, literal_column, select, text
 
 from app.store.sharing import pieces, trees
-from app.store.sharing.spans import END, Label, Span, Table, joined, table_of
+from app.store.sharing.spans import END, TRANSCRIPT, Label, Span, Table, joined, table_of
+from app.store.tables import MessageRow, NodeRow, SessionRow, ShareRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 
@@ -23,8 +28,10 @@ _Place = tuple[str, int, int]
 def lock(tx: Tx, session_id: str, *, erasing: bool = False) -> None:
     """Keep erasures in the session's tenant apart from writes that refer to rows. SQLite has one writer."""
     if not tx.sqlite:
-        function = "pg_advisory_xact_lock" if erasing else "pg_advisory_xact_lock_shared"
-        tx.all(f"SELECT {function}({_LOCKS}, hashtext(tenant)) FROM sessions WHERE id = :id", id=session_id)
+        function = func.pg_advisory_xact_lock if erasing else func.pg_advisory_xact_lock_shared
+        tx.orm.values(
+            select(function(_LOCKS, func.hashtext(SessionRow.tenant))).where(SessionRow.id == session_id)
+        )
 
 
 def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None:
@@ -49,13 +56,14 @@ def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None
         return
     table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
     lock(tx, session_id)
-    new, spans = _divide(table, rows, _find(tx, table, session_id, [row["digest"] for row in rows]))
-    tenant = tx.value("SELECT tenant FROM sessions WHERE id = :id", id=session_id)
+    [tenant] = tx.orm.all(select(SessionRow.tenant).filter_by(id=session_id))
+    new, spans = _divide(table, rows, _find(tx, table, tenant, [row["digest"] for row in rows]))
     new = [row | owner | {"tenant": tenant} for row in new]
     for row in new:
         if row["long"]:
             row[table.large], row["pieces"] = pieces.taken_out(tx, tenant, row[table.large], row["long"])
-    tx.insert(table.name, ["tenant", *table.written], new)
+    names = ["tenant", *table.written]
+    tx.orm.run(insert(table.model), [{name: row[name] for name in names} for row in new])
     _refer(tx, session_id, generation, spans)
 
 
@@ -72,37 +80,34 @@ def referred(
     tx: Tx, session_id: str, generation: int, low: int, high: int, *, rewound: bool = False
 ) -> list[Span]:
     """The list's spans, in order, with numbers from `low` to just before `high`."""
-    end = "stop" if rewound else "shown"
-    shares = tx.all(
-        f"""SELECT root, {end} AS stop FROM shares WHERE session_id = :session_id AND generation = :generation
-                AND start < :high AND {end} > :low AND {end} > start
-            ORDER BY start""",
-        session_id=session_id,
-        generation=generation,
-        low=low,
-        high=high,
+    end = ShareRow.stop if rewound else ShareRow.shown
+    shares = tx.orm.all(
+        select(ShareRow.root, end)
+        .filter_by(session_id=session_id, generation=generation)
+        .where(ShareRow.start < high, end > low, end > ShareRow.start)
+        .order_by(col(ShareRow.start))
     )
-    found = zip(shares, trees.read(tx, [share["root"] for share in shares]), strict=True)
-    parts = (span.within(low, min(high, share["stop"])) for share, spans in found for span in spans)
+    found = zip(shares, trees.read(tx, [root for root, _ in shares]), strict=True)
+    parts = (span.within(low, min(high, stop)) for (_, stop), spans in found for span in spans)
     return [part for part in parts if part.size > 0]
 
 
-def rows_of(tx: Tx, table: Table, spans: Sequence[Span]) -> Iterator[Row]:
-    """The spans' rows, as the list that refers to them shows them."""
+def rows_of(tx: Tx, table: Table, spans: Sequence[Span], columns: Sequence[Any]) -> Iterator[Row]:
+    """Yield these columns of the spans' rows, as the list that refers to them shows them."""
     by_bounds = defaultdict(list)
     for span in spans:
         by_bounds[(span.start, span.stop) if span.clipped else (0, END)].append(span.node)
-    # Through the node, because an erasure may have renamed the writer since the span was read.
-    sql = f"""SELECT nodes.id, {table.place}, {", ".join(table.columns)} FROM nodes
-              CROSS JOIN {table.name} AS kept
-              WHERE nodes.id IN :ids AND session_id = writer AND {table.generation("kept")} = nodes.generation
-                  AND {table.place} >= CASE WHEN start > :low THEN start ELSE :low END
-                  AND {table.place} < CASE WHEN stop < :high THEN stop ELSE :high END"""
-    stored = {
-        (row["id"], row[table.place]): row
-        for (low, high), ids in by_bounds.items()
-        for row in tx.all(sql, ids=ids, low=low, high=high)
-    }
+    stored: dict[tuple[int, int], Row] = {}
+    at = getattr(table.model, table.place)
+    for (low, high), ids in by_bounds.items():
+        # Through the node, because an erasure may have renamed the writer since the span was read.
+        query = select(*[NodeRow.id, at, *columns]).where(
+            tx.orm.among(NodeRow.id, ids),
+            table.in_list(NodeRow.writer, NodeRow.generation),
+            at >= case((col(NodeRow.start) > low, NodeRow.start), else_=low),
+            at < case((col(NodeRow.stop) < high, NodeRow.stop), else_=high),
+        )
+        stored |= {(row["id"], row[table.place]): row for row in tx.orm.rows(query)}
     for span in spans:
         label = {"turn_id": span.label.turn_id, "created_at": span.label.created_at} if span.label else {}
         for number, place in enumerate(range(span.start, span.stop), span.number):
@@ -112,28 +117,20 @@ def rows_of(tx: Tx, table: Table, spans: Sequence[Span]) -> Iterator[Row]:
 
 def _own_places(tx: Tx, session_id: str, generation: int, low: int, high: int) -> list[int]:
     table = table_of(generation)
-    return tx.values(
-        f"""SELECT {table.place} FROM {table.name} AS own
-            WHERE session_id = :session_id AND {table.generation("own")} = :generation
-                AND {table.place} >= :low AND {table.place} < :high AND {table.shown}""",
-        session_id=session_id,
-        generation=generation,
-        low=low,
-        high=high,
+    place, shown = getattr(table.model, table.place), generation != TRANSCRIPT or MessageRow.rewound == 0
+    return tx.orm.values(
+        select(place).where(table.in_list(session_id, generation), place >= low, place < high, shown)
     )
 
 
 def _refer(tx: Tx, session_id: str, generation: int, spans: Sequence[Span]) -> None:
     """Add the spans to a list. `lock` must have been held since they were found."""
     if spans:
-        tx.run(
-            """INSERT INTO shares (session_id, generation, start, stop, shown, root)
-               VALUES (:session_id, :generation, :start, :stop, :stop, :root)""",
-            session_id=session_id,
-            generation=generation,
-            start=spans[0].number,
-            stop=spans[-1].number + spans[-1].size,
-            root=trees.put(tx, spans),
+        start, stop, root = spans[0].number, spans[-1].number + spans[-1].size, trees.put(tx, spans)
+        tx.orm.add(
+            ShareRow(
+                session_id=session_id, generation=generation, start=start, stop=stop, shown=stop, root=root
+            )
         )
 
 
@@ -143,34 +140,38 @@ def _insert(table: Table) -> str:
 
     A session that shares nothing repeats no other's turns, so it is spared the search.
     """
-    columns = table.written
-    return f"""INSERT INTO {table.name} (tenant, {", ".join(columns)})
-               SELECT tenant, {", ".join(f":{name}" for name in columns)} FROM sessions
+    name, columns = table.model.__tablename__, table.written
+    return f"""INSERT INTO {name} (tenant, {", ".join(columns)})
+               SELECT tenant, {", ".join(f":{each}" for each in columns)} FROM sessions
                WHERE id = :session_id AND (
                    :as_is OR NOT EXISTS (SELECT 1 FROM shares WHERE session_id = :session_id)
                    OR NOT EXISTS (
-                       SELECT 1 FROM {table.name} WHERE digest = :digest AND tenant = sessions.tenant))"""
+                       SELECT 1 FROM {name} WHERE digest = :digest AND tenant = sessions.tenant))"""
 
 
-def _find(tx: Tx, table: Table, session_id: str, digests: list[str]) -> list[Row]:
+def _find(tx: Tx, table: Table, tenant: str, digests: list[str]) -> list[Row]:
     """One of the tenant's rows for each digest that it has, with the digest of the row that follows."""
-    name, place = table.name, table.place
-    one = f"""FROM {name} WHERE digest = wanted.value
-              AND tenant = (SELECT tenant FROM sessions WHERE id = :id) LIMIT 1"""
-    source = (
-        f"json_each(:digests) AS wanted CROSS JOIN {name} AS found ON found.rowid = (SELECT rowid {one})"
-        if tx.sqlite
-        else f"json_array_elements_text(CAST(:digests AS json)) AS wanted, LATERAL (SELECT * {one}) AS found"
+    listed = dumps_text(list(set(digests)))
+    if tx.sqlite:
+        address, wanted = "rowid", func.json_each(listed)
+    else:
+        address, wanted = "ctid", func.json_array_elements_text(cast(literal(listed), JSON))
+    digest = wanted.table_valued("value").c.value
+    one, found, later = (aliased(table.model, name=name) for name in ("one", "found", "later"))
+    first = select(text(f"one.{address}")).where(one.digest == digest, one.tenant == tenant).limit(1)
+    place, generation = getattr(found, table.place), getattr(found, "generation", literal(TRANSCRIPT))
+    following = select(later.digest).where(
+        table.in_list(found.session_id, generation, later), getattr(later, table.place) == place + 1
     )
-    return tx.all(
-        f"""SELECT digest, session_id, {table.generation("found")} AS generation, {place} AS place,
-                (SELECT digest FROM {name} AS later WHERE session_id = found.session_id
-                     AND {table.generation("later")} = {table.generation("found")}
-                     AND {place} = found.{place} + 1) AS following
-            FROM {source}""",
-        id=session_id,
-        digests=dumps_text(list(set(digests))),
-    )
+    columns: list[Any] = [
+        found.digest,
+        found.session_id,
+        generation.label("generation"),
+        place.label("place"),
+    ]
+    columns.append(following.label("following"))
+    firsts = select(first.scalar_subquery()).select_from(digest.table)
+    return tx.orm.rows(select(*columns).where(literal_column(f"found.{address}").in_(firsts)))
 
 
 def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[Row], list[Span]]:

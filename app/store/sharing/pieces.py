@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
+from sqlmodel import delete, insert, select, update
 
 from app.store.sharing.trees import digest_of
+from app.store.tables import PieceDataRow, PieceRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 
@@ -27,9 +29,9 @@ def taken_out(tx: Tx, tenant: str, data: bytes, stretches: Iterable[range]) -> t
         rest += view[reached : stretch.start]
         piece, reached = view[stretch.start : stretch.stop], stretch.stop
         piece_id = digest_of(f"{digest_of(piece)} {tenant}".encode())
-        if not tx.run("UPDATE pieces SET uses = uses + 1 WHERE id = :id", id=piece_id):
-            tx.run("INSERT INTO pieces (id, uses) VALUES (:id, 1)", id=piece_id)
-            tx.run("INSERT INTO piece_data (id, data) VALUES (:id, :data)", id=piece_id, data=piece)
+        if not _count(tx, piece_id, +1):
+            tx.orm.add(PieceRow(id=piece_id, uses=1))
+            tx.orm.run(insert(PieceDataRow), [{"id": piece_id, "data": piece}])
         places.append((len(rest), piece_id))
     return bytes(rest + view[reached:]), dumps_text(places)
 
@@ -40,8 +42,9 @@ def put_back(tx: Tx, rows: list[Row], column: str) -> list[Row]:
     if not cut:
         return rows
     ids = list({piece_id for _, places in cut for _, piece_id in places})
-    found = tx.all("SELECT id, data FROM piece_data WHERE id IN :ids", ids=ids)
-    data = {row["id"]: row["data"] for row in found}
+    data = dict(
+        tx.orm.all(select(PieceDataRow.id, PieceDataRow.data).where(tx.orm.among(PieceDataRow.id, ids)))
+    )
     for row, places in cut:
         if all(piece_id in data for _, piece_id in places):
             rest, parts, reached = row[column], list[bytes](), 0
@@ -56,6 +59,11 @@ def release(tx: Tx, of_deleted_rows: Sequence[str | None]) -> None:
     """The tenant's lock for erasing must be held."""
     lost = Counter(piece_id for pieces in of_deleted_rows if pieces for _, piece_id in _places(pieces))
     for piece_id, uses in lost.items():
-        tx.run("UPDATE pieces SET uses = uses - :uses WHERE id = :id", id=piece_id, uses=uses)
+        _count(tx, piece_id, -uses)
     if lost:
-        tx.run("DELETE FROM pieces WHERE id IN :ids AND uses = 0", ids=list(lost))
+        tx.orm.run(delete(PieceRow).filter_by(uses=0).where(tx.orm.among(PieceRow.id, list(lost))))
+
+
+def _count(tx: Tx, piece_id: str, uses: int) -> bool:
+    """Add to a piece's uses. Return False if there is no such piece."""
+    return bool(tx.orm.run(update(PieceRow).filter_by(id=piece_id).values(uses=PieceRow.uses + uses)))

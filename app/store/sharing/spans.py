@@ -1,8 +1,12 @@
 """Spans: neighbouring rows that one session wrote, and their place in a list that refers to them."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
+from sqlalchemy import ColumnElement
+from sqlmodel import and_
+
+from app.store.tables import EntryRow, MessageRow
 from app.store.tx import Row
 from app.values.base import Value
 
@@ -14,18 +18,15 @@ END = 2**62
 class Table(Value):
     """Where the rows of one kind of list are."""
 
-    name: str
+    model: type[EntryRow | MessageRow]
     place: str
     """The column that numbers the rows."""
     content: str
     """The column that has the text."""
     columns: tuple[str, ...]
     """All that a reader gets, besides the place."""
-    has_generations: bool
     large: str
     """The column of bytes whose long stretches are kept as pieces."""
-    shown: str = "1 = 1"
-    """The condition that a row is still part of its writer's list."""
     bulk: tuple[str, ...] = ()
     """Columns, often NULL, that are written with the row and read only when asked for."""
 
@@ -35,30 +36,22 @@ class Table(Value):
     @property
     def written(self) -> list[str]:
         """The columns that a new row is given."""
-        generation = ["generation"] * self.has_generations
+        generation = ["generation"] * (self.model is EntryRow)
         return ["session_id", *generation, self.place, "digest", *self.columns, *self.bulk]
 
-    def generation(self, alias: str) -> str:
-        """The SQL for a row's generation."""
-        return f"{alias}.generation" if self.has_generations else str(TRANSCRIPT)
+    def in_list(self, writer: Any, generation: Any, alias: Any = None) -> ColumnElement[bool]:
+        """Return the condition that a row of this table, or of its `alias`, is in one writer's list."""
+        rows: Any = alias or self.model
+        return and_(rows.session_id == writer, self.model is MessageRow or rows.generation == generation)
 
 
-ENTRIES = Table(
-    "entries",
-    "position",
-    "fragment",
-    ("role", "tokens", "fragment", "pieces"),
-    has_generations=True,
-    large="fragment",
-)
+ENTRIES = Table(EntryRow, "position", "fragment", ("role", "tokens", "fragment", "pieces"), large="fragment")
 MESSAGES = Table(
-    "messages",
+    MessageRow,
     "number",
     "said",
     ("turn_id", "created_at", "said"),
-    has_generations=False,
     large="attached",
-    shown="rewound = 0",
     bulk=("attached", "pieces"),
 )
 

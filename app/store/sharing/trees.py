@@ -13,8 +13,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import msgspec
+from sqlmodel import col, delete, insert, select, update
 
 from app.store.sharing.spans import Label, Span
+from app.store.tables import NodeRow
 from app.store.tx import Row, Tx
 from app.values.base import Value, dumps, dumps_text
 
@@ -67,8 +69,7 @@ def read(tx: Tx, roots: Sequence[int]) -> list[list[Span]]:
     nodes: dict[int, Row] = {}
     wanted = set(roots)
     while wanted:
-        sql = "SELECT id, writer, generation, start, stop, branch FROM nodes WHERE id IN :ids"
-        level = tx.all(sql, ids=list(wanted))
+        level = tx.orm.rows(select(NodeRow).where(tx.orm.among(NodeRow.id, list(wanted))))
         for row in level:
             nodes[row["id"]] = row | {"branch": row["branch"] and _branch(row["branch"])}
         below = (branch.children for row in level if (branch := nodes[row["id"]]["branch"]))
@@ -81,8 +82,8 @@ def release(tx: Tx, roots: Sequence[int]) -> set[tuple[str, int]]:
     freed, lost = set(), Counter(roots)
     while lost:
         _count(tx, lost, -1)
-        sql = "DELETE FROM nodes WHERE id IN :ids AND uses = 0 RETURNING writer, generation, branch"
-        gone = tx.all(sql, ids=list(lost))
+        unused = delete(NodeRow).filter_by(uses=0).where(tx.orm.among(NodeRow.id, list(lost)))
+        gone = tx.orm.rows(unused.returning(NodeRow))
         freed |= {(row["writer"], row["generation"]) for row in gone if row["writer"]}
         lost = Counter(child for row in gone if row["branch"] for child in _branch(row["branch"]).children)
     return freed
@@ -128,27 +129,26 @@ def _stored(tx: Tx, nodes: Sequence[_Leaf | _Branch], uses: Counter[int]) -> lis
     if not nodes:
         return []
     digests = [digest_of(dumps(node)) for node in nodes]
-    found = tx.all("SELECT digest, id FROM nodes WHERE digest IN :digests ORDER BY id DESC", digests=digests)
-    ids = {row["digest"]: row["id"] for row in found}
-    for digest, node in zip(digests, nodes, strict=True):
+    stored = select(NodeRow.digest, NodeRow.id).where(tx.orm.among(NodeRow.digest, digests))
+    ids = dict(tx.orm.all(stored.order_by(col(NodeRow.id).desc())))
+    new = []
+    for digest, node in dict(zip(digests, nodes, strict=True)).items():
         if digest in ids:
             continue
         if isinstance(node, _Leaf):
-            sql = """INSERT INTO nodes (digest, writer, generation, start, stop, labelled)
-                     VALUES (:digest, :writer, :generation, :start, :stop, :labelled) RETURNING id"""
-            ids[digest] = tx.value(sql, digest=digest, **msgspec.structs.asdict(node))
+            new.append({"digest": digest, **msgspec.structs.asdict(node)})
         else:
-            sql = "INSERT INTO nodes (digest, branch) VALUES (:digest, :branch) RETURNING id"
-            ids[digest] = tx.value(sql, digest=digest, branch=dumps_text(node))
+            new.append({"digest": digest, "branch": dumps_text(node)})
             uses.update(node.children)
+    added = tx.orm.rows(insert(NodeRow).returning(col(NodeRow.digest), col(NodeRow.id)), new) if new else []
+    ids |= {row["digest"]: row["id"] for row in added}
     return [ids[digest] for digest in digests]
 
 
 def _count(tx: Tx, uses: Counter[int], sign: int) -> None:
-    if not tx.sqlite:  # in one order, so that two imports cannot wait for each other
-        tx.all("SELECT id FROM nodes WHERE id IN :ids ORDER BY id FOR NO KEY UPDATE", ids=list(uses))
+    tx.orm.lock_in_order(NodeRow.id, list(uses))
     by_amount = defaultdict(list)
     for node, amount in uses.items():
         by_amount[sign * amount].append(node)
     for amount, ids in by_amount.items():
-        tx.run("UPDATE nodes SET uses = uses + :amount WHERE id IN :ids", amount=amount, ids=ids)
+        tx.orm.run(update(NodeRow).where(tx.orm.among(NodeRow.id, ids)).values(uses=NodeRow.uses + amount))

@@ -1,0 +1,127 @@
+"""Runs statements that are built from the SQLModel classes, inside a transaction that is already open."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, TypeVarTuple, overload
+
+import msgspec
+from sqlalchemy import ARRAY, ColumnElement, Connection, Executable, any_, inspect
+from sqlalchemy import Select as AnySelect
+from sqlalchemy.dialects import sqlite
+from sqlmodel import Double, Session, col, func, literal, literal_column, select, text
+from sqlmodel.sql.expression import Select, SelectOfScalar
+
+from app.store.tables import Table
+from app.values import pages
+from app.values.base import dumps_text
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+Query = AnySelect[*tuple[Any, ...]]
+Row = dict[str, Any]
+"""A row by the names of its columns."""
+
+CLOCKS = {
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+    "postgresql": "date_part('epoch', clock_timestamp())",
+}
+
+
+class Orm:
+    """Each method runs its statement at once. `Database` alone commits and rolls back."""
+
+    def __init__(self, connection: Connection) -> None:
+        # This sends nothing. It keeps SQLAlchemy from ending the transaction, as it would one of its own.
+        connection.begin()
+        self._connection = connection
+        self._session = Session(connection, autoflush=False)
+        self._sqlite = connection.dialect.name == "sqlite"
+        self.now = literal_column(CLOCKS[connection.dialect.name], Double)
+        """The database's clock, in seconds since 1970."""
+
+    @overload
+    def all(self, query: SelectOfScalar[T]) -> list[T]: ...
+    @overload
+    def all(self, query: Select[*Ts]) -> list[tuple[*Ts]]: ...
+    def all(self, query: Any) -> list[Any]:
+        """Return the model instances, values or tuples that the query selects."""
+        try:
+            return list(self._session.exec(query))
+        finally:
+            self._session.expunge_all()  # or a later query would return these instances, unrefreshed
+
+    @overload
+    def first(self, query: SelectOfScalar[T]) -> T | None: ...
+    @overload
+    def first(self, query: Select[*Ts]) -> tuple[*Ts] | None: ...
+    def first(self, query: Any) -> Any:
+        return next(iter(self.all(query)), None)
+
+    def exists(self, model: type[Table], **columns: Any) -> bool:
+        return bool(self.first(select(select(model).filter_by(**columns).exists())))
+
+    def rows(self, statement: Executable, rows: list[Row] | None = None) -> list[Row]:
+        """Return what a statement selects or returns, by the names of its columns."""
+        result = self._connection.execute(statement, rows)
+        names = list(result.keys())
+        return [dict(zip(names, row, strict=True)) for row in result.all()]
+
+    def values(self, statement: Executable) -> list[Any]:
+        """Return the first column of what a statement selects or returns."""
+        return list(self._connection.scalars(statement).all())
+
+    def run(self, statement: Executable, rows: list[Row] | None = None) -> int:
+        """Return the number of rows changed. An insert may be given many `rows`, and batches them."""
+        return 0 if rows == [] else self._connection.execute(statement, rows).rowcount
+
+    def page(self, query: Query, size: Any, shape: Callable[[Row], T]) -> list[T]:
+        """Return the query's rows, ending early where their `size` adds up to too much.
+
+        The sizes are read first, because psycopg holds a whole result in memory before it gives any row.
+        """
+        count = pages.worth_reading(self.values(query.with_only_columns(size)))
+        return pages.as_page(map(shape, self.rows(query.limit(count) if count else query)), count)
+
+    def insert(self, model: type[Table]) -> sqlite.Insert:
+        """Start an insert that may have an ON CONFLICT clause, for which each database has a class."""
+        if self._sqlite:
+            return sqlite.insert(model)
+        from sqlalchemy.dialects import postgresql  # slow to import, and SQLite does without it
+
+        return postgresql.insert(model)  # type: ignore[return-value]
+
+    def add(self, row: Table) -> None:
+        self.run(self.insert(type(row)), [_fields(row)])
+
+    def put(self, row: Table) -> None:
+        """Insert the row, or give its fields to the one that has its key."""
+        insert, key = self.insert(type(row)), inspect(type(row), raiseerr=True).primary_key
+        names = _fields(row).keys() - {column.name for column in key}
+        changes = {name: insert.excluded[name] for name in sorted(names)}
+        self.run(insert.on_conflict_do_update(index_elements=key, set_=changes), [_fields(row)])
+
+    def lock_in_order(self, key: Any, values: list[Any]) -> None:
+        """Lock the rows with these keys, in an order that cannot deadlock. SQLite has only one writer."""
+        if not self._sqlite:
+            self.values(
+                select(key).where(self.among(key, values)).order_by(key).with_for_update(key_share=True)
+            )
+
+    def among(self, column: Any, values: list[Any]) -> ColumnElement[bool]:
+        """Like `column.in_(values)`, for any number of values: they are sent as one parameter."""
+        if self._sqlite:
+            return col(column).in_(select(text("value")).select_from(func.json_each(dumps_text(values))))
+        return col(column) == any_(literal(values, ARRAY(column.type)))
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """Return the arguments that are not None, as filters for `filter_by`."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def as_value(row: object, kind: type[T]) -> T:
+    """Build a value from the columns that have its fields' names. Numbers become flags, and text enums."""
+    return msgspec.convert(row, kind, strict=False, from_attributes=True)
+
+
+def _fields(row: Table) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in row.model_fields_set}
