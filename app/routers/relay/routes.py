@@ -1,4 +1,4 @@
-"""`/relay/{profile}/…`: the vendors' own paths, forwarded byte for byte."""
+"""Forwards the vendors' own paths under `/relay/{profile}/`, byte for byte."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ _KEY = b"x-warmprefix-key"
 
 
 class RelayEndpoint:
-    """Plain ASGI, since a response class would add its own cost to every chunk."""
+    """The endpoint, in plain ASGI, since a response class would add its own cost to every chunk."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = router.routes[0]
@@ -50,12 +50,12 @@ class RelayEndpoint:
 
 class _RelayRoute(Route):
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        """A server that speaks WebSocket gives a handshake its own type, which `Route` does not match."""
+        """Match a WebSocket handshake too, to which a server may give a type that `Route` does not match."""
         return super().matches({**scope, "type": "http"} if scope["type"] == "websocket" else scope)
 
 
 def _asks_for_websocket(scope: Scope) -> bool:
-    """Codex tries one first. It turns to HTTP at once on a 426, and tries again on any other status."""
+    """Whether it is a handshake. Codex sends one first, and turns to HTTP at once only on a 426."""
     if scope["type"] == "websocket":
         return True
     upgrades = (value for name, value in scope["headers"] if name == b"upgrade")
@@ -63,7 +63,7 @@ def _asks_for_websocket(scope: Scope) -> bool:
 
 
 async def _admitted(request: Request, services: Services) -> Incoming:
-    """The body is read only once the caller is known and may use the profile."""
+    """Identify the caller and check that they may use the profile. Only then read the body."""
     headers: Headers = {}
     for name, value in request.scope["headers"]:
         headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value

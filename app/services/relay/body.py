@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from app.services.relay.items import ItemCache, Slice
 from app.services.relay.paths import Protocol
-from app.services.relay.references import forgivingly
+from app.services.relay.references import parse_leniently
 from app.values.base import Value
 
 LISTS: dict[Protocol, tuple[str, str | None, str]] = {
@@ -43,7 +43,7 @@ class Body(Value):
         """Return a member parsed, or what lies at `path` inside it; None if there is nothing."""
         if (raw := self.fields.get(name)) is None:
             return None
-        found = self._values[name] if name in self._values else forgivingly(raw)
+        found = self._values[name] if name in self._values else parse_leniently(raw)
         if len(raw) <= _KEPT_VALUE_BYTES:
             self._values[name] = found
         for key in path:
@@ -51,6 +51,7 @@ class Body(Value):
         return found
 
     def text(self, name: str, *path: str) -> str | None:
+        """Return what `value` gives if that is a string with something in it, and otherwise None."""
         found = self.value(name, *path)
         return found if found and isinstance(found, str) else None
 
@@ -61,7 +62,7 @@ class Body(Value):
 
     @property
     def messages_start(self) -> int:
-        """Where the history's first message stands that is neither system text nor a list of tools."""
+        """The index at which the history's opening system text and lists of tools end."""
         for at, message in enumerate(self.history):
             if message.item.role not in ("system", "tools"):
                 return at
@@ -69,12 +70,12 @@ class Body(Value):
 
     @property
     def previous_response(self) -> str | None:
-        """The reply that this request goes on from, if the provider holds the history."""
+        """The id of the reply that this request goes on from, if the provider holds the history."""
         return self.text("previous_response_id") or self.text("thread", "previous_message_id")
 
     @property
     def stateful(self) -> bool:
-        """Whether `history` holds only what is new."""
+        """Whether the provider holds the history, so that `history` has only what is new."""
         return bool(self.previous_response or self.value("conversation"))
 
     @property
@@ -84,7 +85,7 @@ class Body(Value):
 
     @property
     def asks_for_compaction(self) -> bool:
-        """Claude is asked with a member of the request, and GPT with a last item."""
+        """Whether it asks the provider to compact: Claude with a member, and GPT with a last item."""
         if self.protocol == "messages":
             return bool(self.value("compaction"))
         last = self.history[-1].raw if self.history else b""

@@ -17,7 +17,7 @@ from app.services.profiles.epochs import bucket
 from app.services.relay import comparisons, matching
 from app.services.relay.matching import Link
 from app.services.relay.repairs import savings
-from app.services.relay.replies import Reading
+from app.services.relay.replies import RelayedAnswer
 from app.services.relay.request import Observation
 from app.store import relay, sessions
 from app.store.tx import Tx
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 MAX_PENDING = 2000
 _UNSTORED = 50_000
-Place = tuple[Divergence, Excerpt] | None
+Difference = tuple[Divergence, Excerpt] | None
 
 
 class Bookkeeper:
@@ -60,16 +60,16 @@ class Bookkeeper:
         return self._unstored.get(session_id) is not None
 
     def book(
-        self, call: ModelCall, seen: Observation | None, reading: Reading, place: Place
+        self, call: ModelCall, seen: Observation | None, answer: RelayedAnswer, difference: Difference
     ) -> asyncio.Task[None]:
         """Start booking the call, after those of its session that came before it."""
         if seen is None and call.session_id:
             self._unobserved.labels("request").inc()
-        if reading.usage.input_tokens is None:
+        if answer.usage.input_tokens is None:
             self._unobserved.labels("usage").inc()
         earlier = self._newest.get(call.session_id) if call.session_id else None
         task = self._newest[call.session_id] = asyncio.create_task(
-            self._book(earlier, call, seen, reading, place)
+            self._book(earlier, call, seen, answer, difference)
         )
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
@@ -85,11 +85,11 @@ class Bookkeeper:
         earlier: asyncio.Task[None] | None,
         call: ModelCall,
         seen: Observation | None,
-        reading: Reading,
-        place: Place,
+        answer: RelayedAnswer,
+        difference: Difference,
     ) -> None:
         def write(tx: Tx) -> Settled:
-            settled = _settle_in_session(tx, call, seen, reading, place, began)
+            settled = _settle_in_session(tx, call, seen, answer, difference, began)
             self._ledger.write(tx, settled)
             return settled
 
@@ -104,7 +104,7 @@ class Bookkeeper:
             if call.session_id != settled.call.session_id:
                 self._on_closed(call.session_id)
         except Exception as error:
-            settled = settle(call, reading)
+            settled = settle(call, answer)
             self._unbooked.inc()
             if not isinstance(error, StoreUnavailable):
                 logger.exception("a relayed call could not be booked")
@@ -115,23 +115,28 @@ class Bookkeeper:
 
 
 def _settle_in_session(
-    tx: Tx, call: ModelCall, seen: Observation | None, reading: Reading, place: Place, began: float | None
+    tx: Tx,
+    call: ModelCall,
+    seen: Observation | None,
+    answer: RelayedAnswer,
+    difference: Difference,
+    began: float | None,
 ) -> Settled:
     """Settle the call against its session's last request, and store a turn's request as the new last one."""
     if not call.session_id or (entered := _enter_session(tx, call, began)) is None:
-        return settle(call.replace(session_id=""), reading)
+        return settle(call.replace(session_id=""), answer)
     last, idle = entered
     if last is not None and call.purpose is Purpose.COMPACTION:
         relay.revise(tx, call.session_id, last.replace(compacting=True))
     if seen is None or call.purpose is not Purpose.TURN:
-        return settle(call, reading)
+        return settle(call, answer)
 
     request = seen.outline
     how = matching.link(last, request, seen.scope) if last else None
     comparison = comparisons.compare(request, last, how, call.endpoint)
-    if place and comparison.changed[:1] == (place[0].segment,):
-        comparison = comparison.replace(divergence=place[0], excerpt=place[1])
-    settled = settle(call, reading, comparison.replace(idle=idle, transient_tokens=seen.clock_bytes))
+    if difference and comparison.changed[:1] == (difference[0].segment,):
+        comparison = comparison.replace(divergence=difference[0], excerpt=difference[1])
+    settled = settle(call, answer, comparison.replace(idle=idle, transient_tokens=seen.clock_bytes))
 
     assert settled.baseline is not None
     newest = LastRequest(
@@ -140,8 +145,8 @@ def _settle_in_session(
         baseline=settled.baseline,
         symptoms=seen.symptoms,
         earlier_head=last.head if last and how is Link.EXTENSION else request.head,
-        reply=reading.digest,
-        had_replies=request.replies(),
+        reply=answer.digest,
+        had_replies=request.has_reply(),
         stateful=request.body.stateful,
     )
     relay.put(tx, call.session_id, newest, matching.keys(newest, request, seen.scope, how))

@@ -1,4 +1,4 @@
-"""Which headers pass through the relay, and what a request's headers say about it."""
+"""Decides which headers pass through the relay, and reads what a request's headers say about it."""
 
 from collections.abc import Iterable
 
@@ -6,16 +6,16 @@ from app.values.base import loads
 from app.values.profile import ProviderConfig
 
 Headers = dict[bytes, bytes]
-"""By name in lower case."""
+"""A request's headers, by their names in lower case."""
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
-_OF_THE_CONNECTION = frozenset(
+_CONNECTION_HEADERS = frozenset(
     b"connection content-length keep-alive proxy-authenticate proxy-authorization proxy-connection te "
     b"trailer transfer-encoding upgrade".split()
 )
-_NOT_SENT = _OF_THE_CONNECTION | frozenset(b"cookie expect forwarded host origin referer x-real-ip".split())
-_OF_THE_ACCOUNT = frozenset(
+_NOT_SENT = _CONNECTION_HEADERS | frozenset(b"cookie expect forwarded host origin referer x-real-ip".split())
+_ACCOUNT_HEADERS = frozenset(
     (
         *CREDENTIALS,
         b"openai-organization",
@@ -24,16 +24,16 @@ _OF_THE_ACCOUNT = frozenset(
         b"anthropic-user-profile-id",
     )
 )
-_OF_THE_BYTES = (b"content-encoding", b"content-digest", b"content-md5", b"repr-digest")
+_BODY_HEADERS = (b"content-encoding", b"content-digest", b"content-md5", b"repr-digest")
 # A client that followed `location` would take its key for this service elsewhere.
-_NOT_RETURNED = _OF_THE_CONNECTION | frozenset(
+_NOT_RETURNED = _CONNECTION_HEADERS | frozenset(
     b"alt-svc date location server set-cookie strict-transport-security".split()
 )
 
-_SOLE_NAMES = (b"x-claude-code-session-id", b"thread-id")
+_UNIQUE_NAMES = (b"x-claude-code-session-id", b"thread-id")
 """Claude Code and Codex give these to one conversation only. Another client may reuse its name."""
 _NAMES = (
-    *_SOLE_NAMES,
+    *_UNIQUE_NAMES,
     b"x-session-id",
     b"x-session-affinity",
     b"x-opencode-session",
@@ -46,8 +46,11 @@ MAX_CLIENT_LENGTH = 64
 
 
 def for_provider(headers: Headers, provider: ProviderConfig, *, own_account: bool) -> Headers:
-    """`own_account`: the client pays with its own key. The profile's headers fill in what it left out."""
-    dropped = _NOT_SENT if own_account else _NOT_SENT | _OF_THE_ACCOUNT
+    """Return the headers to send. The profile's headers fill in what the client left out.
+
+    `own_account` says that the client pays with its own key.
+    """
+    dropped = _NOT_SENT if own_account else _NOT_SENT | _ACCOUNT_HEADERS
     passed = {
         name: value
         for name, value in headers.items()
@@ -58,6 +61,7 @@ def for_provider(headers: Headers, provider: ProviderConfig, *, own_account: boo
 
 
 def for_client(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    """Return those of the provider's headers that the client gets."""
     return [
         (name, value)
         for name, value in ((name.lower(), value) for name, value in headers)
@@ -66,28 +70,29 @@ def for_client(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, byte
 
 
 def conversation_name(headers: Headers) -> bytes:
-    """Empty if the client gives none."""
+    """Return the client's name for the conversation, which is empty if it gives none."""
     name = next(filter(None, map(headers.get, _NAMES)), b"")
     return name and b"%b\n%b" % (name, headers.get(_SUBAGENT, b""))
 
 
-def has_sole_name(headers: Headers) -> bool:
-    return any(map(headers.get, _SOLE_NAMES))
+def has_unique_name(headers: Headers) -> bool:
+    """Whether that name is of a kind that the client never uses twice."""
+    return any(map(headers.get, _UNIQUE_NAMES))
 
 
 def for_another_body(headers: Headers) -> Headers:
-    """Without those that describe the bytes which the client wrote."""
-    return {name: value for name, value in headers.items() if name not in _OF_THE_BYTES}
+    """Return the headers without those that describe the bytes which the client wrote."""
+    return {name: value for name, value in headers.items() if name not in _BODY_HEADERS}
 
 
 def client_name(headers: Headers) -> str:
-    """The User-Agent up to its first comment, such as `claude-cli/2.1.358`."""
+    """Return the User-Agent up to its first comment, such as `claude-cli/2.1.358`."""
     name = headers.get(b"user-agent", b"").partition(b" (")[0][:MAX_CLIENT_LENGTH].decode(errors="replace")
     return "".join(filter(str.isprintable, name)) or "unknown"
 
 
 def asks_for_compaction(headers: Headers) -> bool:
-    """Codex labels the request that has its history summarised, and so does Claude Code if it is told to."""
+    """Whether Codex or Claude Code has labelled the request as the one that summarises its history."""
     if headers.get(b"x-claude-code-request-class") == b"compaction":
         return True
     label = headers.get(b"x-codex-turn-metadata", b"")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
-from app.services.relay.references import Names, forgivingly, in_slice
+from app.services.relay.references import References, in_slice, parse_leniently
 from app.values.base import Value, dumps, loads
 from app.values.clock import split_clock
 from app.values.tool_definitions import normalised
@@ -36,6 +36,8 @@ _blocks = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Item(Value, gc=False):
+    """What the relay needs to know of a tool, a system block or a message. It holds none of its text."""
+
     digest: int
     size: int
     role: Role
@@ -43,14 +45,14 @@ class Item(Value, gc=False):
     marker: str | None = None
     """The lifetime that its cache marker asks for, such as "1h"; empty for the default."""
     reply: int | None = None
-    """For the model's own message, what `reply_digest` gave when it was written."""
+    """For a message that the model wrote, its `reply_digest`."""
     digits: int = 0
-    """How many it has, if it is system text."""
+    """The number of digits in it if it is system text. It bounds the search for a clock."""
     compaction: bool = False
-    """It is, or it holds, a provider's own compaction item."""
+    """Whether it is, or holds, a provider's own compaction item."""
     mcp: bool = False
-    """It is a tool with which the provider itself calls an MCP server."""
-    names: Names | None = None
+    """Whether it is a tool with which the provider itself calls an MCP server."""
+    references: References | None = None
 
 
 class Slice(Value, gc=False):
@@ -112,13 +114,13 @@ class ItemCache:
 
 
 def reply_digest(call_id: object, text: str) -> int | None:
-    """A reply is known by the id of its first tool call, or else by its text."""
+    """Return the digest that identifies a reply: of its first tool call's id, or else of its text."""
     known_by = call_id if isinstance(call_id, str) and call_id else text.strip()
     return digest(known_by.encode(errors="replace")) if known_by else None
 
 
 def parsed(raw: Raw) -> Any:
-    """None for JSON that Python cannot hold, such as a number out of range."""
+    """Parse a slice. Return None for JSON that Python cannot hold, such as a number out of range."""
     try:
         return _decode(raw)
     except (ValueError, msgspec.DecodeError):
@@ -128,7 +130,7 @@ def parsed(raw: Raw) -> Any:
 
 
 def parsed_by_block(raw: Raw) -> Any:
-    """A long message's blocks stay `Raw`, but for the last, since parsed they take ten times their size."""
+    """Parse a message. A long one's blocks stay `Raw` but for the last, since parsed they are far larger."""
     if len(raw) > _LONG_BYTES:
         with suppress(ValueError, LookupError, msgspec.DecodeError):
             members = _members(raw)
@@ -139,12 +141,12 @@ def parsed_by_block(raw: Raw) -> Any:
 
 
 def canonical(raw: Raw) -> bytes:
-    """The slice as its digest sees it."""
-    return dumps(_plain(parsed(raw), []))
+    """Return the bytes that a slice's digest is taken from."""
+    return dumps(_canonical(parsed(raw), []))
 
 
 def texts(value: Any) -> list[str]:
-    """The text of a string, a block or a message."""
+    """Return the pieces of text in a string, a block or a message."""
     if isinstance(value, list):
         return [text for part in value if isinstance(part, dict) for text in texts(part.get("text"))]
     if isinstance(value, dict):
@@ -155,7 +157,7 @@ def texts(value: Any) -> list[str]:
 def _item(raw: Raw) -> Item:
     markers: list[str] = []
     written = parsed_by_block(raw)
-    value = _plain(written, markers)
+    value = _canonical(written, markers)
     data = dumps(value)
     role = _role(value)
     return Item(
@@ -167,23 +169,26 @@ def _item(raw: Raw) -> Item:
         digits=len(data.translate(None, _NOT_DIGITS)) if role == "system" else 0,
         compaction=_is_compaction(value),
         mcp=isinstance(value, dict) and value.get("type") == "mcp",
-        names=in_slice(forgivingly(raw) if written is None else written),
+        references=in_slice(parse_leniently(raw) if written is None else written),
     )
 
 
 def _weight(item: Item) -> int:
-    if (names := item.names) is None:
+    """Return how much of the cache an item takes up, which grows with the ids that it holds."""
+    if (references := item.references) is None:
         return 1
-    return 1 + sum(1 + len(name) // _NAME_BYTES for name in (*names.ids, *names.labels, *names.models))
+    return 1 + sum(
+        1 + len(name) // _NAME_BYTES for name in (*references.ids, *references.inline_ids, *references.models)
+    )
 
 
 def _digest_without_clock(raw: Raw) -> int:
-    rest, lines = split_clock("\n".join(texts(_plain(parsed(raw), []))))
+    rest, lines = split_clock("\n".join(texts(_canonical(parsed(raw), []))))
     return digest(rest.encode()) if lines else 0
 
 
 def _normalised(raw: Raw) -> bytes:
-    """Empty if only spacing and escapes would change, which providers ignore."""
+    """Return a tool in its normal form, or nothing if only spacing and escapes would change."""
     tool = parsed(raw)
     return b"" if (data := dumps(normalised(tool))) == dumps(tool) else data
 
@@ -196,26 +201,27 @@ def _is_compaction(value: Any) -> bool:
     return any(isinstance(part, dict) and part.get("type") == "compaction" for part in parts)
 
 
-def _plain(value: Any, markers: list[str]) -> Any:
-    """Without markers and nulls, in one key order, and with a lone text block as a string.
+def _canonical(value: Any, markers: list[str]) -> Any:
+    """Return the value without markers and nulls, with sorted keys, and with a lone text block as a string.
 
-    A tool's schema and a call's input keep their order, since a model reads them as written.
+    A tool's schema and a call's input keep their order, since a model reads them as written. The lifetime
+    of each marker is added to `markers`.
     """
     if isinstance(value, list):
-        parts = [_plain(parsed(part) if isinstance(part, Raw) else part, markers) for part in value]
+        parts = [_canonical(parsed(part) if isinstance(part, Raw) else part, markers) for part in value]
         return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
     if not isinstance(value, dict):
         return value
-    plain: Json = {}
+    kept: Json = {}
     for key, member in sorted(value.items()):
         if key in MARKERS and isinstance(member, dict):
             markers.append(str(member.get("ttl") or "")[:8])
         elif member is not None and member != [] and (key, member) != ("type", "message"):
-            plain[key] = _plain(member, markers) if key in _NESTED else member
-    if plain.get("type") == "tool_use" and isinstance(plain.get("input"), dict):
+            kept[key] = _canonical(member, markers) if key in _NESTED else member
+    if kept.get("type") == "tool_use" and isinstance(kept.get("input"), dict):
         # Claude Code fills in a call's defaults after it has first sent the call.
-        plain["input"] = {key: member for key, member in plain["input"].items() if member is not False}
-    return plain["text"] if plain.keys() == {"type", "text"} and plain["type"] in _TEXTS else plain
+        kept["input"] = {key: member for key, member in kept["input"].items() if member is not False}
+    return kept["text"] if kept.keys() == {"type", "text"} and kept["type"] in _TEXTS else kept
 
 
 def _role(value: Any) -> Role:
@@ -237,6 +243,7 @@ def _role(value: Any) -> Role:
 
 
 def _first_call(message: Json) -> object:
+    """Return the id of a message's first tool call, in any of the three protocols."""
     for listed, kind in ((message.get("tool_calls"), "function"), (message.get("content"), "tool_use")):
         for call in listed if isinstance(listed, list) else ():
             if isinstance(call, dict) and call.get("type", "function") == kind:

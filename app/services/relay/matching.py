@@ -13,12 +13,12 @@ from app.services.relay.outline import Outline, combined
 from app.values.base import Value
 from app.values.relay import Head, Keys, LastRequest
 
-_TURNS_PROBED = 8
+_TURNS_SEARCHED = 8
 """How far back a request is searched for the end of an earlier one."""
 
 
 class Link(IntEnum):
-    """How a request stands to a conversation's last. Between two conversations, the higher wins."""
+    """How a request relates to a conversation's last one. Between two conversations, the higher wins."""
 
     BRANCH = 1
     """It goes back to an earlier point: a regeneration, or the return from a side request."""
@@ -29,13 +29,14 @@ class Link(IntEnum):
 
 
 class Scope(Value):
-    """Only requests in one scope can be of one conversation."""
+    """Whom a request belongs to. Only requests in one scope can be of one conversation."""
 
     seed: int
     """A digest of the tenant, the profile, the protocol, the user, and the client's name for it."""
     named: bool
-    sole: bool = False
-    """No other conversation has this name."""
+    """Whether the client gave the conversation a name."""
+    unique: bool = False
+    """Whether the client never gives that name to another conversation."""
 
     def key(self, *digests: int) -> int:
         return combined(digests, self.seed)
@@ -45,13 +46,14 @@ class Scope(Value):
 
 
 def shared_length(old: tuple[int, ...], new: tuple[int, ...]) -> int:
+    """Return how many digests the two have in common at their start."""
     if new[: len(old)] == old:
         return len(old)
     return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
 
 
 def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
-    """None if the request is not of this conversation."""
+    """Return how the request relates to `last`, or None if it is not of that conversation."""
     if request.body.stateful:
         follows = scope.named or request.body.previous_response == last.baseline.response_id
         return Link.EXTENSION if follows else None
@@ -65,7 +67,7 @@ def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:
     if shared == len(old) < len(new):
         return Link.EXTENSION
     if shared == len(old):  # without a name, an equal opening is another conversation's
-        return Link.REPEAT if scope.named or request.replies() else None
+        return Link.REPEAT if scope.named or request.has_reply() else None
     return _link_after_change(last, request, shared, scope)
 
 
@@ -76,22 +78,22 @@ def _link_after_change(last: LastRequest, request: Outline, shared: int, scope: 
         return Link.COMPACTION if compacted else Link.EDIT
 
     # With the newest messages gone and no reply in the common part, only the name ties the two together.
-    tied_by_name = scope.named and not request.replies(0, shared)
+    tied_by_name = scope.named and not request.has_reply(0, shared)
     if tied_by_name and last.compacting:
         return Link.COMPACTION
     if tied_by_name and last.had_replies and _is_same_agent(last.head, request):
         if compacted:
             return Link.COMPACTION
-        dropped_oldest = shared == 0 and len(request.messages) < len(last.messages) and request.replies()
+        dropped_oldest = shared == 0 and len(request.messages) < len(last.messages) and request.has_reply()
         if dropped_oldest:
             return Link.EDIT
 
-    goes_back = shared > 0 and not request.replies(shared)
+    goes_back = shared > 0 and not request.has_reply(shared)
     return Link.BRANCH if goes_back else None
 
 
 def best(candidates: Mapping[str, LastRequest], request: Outline, scope: Scope) -> str | None:
-    """The session that fits the request most closely."""
+    """Return the id of the session that fits the request most closely, if any does."""
     replies, messages = {item.reply for item in request.items}, set(request.messages)
     ranked = [
         (
@@ -109,19 +111,19 @@ def best(candidates: Mapping[str, LastRequest], request: Outline, scope: Scope) 
 
 
 def expected_key(request: Outline, scope: Scope) -> int | None:
-    """The key of the request before this one, if the client only added a reply and what follows it."""
+    """Return the previous request's key, assuming that the client only added a reply and what follows it."""
     if previous := request.body.previous_response:
         return scope.response_key(previous)
     starts = _turn_starts(request, 1)
     return scope.key(*request.messages[: starts[0]]) if starts else None
 
 
-def probes(request: Outline, scope: Scope) -> dict[str, list[int]]:
-    """The keys to search the database for, by field of `Keys`. Empty for what must be a new conversation."""
+def search_keys(request: Outline, scope: Scope) -> dict[str, list[int]]:
+    """Return the keys to search the database for, by field of `Keys`. A new conversation has none."""
     found = {"origin": [scope.key()]} if scope.named else {}
     if previous := request.body.previous_response:
         return found | {"response": [scope.response_key(previous)]}
-    starts, messages = _turn_starts(request, _TURNS_PROBED), request.messages
+    starts, messages = _turn_starts(request, _TURNS_SEARCHED), request.messages
     if not starts:
         return found
     history = [scope.key(*messages[:end]) for end in (*starts, len(messages))]
@@ -132,12 +134,12 @@ def probes(request: Outline, scope: Scope) -> dict[str, list[int]]:
         "origin": history[:1],
         "history": history,
         "tail": [scope.key(*messages[end - 2 : end]) for end in starts if end > 1],
-        "reply": [scope.key(reply) for reply in replies[-4 * _TURNS_PROBED :]],
+        "reply": [scope.key(reply) for reply in replies[-4 * _TURNS_SEARCHED :]],
     }
 
 
 def keys(last: LastRequest, request: Outline, scope: Scope, how: Link | None) -> Keys:
-    """What a conversation is found by, once `request` has been answered and has become `last`."""
+    """Return the keys that a conversation is found by, once `request` has been answered and is `last`."""
     response_id, kept = last.baseline.response_id, request.body.is_stored
     found = Keys(
         history=scope.key(*last.messages) if last.messages else None,
@@ -153,7 +155,7 @@ def keys(last: LastRequest, request: Outline, scope: Scope, how: Link | None) ->
 
 
 def _turn_starts(request: Outline, most: int) -> list[int]:
-    """Where the model's newest turns begin, newest first. An earlier request ended at each."""
+    """Return where the model's newest turns begin, newest first. An earlier request ended at each."""
     starts: list[int] = []
     items = request.items
     for at in range(len(items) - 1, 0, -1):
@@ -173,13 +175,13 @@ def _is_condensed(last: LastRequest, request: Outline, shared: int, scope: Scope
     if any(item.compaction and item.digest not in known for item in changed):
         return True
     # The last message is the new question, unless it is all that is left of a conversation known by name.
-    earlier = changed if scope.sole and len(request.items) == 1 else changed[:-1]
-    stand_ins = len(
+    earlier = changed if scope.unique and len(request.items) == 1 else changed[:-1]
+    replacements = len(
         list(takewhile(lambda item: item.digest not in known and item.role != "assistant", earlier))
     )
     kept = set(request.messages)
     dropped = sum(message not in kept for message in last.messages[shared:])
-    return 0 < stand_ins < dropped and len(request.messages) < len(last.messages)
+    return 0 < replacements < dropped and len(request.messages) < len(last.messages)
 
 
 def _holds_newest(last: LastRequest, request: Outline, shared: int, *, named: bool) -> bool:
@@ -189,8 +191,8 @@ def _holds_newest(last: LastRequest, request: Outline, shared: int, *, named: bo
         # Without a name, a stock reply such as "OK" could be anyone's.
         return named or request.head == last.head or not set(request.messages).isdisjoint(last.messages)
     if named and rest[-1:] == (newest,) and len(request.messages) == len(last.messages):
-        return request.replies(shared)
-    return newest in rest and request.replies(shared + rest.index(newest))
+        return request.has_reply(shared)
+    return newest in rest and request.has_reply(shared + rest.index(newest))
 
 
 def _is_same_agent(earlier: Head, request: Outline) -> bool:
@@ -201,7 +203,7 @@ def _is_same_agent(earlier: Head, request: Outline) -> bool:
 
 
 def is_side_request(earlier: Head, request: Outline) -> bool:
-    """A question about the history, such as its title, comes with a prompt of its own and no tools."""
+    """Whether it asks about the history, such as for a title, with a prompt of its own and no tools."""
     lost_tools = not request.tools and request.head.tools != earlier.tools
     asked = bool(request.items) and request.items[-1].role == "user" and not request.body.stateful
     return lost_tools and asked and request.head.system != earlier.system

@@ -1,4 +1,4 @@
-"""A request as the provider's cache sees it: four digests, and one for each message."""
+"""Reduces a body to what the provider's cache compares: four digests, and one for each message."""
 
 from array import array
 from collections.abc import Iterable
@@ -20,6 +20,8 @@ _SETTINGS = (
 
 
 class Outline(Value):
+    """A body with its digests. `tools` and `system` include those that open the history."""
+
     body: Body
     head: Head
     tools: list[Slice]
@@ -27,17 +29,18 @@ class Outline(Value):
     items: list[Item]
     """The messages after the system prompt."""
     messages: tuple[int, ...]
-    """Their digests."""
+    """The digest of each of those messages."""
     marker: str | None
     """The shortest lifetime that the request asks for; empty for the default, None with no marker."""
 
     def slices(self, segment: Segment) -> list[Slice]:
+        """Return the tools, the system prompt or the messages."""
         if segment is Segment.MESSAGES:
             return self.body.history[self.body.messages_start :]
         return self.tools if segment is Segment.TOOLS else self.system
 
-    def replies(self, start: int = 0, end: int | None = None) -> bool:
-        """Whether the model wrote any of these messages."""
+    def has_reply(self, start: int = 0, end: int | None = None) -> bool:
+        """Whether the model wrote any of the messages from `start` to `end`."""
         return any(item.role == "assistant" for item in self.items[start:end])
 
 
@@ -65,7 +68,7 @@ def outline(body: Body) -> Outline:
 
 
 def segment_text(body: Body, segment: Segment) -> bytes:
-    """The model's name or the settings, as they are compared."""
+    """Return the model's name or the settings, as the bytes that are compared."""
     if segment is Segment.MODEL:
         return dumps(body.value("model"))
     given = {name: body.value(name) for name in _SETTINGS if name in body.fields}
@@ -73,7 +76,7 @@ def segment_text(body: Body, segment: Segment) -> bytes:
 
 
 def combined(digests: Iterable[int], seed: int = 0) -> int:
-    """One digest of several. It has 63 bits, to fit a database's integer."""
+    """Combine digests into one. It has 63 bits, to fit a database's integer."""
     return xxh3_64_intdigest(array("Q", digests), seed) >> 1
 
 

@@ -11,8 +11,8 @@ from cachetools import LRUCache
 from xxhash import xxh3_64_intdigest
 
 from app.errors import Problem, StoreUnavailable
-from app.services.relay.patience import Patience
-from app.services.relay.references import Names
+from app.services.relay.bounded_wait import BoundedWait
+from app.services.relay.references import References
 from app.store import relay
 from app.store.database import Database
 
@@ -23,31 +23,31 @@ _BATCH = 2000
 
 
 class Ownership:
-    """An id is recorded as a digest beside its tenant. It points to no session, and so outlasts erasure."""
+    """Records which tenant was given each id. A record points to no session, and so outlasts erasure."""
 
-    def __init__(self, database: Database, patience: Patience) -> None:
+    def __init__(self, database: Database, waiter: BoundedWait) -> None:
         self._database = database
-        self._patience = patience
+        self._waiter = waiter
         self._own: LRUCache[tuple[int, str], bool] = LRUCache(_REMEMBERED)
-        """Whether each is recorded for other replicas too."""
+        """The ids known to be a tenant's, each with whether the database has it too."""
         self._unwritten: dict[int, set[str]] = {}
         self._writing: asyncio.Task[None] | None = None
 
-    async def check(self, tenant: str, names: Names) -> None:
-        """An id that no tenant was given passes, since the operator may have made it at the provider."""
-        await self._check(tenant, names.ids)
-        if len(names.labels) > _BATCH:
-            await self._check(tenant, names.labels)
-        elif self._not_known_as_own(tenant, names.labels):
+    async def check(self, tenant: str, references: References) -> None:
+        """Refuse an id that only other tenants were given. An unknown one passes as the operator's."""
+        await self._check(tenant, references.ids)
+        if len(references.inline_ids) > _BATCH:
+            await self._check(tenant, references.inline_ids)
+        elif self._not_known_as_own(tenant, references.inline_ids):
             # These items need nothing that is stored, so they pass while the database is down.
-            checking = asyncio.create_task(self._check(tenant, names.labels))
+            checking = asyncio.create_task(self._check(tenant, references.inline_ids))
             checking.add_done_callback(lambda task: task.cancelled() or task.exception())
-            if await self._patience.wait_for(checking):
+            if await self._waiter.wait_for(checking):
                 with suppress(StoreUnavailable):
                     checking.result()
 
-    def give(self, tenant: str, ids: Iterable[str], stored: bool) -> None:
-        """Note that the tenant got these ids. Those of `stored` things are written at once."""
+    def record(self, tenant: str, ids: Iterable[str], stored: bool) -> None:
+        """Note that the tenant got these ids. Those of `stored` things go to the database at once."""
         for key in map(_key, ids):
             if not self._own.get((key, tenant)):
                 self._own[key, tenant] = stored
@@ -56,10 +56,10 @@ class Ownership:
         if self._unwritten and self._writing is None:
             self._writing = asyncio.create_task(self._write())
 
-    async def settle(self) -> None:
+    async def flush(self) -> None:
         """Wait a little for the ids that are being written."""
         if self._writing is not None:
-            await self._patience.wait_for(self._writing)
+            await self._waiter.wait_for(self._writing)
 
     async def _check(self, tenant: str, ids: Collection[str]) -> None:
         for start in range(0, len(listed := list(ids)), _BATCH):
@@ -79,7 +79,7 @@ class Ownership:
         return {key: one for one in ids if self._own.get((key := _key(one), tenant)) is None}
 
     async def _write(self) -> None:
-        """What the database does not take stays here, and is tried again with the next id."""
+        """Write the recorded ids. Any that the database does not take are tried again with the next id."""
         try:
             while self._unwritten:
                 rows = [(key, one) for key, ones in islice(self._unwritten.items(), _BATCH) for one in ones]
@@ -95,5 +95,5 @@ class Ownership:
 
 
 def _key(given: str) -> int:
-    """It has 63 bits, to fit a database's integer."""
+    """Return an id's digest. It has 63 bits, to fit a database's integer."""
     return xxh3_64_intdigest(given.encode(errors="replace")) >> 1

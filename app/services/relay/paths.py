@@ -1,4 +1,4 @@
-"""The vendors' paths that the relay forwards. The operator's key could also reach files and batches."""
+"""Lists the paths that the relay forwards. With any other, the operator's key could reach files too."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from app.values.profile import Kind
 
 Protocol = Literal["messages", "responses", "chat"]
 
-SPEAKERS: dict[Protocol, Kind] = {
+PROVIDER_KINDS: dict[Protocol, Kind] = {
     "messages": Kind.ANTHROPIC,
     "responses": Kind.OPENAI,
     "chat": Kind.OPENAI_COMPATIBLE,
@@ -18,11 +18,13 @@ SPEAKERS: dict[Protocol, Kind] = {
 
 
 class Operation(Value):
+    """One of the providers' endpoints that the relay forwards."""
+
     method: str
     path: str
     protocol: Protocol
     purpose: Purpose | None = None
-    """What the ledger books it as; None if it costs nothing."""
+    """The purpose that the ledger records for it; None if it costs nothing."""
     embeds: bool = False
 
 
@@ -42,6 +44,7 @@ _OPERATIONS = {
 
 
 def operation_at(method: str, path: str) -> Operation:
+    """Return the operation for a method and a path, or raise a 404 that lists those there are."""
     if (operation := _OPERATIONS.get((method, path))) is None:
         listed = ", ".join(" ".join(key) for key in _OPERATIONS)
         raise Problem(404, "path_not_relayed", f"After /relay/PROFILE, the relay forwards only {listed}.")

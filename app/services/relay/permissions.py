@@ -1,11 +1,10 @@
-"""Says what a request asks the provider for, beyond its text: models, and things that are stored."""
+"""Finds what a request needs permission for: the models and the stored things that it names."""
 
 import re
 
 from app.errors import Invalid
-from app.services.relay import references
 from app.services.relay.body import Body
-from app.services.relay.references import Names, forgivingly
+from app.services.relay.references import References, ids_in, in_slice, parse_leniently
 
 MAX_MODEL_LENGTH = 256
 _WITH_IDS = ("container", "conversation", "previous_response_id", "prompt")
@@ -13,33 +12,32 @@ _HOLDING_IDS = ("prompt_cache_options", "thread")
 _MAY_NAME = re.compile(rb'ids?"|container"|conversation"|audio"|model"|\\u00')
 
 
-def names_in(body: Body) -> Names:
+def references_in(body: Body) -> References:
+    """Collect the ids and models that a body's tools, messages and other members name."""
     if body.unread is None:
-        named = [part.item.names for part in body.tools + body.history]
+        named = [part.item.references for part in body.tools + body.history]
     else:
-        named = [
-            references.in_slice(forgivingly(raw)) for raw in body.unread if _MAY_NAME.search(memoryview(raw))
-        ]
+        named = [in_slice(parse_leniently(raw)) for raw in body.unread if _MAY_NAME.search(memoryview(raw))]
     members = {name: body.value(name) for name in _WITH_IDS}
-    ids = references.ids_in([members, *map(body.value, _HOLDING_IDS)])
-    labels, models = list[str](), list[str]()
-    for names in filter(None, named):
-        ids += names.ids
-        labels += names.labels
-        models += names.models
-    return Names(tuple(ids), tuple(labels), tuple(models))
+    ids = ids_in([members, *map(body.value, _HOLDING_IDS)])
+    inline_ids, models = list[str](), list[str]()
+    for references in filter(None, named):
+        ids += references.ids
+        inline_ids += references.inline_ids
+        models += references.models
+    return References(tuple(ids), tuple(inline_ids), tuple(models))
 
 
-def held_by(body: Body) -> list[str]:
-    """A conversation or a container that was made elsewhere belongs to the first tenant to use it."""
-    return references.ids_in({name: body.value(name) for name in ("container", "conversation")})
+def claimed_ids(body: Body) -> list[str]:
+    """Return the ids of the body's conversation and container, which go to the first tenant to use them."""
+    return ids_in({name: body.value(name) for name in ("container", "conversation")})
 
 
-def models_in(body: Body | None, names: Names) -> list[str]:
+def models_in(body: Body | None, references: References) -> list[str]:
     """List every model that the request could be billed for, or refuse a request that leaves it unclear."""
     if body is None or not (model := body.text("model")):
         raise _refusal("model", "none can be read in this body")
-    models = [model, *names.models]
+    models = [model, *references.models]
     for member in ("fallbacks", "models"):  # the second is OpenRouter's
         listed = body.value(member)
         for entry in listed if isinstance(listed, list) else [None] if listed else ():

@@ -9,16 +9,16 @@ from app.services.relay.request import Observation
 from app.values.base import dumps
 from app.values.calls import Purpose
 
-_OF_A_REAL_REPLY = ("stream", "stream_options", "background", "n")
+_REPLY_OPTIONS = ("stream", "stream_options", "background", "n")
 _HELD_BY_THE_PROVIDER = ("thread", "container", "mcp_servers")
 
 
 def as_ping(seen: Observation, target: Target, session_id: str) -> Outgoing | None:
-    """None if sending it again could change something at the provider. The prompt keeps its bytes."""
+    """Return a ping with the same prompt bytes, or None if it could change something at the provider."""
     sent, body = seen.outgoing, seen.outline.body
     if _has_effects(body):
         return None
-    fields = {name: member for name, member in seen.members.items() if name not in _OF_A_REAL_REPLY}
+    fields = {name: member for name, member in seen.members.items() if name not in _REPLY_OPTIONS}
     headers = {name: value for name, value in sent.headers.items() if not name.endswith(b"idempotency-key")}
     headers[b"accept"] = b"application/json"
     headers[b"x-client-request-id"] = f"{session_id}.-.{Purpose.KEEP_WARM}".encode()
@@ -33,7 +33,10 @@ def _has_effects(body: Body) -> bool:
 
 
 def _least_output(body: Body, target: Target) -> dict[str, object]:
-    """A thinking budget is part of the cache's key, so it stays, and the limit has to be above it."""
+    """Return the members that ask for the shortest reply.
+
+    A thinking budget is part of the cache's key, so it stays, and the limit has to be above it.
+    """
     if body.protocol == "messages":
         budget = _count(body.value("thinking", "budget_tokens"))
         forced = body.value("tool_choice", "type") in ("any", "tool") or body.value("output_config", "format")

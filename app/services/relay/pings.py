@@ -13,7 +13,7 @@ from app.services.relay.paths import operation_at
 from app.services.relay.ping_requests import as_ping
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.recent import Recent
-from app.services.relay.replies import Reading, ReplyTap
+from app.services.relay.replies import RelayedAnswer, ReplyTap
 from app.store import relay, sessions
 from app.store.tx import Tx
 from app.values.calls import Purpose, Usage
@@ -23,27 +23,27 @@ from app.values.sessions import Session
 
 class RelayPings:
     def __init__(
-        self, core: Core, pings: Pings, profiles: RelayProfiles, recent: Recent, books: Bookkeeper
+        self, core: Core, pings: Pings, profiles: RelayProfiles, recent: Recent, bookkeeper: Bookkeeper
     ) -> None:
         self._core = core
         self._pings = pings
         self._profiles = profiles
         self._recent = recent
-        self._books = books
+        self._bookkeeper = bookkeeper
 
-    def after_reply(self, last: ModelCall, reading: Reading) -> None:
-        self._schedule(last, reading, next_visit(_rules(last.version), last.target.traits.lifetime, last.at))
+    def after_reply(self, last: ModelCall, answer: RelayedAnswer) -> None:
+        self._schedule(last, answer, next_visit(_rules(last.version), last.target.traits.lifetime, last.at))
 
-    def _schedule(self, last: ModelCall, reading: Reading, visit: Visit | None) -> None:
+    def _schedule(self, last: ModelCall, answer: RelayedAnswer, visit: Visit | None) -> None:
         if visit is not None and self._recent.idle_request(last) is not None:
             key = last.session_id, Purpose.KEEP_WARM.value
-            self._core.jobs.timers.set(key, visit.due_at, partial(self._visit, last, reading, visit.pings))
+            self._core.jobs.timers.set(key, visit.due_at, partial(self._visit, last, answer, visit.pings))
 
-    async def _visit(self, last: ModelCall, reading: Reading, pings: int) -> None:
+    async def _visit(self, last: ModelCall, answer: RelayedAnswer, pings: int) -> None:
         if (seen := self._recent.idle_request(last)) is None:
             return
-        await self._books.flush()
-        if (found := await self._core.database.read(lambda tx: _waiting(tx, last, reading))) is None:
+        await self._bookkeeper.flush()
+        if (found := await self._core.database.read(lambda tx: _waiting(tx, last, answer))) is None:
             return
         session, tokens = found
         version = await self._profiles.admit(session.profile, session.tenant)
@@ -51,9 +51,9 @@ class RelayPings:
         # The profile's key goes only to an address that its newest settings name.
         if last.endpoint in target.endpoints and (request := as_ping(seen, target, session.id)):
             call = last.replace(version=version, target=target, purpose=Purpose.KEEP_WARM)
-            state = IdleSession(tokens, pings, reading.awaits_tool)
+            state = IdleSession(tokens, pings, answer.awaits_tool)
             paused = Paused(session, _rules(version), target, state, partial(self._send, call, request))
-            self._schedule(last, reading, await self._pings.visit(paused))
+            self._schedule(last, answer, await self._pings.visit(paused))
 
     async def _send(self, call: ModelCall, request: Outgoing) -> Usage:
         core, target = self._core, call.target
@@ -78,18 +78,18 @@ class RelayPings:
 
 
 def _rules(version: Version) -> Rules:
-    """The history is the client's, so it is never summarised. A client's own key is not kept for a ping."""
+    """Return the idle rules. A client's history is never summarised, and its own key is not kept to ping."""
     if version.config.relay is None or version.config.relay.credentials == "client":
         return Rules()
     return Rules.of(version.config).replace(summarise_from=None)
 
 
-def _waiting(tx: Tx, call: ModelCall, reading: Reading) -> tuple[Session, int] | None:
+def _waiting(tx: Tx, call: ModelCall, answer: RelayedAnswer) -> tuple[Session, int] | None:
     """Return the session and its cached tokens, unless it is over or another replica has a later request."""
     session, last = sessions.find(tx, call.session_id, None), relay.last_request(tx, call.session_id)
     if session is None or session.status != "open" or last is None or last.compacting:
         return None
     baseline = last.baseline
-    if (baseline.at, baseline.response_id) != (call.at, reading.response_id) or not baseline.held_tokens:
+    if (baseline.at, baseline.response_id) != (call.at, answer.response_id) or not baseline.held_tokens:
         return None
     return session, baseline.held_tokens

@@ -1,4 +1,4 @@
-"""The profiles' settings, kept in memory so that a relayed request needs neither files nor the database."""
+"""Keeps the profiles' settings in memory, so that a relayed request needs neither files nor the database."""
 
 import asyncio
 from collections.abc import Iterable
@@ -9,16 +9,16 @@ from app.errors import NotFound, Problem, StoreUnavailable
 from app.services.core import Core
 from app.services.model_calls.targets import Target
 from app.services.profiles.service import admits
-from app.services.relay.patience import Patience
+from app.services.relay.bounded_wait import BoundedWait
 from app.values.profile import Version
 
 FRESH_SECONDS = 1.0
 
 
 class RelayProfiles:
-    def __init__(self, core: Core, patience: Patience) -> None:
+    def __init__(self, core: Core, waiter: BoundedWait) -> None:
         self._core = core
-        self._patience = patience
+        self._waiter = waiter
         self._versions: dict[str, Version] = {}
         self._read_at: dict[str, float] = {}
         self._reading: dict[str, asyncio.Task[None]] = {}
@@ -28,11 +28,11 @@ class RelayProfiles:
         self._versions |= {version.profile: version for version in versions}
 
     async def admit(self, profile: str, tenant: str) -> Version:
-        """The profile's newest settings, if this tenant may relay through it."""
+        """Return the profile's newest version, or raise if this tenant may not relay through it."""
         version = self._versions.get(profile)
         if version is not None and version.config.relay is not None:
             if abs(self._core.clock() - self._read_at.get(profile, 0)) >= FRESH_SECONDS:
-                await self._patience.wait_for(self._read_again(profile))
+                await self._waiter.wait_for(self._read_again(profile))
             version = self._versions.get(profile) or await self._read(profile)
         else:
             version = await self._read(profile)
@@ -44,7 +44,7 @@ class RelayProfiles:
         return version
 
     async def target(self, version: Version, model: str, lifetime: float | None = None) -> Target:
-        """`lifetime` is what the request's own markers ask for. It decides the price of a write."""
+        """Return the target for a model. The `lifetime` that the request's markers ask for prices a write."""
         key = (version.profile, version.id, model, lifetime)
         if (target := self._targets.get(key)) is None:
             config, targets = version.config, self._core.targets

@@ -1,4 +1,4 @@
-"""What this replica remembers of the conversations that it has just relayed, in bounded memory."""
+"""Remembers the conversations that this replica has just relayed, in bounded memory."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from app.services.relay.request import Observation
 from app.values.relay import Head
 
 _KEYS = 50_000
-MAX_TWINS = 16
-_BYTES_A_MESSAGE = 200
+_SESSIONS_PER_KEY = 16
+_BYTES_PER_MESSAGE = 200
 _ACTIVE_SECONDS = 300
 
 
 @dataclass(slots=True)
 class _End:
-    """Where a conversation stands. Several stand at one key while their histories are equal."""
+    """The end of a session's history. Sessions whose histories are equal have their ends under one key."""
 
     session_id: str
     at: float
@@ -34,11 +34,11 @@ class Recent:
 
     def expect(self, key: int, call: ModelCall, head: Head, reply: int | None = None) -> None:
         """Note that the session's next request should lead to `key`."""
-        twins = [end for end in self._ends.get(key) or () if end.session_id != call.session_id]
-        self._ends[key] = [*twins[1 - MAX_TWINS :], _End(call.session_id, call.at, head, reply)]
+        others = [end for end in self._ends.get(key) or () if end.session_id != call.session_id]
+        self._ends[key] = [*others[1 - _SESSIONS_PER_KEY :], _End(call.session_id, call.at, head, reply)]
 
     def claim(self, seen: Observation, now: float) -> str | None:
-        """The session that the request plainly extends. No other request can then claim it at that point."""
+        """Return the session that the request plainly extends. No other request can then claim it there."""
         request = seen.outline
         if (key := matching.expected_key(request, seen.scope)) is None:
             return None
@@ -62,22 +62,22 @@ class Recent:
         return found.session_id
 
     def last_request(self, session_id: str) -> Observation | None:
-        """The session's newest answered request, text included."""
+        """Return the session's newest answered request, with its text."""
         return held[0] if (held := self._requests.get(session_id)) else None
 
     def began(self, call: ModelCall) -> None:
-        """The provider has accepted this request, so its session is no longer idle."""
+        """Note that the provider has accepted this request, so that its session is no longer idle."""
         self._began_at[call.session_id] = call.at
 
     def idle_request(self, call: ModelCall) -> Observation | None:
-        """The text of this answered request, if it is still in memory and no later one has begun here."""
+        """Return this call's request, if it is still in memory and no later one has begun here."""
         is_newest = self._began_at.get(call.session_id) == call.at
         return self.last_request(call.session_id) if is_newest else None
 
     def keep(self, session_id: str, seen: Observation, size: int) -> None:
-        """`size` is that of the bytes that it points into."""
+        """Keep a request as its session's newest. `size` is that of the bytes that it points into."""
         self._requests.pop(session_id, None)
-        if (size := size + _BYTES_A_MESSAGE * (len(seen.outline.items) + 20)) <= self._requests.maxsize:
+        if (size := size + _BYTES_PER_MESSAGE * (len(seen.outline.items) + 20)) <= self._requests.maxsize:
             self._requests[session_id] = seen, size
 
     def forget(self, session_id: str, now: float) -> None:

@@ -1,4 +1,4 @@
-"""Finds what a request or a reply names: things that the provider stores, and further models. Pure."""
+"""Finds the ids of stored things, and further models, in a request or a reply. Pure functions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,45 +21,47 @@ _IDS = {
 _OWN_CONTENT = ("content", "arguments", "input", "output", "encrypted_content")
 
 
-class Names(Value, gc=False):
+class References(Value, gc=False):
+    """The ids and models that a request, or one slice of it, names."""
+
     ids: tuple[str, ...] = ()
-    """Of things that the provider would have to look up."""
-    labels: tuple[str, ...] = ()
-    """Ids of items that come with their content."""
+    """The ids of things that the provider would have to look up."""
+    inline_ids: tuple[str, ...] = ()
+    """The ids of items that come with their content, so that nothing is looked up."""
     models: tuple[str, ...] = ()
 
 
-def forgivingly(raw: Raw) -> Any:
-    """As the most lenient provider would read it, so that a stray byte hides nothing from a check."""
+def parse_leniently(raw: Raw) -> Any:
+    """Parse JSON as the most lenient provider would, so that a stray byte hides nothing from a check."""
     try:
         return parse_json(bytes(raw), forgiving=True)[0]
     except ValueError:
         return None
 
 
-def in_slice(value: Any) -> Names | None:
-    """What a tool or a message names, if anything."""
+def in_slice(value: Any) -> References | None:
+    """Return what a tool or a message names, or None if it names nothing."""
     if not isinstance(value, dict):
         return None
-    ids, labels, models = list[str](), list[str](), list[str]()
+    ids, inline_ids, models = list[str](), list[str](), list[str]()
     if isinstance(own := value.get("id"), str):
         whole = value.get("type") != "item_reference" and any(map(value.get, _OWN_CONTENT))
-        (labels if whole else ids).append(own)
+        (inline_ids if whole else ids).append(own)
     for part in _parts(value):
         ids += _ids(part)
         is_tool = "role" not in part and not str(part.get("type", "_call")).endswith("_call")
         if is_tool and isinstance(model := part.get("model"), str):
             models.append(model)
-    return Names(tuple(ids), tuple(labels), tuple(models)) if ids or labels or models else None
+    return References(tuple(ids), tuple(inline_ids), tuple(models)) if ids or inline_ids or models else None
 
 
 def ids_in(value: Any) -> list[str]:
-    """The ids in the members of a request."""
+    """Return the ids in the given members of a request."""
     return [found for part in _parts(value) for found in _ids(part)]
 
 
-def given_in(document: Any) -> tuple[list[str], list[str]]:
-    """From a reply or one of its events: the ids of the reply and its items, and those of other things."""
+def ids_in_reply(document: Any) -> tuple[list[str], list[str]]:
+    """Return the ids in a reply or an event: first those of the reply and its items, then all others."""
     if not isinstance(document, dict):
         return [], []
     inner = document.get("response") or document.get("message")
@@ -74,12 +76,13 @@ def given_in(document: Any) -> tuple[list[str], list[str]]:
 
 
 def _parts(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield the value and each object that the protocols define inside it."""
     waiting = [value]
     while waiting:
         if isinstance(part := waiting.pop(), list):
             waiting += part
         elif isinstance(part, Raw):
-            waiting.append(forgivingly(part))
+            waiting.append(parse_leniently(part))
         elif isinstance(part, dict):
             yield part
             for key, member in part.items():

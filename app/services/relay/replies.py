@@ -12,8 +12,8 @@ from app.providers.wires.base import elements_of
 from app.providers.wires.sse import EventParser
 from app.services.model_calls.settle import Answer
 from app.services.relay.items import reply_digest
-from app.services.relay.paths import SPEAKERS, Operation
-from app.services.relay.references import given_in
+from app.services.relay.paths import PROVIDER_KINDS, Operation
+from app.services.relay.references import ids_in_reply
 from app.values.base import Value, parse_json
 from app.values.calls import Reply, Usage
 
@@ -27,9 +27,11 @@ _WITH_IDS = {
 _UNREADABLE = (ProviderError, ReportedError)
 
 
-class Reading(Answer):
+class RelayedAnswer(Answer):
+    """What was read from a relayed reply."""
+
     digest: int | None = None
-    """What the next request will know the reply by."""
+    """The digest by which the reply is recognised when the client sends it back."""
 
 
 class _EmbeddingUsage(Value):
@@ -41,7 +43,7 @@ class _Embeddings(Value):
 
 
 class ReplyTap:
-    """A reply's first byte says whether it is a stream, since its `Content-Type` may not."""
+    """Reads a reply's chunks. The first byte tells whether it is a stream, since `Content-Type` may not."""
 
     def __init__(
         self,
@@ -50,9 +52,9 @@ class ReplyTap:
         limit: int,
         on_ids: Callable[[list[str], list[str]], None] | None = None,
     ) -> None:
-        """`on_ids` gets the result of `given_in`, before the chunk that ends those ids is passed on."""
+        """`on_ids` gets the result of `ids_in_reply`, before the chunk that ends those ids is passed on."""
         self._operation = operation
-        self._reader = wire_for(SPEAKERS[operation.protocol]).reader(lambda _: False)
+        self._reader = wire_for(PROVIDER_KINDS[operation.protocol]).reader(lambda _: False)
         self._parser: EventParser | None = None
         self._on_ids = on_ids
         self._chunks: list[bytes] = []
@@ -66,22 +68,22 @@ class ReplyTap:
         if self._size > self._read_at:
             self._read_batch()
 
-    def finish(self) -> Reading:
-        """As much as could be read. A reply that was cut short may still have said what its prompt cost."""
+    def finish(self) -> RelayedAnswer:
+        """Return as much as could be read. A reply that was cut short may still have given its usage."""
         with suppress(*_UNREADABLE, msgspec.DecodeError, RecursionError):
             if self._parser is None:
                 whole = b"".join(self._chunks)
                 if self._operation.embeds:
                     usage = msgspec.json.decode(whole, type=_Embeddings).usage
-                    return Reading(Usage(max(min(usage.prompt_tokens, 2**31), 0), output_tokens=0))
+                    return RelayedAnswer(Usage(max(min(usage.prompt_tokens, 2**31), 0), output_tokens=0))
                 self._find_ids(whole)
-                return _reading(self._reader.whole(whole))
+                return _answer(self._reader.whole(whole))
             self._chunks.append(b"\n\n")
             self._read_batch()
             if self._operation.protocol == "messages":
                 self._reader.feed(b'{"type":"message_stop"}')
-            return _reading(self._reader.finish())
-        return Reading()
+            return _answer(self._reader.finish())
+        return RelayedAnswer()
 
     def _read_batch(self) -> None:
         batch, self._chunks = b"".join(self._chunks), []
@@ -105,11 +107,13 @@ class ReplyTap:
     def _find_ids(self, document: bytes) -> None:
         if self._on_ids and any(map(document.__contains__, _WITH_IDS[self._operation.protocol])):
             with suppress(ValueError, RecursionError):
-                self._on_ids(*given_in(parse_json(document, forgiving=True)[0]))
+                self._on_ids(*ids_in_reply(parse_json(document, forgiving=True)[0]))
 
 
-def _reading(reply: Reply) -> Reading:
+def _answer(reply: Reply) -> RelayedAnswer:
     ids = [call.id for call in reply.calls]
     if reply.entry is not None and b'"call_id"' in reply.entry.fragment:  # custom and shell calls too
         ids = [item["call_id"] for item in elements_of(reply.entry.fragment) if item.get("call_id")] or ids
-    return Reading(reply.usage, bool(ids), reply.response_id, digest=reply_digest(ids and ids[0], reply.text))
+    return RelayedAnswer(
+        reply.usage, bool(ids), reply.response_id, digest=reply_digest(ids and ids[0], reply.text)
+    )

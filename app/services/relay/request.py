@@ -1,4 +1,4 @@
-"""A relayed request: as it came in, as it is sent on, and as the watcher sees it."""
+"""The values that hold a relayed request: as it came in, as it is sent on, and as the watcher sees it."""
 
 from collections.abc import Mapping
 
@@ -17,15 +17,17 @@ from app.values.relay import Symptoms
 
 
 class Incoming(Value):
+    """A request as it came in, from a tenant who may use the profile."""
+
     tenant: str
     version: Version
     operation: Operation
     query: bytes
     headers: Headers
-    """Without any key of this service."""
+    """The client's headers, without any key of this service."""
     raw: bytes
     plain: bytes
-    """`raw` without its compression."""
+    """The bytes of `raw` without their compression."""
 
     @property
     def settings(self) -> RelayConfig:
@@ -33,22 +35,24 @@ class Incoming(Value):
 
 
 class Prepared(Value):
+    """A request that is ready to be authorised and sent."""
+
     incoming: Incoming
     body: Body | None
-    """As the client wrote it. None if it cannot be interpreted."""
+    """The body as the client wrote it; None if it is not a JSON object."""
     repaired: Repaired | None
     model: str
     target: Target
     endpoint: str
     outgoing: Outgoing
     shared: bool
-    """Other tenants may use the same account at the provider."""
+    """Whether other tenants may use the same account at the provider."""
     at: float
     span: CallSpan
 
 
 class Observation(Value):
-    """What was read from a request's body."""
+    """What the watcher keeps of a request, to match it, compare it and ping with it."""
 
     outline: Outline
     scope: Scope

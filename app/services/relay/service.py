@@ -16,15 +16,15 @@ from app.services.idle.pings import Pings
 from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.body import Body
+from app.services.relay.bounded_wait import BoundedWait
 from app.services.relay.items import ItemCache
 from app.services.relay.ownership import Ownership
 from app.services.relay.parsing import parse_body
-from app.services.relay.patience import Patience
-from app.services.relay.permissions import MAX_MODEL_LENGTH, held_by, models_in, names_in
+from app.services.relay.permissions import MAX_MODEL_LENGTH, claimed_ids, models_in, references_in
 from app.services.relay.profiles import RelayProfiles
-from app.services.relay.references import Names
+from app.services.relay.references import References
 from app.services.relay.repairs import repair
-from app.services.relay.replies import Reading, ReplyTap
+from app.services.relay.replies import RelayedAnswer, ReplyTap
 from app.services.relay.request import Incoming, Prepared
 from app.services.relay.watcher import Watch, Watcher
 from app.services.runtime.heavy import off_loop
@@ -38,22 +38,24 @@ _AVOIDED_SECONDS = 30
 
 
 class ProviderReply(Value):
+    """The provider's reply, whose body has not been read yet."""
+
     status: int
     headers: list[tuple[bytes, bytes]]
     read: Callable[[], Awaitable[bytes]]
-    """The next chunk, which is empty at the end."""
+    """Returns the next chunk, which is empty at the end."""
     tap: Callable[[bytes], None]
-    """Give it each chunk."""
+    """Must be called with each chunk, so that the call can be booked."""
 
 
 class Relay:
     def __init__(self, core: Core, pings: Pings) -> None:
         self._core = core
         self._items = ItemCache()
-        self._patience = Patience()
-        self._ownership = Ownership(core.database, self._patience)
+        self._waiter = BoundedWait()
+        self._ownership = Ownership(core.database, self._waiter)
         self._has_tenants = core.settings.has_keys
-        self.profiles = RelayProfiles(core, self._patience)
+        self.profiles = RelayProfiles(core, self._waiter)
         self.watcher = Watcher(core, self.profiles, pings)
         self._failed_at: LRUCache[str, float] = LRUCache(256)
         self._open = 0
@@ -65,7 +67,7 @@ class Relay:
 
     @asynccontextmanager
     async def exchange(self, incoming: Incoming) -> AsyncIterator[ProviderReply]:
-        """The provider's reply. Leaving the block ends the provider's call and books it."""
+        """Send the request and yield the reply. Leaving the block ends the provider's call and books it."""
         self._check_room()
         self._open += 1
         try:
@@ -89,7 +91,7 @@ class Relay:
                     self._idle.clear()
                     await self._idle.wait()
                 await self.watcher.bookkeeper.flush()
-                await self._ownership.settle()
+                await self._ownership.flush()
 
     def _check_room(self) -> None:
         if self._draining:
@@ -100,7 +102,7 @@ class Relay:
             )
 
     async def _prepare(self, incoming: Incoming) -> Prepared:
-        """All that has to happen before the first byte goes out."""
+        """Parse the body, apply the repairs and choose the endpoint."""
         operation, body, repaired = incoming.operation, None, None
         own_account = incoming.settings.credentials == "client"
         shared = self._has_tenants and not own_account
@@ -133,10 +135,10 @@ class Relay:
     async def _authorise(self, request: Prepared, watching: asyncio.Task[Watch] | None) -> None:
         """Authorise the request with the models that it names. On a shared account, check its ids too."""
         incoming, body, config = request.incoming, request.body, request.incoming.version.config
-        names, models = Names(), list[str]()
+        references, models = References(), list[str]()
         if incoming.operation.method == "POST" and (config.models is not None or request.shared):
-            names = await off_loop(body.weight, names_in, body) if body else names
-            models = models_in(body, names) if config.models is not None else models
+            references = await off_loop(body.weight, references_in, body) if body else references
+            models = models_in(body, references) if config.models is not None else models
             if body is None:
                 detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
                 raise Problem(400, "malformed_json", detail)
@@ -148,10 +150,10 @@ class Relay:
             incoming.version, incoming.tenant, session_id, incoming.operation.purpose, models
         )
         if request.shared and body is not None:
-            await self._ownership.check(incoming.tenant, names)
+            await self._ownership.check(incoming.tenant, references)
 
     def _endpoint(self, incoming: Incoming, body: Body | None, target: Target) -> str:
-        """A conversation keeps to one endpoint. The client's own retry avoids one that has just failed."""
+        """Choose an endpoint. A conversation keeps to one, but avoids any that has just failed."""
         if len(target.endpoints) == 1:
             return next(iter(target.endpoints))
         name: object = headers.conversation_name(incoming.headers) or None
@@ -171,13 +173,13 @@ class Relay:
                 if response.status >= 300:
                     request.span.failed(str(response.status))
                 elif watching is not None:
-                    on_ids = partial(self._give, request) if request.shared else None
+                    on_ids = partial(self._record_ids, request) if request.shared else None
                     tap = ReplyTap(
                         request.incoming.operation, limit=core.settings.max_reply_bytes, on_ids=on_ids
                     )
                     if on_ids and request.body:
-                        on_ids([], held_by(request.body))
-                    if await self._patience.wait_for(watching) and not watching.exception():
+                        on_ids([], claimed_ids(request.body))
+                    if await self._waiter.wait_for(watching) and not watching.exception():
                         self.watcher.accepted(watch := watching.result())
                         if watch[0].session_id:
                             returned.append((b"x-warmprefix-session", watch[0].session_id.encode()))
@@ -191,28 +193,30 @@ class Relay:
             booking = self._book(request, watching, tap.finish()) if watching and tap else None
         # The client has every byte by now. Its reply ends once the figures can be read, on any replica.
         if booking is not None:
-            await self._patience.wait_for(booking)
-        await self._ownership.settle()
+            await self._waiter.wait_for(booking)
+        await self._ownership.flush()
 
-    def _give(self, request: Prepared, of_the_reply: list[str], others: list[str]) -> None:
+    def _record_ids(self, request: Prepared, reply_ids: list[str], others: list[str]) -> None:
+        """Record the ids in a reply as the tenant's."""
         tenant, body = request.incoming.tenant, request.body
         if body is not None and (body.is_stored or body.protocol == "responses"):
-            self._ownership.give(tenant, of_the_reply, stored=body.is_stored or body.stateful)
-        self._ownership.give(tenant, others, stored=True)
+            self._ownership.record(tenant, reply_ids, stored=body.is_stored or body.stateful)
+        self._ownership.record(tenant, others, stored=True)
 
     def _book(
-        self, request: Prepared, watching: asyncio.Task[Watch], reading: Reading
+        self, request: Prepared, watching: asyncio.Task[Watch], answer: RelayedAnswer
     ) -> asyncio.Future[None] | None:
+        """Start booking the call, or have that done as soon as the watcher has found its session."""
         if not watching.done():
-            watching.add_done_callback(lambda _: self._book(request, watching, reading))
+            watching.add_done_callback(lambda _: self._book(request, watching, answer))
             return None
         size = len(request.incoming.plain) + (len(request.repaired.raw) if request.repaired else 0)
         try:
-            return self.watcher.answered(watching.result(), reading, size)
+            return self.watcher.answered(watching.result(), answer, size)
         except Exception:
             logger.exception("a relayed call could not be watched")
             return None
 
 
 def _ignore(chunk: bytes) -> None:
-    """For a reply that is not booked."""
+    """Take the chunks of a reply that is not booked."""

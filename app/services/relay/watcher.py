@@ -1,4 +1,4 @@
-"""Runs beside the forwarding: reads a request, finds its conversation, and has the call booked."""
+"""Runs beside the forwarding: finds a request's conversation, and has the call booked."""
 
 import asyncio
 import re
@@ -20,7 +20,7 @@ from app.services.relay.pings import RelayPings
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.recent import Recent
 from app.services.relay.repairs.savings import symptoms
-from app.services.relay.replies import Reading
+from app.services.relay.replies import RelayedAnswer
 from app.services.relay.request import Incoming, Observation, Prepared
 from app.services.runtime.heavy import off_loop
 from app.store import relay
@@ -44,6 +44,7 @@ class Watcher:
         core.hooks.session_closed.append(self._forget)
 
     async def watch(self, request: Prepared, purpose: Purpose) -> Watch:
+        """Find the request's session or begin one, and describe the call for the ledger."""
         began = time.monotonic()
         await asyncio.sleep(0)  # the request goes out first
         incoming, target = request.incoming, request.target
@@ -72,38 +73,41 @@ class Watcher:
         )
         return call, seen
 
-    def accepted(self, watch: Watch, reading: Reading | None = None) -> None:
-        """Also called as the reply begins, since a client may send its next request before it ends."""
+    def accepted(self, watch: Watch, answer: RelayedAnswer | None = None) -> None:
+        """Note what the session's next request should begin with.
+
+        It is first called as the reply begins, since a client may send that request before the reply ends.
+        """
         call, seen = watch
         if seen is None or call.purpose is not Purpose.TURN:
             return
         request, scope = seen.outline, seen.scope
         self.recent.began(call)
         if not request.body.stateful:
-            reply = reading.digest if reading else None
+            reply = answer.digest if answer else None
             self.recent.expect(scope.key(*request.messages), call, request.head, reply)
-        if reading and reading.response_id and request.body.is_stored:
-            self.recent.expect(scope.response_key(reading.response_id), call, request.head)
+        if answer and answer.response_id and request.body.is_stored:
+            self.recent.expect(scope.response_key(answer.response_id), call, request.head)
 
-    def answered(self, watch: Watch, reading: Reading, size: int) -> asyncio.Future[None]:
+    def answered(self, watch: Watch, answer: RelayedAnswer, size: int) -> asyncio.Future[None]:
         """Start booking the call. `size` is the memory that its body takes."""
         call, seen = watch
-        place = None
+        difference = None
         if self.recent.closed_during(call):  # booking it there would bring an erased session back
             call, seen = call.replace(session_id="", user=None), None
         if seen is not None and call.purpose is Purpose.TURN:
-            self.accepted(watch, reading)
+            self.accepted(watch, answer)
             if before := self.recent.last_request(call.session_id):
-                place = comparisons.locate(before.outline, seen.outline)
+                difference = comparisons.locate(before.outline, seen.outline)
             self.recent.keep(call.session_id, seen, size)
-            self._pings.after_reply(call, reading)
-        return self.bookkeeper.book(call, seen, reading, place)
+            self._pings.after_reply(call, answer)
+        return self.bookkeeper.book(call, seen, answer, difference)
 
     def _forget(self, session_id: str) -> None:
         self.recent.forget(session_id, self._clock())
 
     async def _claim(self, seen: Observation, now: float) -> str | None:
-        """The session that this replica expects the request in, unless another replica has closed it."""
+        """Return the session that this replica expects the request in, unless another has closed it."""
         session_id = self.recent.claim(seen, now)
         if session_id is None or self.bookkeeper.is_unstored(session_id):
             return session_id
@@ -114,11 +118,11 @@ class Watcher:
         return session_id
 
     async def _find(self, seen: Observation) -> str | None:
-        """After a restart, on another replica, or when the client has changed its history."""
-        if probes := matching.probes(seen.outline, seen.scope):
+        """Search the database for the session, as after a restart or a change to the history."""
+        if search_keys := matching.search_keys(seen.outline, seen.scope):
             await self.bookkeeper.flush()
             with suppress(StoreUnavailable):
-                candidates = await self._database.read(lambda tx: relay.candidates(tx, probes))
+                candidates = await self._database.read(lambda tx: relay.candidates(tx, search_keys))
                 return matching.best(candidates, seen.outline, seen.scope)
         return None
 
@@ -137,7 +141,7 @@ def _observe(request: Prepared, user: str | None) -> Observation | None:
     return Observation(
         outline=outline(repaired.cached) if repaired else written,
         scope=matching.Scope(
-            xxh3_64_intdigest(owner + name), bool(name), headers.has_sole_name(incoming.headers)
+            xxh3_64_intdigest(owner + name), bool(name), headers.has_unique_name(incoming.headers)
         ),
         symptoms=symptoms(written, request.target),
         clock_bytes=repaired.clock_bytes if repaired else 0,
@@ -147,13 +151,14 @@ def _observe(request: Prepared, user: str | None) -> Observation | None:
 
 
 def _asked_lifetime(request: Outline) -> float | None:
+    """Return the cache lifetime in seconds that the request's markers ask for, if it is known."""
     if request.marker is None or (not request.marker and request.body.protocol == "responses"):
         return None
     return _LIFETIMES.get(request.marker)
 
 
 def _user(incoming: Incoming, body: Body | None) -> str | None:
-    """Whose conversation it is, so that erasing that user erases it."""
+    """Return whose conversation it is, so that erasing that user erases it."""
     user: str | None = incoming.headers.get(b"x-warmprefix-user", b"").decode(errors="replace")
     if not user and body is not None:
         user = body.text("user") or body.text("safety_identifier") or body.text("metadata", "user_id")

@@ -26,7 +26,7 @@ def parses(monkeypatch):
     record(parsing, "decoder")
     record(parsing, "_fields")
     record(items, "_decode")
-    record(body, "forgivingly")
+    record(body, "parse_leniently")
     return calls
 
 
@@ -49,7 +49,7 @@ def test_a_request_and_its_ping_parse_the_body_once_and_only_its_new_messages(wo
     assert booked(world, "purpose, prefix")[:2] == [("turn", "new"), ("turn", "extended")]
     assert (parses["decoder"], parses["_fields"]) == ([b"gzip"], [plain])
     assert list(map(json.loads, parses["_decode"])) == agent.history[1:]
-    assert Counter(parses["forgivingly"]) == {b'"gpt-6.1-sol"': 1, b"false": 1}
+    assert Counter(parses["parse_leniently"]) == {b'"gpt-6.1-sol"': 1, b"false": 1}
 
 
 def test_a_compressed_body_that_has_to_wait_for_room_does_not_wait_unpacked(parses):

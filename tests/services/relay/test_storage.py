@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from app.errors import StoreUnavailable
-from app.services.relay import patience
+from app.services.relay import bounded_wait
 from tests.support.relay import Agent, Canned, RawProvider, booked, relay_profile
 from tests.support.world import SOUL, ok
 
@@ -151,7 +151,7 @@ def test_requests_pass_without_the_database_unless_a_budget_needs_it(world, monk
         raise StoreUnavailable
 
     with monkeypatch.context() as patch:
-        patch.setattr(patience, "WAIT_SECONDS", 0.02 if silent else 5)
+        patch.setattr(bounded_wait, "WAIT_SECONDS", 0.02 if silent else 5)
         patch.setattr(database, "read", fail)
         patch.setattr(database, "write", fail)
         agent.say("One")

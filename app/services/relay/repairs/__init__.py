@@ -1,4 +1,7 @@
-"""Opt-in repairs. Each is a pure function of one request, so nothing can pass between clients."""
+"""Applies the repairs that a profile turns on. Each is a function of one request alone.
+
+So nothing can pass between clients.
+"""
 
 from collections.abc import Collection
 

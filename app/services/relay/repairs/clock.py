@@ -11,7 +11,11 @@ from app.values.clock import split_clock
 
 
 def can_move(body: Body, traits: Traits) -> bool:
-    """Not where the moved lines would pile up, follow a begun reply, or be bound into signed reasoning."""
+    """Whether the clock can go to the end of this request.
+
+    It cannot where the moved lines would pile up at the provider, follow a reply that the model is to
+    continue, or be bound into signed reasoning.
+    """
     if body.messages_start == len(body.history) or body.history[-1].item.role == "assistant" or body.stateful:
         return False
     return not (traits.binds_reasoning and body.text("thinking", "type") not in (None, "disabled"))
@@ -39,7 +43,7 @@ def take(body: Body, traits: Traits) -> tuple[Body, str]:
 
 
 def append(body: Body, lines: str, traits: Traits) -> Body:
-    """The lines follow every marker, so the next request, which lacks them, finds all that was cached."""
+    """Add the lines after every marker, so that the next request finds all that was cached without them."""
     history, fields = list(body.history), dict(body.fields)
     if isinstance(automatic := body.value("cache_control"), dict):  # it would mark the clock itself
         del fields["cache_control"]
@@ -63,7 +67,7 @@ def append(body: Body, lines: str, traits: Traits) -> Body:
 
 
 def _without_clock(value: Any, taken: list[str]) -> Any:
-    """A string, block or message without its clock; None if no text is left of it."""
+    """Move the clock out of a string, block or message into `taken`. Return the rest, or None if empty."""
     if isinstance(value, str):
         rest, lines = split_clock(value)
         taken += lines
@@ -77,7 +81,7 @@ def _without_clock(value: Any, taken: list[str]) -> Any:
 
 
 def _parts_without_clock(parts: list[Any], taken: list[str]) -> list[Any]:
-    """A block that held only the clock leaves its marker to the one before, which it also covered."""
+    """Take the clock out of each part. A block that held nothing else leaves its marker to the one before."""
     kept: list[Any] = []
     for part in parts:
         if (rest := _without_clock(part, taken)) is not None:
@@ -90,7 +94,7 @@ def _parts_without_clock(parts: list[Any], taken: list[str]) -> list[Any]:
 
 
 def _without_thinking(written: Slice, cache: ItemCache) -> Slice:
-    """Signed thinking is bound to the time that preceded it, which this request no longer holds."""
+    """Drop a message's signed thinking, which is bound to a time that this request no longer holds."""
     data = bytes(written.raw)
     message = parsed(written.raw) if b'"signature"' in data or b'_thinking"' in data else None
     if not isinstance(message, dict):

@@ -2,27 +2,27 @@
 
 from app.providers import Traits, host_for
 from app.providers.models import CLAUDE_LIFETIME
+from app.providers.wires.messages.reader import THINKING
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
 from app.services.relay.items import ItemCache, Json, Slice, parsed, parsed_by_block
 
-_UNMARKABLE = ("thinking", "redacted_thinking")
-
 
 def are_needed(body: Body, target: Target) -> bool:
-    """GPT models cache without markers, although they take some."""
+    """Whether the model caches nothing without markers. GPT models take some, but do not need them."""
     relayed_to_claude = body.protocol == "chat" and host_for(target.provider.kind).wire == "chat"
     return target.traits.markers and (body.protocol == "messages" or relayed_to_claude)
 
 
 def are_missing(body: Body, target: Target) -> bool:
+    """Whether markers are needed and the client sent none."""
     if not are_needed(body, target) or body.value("cache_control") is not None:
         return False
     return all(part.item.marker is None for part in body.tools + body.system + body.history)
 
 
 def add(body: Body, traits: Traits) -> Body:
-    """Marks the end of the system prompt, of the previous request and of this one.
+    """Mark the end of the system prompt, of the previous request and of this one.
 
     The previous end is marked again because a provider looks back only some 20 blocks from a marker.
     """
@@ -53,14 +53,15 @@ def mark_end(history: list[Slice], end: int, marker: Json, cache: ItemCache) -> 
 
 
 def as_blocks(content: object, text_type: str = "text") -> list[Json]:
+    """Return a message's content as a list of blocks."""
     if isinstance(content, str):
         return [{"type": text_type, "text": content}] if content else []
     return content if isinstance(content, list) else [content] if isinstance(content, dict) else []
 
 
 def _marked(blocks: list[Json], marker: Json) -> list[Json] | None:
-    """None if the last block can take no marker."""
+    """Return the blocks with a marker on the last, or None if that one can take no marker."""
     last = blocks[-1] if blocks else None
-    if not isinstance(last, dict) or last.get("type") in _UNMARKABLE or last.get("text") == "":
+    if not isinstance(last, dict) or last.get("type") in THINKING or last.get("text") == "":
         return None
     return [*blocks[:-1], last | {"cache_control": last.get("cache_control") or marker}]

@@ -12,7 +12,7 @@ from app.values.relay import LastRequest, Saving, Symptoms
 
 
 def symptoms(written: Outline, target: Target) -> Symptoms:
-    """`written` is the request before any repair."""
+    """Return what the repairs would change in a request as its client wrote it."""
     system, cache = written.head.system, written.body.cache
     if clock.can_move(written.body, target.traits):
         pairs = zip(cache.without_clock(written.system), written.system, strict=True)
@@ -36,7 +36,10 @@ def estimate(
     usage: Usage,
     target: Target,
 ) -> list[Saving]:
-    """`last` is the request whose history this one extends. Repairs that a hit needs together share it."""
+    """Return each repair's saving on this call. Repairs that a cache hit needs together share it.
+
+    `last` is the request whose history this one extends.
+    """
     if usage.input_tokens is None or usage.cached_tokens is None:
         return []
     needed = [Repair.MARKERS] if now.unmarked else []
@@ -70,15 +73,14 @@ def estimate(
 
 
 def _differs_only_in_symptoms(last: LastRequest, request: Outline, now: Symptoms) -> bool:
-    old, new, then = last.head, request.head, last.symptoms
-    return (old.model, old.settings, then.sorted_tools) == (
-        new.model,
-        new.settings,
-        now.sorted_tools,
-    ) and then.system_without_clock == now.system_without_clock
+    """Whether the repairs would make the two requests equal before their messages."""
+    then = last.symptoms
+    old = last.head.replace(tools=then.sorted_tools, system=then.system_without_clock)
+    return old == request.head.replace(tools=now.sorted_tools, system=now.system_without_clock)
 
 
 def _tool_tokens(request: Outline, total: int) -> int:
+    """Estimate the tools' share of the request's `total` tokens from their size."""
     tools = sum(part.item.size for part in request.tools)
     rest = sum(part.item.size for part in request.system) + sum(item.size for item in request.items)
     return total * tools // max(tools + rest, 1)

@@ -30,7 +30,7 @@ def sort(body: Body) -> Body:
 
 
 def _by_name(body: Body) -> Body:
-    """A marker on a tool means "up to the end of the tools", so it moves to the one that is now last."""
+    """Sort the tools by name. A marker means "up to the end of the tools", so it moves to the last one."""
     known = [tool.item for tool in body.tools]
     try:
         names = [tool.name or tool.function.name for tool in (_decode(part.raw) for part in body.tools)]

@@ -8,14 +8,14 @@ WAIT_SECONDS = 0.5
 _PAUSE_SECONDS = 5.0
 
 
-class Patience:
-    """After one wait in vain, requests stop waiting for a while, so an outage slows only a few."""
+class BoundedWait:
+    """Waits briefly for work. After a timeout it skips the wait for a while, so an outage slows little."""
 
     def __init__(self) -> None:
         self._paused_until = 0.0
 
     async def wait_for(self, work: asyncio.Future[Any]) -> bool:
-        """Whether `work` is done. It goes on either way."""
+        """Wait up to `WAIT_SECONDS`, and return whether `work` is done. It is never cancelled."""
         if not work.done() and time.monotonic() >= self._paused_until:
             await asyncio.wait([work], timeout=WAIT_SECONDS)
             if not work.done():
