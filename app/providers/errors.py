@@ -14,6 +14,7 @@ from typing import Any
 from app.errors import Problem
 from app.providers.redaction import MAX_QUOTE, safe_quote
 from app.values.base import loads
+from app.values.json_access import member
 
 
 class Failure(StrEnum):
@@ -194,7 +195,7 @@ def refusal(
     original = _upstream(error) or error
     codes, (param, sentence) = _codes(error) | _codes(original), _param_and_sentence(original)
     meant = status or _implied_status(error, codes)
-    if meant == 403 and _member(error.get("metadata"), "flagged_input"):  # OpenRouter's moderation
+    if meant == 403 and member(error, "metadata", "flagged_input"):  # OpenRouter's moderation
         meant = 400
     known = _known_cause(meant, codes, param, sentence)
     failure, summary = known or _cause_of_status(meant)
@@ -223,15 +224,11 @@ def _innermost(document: Any) -> dict[str, Any]:
 
 def _upstream(error: dict[str, Any]) -> dict[str, Any]:
     """The vendor's own error, which OpenRouter passes on as JSON or as text."""
-    raw = _member(error.get("metadata"), "raw")
+    raw = member(error, "metadata", "raw")
     try:
         return _innermost(loads(raw) if isinstance(raw, str) else raw)
     except (ValueError, RecursionError):
         return {"message": raw}
-
-
-def _member(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None
 
 
 def _message(error: dict[str, Any]) -> str:
@@ -242,7 +239,7 @@ def _codes(error: dict[str, Any]) -> set[str]:
     found = [error.get(name) for name in ("type", "code", "status")]
     details = error.get("details")
     for detail in details if isinstance(details, list) else [details]:
-        found += (_member(detail, name) for name in ("error_code", "code", "reason"))
+        found += (member(detail, name) for name in ("error_code", "code", "reason"))
     return {code for code in found if isinstance(code, str)}
 
 

@@ -119,9 +119,14 @@ def traits(kind: Kind, model: str, cache: CacheConfig, provider: ProviderConfig 
     return known.replace(static_lifetime=_static_lifetime(kind, known)) if known.static_lifetime else known
 
 
+def long_lifetime(kind: Kind) -> float:
+    """Return the seconds for which a cache entry is kept at the provider's higher price."""
+    return GPT_LONG_LIFETIME if host_for(kind).wire == "responses" else CLAUDE_LONG_LIFETIME
+
+
 def _static_lifetime(kind: Kind, known: Traits) -> float | None:
     """Lifetimes are mixed only where the reply tells their writes apart, so that they can be priced."""
-    longer = GPT_LONG_LIFETIME if host_for(kind).wire == "responses" else CLAUDE_LONG_LIFETIME
+    longer = long_lifetime(kind)
     is_longer = (known.lifetime or 0) < min(known.static_lifetime or 0, longer)
     return longer if is_longer and known.markers and known.reports_writes else None
 

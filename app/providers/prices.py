@@ -9,14 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from app.providers.hosts.known import SIMULATOR_MODEL, host_for
-from app.providers.models import (
-    CLAUDE_LIFETIME,
-    CLAUDE_LONG_LIFETIME,
-    EXTENDED_RETENTION,
-    GPT_LIFETIME,
-    GPT_LONG_LIFETIME,
-    Traits,
-)
+from app.providers.models import CLAUDE_LIFETIME, EXTENDED_RETENTION, GPT_LIFETIME, Traits, long_lifetime
 from app.providers.names import base_model, bedrock_id, normalise_model, vendor_of, vendors_name
 from app.values.base import Value
 from app.values.calls import Usage
@@ -98,7 +91,9 @@ def rates(
     if override is not None:
         cached = override.input if override.cached is None else override.cached
         written = override.input if override.cache_write is None else override.cache_write
-        dearer = override.input * _long_tier(kind)[1] if written > override.input and not long_lived else 0
+        dearer = (
+            override.input * _long_write_factor(kind) if written > override.input and not long_lived else 0
+        )
         return _flat(Tier(override.input, cached, written, override.output, max(dearer, written)))
     if normalise_model(kind, model) == SIMULATOR_MODEL:
         return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0, 6.0))
@@ -108,7 +103,9 @@ def rates(
     listed = _price_lists(listing, provider.extra if provider else {})
     if any(prices.get("input_mtok") is None for prices, _ in listed):
         return None
-    long_write = _long_tier(kind)[1] if host_for(kind).wire == "responses" or vendor == "anthropic" else None
+    long_write = (
+        _long_write_factor(kind) if host_for(kind).wire == "responses" or vendor == "anthropic" else None
+    )
     tariffs = tuple(Tariff(_tiers(p, long_write, long_lived=long_lived), when) for p, when in listed)
     return Rates(tariffs, listing.id if assumed else None)
 
@@ -117,7 +114,7 @@ def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rate
     """The longer lifetime that a model's cache could be asked for, with the prices that would then hold."""
     if traits.extended_retention:
         return (EXTENDED_RETENTION, now) if traits.lifetime != EXTENDED_RETENTION else None
-    lifetime, factor = _long_tier(kind)
+    lifetime, factor = long_lifetime(kind), _long_write_factor(kind)
     if (traits.lifetime or 0) >= lifetime or now.tier(0).cache_write <= now.tier(0).input:
         return None
     tariffs = (
@@ -127,9 +124,9 @@ def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rate
     return lifetime, now.replace(tariffs=tuple(tariffs))
 
 
-def _long_tier(kind: Kind) -> tuple[float, float]:
-    """A long-lived entry's seconds, and the price of writing it over that of input. The data may lack it."""
-    return (GPT_LONG_LIFETIME, 2.5) if host_for(kind).wire == "responses" else (CLAUDE_LONG_LIFETIME, 2.0)
+def _long_write_factor(kind: Kind) -> float:
+    """Return the price of a long-lived cache write over that of input, which the price data may lack."""
+    return 2.5 if host_for(kind).wire == "responses" else 2.0
 
 
 def _price_lists(listing: ModelInfo, extra: Mapping[str, Any]) -> list[_PriceList]:

@@ -19,6 +19,7 @@ from app.providers.wires.strict_schemas import Unenforceable, enforceable
 from app.providers.wires.updates import Updates
 from app.values.base import dumps, replace_lone_surrogates
 from app.values.calls import CallOptions, Reply, Request, Stop
+from app.values.json_access import member
 from app.values.messages import (
     BLANK,
     IMAGE_TOKENS,
@@ -310,12 +311,6 @@ def merge(fields: Json, key: str, **members: Any) -> None:
     if not isinstance(existing, dict):
         raise Invalid("invalid_extra", f"The profile's provider.extra.{key} must be a table.")
     fields[key] = existing | members
-
-
-def member(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def without(fields: Json, key: str, *deeper: str) -> Json:

@@ -128,6 +128,13 @@ class Reader(ABC):
         )
 
 
+def text_of(content: str | list[Json] | None) -> str:
+    """Return the text of a message's content in either of OpenAI's formats. A refusal counts as text."""
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or part.get("refusal") or "" for part in content or ())
+
+
 def present(source: Json) -> Json:
     """Replies hold nulls that requests may not."""
     return {key: value for key, value in source.items() if value is not None}

@@ -7,7 +7,8 @@ from typing import Any
 
 from app.providers.names import vendor_of
 from app.providers.wires.reader import Json
-from app.providers.wires.strict_schemas import Unenforceable, described, enforceable
+from app.providers.wires.strict_schemas import DEFINITIONS, Unenforceable, described, enforceable
+from app.values.json_access import as_array, as_object
 from app.values.messages import Tool
 from app.values.prefix import RequestSettings
 
@@ -15,7 +16,7 @@ _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_ROOT = {"anthropic": _COMBINATORS, "openai": (*_COMBINATORS, "enum", "not")}
 _NEEDS_ITEMS = ("openai", "google")
 _HOLD_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else")
-_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", *DEFINITIONS)
 _MAX_DEPTH = 16
 """How far branches of branches are followed."""
 
@@ -55,7 +56,7 @@ def _one_object(schema: Json) -> Json:
         name: {"anyOf": list(forms.values())} if len(forms) > 1 else next(iter(forms.values()))
         for name, forms in branches.properties.items()
     }
-    merged = schema | {"properties": properties | _object(schema.get("properties"))}
+    merged = schema | {"properties": properties | as_object(schema.get("properties"))}
     if required:
         merged["required"] = required
     if branches.choices:
@@ -70,21 +71,21 @@ class _Branches:
         self.choices: list[str] = []
         self._unvisited = {
             f"#/{section}/{name}": schema
-            for section in ("$defs", "definitions")
-            for name, schema in _object(root.get(section)).items()
+            for section in DEFINITIONS
+            for name, schema in as_object(root.get(section)).items()
         }
 
     def visit(self, schema: object, depth: int) -> list[str]:
         """Collect a branch's properties, and return those that it always requires."""
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return []
-        for name, form in _object(schema.get("properties")).items():
+        for name, form in as_object(schema.get("properties")).items():
             self.properties.setdefault(name, {}).setdefault(repr(form), form)
-        required = [name for name in _array(schema.get("required")) if isinstance(name, str)]
-        for part in (self._unvisited.pop(str(schema.get("$ref")), None), *_array(schema.get("allOf"))):
+        required = [name for name in as_array(schema.get("required")) if isinstance(name, str)]
+        for part in (self._unvisited.pop(str(schema.get("$ref")), None), *as_array(schema.get("allOf"))):
             required += self.visit(part, depth + 1)
         for keyword in ("anyOf", "oneOf"):
-            if options := [self.visit(option, depth + 1) for option in _array(schema.get(keyword))]:
+            if options := [self.visit(option, depth + 1) for option in as_array(schema.get(keyword))]:
                 always = set(options[0]).intersection(*options)
                 required += [name for name in options[0] if name in always]
                 if all(len(option) > len(always) for option in options):
@@ -107,14 +108,6 @@ def _with_items(schema: Any) -> Any:
             schema[key] = {name: _with_items(one) for name, one in value.items()}
     if isinstance(schema.get("items"), list):  # a tuple, as drafts before 2020 wrote it
         schema["prefixItems"] = schema.pop("items")
-    if "array" in (schema.get("type"), *_array(schema.get("type"))):
+    if "array" in (schema.get("type"), *as_array(schema.get("type"))):
         schema.setdefault("items", {})
     return schema
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _array(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []

@@ -9,9 +9,10 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from app.providers.wires.reader import Json
+from app.values.json_access import as_object
 
-_SECTIONS = ("$defs", "definitions")
-_NOTES = ("description", "title", "default", *_SECTIONS)
+DEFINITIONS = ("$defs", "definitions")
+_NOTES = ("description", "title", "default", *DEFINITIONS)
 _LABELS = ("$schema", "$id", "$comment")
 """They constrain nothing."""
 _SAY_WHAT_IT_IS = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const")
@@ -31,7 +32,7 @@ def enforceable(schema: Json) -> Json:
             name: _rewritten(one, uses.setdefault(_pointer(section, name), set()))
             for name, one in held.items()
         }
-        for section in _SECTIONS
+        for section in DEFINITIONS
         if isinstance(held := schema.get(section), dict)
     }
     root = _rewritten(schema, uses["#"])
@@ -63,7 +64,7 @@ def _rewritten(schema: Any, uses: set[str]) -> Json:
         schema = _merged(schema)
     if not isinstance(schema, dict):
         raise Unenforceable("has a value without a `type`")
-    schema = {key: value for key, value in schema.items() if key not in (*_LABELS, *_SECTIONS)}
+    schema = {key: value for key, value in schema.items() if key not in (*_LABELS, *DEFINITIONS)}
     if "$ref" in schema:
         uses.add(str(schema["$ref"]))
         kept = {"$ref": schema["$ref"]}
@@ -85,7 +86,7 @@ def _merged(schema: Json) -> Json:
     forms: dict[str, list[Any]] = {}
     required: list[str] = []
     for branch in ({key: value for key, value in schema.items() if key != "allOf"}, *schema["allOf"]):
-        for key, value in branch.items() if isinstance(branch, dict) else ():
+        for key, value in as_object(branch).items():
             if key == "required" and isinstance(value, list):
                 required += map(str, value)
             elif key == "properties" and isinstance(value, dict):
@@ -126,7 +127,7 @@ def _closed(schema: Json, uses: set[str]) -> Json:
     is_map = _says_what_it_is(others) or schema.get("patternProperties")
     if is_map or (not properties and others is not False and (properties is None or others is not None)):
         raise Unenforceable("has an object whose keys are not listed in `properties`")
-    listed = properties if isinstance(properties, dict) else {}
+    listed = as_object(properties)
     if _names_other_keys({"required": schema.get("required")}, listed):
         raise Unenforceable("requires a key that is not in `properties`")
     required = {"required": schema["required"]} if "required" in schema else {}

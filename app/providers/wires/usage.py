@@ -3,6 +3,7 @@
 from typing import Any
 
 from app.values.calls import Usage
+from app.values.json_access import as_object, member
 
 _TICKS_PER_DOLLAR = 1e10
 MAX_COST_USD = 1e6
@@ -10,7 +11,7 @@ MAX_COST_USD = 1e6
 
 def messages_usage(usage: Any) -> Usage:
     """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
-    usage = _table(usage)
+    usage = as_object(usage)
     plain = _count(usage.get("input_tokens"))
     cached = _count(usage.get("cache_read_input_tokens"))
     written = _count(usage.get("cache_creation_input_tokens"))
@@ -20,15 +21,15 @@ def messages_usage(usage: Any) -> Usage:
         written,
         _count(usage.get("output_tokens")),
         _cost(usage),
-        _count(_table(usage.get("output_tokens_details")).get("thinking_tokens")),
-        _count(_table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        _count(member(usage, "output_tokens_details", "thinking_tokens")),
+        _count(member(usage, "cache_creation", "ephemeral_1h_input_tokens")),
     )
 
 
 def openai_usage(usage: Any, timings: Any = None) -> Usage:
     """For Chat Completions and Responses, whose names some hosts mix. `timings` is llama.cpp's."""
-    usage = _table(usage)
-    inputs = _table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    usage = as_object(usage)
+    inputs = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     prompt = _count(usage.get("prompt_tokens"), usage.get("input_tokens"))
     output = _count(usage.get("completion_tokens"), usage.get("output_tokens"))
 
@@ -43,8 +44,8 @@ def openai_usage(usage: Any, timings: Any = None) -> Usage:
         usage.get("cached_tokens"),
         usage.get("num_cached_tokens"),
         usage.get("cache_read_input_tokens"),
-        _table(usage.get("prompt_token_details")).get("cached_tokens"),
-        _table(timings).get("cache_n"),
+        member(usage, "prompt_token_details", "cached_tokens"),
+        member(timings, "cache_n"),
     )
     written = _count(
         inputs.get("cache_write_tokens"),
@@ -53,9 +54,9 @@ def openai_usage(usage: Any, timings: Any = None) -> Usage:
         inputs.get("created_cache_tokens"),
         usage.get("cache_creation_input_tokens"),
     )
-    outputs = _table(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    outputs = as_object(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
     reasoning = _count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
-    long_lived = _count(_table(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+    long_lived = _count(member(inputs, "cache_write_tokens_details", "ttl_12h_tokens"))
     return Usage(prompt, cached, written, output, _cost(usage), reasoning, long_lived)
 
 
@@ -66,7 +67,7 @@ def _cost(usage: dict[str, Any]) -> float | None:
     if type(ticks := usage.get("cost_in_usd_ticks")) is int and ticks < 2**63:  # xAI
         return _dollars(ticks / _TICKS_PER_DOLLAR) if ticks >= 0 else None
     if usage.get("is_byok"):  # OpenRouter's figure is then only its fee, and the vendor bills the rest
-        upstream = _dollars(_table(usage.get("cost_details")).get("upstream_inference_cost"))
+        upstream = _dollars(member(usage, "cost_details", "upstream_inference_cost"))
         return None if upstream is None else upstream + (_dollars(cost) or 0)
     return _dollars(cost)
 
@@ -81,7 +82,3 @@ def _count(*figures: object) -> int | None:
         if type(figure) is int and 0 <= figure < 2**31:
             return figure
     return None
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

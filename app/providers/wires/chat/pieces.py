@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from app.providers.wires.reader import Json
+from app.providers.wires.reader import Json, text_of
+from app.values.json_access import as_array
 
 
 class PartialCall:
@@ -17,15 +18,9 @@ class PartialCall:
         return self.members | {"function": {"name": self.name, "arguments": "".join(self.arguments)}}
 
 
-def text_of(content: str | list[Json] | None) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or part.get("refusal") or "" for part in content or ())
-
-
 def thinking_parts(content: object) -> list[Json]:
     """Mistral puts its reasoning into the content, as parts that it wants back."""
-    return [part for part in content if part.get("type") == "thinking"] if isinstance(content, list) else []
+    return [part for part in as_array(content) if part.get("type") == "thinking"]
 
 
 def thinking_of(parts: list[Json]) -> str:

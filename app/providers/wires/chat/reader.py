@@ -9,11 +9,10 @@ from app.providers.wires.chat.pieces import (
     extend_details,
     joined_thinking,
     merged,
-    text_of,
     thinking_of,
     thinking_parts,
 )
-from app.providers.wires.reader import Json, Reader, ordered, present
+from app.providers.wires.reader import Json, Reader, ordered, present, text_of
 from app.providers.wires.repair import mend_strings
 from app.providers.wires.stops import stop_of
 from app.providers.wires.usage import openai_usage

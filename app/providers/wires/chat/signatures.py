@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from app.providers.names import vendors_name
 from app.providers.wires.reader import Json
+from app.values.json_access import as_array
 
 _PLACEHOLDER = "skip_thought_signature_validator"
 """What Google takes in place of a signature, for a call that Gemini did not write."""
@@ -40,6 +41,5 @@ def unsigned(message: Json) -> Json:
 
 
 def _details(message: Json, *, of_gemini: bool) -> list[Json]:
-    details = message.get("reasoning_details")
-    found = [one for one in details if isinstance(one, dict)] if isinstance(details, list) else []
+    found = [one for one in as_array(message.get("reasoning_details")) if isinstance(one, dict)]
     return [one for one in found if (one.get("format") == _FORMAT) == of_gemini]

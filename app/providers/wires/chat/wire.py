@@ -6,13 +6,14 @@ import msgspec
 
 from app.providers.hosts.host import Host
 from app.providers.models import Traits, gpt_traits
-from app.providers.wires.base import Wire, elements_of, member, object_schema
+from app.providers.wires.base import Wire, elements_of, object_schema
 from app.providers.wires.chat import content, signatures
-from app.providers.wires.chat.pieces import text_of, thinking_parts
+from app.providers.wires.chat.pieces import thinking_parts
 from app.providers.wires.chat.reader import REASONING, ChatReader
-from app.providers.wires.reader import Json, Reader, present
+from app.providers.wires.reader import Json, Reader, present, text_of
 from app.values.base import dumps
 from app.values.calls import CallOptions
+from app.values.json_access import member
 from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from app.providers.models import Traits
-from app.providers.wires.base import Wire, marked_system, member, merge, object_schema, unsupported, without
+from app.providers.wires.base import Wire, marked_system, merge, object_schema, unsupported, without
 from app.providers.wires.messages import content
 from app.providers.wires.messages.reader import MessagesReader
 from app.providers.wires.messages.updates import BETAS, MessagesUpdates
 from app.providers.wires.reader import Json, Reader
 from app.values.base import dumps
 from app.values.calls import CallOptions, Request
+from app.values.json_access import member
 from app.values.messages import Entry, Message, Reasoning, Role, Tool
 from app.values.prefix import Choices, RequestSettings
 

@@ -3,8 +3,8 @@
 import msgspec
 
 from app.providers.wires.base import flagged, is_inline
-from app.providers.wires.reader import Json
-from app.providers.wires.responses.reader import reasoning_of, text_of
+from app.providers.wires.reader import Json, text_of
+from app.providers.wires.responses.reader import reasoning_of
 from app.values.base import dumps
 from app.values.messages import (
     Block,
@@ -44,7 +44,7 @@ def output(result: ToolResult) -> Json:
 def decoded(item: Json) -> list[Block]:
     match item["type"]:
         case "message" if item.get("role", "assistant") == "assistant":
-            return [Text(text_of(item))]
+            return [Text(text_of(item["content"]))]
         case "message":
             return list(map(_part, item["content"]))
         case "function_call":

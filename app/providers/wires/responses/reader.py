@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from app.providers.errors import ReportedError
-from app.providers.wires.reader import Json, Reader, ordered
+from app.providers.wires.reader import Json, Reader, ordered, text_of
 from app.providers.wires.stops import stop_of
 from app.providers.wires.usage import openai_usage
 from app.values.calls import Delta, Reply, Stop
@@ -84,9 +84,9 @@ class ResponsesReader(Reader):
                     if part.get("text") or part.get("refusal")
                 ]
                 if item.get("phase") == "commentary":
-                    commentary += text_of(item)
+                    commentary += text_of(item["content"])
                 else:
-                    text, reasoning, commentary = text + text_of(item), reasoning + commentary, ""
+                    text, reasoning, commentary = text + text_of(item["content"]), reasoning + commentary, ""
                 if not item["content"]:
                     continue
             elif item["type"] == "function_call":
@@ -123,13 +123,6 @@ class ResponsesReader(Reader):
         if call.id != item.get("call_id"):
             item["id"] = None  # optional, and likely to be as faulty as the call's id was
         item |= {"call_id": call.id, "name": call.name, "arguments": call.arguments}
-
-
-def text_of(message: Json) -> str:
-    content = message["content"]
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or part.get("refusal") or "" for part in content)
 
 
 def reasoning_of(item: Json) -> str:

@@ -1,8 +1,8 @@
 """OpenAI's Responses format: a change of tools or effort, as a `configuration_update` item."""
 
-from app.providers.wires.base import member
 from app.providers.wires.reader import Json
 from app.providers.wires.updates import Updates
+from app.values.json_access import member
 from app.values.messages import Entry, Role
 from app.values.prefix import Update
 

@@ -8,7 +8,6 @@ from app.providers.models import GPT_LIFETIME, Traits, gpt_traits
 from app.providers.wires.base import (
     Wire,
     elements_of,
-    member,
     merge,
     object_schema,
     split_fields,
@@ -20,6 +19,7 @@ from app.providers.wires.responses.reader import ResponsesReader
 from app.providers.wires.responses.updates import ResponsesUpdates
 from app.values.base import dumps
 from app.values.calls import CallOptions, Reply, Stop
+from app.values.json_access import member
 from app.values.messages import Entry, Message, Opaque, Part, Role, Text, Tool
 from app.values.prefix import Choices, RequestSettings
 
