@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from importlib.resources import files
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from app.errors import Invalid
 from app.providers import default_model, traits, wire_for
 from app.services.profiles.files.text import FileError
+from app.values.json_access import member
 from app.values.prefix import Choices
 from app.values.profile import BUILT_IN_TOOLSETS, CacheConfig, ProfileConfig, ProviderConfig, Section
 
@@ -153,12 +154,10 @@ def _line_of(text: str, key: Key) -> int | None:
     def defined_by(line: int) -> bool:
         for end in range(line, min(line + _MAX_VALUE_LINES, len(lines)) + 1):
             try:
-                value: Any = tomllib.loads("\n".join(lines[:end]))
+                value = tomllib.loads("\n".join(lines[:end]))
             except tomllib.TOMLDecodeError:
                 continue  # cut inside a value that spans lines
-            for part in key:
-                value = value.get(part) if isinstance(value, dict) else None
-            return value is not None
+            return member(value, *key) is not None
         return False
 
     while key and not defined_by(len(lines)):
