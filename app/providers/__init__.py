@@ -1,4 +1,4 @@
-"""Talking to model providers: three wire formats, one transport, and what is known about each model."""
+"""Calls model providers: three wire formats, one transport, and what is known about each model."""
 
 from app.providers.errors import Failure, ProviderError
 from app.providers.hosts.endpoints import endpoints, providers_in

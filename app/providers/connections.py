@@ -1,10 +1,10 @@
-"""How an outgoing connection is set up: which certificates it trusts, and how it outlasts a silence."""
+"""Sets up outgoing connections: which certificates they trust, and how they outlast a silence."""
 
 import socket
 import ssl
 
 _PROBING = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
-"""Each system has some of these names. macOS calls the first `TCP_KEEPALIVE`."""
+"""The probes' timing. Each system has only some of these names, and macOS uses the second for the first."""
 
 KEEP_ALIVE = (
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -14,11 +14,14 @@ KEEP_ALIVE = (
         if hasattr(socket, name)
     ),
 )
-"""Socket options. Without probes, a NAT gateway forgets a connection while a model thinks for minutes."""
+"""The socket options that turn probes on. Without them, a NAT gateway drops a long silent call."""
 
 
 def tls_context() -> ssl.SSLContext:
-    """Trust `SSL_CERT_FILE`, `SSL_CERT_DIR` or else the system's store. It reads files, so use a thread."""
+    """Return a context that trusts `SSL_CERT_FILE`, `SSL_CERT_DIR` or else the system's store.
+
+    It reads files, so call it in a thread. httpx's own context would trust certifi's list instead.
+    """
     import httpx2  # slow to import
 
     return httpx2.create_ssl_context()

@@ -1,4 +1,4 @@
-"""A provider's failures, sorted by what the service and its client can do about them.
+"""Sorts a provider's failures by what the service and its client can do about them.
 
 An error is known by its status, by a code or type matched whole, by its `param`, or by the sentence with
 which a vendor that gives no code begins it. Any other words decide nothing, since they may quote the request.
@@ -33,12 +33,12 @@ class Failure(StrEnum):
 
     @property
     def lasting(self) -> bool:
-        """Whether, once retries have not helped, it is worth going elsewhere."""
+        """Whether another endpoint or provider is worth trying once retries have not helped."""
         return self in (Failure.OUTAGE, Failure.TIMEOUT)
 
     @property
     def about_the_request(self) -> bool:
-        """Whether other bytes might be accepted."""
+        """Whether the provider refused the request's content, so that a changed request might pass."""
         return _ANSWERS[self][0] in (400, 413) and self is not Failure.BAD_REPLY
 
 
@@ -61,17 +61,17 @@ class ProviderError(Problem):
         super().__init__(*_ANSWERS[failure], detail, retry_after=retry_after)
         self.failure = failure
         self.transient = failure in (Failure.RATE_LIMITED, Failure.OUTAGE, Failure.TIMEOUT)
-        """The same bytes may succeed later."""
+        """Whether the same request may succeed later."""
         self.output_began = False
         self.param: tuple[str, ...] = ()
         """The path of the body's field that the provider names, such as `("messages", "3", "content")`."""
         self.ambiguous = False
-        """Its status blames the provider or the key, but some hosts also give it for a part of a request."""
+        """Whether the status blames the provider or key, though some hosts give it for bad content."""
         self.shown_to_be: str | None = None
-        """The field of the turn without which a probe was accepted."""
+        """The field of the turn that caused the error, as proved by a probe that passed without it."""
 
     def detached(self) -> "ProviderError":
-        """A copy with no traceback, to keep or to raise again.
+        """Return a copy with no traceback, to keep or to raise again.
 
         An error that a frame of its own traceback holds is a cycle, which keeps the request in memory.
         """
@@ -179,18 +179,18 @@ _STATUSES = {
 }
 """The status that a code or type stands for, in an error that comes inside a 200."""
 _AMBIGUOUS = (403, 404, 500)
-"""Hosts pass on the status that a link's own server gave them, and some servers crash on a part."""
+"""The statuses that content can cause too: hosts pass on a linked file's, and some crash on an attachment."""
 _ATTACHMENT_FIELDS = {"image", "document", "file", "image_url", "file_url", "file_data"}
 _FIELD_FIRST = re.compile(r"([a-z_]+(?:\.\w+)*): ")
-"""Anthropic has no `param`, and begins its message with the field."""
+"""Matches the field with which Anthropic, which has no `param`, begins its message."""
 _FIELD_QUOTED = re.compile(r"(?:Unsupported|Unknown) parameter: '([\w.\[\]]+)'")
-"""OpenAI's sentence, for gateways that drop its `param`."""
+"""Matches the field in OpenAI's message, for gateways that drop its `param`."""
 
 
 def refusal(
     status: int | None, document: Any, headers: Mapping[str, str], private: tuple[str, ...]
 ) -> ProviderError:
-    """Classify an error body. `status` is None inside a stream; `private` strings are never quoted."""
+    """Return the error that a body reports, never quoting `private`. `status` is None inside a stream."""
     error = _innermost(document)
     original = _upstream(error) or error
     codes, (param, sentence) = _codes(error) | _codes(original), _param_and_sentence(original)
@@ -223,7 +223,7 @@ def _innermost(document: Any) -> dict[str, Any]:
 
 
 def _upstream(error: dict[str, Any]) -> dict[str, Any]:
-    """The vendor's own error, which OpenRouter passes on as JSON or as text."""
+    """Return the vendor's own error, which OpenRouter passes on as JSON or as text."""
     raw = member(error, "metadata", "raw")
     try:
         return _innermost(loads(raw) if isinstance(raw, str) else raw)
@@ -244,7 +244,7 @@ def _codes(error: dict[str, Any]) -> set[str]:
 
 
 def _param_and_sentence(error: dict[str, Any]) -> tuple[tuple[str, ...], str]:
-    """The field that an error names, and its message from the first word after any such name."""
+    """Return the path of the field that an error names, and its message without that name in front."""
     sentence, param = _message(error)[:MAX_QUOTE].strip(), error.get("param")
     if named := _FIELD_FIRST.match(sentence):
         sentence = sentence[named.end() :]

@@ -1,4 +1,4 @@
-"""What each model's cache does, in one table that a profile's `[cache]` section overrides."""
+"""Describes each model and its cache, in one table that a profile's `[cache]` section overrides."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from app.values.profile import CacheConfig, Kind, ProviderConfig
 _HOUR = 3600.0
 CLAUDE_LIFETIME = 300.0
 GPT_LIFETIME = 1800.0
-"""The default lifetimes. A profile that states a longer one asks for the provider's dearer tier."""
+"""The default lifetimes. A profile that states a longer one asks for the provider's higher-priced tier."""
 CLAUDE_LONG_LIFETIME = _HOUR
 GPT_LONG_LIFETIME = 12 * _HOUR
 EXTENDED_RETENTION = 24 * _HOUR
@@ -23,7 +23,7 @@ _LIFETIMES = {"in_memory": 300.0, "1h": _HOUR, "12h": 12 * _HOUR, "24h": EXTENDE
 
 
 class Traits(Value):
-    """The defaults describe a self-hosted server."""
+    """What a model accepts and how its cache behaves. The defaults describe a self-hosted server."""
 
     lifetime: float | None = None
     """Seconds for which an idle entry is kept; None where only eviction removes it."""
@@ -39,9 +39,9 @@ class Traits(Value):
     takes_updates: bool = False
     """Tools and effort can be changed by an entry in the middle of a conversation."""
     static_lifetime: float | None = None
-    """What is asked for the static block, if that is longer than `lifetime`."""
+    """The lifetime that is asked for the static system block, if that is longer than `lifetime`."""
     reports_writes: bool = False
-    """No tokens read and none written means that nothing was cached."""
+    """The provider reports cache writes, so a reply with no reads and no writes cached nothing."""
     forced_tools: bool = True
     takes_effort: bool = True
     """In the Messages format, `output_config.effort` is accepted."""
@@ -111,9 +111,9 @@ def default_model(kind: Kind) -> str:
 
 
 def traits(kind: Kind, model: str, cache: CacheConfig, provider: ProviderConfig | None = None) -> Traits:
-    """What is known of a model, under a profile's settings. Its lifetime is the one that is asked for."""
+    """Return a model's traits under a profile's settings. The lifetime is the one that is asked for."""
     base = base_model(provider, model) if provider else ""
-    known = _under(cache, kind, base or model, named=bool(base))
+    known = _with_cache_config(cache, kind, base or model, named=bool(base))
     asked = _lifetime_in(provider.extra, known) if provider else None
     known = known.replace(lifetime=asked) if asked else known
     return known.replace(static_lifetime=_static_lifetime(kind, known)) if known.static_lifetime else known
@@ -125,7 +125,7 @@ def long_lifetime(kind: Kind) -> float:
 
 
 def _static_lifetime(kind: Kind, known: Traits) -> float | None:
-    """Lifetimes are mixed only where the reply tells their writes apart, so that they can be priced."""
+    """Return the static block's longer lifetime, or None if replies would not let its writes be priced."""
     longer = long_lifetime(kind)
     is_longer = (known.lifetime or 0) < min(known.static_lifetime or 0, longer)
     return longer if is_longer and known.markers and known.reports_writes else None
@@ -135,7 +135,7 @@ def _static_lifetime(kind: Kind, known: Traits) -> float | None:
 def known_traits(kind: Kind, model: str) -> Traits:
     host = host_for(kind)
     if host.vendor:
-        return _row(host.vendor, vendors_name(model))
+        return _look_up(host.vendor, vendors_name(model))
     if not host.aggregator:
         return Traits()
     vendor = model.strip().lower().lstrip("~").partition("/")[0]
@@ -143,14 +143,17 @@ def known_traits(kind: Kind, model: str) -> Traits:
 
 
 def gpt_traits(settings: RequestSettings) -> Traits:
-    """A session's model as one of OpenAI's. Before revision 1, a cloud's or gateway's name stood for none."""
+    """Return the traits that a session's model has as one of OpenAI's.
+
+    A session from before revision 1 did not recognise a cloud's or a gateway's name, and must go on so.
+    """
     if not settings.revision and is_renamed(Kind.OPENAI, settings.known_as):
         return Traits()
     return known_traits(Kind.OPENAI, settings.known_as)
 
 
 @lru_cache(maxsize=1024)
-def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits:
+def _with_cache_config(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits:
     host, known = host_for(kind), known_traits(kind, model)
     # On a server of unknown make, a vendor's name for a model proves little unless more speaks for it.
     if not (host.vendor or host.aggregator) and (named or cache.markers or bedrock_id(model)):
@@ -170,14 +173,14 @@ def _under(cache: CacheConfig, kind: Kind, model: str, *, named: bool) -> Traits
 
 
 def _through_gateway(vendor: str, model: str) -> Traits:
-    """A Chat gateway may move a system message to the front, and leave cache writes unreported."""
-    return _row(vendor, vendors_name(model)).replace(
+    """Return a model's traits behind a Chat gateway, which may move system messages and not report writes."""
+    return _look_up(vendor, vendors_name(model)).replace(
         system_messages=False, takes_updates=False, reports_writes=False, markers=False
     )
 
 
 def _lifetime_in(extra: Mapping[str, Any], known: Traits) -> float | None:
-    """The lifetime that a profile's own body fields ask for."""
+    """Return the lifetime that a profile's `extra` asks for, or None."""
     for field, member in _LIFETIME_FIELDS.items():
         if field == "prompt_cache_retention" and (known.markers or known.reports_writes):
             continue  # only an upper limit for these models, whose longer lifetime costs more
@@ -187,5 +190,5 @@ def _lifetime_in(extra: Mapping[str, Any], known: Traits) -> float | None:
     return None
 
 
-def _row(vendor: str, name: str) -> Traits:
+def _look_up(vendor: str, name: str) -> Traits:
     return next((row for pattern, row in _TABLE.get(vendor, ()) if re.match(pattern, name)), Traits())

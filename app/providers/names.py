@@ -1,4 +1,4 @@
-"""Model names: which model a name stands for, who makes it, and how its host spells it."""
+"""Interprets model names: which model a name stands for, who makes it, and how its host spells it."""
 
 import re
 
@@ -15,26 +15,26 @@ _FAMILIES = {
 
 
 def normalise_model(kind: Kind, model: str) -> str:
-    """The name that models are compared by. A vendor's own prefix goes; an aggregator's stays."""
+    """Return the name that models are compared by. A vendor's own host drops the `vendor/` prefix."""
     name, vendor = model.strip().lower(), host_for(kind).vendor
     return name.removeprefix(f"{vendor}/") if vendor else name
 
 
 def base_model(provider: ProviderConfig, model: str) -> str:
-    """The model that the profile says a name stands for; empty if it does not say."""
+    """Return the model that the profile's `base_models` gives for a name, or an empty string."""
     wanted = normalise_model(provider.kind, model)
     named = provider.base_models.items()
     return next((base for name, base in named if normalise_model(provider.kind, name) == wanted), "")
 
 
 def bedrock_id(model: str) -> str | None:
-    """An id such as `us.anthropic.claude-opus-5-5`, taken from an ARN if need be; None for other names."""
+    """Return the Bedrock id in a name or an ARN, such as `us.anthropic.claude-opus-5-5`, or else None."""
     name = model.lower().rpartition("/")[2]
     return name if _BEDROCK.fullmatch(name) else None
 
 
 def vendors_name(model: str) -> str:
-    """The name without what a cloud or a gateway has added to it."""
+    """Return the name without what a cloud or a gateway has added to it."""
     name = model.strip().lower().rpartition("/")[2]
     if cloud := _BEDROCK.fullmatch(name):
         name = cloud[1]
@@ -47,13 +47,13 @@ def is_renamed(kind: Kind, model: str) -> bool:
 
 
 def vendor_of(model: str) -> str | None:
-    """Who makes the model, as far as its name tells."""
+    """Return the company that makes the model, or None if its name does not tell."""
     name = vendors_name(model)
     return next((vendor for vendor, family in _FAMILIES.items() if re.match(family, name)), None)
 
 
 def hosts_spelling(provider: ProviderConfig, model: str, profiles_model: str) -> str:
-    """The name to send: a vendor's own API refuses `vendor/model`, which a gateway may require."""
+    """Return the name to send. A vendor's own API refuses `vendor/model`, which a gateway may require."""
     prefix, slash, name = model.partition("/")
     if not slash or prefix.lower() != host_for(provider.kind).vendor or base_model(provider, model):
         return model
@@ -63,6 +63,6 @@ def hosts_spelling(provider: ProviderConfig, model: str, profiles_model: str) ->
 
 
 def _may_be_gateway(provider: ProviderConfig) -> bool:
-    """Chat gateways have a kind of their own. The others are reached under the vendor's kind."""
+    """Whether a vendor's `kind` points at another's address. Chat gateways have a `kind` of their own."""
     host = host_for(provider.kind)
     return host.wire != "chat" and not all(host.owns(address) for address in provider.base_url)

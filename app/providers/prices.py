@@ -1,4 +1,4 @@
-"""What a call costs and how much fits in it, from genai-prices' bundled data or the profile."""
+"""Finds a model's prices and context window, in genai-prices' bundled data or in the profile."""
 
 from __future__ import annotations
 
@@ -24,32 +24,32 @@ _CLAUDE_VERSION = re.compile(r"(.*claude-[a-z]+-\d[-.])(\d)")
 
 
 class Tier(Value):
-    """Dollars per million tokens, for a whole call whose prompt is longer than `above` tokens."""
+    """The prices, in dollars per million tokens, of a call whose prompt is longer than `above` tokens."""
 
     input: float
     cached: float
     cache_write: float
     output: float
     long_write: float
-    """Of a write with the longer lifetime. It is also `cache_write` where all writes ask for that."""
+    """The price of a write with the longer lifetime. It equals `cache_write` if all writes ask for that."""
     above: int = -1
 
 
 class Tariff(Value):
     tiers: tuple[Tier, ...]
-    """Longest prompts first."""
+    """The tier for the longest prompts comes first."""
     applies: Callable[[datetime], bool] | None = None
-    """Some prices start on a date, or hold for part of the day."""
+    """Says whether these prices hold at a time, since some start on a date or hold for part of the day."""
 
 
 class Rates(Value):
     tariffs: tuple[Tariff, ...]
-    """The first that applies holds; the last always does."""
+    """The first tariff that applies is used, and the last one always applies."""
     assumed_from: str | None = None
     """The model whose prices these are, where the model itself is not listed."""
 
     def cost(self, usage: Usage) -> float | None:
-        """Tokens that the provider did not report as read or written cost the plain input price."""
+        """Return a call's cost in dollars. Tokens not reported as read or written cost the input price."""
         return self._price(usage, usage.cached_tokens or 0, usage.cache_write_tokens or 0)
 
     def uncached_cost(self, usage: Usage) -> float | None:
@@ -85,16 +85,19 @@ def rates(
     lifetime: float | None,
     provider: ProviderConfig | None = None,
 ) -> Rates | None:
-    """`provider` says which model a name stands for, and its `extra` may ask for a dearer speed or tier."""
+    """Return a model's prices, or None if they are unknown.
+
+    `provider` says which model a name stands for, and its `extra` may ask for a costlier speed or tier.
+    """
     vendor = vendor_of((provider and base_model(provider, model)) or model)
     long_lived = (lifetime or 0) > (GPT_LIFETIME if vendor == "openai" else CLAUDE_LIFETIME)
     if override is not None:
         cached = override.input if override.cached is None else override.cached
         written = override.input if override.cache_write is None else override.cache_write
-        dearer = (
+        long_price = (
             override.input * _long_write_factor(kind) if written > override.input and not long_lived else 0
         )
-        return _flat(Tier(override.input, cached, written, override.output, max(dearer, written)))
+        return _flat(Tier(override.input, cached, written, override.output, max(long_price, written)))
     if normalise_model(kind, model) == SIMULATOR_MODEL:
         return _flat(Tier(3.0, 0.3, 6.0 if long_lived else 3.75, 15.0, 6.0))
     listing, assumed = next(_listings(kind, model, provider), (None, False))
@@ -111,7 +114,7 @@ def rates(
 
 
 def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rates] | None:
-    """The longer lifetime that a model's cache could be asked for, with the prices that would then hold."""
+    """Return the longer cache lifetime that could be asked for, with its prices, or None if there is none."""
     if traits.extended_retention:
         return (EXTENDED_RETENTION, now) if traits.lifetime != EXTENDED_RETENTION else None
     lifetime, factor = long_lifetime(kind), _long_write_factor(kind)
@@ -130,7 +133,7 @@ def _long_write_factor(kind: Kind) -> float:
 
 
 def _price_lists(listing: ModelInfo, extra: Mapping[str, Any]) -> list[_PriceList]:
-    """A model's prices, each with the times at which it holds. Earlier ones take precedence."""
+    """Return a model's price lists, each with the times at which it holds. Earlier ones take precedence."""
 
     def read(prices: ModelPrice, times: Any = None) -> _PriceList:
         given = {key: price for key, price in vars(prices).items() if price is not None}
@@ -173,7 +176,7 @@ def _tiers(prices: dict[str, Any], long_write: float | None, *, long_lived: bool
 
 
 def _listings(kind: Kind, model: str, provider: ProviderConfig | None) -> Iterator[tuple[ModelInfo, bool]]:
-    """The entries that may describe a model, best first, and whether each is really another model's."""
+    """Yield the price data's entries for a model, best first, each with whether it is another model's."""
     host, base = host_for(kind), base_model(provider, model) if provider else ""
     name, cloud = normalise_model(kind, base or model), bedrock_id(base or model)
     places = [("aws", cloud)] if cloud else []
@@ -189,7 +192,7 @@ def _listings(kind: Kind, model: str, provider: ProviderConfig | None) -> Iterat
 
 
 def _relatives(name: str) -> list[str]:
-    """The Claude models that an unlisted one is taken to cost the same as, nearest first."""
+    """Return the Claude models that an unlisted one is assumed to cost the same as, nearest first."""
     version = _CLAUDE_VERSION.fullmatch(name.replace("-mythos-", "-fable-"))
     return [f"{version[1]}{minor}" for minor in range(int(version[2]), 0, -1)] if version else []
 

@@ -10,7 +10,7 @@ MAX_ERROR_BYTES = 65_536
 MAX_QUOTE = 300
 _HIDDEN = b"[hidden]"
 _SECRET_LENGTH = 20
-"""A shorter key may be a word, such as `ollama`, that a model writes too. It is hidden only in errors."""
+"""The length below which a key may be a word, such as `ollama`. Such a key is hidden only in errors."""
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 _ABBREVIATED = re.compile(rb"(?<![\w*-])([\w-]*+)(?:\*{3,}+|\.{3})([\w-]*+)")
 _PRIVATE = re.compile(
@@ -57,17 +57,20 @@ class KeyFilter:
         self._key = key.encode()
         self._characters = frozenset(b"".join(self.secret.spellings))
         self._failed = failed
-        self._least = MAX_ERROR_BYTES if failed else 1
+        self._bytes_to_collect = MAX_ERROR_BYTES if failed else 1
         self._held = b""
         self._ended = False
 
     async def read(self) -> bytes:
-        """An error is read whole. Of any other reply, only an ending that may begin the key waits."""
+        """Return the next bytes, with the key hidden.
+
+        An error is read whole. Of any other reply, only an ending that may begin the key is held back.
+        """
         while not self._ended:
             chunk = await self._next()
             data, self._ended = self._held + chunk, not chunk
             self._held = data
-            if chunk and len(data) < self._least:
+            if chunk and len(data) < self._bytes_to_collect:
                 continue
             if not self._failed and b'"error"' in data:
                 self._failed = bool(_ERROR.search(data))
@@ -75,20 +78,22 @@ class KeyFilter:
                 data = _ABBREVIATED.sub(self._hide_abbreviation, self.secret.hide(data))
             elif not self.secret.may_be_word:
                 data = self.secret.hide(data)
-            end = len(data) - (self._begun(data) if chunk and data[-1] in self._characters else 0)
+            end = len(data) - (
+                self._partial_key_length(data) if chunk and data[-1] in self._characters else 0
+            )
             self._held = data[end:]
             if end:
                 return data[:end]
         return b""
 
     def _hide_abbreviation(self, found: re.Match[bytes]) -> bytes:
-        """Providers quote a key's two ends, as in `sk-proj-****wxyz`."""
+        """Hide an abbreviation, such as `sk-proj-****wxyz`, if it shows the two ends of our key."""
         start, end = found.groups()
         is_ours = len(start + end) >= 4 and self._key.startswith(start) and self._key.endswith(end)
         return _HIDDEN if is_ours else found[0]
 
-    def _begun(self, data: bytes) -> int:
-        """How many of the last bytes could be the start of the key."""
+    def _partial_key_length(self, data: bytes) -> int:
+        """Return how many of the last bytes could be the start of the key."""
         longest = 0
         for spelling in self.secret.spellings:
             at = data.find(spelling[:1], max(len(data) - len(spelling) + 1, 0))

@@ -97,7 +97,7 @@ class Transport:
         taken: Callable[[str], bool],
         on_delta: Callable[[Delta], None] | None = None,
     ) -> Reply:
-        """Call the model and return its reply, retrying passing failures until output has begun.
+        """Call the model and return its reply, retrying transient failures until output has begun.
 
         `taken` says whether a tool call's id already occurs in the history.
         """

@@ -15,7 +15,7 @@ def endpoints(provider: ProviderConfig) -> tuple[str, ...]:
 
 
 def providers_in(environ: Mapping[str, str]) -> list[ProviderConfig]:
-    """What a profile without `[provider]` may use, first choice first."""
+    """Return the providers that a profile without `[provider]` may use, first choice first."""
     found = []
     if address := environ.get("OPENAI_BASE_URL"):
         key = "OPENAI_API_KEY" if environ.get("OPENAI_API_KEY") else None

@@ -1,4 +1,4 @@
-"""What a host is: one service that answers in a wire format, with its own address, key and quirks."""
+"""Defines a host: one service that answers in a wire format, with its own address, key and quirks."""
 
 import re
 from typing import Literal
@@ -10,11 +10,11 @@ WireName = Literal["anthropic", "responses", "chat"]
 PORTABLE_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The ids of tool calls that every host takes."""
 PRINTABLE_IDS = re.compile(r"[ !#-\[\]-~]{1,16384}")
-"""ASCII that JSON need not escape. Some gateways keep a reasoning signature in the id."""
+"""Ids of any ASCII that JSON need not escape. Some gateways keep a reasoning signature in the id."""
 
 
 class ChatQuirks(Value):
-    """Where a host's Chat Completions differ from everyone else's."""
+    """The ways in which a host's Chat Completions differ from everyone else's."""
 
     text_as_parts: bool = False
     """Text is always a list of parts, because only a part can carry a cache marker."""
@@ -32,7 +32,7 @@ class Host(Value):
     wire: WireName
     default_model: str
     address: str | None = None
-    """None where the profile must give one."""
+    """The default base URL, or None if the profile must give one."""
     key_variable: str | None = None
     key_header: str = "authorization"
     vendor: str | None = None

@@ -4,7 +4,7 @@ from app.providers.hosts.host import PRINTABLE_IDS, ChatQuirks, Host
 from app.values.profile import Kind
 
 SIMULATOR_URL = "http://simulator.invalid"
-"""Served inside this process. The name can never resolve."""
+"""The address of the simulator that runs inside this process. The name can never resolve."""
 SIMULATOR_MODEL = "simulator"
 
 _ANTHROPIC = Host(

@@ -1,4 +1,7 @@
-"""What the three wire formats share: history is joined, never parsed, and markers go in by offset."""
+"""The base of the three wire formats.
+
+A request joins the stored history without parsing it, and cache markers are inserted by offset.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -40,7 +43,7 @@ from app.values.prefix import REVISION, Appended, Choices, Pin, Prefix, RequestS
 from app.values.profile import ProviderConfig
 
 _MARKABLE = b"}]}"
-"""How a message ends whose last member is a list of parts. A marker goes just before these bytes."""
+"""The ending of a message whose last member is a list of parts. A marker goes just before these bytes."""
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _FOREIGN = "[Content that only another provider can read, left out.]"
 
@@ -54,7 +57,7 @@ class Wire(ABC):
     json_mode: ClassVar[bool] = True
     """Whether the format can ask for JSON without a schema."""
     takes: ClassVar[frozenset[str]] = frozenset()
-    """The Chat Completions fields, beyond the usual ones, that it carries and that only shape the reply."""
+    """The further Chat Completions fields that this format accepts. They shape only the reply."""
     updates: ClassVar[Updates | None] = None
     """How the format changes tools and effort in the middle of a conversation, if it can."""
     _long_marker: ClassVar[str] = '"cache_control":{"type":"ephemeral","ttl":"1h"}'
@@ -62,7 +65,7 @@ class Wire(ABC):
     _history_key: ClassVar[bytes] = b"messages"
     _no_tool: ClassVar[str | Json] = "none"
     _format_path: ClassVar[tuple[str, ...]]
-    """Where a body names the format of the reply."""
+    """The path of the body's field that sets the format of the reply."""
     _reserved: ClassVar[frozenset[str]] = frozenset()
     """Fields that a profile's `extra` may not set in this format, beyond those that it never may."""
     _per_call: ClassVar[frozenset[str]]
@@ -73,17 +76,17 @@ class Wire(ABC):
 
     @cached_property
     def markable(self) -> Self:
-        """The same format, with each message written so that it can carry a cache marker."""
+        """This format, with each message written so that it can carry a cache marker."""
         return type(self)(self._host.replace(chat=self._host.chat.replace(text_as_parts=True)))
 
     @cached_property
     def signing(self) -> Self:
-        """The same format, with a signature on each tool call that it writes."""
+        """This format, with a Gemini signature on each tool call that it writes."""
         return type(self)(self._host.replace(chat=self._host.chat.replace(signs_calls=True)))
 
     @cached_property
     def linking(self) -> Self:
-        """The same format, for a host that fetches a document from its link."""
+        """This format, for a host that fetches a document from its link."""
         return type(self)(self._host.replace(fetches_documents=True))
 
     def encode(self, message: Message) -> Entry:
@@ -98,18 +101,18 @@ class Wire(ABC):
 
     @abstractmethod
     def decode(self, entry: Entry) -> Message:
-        """The entry's blocks, in order. What this format has beyond them comes as `Opaque`."""
+        """Return the message that an entry holds. Content that only this format has comes as `Opaque`."""
 
     def without_reasoning(self, entry: Entry) -> Entry:
         fragment = self._strip(entry.fragment) if entry.role is Role.ASSISTANT else None
         return entry if fragment is None else Entry(entry.role, fragment, estimate_tokens(len(fragment)))
 
     def signed(self, entry: Entry) -> Entry:
-        """Another model's entry, with the signatures that this wire's model needs and no others."""
+        """Return another model's entry with the signatures that this wire's model needs, and no others."""
         return entry
 
     def for_one_turn(self, entry: Entry) -> Entry:
-        """A system message that the provider hides once its turn is over, if the format has such a thing."""
+        """Mark a system message so that the provider hides it after its turn, if the format can."""
         return entry
 
     def lasts_one_turn(self, entry: Entry) -> bool:
@@ -142,7 +145,10 @@ class Wire(ABC):
         has_tools: bool,
         appends: tuple[Appended, ...] = (),
     ) -> RequestSettings:
-        """`appends` is what the profile would rather change by an appended update."""
+        """Render the settings that a session's requests share.
+
+        `appends` names the settings that the profile prefers to change by appending an update to the log.
+        """
         marker = self._marker(traits) if traits.markers else ""
         for key in provider.extra:
             # A top-level `cache_control` would be a fifth breakpoint.
@@ -154,7 +160,7 @@ class Wire(ABC):
             fields = {k: v for k, v in fields.items() if k not in ("tool_choice", "parallel_tool_calls")}
         for key, value in choices.extra.items():
             self._add(fields, key, value)
-        appends = self._possible(appends, fields, has_tools) if traits.takes_updates else ()
+        appends = self._possible_updates(appends, fields, has_tools) if traits.takes_updates else ()
         if "effort" in appends:
             choices = choices.replace(reasoning_effort=None)
         if traits.limits_schemas:
@@ -168,7 +174,7 @@ class Wire(ABC):
         )
 
     def for_plain_text(self, settings: RequestSettings) -> RequestSettings:
-        """The settings without a demand for a tool call or for JSON; the same object if they have none."""
+        """Return the settings without any demand for a tool call or JSON, or the same object if none."""
         fields = msgspec.json.decode(settings.fields, type=Json)
         freed = fields
         if (member(fields, "tool_choice", "type") or fields.get("tool_choice")) not in (None, "auto", "none"):
@@ -178,9 +184,10 @@ class Wire(ABC):
         return settings if freed is fields else settings.replace(fields=dumps(freed).decode())
 
     def assemble(self, prefix: Prefix, entries: Sequence[Entry], previous: int) -> Request:
-        """`previous` is how many entries the last committed request had.
+        """Join a prefix and a log into a request, and choose where its cache markers go.
 
-        Its end is marked again, because a provider looks back only some 20 blocks from a breakpoint.
+        `previous` is how many entries the last committed request had. Its end is marked again, because
+        a provider looks back only some 20 blocks from a breakpoint.
         """
         settings = prefix.settings
         history = b",".join([entry.fragment for entry in entries])
@@ -196,7 +203,7 @@ class Wire(ABC):
         )
 
     def body(self, request: Request, options: CallOptions, max_output_tokens: int = 4096) -> bytes:
-        """`max_output_tokens` holds where neither the call nor the profile's `extra` sets a limit."""
+        """Return the bytes to send. `max_output_tokens` applies if neither the call nor `extra` sets one."""
         settings = request.settings
         extra = options.sampling.extra
         per_call = self._per_call.union(extra) if extra else self._per_call
@@ -229,15 +236,15 @@ class Wire(ABC):
     def stop(
         self, reply: Reply, settings: RequestSettings, options: CallOptions, max_output_tokens: int
     ) -> Stop:
-        """Why the reply ended, for formats whose servers do not always say."""
+        """Return why the reply ended. A format whose servers do not always say overrides this."""
         return reply.stop
 
     def _unusable(self, taken: Callable[[str], bool]) -> Callable[[str], bool]:
-        """Whether a reply's call id must be replaced: the history has it, or the host would refuse it."""
+        """Return a test of whether a call's id must be replaced, being in use or refused by the host."""
         return lambda call_id: not self._host.call_ids.fullmatch(call_id) or taken(call_id)
 
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
-        """The system prompt, and everything else up to the first entry."""
+        """Return the body's pieces from the system prompt up to the first entry."""
         blocks = marked_system(request, marker, len(_MARKABLE))
         return [b',"', self._history_key, b'":[', b",".join([*blocks, b""] if request.history else blocks)]
 
@@ -245,8 +252,13 @@ class Wire(ABC):
         is_long = (traits.lifetime or 0) > CLAUDE_LIFETIME
         return self._long_marker if is_long else '"cache_control":{"type":"ephemeral"}'
 
-    def _possible(self, wanted: tuple[Appended, ...], fields: Json, has_tools: bool) -> tuple[Appended, ...]:
-        """An effort must be known to be returned to, and a first tool costs a miss however it arrives."""
+    def _possible_updates(
+        self, wanted: tuple[Appended, ...], fields: Json, has_tools: bool
+    ) -> tuple[Appended, ...]:
+        """Return those of the wanted kinds of update that these settings allow.
+
+        The effort must be stated, so that an update can return to it. A first tool always costs a miss.
+        """
         if self.updates is None:
             return ()
         possible = {"effort": self.updates.usual_effort(fields) is not None, "tools": has_tools}
@@ -277,7 +289,7 @@ class Wire(ABC):
 
     @abstractmethod
     def _strip(self, fragment: bytes) -> bytes | None:
-        """An assistant's fragment without its reasoning; None if it has none."""
+        """Return an assistant's fragment without its reasoning, or None if it has none."""
 
     @abstractmethod
     def _tool(self, tool: Tool) -> Json: ...
@@ -291,11 +303,11 @@ class Wire(ABC):
 
     @abstractmethod
     def _call(self, settings: RequestSettings, fields: Json, options: CallOptions, limit: int) -> Json:
-        """This call's own fields. Where one is None, the profile's `extra` holds."""
+        """Return the fields of this one call. Where one is None, the profile's `extra` applies."""
 
 
 def marked_system(request: Request, marker: bytes, closers: int) -> list[bytes]:
-    """The system blocks, each with its marker before its last `closers` bytes."""
+    """Return the system blocks, each with its cache marker inserted before its last `closers` bytes."""
     if not marker:
         return list(request.system)
     static = b"," + request.settings.static_marker.encode() if request.settings.static_marker else marker
@@ -314,7 +326,7 @@ def merge(fields: Json, key: str, **members: Any) -> None:
 
 
 def without(fields: Json, key: str, *deeper: str) -> Json:
-    """A copy that lacks the member at this path, and any object that this leaves empty."""
+    """Return a copy without the member at this path, and without any object that this leaves empty."""
     rest = without(fields[key], *deeper) if deeper else None
     return fields | {key: rest} if rest else {name: value for name, value in fields.items() if name != key}
 
@@ -328,7 +340,7 @@ def object_schema(tool: Tool) -> Json:
 
 
 def flagged(result: ToolResult) -> ToolResult:
-    """A failed result that says so in its text, for formats that have no error flag."""
+    """Make a failed result say so in its text, for formats that have no error flag."""
     if not result.is_error or result.text.lower().startswith("error"):
         return result
     if isinstance(result.content, str):
@@ -345,7 +357,7 @@ def elements_of(fragment: bytes) -> list[Json]:
 
 
 def _acceptable(message: Message, host: Host) -> Message:
-    """Without what providers refuse: blank text, lone surrogates, and blocks that have no place here."""
+    """Return the message without what providers refuse: blank text, lone surrogates and misplaced blocks."""
     blocks: list[Block] = []
     for block in message.blocks:
         if isinstance(block, Part):
@@ -375,7 +387,10 @@ def _acceptable_parts(parts: Sequence[Part]) -> tuple[Part, ...]:
 
 
 def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int, ...]:
-    """The ends of the last entry and of entry `previous - 1`, or of the nearest before each that we wrote."""
+    """Return the offsets for cache markers: the ends of the last entry and of entry `previous - 1`.
+
+    If one of them is a reply or cannot carry a marker, the nearest earlier entry that can is used.
+    """
     found: list[int] = []
     wanted = len(entries)
     for index in range(len(entries) - 1, -1, -1):
@@ -391,7 +406,7 @@ def _breakpoints(entries: Sequence[Entry], previous: int, end: int) -> tuple[int
 
 @lru_cache(maxsize=512)
 def split_fields(model: str, fields_json: str, per_call: frozenset[str]) -> tuple[bytes, Json, Json]:
-    """The start of a body, all its settings, and those among them that a call may override."""
+    """Return the start of a body, all its settings, and those of them that a call may override."""
     fields = msgspec.json.decode(fields_json, type=Json)
     head = {"model": replace_lone_surrogates(model)} | {
         key: value for key, value in fields.items() if key not in per_call

@@ -18,7 +18,7 @@ def wire_for(kind: Kind) -> Wire:
 
 
 def wire_of(settings: RequestSettings) -> Wire:
-    """The wire format in which a session with these settings writes its new messages."""
+    """Return the wire format in which a session with these settings writes its new messages."""
     wire = _WIRES[settings.kind]
     wire = wire.markable if settings.marker and settings.revision else wire
     return wire.signing if settings.revision >= 2 and checks_signatures(settings.known_as) else wire

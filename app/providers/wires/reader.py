@@ -1,4 +1,4 @@
-"""What the three formats' readers share.
+"""The base of the three formats' readers of replies.
 
 A stream is put together into the document that the provider would have sent whole, and one method makes
 the reply of that document. So streamed and whole replies cannot differ.
@@ -69,13 +69,13 @@ class Reader(ABC):
 
     @abstractmethod
     def _streamed(self) -> Json | None:
-        """The document that the events add up to; None if they stopped short."""
+        """Return the document that the events add up to, or None if the stream ended early."""
 
     @abstractmethod
     def _reply(self, document: Json) -> Reply: ...
 
     def _verbatim(self, document: Json, body: bytes) -> Json:
-        """Restore from `body` whatever parsing it has respelled."""
+        """Put back the exact text from `body` wherever parsing may have changed its spelling."""
         return document
 
     def _delta(
@@ -91,7 +91,7 @@ class Reader(ABC):
         return (Delta(kind, text, index),)
 
     def _begin(self, call_id: object, name: object, index: int) -> tuple[Delta, ...]:
-        """Nothing for a call whose id will be replaced."""
+        """Return the delta that announces a tool call, or none if the call's id will be replaced."""
         if isinstance(call_id, str) and isinstance(name, str) and not self._taken(call_id):
             return (Delta("call", replace_lone_surrogates(name), index, call_id),)
         return ()
@@ -107,7 +107,7 @@ class Reader(ABC):
         reasoning: str,
         diagnostics: Any = None,
     ) -> Reply:
-        """`elements` is what the provider would take back of the reply, if anything."""
+        """Build the reply. `elements` are the parts of it that later requests send back, if any."""
         calls = tuple(self._calls.by_id.values())
         entry = None
         if elements:
@@ -136,12 +136,12 @@ def text_of(content: str | list[Json] | None) -> str:
 
 
 def present(source: Json) -> Json:
-    """Replies hold nulls that requests may not."""
+    """Return the object without its nulls, which replies hold and requests may not."""
     return {key: value for key, value in source.items() if value is not None}
 
 
 def ordered(source: Json, *first: str) -> Json:
-    """One key order, whichever way the members arrived."""
+    """Return the object without nulls and with `first` in front, however its members arrived."""
     return present(dict.fromkeys(first) | source)
 
 

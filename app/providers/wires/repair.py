@@ -1,4 +1,4 @@
-"""Making what a model wrote fit to be sent again. Whatever is already acceptable stays as it is."""
+"""Repairs what a model wrote so that it can be sent again. Whatever is acceptable stays as it is."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ def mend_strings(value: Any) -> Any:
 
 
 def portable_id(call_id: str, accepted: re.Pattern[str] = PORTABLE_IDS) -> str:
-    """The same for a call and its result, which are encoded apart."""
+    """Return an id that the host accepts. A call and its result, though encoded apart, get the same."""
     return call_id if accepted.fullmatch(call_id) else _derived_id(call_id)
 
 
@@ -58,7 +58,7 @@ class ToolCalls:
         cut_off: bool = False,
         at_limit: bool = False,
     ) -> ToolCall:
-        """`at_limit` says that the output limit came after this call, or within it."""
+        """Repair a call, record it and return it. `at_limit` says that the output ended in or after it."""
         name = name if isinstance(name, str) else ""
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
@@ -92,7 +92,7 @@ def _name(name: str) -> str:
 
 
 def _arguments(text: str) -> str | None:
-    """None unless the text is a JSON object. Servers parse arguments on replay, so nothing else may stay."""
+    """Return arguments that are a JSON object, or else None. Servers parse them when they are sent back."""
     if text.strip() in ("", "null"):
         return "{}"
     text = mend_escapes(replace_lone_surrogates(text))

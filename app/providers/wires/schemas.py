@@ -22,7 +22,7 @@ _MAX_DEPTH = 16
 
 
 def adapted_tool(tool: Tool, settings: RequestSettings, hosts_vendor: str | None) -> Tool:
-    """The tool as the model of `settings` takes it, by the rules of the session's revision."""
+    """Return the tool as the model of `settings` takes it, by the rules of the session's revision."""
     if not settings.revision:
         return tool
     maker = vendor_of(settings.known_as)
@@ -49,7 +49,7 @@ def adapted(schema: Json, vendor: str | None) -> Json:
 
 
 def _one_object(schema: Json) -> Json:
-    """An object with the properties of all the root's branches. The choice between them is put in words."""
+    """Merge the root's branches into one object, whose description explains the choice between them."""
     branches = _Branches(schema)
     required = branches.visit(schema, 0)
     properties = {
@@ -95,7 +95,7 @@ class _Branches:
 
 
 def _with_items(schema: Any) -> Any:
-    """The schema with `items` on every array. Values, such as a `default`, are left alone."""
+    """Return the schema with `items` on every array. Values, such as a `default`, are left alone."""
     if isinstance(schema, list):
         return [_with_items(one) for one in schema]
     if not isinstance(schema, dict):

@@ -1,10 +1,10 @@
-"""Server-sent events, parsed on bytes: text-mode line splitting would also split on U+2028 inside JSON."""
+"""Parses server-sent events as bytes, since splitting text into lines would also split JSON at U+2028."""
 
 _BOM = b"\xef\xbb\xbf"
 
 
 class EventParser:
-    """Gives each event's data. Names are ignored, since all three formats repeat them in the data."""
+    """Extracts each event's data. Names are ignored, since all three formats repeat them in the data."""
 
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []

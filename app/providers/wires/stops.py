@@ -15,6 +15,6 @@ _STOPS = {word: stop for stop, words in _WORDS.items() for word in words.split()
 
 
 def stop_of(reason: str | None) -> Stop:
-    """A whole reply that gives no reason has ended. Whether it calls tools is told by its content."""
+    """Return what a provider's stop reason means. A reply that gives none has ended normally."""
     # Gemini adds a detail, as in "content_filter: RECITATION".
     return _STOPS.get(reason.partition(":")[0].lower(), Stop.OTHER) if reason else Stop.END

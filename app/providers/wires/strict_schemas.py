@@ -14,11 +14,11 @@ from app.values.json_access import as_object
 DEFINITIONS = ("$defs", "definitions")
 _NOTES = ("description", "title", "default", *DEFINITIONS)
 _LABELS = ("$schema", "$id", "$comment")
-"""They constrain nothing."""
-_SAY_WHAT_IT_IS = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const")
+"""The keywords that constrain nothing."""
+_TYPE_KEYWORDS = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _REFUSED_PATTERN = re.compile(r"\\[1-9kbB]|\(\?<?[=!]|\d{3},?\}")
-"""Backreferences, word boundaries, lookarounds and large repetitions."""
+"""Matches what Claude refuses: backreferences, word boundaries, lookarounds, large repetitions."""
 
 
 class Unenforceable(Exception):
@@ -47,7 +47,7 @@ def enforceable(schema: Json) -> Json:
 
 
 def described(schema: Json, constraints: Json) -> Json:
-    """The schema with these keywords quoted at the end of its description."""
+    """Return the schema with these keywords quoted at the end of its description."""
     if not constraints:
         return schema
     quoted = f"It must also satisfy this JSON Schema: {json.dumps(constraints, ensure_ascii=False)}"
@@ -59,7 +59,7 @@ def _pointer(section: str, name: str) -> str:
 
 
 def _rewritten(schema: Any, uses: set[str]) -> Json:
-    """One schema without its definitions. The targets of its references are added to `uses`."""
+    """Rewrite one schema, leaving out its definitions, and add the targets of its references to `uses`."""
     while isinstance(schema, dict) and isinstance(schema.get("allOf"), list):
         schema = _merged(schema)
     if not isinstance(schema, dict):
@@ -81,7 +81,7 @@ def _rewritten(schema: Any, uses: set[str]) -> Json:
 
 
 def _merged(schema: Json) -> Json:
-    """One schema for all the branches of `allOf`, since closed objects would exclude each other's keys."""
+    """Merge the branches of `allOf` into one schema, since closed objects would exclude each other's keys."""
     merged: Json = {}
     forms: dict[str, list[Any]] = {}
     required: list[str] = []
@@ -100,31 +100,31 @@ def _merged(schema: Json) -> Json:
 
 
 def _choice(schema: Json) -> str | None:
-    """The keyword whose branches say all that the value can be. Claude takes no `type` beside it."""
+    """Return `anyOf` or `oneOf` if its branches describe the value. Claude takes no `type` beside it."""
     for keyword in ("anyOf", "oneOf") if "properties" not in schema else ():
         branches = schema.get(keyword)
-        if isinstance(branches, list) and all(map(_says_what_it_is, branches)):
+        if isinstance(branches, list) and all(map(_has_type, branches)):
             return keyword
     return None
 
 
 def _plain(schema: Json, uses: set[str]) -> Json:
-    """The keywords that Claude enforces, of a schema that is neither a reference nor a choice."""
-    kept = {key: value for key, value in schema.items() if _is_taken(key, value)}
+    """Return the keywords that Claude enforces, from a schema that is neither a reference nor a choice."""
+    kept = {key: value for key, value in schema.items() if _is_supported(key, value)}
     kinds = kept["type"] if isinstance(kept.get("type"), list) else [kept.get("type")]
     if "object" in kinds or "properties" in schema:
         return {"type": "object"} | kept | _closed(schema, uses)
-    if not _says_what_it_is(kept):
+    if not _has_type(kept):
         raise Unenforceable("has a value without a `type`")
-    if _says_what_it_is(schema.get("items")) and "prefixItems" not in schema:
+    if _has_type(schema.get("items")) and "prefixItems" not in schema:
         kept["items"] = _rewritten(schema["items"], uses)
     return kept
 
 
 def _closed(schema: Json, uses: set[str]) -> Json:
-    """An object that has only the keys that it lists. Each such value also fits the original."""
+    """Return the keywords that limit an object to its listed keys. What fits them also fits the original."""
     properties, others = schema.get("properties"), schema.get("additionalProperties")
-    is_map = _says_what_it_is(others) or schema.get("patternProperties")
+    is_map = _has_type(others) or schema.get("patternProperties")
     if is_map or (not properties and others is not False and (properties is None or others is not None)):
         raise Unenforceable("has an object whose keys are not listed in `properties`")
     listed = as_object(properties)
@@ -135,7 +135,7 @@ def _closed(schema: Json, uses: set[str]) -> Json:
     return {"properties": rewritten, **required, "additionalProperties": False}
 
 
-def _is_taken(key: str, value: Any) -> bool:
+def _is_supported(key: str, value: Any) -> bool:
     match key, value:
         case "enum", list():
             return not any(isinstance(one, dict | list) for one in value)
@@ -150,8 +150,8 @@ def _is_taken(key: str, value: Any) -> bool:
     return key == "type"
 
 
-def _says_what_it_is(schema: Any) -> bool:
-    return isinstance(schema, dict) and any(key in schema for key in _SAY_WHAT_IT_IS)
+def _has_type(schema: Any) -> bool:
+    return isinstance(schema, dict) and any(key in schema for key in _TYPE_KEYWORDS)
 
 
 def _names_other_keys(schema: Any, listed: Json) -> bool:

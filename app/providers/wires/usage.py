@@ -10,7 +10,7 @@ MAX_COST_USD = 1e6
 
 
 def messages_usage(usage: Any) -> Usage:
-    """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
+    """Read the usage of a Messages reply, whose `input_tokens` leaves out cache reads and writes."""
     usage = as_object(usage)
     plain = _count(usage.get("input_tokens"))
     cached = _count(usage.get("cache_read_input_tokens"))
@@ -27,7 +27,7 @@ def messages_usage(usage: Any) -> Usage:
 
 
 def openai_usage(usage: Any, timings: Any = None) -> Usage:
-    """For Chat Completions and Responses, whose names some hosts mix. `timings` is llama.cpp's."""
+    """Read the usage of a Chat or Responses reply, whose names some hosts mix. `timings` is llama.cpp's."""
     usage = as_object(usage)
     inputs = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     prompt = _count(usage.get("prompt_tokens"), usage.get("input_tokens"))
@@ -77,7 +77,7 @@ def _dollars(figure: Any) -> float | None:
 
 
 def _count(*figures: object) -> int | None:
-    """The first of these that is a plausible number of tokens."""
+    """Return the first figure that is a plausible number of tokens, or None."""
     for figure in figures:
         if type(figure) is int and 0 <= figure < 2**31:
             return figure

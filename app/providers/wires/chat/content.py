@@ -1,4 +1,4 @@
-"""The Chat Completions format: messages and their parts, to and from the service's own blocks."""
+"""Converts Chat Completions messages and their parts to and from the service's own blocks."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from app.values.messages import (
 
 WIRE = "chat"
 _UNSENT = "<turn_note>\nThis document is only a link, which you cannot open here: {}\n</turn_note>"
-"""Outside text cannot hold this tag, so the document can be restored for a provider that fetches it."""
+"""The note that replaces a linked document. Only we can write its tag, so the document can be restored."""
 _UNSENT_LINK = re.compile(_UNSENT.format(r"(\{.*\})"))
 
 
@@ -44,7 +44,7 @@ def encoded(part: Part | Opaque, *, fetches_documents: bool) -> Json | msgspec.R
 
 
 def text_of(result: ToolResult) -> Text:
-    """What a tool message can hold of a result."""
+    """Return a result's text, which is all that a tool message can hold."""
     return Text(flagged(result).text or "The result is attached to the next message.")
 
 

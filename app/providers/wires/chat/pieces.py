@@ -1,4 +1,4 @@
-"""The Chat Completions format: puts together what a stream sends in pieces."""
+"""Puts together what a Chat Completions stream sends in pieces."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class PartialCall:
 
 
 def thinking_parts(content: object) -> list[Json]:
-    """Mistral puts its reasoning into the content, as parts that it wants back."""
+    """Return the parts of the content in which Mistral puts its reasoning, and which it wants back."""
     return [part for part in as_array(content) if part.get("type") == "thinking"]
 
 
@@ -40,7 +40,7 @@ def merged(old: Any, new: Any) -> Any:
 
 
 def extend_details(details: list[Json], pieces: list[Json]) -> None:
-    """OpenRouter streams each block of reasoning in pieces, and its signature covers their sum."""
+    """Join OpenRouter's streamed pieces of reasoning into `details`, as a signature covers their sum."""
     for piece in pieces:
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
         last = details[-1] if details else {}

@@ -1,4 +1,4 @@
-"""The Chat Completions format: replies."""
+"""Reads replies in the Chat Completions format."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Gemini's thought signatures, without which it refuses a tool call from version 3 on."""
+"""Adds and removes Gemini's thought signatures, without which version 3 and later refuse a tool call."""
 
 import re
 from functools import lru_cache
@@ -19,7 +19,7 @@ def checks_signatures(model: str) -> bool:
 
 
 def signed(message: Json, *, in_details: bool) -> Json:
-    """The message with the placeholder for its first call, unless it has a signature or no call."""
+    """Return the message with the placeholder on its first call, unless it has a signature or no call."""
     calls, details = message.get("tool_calls"), message.get("reasoning_details")
     if not calls or "extra_content" in calls[0] or _details(message, of_gemini=True):
         return message
@@ -31,7 +31,7 @@ def signed(message: Json, *, in_details: bool) -> Json:
 
 
 def unsigned(message: Json) -> Json:
-    """The message without Gemini's signatures, which other models' servers may refuse."""
+    """Return the message without Gemini's signatures, which other models' servers may refuse."""
     message = dict(message)
     if calls := message.get("tool_calls"):
         message["tool_calls"] = [{k: v for k, v in call.items() if k != "extra_content"} for call in calls]

@@ -1,4 +1,4 @@
-"""The Chat Completions format, as self-hosted servers, OpenRouter and DeepSeek speak it: requests."""
+"""Writes requests in the Chat Completions format, as self-hosted servers, OpenRouter and DeepSeek take it."""
 
 from collections.abc import Callable, Sequence
 
@@ -86,7 +86,7 @@ class ChatWire(Wire):
         return elements
 
     def _content(self, parts: Sequence[Part | Opaque]) -> str | list[Json | msgspec.Raw]:
-        """Every server takes a string, but only a part can carry a cache marker."""
+        """Return a lone text as a string, which every server takes, unless it must carry a cache marker."""
         if len(parts) == 1 and isinstance(parts[0], Text) and not self._host.chat.text_as_parts:
             return parts[0].text
         return [content.encoded(part, fetches_documents=self._host.fetches_documents) for part in parts]

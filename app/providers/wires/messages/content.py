@@ -1,4 +1,4 @@
-"""Anthropic's Messages format: content blocks, to and from the service's own."""
+"""Converts the content blocks of Anthropic's Messages format to and from the service's own."""
 
 import msgspec
 

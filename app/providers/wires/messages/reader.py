@@ -1,4 +1,4 @@
-"""Anthropic's Messages format: replies."""
+"""Reads replies in Anthropic's Messages format."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ class _Inputs(msgspec.Struct):
 
 
 class MessagesReader(Reader):
-    """Until the entry is made, a block's `input` is JSON text, so that its spelling is kept."""
+    """Reads one reply. A block's `input` stays JSON text throughout, so that its spelling is kept."""
 
     def __init__(self, taken: Callable[[str], bool]) -> None:
         super().__init__(taken)

@@ -1,4 +1,4 @@
-"""Anthropic's Messages format: a change of tools or effort, as a system message."""
+"""Writes a change of tools or effort as a system message in Anthropic's Messages format."""
 
 from app.providers.wires.reader import Json
 from app.providers.wires.updates import Updates

@@ -1,4 +1,4 @@
-"""Anthropic's Messages format: requests."""
+"""Writes requests in Anthropic's Messages format."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _SAMPLING_VERSION = "2023-06-01"
 """The last version that takes `temperature`, `top_p` and `top_k`."""
 _ONE_TURN = b',"clear_at":"next_user_message"}'
 _BETAS = {_ONE_TURN: "mid-conversation-system-clear-at-2026-08-21"}
-"""Bytes of a history, with the beta that a request needs if it holds them."""
+"""The beta that a request must ask for if its history holds these bytes."""
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 

@@ -1,4 +1,4 @@
-"""OpenAI's Responses format: items and their parts, to and from the service's own blocks."""
+"""Converts the items and parts of OpenAI's Responses format to and from the service's own blocks."""
 
 import msgspec
 
@@ -36,7 +36,7 @@ def encoded(part: Part | Opaque) -> Json | msgspec.Raw:
 
 
 def output(result: ToolResult) -> Json:
-    """Always a list of parts, because only a part can carry a marker."""
+    """Return a tool's result as an item. Its output is a list, because only a part can carry a marker."""
     parts = list(map(encoded, flagged(result).parts))
     return {"type": "function_call_output", "call_id": result.id, "output": parts}
 

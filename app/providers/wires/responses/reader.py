@@ -1,4 +1,4 @@
-"""OpenAI's Responses format: replies."""
+"""Reads replies in OpenAI's Responses format."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -13,7 +13,7 @@ _KEYS = ("type", "id", "role", "status", "call_id", "name", "arguments", "summar
 
 
 class ResponsesReader(Reader):
-    """A stream repeats each item whole when it is done, so deltas are only passed on.
+    """Reads one reply. A stream repeats each item whole when it is done, so deltas are only passed on.
 
     Commentary that leads to an answer counts as reasoning, so that the answer stands alone. Before a tool
     call, or with nothing after it, it is the reply's text. A stream holds it back until that is known.

@@ -1,4 +1,4 @@
-"""OpenAI's Responses format: a change of tools or effort, as a `configuration_update` item."""
+"""Writes a change of tools or effort as a `configuration_update` item in OpenAI's Responses format."""
 
 from app.providers.wires.reader import Json
 from app.providers.wires.updates import Updates

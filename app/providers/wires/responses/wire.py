@@ -1,4 +1,4 @@
-"""OpenAI's Responses format, used without server-side state: requests."""
+"""Writes requests in OpenAI's Responses format, without using its server-side state."""
 
 import hashlib
 from collections.abc import Callable
