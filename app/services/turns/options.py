@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from app.errors import Invalid
 from app.providers import host_for, is_inline, traits, wire_for
-from app.providers.wires.base import member
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.targets import Targets, serving
 from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
 from app.values.calls import CallOptions, Request
+from app.values.json_access import member
 from app.values.messages import Document, Part
 from app.values.prefix import Choices
 from app.values.profile import Kind
