@@ -22,9 +22,11 @@ _LOOK_BACK = 32
 """How many messages a session may have after the end of the history, such as those of side requests."""
 
 _Canonical = tuple[Role, str, object]
-_Line = tuple[str | None, TranscriptMessage]
-"""The id of a turn, and one of its messages."""
-_CanonicalLine = tuple[str | None, _Canonical]
+
+
+class _Line(Value):
+    turn_id: str | None
+    message: TranscriptMessage
 
 
 class Comparison(Value):
@@ -50,19 +52,19 @@ class TranscriptSearch:
         history = list(request.history)
         if inline_system_before(history, len(history)):  # the session does not have that one yet
             del history[-2]
-        lines = _canonical((None, line) for message in history for line in transcript_of(message))
-        self._history = [line for _, line in lines]
+        lines = (_Line(None, shown) for message in history for shown in transcript_of(message))
+        self._history = _canonical(_regrouped(lines))
         self._tools = {tool.name for tool in request.tools} | {call.name for m in history for call in m.calls}
 
     def compare(self, tx: Tx, session: Session) -> Comparison:
         seen, lines, is_cut = self._read_end(tx, session)
-        stored = [line for _, line in lines]
+        stored = _canonical(lines)
 
         # Each place where the history could end, newest first: a turn, the lines, and how many lead to it.
         places = [(session.state.last_turn, stored, len(stored))]
-        if before := _canonical(_without_continuation(seen)):
-            places.append((before[-1][0], [line for _, line in before], len(before)))
-        turn_ends = {turn_id: count for count, (turn_id, _) in enumerate(lines, 1) if turn_id}
+        if before := _regrouped(_without_continuation(seen)):
+            places.append((before[-1].turn_id, _canonical(before), len(before)))
+        turn_ends = {line.turn_id: count for count, line in enumerate(lines, 1) if line.turn_id}
         places += ((turn_id, stored, end) for turn_id, end in reversed(turn_ends.items()))
 
         earliest = 1 if is_cut else 0  # the first line that was read may be only part of a reply
@@ -73,14 +75,14 @@ class TranscriptSearch:
         last = [(role, "".join(text.split()), rest) for role, text, rest in stored[-1:] + self._history[-1:]]
         return Comparison(same_last_reply=last[:1] == last[1:])
 
-    def _read_end(self, tx: Tx, session: Session) -> tuple[list[_Line], list[_CanonicalLine], bool]:
-        """Return enough of the transcript's end, its canonical form, and whether more comes before it."""
+    def _read_end(self, tx: Tx, session: Session) -> tuple[list[_Line], list[_Line], bool]:
+        """Return enough of the transcript's end, the same regrouped, and whether more comes before it."""
         enough = len(self._history) + _LOOK_BACK
         span = 2 * enough
         while True:  # the transcript has the server's tool rounds too, and gaps where it was rewound
             skipped = max(session.state.last_message_number - span, 0)
             seen = _as_client_saw(transcript.page(tx, session.id, skipped, span), self._tools)
-            lines = _canonical(seen)
+            lines = _regrouped(seen)
             if not skipped or len(lines) > enough + 1:
                 return seen, lines, skipped > 0
             span *= 4
@@ -91,6 +93,10 @@ def canonical_line(line: TranscriptMessage) -> _Canonical:
     if line.role is Role.ASSISTANT:
         return line.role, canonical_text(line.text), canonical_reply("", line.tool_calls, ids=False)
     return line.role, line.text.strip(), (line.context.get(SPEAKER), line.attachments)
+
+
+def _canonical(lines: Sequence[_Line]) -> list[_Canonical]:
+    return [canonical_line(line.message) for line in lines]
 
 
 def _as_client_saw(rows: Sequence[TranscriptRow], client_tools: set[str]) -> list[_Line]:
@@ -110,10 +116,10 @@ def _as_client_saw(rows: Sequence[TranscriptRow], client_tools: set[str]) -> lis
             continue
         if message.role is Role.ASSISTANT and calling_turn not in (None, row.turn_id):
             # A regeneration goes on from these calls, and the client has only the text of that.
-            while lines and lines[-1][0] == calling_turn and lines[-1][1].role is Role.ASSISTANT:
+            while lines and lines[-1].turn_id == calling_turn and lines[-1].message.role is Role.ASSISTANT:
                 lines.pop()
         shown = tuple(call for call in calls if call.id not in hidden)
-        lines.append((row.turn_id, message.replace(tool_calls=shown)))
+        lines.append(_Line(row.turn_id, message.replace(tool_calls=shown)))
         calling_turn = row.turn_id if len(shown) < len(calls) else None
     return lines
 
@@ -130,24 +136,27 @@ def _is_intact(tx: Tx, session: Session, turn_id: str | None) -> bool:
 
 def _without_continuation(lines: Sequence[_Line]) -> Sequence[_Line]:
     """Return the lines before the last turn, if it only continued the reply before it, and otherwise none."""
-    earlier = [line for line in lines if line[0] != lines[-1][0]]
+    earlier = [line for line in lines if line.turn_id != lines[-1].turn_id]
     rest = lines[len(earlier) - 1 :]
-    return earlier if rest and rest[0][0] and all(line.role is Role.ASSISTANT for _, line in rest) else ()
+    only_replies = all(line.message.role is Role.ASSISTANT for line in rest)
+    return earlier if rest and rest[0].turn_id and only_replies else ()
 
 
-def _canonical(lines: Iterable[_Line]) -> list[_CanonicalLine]:
+def _regrouped(lines: Iterable[_Line]) -> list[_Line]:
     """Join replies in a row, drop empty ones, and put each inline system message after its reply."""
-    found: list[_CanonicalLine] = []
-    for is_reply, grouped in groupby(lines, lambda line: line[1].role is Role.ASSISTANT):
+    found: list[_Line] = []
+    for is_reply, grouped in groupby(lines, lambda line: line.message.role is Role.ASSISTANT):
         run = list(grouped)
-        if is_reply:
-            text = "\n\n".join(line.text for _, line in run if line.text)
-            calls = tuple(call for _, line in run for call in line.tool_calls)
-            reply = TranscriptMessage(Role.ASSISTANT, text, tool_calls=calls)
-            run = [(run[-1][0], reply)] if text.strip() or calls else []
-        elif all(line.role is Role.SYSTEM for _, line in run):  # older transcripts show it as the user's
-            run[-1] = run[-1][0], run[-1][1].replace(role=Role.USER)
-        follows_system = is_reply and found and found[-1][1][0] is Role.SYSTEM
-        place = len(found) - 1 if follows_system else len(found)
-        found[place:place] = [(turn_id, canonical_line(line)) for turn_id, line in run]
+        if not is_reply:
+            # Older transcripts show a system message that stands alone as the user's.
+            if all(line.message.role is Role.SYSTEM for line in run):
+                run[-1] = _Line(run[-1].turn_id, run[-1].message.replace(role=Role.USER))
+            found += run
+            continue
+        text = "\n\n".join(line.message.text for line in run if line.message.text)
+        calls = tuple(call for line in run for call in line.message.tool_calls)
+        if text.strip() or calls:
+            reply = _Line(run[-1].turn_id, TranscriptMessage(Role.ASSISTANT, text, tool_calls=calls))
+            follows_system = found and found[-1].message.role is Role.SYSTEM
+            found.insert(-1 if follows_system else len(found), reply)
     return found

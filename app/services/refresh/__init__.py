@@ -1,4 +1,4 @@
-"""Refresh epochs: recording one, what it would cost, and how far it has come."""
+"""Records a refresh as an epoch, estimates its cost and reports its progress."""
 
 from app.services.refresh.service import Refreshes
 
