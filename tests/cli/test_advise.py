@@ -61,6 +61,7 @@ def test_the_best_policy_is_shown_with_its_lines(advise):
         (TRACE.replace("400.5", "400,5").encode(), "line 3, has more cells"),
         (TRACE.replace("101000", "101.000").encode(), "line 3, has '101.000' for input_tokens"),
         (TRACE.replace("a,400", ",400").encode(), "line 3, has no session"),
+        (f"{TRACE}Sum,400.5,202000,100000,20500,105,".encode(), "a row of totals"),
         (HEADER.encode(), "has no requests"),
         (TRACE.replace("101000", "many").encode(), "line 3, has 'many' for input_tokens"),
         (TRACE.replace("400.5", "nan").encode(), "line 3, has 'nan' for seconds"),

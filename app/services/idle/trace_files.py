@@ -61,6 +61,10 @@ def _sessions(text: str) -> list[list[TracedRequest]]:
         raise FileError(f"is not CSV: {error}.", reader.line_num) from None
     if not found:
         raise FileError("has no requests.")
+    *others, last = (request for requests in found.values() for request in requests)
+    sums = sum(each.input for each in others), sum(each.output for each in others)
+    if len(others) > 1 and (last.input, last.output) == sums:
+        raise FileError("ends with a row of totals, which is no request. Delete that row.")
     return list(found.values())
 
 
