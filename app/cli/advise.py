@@ -1,4 +1,4 @@
-"""Comparing idle policies."""
+"""The `advise` command, which compares idle policies."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

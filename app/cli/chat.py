@@ -1,4 +1,4 @@
-"""A conversation in the terminal, as a client of a running service."""
+"""The `chat` command, which holds a conversation with a running service."""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from app.errors import Problem
 if TYPE_CHECKING:
     from app.cli.client import Client
 
-_ASIDE = "bright_black"
+_GREY = "bright_black"
 
 
 def chat(
@@ -38,7 +38,7 @@ def chat(
             session_id = client.ask(
                 Resource, "POST", ["sessions"], {"profile": profile} if profile else {}
             ).id
-        say(f"Session {session_id}. Ctrl-C stops a reply, and Ctrl-D leaves.", _ASIDE)
+        say(f"Session {session_id}. Ctrl-C stops a reply, and Ctrl-D leaves.", _GREY)
         for text in _lines():
             try:
                 _take_turn(client, session_id, text)
@@ -72,28 +72,28 @@ def _take_turn(client: "Client", session_id: str, text: str) -> None:
                 case "text.delta":
                     say(data["text"], end="")
                 case "tool.call":
-                    say(f"[calls {data['name']}]", _ASIDE)
+                    say(f"[calls {data['name']}]", _GREY)
                 case "turn.finished":
-                    _conclude(data)
+                    _say_outcome(data)
     except KeyboardInterrupt:
         if turn_id is None:
             raise
         cancelled = client.ask(Resource, "POST", ["sessions", session_id, "turns", turn_id, "cancel"])
-        _conclude(cancelled.model_dump())
+        _say_outcome(cancelled.model_dump())
 
 
-def _conclude(turn: dict[str, Any]) -> None:
+def _say_outcome(turn: dict[str, Any]) -> None:
     say()
     if error := turn.get("error"):
         raise Problem(error.get("status", 502), error["code"], error["detail"])
     for notice in turn["notices"]:
-        say(f"[{notice['text']}]", _ASIDE)
+        say(f"[{notice['text']}]", _GREY)
     if turn["status"] != "completed":
         say(f"[{turn['status']}]", "yellow")
     if turn["cache"]:
         say(
             f"[{cache_line(turn['cache'], turn['usage'] or {})}]",
-            "yellow" if turn["cache"]["cause"] else _ASIDE,
+            "yellow" if turn["cache"]["cause"] else _GREY,
         )
 
 

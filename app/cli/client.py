@@ -13,7 +13,7 @@ from app.errors import Problem, StartupError
 from app.schemas.common import Page
 from app.settings import is_loopback
 
-_TIMEOUT = httpx2.Timeout(60, connect=5)  # a stream that has nothing to say still sends a sign of life
+_TIMEOUT = httpx2.Timeout(60, connect=5)  # an idle stream still sends keep-alive comments
 _PAGE = 1000
 
 M = TypeVar("M", bound=BaseModel)
@@ -56,14 +56,15 @@ class Client:
         body: object = None,
         query: Query | None = None,
     ) -> M:
+        """Send one request, and return its reply as a `shape`. An error of the API raises `Problem`."""
         with self._send(method, path, body, query) as response:
             try:
-                return shape.model_validate(_object(response))
+                return shape.model_validate(_json_object(response))
             except ValidationError:
-                raise self._stranger(response) from None
+                raise self._unexpected(response) from None
 
     def listing(self, shape: type[M], path: Sequence[str], query: Query, limit: int | None) -> list[M]:
-        """Up to `limit` items, from as many pages as that takes."""
+        """Return up to `limit` items, from as many pages as that takes."""
         found: list[M] = []
         cursor = None
         while limit is None or len(found) < limit:
@@ -77,7 +78,7 @@ class Client:
     def delete(self, path: Sequence[str]) -> None:
         with self._send("DELETE", path) as response:
             if response.status_code != 204:
-                raise self._stranger(response)
+                raise self._unexpected(response)
 
     def turn(self, session_id: str, text: str) -> Iterator[tuple[str, Any]]:
         """Run a turn, and yield the name and data of each of its events."""
@@ -101,9 +102,9 @@ class Client:
         try:
             with self._http.stream(method, url, params=params, content=content, headers=headers) as response:
                 if not response.is_success:
-                    problem = _object(response)
+                    problem = _json_object(response)
                     if not {"code", "detail"} <= problem.keys():
-                        raise self._stranger(response)
+                        raise self._unexpected(response)
                     raise Problem(response.status_code, problem["code"], problem["detail"])
                 yield response
         except httpx2.RequestError as error:
@@ -112,11 +113,11 @@ class Client:
                 f"No answer from {self._place}: {cause}. Is `warmprefix serve` running?"
             ) from None
 
-    def _stranger(self, response: httpx2.Response) -> StartupError:
+    def _unexpected(self, response: httpx2.Response) -> StartupError:
         return StartupError(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
 
 
-def _object(response: httpx2.Response) -> dict[str, Any]:
+def _json_object(response: httpx2.Response) -> dict[str, Any]:
     try:
         found = json.loads(response.read())
     except ValueError:

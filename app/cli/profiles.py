@@ -1,4 +1,4 @@
-"""Starting a profile, and checking profiles."""
+"""The commands that create a profile and check profiles."""
 
 import os
 from typing import TYPE_CHECKING, Annotated

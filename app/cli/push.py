@@ -1,4 +1,4 @@
-"""Changing where a profile's files come from."""
+"""The commands that change where a profile's files come from."""
 
 import os
 from pathlib import Path

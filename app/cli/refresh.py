@@ -1,4 +1,4 @@
-"""Recording refresh epochs, and following them."""
+"""The commands that record a refresh and show its progress."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -112,7 +112,7 @@ def show_epoch(
 
 
 def _checked(**fields: object) -> "RefreshIn":
-    """Checked by the schema of `POST /refresh`, so that the two take the same values."""
+    """Check the options against the schema of `POST /refresh`, so that an error can name the option."""
     from pydantic import ValidationError
 
     from app.schemas.refresh import RefreshIn

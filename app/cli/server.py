@@ -1,4 +1,4 @@
-"""uvicorn, set up for many long connections and for stopping without cutting a turn short."""
+"""Sets uvicorn up for many long connections, and to stop without cutting a turn short."""
 
 import ctypes
 import gc
@@ -70,8 +70,8 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._drain = drain
-        self._backstop = threading.Timer(drain_seconds + _GRACE_SECONDS, _give_up)
-        self._backstop.daemon = True
+        self._exit_timer = threading.Timer(drain_seconds + _GRACE_SECONDS, _give_up)
+        self._exit_timer.daemon = True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         _allow_more_open_files()
@@ -85,11 +85,11 @@ class Server(uvicorn.Server):
             logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A second signal stops at once. Unlike uvicorn's, this does not raise the signal again to exit."""
+        """Begin to stop, or exit at once on a second signal. Unlike uvicorn, never raise it again."""
         if self.should_exit:
             os._exit(0)  # like a kill, this loses nothing that was acknowledged
         self.should_exit = True
-        self._backstop.start()
+        self._exit_timer.start()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drain while still listening, so that a client can follow or cancel its turn until it ends."""
@@ -105,7 +105,7 @@ def _give_up() -> None:
 
 
 def _allow_more_open_files() -> None:
-    """A running turn holds two sockets, and the usual soft limit is 1,024 files."""
+    """Raise the soft limit on open files, which is usually 1,024. A running turn holds two sockets."""
     if sys.platform != "win32":
         import resource
 
@@ -117,7 +117,7 @@ def _allow_more_open_files() -> None:
 
 
 def _reuse_large_buffers() -> None:
-    """glibc maps fresh pages for each long request's body, and faulting them in would double a turn's CPU."""
+    """Make glibc reuse large buffers. Fresh pages for each long request would double a turn's CPU time."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 8 * MIB)
         mallopt(_M_TRIM_THRESHOLD, 32 * MIB)

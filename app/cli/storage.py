@@ -1,4 +1,4 @@
-"""Migrating and backing up the database."""
+"""The commands that migrate and back up the database."""
 
 from contextlib import closing
 from pathlib import Path

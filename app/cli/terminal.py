@@ -1,4 +1,4 @@
-"""Output for people. Text from files, users and models is shown as text, never as markup or escapes."""
+"""Prints for people. Text from files, users and models is shown as text, never as markup or escapes."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def visible(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of showing."""
+    """Replace the characters that a terminal would obey with escapes that it shows."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

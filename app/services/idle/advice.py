@@ -1,4 +1,4 @@
-"""What each idle policy would have cost a profile: on its own ledger, or on recorded conversations."""
+"""Works out what each idle policy would have cost a profile, on its ledger or on recorded conversations."""
 
 import asyncio
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Advisor:
         self._one_at_a_time = asyncio.Lock()
 
     async def on_traces(self, profile: str, traces: Sequence[Trace]) -> Advice:
-        """At the prices and lifetime that the profile's files give now."""
+        """Advise on recorded conversations, at the prices and lifetime that the profile's files give now."""
         version = await self._core.profiles.read(profile)
         target = await self._core.targets.of_profile(version.config)
         if (terms := terms_of(target, version.config)) is None:
@@ -45,7 +45,7 @@ class Advisor:
         return await asyncio.to_thread(_advice, version, [(trace, terms) for trace in traces])
 
     async def on_ledger(self, profile: str) -> Advice:
-        """On the last month of the profile's newest sessions, each model at its own prices."""
+        """Advise on the last month of the profile's newest sessions, with each model at its own prices."""
         core, now = self._core, self._core.clock()
         version = await core.profiles.default(profile)
 
@@ -65,7 +65,7 @@ class Advisor:
 
 
 def terms_of(target: Target, config: ProfileConfig) -> Terms | None:
-    """None if the model's price or its cache's lifetime is unknown."""
+    """Return a model's prices and cache lifetime, or None if either is unknown."""
     if target.rates is None or target.traits.lifetime is None:
         return None
     summary = summaries.idle_tokens(target, _when_idle(config))

@@ -13,13 +13,13 @@ from app.values.parity import Cause
 
 class Recorded(Value):
     trace: Trace
-    """As it would have run with no idle summary."""
+    """The session as it would have run with no idle summary."""
     pings: IdleSpend
     summaries: IdleSpend
 
 
 def recorded(calls: Sequence[Call], terms: Terms, static_tokens: int, when_idle: int, now: float) -> Recorded:
-    """`calls` are one session's on one model, oldest first, and the first is a turn's."""
+    """Build the trace of one session's calls on one model. They are oldest first, and start with a turn."""
     requests: list[TracedRequest] = []
     saved = dict.fromkeys((Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY), 0.0)
     last, between, removed = calls[0], list[Purpose](), 0

@@ -1,6 +1,6 @@
-"""What an idle session gets just before its cache expires: a ping, a summary or nothing. Pure functions.
+"""Decides whether an idle session gets a ping, a summary or nothing, just before its cache expires.
 
-Live sessions, the relay and the replay behind `advise` all ask `decide`.
+Live sessions, the relay and the replay behind `advise` all ask `decide`, which is a pure function.
 """
 
 from bisect import bisect_right
@@ -18,9 +18,9 @@ SAMPLE = 500
 """How many recent sessions the evidence comes from."""
 
 _LOOKAHEAD = 48
-_DOUBT = 2
+_ASSUMED_GONE = 2
 """Pings assume this many more sessions that never came back, so that one lucky return starts nothing."""
-_TRUST = 5
+_ASSUMED_BACK = 5
 """Summaries assume this many more that did, because the operator has asked for them."""
 
 
@@ -31,7 +31,7 @@ class Action(Enum):
 
 
 class Rules(Value):
-    """What the operator allows."""
+    """The pings and summaries that a profile allows."""
 
     pings: int | None = 0
     """The most pings in one pause. None is no limit."""
@@ -56,11 +56,11 @@ class Rules(Value):
 
 
 class TokenPrices(Value):
-    """Dollars for one token."""
+    """The prices of one token, in dollars."""
 
     read: float
     write: float
-    """Of input that is not read from cache."""
+    """The price of input that is not read from cache."""
     output: float
 
 
@@ -76,17 +76,17 @@ class IdleSession(Value):
     tokens: int
     """The size of its last request."""
     pings: int
-    """How many it has had in this pause."""
+    """How many pings it has had in this pause."""
     awaits_tool: bool
     summary: SummarySize | None = None
-    """None if the service cannot shorten its history."""
+    """What a summary would come to, or None if the service cannot shorten its history."""
 
 
 class Returns(Value):
     """How the pauses of one kind ended."""
 
     lengths: tuple[float, ...] = ()
-    """Of those that ended in a return, in lifetimes, shortest first."""
+    """The lengths of the pauses after which the session came back, in cache lifetimes, shortest first."""
     never: int = 0
 
     def after(self, lifetimes: float) -> int:
@@ -94,7 +94,7 @@ class Returns(Value):
 
 
 class Evidence(Value):
-    """What a profile's recent pauses say."""
+    """How a profile's recent pauses ended, whether they waited for a tool or for a person."""
 
     for_tool: Returns = Returns()
     for_person: Returns = Returns()
@@ -115,7 +115,7 @@ class Evidence(Value):
 
 
 def is_too_late(idle: float, lifetime: float | None) -> bool:
-    """Whether a request might pay for a whole rewrite by now."""
+    """Whether the cache may have expired, so that a request might pay to write it all again."""
     return lifetime is None or idle >= lifetime * (1 - EXPIRY_MARGIN)
 
 
@@ -133,13 +133,14 @@ def decide(rules: Rules, session: IdleSession, prices: TokenPrices | None, evide
 
 
 def _wants_summary(rules: Rules, session: IdleSession, prices: TokenPrices | None, returns: Returns) -> bool:
-    """A large session gets one, unless too few sessions come back for the first request to repay it.
+    """Whether the session is large enough for a summary, and likely enough to come back.
 
-    Later requests are cheaper too, so it is always worth making where most sessions come back.
+    Where most sessions come back, a summary is always made, since every later request is cheaper too.
+    Elsewhere the expected saving on the first request has to repay it.
     """
     if session.summary is None or rules.summarise_from is None or session.tokens < rules.summarise_from:
         return False
-    coming = returns.after(STEP * (session.pings + 1)) + _TRUST
+    coming = returns.after(STEP * (session.pings + 1)) + _ASSUMED_BACK
     chance = coming / (coming + returns.never)
     if chance >= 0.5 or prices is None:
         return chance >= 0.5
@@ -155,7 +156,7 @@ def _expected_costs(
     cached_when_cold: float,
     most: int,
 ) -> list[float]:
-    """What the recent pauses that lasted this long would have cost with 0, 1, 2... more pings."""
+    """Return what the recent pauses that lasted this long would have cost with 0, 1, 2... more pings."""
     warm = session.tokens * prices.read
     cold_size = session.tokens if summary is None else min(summary.prompt, session.tokens)
     shared = min(cached_when_cold, cold_size)
@@ -165,7 +166,7 @@ def _expected_costs(
     coming, pings, costs = returns.after(now), 0.0, []
     for more in range(most + 1):
         at = now + STEP * more
-        waiting = returns.after(at) + returns.never + _DOUBT
+        waiting = returns.after(at) + returns.never + _ASSUMED_GONE
         if summary is None:
             last_use, ending = at - STEP, 0.0
         else:  # the summary's own request renews the cache once more

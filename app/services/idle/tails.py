@@ -1,4 +1,4 @@
-"""How much of a recorded conversation an idle summary would leave as it is."""
+"""Estimates how much of a recorded conversation an idle summary would leave as it is."""
 
 from collections import deque
 
@@ -7,7 +7,7 @@ from app.values.idle import TracedRequest
 
 
 class Tail:
-    """Like the compactor, it keeps only whole exchanges, so it is usually shorter than it may be."""
+    """The newest exchanges, which a summary keeps. Only whole ones count, as in a real compaction."""
 
     def __init__(self, when_idle: int) -> None:
         self._wanted = summaries.idle_tail(when_idle)

@@ -1,1 +1,1 @@
-"""MCP servers: starting them, keeping them connected, and calling their tools."""
+"""Starts MCP servers, keeps them connected, and calls their tools."""

@@ -19,7 +19,7 @@ _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class Caution(Value):
-    """How carefully a tool's calls are handled."""
+    """Whether a tool's calls need approval, and whether they are known to change nothing."""
 
     needs_approval: bool = False
     read_only: bool = False
@@ -28,10 +28,10 @@ class Caution(Value):
 class Catalog(Value):
     tools: tuple[Tool, ...]
     own_names: dict[str, str]
-    """What the server calls each of `tools`."""
+    """The server's own name for each of `tools`."""
     cautions: dict[str, Caution]
     unknown_names: tuple[str, ...]
-    """Those in the config that match no tool of the server."""
+    """The names in the config that match no tool of the server."""
 
     @classmethod
     def of(cls, source: str, listed: Iterable["types.Tool"], config: McpConfig) -> "Catalog":
@@ -53,7 +53,7 @@ class Catalog(Value):
 
 
 def _caution(name: str, tool: "types.Tool", asked: Container[str]) -> Caution:
-    """By the protocol, a tool writes, and destructively, unless it says otherwise."""
+    """Classify a tool. By the protocol it is destructive unless its annotations say otherwise."""
     says_read_only = tool.annotations and tool.annotations.read_only_hint
     says_destructive = tool.annotations and tool.annotations.destructive_hint
     destructive = not says_read_only if says_destructive is None else says_destructive
@@ -62,7 +62,8 @@ def _caution(name: str, tool: "types.Tool", asked: Container[str]) -> Caution:
 
 
 def _alias(name: str, taken: Container[str]) -> str:
-    """Always with a digest: a plain `a_b` for `a.b` would change its meaning once the server added `a_b`."""
+    """Return a name that providers accept, for a tool whose own name they refuse."""
+    # It always has a digest: a plain `a_b` for `a.b` would change its meaning once the server added `a_b`.
     stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:55]
     digest = hashlib.sha256(replace_lone_surrogates(name).encode())
     while (alias := f"{stem}_{digest.hexdigest()[:8]}") in taken:

@@ -33,7 +33,7 @@ def main(command: list[str]) -> None:
     relay.start()
     threading.Thread(target=_end_when_input_closes, daemon=True).start()
     server.wait()
-    relay.join(_GRACE_SECONDS)  # for its last words, unless a process that it left keeps the pipe open
+    relay.join(_GRACE_SECONDS)  # for its last output, unless a process that it left keeps the pipe open
     _signal_group(signal.SIGKILL)
 
 

@@ -31,7 +31,7 @@ _NOT_RUN = NotRun("The server could not be reached. The tool was not run.")
 async def connect(
     config: McpConfig, folder: Path, environ: Mapping[str, str], on_change: Callable[[], None]
 ) -> AsyncIterator["Link"]:
-    """`on_change` is called when the tools may have changed or the connection may have ended."""
+    """Connect to a server. Call `on_change` when its tools may have changed or it may have gone."""
     for name in ("mcp", "client", "httpx2"):  # the SDK's loggers quote messages, session ids and URLs
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
@@ -49,8 +49,8 @@ async def connect(
             tasks.cancel_scope.cancel()
     except Exception as error:
         # Once it has had a call, what a server prints may hold a user's text.
-        if not link.called and (words := await transport.last_words()):
-            error.add_note(f"It printed: {words!r}")
+        if not link.called and (printed := await transport.stderr_tail()):
+            error.add_note(f"It printed: {printed!r}")
         raise
 
 
@@ -63,12 +63,12 @@ class Link:
         self._failed = False
 
     @property
-    def doubted(self) -> bool:
-        """True from a sign of failure until the server has answered a listing."""
+    def may_be_down(self) -> bool:
+        """Whether the connection has shown a failure since the server last listed its tools."""
         return self._failed or self._transport.ended
 
     async def listen(self) -> None:
-        """Newer servers announce changes only to a subscriber; older ones reach `on_message` unasked."""
+        """Subscribe to changes of the tools. Servers of older protocols send them to `on_message` unasked."""
         tools = self._client.server_capabilities.tools
         while tools and tools.list_changed:
             try:

@@ -25,7 +25,7 @@ class McpPool:
         self._closed = False
 
     async def tools(self, profile: str, name: str, config: McpConfig, wait: float) -> tuple[Tool, ...] | None:
-        """The last known tools, or None if there never were any. Only a first discovery is waited for."""
+        """Return the last known tools, or None if none were ever listed. Wait only for the first listing."""
         if self._closed:
             return None
         return await self._server(profile, name, config).known_tools(wait)
@@ -33,13 +33,13 @@ class McpPool:
     async def rediscover(
         self, profile: str, name: str, config: McpConfig, wait: float
     ) -> tuple[Tool, ...] | None:
-        """Like `tools`, after asking the server again."""
+        """Ask the server for its tools again, and return them as `tools` does."""
         if self._closed:
             return None
         return await self._server(profile, name, config).fresh_tools(wait)
 
     async def caution(self, profile: str, name: str, config: McpConfig, tool: str) -> Caution:
-        """A tool that the server has not described may be any of those that need approval."""
+        """Return how to handle a tool's calls. An unknown tool needs approval if any tool does."""
         known = None if self._closed else await self._server(profile, name, config).caution(tool)
         return known or Caution(needs_approval=bool(config.approve))
 
@@ -52,7 +52,7 @@ class McpPool:
         arguments: dict[str, Any],
         meta: dict[str, str] | None = None,
     ) -> tuple[Content, bool]:
-        """The result and whether it is an error. The call is sent at most once."""
+        """Call a tool, at most once. Return its result and whether that is an error."""
         if self._closed:
             return NotRun("The service is shutting down. The tool was not run."), True
         return await self._server(profile, name, config).call(tool, arguments, meta)

@@ -1,4 +1,4 @@
-"""An MCP tool's result as text, images and documents. Importing this module imports the SDK."""
+"""Turns an MCP tool's result into text, images and documents. Importing this module imports the SDK."""
 
 import json
 from collections.abc import Iterator
@@ -16,15 +16,13 @@ MAX_FILES = 1000
 def content_of_result(result: types.CallToolResult) -> Content:
     parts = [part for part in _parts(result.content) if not isinstance(part, Text) or part.text.strip()]
     data = result.structured_content
-    if data is not None and not _is_spelled_out(
-        data, [part.text for part in parts if isinstance(part, Text)]
-    ):
+    if data is not None and not _is_in_texts(data, [part.text for part in parts if isinstance(part, Text)]):
         parts.append(Text(json.dumps(data, ensure_ascii=False)))
     texts = [part.text for part in parts if isinstance(part, Text)]
     return replace_lone_surrogates("\n".join(texts)) if len(texts) == len(parts) else tuple(parts)
 
 
-def _is_spelled_out(data: object, texts: list[str]) -> bool:
+def _is_in_texts(data: object, texts: list[str]) -> bool:
     """Whether the texts hold the data. SDKs wrap a value that is no object as {"result": value}."""
     values = list(map(_json_in, texts))
     if isinstance(data, dict) and data.keys() == {"result"} and data not in values:
@@ -74,7 +72,7 @@ def _part(block: types.ContentBlock) -> Part:
 
 
 def _file(media_type: str, data: str, name: str = "") -> Part | None:
-    """None for what no provider takes. A text file is text, so that the limit on results holds for it."""
+    """Return a file as a part, or None if no provider takes it. A text file becomes text, to be limited."""
     part = Document(f"data:{media_type.partition(',')[0][:200]};base64,{data}", name)
     file = opened(part)
     if isinstance(file.shown, Text):

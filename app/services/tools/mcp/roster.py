@@ -11,7 +11,7 @@ from app.store.database import Database
 
 _CHECK_SECONDS = 30
 _UNUSED_SECONDS = 120
-"""A cohort or a single session may be on a version that has servers of its own."""
+"""How long an unused server runs on. Some sessions may be on a version that has servers of its own."""
 
 
 class McpRoster:
@@ -27,7 +27,7 @@ class McpRoster:
                 await self.check()
 
     async def check(self) -> None:
-        """Start what the default versions enable, which counts as a use, and stop what has had none."""
+        """Start the default versions' servers, which counts as using them, and stop the unused servers."""
         heads = await self._database.read(profiles.heads)
         versions = [await self._profiles.version(name, head.current_version) for name, head in heads.items()]
         self._toolsets.warm_up(versions)

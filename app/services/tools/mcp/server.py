@@ -63,7 +63,7 @@ class Server:
         return self._catalog.tools if self._catalog else None
 
     async def caution(self, tool: str) -> Caution | None:
-        """None for a tool that the server has not described."""
+        """Return how to handle a tool's calls, or None if the server has not described the tool."""
         if self._catalog is None and self.config.approve:
             await self._relist(self.config.timeout)
         return self._catalog.cautions.get(tool) if self._catalog else None
@@ -72,10 +72,10 @@ class Server:
         self, tool: str, arguments: dict[str, Any], meta: dict[str, str] | None = None
     ) -> tuple[Content, bool]:
         deadline = anyio.current_time() + self.config.timeout
-        if self._link is None or self._link.doubted:
+        if self._link is None or self._link.may_be_down:
             await self._relist(self.config.timeout)
         left = deadline - anyio.current_time()
-        if self._link is None or self._link.doubted or self._catalog is None or left <= 0:
+        if self._link is None or self._link.may_be_down or self._catalog is None or left <= 0:
             return NotRun(f"The {self._name} server is not available. The tool was not run."), True
         if tool not in self._catalog.own_names:
             return NotRun(f"The {self._name} server has no tool {tool!r} now. Nothing was run."), True

@@ -42,7 +42,7 @@ class Transport:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["TransportStreams"]:
-        """Messages pass through a relay, because the SDK tells nobody when an idle connection ends."""
+        """Connect, and pass the server's messages on. The SDK itself reports no end of an idle connection."""
         sink, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
         async def relay() -> None:
@@ -62,15 +62,15 @@ class Transport:
                 yield relayed, outgoing
                 tasks.cancel_scope.cancel()
 
-    async def last_words(self) -> str:
-        """The end of what the child wrote to its standard error, without the secrets that it was given."""
+    async def stderr_tail(self) -> str:
+        """Return the end of the child's standard error, without the secrets that it was given."""
         if self._reader:
             await asyncio.to_thread(self._reader.join, 0.5)
-        words = self._printed.decode(errors="replace")
+        printed = self._printed.decode(errors="replace")
         for name in self._config.pass_env:
             if secret := self._environ.get(name):
-                words = words.replace(secret, f"${name}")
-        return words.strip()[-1000:]
+                printed = printed.replace(secret, f"${name}")
+        return printed.strip()[-1000:]
 
     @asynccontextmanager
     async def _http(self, url: str) -> AsyncIterator["TransportStreams"]:
