@@ -19,7 +19,7 @@ class LineMatcher(SequenceMatcher[str]):
         self._before, self._after = before, after
 
     def get_matching_blocks(self) -> list[Match]:
-        edits = Editops(list(_edits(self._before, self._after)), len(self._before), len(self._after))
+        edits = Editops([*_edits(self._before, self._after)], len(self._before), len(self._after))
         return [Match(block.a, block.b, block.size) for block in edits.as_matching_blocks()]
 
 
@@ -31,8 +31,8 @@ def _edits(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple[str, i
     pieces = max(sizes) // MAX_LINES_AT_ONCE + 1
     borders = [[head + size * piece // pieces for size in sizes] for piece in range(pieces + 1)]
     for (old, new), (old_end, new_end) in pairwise(borders):
-        for action, old_at, new_at in Indel.editops(before[old:old_end], after[new:new_end]).as_list():
-            yield action, old + old_at, new + new_at
+        for edit in Indel.editops(before[old:old_end], after[new:new_end]):
+            yield edit.tag, old + edit.src_pos, new + edit.dest_pos
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
