@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 _KEEP_ALIVE_SECONDS = 620
 _BACKLOG = 4096
 _OPEN_FILES = 65536
-_ALLOCATIONS_PER_COLLECTION = 20_000
 _THREAD_SLICE_SECONDS = 0.001
 """A turn gives up the interpreter's lock at each statement, and waits this long behind any busy thread."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -78,7 +77,6 @@ class Server(uvicorn.Server):
         _reuse_large_buffers()
         await super().startup(sockets)
         gc.freeze()  # what start-up made lives for ever, and would only lengthen each collection
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         sys.setswitchinterval(_THREAD_SLICE_SECONDS)
         for listener in sockets or ():
             host, port = listener.getsockname()[:2]
