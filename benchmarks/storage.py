@@ -1,8 +1,13 @@
-"""How many bytes the database keeps for agents on /v1, and for a fork: `python -m benchmarks.storage`."""
+"""How many bytes the database keeps for agents on /v1, and for a fork: `python -m benchmarks.storage`.
+
+It exits with 1 if a figure misses its target.
+"""
 
 import argparse
 import random
+import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -15,6 +20,8 @@ from tests.support.servers import Loop
 from tests.support.world import World, ok
 
 OUTPUT_BYTES = 4400
+MOST_TIMES = 4
+MOST_FORK_BYTES = 20_000
 Habit = Callable[[Client, int], None]
 """What a client does to its history before it sends each round."""
 
@@ -70,7 +77,6 @@ def of_an_agent(world: World, habit: Habit, rounds: int, name: str | None = None
         habit(client, number)
         client.send()
         assert output.encode() in world.last.body
-        world.sim.requests.clear()
     return (stored_bytes(world) - before) / (rounds * OUTPUT_BYTES)
 
 
@@ -93,29 +99,35 @@ def of_a_fork(world: World, messages: int) -> float:
     return (stored_bytes(world) - before) / len(forks)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--rounds", type=int, default=300)
     parser.add_argument("--name", help="Send this as X-Session-Id.")
     given = parser.parse_args()
-    cases: dict[str, Callable[[World], float]] = {
-        f"{habit.__name__}, times its content": partial(
-            of_an_agent, habit=habit, rounds=given.rounds, name=given.name
-        )
-        for habit in HABITS
-    }
-    cases |= {f"fork of {count} messages, bytes": partial(of_a_fork, messages=count) for count in (4, 5000)}
+    agent = partial(of_an_agent, rounds=given.rounds, name=given.name)
+    cases = [
+        (f"{habit.__name__}, times its content", partial(agent, habit=habit), MOST_TIMES) for habit in HABITS
+    ]
+    cases += [
+        (f"fork of {count} messages, bytes", partial(of_a_fork, messages=count), MOST_FORK_BYTES)
+        for count in (4, 5000)
+    ]
+    missed = False
 
     with ExitStack() as stack:
         loop = Loop()
         postgres = stack.enter_context(Postgres()) if given.database == "postgresql" else None
-        for title, measure in cases.items():
+        for title, measure, most in cases:
             with tempfile.TemporaryDirectory() as home:
                 url = postgres.new_database() if postgres else f"sqlite:///{home}/warmprefix.db"
                 with closing(World(loop, Path(home), url)) as world:
-                    print(f"{title}: {measure(world):,.2f}", flush=True)
+                    world.sim.requests = deque(maxlen=1)  # all the requests together would fill the memory
+                    figure = measure(world)
+            missed |= figure > most
+            print(f"{title}: {figure:,.2f}, {'MISSES' if figure > most else 'meets'} {most:,}", flush=True)
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

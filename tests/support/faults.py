@@ -45,6 +45,11 @@ def dying(world, writes, request):
     return response
 
 
+def expect_probes(world, times):
+    """Declare the probes that break the prefix, by leaving out something that the provider has seen."""
+    world.expect_break("the probes", times, purpose="probe", counted=False)
+
+
 def finished(replica, address):
     *_, (_, name, turn) = events(replica.http.get(f"{address}/events").text)
     assert name == "turn.finished"

@@ -37,13 +37,13 @@ EXPLAINS = {
 
 class Expected(NamedTuple):
     why: str
-    times: int | None = 1
+    times: int = 1
     purpose: str = "turn"
     counted: bool = True
 
 
 def check(declared, found, booked):
-    """Fails unless the breaks found are those declared, each booked with a cause that explains its bytes.
+    """Fail unless the breaks found are those declared, each booked with a cause that explains its bytes.
 
     `booked` has the ledger's cause by session and response. A refused or erased request is not in it.
     """
@@ -56,7 +56,7 @@ def check(declared, found, booked):
 
     unexplained, unbooked = Counter(), Counter()
     for request, reason in found:
-        key, segment = (request.session_id, request.response_id), re.match(r"\w+", reason)[0]
+        key, segment = (request.session_id, request.response_id), _segment(reason)
         if key not in booked:
             unbooked[request.purpose] += 1
         elif segment not in EXPLAINS.get(booked[key], ()):
@@ -65,15 +65,24 @@ def check(declared, found, booked):
     assert unexplained <= uncounted <= unexplained + unbooked, f"not booked as declared: {report}"
 
 
+def unaccounted(found, causes):
+    """Return the breaks whose request has no declared cause that explains its bytes."""
+    return [
+        (request, reason)
+        for request, reason in found
+        if not any(_segment(reason) in EXPLAINS[cause] for cause in causes.get(request, ()))
+    ]
+
+
 def divergence(earlier, later):
-    """None when `later` extends `earlier`; otherwise the first segment that differs, with an excerpt."""
+    """Return the first segment that differs, with an excerpt, or None if `later` extends `earlier`."""
     if earlier.format != later.format:
         return f"format: {earlier.format} became {later.format}"
     (old_head, old_messages), (new_head, new_messages) = _segments(earlier), _segments(later)
     for name in old_head | new_head:
         if found := _difference(name, old_head.get(name, b""), new_head.get(name, b"")):
             return found
-    if old_messages and _is_aside(old_messages[-1]):
+    if old_messages and _is_inline_system(old_messages[-1]):
         old_messages.pop()
     for index, old in enumerate(old_messages):
         if index == len(new_messages):
@@ -84,7 +93,7 @@ def divergence(earlier, later):
 
 
 def breaks(requests, uncommitted=frozenset()):
-    """Each request that does not extend its session's last answered turn request, with the reason.
+    """Return each request that does not extend its session's last answered turn request, with the reason.
 
     `uncommitted` names turns that the provider answered but the service never stored.
     """
@@ -106,6 +115,10 @@ def breaks(requests, uncommitted=frozenset()):
     return found
 
 
+def _segment(reason):
+    return re.match(r"\w+", reason)[0]
+
+
 def _against(answered, request, uncommitted):
     for earlier in reversed(answered):
         reason = divergence(earlier, request)
@@ -116,7 +129,7 @@ def _against(answered, request, uncommitted):
 
 
 def _repeats(previous, request, reason):
-    """Whether this is the break that an unanswered request already made: a retry, or the next turn."""
+    """Return whether an unanswered request has already made this break, as before a retry."""
     if previous is None:
         return False
     failed, failed_reason = previous
@@ -126,7 +139,7 @@ def _repeats(previous, request, reason):
 
 
 def _segments(request):
-    """The raw bytes of everything before the history, by name, and of each message."""
+    """Return the raw bytes of everything before the history, by name, and of each message."""
     try:
         fields = {
             k: bytes(v) for k, v in msgspec.json.decode(request.body, type=dict[str, msgspec.Raw]).items()
@@ -156,8 +169,8 @@ def _is_system(raw):
     return isinstance(item, dict) and item.get("role") in ("system", "developer")
 
 
-def _is_aside(raw):
-    """A chat client's system message for one turn. No marker follows it, so no cache depends on it."""
+def _is_inline_system(raw):
+    """Return whether this is a system message for one turn only, on which no cache depends."""
     if MARKER.search(raw) or b"instructions have been updated" in raw:
         return False
     return (

@@ -6,7 +6,7 @@ import pytest
 
 from app.simulator import Recorded
 from tests.simulator.bodies import MARK, assistant, body, message, result, text, tool, use, user
-from tests.support.parity import Expected, breaks, check, divergence
+from tests.support.parity import Expected, breaks, check, divergence, unaccounted
 
 A = "anthropic"
 ONE, TWO, OK = user("one"), user("two"), assistant("ok")
@@ -91,6 +91,13 @@ def test_a_retried_break_counts_once_and_another_break_counts_again():
 
     assert broken(sent(ONE), attempt("B", False), attempt("B", False), attempt("B", True)) == [1]
     assert broken(sent(ONE), attempt("B", False), attempt("C", True)) == [1, 2]
+
+
+def test_a_cause_excuses_only_its_own_request_and_the_parts_that_it_can_change():
+    first, second = sent(ONE), sent(ONE, OK, TWO, turn="t2", system="New.")
+    found = breaks([first, second])
+    assert unaccounted(found, {second: ["system_prompt_rebuild"]}) == []
+    assert unaccounted(found, {second: ["history_edit"], first: ["system_prompt_rebuild"]}) == found != []
 
 
 def test_a_lost_turn_is_excused_only_when_declared():

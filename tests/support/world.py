@@ -13,7 +13,7 @@ from app.main import create_app
 from app.settings import Settings
 from app.simulator import Simulator
 from app.store.database import Database
-from tests.support.parity import Expected, breaks, check
+from tests.support.parity import Expected, breaks, check, unaccounted
 from tests.support.servers import Server
 
 SOUL = "".join(f"Rule {number}: answer plainly, and say so when you do not know.\n" for number in range(120))
@@ -27,6 +27,14 @@ KINDS = {
 }
 _OTHER_KINDS = {"deepseek": ("deepseek-v4-pro", "/v1"), "openrouter": ("anthropic/claude-sonnet-5.5", "/v1")}
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the certificates would cost each test 20 ms
+
+
+class _GivenSettings(Settings):
+    """Settings that skip the search of the environment, which would cost each test 10 ms."""
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls, init_settings, **_):
+        return (init_settings,)
 
 
 class Clock:
@@ -73,7 +81,9 @@ class Replica:
             await asyncio.sleep(0)
 
         self.run = world.loop.run
-        self.app = create_app(Settings(**settings), environ=world.environ, clock=world.clock, sleep=sleep)
+        self.app = create_app(
+            _GivenSettings(**settings), environ=world.environ, clock=world.clock, sleep=sleep
+        )
         self.services = self.app.state.services
         self._server = Server(world.loop, self.app)
         self.url = self._server.url
@@ -110,10 +120,15 @@ class Replica:
         return ok(self.http.post("/refresh", json=body))
 
     def metric(self, name, **labels):
-        """The sum of the series of warmprefix_<name> that have these labels; None if there is none."""
+        """Return the sum of the series of warmprefix_<name> with these labels, or None if there is none."""
+        lines = [
+            line
+            for line in self.http.get("/metrics").text.split("\n")
+            if line.startswith(f"warmprefix_{name}")
+        ]
         found = [
             sample.value
-            for family in text_string_to_metric_families(self.http.get("/metrics").text)
+            for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name == f"warmprefix_{name}" and labels.items() <= sample.labels.items()
         ]
@@ -133,9 +148,10 @@ class Replica:
 
 
 class World:
-    """Has every method of its first `Replica`, which starts when it is first used.
+    """A service with its database, a simulated provider and a clock that the test moves.
 
-    Until then, a test may change `settings` and `environ` and write profiles.
+    It has every method of its first `Replica`, which starts when it is first used. Until then,
+    a test may change `settings` and `environ` and write profiles.
     """
 
     def __init__(self, loop, home, database_url):
@@ -148,6 +164,7 @@ class World:
         self.uncommitted = set()
         """Turns that the provider answered and the service never committed."""
         self._declared = []
+        self._causes = {}
         self._providers = []
         self._replicas = []
         self._first = None
@@ -208,10 +225,16 @@ class World:
         """Declare that so many requests of this purpose will not extend the one before.
 
         The ledger must blame those very requests on a cause that explains their bytes. `counted=False` is
-        for a break that it does not count, such as a rewind. `times=None` turns the check off, for a test
-        that makes its requests at random.
+        for a break that it does not count, such as a rewind.
         """
         self._declared.append(Expected(why, times, purpose, counted))
+
+    def explain_break(self, request, *causes):
+        """Declare why this one request may not extend the one before, in a test that acts at random.
+
+        The request may differ only in a part that one of the causes can change.
+        """
+        self._causes[request] = causes
 
     def close(self):
         for replica in self._replicas:
@@ -220,15 +243,14 @@ class World:
             server.stop()
 
     def check_parity(self):
-        if any(expected.times is None for expected in self._declared):
-            return
         found = [
             one for sim, _ in self._providers for one in breaks(sim.requests, uncommitted=self.uncommitted)
         ]
+        found = unaccounted(found, self._causes)
         check(self._declared, found, self._booked_causes() if found else {})
 
     def _booked_causes(self):
-        database = Database(Settings(**self.settings))
+        database = Database(_GivenSettings(**self.settings))
         sql = "SELECT session_id, response_id, cause FROM calls WHERE response_id IS NOT NULL"
         try:
             rows = self.loop.run(database.read(lambda tx: tx.all(sql)))

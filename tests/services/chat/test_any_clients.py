@@ -51,7 +51,8 @@ class Clients(RuleBasedStateMachine):
             return Reply("Saving.", calls=[add(f"{self.asking}{next(numbers)} likes tea")])
         return Reply("Hello!" if 'hi"' in newest else f"Noted, {word(self.asking)}.", reasoning="Hm.")
 
-    def send(self, marker, *messages, rewinds=False):
+    def send(self, marker, *messages, causes=(), rewinds=False):
+        """`causes` are what the client did that may break the cache."""
         world, client = self.world, self.clients[marker]
         self.asking, counted, start = marker, breaks(world), len(world.sim.requests)
         ambiguous = client.name is None and client.history[-1:] == self.greeted.get(marker)
@@ -70,6 +71,10 @@ class Clients(RuleBasedStateMachine):
         if not ambiguous:  # its newest reply is that of several chats, so it is imported
             assert breaks(world) - counted == broke, before and divergence(before, made[0])
         self.last_request[marker] = made[-1]
+        world.explain_break(made[0], *causes)
+
+    def say_after(self, marker, cause):
+        self.send(marker, user(f" {word(marker)}"), causes=[cause])
 
     @rule(marker=SOMEONE, remembers=st.booleans())
     def say(self, marker, remembers):
@@ -81,7 +86,7 @@ class Clients(RuleBasedStateMachine):
         place %= len(history) - 1
         self.withdrawn |= set(WORD.findall(history[place]["content"]))
         history[place] = history[place] | {"content": f"Now {word(marker)}"}
-        self.say(marker, False)
+        self.say_after(marker, "history_edit")
 
     @rule(marker=SOMEONE, kept=st.integers(2, 6))
     def trim(self, marker, kept):
@@ -91,7 +96,7 @@ class Clients(RuleBasedStateMachine):
             del history[0]
         if len(history) == 1:
             history.insert(0, user(word(marker)))
-        self.say(marker, False)
+        self.say_after(marker, "history_edit")
 
     @rule(marker=SOMEONE)
     def regenerate(self, marker):
@@ -99,20 +104,20 @@ class Clients(RuleBasedStateMachine):
         if history:
             self.withdrawn |= set(WORD.findall(self.clients[marker].history[-1]["content"]))
             self.clients[marker].history = list(history)
-            self.send(marker, *messages, rewinds=True)
+            self.send(marker, *messages, causes=["history_edit"], rewinds=True)
 
     @rule(marker=SOMEONE, place=st.integers(0, 30))
     def insert_a_system_message(self, marker, place):
         history = self.clients[marker].history
         history.insert(1 + place % (len(history) - 1), system(word(marker)))
-        self.say(marker, False)
+        self.say_after(marker, "history_edit")
 
     @rule(marker=SOMEONE, lasts=st.booleans())
     def send_a_system_message(self, marker, lasts):
-        self.send(marker, aside := system(word(marker)), user(word(marker)))
+        self.send(marker, inline := system(word(marker)), user(word(marker)))
         if not lasts:
-            self.clients[marker].history.remove(aside)
-            self.withdrawn.add(aside["content"])
+            self.clients[marker].history.remove(inline)
+            self.withdrawn.add(inline["content"])
 
     @rule(marker=SOMEONE)
     def change_the_prompt(self, marker):
@@ -120,7 +125,7 @@ class Clients(RuleBasedStateMachine):
         client = self.clients[marker]
         self.withdrawn |= set(WORD.findall(client.system))
         client.system = f"{SYSTEM}{' '.join([word(marker)] * 80)}"
-        self.say(marker, False)
+        self.say_after(marker, "system_prompt_rebuild")
 
 
 @pytest.mark.store
@@ -129,7 +134,6 @@ def test_nothing_is_dropped_nothing_crosses_and_every_break_is_counted(world, ki
     thinks = 'extra = {thinking = {type = "adaptive"}}' * (kind == "anthropic")
     wanted = os.environ.get("SEQUENCES")
     world.profile(kind=kind, toml='toolsets = ["memory"]', provider=thinks)
-    world.expect_break("the machine counts them itself", times=None)
     run_state_machine_as_test(
         lambda: Clients(world),
         settings=settings(

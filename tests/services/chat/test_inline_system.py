@@ -39,8 +39,8 @@ def test_a_model_that_binds_its_reasoning_keeps_it_under_the_vendor_s_one_turn_m
     document = ok(world.http.get(f"/sessions/{chat.session}/export"))
     ok(world.http.post("/sessions/import", json=document), 201)
 
-    asides = [message for message in world.last.messages if message["role"] == "system"]
-    assert [message["clear_at"] for message in asides] == ["next_user_message"] * 3
+    inline = [message for message in world.last.messages if message["role"] == "system"]
+    assert [message["clear_at"] for message in inline] == ["next_user_message"] * 3
     assert (sent(world).count('"signature"'), breaks(world), len(world.sim.requests)) == (3, 0, 4)
 
 
@@ -100,7 +100,6 @@ def test_one_beside_an_appended_refresh_is_accepted(world):
 @pytest.mark.parametrize("name", [None, "chat-17"])
 @pytest.mark.parametrize("now", ["Speak French.", "Speak German."])
 def test_a_chat_from_the_first_release_goes_on_unless_one_has_changed(world, name, now):
-    world.expect_break("a change", times=None)
     chat = Client(world, name=name).say("one")
     chat.send(system("Speak French."), user("two"))
     session, before = chat.say("three").session, world.last
@@ -109,6 +108,7 @@ def test_a_chat_from_the_first_release_goes_on_unless_one_has_changed(world, nam
     told = hashlib.sha256(b"Speak French.").hexdigest()[:32]
     world.sql("UPDATE marks SET extras = :told WHERE extras <> ''", told=told)
     chat.history[2] = system(now)
+    world.expect_break("the change, in a chat that its name finds", int(bool(name) and "German" in now))
     chat.say("four")
 
     assert now in sent(world)

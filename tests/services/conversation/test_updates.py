@@ -224,7 +224,6 @@ def test_on_other_models_a_change_waits_for_a_boundary(world, kind, model):
 
 
 def test_the_model_always_knows_the_sessions_tools(world, vendor):
-    world.expect_break("compactions and expiry", None)
     answer_briefly(world)
     chance, tools = random.Random(vendor), [WEATHER]
     session = world.session(tools=tools)
@@ -242,6 +241,7 @@ def test_the_model_always_knows_the_sessions_tools(world, vendor):
         cache = world.turn(session, "Go on.", tools=tools)["cache"]
         assert offered(world.last) == sorted(each["name"] for each in tools)
         assert cache["prefix"] != "changed" or step in ("compact", "expire")
+        world.expect_break("the compaction", int(step == "compact"))
 
 
 @pytest.mark.parametrize(("kind", "ttl", "pause"), [("anthropic", "1h", 3000), ("openai", "12h", 30_000)])

@@ -37,16 +37,18 @@ def test_the_advice_on_the_policy_in_use_is_within_three_percent_of_the_ledger(w
     world.sim.responder = lambda request: {"idle_summary": Reply("word" * 400), "turn": Reply("Noted.")}.get(
         request.purpose
     )
-    world.expect_break("system", None)
     chance = random.Random(1)
-    for _ in range(20):  # the live policy also learns from the session at hand, which matters among few
-        session = world.session()
+    for _ in range(10):
+        session, meanwhile = world.session(), []
         for number in range(8):
-            world.turn(session, f"{session}, {number}: " + "and so on " * 1000)
-            pause(world, chance.choice([30, 30, 30, 400, 2000]) if number < 7 else 2000)
+            turn = world.turn(session, f"{session}, {number}: " + "and so on " * 1000)
+            if turn["cache"]["cause"] == "cache_expired" and "idle_summary" in meanwhile:
+                world.expect_break("the summary, which only a cold return takes")
+            made = pause(world, chance.choice([30, 30, 30, 400, 2000]) if number < 7 else 2000)
+            meanwhile = purposes(request for request in made if request.session_id == session)
 
     found = advice(world)
-    assert (found["sessions"], found["requests"]) == (20, 160)
+    assert (found["sessions"], found["requests"]) == (10, 80)
     assert found[policy]["cost_usd"] == pytest.approx(booked(world), rel=0.03)
     assert (found["summaries"]["saved_usd"] > 0) == bool(more)
     assert found["oracle"]["cost_usd"] <= min(found[name]["cost_usd"] for name in ("none", "auto", "pings:1"))

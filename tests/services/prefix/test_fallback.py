@@ -29,7 +29,6 @@ def fallen(world, **body):
     world.turn(session, "Hello.")
     world.sim.script(*OUTAGE)
     assert world.turn(session, "Still there?")["cache"]["cause"] == "model_switch"
-    world.expect_break("the way back", None)
     return session
 
 
@@ -60,6 +59,7 @@ def test_an_outage_moves_the_session_once_and_for_good(world, kind, stream):
 
 def test_a_fallback_can_be_another_model_of_the_same_provider(world):
     world.profile(toml='[fallback]\nmodel = "claude-opus-5-5"')
+    world.expect_break("the move, which this provider sees")
     session = fallen(world)
     assert world.turn(session, "Go on.")["model"] == world.last.json["model"] == "claude-opus-5-5"
     assert world.metric("fallbacks_total") == world.metric("cache_breaks_total") == 1
@@ -135,9 +135,11 @@ def test_a_session_returns_when_its_cache_is_lost_anyway(world, moment, cause):
             world.clock.advance(2000)
         case "compaction":
             post(world, session, "compact")
+            world.expect_break("the summary")
         case "refresh":
             edit(world)
             world.refresh()
+            world.expect_break("the new prompt, which the ledger counts as the switch back", counted=False)
     turn = world.turn(session, "Now.")
     assert (turn["model"], turn["cache"]["cause"]) == ("claude-opus-5-5", cause)
     assert b"Now." in world.last.body and world.metric("cache_breaks_total") == 2

@@ -239,7 +239,7 @@ def test_a_session_that_regenerates_into_an_epoch_is_counted_once(world):
     turn = world.turn(session, "Again")
     edit(world)
     report = world.refresh()
-    world.expect_break("the turns are replaced", times=None)
+    world.expect_break("the refresh")
     for _ in range(2):
         turn = ok(world.http.post(f"/sessions/{session}/turns/{turn['id']}/regenerate", json={}))
         assert (turn["version"], counts(world, report)) == (report["version"], (1, 0, None))

@@ -10,6 +10,7 @@ from app.services.conversation.refusal_search import MAX_PROBES
 from app.simulator import Call, Fault, Reply
 from app.values.calls import Request
 from tests.support.chat_client import Client, assistant, result, sent, tool, user
+from tests.support.faults import expect_probes
 from tests.support.files import PDF, data_url, document, encoded, text
 from tests.support.parity import divergence
 from tests.support.scenes import SUMMARY, Workshop, filler, post, summary_requests, talk, tool_lines
@@ -38,13 +39,6 @@ def probes(world):
     return [request for request in world.sim.requests if request.purpose == "probe"]
 
 
-@pytest.fixture
-def probing(world):
-    """Probes differ by design, so they are taken out before the other requests are checked for parity."""
-    yield world
-    world.sim.requests[:] = [request for request in world.sim.requests if request.purpose != "probe"]
-
-
 @pytest.mark.parametrize(
     ("fault", "times"),
     [
@@ -53,19 +47,18 @@ def probing(world):
         (Fault(400, "No.", code="invalid_image_url"), 3),
     ],
 )
-def test_a_refusal_that_passes_costs_no_image(probing, fault, times):
-    world = probing
+def test_a_refusal_that_passes_costs_no_image(world, fault, times):
     world.turn(session := world.session(), pictures("old"))
     world.sim.script(*[fault] * times)
     world.post_turn(session, "Go on.")
 
     assert world.turn(session, "And on.")["cache"]["cause"] is None
     assert b"/old.png" in world.last.body
+    expect_probes(world, int(times > 1))
 
 
 @pytest.mark.parametrize("fault", [NOVEL, Fault(404, "Nothing there."), Fault(403), Fault(500)])
-def test_only_the_refused_among_many_attachments_go(probing, fault):
-    world = probing
+def test_only_the_refused_among_many_attachments_go(world, fault):
     world.profile(kind="openai-compatible", provider="retries = 0")
     world.turn(session := world.session(), [*pictures(*range(20)), document()])
     refuse(world, lambda request: b"/3.png" in request.body or b"/17.png" in request.body, fault)
@@ -74,10 +67,10 @@ def test_only_the_refused_among_many_attachments_go(probing, fault):
     assert world.turn(session, "Go on.")["cache"]["cause"] == "history_edit"
     assert [number for number in range(20) if b"/%d.png" % number not in world.last.body] == [3, 17]
     assert encoded(PDF) in world.last.body and len(probes(world)) <= 24
+    expect_probes(world, 21)
 
 
-def test_the_probes_are_bounded_when_every_link_has_expired(probing):
-    world = probing
+def test_the_probes_are_bounded_when_every_link_has_expired(world):
     world.turn(session := world.session(), [*pictures(*range(45)), document()])
     refuse(world, b".png")
 
@@ -85,10 +78,10 @@ def test_the_probes_are_bounded_when_every_link_has_expired(probing):
     world.turn(session, "Go on.")
     assert world.last.body.count(GONE) == 45 and encoded(PDF) in world.last.body
     assert len(probes(world)) <= MAX_PROBES
+    expect_probes(world, 55)
 
 
-def test_an_image_is_not_blamed_for_the_length(probing):
-    world = probing
+def test_an_image_is_not_blamed_for_the_length(world):
     refuse(world, b"nothing yet")
     talk(world, session := world.session(), 5)
     world.turn(session, [text("Read."), document(PDF + b" " * 900)])
@@ -99,6 +92,7 @@ def test_an_image_is_not_blamed_for_the_length(probing):
     world.expect_break("the compaction")
     assert world.turn(session, filler("More.", 200))["cache"]["cause"] == "compression"
     assert not any(GONE in request.body for request in summary_requests(world))
+    expect_probes(world, 3)
 
 
 @pytest.mark.parametrize("reply_after_it", [False, True])
@@ -113,9 +107,8 @@ def test_an_image_is_not_blamed_for_the_length(probing):
     ],
 )
 def test_a_refused_file_in_a_clients_history_fails_only_its_own_request(
-    probing, fault, opening, reply_after_it
+    world, fault, opening, reply_after_it
 ):
-    world = probing
     world.profile(kind="openai-compatible")
     refuse(world, encoded(PDF), fault)
     chat, asked = Client(world).say(*opening), user([text("Read my invoice."), FILE])
@@ -129,10 +122,10 @@ def test_a_refused_file_in_a_clients_history_fails_only_its_own_request(
     assert chat.say("And of Chile?", "Thanks.").session == session
     assert [divergence(*pair) for pair in pairwise(world.sim.requests[before:])] == [None, None]
     assert sum(len(line["attachments"]) for line in world.messages(session)) == 1
+    expect_probes(world, int(bool(opening) and not reply_after_it))
 
 
-def test_a_refused_file_does_not_block_a_model_whose_roles_must_alternate(probing):
-    world = probing
+def test_a_refused_file_does_not_block_a_model_whose_roles_must_alternate(world):
     world.profile(kind="openai-compatible", provider="retries = 0")
 
     def refused(request):
@@ -145,10 +138,10 @@ def test_a_refused_file_does_not_block_a_model_whose_roles_must_alternate(probin
 
     assert chat.say("And now?").session == chat.say("Thanks.").session
     assert "Read my invoice." in sent(world) and "And now?" in sent(world)
+    expect_probes(world, 2)
 
 
-def test_added_messages_of_one_role_do_not_block_a_model_whose_roles_must_alternate(probing):
-    world = probing
+def test_added_messages_of_one_role_do_not_block_a_model_whose_roles_must_alternate(world):
     world.profile(kind="openai-compatible")
     refuse(world, lambda request: any(a["role"] == b["role"] for a, b in pairwise(request.messages)))
     world.turn(session := world.session(), "Hello.")
@@ -158,10 +151,10 @@ def test_added_messages_of_one_role_do_not_block_a_model_whose_roles_must_altern
     world.turn(session, "Thanks.")
     assert all(words in sent(world) for words in ("Hello.", "Noted.", "Staff 0.", "Staff 1."))
     assert world.turn(session, "Bye.")["cache"]["cause"] is None
+    expect_probes(world, 1)
 
 
-def test_a_refused_question_in_a_clients_history_fails_only_its_own_request(probing):
-    world = probing
+def test_a_refused_question_in_a_clients_history_fails_only_its_own_request(world):
     refuse(world, b"forbidden")
     chat = Client(world).say("Hello.")
     assert chat.post(user("A forbidden word.")).status_code == 400
@@ -169,10 +162,10 @@ def test_a_refused_question_in_a_clients_history_fails_only_its_own_request(prob
 
     assert chat.say("Well?").session == chat.say("Thanks.").session
     assert "Are you there?" in sent(world) and sent(world).count("the provider refused it") == 1
+    expect_probes(world, 6)
 
 
-def test_a_refused_result_in_a_clients_history_does_not_block_its_chat(probing):
-    world = probing
+def test_a_refused_result_in_a_clients_history_does_not_block_its_chat(world):
     refuse(world, b"forbidden")
     world.sim.script(Reply(calls=[Call("weather")]))
     chat = Client(world, tools=[tool("weather")])
@@ -182,10 +175,10 @@ def test_a_refused_result_in_a_clients_history_does_not_block_its_chat(probing):
 
     assert chat.say("Never mind.").session == chat.say("Thanks.").session
     assert "This call ran." in sent(world)
+    expect_probes(world, 1)
 
 
-def test_of_a_round_only_the_refused_result_goes_and_its_tool_stays_on_record(probing, kind):
-    world = probing
+def test_of_a_round_only_the_refused_result_goes_and_its_tool_stays_on_record(world, kind):
     workshop, session = Workshop(world), world.session()
     calls = [Call("echo", '{"text": "ha", "times": 2}'), Call("echo", '{"text": "ho", "times": 2}')]
     world.sim.script(Reply(calls=calls))
@@ -195,10 +188,10 @@ def test_of_a_round_only_the_refused_result_goes_and_its_tool_stays_on_record(pr
     assert b"haha" in world.last.body and world.last.body.count(b"This call ran.") == 1
     assert sorted(line["text"] for line in tool_lines(world, session)) == ["haha", "hoho"]
     assert world.turn(session, "Go on.")["cache"]["cause"] is None and workshop.ran == ["echo"] * 2
+    expect_probes(world, 5)
 
 
-def test_a_session_goes_on_when_a_call_is_refused_together_with_its_result(probing, kind):
-    world = probing
+def test_a_session_goes_on_when_a_call_is_refused_together_with_its_result(world, kind):
     workshop, session = Workshop(world), world.session()
     world.sim.script(Reply(calls=[Call("echo", '{"text": "forbidden"}')]))
     refuse(world, b"forbidden")
@@ -207,11 +200,11 @@ def test_a_session_goes_on_when_a_call_is_refused_together_with_its_result(probi
     assert b"Say my word." in world.last.body and b"This call ran." in world.last.body
     assert [line["text"] for line in tool_lines(world, session)] == ["forbidden"]
     assert world.turn(session, "Go on.")["cache"]["cause"] is None and workshop.ran == ["echo"]
+    expect_probes(world, 8)
 
 
 @pytest.mark.parametrize("summarised", [False, True])
-def test_old_text_that_is_refused_is_left_out_alone(probing, summarised):
-    world = probing
+def test_old_text_that_is_refused_is_left_out_alone(world, summarised):
     refuse(world, b"nothing yet")
     talk(world, session := world.session(), 5)
     refuse(world, b"Item 1.")
@@ -225,10 +218,10 @@ def test_old_text_that_is_refused_is_left_out_alone(probing, summarised):
     world.expect_break("the repair")
     world.turn(session, "And on.")
     assert "Item 1." in world.messages(session)[2]["text"]
+    expect_probes(world, 10)
 
 
-def test_a_history_that_leaves_no_room_for_the_reply_is_compacted_at_the_second_refusal(probing):
-    world = probing
+def test_a_history_that_leaves_no_room_for_the_reply_is_compacted_at_the_second_refusal(world):
     refuse(world, b"nothing yet")
     talk(world, session := world.session(), 5)
     most = len(world.last.body)
@@ -237,6 +230,7 @@ def test_a_history_that_leaves_no_room_for_the_reply_is_compacted_at_the_second_
     assert world.post_turn(session, "Go on.").status_code == 400
     world.expect_break("the compaction")
     assert world.turn(session, "Go on.")["cache"]["cause"] == "compression"
+    expect_probes(world, 1)
 
 
 @pytest.mark.parametrize(
@@ -250,8 +244,7 @@ def test_a_history_that_leaves_no_room_for_the_reply_is_compacted_at_the_second_
         (Fault(400, "No.", param="max_tokens"), b"Hello.", "options.max_output_tokens"),
     ],
 )
-def test_an_error_names_only_what_its_param_or_a_probe_shows(probing, fault, refused, named):
-    world = probing
+def test_an_error_names_only_what_its_param_or_a_probe_shows(world, fault, refused, named):
     world.profile(kind="openai-compatible")
     refuse(world, refused, fault)
     options = {

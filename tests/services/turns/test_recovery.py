@@ -4,6 +4,7 @@ import pytest
 
 from app.simulator import Call, Fault, Reply
 from app.values.messages import Tool
+from tests.support.faults import expect_probes
 from tests.support.scenes import SUMMARY, WEATHER, Workshop, calling, filler, post, results, talk
 from tests.support.world import ok
 
@@ -21,8 +22,8 @@ def look(name):
     return [{"type": "text", "text": "Look."}, {"type": "image", "url": f"https://cdn.example/{name}.png"}]
 
 
-def repaired_once(world, session, cause, given="Go on."):
-    world.expect_break("the repair", times=None)  # the tries that were refused differ as well
+def repaired_once(world, session, cause, given="Go on.", breaks=1):
+    world.expect_break("the repair", breaks)
     assert world.turn(session, given)["cache"]["cause"] == cause
     repaired = world.last
     world.restart()
@@ -46,6 +47,8 @@ def test_an_overflow_is_compacted(world, kind, fault):
     talk(world, session, 6)
     most = len(world.last.body) + 600
     refuse(world, lambda request: len(request.body) > most, fault)
+    expect_probes(world, 0 if "too long" in fault.message else 5 if kind == "openai" else 3)
+    world.expect_break("the summary of a part", purpose="compaction", counted=False)
     assert SUMMARY.encode() in repaired_once(world, session, "compression", filler("More.", 200))
 
 
@@ -64,6 +67,7 @@ def test_only_the_image_that_has_expired_is_replaced(world, kind, fault):
         world.turn(session, look(name))
     refuse(world, lambda request: b"/b.png" in request.body, fault)
 
+    expect_probes(world, 5 if fault.code else 7 if (kind, fault) == ("openai", NOVEL) else 6)
     body = repaired_once(world, session, "history_edit")
     assert b"/a.png" in body and b"/c.png" in body and body.count(b"no longer available") == 1
     assert [file["url"] for file in world.messages(session)[2]["attachments"]] == [
@@ -76,7 +80,7 @@ def test_a_summary_is_written_although_an_image_has_expired(world):
     world.turn(session, look("old"))
     talk(world, session)
     refuse(world, lambda request: b"/old.png" in request.body, Fault(400, "x", code="media_download_failed"))
-    world.expect_break("the probe without it", purpose="probe", counted=False)
+    expect_probes(world, 1)
     world.expect_break("the image is left out", purpose="compaction", counted=False)
     assert post(world, session, "compact")["compacted"]
 
@@ -88,6 +92,7 @@ def test_a_cap_on_images_costs_the_older_half(world, kind, fault):
     for number in range(6):
         world.turn(session, look(number))
 
+    expect_probes(world, 6 if kind == "openai" else 5)
     body = repaired_once(world, session, "history_edit", look(6))
     assert [b"/%d.png" % number in body for number in range(7)] == [False] * 3 + [True] * 4
 
@@ -100,7 +105,7 @@ def test_an_input_that_is_itself_at_fault_changes_nothing(world, kind, fault):
     before = ok(world.http.get(f"/sessions/{session}/export"))["log"]
     refuse(world, lambda request: b"/broken.png" in request.body, fault)
 
-    world.expect_break("the tries", times=None)
+    expect_probes(world, 5 if kind == "openai" else 4)
     error = ok(world.post_turn(session, look("broken")), 400)
     assert (error["code"], error["committed"]) == ("provider_rejected", False)
     assert fault.message in error["detail"]
@@ -134,6 +139,7 @@ def test_ids_whose_reasoning_is_gone_are_dropped(world, fault):
     world.turn(session, tool_results=results(world.turn(session, "Weather?")))
     [old, *_] = [item["id"] for item in world.last.messages if "id" in item]
     refuse(world, lambda request: old.encode() in request.body, fault)
+    expect_probes(world, 1)
     assert b"Let me see." in repaired_once(world, session, "history_edit")
 
 
@@ -144,7 +150,8 @@ def test_a_short_session_recovers_on_the_second_refusal(world):
     world.turn(session, "Hi.")
     refuse(world, lambda request: b"mood" in request.body)
     assert world.post_turn(session, "Well?").status_code == 400
-    assert b"Hello." in repaired_once(world, session, "history_edit")
+    expect_probes(world, 1)
+    assert b"Hello." in repaired_once(world, session, "history_edit", breaks=0)
 
 
 def test_a_server_tools_schema_that_is_refused_is_put_in_words(world, kind):
@@ -156,7 +163,7 @@ def test_a_server_tools_schema_that_is_refused_is_put_in_words(world, kind):
     Workshop(world).tools = tools
     disliked = Fault(400, "Invalid schema for function 'a': 'fortnight' is not a valid format.")
     refuse(world, lambda request: b'"fortnight"' in request.body, disliked)
-    body = repaired_once(world, world.session(), None)
+    body = repaired_once(world, world.session(), None, breaks=0)
     assert rb"\"fortnight\"" in body and b'"size":{"type":"integer"}' in body
 
 
@@ -168,7 +175,7 @@ def test_a_schema_that_is_refused_in_unknown_words_is_found_on_the_second_refusa
     refuse(world, lambda request: b'"fortnight"' in request.body)
     session = world.session()
     assert world.post_turn(session, "Hello.").status_code == 400
-    assert rb"\"fortnight\"" in repaired_once(world, session, None)
+    assert rb"\"fortnight\"" in repaired_once(world, session, None, breaks=0)
 
 
 def test_a_server_tools_result_that_is_refused_is_left_out(world):
@@ -177,4 +184,5 @@ def test_a_server_tools_result_that_is_refused_is_left_out(world):
     talk(world, session)
     world.sim.script(calling("echo"))
     refuse(world, lambda request: b"echo ran" in request.body)
-    assert b"the provider refused it" in repaired_once(world, session, "history_edit")
+    expect_probes(world, 3)
+    assert b"the provider refused it" in repaired_once(world, session, "history_edit", breaks=0)

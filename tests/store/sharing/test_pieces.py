@@ -32,7 +32,7 @@ def download(world, session):
 )
 def test_regenerating_or_editing_a_turn_does_not_store_its_file_again(world, kind, content):
     world.profile(kind=kind)
-    world.expect_break("any", times=None)
+    world.expect_break("the regeneration, with a later time, and the edit", 2, counted=False)
     world.sim.responder = lambda request: Reply("Read.")
     file, session = (
         document(content, "application/pdf" if content is PDF else "application/json"),

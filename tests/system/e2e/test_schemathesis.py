@@ -42,6 +42,10 @@ include-operation-id = ["delete_session", "end_session"]
 parameters = {{ "path.session_id" = "{spare}" }}
 
 [[operations]]
+include-operation-id = ["regenerate_turn", "rewind_session"]
+parameters = {{ "path.session_id" = "{rewound}", "path.turn_id" = "{replaced}" }}
+
+[[operations]]
 include-operation-id = ["push_profile", "retire_profile"]
 parameters = {{ "path.name" = "spare" }}
 """
@@ -52,12 +56,12 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
     world.settings["admin_keys"] = "ops:admin-key"
     world.profile(soul="Be brief.", toml='toolsets = ["memory", "skills"]')
     world.profile("spare")
-    world.expect_break("it refreshes, compacts and rewinds at will", None)
     world.http.headers["authorization"] = "Bearer admin-key"
     session, config = world.session(), tmp_path / "schemathesis.toml"
-    config.write_text(
-        CONFIG.format(session=session, turn=world.turn(session, "Hello")["id"], spare=world.session())
-    )
+    rewound = world.session()
+    turn, replaced = (world.turn(each, "Hello")["id"] for each in (session, rewound))
+    names = {"session": session, "turn": turn, "rewound": rewound, "replaced": replaced}
+    config.write_text(CONFIG.format(**names, spare=world.session()))
 
     run = subprocess.run(
         [
@@ -75,7 +79,18 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
     print(run.stdout, run.stderr)
     assert run.returncode == 0
     assert re.search(r"Selected: (\d+)/\1\s+Tested: \1\b", run.stdout)
-    assert len(world.sim.requests) > 1, "no generated turn reached the provider"
+    assert len(world.sim.requests) > 2, "no generated turn reached the provider"
+    explain_breaks(world, rewound)
+
+
+def explain_breaks(world, rewound):
+    """Declare the causes that the ledger gives, and those of rewinds and refused options."""
+    booked = dict(world.sql("SELECT response_id, cause FROM calls WHERE cause <> 'unexplained'"))
+    for request in world.sim.requests:
+        causes = [booked[request.response_id]] if request.response_id in booked else []
+        causes += ["history_edit"] * (request.session_id == rewound)
+        causes += ["settings_change"] * (not request.answered)
+        world.explain_break(request, *causes)
 
 
 def test_each_event_of_a_streamed_turn_fits_the_document(world):

@@ -138,8 +138,14 @@ class Shopping(RuleBasedStateMachine):
                     world.http.post(f"{address}/cancel")
                 return data
 
+        start = len(world.sim.requests)
         turn = dying(world, ending if dies else None, follow)
         held.set()
+        for request in world.sim.requests[start:]:
+            if turn.get("status") not in ("completed", "requires_action"):
+                world.uncommitted.add(request.turn_id)
+        if action.endswith("regenerate") and len(world.sim.requests) > start:
+            world.explain_break(world.sim.requests[start], "history_edit")
         if "id" in turn:
             self.turns.append(turn["id"])
             assert (turn["cache"] or {}).get("cause") != "unexplained"
@@ -170,7 +176,6 @@ def reply_to(request, ending, held):
 @pytest.mark.store
 def test_each_tool_that_ran_is_on_record_and_ran_once(world, tmp_path):
     """SEQUENCES=500 tries that many, and new ones each time."""
-    world.expect_break("regenerations go back at random", times=None)
     wanted, seen = os.environ.get("SEQUENCES"), Counter()
     bounds = settings(
         max_examples=int(wanted or 8),

@@ -185,6 +185,7 @@ class Rollouts(RuleBasedStateMachine):
         pending, news = since(session.applied), since(session.known)
         rebuilds = pending and (session.cold or any(epoch.mode == "next_turn" for epoch in pending))
         if rebuilds:
+            self.world.expect_break("another edition", int(session.prompt != pending[-1].edition))
             session.prompt, session.applied = pending[-1].edition, len(self.epochs)
         if rebuilds or any(epoch.mode == "append" for epoch in news):
             session.told, session.known = pending[-1].edition, len(self.epochs)
@@ -205,7 +206,6 @@ class Rollouts(RuleBasedStateMachine):
 @pytest.mark.store
 def test_each_session_has_the_text_that_it_must(world, tmp_path):
     """SEQUENCES=500 tries that many, and new ones each time."""
-    world.expect_break("the machine judges each request itself", times=None)
     elsewhere, names, wanted = world.replica(home=tmp_path / "other"), count(), os.environ.get("SEQUENCES")
     bounds = settings(
         max_examples=int(wanted or 6),

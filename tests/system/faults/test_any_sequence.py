@@ -64,6 +64,8 @@ class Point:
     instructions: str = ""
     formatted: bool = False
     compacted: bool = False
+    causes: frozenset[str] = frozenset()
+    """Why this turn's request did not extend the one before."""
     earlier: "Point | None" = field(default=None, repr=False)
 
     def back(self, turns):
@@ -89,6 +91,8 @@ class Conversation(RuleBasedStateMachine):
         self.instructions = ""
         self.scores = {}
         self.numbers = count()
+        self.undone = set()
+        """The causes of changes that the provider has seen, and that the session has taken back since."""
 
     @initialize(kind=st.sampled_from(sorted(KINDS)))
     def begin(self, kind):
@@ -144,8 +148,15 @@ class Conversation(RuleBasedStateMachine):
         action = f"turns/{self.now.turn_id}/regenerate" if again else "turns"
         options = {"response_format": FORMAT if self.now.formatted else None}
         consent = {"discard_effects": True} if again else {}
+        before, replaced = len(self.world.sim.requests), self.now if again else None
         assert self.post(action, input="This one fails.", options=options, **consent).json()["turn_id"]
         self.forget_script()
+        first, *later = self.world.sim.requests[before:]
+        _, causes = self.declare(first, self.now.formatted, replaced)
+        for request in later:
+            if request.purpose != "turn":  # a search for what was refused leaves out content or the format
+                lifted = ["settings_change"] * self.now.formatted
+                self.world.explain_break(request, "history_edit", *lifted, *causes, *self.undone)
 
     @rule(role=st.sampled_from(["user", "assistant"]), death=deaths)
     def add_message(self, role, death):
@@ -186,6 +197,9 @@ class Conversation(RuleBasedStateMachine):
         world, before = self.world, len(self.world.sim.requests)
         world.sim.responder = lambda request: Reply(f"Summary {before}.")
         response = self.post("compact")
+        lifted = {"settings_change": self.now.formatted, "compression": self.now.compacted}
+        for request in world.sim.requests[before:]:
+            world.explain_break(request, *self.undone, *filter(lifted.get, lifted))
         if response.status_code != 200:
             assert response.json()["code"] == "summary_failed", response.text
         elif response.json()["compacted"]:
@@ -237,26 +251,21 @@ class Conversation(RuleBasedStateMachine):
 
     def return_to(self, how, turns, status):
         if turns is not None:
+            self.go_back(self.now.back(turns))
             self.now, self.added = replace(self.now.back(turns), compacted=False), ()
         self.now = replace(self.now, approvals=())
         return ok(self.post(how, **({} if turns is None else {"turn_id": self.now.turn_id})), status)
 
-    def send(self, reply, said, death=None, replaced=None, **body):
-        """Take a turn, or regenerate `replaced`, and judge its requests. False if it was cut short."""
-        world, now, before = self.world, self.now, len(self.world.sim.requests)
-        world.sim.script(*REPLIES[reply])
-        action = f"turns/{replaced.turn_id}/regenerate" if replaced else "turns"
-        response = self.dying(death, lambda: self.post(action, **body))
-        self.forget_script()
-        if death is not None and response.status_code == 503:
-            return False
-        assert response.status_code == 200, response.text
-        turn = list(events(response.text))[-1][2] if body.get("stream") else response.json()
-        first, *later = world.sim.requests[before:]
-        assert [divergence(first, request) for request in later] == [None] * len(later)
+    def go_back(self, point):
+        later = self.now
+        while later is not point:
+            self.undone |= {"history_edit", *later.causes}
+            later = later.earlier
 
+    def declare(self, first, formatted, replaced):
+        """Declare why a turn's first request breaks. Return the request that it follows, and the causes."""
+        now = self.now
         last, base = (up_to_its_last_reply(replaced.first), replaced) if replaced else (now.request, now)
-        formatted = bool(body.get("options", {}).get("response_format"))
         asked_for = (f"Edition {self.edition}.", self.instructions)
         reasons = {
             "compression": now.compacted and not replaced,
@@ -265,7 +274,30 @@ class Conversation(RuleBasedStateMachine):
             and last.system_text != first.system_text
             and not all(words in last.system_text for words in asked_for),
         }
-        causes = {cause for cause, applies in reasons.items() if applies}
+        causes = frozenset(cause for cause, applies in reasons.items() if applies)
+        if replaced:
+            self.go_back(replaced)
+        self.world.explain_break(first, *causes, *self.undone, *["history_edit"] * bool(replaced))
+        return last, causes
+
+    def send(self, reply, said, death=None, replaced=None, **body):
+        """Take a turn, or regenerate `replaced`, and judge its requests. False if it was cut short."""
+        world, now, before = self.world, self.now, len(self.world.sim.requests)
+        world.sim.script(*REPLIES[reply])
+        action = f"turns/{replaced.turn_id}/regenerate" if replaced else "turns"
+        response = self.dying(death, lambda: self.post(action, **body))
+        self.forget_script()
+        formatted = bool(body.get("options", {}).get("response_format"))
+        if death is not None and response.status_code == 503:
+            if made := world.sim.requests[before:]:
+                self.undone |= {"history_edit", *self.declare(made[0], formatted, replaced)[1]}
+            return False
+        assert response.status_code == 200, response.text
+        turn = list(events(response.text))[-1][2] if body.get("stream") else response.json()
+        first, *later = world.sim.requests[before:]
+        assert [divergence(first, request) for request in later] == [None] * len(later)
+
+        last, causes = self.declare(first, formatted, replaced)
         change = last and divergence(last, first)
         assert bool(change) == bool(causes), change
         assert turn["cache"]["prefix"] == ("changed" if change else "extended" if last else "new")
@@ -285,15 +317,17 @@ class Conversation(RuleBasedStateMachine):
             said,
             self.instructions,
             formatted,
+            causes=causes | replaced.causes if replaced else causes,
             earlier=replaced.earlier if replaced else now,
         )
         self.added = ()
+        if world.last.answered:
+            self.undone = set()
         return True
 
 
 def test_every_request_extends_the_last_or_has_one_declared_cause(world, tmp_path):
     """SEQUENCES=500 tries that many, and new ones each time."""
-    world.expect_break("the machine judges each request itself", times=None)
     wanted = os.environ.get("SEQUENCES")
     bounds = settings(
         max_examples=int(wanted or 12),
