@@ -1,9 +1,12 @@
 import gc
 import os
 import shutil
+import sys
+from importlib.metadata import entry_points
 
 import pytest
 
+from app.services import plugins
 from app.settings import Settings
 from app.store.database import Database
 from tests.support.postgres import Postgres
@@ -21,6 +24,28 @@ def _no_settings_from_outside():
         for name in list(os.environ):
             if name.startswith(("WARMPREFIX_", "OPENAI_", "ANTHROPIC_")):
                 patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _long_waits():
+    """Lengthen the service's waits for a tool server and the database, so that no test has to be quick."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("app.services.sessions.maintenance._RELOAD_SECONDS", 50)
+        patch.setattr("app.services.relay.bounded_wait.WAIT_SECONDS", 20)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _plugins_found_once():
+    """Search the installed packages, which is slow, again only if a test has changed the import path."""
+    path, installed = list(sys.path), entry_points(group=plugins.GROUP)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            plugins,
+            "entry_points",
+            lambda group: installed if sys.path == path else entry_points(group=group),
+        )
         yield
 
 
@@ -65,7 +90,7 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def world(loop, tmp_path, database_url):
-    """Fails the test if a request does not extend the one before, unless `expect_break` declared it."""
+    """Give the test a service, and fail it if a request breaks the prefix without a declaration."""
     world = World(loop, tmp_path / "home", database_url)
     yield world
     world.close()
@@ -74,12 +99,25 @@ def world(loop, tmp_path, database_url):
 
 @pytest.fixture(params=KINDS)
 def kind(request, world):
-    """Runs the test once for each wire format, with the default profile on it."""
+    """Run the test once for each wire format, with the default profile on it."""
     world.profile(kind=request.param)
     return request.param
 
 
+@pytest.fixture
+def locked(world):
+    """A service with two tenants and an admin. Its client sends the key of the tenant `acme`."""
+    world.settings |= {"api_keys": "acme:acme-key,rival:rival-key", "admin_keys": "ops:admin-key"}
+    world.http.headers["authorization"] = "Bearer acme-key"
+    return world
+
+
+def pytest_collection():
+    """Keep the garbage collector from walking the imported modules, which live for ever."""
+    gc.disable()
+
+
 def pytest_collection_finish():
-    """The imported modules live for ever, and walking them in every collection slows the suite."""
     gc.freeze()
+    gc.enable()
     gc.set_threshold(20_000)

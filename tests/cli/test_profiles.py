@@ -1,5 +1,3 @@
-import pytest
-
 import app
 from tests.support.world import SOUL
 
@@ -53,30 +51,6 @@ def test_check_names_the_broken_line_and_goes_on(warmprefix, home):
     assert "sound: valid" in ran.out
     assert "broken" not in warmprefix("check", "sound").ok
     assert "no profile 'absent'" in warmprefix("check", "absent").error
-
-
-@pytest.mark.parametrize(
-    ("toml", "soul", "warning"),
-    [
-        (LOCAL, "Hello.\nToday is 2026-01-05.", "SOUL.md, line 2: 'Today is 2026-01-05' looks like a clock"),
-        (LOCAL, "Build id: 4711", "looks like an id"),
-        (f"{LOCAL}[cache]\nmin_tokens = 1024", "Hello.", "too short to cache: default needs 1,024"),
-        (f"{LOCAL}[budget]\nsession_usd = 1", SOUL, "no price is known"),
-        ('[provider]\nkind = "anthropic"', SOUL, "ANTHROPIC_API_KEY is not set"),
-        ("", SOUL, "runs on the simulator"),
-    ],
-    ids=["clock", "id", "short", "budget", "key", "provider"],
-)
-def test_a_warning_fails_only_a_strict_check(warmprefix, home, toml, soul, warning):
-    write(home, toml, soul)
-    _, line = warmprefix("check").ok.splitlines()
-    assert warning in line
-    assert warmprefix("check", "--strict").status == 1
-
-
-def test_a_budget_with_prices_is_no_cause_for_warning(warmprefix, home):
-    write(home, f"{LOCAL}[budget]\nsession_usd = 1\n[prices]\ninput = 1\noutput = 2")
-    assert "warning" not in warmprefix("check").ok
 
 
 def test_check_knows_the_toolsets_of_installed_plugins(warmprefix, home, tmp_path, monkeypatch):

@@ -1,14 +1,10 @@
 import pytest
 
 from app.simulator import Call, Fault, Reply
-from tests.support.chat_client import PATH, Client, assistant, calls_in, chunks_of, result, sent, tool, user
+from tests.support.chat_client import Client, assistant, calls_in, chunks_of, result, sent, tool, user
 from tests.support.world import ok
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-CALLS = [
-    {"id": name, "type": "function", "function": {"name": "weather", "arguments": "{}"}} for name in "ab"
-]
-ASKS = {"role": "assistant", "tool_calls": CALLS}
 
 
 def test_a_stream_has_the_text_the_client_s_calls_and_usage_and_its_copy_matches(world, kind):
@@ -71,28 +67,11 @@ def test_json_mode_is_asked_for_in_words_where_the_provider_has_none(world, prov
     assert world.last.json.get("response_format") == (None if in_words else {"type": "json_object"})
 
 
-def test_a_tool_s_unknown_keys_are_ignored(world):
-    Client(world, tools=[{"type": "function", "function": {"name": "weather", "icon": "sun"}}]).say("one")
-    assert world.last.tool_names == ["weather"]
-    assert "icon" not in sent(world)
-
-
 def test_a_cut_off_reply_and_missing_usage_are_reported_as_such(world):
     world.profile(kind="openai-compatible")
     world.sim.script(Reply("Half a", stop="length", usage=False))
     completion = Client(world).say("one").completion
     assert (completion["choices"][0]["finish_reason"], completion["usage"]) == ("length", None)
-
-
-def test_tool_results_are_put_in_call_order(world):
-    world.profile(kind="openai-compatible")
-    Client(world).send(user("one"), ASKS, result(CALLS[1], "second"), result(CALLS[0], "first"))
-    assert [message["content"] for message in world.last.messages[2:]] == ["first", "second"]
-
-
-def test_a_request_that_is_only_a_system_message_is_answered(world):
-    Client(world, "Write a title.").send()
-    assert world.last.last_text.endswith("Write a title.")
 
 
 def test_neither_drift_nor_messages_can_close_the_context_block(world):
@@ -108,25 +87,6 @@ def test_a_repeated_idempotency_key_calls_the_model_once(world):
     assert len(world.sim.requests) == 2
     assert chat.post(user("other"), headers=key).json()["error"]["code"] == "idempotency_key_reused"
     assert "other" not in sent(world)
-
-
-def test_a_bad_request_names_its_cause_and_leaves_no_trace(world):
-    for body, status, cause in [
-        ({"model": "gpt-4o"}, 404, "none called 'gpt-4o'"),
-        ({"n": 2}, 422, "`n` is not supported"),
-        ({"logprobs": True}, 422, "`logprobs` is not supported"),
-        ({"temperature": "hot"}, 422, "temperature"),
-        ({"messages": []}, 422, "messages"),
-        ({"messages": [user([{"type": "file", "file": {"file_id": "f"}}])]}, 422, "needs `file_data`"),
-        ({"messages": [user("a"), result(CALLS[0], "x")]}, 422, "has no tool call 'a'"),
-        ({"messages": [user("a"), ASKS, result(CALLS[0], "x")]}, 422, "answers the tool call 'b'"),
-        ({"messages": [user("a"), ASKS, *[result(CALLS[0], "x")] * 2]}, 422, "has a result already"),
-        ({"messages": [user([{"type": "input_audio"}])]}, 422, "'input_audio'"),
-        ({"messages": [user([{"type": "image_url", "image_url": "cat.png"}])]}, 422, "an http(s) URL"),
-    ]:
-        response = world.http.post(PATH, json={"model": "default", "messages": [user("a")], **body})
-        assert cause in ok(response, status)["error"]["message"]
-    assert world.sql("SELECT id FROM sessions") == world.sim.requests == []
 
 
 @pytest.mark.parametrize(("tenant", "names"), [("web", ["default", "private"]), ("app", ["default"])])

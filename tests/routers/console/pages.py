@@ -35,3 +35,21 @@ def link(page, text):
     """Where the first link with this text leads."""
     links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page, re.S)
     return next(html.unescape(href) for href, inner in links if text_of(inner) == text)
+
+
+def begin(world, **fields):
+    response = world.http.post("/console/chat", data={"message": "Hello", **fields})
+    assert response.status_code == 303, response.text
+    return response.headers["location"]
+
+
+def dry_run(world, **fields):
+    return shown(world.http.post("/console/refresh", data=fields))
+
+
+def page_of(world, session):
+    return shown(world.http.get(f"/console/sessions/{session}"))
+
+
+def sign_in(world, key="admin-key", **fields):
+    return world.http.post("/console/sign-in", data={"key": key, **fields})

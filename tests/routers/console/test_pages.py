@@ -1,13 +1,10 @@
 import re
 from pathlib import Path
 
-import pytest
-
-from app.routers.console.wording import CAUSES, dollars
+from app.routers.console.wording import CAUSES
 from app.simulator import Call, Reply
 from app.values.parity import Cause
 from tests.routers.console.pages import marked, rows, shown, text_of, tiles
-from tests.support.idle import idle_profile, long_session, pause, purposes
 from tests.support.world import SOUL, ok
 
 UNKNOWN = "\N{EN DASH}"
@@ -15,70 +12,6 @@ UNKNOWN = "\N{EN DASH}"
 
 def talk(world, session, turns):
     return [world.turn(session, f"Message {number}") for number in range(turns)]
-
-
-@pytest.mark.store
-def test_the_overview_adds_up_to_what_clients_were_told(world):
-    small, large = world.session(user="ann"), world.session(user="bob")
-    turns = [*talk(world, small, 2), world.turn(large, "word " * 5000)]
-    world.clock.advance(3 * 3600)
-    turns += talk(world, small, 1)
-    world.sim.evict()
-    turns += talk(world, large, 1)
-    world.sim.evict()
-    turns += talk(world, small, 1)
-
-    def total(name):
-        return sum(turn["usage"][name] for turn in turns)
-
-    lost = [turn["cache"]["lost_tokens"] for turn in turns[-3:]]
-    for _ in range(2):  # the second time, the old period comes from memory
-        page = shown(world.http.get("/"))
-        assert tiles(page)["Hit rate"] == f"{total('cached_tokens') / total('input_tokens'):.1%}"
-        assert tiles(page)["Cost"] == f"${total('cost_usd'):.2f}"
-        assert [row[:3] for row in rows(page, "Causes")] == [
-            ["cache_expired", "2", f"{lost[0] + lost[1]:,}"],
-            ["provider_reported_miss", "1", f"{lost[2]:,}"],
-        ]
-        assert [row[1:3] for row in rows(page, "Sessions that lost most")] == [["bob", "1"], ["ann", "2"]]
-        busy = [when for when, reading in rows(page, "Hit rate as a table") if "%" in reading]
-        assert busy == ["Dec 25, 12:30", "Dec 25, 09:30"]
-    assert "3 model calls" in shown(world.http.get("/?span=1h"))
-    assert rows(shown(world.http.get(f"/console/sessions/{small}")), "Input tokens as a table")[0] == [
-        "Call 4, Dec 25, 12:30",
-        f"0 of {turns[-1]['usage']['input_tokens']:,} tokens cached, provider_reported_miss",
-    ]
-
-
-def test_pings_come_off_the_saving_as_they_do_in_the_usage_report(world):
-    world.profile(toml="[cache]\nkeep_warm_pings = 1")
-    world.turn(world.session(), "word " * 9000)
-    world.clock.advance(280)
-    world.settle()
-    total = ok(world.http.get("/usage"))["total"]
-    assert total["calls"] == 2
-    assert tiles(shown(world.http.get("/")))["Saved by the cache"] == dollars(total["saved_usd"])
-
-
-def test_idle_summaries_come_off_the_saving_too(world):
-    idle_profile(world, more="[compaction]\nwhen_idle = 4000")
-    long_session(world)
-    assert purposes(pause(world, 300)) == ["idle_summary"]
-    total = ok(world.http.get("/usage"))["total"]
-    assert tiles(shown(world.http.get("/")))["Saved by the cache"] == dollars(total["saved_usd"])
-
-
-def test_the_overview_follows_new_calls_and_keeps_profiles_apart(world):
-    world.profile("other")
-    assert "No model calls in the last 24h" in shown(world.http.get("/"))
-    talk(world, world.session(), 2)
-    talk(world, world.session(profile="other"), 1)
-    assert "3 model calls" in shown(world.http.get("/"))
-    world.clock.advance(2 * 86_400)
-    assert "No model calls" in shown(world.http.get("/"))
-    for span in ("7d", "30d"):
-        assert "3 model calls" in shown(world.http.get(f"/?span={span}"))
-        assert "2 model calls" in shown(world.http.get(f"/?span={span}&profile=default"))
 
 
 def test_figures_that_a_provider_leaves_out_are_unknown_not_zero(world):
@@ -117,30 +50,6 @@ def test_an_erased_session_keeps_its_figures_and_leaves_no_trace(world):
     assert tiles(page)["Breaks"] == "1" and rows(page, "Newest breaks")[0][2] == "erased"
     assert session not in page and ">ann<" not in page
     assert "There is no session" in shown(world.http.get(f"/console/sessions/{session}"), 404)
-
-
-def test_a_long_session_is_shown_in_pages_that_meet(world):
-    session = world.session()
-    talk(world, session, 83)
-    newest = shown(world.http.get(f"/console/sessions/{session}"))
-    earlier = shown(world.http.get(re.search(r'href="([^"]*)">Earlier calls', newest)[1]))
-    calls = [
-        row[0].split(",")[0] for page in (newest, earlier) for row in rows(page, "Input tokens as a table")
-    ]
-    assert calls == [f"Call {number}" for number in range(83, 0, -1)]
-    assert "You said: Message 82" in newest
-
-
-def test_sessions_are_listed_in_pages_and_found_by_id_or_user(world):
-    first = world.session(user="ann & co")
-    for _ in range(50):
-        world.session()
-    page = shown(world.http.get("/console/sessions"))
-    assert first not in page
-    older = re.search(r'href="([^"]*)">Older', page)[1].replace("&amp;", "&")
-    for query in (older, f"?find={first}", "?find=ann+%26+co"):
-        found = rows(shown(world.http.get(f"/console/sessions{query}")), "Sessions, newest first")
-        assert [row[3] for row in found] == ["ann & co"]
 
 
 def test_users_text_stays_text_under_a_strict_policy(world):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.routers.console.pages import hidden, shown
+from tests.routers.console.pages import hidden, shown, sign_in
 
 PAGES = [
     "/",
@@ -20,14 +20,6 @@ FORMS = ["/console/chat", "/console/sessions/x", "/console/refresh"]
 def keyed(world):
     world.settings |= {"admin_keys": "ops:admin-key,eve:other-key", "api_keys": "web:tenant-key"}
     return world
-
-
-def sign_in(world, key="admin-key", **fields):
-    return world.http.post("/console/sign-in", data={"key": key, **fields})
-
-
-def holding(world, token):
-    return world.http.get("/", headers={"cookie": f"warmprefix_console={token}"}).status_code
 
 
 def test_every_page_and_form_needs_an_admin(keyed):
@@ -64,23 +56,6 @@ def test_the_cookie_is_secure_when_the_browser_used_https(keyed):
     headers = {"origin": "https://console.example", "sec-fetch-site": "same-origin"}
     response = keyed.http.post("/console/sign-in", data={"key": "admin-key"}, headers=headers)
     assert "Secure" in response.headers["set-cookie"]
-
-
-@pytest.mark.store
-def test_a_sign_in_outlives_a_restart_but_not_its_key(keyed):
-    ops, eve = (sign_in(keyed, key).cookies["warmprefix_console"] for key in ("admin-key", "other-key"))
-    keyed.restart(admin_keys="ops:a-new-key,eve:other-key")
-    assert (holding(keyed, ops), holding(keyed, eve)) == (401, 200)
-
-
-def test_a_sign_in_ends_on_signing_out_or_after_twelve_hours(keyed):
-    other_browser = sign_in(keyed).cookies["warmprefix_console"]
-    keyed.http.cookies.clear()
-    tabs = [sign_in(keyed).cookies["warmprefix_console"] for _ in range(2)]
-    keyed.http.post("/console/sign-out")
-    assert [holding(keyed, token) for token in (other_browser, *tabs)] == [200, 401, 401]
-    keyed.clock.advance(12 * 3600)
-    assert holding(keyed, other_browser) == 401
 
 
 def test_a_message_sent_after_the_sign_in_ended_survives_a_wrong_key_and_is_sent_once(keyed):

@@ -1,4 +1,4 @@
-"""`warmprefix check --live`, and what `check` says of a profile's model."""
+"""The three calls of `warmprefix check --live`."""
 
 import re
 
@@ -8,11 +8,6 @@ from app.simulator import Call, Fault, Reply
 
 GOOD = (Reply("Hello."), Reply(calls=[Call("get_code_word", id="call_1")]), Reply("It is marmalade."))
 GATEWAY = {"kind": "openai-compatible", "model": "claude-sonnet-5-5"}
-
-
-@pytest.fixture(autouse=True)
-def _key(monkeypatch):
-    monkeypatch.setenv("TEST_KEY", "sk-test-provider-key")
 
 
 def test_three_calls_show_that_a_provider_answers_caches_and_calls_tools(warmprefix, world, kind):
@@ -78,21 +73,13 @@ def test_claude_behind_a_gateway_is_warned_of_and_really_misses_without_markers(
     assert "warning" not in warmprefix("check", "--live").ok
 
 
-@pytest.mark.parametrize(
-    ("profile", "warning"),
-    [
-        ({"toml": '[cache]\nlifetime = "6h"'}, "asked for 60 minutes"),
-        ({"model": "claude-opus-5-6"}, "that of claude-opus-5-5 is used"),
-        ({"toml": 'tool_updates = "append"', "model": "claude-sonnet-4-6"}, "they wait for a boundary"),
-        ({"toml": 'effort_updates = "append"'}, "extra sets no usual effort"),
-        ({"toml": '[cache]\nlifetime = "1h"\nstatic_lifetime = "1h"'}, "no longer lifetime to give"),
-        (
-            {"toml": '[fallback.provider]\nkind = "anthropic"\napi_key_env = "UNSET"'},
-            "fallback, has no usable key",
-        ),
-    ],
-)
-def test_what_is_assumed_is_said_without_a_call(warmprefix, world, profile, warning):
-    world.profile(**profile)
-    assert warning in warmprefix("check").ok
-    assert world.sim.requests == []
+def test_a_call_in_the_first_reply_is_answered_before_the_second_question(warmprefix, world):
+    world.sim.script(Reply(calls=[Call("get_code_word", id="call_0")]), *GOOD[1:])
+    assert "answers, caches and calls tools" in warmprefix("check", "--live", "--strict").ok
+    assert [request.body.count(b"marmalade") for request in world.sim.requests] == [0, 1, 2]
+
+
+def test_a_model_that_refuses_fails_a_strict_check(warmprefix, world):
+    world.sim.script(*GOOD[:2], Reply("No.", stop="refusal"))
+    ran = warmprefix("check", "--live", "--strict")
+    assert (ran.status, ran.out.count("The model refused to answer.")) == (1, 1)
