@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from contextlib import closing
 from datetime import datetime
 
@@ -64,12 +65,12 @@ def test_refresh_passes_every_option_on(warmprefix, world):
     world.write("SOUL.md", "New.", profile="canary")
 
     options = ("--profile", "canary", "--mode", "when_cold", "--deadline", "1h", "--percent", 25, "--json")
+    before = time.time()
     staged = warmprefix("refresh", *options).json
     assert (staged["profile"], staged["mode"], staged["percent"]) == ("canary", "when_cold", 25)
     assert staged["version"] != first
     recorded = warmprefix("epochs", "show", staged["epoch"], "--json").json
-    waits = datetime.fromisoformat(recorded["due_at"]) - datetime.fromisoformat(recorded["created_at"])
-    assert waits.total_seconds() == pytest.approx(3600, abs=1)
+    assert before <= datetime.fromisoformat(recorded["due_at"]).timestamp() - 3600 <= time.time()
 
     back = warmprefix("refresh", "--session", session, "--version", first, "--json").json
     assert (back["session_id"], back["version"]) == (session, first)

@@ -14,7 +14,7 @@ import pytest
 
 from app.simulator import Reply
 from tests.support.process import ServiceProcess
-from tests.support.world import events, ok, until
+from tests.support.world import events, ok
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,34 +48,23 @@ def test_the_readmes_walk_through_prints_what_it_shows(tmp_path):
     assert f"listening on {service.url}" in [record["message"] for record in service.records]
 
 
-def test_on_sigterm_every_stream_gets_its_last_event_and_the_exit_is_clean(world, tmp_path):
+def test_on_sigterm_a_stream_that_outlasts_the_drain_gets_its_last_event_and_the_exit_is_clean(
+    world, tmp_path
+):
     world.write("profile.toml", f'[provider]\nkind = "anthropic"\nbase_url = "{world.sim_url}"\n')
-    in_time = threading.Event()
-    world.sim.script(Reply("In time.", gate=in_time), Reply("Too late.", gate=threading.Event()))
+    world.sim.script(Reply("Too late.", gate=threading.Event()))
+    body = {"key": "slow", "input": "Hello", "stream": True}
     with (
-        ServiceProcess(world.home, tmp_path / "log", drain_seconds=3) as service,
-        httpx.Client(base_url=service.url, timeout=60, trust_env=False) as http,
+        ServiceProcess(world.home, tmp_path / "log", drain_seconds=0.1) as service,
+        httpx.stream("POST", f"{service.url}/turns", json=body, timeout=60, trust_env=False) as response,
     ):
-
-        def begin(key):
-            body = {"key": key, "input": "Hello", "stream": True}
-            stream = events(
-                http.send(http.build_request("POST", "/turns", json=body), stream=True).iter_lines()
-            )
-            next(name for _, name, _ in stream if name == "text.delta")
-            return stream
-
-        streams = [begin("quick"), begin("slow")]
+        stream = events(response.iter_lines())
+        next(name for _, name, _ in stream if name == "text.delta")
         service.terminate()
-        until(lambda: http.get("/readyz").status_code == 503)
-        assert ok(http.post("/turns", json={"key": "new", "input": "Hi"}), 503)["code"] == "shutting_down"
-        in_time.set()
-        (_, quick_name, quick), (_, slow_name, slow) = (list(stream)[-1] for stream in streams)
+        *_, (_, name, turn) = stream
         assert service.wait() == 0
 
-    assert quick_name == slow_name == "turn.finished"
-    assert (quick["status"], quick["text"]) == ("completed", "In time.")
-    assert (slow["status"], slow["error"]["code"]) == ("failed", "shutting_down")
+    assert (name, turn["status"], turn["error"]["code"]) == ("turn.finished", "failed", "shutting_down")
     assert [record for record in service.records if record["level"] in (None, "ERROR")] == []
 
 

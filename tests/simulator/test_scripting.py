@@ -8,6 +8,7 @@ import pytest
 
 from app.simulator import Call, Fault, Reply, Simulator
 from tests.simulator.bodies import PATHS, body, call, message, output, tool, user
+from tests.support.world import until
 
 LAST_EVENTS = {"anthropic": "message_stop", "responses": "response.completed", "chat": "[DONE]"}
 
@@ -74,9 +75,10 @@ def test_a_client_that_leaves_is_not_answered(sim, post):
     sim.script(Reply("Late.", gate=gate))
     with pytest.raises(httpx.ReadTimeout):
         post("chat", body("chat"), timeout=0.05)
+    until(lambda: sim.requests and sim.requests[0].status)
     post("chat", body("chat"))
     gate.set()
-    time.sleep(0.03)
+    time.sleep(0.03)  # lets a wrong answer be written; a slow machine cannot fail the test
     assert [request.answered for request in sim.requests] == [False, True]
 
 

@@ -42,11 +42,18 @@ def link(request, world, database_url):
     world.settings["database_url"] = database_url
 
 
+@contextmanager
+def short_deadline(world):
+    """Shorten the database's deadline only for work that must miss it, so that none has to be quick."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(world.services.database, "_timeout", 0.2)
+        yield
+
+
 def test_a_silent_database_gives_503s_and_what_was_refused_is_stored_once(world, silent):
-    world.settings["database_timeout"] = 0.7
     session = world.session()
     world.turn(session, "one")
-    with silent(), ThreadPoolExecutor(16) as pool:
+    with silent(), short_deadline(world), ThreadPoolExecutor(16) as pool:
         turns = [pool.submit(world.post_turn, session, "two", key("k")) for _ in range(15)]
         assert refused(world.http.get("/readyz"), 503) == "store_unavailable"
         assert {refused(turn.result(), 503) for turn in turns} == {"store_unavailable"}
@@ -58,9 +65,9 @@ def test_a_silent_database_gives_503s_and_what_was_refused_is_stored_once(world,
 
 
 def test_a_read_that_never_ends_is_stopped_and_frees_its_thread(world):
-    world.settings |= {"database_timeout": 0.5, "database_connections": 1}
+    world.settings["database_connections"] = 1
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT COUNT(*) FROM n"
-    with pytest.raises(StoreUnavailable):
+    with short_deadline(world), pytest.raises(StoreUnavailable):
         world.run(world.services.database.read(lambda tx: tx.value(endless)))
     assert ok(world.http.get("/sessions"))["data"] == []
 

@@ -29,8 +29,8 @@ def _only_sqlite(database_url):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_an_erasure_beside_a_long_read_waits_for_nobody_and_ends_with_the_read(world, restart):
-    world.settings["database_timeout"] = 3  # less than SQLite's own wait for a lock
+def test_an_erasure_beside_a_long_read_waits_for_nobody_and_ends_with_the_read(world, monkeypatch, restart):
+    monkeypatch.setattr("app.store.engines._BUSY_SECONDS", 600)  # so a wait for the reader would be a 503
     session, other = world.session(), world.session()
     world.turn(session, "ZEBRA")
     with long_read(world) as reader:

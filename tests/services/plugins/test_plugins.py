@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from types import ModuleType
 import pluggy
 import pytest
 
+from app.services.plugins.plugin import Plugin
 from app.simulator import Call
 from tests.services.learning.steps import (
     add,
@@ -21,7 +23,7 @@ from tests.services.learning.steps import (
     started,
     use,
 )
-from tests.support.world import ok
+from tests.support.world import ok, until
 
 EXAMPLE = Path(__file__).parents[3] / "examples/plugin"
 TOOL = {"name": "probe", "description": "A tool.", "parameters": {"type": "object"}}
@@ -148,7 +150,7 @@ def test_a_plugins_tools_are_a_toolset_that_no_review_may_use(world, journal):
 
 
 @pytest.mark.parametrize("fault", ["raises", "exits", "hangs", "async raises", "async exits", "async blocks"])
-def test_a_failing_plugin_is_logged_and_the_turn_goes_on(world, plugin, caplog, fault):
+def test_a_failing_plugin_is_logged_and_the_turn_goes_on(world, plugin, caplog, monkeypatch, fault):
     released = threading.Event()
 
     def fail():
@@ -159,9 +161,16 @@ def test_a_failing_plugin_is_logged_and_the_turn_goes_on(world, plugin, caplog, 
     async def fail_async():
         fail()
 
+    async def call_with_a_deadline(self, hook, *arguments, real=Plugin.call, **offered):
+        """Only a call that never ends gets a short one, so that no other has to be quick."""
+        self._timeout = (
+            0.01 if self.name == "bad" and hook in HOOKS and fault.endswith(("hangs", "blocks")) else 60
+        )
+        return await real(self, hook, *arguments, **offered)
+
     plugin("bad", list_tools=lambda: [TOOL], **dict.fromkeys(HOOKS, fail_async if "async" in fault else fail))
     plugin("good", turn_context=lambda text: {"heard": text})
-    world.settings["plugin_timeout"] = 0.2 if fault.endswith(("hangs", "blocks")) else 10
+    monkeypatch.setattr(Plugin, "call", call_with_a_deadline)
     world.profile(toml='toolsets = ["memory", "bad"]')
     try:
         session = world.session(user="ana")
@@ -181,11 +190,13 @@ def test_a_hook_that_never_returns_holds_a_bounded_number_of_threads(world, plug
     plugin("stuck", on_memory_write=lambda: (entered.append(1), released.wait()))
     world.settings["plugin_timeout"] = 0.01
     try:
-        for number in range(25):
-            remember(world, f"Fact {number}.")
+        facts = (f"Fact {number}." for number in itertools.count())
+        while caplog.text.count("still hang") < 9:
+            remember(world, next(facts))
+        until(lambda: len(entered) >= 16)
     finally:
         released.set()
-    assert len(entered) == 16 and "still hang" in caplog.text
+    assert len(entered) == 16
 
 
 def test_async_hooks_share_one_loop_and_results_cannot_forge_a_block(world, plugin):

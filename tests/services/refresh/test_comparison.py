@@ -1,7 +1,5 @@
 """The versions side by side, over the turns since an epoch."""
 
-import time
-
 import pytest
 
 from app.simulator import Fault, Reply
@@ -21,7 +19,8 @@ def figures(turns):
 
 
 @pytest.mark.store
-def test_each_version_has_the_figures_of_its_own_turns_since_the_epoch(world):
+def test_each_version_has_the_figures_of_its_own_turns_since_the_epoch(world, monkeypatch):
+    monkeypatch.setattr("app.services.turns.stopwatch.perf_counter", world.clock)
     world.profile(toml=PRICES)
     world.profile("other")
     stays, moves = started(world), started(world)
@@ -36,7 +35,8 @@ def test_each_version_has_the_figures_of_its_own_turns_since_the_epoch(world):
     world.sim.script(Fault(400))
     world.post_turn(moves, "Fails on the new version")
     world.expect_break("the refresh")
-    world.sim.responder = lambda request: time.sleep(0.03) or Reply("Slowly.")
+    seconds = iter([3, 1, 2])
+    world.sim.responder = lambda request: world.clock.advance(next(seconds)) or Reply("Slowly.")
     new = [world.turn(moves, "Again") for _ in range(2)]
     started(world, profile="other")
     for turn, score in zip(new, (1, -0.5), strict=True):

@@ -146,18 +146,24 @@ def test_requests_pass_without_the_database_unless_a_budget_needs_it(world, monk
     relay_profile(world, name="capped", toml="[budget]\ndaily_usd = 5")
     agent, database = Agent(world, "messages", name="chat-1"), world.services.database
 
+    answers = asyncio.Event()
+
+    async def answer():
+        answers.set()
+
     async def fail(*_, **__):
-        await asyncio.sleep(0.3 if silent else 0)
+        if silent:
+            await answers.wait()
         raise StoreUnavailable
 
     with monkeypatch.context() as patch:
-        patch.setattr(bounded_wait, "WAIT_SECONDS", 0.02 if silent else 5)
+        patch.setattr(bounded_wait, "WAIT_SECONDS", 0.02 if silent else 60)
         patch.setattr(database, "read", fail)
         patch.setattr(database, "write", fail)
         agent.say("One")
         agent.say("Two")
+        world.run(answer())
         assert world.http.post("/relay/capped/v1/messages", json=agent.body()).status_code == 503
-        world.run(asyncio.sleep(0.4 if silent else 0))
         world.run(world.services.relay.watcher.bookkeeper.flush())
     assert world.metric("relay_unbooked_total") == 2
     assert len(world.sim.requests) == 2

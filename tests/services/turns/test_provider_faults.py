@@ -46,7 +46,7 @@ def test_an_outage_is_a_502_after_bounded_retries(world, kind):
 
 def test_a_silent_provider_is_a_504(world):
     world.profile(provider='timeout = "50ms"\nretries = 0')
-    world.sim.script(Fault(stall=2))
+    world.sim.script(Fault(stall=600))
 
     assert ok(world.post_turn(world.session(), "hello"), 504)["code"] == "provider_timeout"
 

@@ -1,8 +1,7 @@
-"""Each wait is made to last at least `WAIT_MS`, so these tests hold on a machine of any speed."""
+"""A turn's timings, measured on a clock that only the test moves."""
 
 import logging
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,35 +10,33 @@ from app.simulator import Fault, Reply
 from tests.support.scenes import Workshop, calling
 from tests.support.world import ok, until
 
-WAIT_MS = 60
-
 
 def stored(world, session):
     return ok(world.http.get(f"/sessions/{session}/turns"))["data"]
 
 
 @pytest.mark.store
-def test_a_turn_says_where_its_time_went(world, caplog):
+def test_a_turn_says_where_its_time_went(world, caplog, monkeypatch):
+    monkeypatch.setattr("app.services.turns.stopwatch.perf_counter", world.clock)
     caplog.set_level(logging.INFO, "app")
     workshop, session, gate = Workshop(world), world.session(), threading.Event()
-    world.sim.script(calling("slow"), Reply("Done.", gate=gate))
+    replies = iter([calling("slow"), Reply("Done.", gate=gate), Reply("Done too.")])
+    world.sim.responder = lambda request: world.clock.advance(1) or next(replies)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(world.turn, session, "Work", stream=True)
         until(lambda: workshop.ran)
         waiting = threads.submit(world.turn, session, "Next")
         until(lambda: len(stored(world, session)) == 2)
-        time.sleep(WAIT_MS / 1000)
+        world.clock.advance(10)
         workshop.released.set()
-        until(lambda: len(world.sim.requests) == 2)
-        time.sleep(WAIT_MS / 1000)
+        until(lambda: len(world.sim.requests) == 2 and world.last.status)
+        world.clock.advance(100)
         gate.set()
         first, second = running.result()["timing"], waiting.result()["timing"]
 
-    assert min(first["tools_ms"], first["provider_ms"]) >= WAIT_MS
-    assert first["total_ms"] >= first["tools_ms"] + first["provider_ms"]
-    assert first["first_token_ms"] <= first["total_ms"] - first["tools_ms"]
-    assert (first["queued_ms"], second["tools_ms"], second["first_token_ms"]) == (0, 0, None)
-    assert second["total_ms"] >= second["queued_ms"] >= 2 * WAIT_MS
+    names = ("queued_ms", "first_token_ms", "provider_ms", "tools_ms", "total_ms")
+    assert [first[name] for name in names] == [0, 1000, 102_000, 10_000, 112_000]
+    assert [second[name] for name in names] == [111_000, None, 1000, 0, 112_000]
     world.restart()
     assert [turn["timing"] for turn in stored(world, session)] == [first, second]
     assert [line.fields["timing"] for line in caplog.records if line.message == "turn"] == [first, second]

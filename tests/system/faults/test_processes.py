@@ -86,7 +86,10 @@ def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, 
     process.start()
     session = world.session()
     running, gate = hold_up(world, session, on=process)
-    begin(process, session, "second")
+    second = {"input": "second", "stream": True}
+    request = process.http.build_request("POST", f"/sessions/{session}/turns", json=second)
+    queued = events(process.http.send(request, stream=True).iter_lines())
+    next(queued)
     process.terminate()
     until(lambda: process.http.get("/readyz").status_code == 503)
     late = process.http.post(f"/sessions/{session}/turns", json={"input": "late"})
@@ -95,8 +98,10 @@ def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, 
     with process.http.stream("GET", f"{running}/events") as response:
         gate.set()
         *_, (_, _, turn) = events(response.iter_lines())
-    assert turn["text"] == "one two three"
+    *_, (_, name, last) = queued
+    assert (turn["text"], name, last["status"]) == ("one two three", "turn.finished", "completed")
     assert process.wait() == 0
+    assert [record for record in process.records if record["level"] in (None, "ERROR")] == []
     assert said(world, session) == ["first", "second"]
 
 

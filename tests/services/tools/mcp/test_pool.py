@@ -40,12 +40,16 @@ async def test_odd_names_and_results_are_made_fit_for_a_model(pool, tmp_path):
 
 async def test_a_call_that_hangs_or_is_cancelled_leaves_the_connection_usable(pool, tmp_path):
     server = SteeredServer(tmp_path, ["hang", "echo"])
-    config = McpConfig(command=server.command, timeout=1)
-    await pool.tools("p", "s", config, PATIENCE)
-    timed_out, cancelled = (asyncio.create_task(pool.call("p", "s", config, "hang", {})) for _ in range(2))
+    config = McpConfig(command=server.command, timeout=600)
+    await until(lambda: pool.tools("p", "s", config, 60))
+    connected = pool._server("p", "s", config)
+    with pytest.MonkeyPatch.context() as patch:  # only the call that hangs gets a short timeout
+        patch.setattr(connected, "config", config.model_copy(update={"timeout": 0.2}))
+        text, is_error = await connected.call("hang", {})
+    cancelled = asyncio.create_task(pool.call("p", "s", config, "hang", {}))
     await until(lambda: len(server.calls) == 2)
     cancelled.cancel()
-    text, is_error = await timed_out
+    await asyncio.wait([cancelled])
     assert is_error and "timed out" in text and cancelled.cancelled()
     assert await pool.call("p", "s", config, "echo", {}) == ("echo", False)
     assert len(server.pids) == 1
