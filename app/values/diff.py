@@ -19,7 +19,7 @@ class LineMatcher(SequenceMatcher[str]):
         self._before, self._after = before, after
 
     def get_matching_blocks(self) -> list[Match]:
-        edits = Editops([*_edits(self._before, self._after)], len(self._before), len(self._after))
+        edits = Editops([*_edits(self._before, self._after)], len(self._before), len(self._after))  # type: ignore[arg-type]
         return [Match(block.a, block.b, block.size) for block in edits.as_matching_blocks()]
 
 
