@@ -94,6 +94,9 @@ class Client:
     def _send(
         self, method: str, path: Sequence[str], body: object = None, query: Query | None = None
     ) -> Iterator[httpx2.Response]:
+        for part in path:
+            if part in ("", ".", "..") or "/" in part:  # even when quoted, it would lead to another route
+                raise StartupError(f"{part!r} cannot be a name or an id.")
         url = "".join(f"/{quote(part, safe='')}" for part in path)
         # Escaped to ASCII, since a terminal's undecodable bytes arrive as lone surrogates.
         content = None if body is None else json.dumps(body)

@@ -72,6 +72,11 @@ def test_a_bad_trace_is_refused_with_its_cause(advise, content, cause):
     assert cause in advise(content).error
 
 
+def test_a_gzipped_trace_under_another_name_is_refused_with_the_fix(warmprefix, tmp_path):
+    (tmp_path / "trace.csv").write_bytes(SAVED_AS["gzipped"])
+    assert "end its name with .gz" in warmprefix("advise", "--trace", tmp_path / "trace.csv").error
+
+
 def test_a_profile_without_traffic_says_so(warmprefix):
     warmprefix("init")
     assert "no traffic" in warmprefix("advise").ok

@@ -79,6 +79,7 @@ def test_a_profile_is_retired_and_handed_back(remote, world):
 def test_a_refusal_is_one_line_with_its_cause(remote, warmprefix, world, folder):
     assert "admin key" in remote("push", folder, "--api-key", "tenant-secret").error
     assert "cannot name a profile" in remote("push", folder, "--profile", "a/b").error
+    assert "'..' cannot be a name" in remote("retire", "..").error
     assert "no session" in remote("sessions", "show", "ses_none").error
     assert "not as warmprefix does" in warmprefix("epochs", "list", "--url", world.sim_url).error
     (folder / "profile.toml").write_text("max_steps = 3\nmodel = ")

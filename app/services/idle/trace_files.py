@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from app.errors import Invalid
-from app.services.profiles.files.text import FileError, decode
+from app.services.profiles.files.text import BinaryFile, FileError, decode
 from app.settings import MIB
 from app.values.idle import Trace, TracedRequest
 
@@ -22,8 +22,9 @@ def read_traces(path: Path) -> list[Trace]:
     try:
         sessions = _sessions(decode(_contents(path))[0])
     except FileError as error:
+        advice = " If it is gzipped, end its name with .gz." if isinstance(error, BinaryFile) else ""
         place = f", line {error.line}," if error.line else ""
-        raise Invalid("invalid_trace", f"{path}{place} {error.cause}") from None
+        raise Invalid("invalid_trace", f"{path}{place} {error.cause}{advice}") from None
     return [Trace(tuple(sorted(requests, key=lambda request: request.seconds))) for requests in sessions]
 
 
