@@ -1,4 +1,4 @@
-"""Who is calling: an admin, a tenant, or a browser that holds a token for one session."""
+"""Identifies who is calling: an admin, a tenant, or a browser that holds a token for one session."""
 
 import hashlib
 import hmac
@@ -41,7 +41,7 @@ class Access:
             self._keys.setdefault(tenants.get(key), []).append(key)
 
     async def identify(self, credential: str | None, session_id: str | None) -> Caller:
-        """`session_id` is given only on the routes that a session's token opens."""
+        """Return a credential's caller. `session_id` is given only on the routes that take a token."""
         # A page that is developed against an open service has to meet what it will meet in production.
         if self.open and not (credential or "").startswith(TOKEN_PREFIX):
             return self.keyless_caller
@@ -64,9 +64,9 @@ class Access:
     async def issue(
         self, caller: Caller, key: str | None, session_id: str, seconds: float, *, may_approve: bool
     ) -> tuple[str, float]:
-        """A token for the session, and when it expires. It also ends with `key`, which is the caller's."""
+        """Return a new token for the session, and its expiry. Removing the caller's `key` also ends it."""
         token, now = TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
-        issuer = _signature("" if self.open or key is None else key, token)
+        issuer = signature("" if self.open or key is None else key, token)
 
         def add(tx: Tx) -> None:
             tenant = sessions.get(tx, session_id, caller.tenant).tenant
@@ -83,14 +83,15 @@ class Access:
     def _has_issuer(self, token: str, found: Token) -> bool:
         """Whether the key that asked for the token may still use its session."""
         keys = (*self._keys.get(found.tenant, ()), *self._keys[None])
-        return any(hmac.compare_digest(_signature(key, token), found.issuer) for key in keys)
+        return any(hmac.compare_digest(signature(key, token), found.issuer) for key in keys)
 
     def _blinded(self, key: str) -> bytes:
         """Keys are looked up by a salted hash, so the time taken says nothing about how near a guess is."""
         return hashlib.blake2b(key.encode(errors="replace"), key=self._salt, digest_size=32).digest()
 
 
-def _signature(key: str, token: str) -> str:
+def signature(key: str, token: str) -> str:
+    """Return a token's HMAC under a key, which ties the token to that key."""
     return hmac.new(key.encode(errors="replace"), token.encode(errors="replace"), "sha256").hexdigest()
 
 

@@ -1,8 +1,9 @@
 """The base of every page: it refuses other sites' forms, identifies the admin, and answers in HTML."""
 
-from collections.abc import Callable, Coroutine, Mapping
+import inspect
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
@@ -13,7 +14,7 @@ from fastapi.routing import APIRoute
 from app.errors import Problem
 from app.routers.console import wording
 from app.routers.console.forms import invalid, read_form
-from app.routers.http.routing import acting_as, bearer
+from app.routers.http.routing import Handler, acting_as, bearer
 from app.services.console.sign_ins import SignIns
 from app.services.container import Services
 from app.values.base import replace_lone_surrogates
@@ -40,7 +41,7 @@ class OpenRoute(APIRoute):
         if request.method == "POST" and _from_another_site(request):
             raise Problem(403, "cross_site_form", "This form was sent from another site. Nothing was done.")
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
@@ -143,28 +144,10 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(
-        causes=wording.CAUSES,
-        relayed_causes=wording.RELAYED_CAUSES,
-        modes=wording.MODES,
-        purposes=wording.PURPOSES,
-        ranks=wording.RANKS,
-        repairs=wording.REPAIRS,
-    )
-    templates.filters.update(
-        compact=wording.compact,
-        count=wording.count,
-        counted=wording.counted,
-        dollars=wording.dollars,
-        duration=wording.duration,
-        iso=wording.iso,
-        json=wording.as_json,
-        lost=wording.lost,
-        moment=wording.moment,
-        percent=wording.percent,
-        score=wording.score,
-        short=wording.short,
-        timed=wording.timed,
-        with_query=wording.with_query,
-    )
+    templates.globals["wording"] = wording
+    templates.filters |= {
+        name: function
+        for name, function in inspect.getmembers(wording, inspect.isfunction)
+        if function.__module__ == wording.__name__
+    }
     return templates

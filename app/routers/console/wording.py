@@ -1,4 +1,7 @@
-"""Formats figures and times for the console, and words its causes and modes."""
+"""Formats figures and times for the console, and words its causes and modes.
+
+Each function here is a filter of the templates.
+"""
 
 import json
 from collections.abc import Mapping

@@ -1,10 +1,9 @@
 """Sign-ins to the console, which let a browser hold a token in place of an admin key."""
 
-import hmac
 import secrets
 
 from app.errors import Problem
-from app.services.access import Access
+from app.services.access import Access, signature
 from app.services.core import Core
 from app.settings import named_keys
 from app.store import sign_ins
@@ -33,19 +32,15 @@ class SignIns:
         name = (await self.admin(key)).admin or ""
         token, now = secrets.token_urlsafe(32), self._clock()
         await self._database.write(
-            lambda tx: sign_ins.add(tx, _digest(key, token), name, now, now + LIFETIME)
+            lambda tx: sign_ins.add(tx, signature(key, token), name, now, now + LIFETIME)
         )
         return token
 
     async def resume(self, token: str) -> Caller | None:
-        keys, now = {_digest(key, token): key for key in self._keys}, self._clock()
+        keys, now = {signature(key, token): key for key in self._keys}, self._clock()
         digest = await self._database.read(lambda tx: sign_ins.find(tx, list(keys), now))
         return None if digest is None else await self.admin(keys[digest])
 
     async def end(self, token: str) -> None:
-        digests = [_digest(key, token) for key in self._keys]
+        digests = [signature(key, token) for key in self._keys]
         await self._database.write(lambda tx: sign_ins.remove(tx, digests))
-
-
-def _digest(key: str, token: str) -> str:
-    return hmac.new(key.encode(errors="replace"), token.encode(errors="replace"), "sha256").hexdigest()
