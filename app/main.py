@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
@@ -25,13 +26,10 @@ from app.routers.relay import routes as relay
 from app.schemas.chat_completions.resent import Beginnings
 from app.services.container import Services
 from app.services.profiles.files import profile_names, read_profile, write_starter
-from app.services.runtime.traces import Traces
 from app.services.runtime.traces.export import export_from
 from app.services.runtime.traces.spans import Spans
 from app.settings import Settings
 from app.values.base import Clock
-
-Sleep = Callable[[float], Awaitable[object]]
 
 # Routes are tried in order, so the busiest come first.
 _ROUTERS = (
@@ -56,7 +54,7 @@ def create_app(
     *,
     environ: Mapping[str, str] = os.environ,
     clock: Clock = time.time,
-    sleep: Sleep = asyncio.sleep,
+    sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
     public: bool = False,
 ) -> FastAPI:
     """Build the ASGI application.
@@ -69,7 +67,18 @@ def create_app(
             "Set WARMPREFIX_API_KEYS and WARMPREFIX_ADMIN_KEYS."
         )
     export = export_from(environ)
-    services = _open(settings, environ, clock, sleep, Spans(export.tracer) if export else None, public=public)
+    _ensure_a_profile(settings.home)
+
+    def simulator() -> ASGIApp:
+        from app.simulator import Simulator
+
+        return Simulator(clock, record=False).app
+
+    transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
+    services = Services(settings, environ, clock, transport, Spans(export.tracer) if export else None)
+    if public:
+        _refuse_simulator(services)
+    services.database.open()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -121,33 +130,12 @@ def _routes(**options: Any) -> FastAPI:
     return app
 
 
-def _open(
-    settings: Settings,
-    environ: Mapping[str, str],
-    clock: Clock,
-    sleep: Sleep,
-    traces: Traces | None,
-    *,
-    public: bool,
-) -> Services:
-    def simulator() -> ASGIApp:
-        from app.simulator import Simulator
-
-        return Simulator(clock, record=False).app
-
+def _ensure_a_profile(home: Path) -> None:
     try:
-        if not profile_names(settings.home):
-            write_starter(settings.home)
+        if not profile_names(home):
+            write_starter(home)
     except OSError as error:
-        raise StartupError(
-            f"WARMPREFIX_HOME ({settings.home}) cannot be written: {error.strerror}."
-        ) from None
-    transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
-    services = Services(settings, environ, clock, transport, traces)
-    if public:
-        _refuse_simulator(services)
-    services.database.open()
-    return services
+        raise StartupError(f"WARMPREFIX_HOME ({home}) cannot be written: {error.strerror}.") from None
 
 
 def _refuse_simulator(services: Services) -> None:

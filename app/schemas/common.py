@@ -7,7 +7,6 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.values import pages
-from app.values.calls import Usage
 
 T = TypeVar("T")
 Row = TypeVar("Row")
@@ -35,10 +34,7 @@ def page_of(
 ) -> dict[str, object]:
     """Build a page from `rows`, which were read with `limit + 1` to tell whether another page follows."""
     shown, more = pages.split(rows, limit)
-    return {
-        "data": list(map(shape, shown)),
-        "next_cursor": str(cursor(shown[-1])) if more else None,
-    }
+    return {"data": list(map(shape, shown)), "next_cursor": str(cursor(shown[-1])) if more else None}
 
 
 def moment(seconds: float) -> datetime:
@@ -53,10 +49,6 @@ class UsageOut(BaseModel):
     cache_write_tokens: int | None
     output_tokens: int | None
     cost_usd: float | None
-
-    @classmethod
-    def of(cls, usage: Usage) -> "UsageOut":
-        return cls.model_validate(usage, from_attributes=True)
 
 
 class ProblemOut(BaseModel):

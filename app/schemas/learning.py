@@ -3,13 +3,15 @@
 from datetime import datetime
 from typing import Self
 
+import msgspec
 from pydantic import BaseModel, Field, StrictBool
 
-from app.schemas.common import Body, moment
+from app.schemas.common import Body
 from app.services.learning.memory_edits import MAX_OPERATIONS
 from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, render_skill
 from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
 from app.values.profile import Skill
+from app.values.replies import Out
 
 
 class OperationIn(Body):
@@ -29,7 +31,7 @@ class MemoryIn(Body):
         return [Operation(o.target or self.target, o.action, o.content, o.old_text) for o in self.operations]
 
 
-class EntryOut(BaseModel):
+class EntryOut(Out):
     text: str
     written_by: WrittenBy
     written_at: datetime
@@ -42,10 +44,7 @@ class TargetOut(BaseModel):
 
     @classmethod
     def of(cls, memory: Memory, target: Target) -> Self:
-        entries = [
-            EntryOut(text=entry.text, written_by=entry.written_by, written_at=moment(entry.written_at))
-            for entry in memory.entries[target]
-        ]
+        entries = list(map(EntryOut.model_validate, memory.entries[target]))
         return cls(entries=entries, used=memory.used(target), limit=LIMITS[target])
 
 
@@ -97,12 +96,7 @@ class LearnedSkillOut(SkillOut):
 
     @classmethod
     def of_learned(cls, found: LearnedSkill) -> Self:
-        return cls(
-            **SkillOut.of(found.skill).model_dump(),
-            pinned=found.pinned,
-            written_by=found.written_by,
-            written_at=moment(found.written_at),
-        )
+        return cls.model_validate(msgspec.structs.asdict(found) | dict(SkillOut.of(found.skill)))
 
 
 class ReviewOut(BaseModel):

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from pydantic import BaseModel, Field
 
-from app.schemas.common import Body, moment
+from app.schemas.common import Body
 from app.schemas.tools import ToolCallOut
 from app.values.attachments import essence
 from app.values.messages import Message, Role
@@ -72,6 +72,6 @@ class MessageOut(BaseModel):
             "id": message_id,
             "turn_id": line.turn_id,
             "attachments": attachments or list(map(AttachmentOut.of_image, line.message.images)),
-            "created_at": moment(line.created_at),
+            "created_at": line.created_at,
         }
         return cls.model_validate(fields, from_attributes=True)

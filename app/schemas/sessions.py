@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import BaseModel, Field
 
-from app.schemas.common import Body, Name, UsageOut, moment
+from app.schemas.common import Body, Name, UsageOut
 from app.schemas.tools import ToolCallOut, ToolChangesOut, ToolOut, ToolsIn, tools_of
 from app.services.prefix.boundary import PromptState, prompt_state
 from app.services.prefix.instructions import wanted
@@ -96,18 +96,13 @@ class SessionOut(BaseModel):
     @classmethod
     def of(cls, session: Session) -> "SessionOut":
         state = session.state
-        totals = msgspec.structs.asdict(session.totals) | {
-            "turns": state.turns,
-            "compactions": state.compactions,
-        }
+        counts = {"turns": state.turns, "compactions": state.compactions}
         fields = msgspec.structs.asdict(session) | {
             "epoch": state.epoch,
             "version": state.version,
             "tool_calls": state.awaited,
             "approvals": state.approvals,
-            "totals": totals,
-            "created_at": moment(session.created_at),
-            "updated_at": moment(session.updated_at),
+            "totals": msgspec.structs.asdict(session.totals) | counts,
         }
         return cls.model_validate(fields, from_attributes=True)
 
@@ -156,7 +151,7 @@ class PromptOut(BaseModel):
             "pending": {
                 "epoch": pending and pending.epoch,
                 "version": pending and pending.version,
-                "due_at": moment(pending.due_at) if pending and pending.due_at else None,
+                "due_at": (pending and pending.due_at) or None,
                 "tools": view.pending_tools,
                 "instructions": None if wanted(setup) == setup.instructions else wanted(setup),
                 "causes": list(dict.fromkeys(declared.cause for declared in state.declared)),

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from app.errors import Invalid
-from app.schemas.common import Body, Name, UsageOut, moment
+from app.schemas.common import Body, Name, UsageOut
 from app.schemas.options import OptionsIn
 from app.schemas.parts import PartIn, parts_of
 from app.schemas.tools import ApprovalIn, ToolCallOut, ToolResultIn, ToolsIn, tools_of
@@ -20,7 +20,8 @@ from app.values.base import dumps
 from app.values.calls import Usage
 from app.values.parity import Cause, Segment
 from app.values.prefix import Choices
-from app.values.sessions import DEFAULT, Notice, Setup
+from app.values.replies import Out
+from app.values.sessions import DEFAULT, Setup
 from app.values.turns import Feedback, Status, Turn, TurnInput
 
 _NO_CHOICES = Choices()
@@ -150,14 +151,10 @@ class CacheOut(BaseModel):
     )
 
 
-class NoticeOut(BaseModel):
+class NoticeOut(Out):
     id: str
     text: str
     created_at: datetime
-
-    @classmethod
-    def of(cls, notice: Notice) -> "NoticeOut":
-        return cls(id=notice.id, text=notice.text, created_at=moment(notice.created_at))
 
 
 class TurnErrorOut(BaseModel):
@@ -219,28 +216,11 @@ class TurnOut(BaseModel):
     def of(cls, turn: Turn) -> "TurnOut":
         outcome, given = turn.outcome, turn.input
         parts = msgspec.to_builtins(given.parts) if given and given.parts else None
-        fields = {
-            "id": turn.id,
-            "session_id": turn.session_id,
-            "model": outcome.model,
-            "epoch": outcome.epoch,
-            "status": turn.status,
-            "stop_reason": outcome.stop_reason,
-            "text": turn.text,
-            "tool_calls": outcome.tool_calls,
-            "approvals": outcome.approvals,
-            "metadata": turn.metadata,
-            "feedback": turn.feedback,
-            "replaced_by": turn.replaced_by,
+        fields = msgspec.structs.asdict(turn) | msgspec.structs.asdict(outcome)
+        fields |= {
             "usage": outcome.usage or Usage(),
-            "cache": outcome.cache,
-            "version": turn.version,
-            "timing": turn.timing,
-            "notices": outcome.notices,
-            "error": turn.error,
             "input": parts[0]["text"] if parts and len(parts) == 1 and "text" in parts[0] else parts,
             "tool_results": msgspec.to_builtins(given.results) if given and given.results else None,
             "context": given.context if given and given.context else None,
-            "created_at": moment(turn.created_at),
         }
         return cls.model_validate(fields, from_attributes=True)

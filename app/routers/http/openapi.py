@@ -30,15 +30,16 @@ _SCHEMAS = "#/components/schemas/"
 
 def describe(app: FastAPI) -> dict[str, Any]:
     document = FastAPI.openapi(app)
-    components = document["components"]
+    schemas = document["components"]["schemas"]
     for unused in ("HTTPValidationError", "ValidationError"):
-        components["schemas"].pop(unused, None)
-    components["schemas"] |= {"Problem": ProblemOut.model_json_schema(), "OpenAIError": _OPENAI_ERROR}
-    components["schemas"] = _event_schemas(PAYLOADS, "") | components["schemas"]
-    components["schemas"] |= _event_schemas(browser.PAYLOADS, "Browser") | _schemas(browser.REPLIES.values())
-    for name, schema in components["schemas"].items():
+        schemas.pop(unused, None)
+    schemas |= {"Problem": ProblemOut.model_json_schema(), "OpenAIError": _OPENAI_ERROR}
+    schemas = _event_schemas(PAYLOADS, "") | schemas
+    schemas |= _event_schemas(browser.PAYLOADS, "Browser") | _schemas(browser.REPLIES.values())
+    for name, schema in schemas.items():
         _fit_for_generators(name, schema)
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    keys = {"key": {"type": "http", "scheme": "bearer"}}
+    document["components"] |= {"schemas": schemas, "securitySchemes": keys}
 
     for path, operations in document["paths"].items():
         kind, name = ("json", "OpenAIError") if path.startswith("/v1/") else ("problem+json", "Problem")
@@ -46,20 +47,14 @@ def describe(app: FastAPI) -> dict[str, Any]:
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "An error.", "content": content}
-            _describe_stream(
-                operation["responses"].get("200", {}),
-                components["schemas"],
-                of_a_turn="turns" in operation["tags"],
-            )
+            _describe_stream(operation, schemas)
             if "operations" not in operation["tags"]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
     for route in app.routes:
         if isinstance(route, ApiRoute) and route.for_browsers:
             for method in route.methods or ():
-                _add_browser_forms(
-                    document["paths"][route.path_format][method.lower()], route, components["schemas"]
-                )
+                _add_browser_forms(document["paths"][route.path_format][method.lower()], route, schemas)
     return document
 
 
@@ -78,17 +73,17 @@ def _add_browser_forms(operation: Json, route: ApiRoute, schemas: Json) -> None:
         stream["schema"] = {"anyOf": [stream["schema"], _streamed(name, schemas)]}
 
 
-def _describe_stream(response: Json, schemas: Json, *, of_a_turn: bool) -> None:
+def _describe_stream(operation: Json, schemas: Json) -> None:
     """Describe a streamed reply, with each event in `itemSchema`.
 
     Generators read only `schema`, and join a reply's media types in one union. So that has the fields of the
     JSON reply, which the events add up to. It has no `type`, and so holds for a list of events too.
     """
-    content = response.get("content", {})
+    content = operation["responses"].get("200", {}).get("content", {})
     if not (stream := content.get("text/event-stream")):
         return
     untyped = stream.pop("schema")
-    stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if of_a_turn else untyped
+    stream["itemSchema"] = {"$ref": f"{_SCHEMAS}ServerSentEvent"} if "turns" in operation["tags"] else untyped
     if whole := content.get("application/json", {}).get("schema", {}).get("$ref", "").removeprefix(_SCHEMAS):
         stream["schema"] = _streamed(whole, schemas)
 

@@ -20,14 +20,10 @@ MAX_CONTEXT_KEYS = 1000
 MAX_METADATA_VALUES = 10_000
 
 
-def check_shape(raw: bytes, settings: Settings) -> None:
+def parse_body(raw: bytes, settings: Settings) -> Any:
     if b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise _malformed("it is not UTF-8")  # the parser would take UTF-16, which `excess` cannot read
     check_nesting(raw, settings.max_json_depth, settings.max_json_values)
-
-
-def parse_body(raw: bytes, settings: Settings) -> Any:
-    check_shape(raw, settings)
     try:
         parsed = loads(raw)
     except json.JSONDecodeError as error:

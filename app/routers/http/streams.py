@@ -83,7 +83,7 @@ def payload_of(event: Event) -> bytes:
         case TurnStarted(turn) | TurnFinished(turn):
             return TurnOut.of(turn).model_dump_json().encode()
         case NoticeGiven(notice):
-            return NoticeOut.of(notice).model_dump_json().encode()
+            return NoticeOut.model_validate(notice).model_dump_json().encode()
         case ToolCalled(call):
             return dumps(call)
         case ToolAnswered(result):

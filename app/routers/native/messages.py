@@ -6,7 +6,7 @@ from fastapi import Path, Response
 
 from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, Limit, Order, ServicesDep, numeric
 from app.routers.http.downloads import download
-from app.routers.http.routing import FOR_BROWSERS, api_router
+from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.schemas.common import Page, page_of
 from app.schemas.messages import MESSAGE_ID, MessageIn, MessageOut, number_of
 
@@ -19,16 +19,11 @@ _ANY_FILE = {
 
 @router.get("/sessions/{session_id}/messages", response_model=Page[MessageOut], openapi_extra=FOR_BROWSERS)
 async def list_messages(
-    session_id: Id,
-    services: ServicesDep,
-    caller: CallerDep,
-    limit: Limit = PAGE,
-    cursor: Cursor = None,
-    order: Order = "asc",
+    session_id: Id, http: ApiRequest, limit: Limit = PAGE, cursor: Cursor = None, order: Order = "asc"
 ) -> object:
     """List the transcript's messages, including those that a compaction has summarised."""
-    lines = await services.sessions.messages(
-        caller, session_id, numeric(cursor) or 0, limit + 1, newest_first=order == "desc"
+    lines = await http.services.sessions.messages(
+        http.caller, session_id, numeric(cursor) or 0, limit + 1, newest_first=order == "desc"
     )
     return page_of(lines, limit, lambda line: MessageOut.of(session_id, line), lambda line: line.number)
 
@@ -55,5 +50,4 @@ async def get_attachment(
     caller: CallerDep,
 ) -> Response:
     """Download an inline attachment, with the bytes that were sent."""
-    attached = await services.sessions.attachment(caller, session_id, number_of(message_id), index)
-    return download(attached)
+    return download(await services.sessions.attachment(caller, session_id, number_of(message_id), index))

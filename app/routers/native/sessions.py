@@ -1,5 +1,6 @@
 """Sessions, and what can be done to one between turns."""
 
+from operator import attrgetter
 from typing import Literal
 
 from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Filter, Id, Limit, ServicesDep
@@ -44,21 +45,10 @@ async def list_sessions(
     cursor: Cursor = None,
 ) -> object:
     """List sessions, newest first, or with `order=activity` by their latest message."""
+    filters = {"profile": profile, "user": user, "status": status, "version": version, "key": key}
     by_activity = order == "activity"
-    found = await services.sessions.page(
-        caller,
-        cursor,
-        limit + 1,
-        profile=profile,
-        user=user,
-        status=status,
-        version=version,
-        key=key,
-        by_activity=by_activity,
-    )
-    return page_of(
-        found, limit, SessionOut.of, activity_cursor if by_activity else lambda session: session.id
-    )
+    found = await services.sessions.page(caller, cursor, limit + 1, by_activity=by_activity, **filters)
+    return page_of(found, limit, SessionOut.of, activity_cursor if by_activity else attrgetter("id"))
 
 
 @router.get("/sessions/{session_id}", openapi_extra=FOR_BROWSERS)
@@ -90,7 +80,7 @@ async def list_notices(
     session_id: Id, services: ServicesDep, caller: CallerDep, limit: Limit = PAGE, cursor: Cursor = None
 ) -> object:
     notices = await services.sessions.notices(caller, session_id, cursor, limit + 1)
-    return page_of(notices, limit, NoticeOut.of, lambda notice: notice.id)
+    return page_of(notices, limit, NoticeOut.model_validate, lambda notice: notice.id)
 
 
 @router.get("/sessions/{session_id}/prompt")
@@ -99,11 +89,9 @@ async def get_prompt(session_id: Id, services: ServicesDep, caller: AdminDep) ->
     return PromptOut.of(await services.maintenance.prompt(caller, session_id))
 
 
-@router.post("/sessions/{session_id}/compact")
-async def compact_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> CompactedOut:
-    return CompactedOut.model_validate(
-        await services.maintenance.compact(caller, session_id), from_attributes=True
-    )
+@router.post("/sessions/{session_id}/compact", response_model=CompactedOut)
+async def compact_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> object:
+    return await services.maintenance.compact(caller, session_id)
 
 
 @router.post("/sessions/{session_id}/fork", status_code=201)
@@ -120,13 +108,12 @@ async def rewind_session(
     return SessionOut.of(await services.branches.rewind(caller, session_id, body.turn_id))
 
 
-@router.post("/sessions/{session_id}/tools/reload")
+@router.post("/sessions/{session_id}/tools/reload", response_model=ToolChangesOut)
 async def reload_tools(
     session_id: Id, services: ServicesDep, caller: CallerDep, body: ReloadIn | None = None
-) -> ToolChangesOut:
+) -> object:
     """Update the session's tools now. If they change, that costs one cache break."""
     body = body or ReloadIn()
     toolsets = None if body.toolsets is None else tuple(body.toolsets)
     setup_change = SetupChange(tools=tools_of(body.tools), toolsets=toolsets)
-    changes = await services.maintenance.reload_tools(caller, session_id, setup_change)
-    return ToolChangesOut.model_validate(changes, from_attributes=True)
+    return await services.maintenance.reload_tools(caller, session_id, setup_change)

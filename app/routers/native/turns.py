@@ -41,15 +41,10 @@ async def create_turn_by_key(
 
 @router.get("/sessions/{session_id}/turns", response_model=Page[TurnOut], openapi_extra=FOR_BROWSERS)
 async def list_turns(
-    session_id: Id,
-    services: ServicesDep,
-    caller: CallerDep,
-    limit: Limit = PAGE,
-    cursor: Cursor = None,
-    order: Order = "asc",
+    session_id: Id, http: ApiRequest, limit: Limit = PAGE, cursor: Cursor = None, order: Order = "asc"
 ) -> object:
-    turns = await services.turn_records.page(
-        caller, session_id, cursor, limit + 1, newest_first=order == "desc"
+    turns = await http.services.turn_records.page(
+        http.caller, session_id, cursor, limit + 1, newest_first=order == "desc"
     )
     return page_of(turns, limit, TurnOut.of, lambda turn: turn.id)
 
@@ -66,14 +61,10 @@ async def get_turn(session_id: Id, turn_id: Id, services: ServicesDep, caller: C
     openapi_extra=FOR_BROWSERS,
 )
 async def follow_turn(
-    session_id: Id,
-    turn_id: Id,
-    services: ServicesDep,
-    caller: CallerDep,
-    last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0,
+    session_id: Id, turn_id: Id, http: ApiRequest, last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0
 ) -> Response:
     """Stream the turn's events, starting after `Last-Event-ID`."""
-    return TurnStream(await services.turns.follow(caller, session_id, turn_id), last_event_id)
+    return TurnStream(await http.services.turns.follow(http.caller, session_id, turn_id), last_event_id)
 
 
 @router.post("/sessions/{session_id}/turns/{turn_id}/cancel", openapi_extra=FOR_BROWSERS)
@@ -122,11 +113,7 @@ async def _answer(
         fields += file_fields(f"tool_results.{index}.parts", result.parts)
     session_id = http.path_params.get("session_id")
     feed = await http.services.attachments.admit(http.caller, session_id, request, fields, submit)
-    return await _reply(feed, stream=request.stream)
-
-
-async def _reply(feed: Feed, *, stream: bool) -> Response:
-    if stream:
+    if request.stream:
         return TurnStream(feed)
     turn = await feed.result()
     if problem := turn.problem:

@@ -1,0 +1,9 @@
+"""The base of the models that the API replies with."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Out(BaseModel):
+    """A reply that can be read from a value's attributes. Seconds since 1970 become a time in UTC."""
+
+    model_config = ConfigDict(frozen=True, from_attributes=True)
