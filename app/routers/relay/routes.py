@@ -101,9 +101,8 @@ async def _pass_on(services: Services, incoming: Incoming, send: Send) -> None:
     try:
         async with services.relay.exchange(incoming) as reply:
             await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-            started, tap = True, reply.tap
+            started = True
             while chunk := await reply.read():
-                tap(chunk)
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
     except Problem as problem:
         if not started:

@@ -9,6 +9,7 @@ from app.services.relay.items import ItemCache, Slice
 from app.services.relay.paths import Protocol
 from app.services.relay.references import parse_leniently
 from app.values.base import Value
+from app.values.json_access import member
 
 LISTS: dict[Protocol, tuple[str, str | None, str]] = {
     "messages": ("tools", "system", "messages"),
@@ -46,9 +47,7 @@ class Body(Value):
         found = self._values[name] if name in self._values else parse_leniently(raw)
         if len(raw) <= _KEPT_VALUE_BYTES:
             self._values[name] = found
-        for key in path:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
+        return member(found, *path)
 
     def text(self, name: str, *path: str) -> str | None:
         """Return what `value` gives if that is a string with something in it, and otherwise None."""

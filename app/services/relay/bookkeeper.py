@@ -18,12 +18,11 @@ from app.services.relay import comparisons, matching
 from app.services.relay.matching import Link
 from app.services.relay.repairs import savings
 from app.services.relay.replies import RelayedAnswer
-from app.services.relay.request import Observation
+from app.services.relay.request import Watch
 from app.store import relay, sessions
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.calls import Purpose
-from app.values.parity import Divergence, Excerpt
 from app.values.relay import LastRequest
 from app.values.sessions import Session, State
 
@@ -31,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 MAX_PENDING = 2000
 _UNSTORED = 50_000
-Difference = tuple[Divergence, Excerpt] | None
 
 
 class Bookkeeper:
@@ -59,18 +57,15 @@ class Bookkeeper:
     def is_unstored(self, session_id: str) -> bool:
         return self._unstored.get(session_id) is not None
 
-    def book(
-        self, call: ModelCall, seen: Observation | None, answer: RelayedAnswer, difference: Difference
-    ) -> asyncio.Task[None]:
+    def book(self, watch: Watch, answer: RelayedAnswer) -> asyncio.Task[None]:
         """Start booking the call, after those of its session that came before it."""
-        if seen is None and call.session_id:
+        session_id = watch.call.session_id
+        if watch.seen is None and session_id:
             self._unobserved.labels("request").inc()
         if answer.usage.input_tokens is None:
             self._unobserved.labels("usage").inc()
-        earlier = self._newest.get(call.session_id) if call.session_id else None
-        task = self._newest[call.session_id] = asyncio.create_task(
-            self._book(earlier, call, seen, answer, difference)
-        )
+        earlier = self._newest.get(session_id) if session_id else None
+        task = self._newest[session_id] = asyncio.create_task(self._book(earlier, watch, answer))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         return task
@@ -80,19 +75,13 @@ class Bookkeeper:
         if self._pending:
             await asyncio.wait(self._pending)
 
-    async def _book(
-        self,
-        earlier: asyncio.Task[None] | None,
-        call: ModelCall,
-        seen: Observation | None,
-        answer: RelayedAnswer,
-        difference: Difference,
-    ) -> None:
+    async def _book(self, earlier: asyncio.Task[None] | None, watch: Watch, answer: RelayedAnswer) -> None:
         def write(tx: Tx) -> Settled:
-            settled = _settle_in_session(tx, call, seen, answer, difference, began)
+            settled = _settle_in_session(tx, watch, answer, began)
             self._ledger.write(tx, settled)
             return settled
 
+        call = watch.call
         try:
             if len(self._pending) > MAX_PENDING:
                 raise StoreUnavailable
@@ -114,15 +103,9 @@ class Bookkeeper:
         self._ledger.count(settled)
 
 
-def _settle_in_session(
-    tx: Tx,
-    call: ModelCall,
-    seen: Observation | None,
-    answer: RelayedAnswer,
-    difference: Difference,
-    began: float | None,
-) -> Settled:
+def _settle_in_session(tx: Tx, watch: Watch, answer: RelayedAnswer, began: float | None) -> Settled:
     """Settle the call against its session's last request, and store a turn's request as the new last one."""
+    call, seen, difference = watch.call, watch.seen, watch.difference
     if not call.session_id or (entered := _enter_session(tx, call, began)) is None:
         return settle(call.replace(session_id=""), answer)
     last, idle = entered

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest as digest
 from app.services.relay.references import References, in_slice, parse_leniently
 from app.values.base import Value, dumps, loads
 from app.values.clock import split_clock
+from app.values.json_access import as_array, as_object
 from app.values.tool_definitions import normalised
 
 T = TypeVar("T")
@@ -194,9 +195,7 @@ def _normalised(raw: Raw) -> bytes:
 
 
 def _is_compaction(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    content = value.get("content")
+    content = as_object(value).get("content")
     parts = content if isinstance(content, list) else [value]
     return any(isinstance(part, dict) and part.get("type") == "compaction" for part in parts)
 
@@ -245,7 +244,7 @@ def _role(value: Any) -> Role:
 def _first_call(message: Json) -> object:
     """Return the id of a message's first tool call, in any of the three protocols."""
     for listed, kind in ((message.get("tool_calls"), "function"), (message.get("content"), "tool_use")):
-        for call in listed if isinstance(listed, list) else ():
+        for call in as_array(listed):
             if isinstance(call, dict) and call.get("type", "function") == kind:
                 return call.get("id")
     return message.get("call_id")

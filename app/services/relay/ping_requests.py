@@ -8,6 +8,7 @@ from app.services.relay.body import Body
 from app.services.relay.request import Observation
 from app.values.base import dumps
 from app.values.calls import Purpose
+from app.values.json_access import as_object
 
 _REPLY_OPTIONS = ("stream", "stream_options", "background", "n")
 _HELD_BY_THE_PROVIDER = ("thread", "container", "mcp_servers")
@@ -44,14 +45,12 @@ def _least_output(body: Body, target: Target) -> dict[str, object]:
     if body.protocol == "responses":
         least: dict[str, object] = {"max_output_tokens": MIN_OUTPUT_TOKENS, "store": False}
         if target.traits.markers:
-            options = body.value("prompt_cache_options")
-            least["prompt_cache_options"] = (options if isinstance(options, dict) else {}) | {"prewarm": True}
+            least["prompt_cache_options"] = as_object(body.value("prompt_cache_options")) | {"prewarm": True}
         return least
     usual = "max_completion_tokens" if host_for(target.provider.kind).wire == "responses" else "max_tokens"
-    limits: list[str] = [name for name in ("max_tokens", "max_completion_tokens") if name in body.fields] or [
-        usual
-    ]
-    least = dict.fromkeys(limits, MIN_OUTPUT_TOKENS + _count(body.value("reasoning", "max_tokens")))
+    limits = [name for name in ("max_tokens", "max_completion_tokens") if name in body.fields]
+    tokens = MIN_OUTPUT_TOKENS + _count(body.value("reasoning", "max_tokens"))
+    least = dict.fromkeys(limits or [usual], tokens)
     return least | {"store": False} if body.value("store") else least
 
 

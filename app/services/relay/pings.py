@@ -62,13 +62,13 @@ class RelayPings:
         )
         span = core.traces.model_call(target.provider.kind, target.model, request.endpoint, call.purpose)
         call = call.replace(at=core.clock(), span=span)
-        tap = ReplyTap(operation_at(request.method, request.path), limit=core.settings.max_reply_bytes)
         try:
             async with forward(core.transport, target.provider, request) as response:
                 if response.status != 200:
                     raise ProviderError(Failure.REJECTED, "The provider refused a ping.")
-                while chunk := await response.read():
-                    tap.add(chunk)
+                tap = ReplyTap(response, operation_at(request.method, request.path), core.settings)
+                while await tap.read():
+                    pass
         except ProviderError as error:
             span.failed(error.code)
             raise

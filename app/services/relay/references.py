@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from app.values.base import Value, parse_json
+from app.values.json_access import as_array
 
 _INSIDE = {
     *("annotations", "choices", "content", "content_block", "definition", "delta", "environment", "file"),
@@ -66,8 +67,7 @@ def ids_in_reply(document: Any) -> tuple[list[str], list[str]]:
         return [], []
     inner = document.get("response") or document.get("message")
     reply = inner if isinstance(inner, dict) else document
-    output = reply.get("output")
-    items = [reply, document.get("item"), *(output if isinstance(output, list) else ())]
+    items = [reply, document.get("item"), *as_array(reply.get("output"))]
     own = [item["id"] for item in items if isinstance(item, dict) and isinstance(item.get("id"), str)]
     # A reply repeats the request's tools and prompt, and cites files that the operator may have given to all.
     made = {key: member for key, member in reply.items() if key not in ("tools", "prompt")}

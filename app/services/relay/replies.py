@@ -8,12 +8,14 @@ import msgspec
 
 from app.providers import ProviderError, wire_for
 from app.providers.errors import ReportedError
+from app.providers.exchange import Response
 from app.providers.wires.base import elements_of
 from app.providers.wires.sse import EventParser
 from app.services.model_calls.settle import Answer
 from app.services.relay.items import reply_digest
 from app.services.relay.paths import PROVIDER_KINDS, Operation
 from app.services.relay.references import ids_in_reply
+from app.settings import Settings
 from app.values.base import Value, parse_json
 from app.values.calls import Reply, Usage
 
@@ -25,6 +27,7 @@ _WITH_IDS = {
     "chat": (b'"audio"',),
 }
 _UNREADABLE = (ProviderError, ReportedError)
+OnIds = Callable[[list[str], list[str]], None]
 
 
 class RelayedAnswer(Answer):
@@ -46,27 +49,27 @@ class ReplyTap:
     """Reads a reply's chunks. The first byte tells whether it is a stream, since `Content-Type` may not."""
 
     def __init__(
-        self,
-        operation: Operation,
-        *,
-        limit: int,
-        on_ids: Callable[[list[str], list[str]], None] | None = None,
+        self, response: Response, operation: Operation, settings: Settings, on_ids: OnIds | None = None
     ) -> None:
         """`on_ids` gets the result of `ids_in_reply`, before the chunk that ends those ids is passed on."""
+        self._next_chunk = response.read
         self._operation = operation
         self._reader = wire_for(PROVIDER_KINDS[operation.protocol]).reader(lambda _: False)
         self._parser: EventParser | None = None
         self._on_ids = on_ids
         self._chunks: list[bytes] = []
         self._size = 0
-        self._limit = limit
+        self._limit = settings.max_reply_bytes
         self._read_at = 0
 
-    def add(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-        self._size += len(chunk)
-        if self._size > self._read_at:
-            self._read_batch()
+    async def read(self) -> bytes:
+        """Return the reply's next chunk, which is empty at its end."""
+        if chunk := await self._next_chunk():
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+            if self._size > self._read_at:
+                self._read_batch()
+        return chunk
 
     def finish(self) -> RelayedAnswer:
         """Return as much as could be read. A reply that was cut short may still have given its usage."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from app.providers.forwarding import Outgoing
+from app.services.model_calls.settle import ModelCall
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body
 from app.services.relay.headers import Headers
@@ -12,6 +13,7 @@ from app.services.relay.paths import Operation
 from app.services.relay.repairs import Repaired
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
+from app.values.parity import Divergence, Excerpt
 from app.values.profile import RelayConfig, Version
 from app.values.relay import Symptoms
 
@@ -62,3 +64,12 @@ class Observation(Value):
     """The request that the provider got, without its body and without any key."""
     members: Mapping[str, object]
     """The top-level members of the body that the provider got, from which a ping is made."""
+
+
+class Watch(Value):
+    """A call whose session has been found, with what the watcher saw of its request."""
+
+    call: ModelCall
+    seen: Observation | None
+    difference: tuple[Divergence, Excerpt] | None = None
+    """Where it differs from the session's last request, if this replica still holds that one."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from app.errors import Problem
 from app.providers import ProviderError
+from app.providers.exchange import Response
 from app.providers.forwarding import Outgoing, forward
 from app.services.core import Core
 from app.services.idle.pings import Pings
@@ -25,27 +26,15 @@ from app.services.relay.profiles import RelayProfiles
 from app.services.relay.references import References
 from app.services.relay.repairs import repair
 from app.services.relay.replies import RelayedAnswer, ReplyTap
-from app.services.relay.request import Incoming, Prepared
-from app.services.relay.watcher import Watch, Watcher
+from app.services.relay.request import Incoming, Prepared, Watch
+from app.services.relay.watcher import Watcher
 from app.services.runtime.heavy import off_loop
 from app.services.runtime.traces import UNTRACED
-from app.values.base import Value
 from app.values.calls import Purpose
 
 logger = logging.getLogger(__name__)
 
 _AVOIDED_SECONDS = 30
-
-
-class ProviderReply(Value):
-    """The provider's reply, whose body has not been read yet."""
-
-    status: int
-    headers: list[tuple[bytes, bytes]]
-    read: Callable[[], Awaitable[bytes]]
-    """Returns the next chunk, which is empty at the end."""
-    tap: Callable[[bytes], None]
-    """Must be called with each chunk, so that the call can be booked."""
 
 
 class Relay:
@@ -66,7 +55,7 @@ class Relay:
         )
 
     @asynccontextmanager
-    async def exchange(self, incoming: Incoming) -> AsyncIterator[ProviderReply]:
+    async def exchange(self, incoming: Incoming) -> AsyncIterator[Response]:
         """Send the request and yield the reply. Leaving the block ends the provider's call and books it."""
         self._check_room()
         self._open += 1
@@ -143,9 +132,9 @@ class Relay:
                 detail = "The body is not a JSON object in UTF-8, plain or in gzip, deflate, zstd or br."
                 raise Problem(400, "malformed_json", detail)
         # Only a session's budget makes the request wait until its session is found.
-        session_id = (
-            (await watching)[0].session_id if watching and config.budget.session_usd is not None else ""
-        )
+        session_id = ""
+        if watching and config.budget.session_usd is not None:
+            session_id = (await watching).call.session_id
         await self._core.authoriser.authorise(
             incoming.version, incoming.tenant, session_id, incoming.operation.purpose, models
         )
@@ -163,9 +152,7 @@ class Relay:
         return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
 
     @asynccontextmanager
-    async def _call(
-        self, request: Prepared, watching: asyncio.Task[Watch] | None
-    ) -> AsyncIterator[ProviderReply]:
+    async def _call(self, request: Prepared, watching: asyncio.Task[Watch] | None) -> AsyncIterator[Response]:
         core, tap = self._core, None
         try:
             async with forward(core.transport, request.target.provider, request.outgoing) as response:
@@ -174,16 +161,14 @@ class Relay:
                     request.span.failed(str(response.status))
                 elif watching is not None:
                     on_ids = partial(self._record_ids, request) if request.shared else None
-                    tap = ReplyTap(
-                        request.incoming.operation, limit=core.settings.max_reply_bytes, on_ids=on_ids
-                    )
+                    tap = ReplyTap(response, request.incoming.operation, core.settings, on_ids)
                     if on_ids and request.body:
                         on_ids([], claimed_ids(request.body))
                     if await self._waiter.wait_for(watching) and not watching.exception():
                         self.watcher.accepted(watch := watching.result())
-                        if watch[0].session_id:
-                            returned.append((b"x-warmprefix-session", watch[0].session_id.encode()))
-                yield ProviderReply(response.status, returned, response.read, tap.add if tap else _ignore)
+                        if session_id := watch.call.session_id:
+                            returned.append((b"x-warmprefix-session", session_id.encode()))
+                yield response.replace(headers=returned, read=(tap or response).read, key="")
         except ProviderError as error:
             request.span.failed(error.code)
             self._failed_at[request.endpoint] = core.clock()
@@ -216,7 +201,3 @@ class Relay:
         except Exception:
             logger.exception("a relayed call could not be watched")
             return None
-
-
-def _ignore(chunk: bytes) -> None:
-    """Take the chunks of a reply that is not booked."""

@@ -21,7 +21,7 @@ from app.services.relay.profiles import RelayProfiles
 from app.services.relay.recent import Recent
 from app.services.relay.repairs.savings import symptoms
 from app.services.relay.replies import RelayedAnswer
-from app.services.relay.request import Incoming, Observation, Prepared
+from app.services.relay.request import Incoming, Observation, Prepared, Watch
 from app.services.runtime.heavy import off_loop
 from app.store import relay
 from app.values.base import dumps
@@ -29,8 +29,6 @@ from app.values.calls import Purpose
 
 _LIFETIMES = {"": CLAUDE_LIFETIME, "5m": CLAUDE_LIFETIME, "30m": 1800.0, "1h": 3600.0, "12h": 43_200.0}
 _USER = re.compile(r"[^\x00-\x1f\x7f]{1,256}")
-
-Watch = tuple[ModelCall, Observation | None]
 
 
 class Watcher:
@@ -71,14 +69,14 @@ class Watcher:
             at=request.at,
             span=request.span,
         )
-        return call, seen
+        return Watch(call, seen)
 
     def accepted(self, watch: Watch, answer: RelayedAnswer | None = None) -> None:
         """Note what the session's next request should begin with.
 
         It is first called as the reply begins, since a client may send that request before the reply ends.
         """
-        call, seen = watch
+        call, seen = watch.call, watch.seen
         if seen is None or call.purpose is not Purpose.TURN:
             return
         request, scope = seen.outline, seen.scope
@@ -91,17 +89,16 @@ class Watcher:
 
     def answered(self, watch: Watch, answer: RelayedAnswer, size: int) -> asyncio.Future[None]:
         """Start booking the call. `size` is the memory that its body takes."""
-        call, seen = watch
-        difference = None
+        call, seen = watch.call, watch.seen
         if self.recent.closed_during(call):  # booking it there would bring an erased session back
-            call, seen = call.replace(session_id="", user=None), None
-        if seen is not None and call.purpose is Purpose.TURN:
+            watch = Watch(call.replace(session_id="", user=None), None)
+        elif seen is not None and call.purpose is Purpose.TURN:
             self.accepted(watch, answer)
             if before := self.recent.last_request(call.session_id):
-                difference = comparisons.locate(before.outline, seen.outline)
+                watch = watch.replace(difference=comparisons.locate(before.outline, seen.outline))
             self.recent.keep(call.session_id, seen, size)
             self._pings.after_reply(call, answer)
-        return self.bookkeeper.book(call, seen, answer, difference)
+        return self.bookkeeper.book(watch, answer)
 
     def _forget(self, session_id: str) -> None:
         self.recent.forget(session_id, self._clock())

@@ -61,8 +61,7 @@ def estimate(
     else:
         # Tools come before the system prompt, so a clock alone does not lose them.
         kept = 0 if Repair.TOOL_ORDER in needed else min(_tool_tokens(request, total), usage.cached_tokens)
-        writes = usage.cache_write_tokens
-        without, repaired = Usage(total, kept, total - kept if writes else 0, 0), usage
+        without, repaired = Usage(total, kept, total - kept if usage.cache_write_tokens else 0, 0), usage
     tokens = (repaired.cached_tokens or 0) - (without.cached_tokens or 0)
     before, after = (_input_cost(figures, target) for figures in (without, repaired))
     if (off and total < target.traits.min_tokens) or (not tokens and before == after):
