@@ -18,12 +18,7 @@ _MAX_OUTPUT_TOKENS = 1024
 _USUAL_MINIMUM = 1024
 _OVERHEAD_TOKENS = 700
 """The tokens of the messages and the tool, and those that providers add to a prompt with tools."""
-_TOOL = Tool(
-    "get_code_word",
-    "Returns today's code word.",
-    {"type": "object", "properties": {}},
-    "check",
-)
+_TOOL = Tool("get_code_word", "Returns today's code word.", {"type": "object", "properties": {}}, "check")
 
 
 class Outcome(Value):

@@ -26,6 +26,11 @@ from app.values.sessions import Caller, InstructionUpdate, OpenCall, Session, Se
 
 T = TypeVar("T")
 
+SESSION_FIELDS = {
+    *("id", "lineage", "profile", "user", "key"),
+    *("status", "title", "metadata", "created_at", "started_at"),
+}
+"""The fields of a session that an export and an import carry over unchanged."""
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _NO_GENERATION = -1
 _EMBEDDED_FACTOR = 4
@@ -71,12 +76,9 @@ class Reading:
         self.lines = imported_lines(document, self.log)
         self.turns = imported_turns(document, self.lines)
         self.session = Session(
-            **document.model_dump(include={"id", "profile", "user", "key", "lineage", "status", "metadata"}),
+            **document.model_dump(include=SESSION_FIELDS),
             tenant=caller.own_tenant,
-            title=document.title,
             parent_id=None,
-            created_at=document.created_at,
-            started_at=document.started_at,
             updated_at=now,
             touched_at=document.touched_at and min(document.touched_at, now),
             # A replica may still hold an erased session of this id warm, under any revision that it reached.

@@ -37,16 +37,13 @@ class Eraser:
         """Erase sessions that were idle for `retention`, and count them. Replicas may run this at once."""
         core, erased, after = self._core, 0, ""
         since = core.clock() - retention
+        erase = partial(erasure.erase_if, unused=lambda session: session.updated_at < since)
         while idle := await core.database.read(
             partial(erasure.idle_sessions, since=since, after=after, limit=_BATCH)
         ):
             after = idle[-1]
             for session_id in idle:
-                if session := await core.database.write(
-                    partial(
-                        erasure.erase_if, session_id=session_id, unused=lambda now: now.updated_at < since
-                    )
-                ):
+                if session := await core.database.write(partial(erase, session_id=session_id)):
                     await core.sessions.ended(session)
                     erased += 1
         if erased:

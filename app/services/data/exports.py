@@ -4,6 +4,7 @@ import msgspec
 
 from app.errors import StoreUnavailable
 from app.services.data import learned, transcripts
+from app.services.data.documents import SESSION_FIELDS
 from app.store import blocks, history_index, log, sessions
 from app.store.tx import Tx
 from app.values.base import dumps_text
@@ -27,25 +28,14 @@ def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
     state = session.state
     prefix = blocks.get_prefix(tx, state.prefix)
     entries = log.read(tx, session_id, state.generation, state.length)
-    if (
-        len(entries) != state.length
-    ):  # erased meanwhile, or damaged: a partial export would pass for a whole one
+    if len(entries) != state.length:  # erased meanwhile, or damaged: a part would pass for the whole
         raise StoreUnavailable
     return SessionExport.model_validate(
         {
             "format": FORMAT,
-            "id": session.id,
-            "lineage": session.lineage,
+            **{name: getattr(session, name) for name in SESSION_FIELDS},
             "tenant": session.tenant,
-            "profile": session.profile,
             "version": state.version,
-            "user": session.user,
-            "key": session.key,
-            "status": session.status,
-            "title": session.title,
-            "metadata": session.metadata,
-            "created_at": session.created_at,
-            "started_at": session.started_at,
             "touched_at": session.touched_at,
             "kind": state.kind,
             "setup": _setup(blocks.get_setup(tx, state.setup)),

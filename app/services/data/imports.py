@@ -61,12 +61,11 @@ class Importer:
 
     def _check_model(self, conversation: Conversation, model: str | None) -> None:
         """Refuse a model that the profile forbids. That of the session's own version is always allowed."""
-        targets, current_version = self._core.targets, conversation.current_version.config
-        kind = conversation.state.kind or targets.provider(current_version).kind
-        if model is not None and not same_model(
-            kind, model, targets.model(conversation.pinned_version.config)
-        ):
-            targets.check_model(current_version, kind, model)
+        targets, config = self._core.targets, conversation.current_version.config
+        kind = conversation.state.kind or targets.provider(config).kind
+        own = targets.model(conversation.pinned_version.config)
+        if model is not None and not same_model(kind, model, own):
+            targets.check_model(config, kind, model)
 
     async def _with_applied_epoch(
         self, conversation: Conversation, noted_version: str | None
@@ -87,23 +86,11 @@ class Importer:
         )
 
     async def _with_prefix(
-        self,
-        conversation: Conversation,
-        caller: Caller,
-        given: ExportedPrefix,
-        kind: Kind,
-        read: Reading,
+        self, conversation: Conversation, caller: Caller, given: ExportedPrefix, kind: Kind, read: Reading
     ) -> Conversation:
         """Restore the exported prefix, or build one if its static block or kind of provider is not here."""
-        pinned_version, current_version, prefixes = (
-            conversation.pinned_version,
-            conversation.current_version,
-            self._core.prefixes,
-        )
-        statics = {
-            blocks.block_id(version.static.encode()): version.static
-            for version in (pinned_version, current_version)
-        }
+        prefixes, versions = self._core.prefixes, (conversation.pinned_version, conversation.current_version)
+        statics = {blocks.block_id(version.static.encode()): version.static for version in versions}
         static = (given.static if caller.admin else None) or statics.get(given.static_digest)
         # Body fields and headers are left out here, and worked out from the profile below.
         settings = RequestSettings(
@@ -121,9 +108,7 @@ class Importer:
             if static is not None and self._core.fallbacks.is_offered(conversation):
                 return prefixes.repin(conversation, tools)
             return await prefixes.rebuild(conversation, tools, refreshed=True, on_fallback=False)
-        own_kind, live_kind = (
-            self._core.targets.provider(version.config).kind for version in (pinned_version, current_version)
-        )
+        own_kind, live_kind = (self._core.targets.provider(version.config).kind for version in versions)
         if static is None or kind not in (own_kind, live_kind):
             if kind is not own_kind:
                 conversation = conversation.replace(setup=conversation.setup.replace(model=None))

@@ -23,8 +23,7 @@ _MAX_REPEATS = 100
 
 def exported(tx: Tx, session: Session, log: Sequence[Entry]) -> dict[str, object]:
     """Return the export's transcript fields. An attachment that the log holds is not written again."""
-    last = session.state.last_message_number
-    lines = [line for line in transcript.page(tx, session.id, 0, last) if line.number <= last]
+    lines = transcript.stretch(tx, session.id, range(1, session.state.last_message_number + 1))
     inline = {each.digest: line.number for line in lines for each in line.message.attachments if not each.url}
     in_log = _contents_in(log, session.state.kind) if inline else {}
     messages = (

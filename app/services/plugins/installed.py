@@ -4,6 +4,7 @@ import asyncio
 import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from importlib.metadata import EntryPoint
 from typing import Any, TypeVar
 
@@ -64,8 +65,8 @@ class Installed:
             self._plugins.append(plugin)
             core.toolsets.named[plugin.name] = _PluginTools(plugin)
 
-        core.hooks.session_started.append(self._started)
-        core.hooks.session_ended.append(self._ended)
+        core.hooks.session_started.append(partial(self._tell, "on_session_start"))
+        core.hooks.session_ended.append(partial(self._tell, "on_session_end"))
         core.hooks.sections.append(self._sections)
         core.hooks.context.append(self._context)
         learning.memories.mirrors.append(self._mirror)
@@ -76,11 +77,8 @@ class Installed:
         calls = [plugin.call(hook, check, **arguments) for plugin in self._plugins if hook in plugin.hooks]
         return [answer for answer in await asyncio.gather(*calls) if answer is not None]
 
-    async def _started(self, session: Session) -> None:
-        await self._ask("on_session_start", results.ignored, session=_info(session))
-
-    async def _ended(self, session: Session) -> None:
-        await self._ask("on_session_end", results.ignored, session=_info(session))
+    async def _tell(self, hook: str, session: Session) -> None:
+        await self._ask(hook, results.ignored, session=_info(session))
 
     async def _sections(self, conversation: Conversation) -> list[Section]:
         answers = await self._ask("prompt_sections", results.sections, session=_info(conversation.session))
