@@ -89,6 +89,8 @@ class Recovery:
         conversation = draft.conversation
         if refusals.named_option(error, self._request):
             return False
+        if error.failure is Failure.BAD_REASONING and not (conversation.log or draft.unanswered):
+            return False  # a first turn has no earlier reasoning to repair
         roles = [entry.role for entry in conversation.log] + [Role.USER] * draft.before_user
         return (
             error.failure is not Failure.REJECTED

@@ -4,7 +4,7 @@ import pytest
 
 from app.simulator import Fault, Reply
 from tests.support.scenes import THINKING, WEATHER, answer_briefly, calling, client_tool, post, results, talk
-from tests.support.world import SOUL
+from tests.support.world import SOUL, ok
 
 THOUGHT = b"The simulator is thinking."
 REFUSALS = {
@@ -37,6 +37,12 @@ def test_reasoning_that_is_rejected_only_once_is_kept(world, provider):
     world.sim.script(Reply("One.", reasoning="An old thought."), REFUSALS[provider])
     assert talk(world, world.session(), 2)[-1]["cache"]["cause"] is None
     assert b"An old thought." in world.last.body
+
+
+def test_a_first_turn_that_is_refused_for_earlier_reasoning_gets_the_error_without_probes(world):
+    world.sim.script(REFUSALS["anthropic"])
+    assert ok(world.post_turn(world.session(), "Hello."), 400)["code"] == "provider_rejected"
+    assert len(world.sim.requests) == 1
 
 
 @pytest.mark.parametrize(
