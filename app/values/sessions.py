@@ -146,23 +146,23 @@ class State(Value):
         return tuple(open_call.call for open_call in self.round if open_call.approval == "pending")
 
 
-class Session(Value):
+class Session(Value, kw_only=True):
     id: str
     tenant: str
     profile: str
     user: str | None
-    key: str | None
+    key: str | None = None
     lineage: str
-    parent_id: str | None
-    status: Literal["open", "ended"]
+    parent_id: str | None = None
+    status: Literal["open", "ended"] = "open"
     metadata: dict[str, Any]
     created_at: float
     started_at: float
     """The date in the prompt, which a fork inherits."""
     updated_at: float
-    touched_at: float | None
+    touched_at: float | None = None
     """When the provider last read this session's prefix, side requests included."""
-    revision: int
+    revision: int = 1
     state: State
     totals: Usage = Usage()
     """The sum of the figures that providers reported."""
