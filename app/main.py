@@ -25,7 +25,9 @@ from app.routers.native import advice, data, learning, messages, ops, refresh, s
 from app.routers.relay import routes as relay
 from app.schemas.chat_completions.resent import Beginnings
 from app.services.container import Services
-from app.services.profiles.files import profile_names, read_profile, write_starter
+from app.services.profiles.files.layout import profile_names
+from app.services.profiles.files.reader import read_profile
+from app.services.profiles.files.starter import write_starter
 from app.services.runtime.traces.export import export_from
 from app.services.runtime.traces.spans import Spans
 from app.settings import Settings

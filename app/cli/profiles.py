@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def init(name: Annotated[str, typer.Argument(help="The profile's name.")] = "default") -> None:
     """Write a starter profile. Files that exist are kept."""
-    from app.services.profiles.files import write_starter
+    from app.services.profiles.files.starter import write_starter
     from app.settings import Settings
 
     folder = write_starter(Settings.from_environment().home, name)
@@ -32,7 +32,7 @@ def check(
 ) -> None:
     """Validate profiles, and warn of what would waste the cache. Changes nothing."""
     from app.cli.local import local_services
-    from app.services.profiles.files import profile_names
+    from app.services.profiles.files.layout import profile_names
 
     with local_services() as (services, runner):
         home = services.settings.home

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from app.schemas.common import Body
 from app.services.learning.memory_edits import MAX_OPERATIONS
-from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, render_skill
+from app.services.profiles.files.skills import MAX_OPERATORS_DESCRIPTION, render_skill
 from app.values.learning import LIMITS, LearnedSkill, Memory, MemoryAction, Operation, Target, WrittenBy
 from app.values.profile import Skill
 from app.values.replies import Out

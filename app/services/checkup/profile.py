@@ -8,7 +8,8 @@ from app.services import prompt
 from app.services.conversation import updates
 from app.services.core import Core
 from app.services.model_calls.targets import Target, with_fallback
-from app.services.profiles.files import lint, read_profile
+from app.services.profiles.files.lint import lint
+from app.services.profiles.files.reader import read_profile
 from app.values.base import Value
 from app.values.messages import text_tokens
 from app.values.prefix import Choices

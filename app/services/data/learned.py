@@ -5,7 +5,7 @@ from typing import Any, Self
 from app.errors import Invalid
 from app.services.learning.skill_edits import MAX_CHARACTERS
 from app.services.learning.skills import MAX_SKILLS
-from app.services.profiles.files import check_skill_path, parse_skill, render_skill
+from app.services.profiles.files.skills import check_skill_path, parse_skill, render_skill
 from app.store import memories, skills
 from app.store.tx import Tx
 from app.values.base import Value, new_id

@@ -1,7 +1,7 @@
 """Applies one `skill_manage` call to a learned skill. Pure functions."""
 
 from app.errors import Conflict, Invalid, NotFound
-from app.services.profiles.files import check_skill_path, parse_skill, render_skill
+from app.services.profiles.files.skills import check_skill_path, parse_skill, render_skill
 from app.values.base import Value
 from app.values.learning import LearnedSkill, SkillAction, SkillChange
 from app.values.profile import Skill

@@ -9,7 +9,7 @@ from app.services.conversation.conversations import Conversation
 from app.services.learning import skill_edits
 from app.services.learning.authors import Author
 from app.services.learning.skill_edits import SkillEdit
-from app.services.profiles.files import MAX_OPERATORS_DESCRIPTION, parse_skill
+from app.services.profiles.files.skills import MAX_OPERATORS_DESCRIPTION, parse_skill
 from app.services.profiles.service import Profiles
 from app.services.prompt import Section
 from app.services.tools.toolsets import enabled

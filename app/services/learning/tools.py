@@ -12,7 +12,7 @@ from app.services.learning.memory import Memories, usage
 from app.services.learning.notices import preview
 from app.services.learning.skill_edits import SkillEdit, supporting_path
 from app.services.learning.skills import Skills
-from app.services.profiles.files import render_skill
+from app.services.profiles.files.skills import render_skill
 from app.services.tools.toolsets import ToolUse, enabled
 from app.values.base import Value, dumps_text
 from app.values.learning import Operation, Owner, Target

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Collection, Hashable
 from pathlib import Path
 
-from app.services.profiles.files import fingerprint, profile_names, read_profile
-from app.services.profiles.files.layout import Layout
+from app.services.profiles.files.layout import Layout, fingerprint, profile_names
+from app.services.profiles.files.reader import read_profile
 from app.store import sources
 from app.values.base import Value
 from app.values.profile import ProfileFiles

@@ -66,19 +66,11 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
 
     _check_extra(text, config.provider, config.model, config.cache, ())
     if (fallback := config.fallback) is not None:
-        if (
-            fallback.model is None
-            and fallback.provider
-            and fallback.provider.kind is not (config.provider and config.provider.kind)
-        ):
+        provider, own_kind = fallback.provider, config.provider and config.provider.kind
+        if fallback.model is None and provider and provider.kind is not own_kind:
             raise _key_error(text, ("fallback",), "needs a model, since its provider is of another kind.")
-        _check_extra(
-            text,
-            fallback.provider,
-            fallback.model or config.model,
-            fallback.cache or CacheConfig(),
-            ("fallback",),
-        )
+        cache = fallback.cache or CacheConfig()
+        _check_extra(text, provider, fallback.model or config.model, cache, ("fallback",))
     return config
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from app.errors import BrokenProfile
-from app.services.profiles.files import read_profile
+from app.services.profiles.files.reader import read_profile
 from app.values import profile
 from app.values.profile import ProfileConfig
 

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from app.errors import BrokenProfile, Invalid, NotFound
-from app.services.profiles.files import fingerprint, lint, profile_names, read_profile, write_starter
+from app.services.profiles.files.layout import fingerprint, profile_names
+from app.services.profiles.files.lint import lint
+from app.services.profiles.files.reader import read_profile
+from app.services.profiles.files.starter import write_starter
 from app.values.profile import ProfileConfig
 
 CLEAN = {

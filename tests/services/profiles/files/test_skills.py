@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from app.errors import Invalid
-from app.services.profiles.files import check_skill_path, parse_skill, render_skill
+from app.services.profiles.files.skills import check_skill_path, parse_skill, render_skill
 
 GOOD = "---\nname: a\ndescription: d\n---\nBody"
 
