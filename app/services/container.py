@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from app.errors import Problem, StoreUnavailable
-from app.providers import Transport
 from app.services.access import Access
 from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
@@ -20,27 +19,17 @@ from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
 from app.services.relay import Relay
-from app.services.runtime.traces import Traces
 from app.services.turns.attachments import Attachments
-from app.settings import Settings
 from app.store import insights
-from app.values.base import Clock
 
 logger = logging.getLogger(__name__)
 
 
 class Services(Core):
-    def __init__(
-        self,
-        settings: Settings,
-        environ: Mapping[str, str],
-        clock: Clock,
-        transport: Transport,
-        traces: Traces | None = None,
-    ) -> None:
-        super().__init__(settings, environ, clock, transport, traces)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.access = Access(self)
-        self.attachments = Attachments(self.database, self.turns, settings)
+        self.attachments = Attachments(self.database, self.turns, self.settings)
         self.refreshes = Refreshes(self)
         pings = Pings(self)
         self.idle = IdleSessions(self, pings)

@@ -1,6 +1,7 @@
 """Step 3 of a turn, and the only place where a prefix changes. `plan.py` decides what changes."""
 
 import logging
+from dataclasses import dataclass
 from typing import Literal
 
 from app.errors import Problem
@@ -48,30 +49,18 @@ def prompt_state(conversation: Conversation) -> PromptState:
     return "present" if prefix.static.strip() and prefix.session.strip() else "empty"
 
 
+@dataclass
 class Boundaries:
-    def __init__(
-        self,
-        database: Database,
-        profiles: Profiles,
-        conversations: Conversations,
-        targets: Targets,
-        prefixes: Prefixes,
-        toolsets: Toolsets,
-        compactor: Compactor,
-        hooks: Hooks,
-        metrics: Metrics,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._profiles = profiles
-        self._conversations = conversations
-        self._targets = targets
-        self._prefixes = prefixes
-        self._toolsets = toolsets
-        self._compactor = compactor
-        self._hooks = hooks
-        self._metrics = metrics
-        self._clock = clock
+    database: Database
+    profiles: Profiles
+    conversations: Conversations
+    targets: Targets
+    prefixes: Prefixes
+    toolsets: Toolsets
+    compactor: Compactor
+    hooks: Hooks
+    metrics: Metrics
+    clock: Clock
 
     async def before_turn(
         self,
@@ -83,7 +72,7 @@ class Boundaries:
     ) -> BoundaryResult:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
         found = prompt_state(stored)
-        self._metrics.restores.labels(found).inc()
+        self.metrics.restores.labels(found).inc()
         if found == "missing":
             return BoundaryResult(await self._first_prompt(lease, stored, setup_change, incoming))
         if found == "present":
@@ -107,8 +96,8 @@ class Boundaries:
         too_large: Failure = Failure.OVERFLOW,
     ) -> Conversation:
         stored = await self._without_erased(lease, stored)
-        target = await self._targets.of(stored)
-        compacted = await self._compactor.compact(
+        target = await self.targets.of(stored)
+        compacted = await self.compactor.compact(
             lease, stored, target, keep_tail=keep_tail, too_large=too_large
         )
         return (await self._cross(lease, stored, compacted, SetupChange(), BoundaryKind.TURN)).conversation
@@ -129,7 +118,7 @@ class Boundaries:
         session, state, newest = conversation.session, conversation.state, conversation.newest_epoch
         if newest <= max(state.applied_epoch, state.checked_epoch):
             return None
-        since = await self._database.read(
+        since = await self.database.read(
             lambda tx: epoch_rows.between(tx, session.profile, session.id, state.applied_epoch, newest)
         )
         return epochs.fold(since, session.lineage)
@@ -138,61 +127,61 @@ class Boundaries:
         self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
     ) -> Conversation:
         session, newest = stored.session, stored.newest_epoch
-        head = await self._profiles.head(session.profile)
+        head = await self.profiles.head(session.profile)
         since = []
         if newest > head.default_epoch:
-            since = await self._database.read(
+            since = await self.database.read(
                 lambda tx: epoch_rows.between(tx, session.profile, session.id, head.default_epoch, newest)
             )
         conversation = instructions.taken(setup_changes.applied(stored, setup_change)).replace(head=head)
         conversation = await self._on_version(
             conversation, epochs.first_version(head, since, session.lineage), newest
         )
-        tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS)
-        conversation = await self._prefixes.rebuild(conversation, tools, refreshed=True)
-        compaction.check_fits(conversation, await self._targets.of(conversation), incoming)
-        saved = await self._conversations.save(
+        tools = await current_tools(self.toolsets, conversation, DISCOVERY_SECONDS)
+        conversation = await self.prefixes.rebuild(conversation, tools, refreshed=True)
+        compaction.check_fits(conversation, await self.targets.of(conversation), incoming)
+        saved = await self.conversations.save(
             lease, stored, conversation.with_state(started=True, declared=())
         )
         if not session.state.started:
-            for hook in self._hooks.session_started:
+            for hook in self.hooks.session_started:
                 await hook(saved.session)
         return saved
 
     async def _without_erased(self, lease: Lease, stored: Conversation) -> Conversation:
         """Rebuild a prompt that shows erased memory, before a compaction could send it once more."""
-        if (checked := await self._prefixes.without_erased(stored)) is stored:
+        if (checked := await self.prefixes.without_erased(stored)) is stored:
             return stored
-        saved = await self._conversations.save(lease, stored, checked)
+        saved = await self.conversations.save(lease, stored, checked)
         if checked.prefix is not stored.prefix:
-            self._metrics.rebuilds.labels(stored.session.profile).inc()
+            self.metrics.rebuilds.labels(stored.session.profile).inc()
         return saved
 
     async def _with_idle_summary(self, stored: Conversation) -> Conversation | None:
         """Apply a stored idle summary, but only if the cache is cold, so that the break costs nothing."""
         if stored.current_version.config.compaction.when_idle is None:
             return None
-        cold, _ = await self._cache_outlook(stored)
+        cold, _ = await self.cache_outlook(stored)
         if not cold:
             return None
         state = stored.state
-        summary = await self._database.read(
+        summary = await self.database.read(
             lambda tx: idle.find_summary(tx, stored.session.id, state.generation, state.length)
         )
         if summary is None:
             return None
-        return self._compactor.use_idle_summary(stored, await self._targets.of(stored), summary)
+        return self.compactor.use_idle_summary(stored, await self.targets.of(stored), summary)
 
     async def _compact_if_due(self, lease: Lease, stored: Conversation, incoming: int) -> Conversation:
         try:
-            target = await self._targets.of(stored)
+            target = await self.targets.of(stored)
             compaction.check_fits(stored, target, incoming)
         except Problem:  # no compaction can help, but a pending refresh or another model may
             return stored
         if not compaction.is_due(stored, target, incoming):
             return stored
         try:
-            return await self._compactor.compact(lease, stored, target)
+            return await self.compactor.compact(lease, stored, target)
         except (compaction.NothingToCompact, compaction.SummaryFailed) as problem:
             logger.warning("session %s was not compacted (%s)", stored.session.id, problem.code)
             return stored.with_state(compact_after=len(stored.log) + _RETRY_COMPACTION_AFTER)
@@ -211,18 +200,18 @@ class Boundaries:
         in_round = boundary_kind is BoundaryKind.TOOL_ROUND
         changes_provider = in_round and await self._changes_provider(conversation)
         if changes_provider:
-            situation = situation.replace(moving=any(await self._cache_outlook(stored)))
+            situation = situation.replace(moving=any(await self.cache_outlook(stored)))
         if situation.takes_epochs or changes_provider:
             pending = await self.pending(conversation)
             if pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
                 conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
 
-        decided = plan(situation, pending, self._clock())
+        decided = plan(situation, pending, self.clock())
         conversation = await self._apply(decided, stored, conversation, tools, setup_change)
         if conversation is not stored:
-            conversation = await self._conversations.save(lease, stored, conversation)
+            conversation = await self.conversations.save(lease, stored, conversation)
         if decided.rebuild:
-            self._metrics.rebuilds.labels(conversation.session.profile).inc()
+            self.metrics.rebuilds.labels(conversation.session.profile).inc()
         return BoundaryResult(conversation, None if decided.refresh else pending)
 
     async def _changes_provider(self, conversation: Conversation) -> bool:
@@ -232,8 +221,8 @@ class Boundaries:
         """
         if (pending := await self.pending(conversation)) is None:
             return False
-        wanted = await self._profiles.version(conversation.session.profile, pending.version)
-        old, new = (self._targets.provider(each.config) for each in (conversation.pinned_version, wanted))
+        wanted = await self.profiles.version(conversation.session.profile, pending.version)
+        old, new = (self.targets.provider(each.config) for each in (conversation.pinned_version, wanted))
         return (old.kind, old.base_url) != (new.kind, new.base_url)
 
     async def _survey(
@@ -245,15 +234,15 @@ class Boundaries:
     ) -> tuple[Situation, tuple[Tool, ...]]:
         """Return the facts that the plan rests on, and the tools as far as they are known."""
         lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
-        cold, moving = (False, False) if in_round or lost else await self._cache_outlook(stored)
+        cold, moving = (False, False) if in_round or lost else await self.cache_outlook(stored)
         conversation = setup_changes.applied(conversation, setup_change)
         tools = pinned = _pinned_tools(stored)
         appends = not lost and "tools" in conversation.pinned.settings.appends
         every_turn = appends or conversation.current_version.config.tool_updates == "between_turns"
         if listed := setup_change.tools_now or lost or (every_turn and not in_round):
-            tools = await current_tools(self._toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
+            tools = await current_tools(self.toolsets, conversation, DISCOVERY_SECONDS if lost else 0)
         if appends:
-            conversation, pinned = self._prefixes.amend(conversation, tools), tools
+            conversation, pinned = self.prefixes.amend(conversation, tools), tools
         forced = (
             *setup_changes.causes(stored, conversation),
             *[Cause.SYSTEM_PROMPT_REBUILD] * setup_change.rebuild,
@@ -281,39 +270,39 @@ class Boundaries:
         if decided.refresh is not None:
             conversation = await self._refreshed(conversation, decided.refresh, setup_change)
         if decided.tools is ToolsStep.LIST:
-            tools = await current_tools(self._toolsets, conversation, 0)
+            tools = await current_tools(self.toolsets, conversation, 0)
         elif decided.tools is ToolsStep.ADD_SKILL_VIEW:
-            tools = await with_skill_view(self._toolsets, conversation, tools)
+            tools = await with_skill_view(self.toolsets, conversation, tools)
 
         declared = decided.declared
         if tools != _pinned_tools(conversation) or prompt_state(stored) != "present":
             declared = (*declared, decided.toolset_change)
         if decided.rebuild:
-            conversation = await self._prefixes.rebuild(
+            conversation = await self.prefixes.rebuild(
                 instructions.taken(conversation), tools, refreshed=decided.refresh is not None
             )
             conversation = conversation.with_state(rebuilt=True)
         elif declared:
-            conversation = self._prefixes.repin(conversation, tools)
+            conversation = self.prefixes.repin(conversation, tools)
         return conversation if conversation.prefix is stored.prefix else conversation.declaring(*declared)
 
-    async def _cache_outlook(self, conversation: Conversation) -> tuple[bool, bool]:
+    async def cache_outlook(self, conversation: Conversation) -> tuple[bool, bool]:
         """Return whether the provider's cache is cold, and whether the session's endpoint is gone."""
         baseline, touched_at = conversation.state.baseline, conversation.session.touched_at
         if baseline is None or touched_at is None:
             return True, False
         try:
-            target = await self._targets.of(conversation)
+            target = await self.targets.of(conversation)
         except Problem:
             return False, True
-        cold = parity.is_cold(self._clock() - touched_at, target.traits.lifetime)
+        cold = parity.is_cold(self.clock() - touched_at, target.traits.lifetime)
         return cold, baseline.endpoint not in target.endpoints
 
     async def _on_version(
         self, conversation: Conversation, version_id: str, applied_epoch: int
     ) -> Conversation:
-        pinned_version = await self._profiles.version(conversation.session.profile, version_id)
-        current_version = await self._profiles.in_force(pinned_version, conversation.head)
+        pinned_version = await self.profiles.version(conversation.session.profile, version_id)
+        current_version = await self.profiles.in_force(pinned_version, conversation.head)
         changed = conversation.with_state(
             version=version_id, applied_epoch=applied_epoch, checked_epoch=conversation.newest_epoch
         )
@@ -327,9 +316,9 @@ class Boundaries:
         model, config = conversation.setup.model, conversation.pinned_version.config
         if model is None or setup_change.model is not None:
             return conversation
-        kind = self._targets.provider(config).kind
+        kind = self.targets.provider(config).kind
         same_kind = kind is conversation.state.kind or conversation.on_fallback
-        if same_kind and self._targets.offers(config, kind, model):
+        if same_kind and self.targets.offers(config, kind, model):
             return conversation
         return conversation.replace(setup=conversation.setup.replace(model=None))
 

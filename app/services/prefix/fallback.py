@@ -1,39 +1,31 @@
 """Moves a session to its profile's fallback when its provider is down, and back at a free moment."""
 
 import logging
+from dataclasses import dataclass
 
 from app.errors import Invalid
 from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation, Conversations
-from app.services.model_calls import parity
 from app.services.model_calls.caller import ModelCaller
 from app.services.model_calls.targets import Targets, serving
+from app.services.prefix.boundary import Boundaries
 from app.services.prefix.builder import Prefixes, same_model
 from app.services.prefix.plan import OF_A_REBUILD, BoundaryKind
 from app.services.runtime.leases import Lease
 from app.services.runtime.metrics import Metrics
-from app.values.base import Clock
 from app.values.parity import Cause, Declared, Timing
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Fallbacks:
-    def __init__(
-        self,
-        conversations: Conversations,
-        targets: Targets,
-        prefixes: Prefixes,
-        caller: ModelCaller,
-        metrics: Metrics,
-        clock: Clock,
-    ) -> None:
-        self._conversations = conversations
-        self._targets = targets
-        self._prefixes = prefixes
-        self._caller = caller
-        self._moves = metrics.counter("fallbacks", "Moves of a session to its profile's fallback.", "profile")
-        self._clock = clock
+    conversations: Conversations
+    targets: Targets
+    prefixes: Prefixes
+    boundaries: Boundaries
+    caller: ModelCaller
+    metrics: Metrics
 
     async def after(self, error: ProviderError, lease: Lease, stored: Conversation) -> Conversation | None:
         """Move to the fallback if the call failed with every retry and at every endpoint, or return None."""
@@ -51,7 +43,7 @@ class Fallbacks:
                 stored = await self._move(lease, stored, Timing.FORCED, on_fallback=False)
             elif kind is BoundaryKind.TURN and await self._cache_is_lost(stored):
                 stored = await self._move(lease, stored, Timing.WAITED, on_fallback=False)
-        if _can_fall_back(stored) and self._caller.cuts_every_stream(stored, await self._targets.of(stored)):
+        if _can_fall_back(stored) and self.caller.cuts_every_stream(stored, await self.targets.of(stored)):
             return await self._fall_back(lease, stored) or stored
         return stored
 
@@ -61,9 +53,9 @@ class Fallbacks:
         if fallback is None:
             return False
         _, current = serving(conversation, on_fallback=True)
-        kind, model = self._targets.provider(current).kind, fallback.model or conversation.setup.model
+        kind, model = self.targets.provider(current).kind, fallback.model or conversation.setup.model
         return kind is settings.kind and same_model(
-            kind, model or self._targets.model(current), settings.model
+            kind, model or self.targets.model(current), settings.model
         )
 
     async def _fall_back(self, lease: Lease, stored: Conversation) -> Conversation | None:
@@ -75,27 +67,25 @@ class Fallbacks:
             logger.warning("the fallback cannot take session %s (%s)", stored.session.id, problem.code)
             return None
         logger.warning("the provider is down, so session %s moves to the fallback", stored.session.id)
-        self._moves.labels(stored.session.profile).inc()
+        self.metrics.fallbacks.labels(stored.session.profile).inc()
         return moved
 
     async def _move(
         self, lease: Lease, stored: Conversation, timing: Timing, *, on_fallback: bool
     ) -> Conversation:
         tools = stored.pinned.pin.tools
-        moved = await self._prefixes.rebuild(stored, tools, refreshed=True, on_fallback=on_fallback)
+        moved = await self.prefixes.rebuild(stored, tools, refreshed=True, on_fallback=on_fallback)
         # Where a session returns and has to fall back again, only what the rebuild found is left to explain.
         moved = moved.declaring(
             Declared(Cause.MODEL_SWITCH, timing), *(Declared(cause, Timing.IMPLIED) for cause in OF_A_REBUILD)
         )
-        return await self._conversations.save(lease, stored, moved.with_state(rebuilt=True))
+        return await self.conversations.save(lease, stored, moved.with_state(rebuilt=True))
 
     async def _cache_is_lost(self, conversation: Conversation) -> bool:
-        baseline, touched_at = conversation.state.baseline, conversation.session.touched_at
-        if baseline is None or touched_at is None or baseline.prefix != conversation.state.prefix:
+        baseline = conversation.state.baseline
+        if baseline is None or baseline.prefix != conversation.state.prefix:
             return True
-        target = await self._targets.of(conversation)
-        is_cold = parity.is_cold(self._clock() - touched_at, target.traits.lifetime)
-        return is_cold or baseline.endpoint not in target.endpoints
+        return any(await self.boundaries.cache_outlook(conversation))
 
 
 def _can_fall_back(conversation: Conversation) -> bool:

@@ -35,6 +35,7 @@ class Metrics:
         self.lookups = self.counter(
             "warm_cache_lookups", "Lookups in the in-memory cache of logs.", "profile", "result"
         )
+        self.fallbacks = self.counter("fallbacks", "Moves of a session to its profile's fallback.", "profile")
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The profile's newest refresh epoch.", "profile")
         self.running = self.gauge("turns_running", "Turns running or queued on this replica.", "profile")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from app.errors import Conflict, NotFound
 from app.services.conversation.conversations import Conversation, Conversations, put_blocks
@@ -27,20 +28,13 @@ class NotInHistory(Conflict):
         super().__init__("turn_not_in_history", detail)
 
 
+@dataclass
 class Branches:
-    def __init__(
-        self,
-        database: Database,
-        leases: Leases,
-        conversations: Conversations,
-        clock: Clock,
-        hooks: Hooks,
-    ) -> None:
-        self._database = database
-        self._leases = leases
-        self._conversations = conversations
-        self._clock = clock
-        self._hooks = hooks
+    database: Database
+    leases: Leases
+    conversations: Conversations
+    clock: Clock
+    hooks: Hooks
 
     async def fork(
         self,
@@ -61,10 +55,10 @@ class Branches:
             snapshot = session_queue.snapshot(tx, session_id, caller.tenant)
             return snapshot, turn_id or _before_running_turn(tx, snapshot.session)
 
-        snapshot, turn_id = await self._database.read(read)
-        parent, now = snapshot.session, self._clock()
+        snapshot, turn_id = await self.database.read(read)
+        parent, now = snapshot.session, self.clock()
         if turn_id and lines:
-            owner, state = await self._database.read(lambda tx: _stored_checkpoint(tx, parent, turn_id))
+            owner, state = await self.database.read(lambda tx: _stored_checkpoint(tx, parent, turn_id))
             kept = await self.at(snapshot, owner, state.replace(last_message_number=len(lines)))
         else:
             owner, kept = await self.as_after(snapshot, turn_id)
@@ -98,15 +92,15 @@ class Branches:
             if adopt is not None:
                 adopt(tx, child.session)
 
-        await self._database.write(insert)
+        await self.database.write(insert)
         if child.state.started:  # it has its prompt already, so its first turn will not announce it
-            for hook in self._hooks.session_started:
+            for hook in self.hooks.session_started:
                 await hook(child.session)
         return child.session
 
     async def rewind(self, caller: Caller, session_id: str, turn_id: str) -> Session:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            stored = await self._conversations.load_open(snapshot)
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            stored = await self.conversations.load_open(snapshot)
             _, kept = await self.as_after(snapshot, turn_id)
             kept = kept.replace(session=kept.session.replace(state=approvals.withdrawn(kept.state)))
 
@@ -114,7 +108,7 @@ class Branches:
                 transcript.rewind(tx, session_id, kept.state.last_message_number)
                 sessions.set_touched(tx, session_id, kept.session.touched_at)
 
-            saved = await self._conversations.save(lease, stored, restored(stored, kept), hide_later)
+            saved = await self.conversations.save(lease, stored, restored(stored, kept), hide_later)
         return saved.session
 
     async def as_after(self, snapshot: SessionSnapshot, turn_id: str | None) -> tuple[str, Conversation]:
@@ -125,14 +119,14 @@ class Branches:
         """
         session = snapshot.session
         if turn_id is None:
-            return session.id, await self._conversations.load(snapshot)
-        owner, state = await self._database.read(lambda tx: checkpoint(tx, session, turn_id))
+            return session.id, await self.conversations.load(snapshot)
+        owner, state = await self.database.read(lambda tx: checkpoint(tx, session, turn_id))
         return owner, await self.at(snapshot, owner, state)
 
     async def at(self, snapshot: SessionSnapshot, owner: str, state: State) -> Conversation:
         """Return the conversation at a checkpoint, whose log the session `owner` holds."""
         session = snapshot.session
-        kept = await self._conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
+        kept = await self.conversations.as_of(snapshot.replace(session=session.replace(id=owner)), state)
         touched_at, then, now = session.touched_at, state.baseline, session.state.baseline
         if then is not None and now is not None and then.fingerprint != now.fingerprint:
             # The provider need not have an entry that ends just here, and missing one is no break.

@@ -1,5 +1,6 @@
 """Changes to a session that call no model: its labels, its instructions, and an added message."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from app.errors import Conflict
@@ -27,15 +28,13 @@ class SessionChange(Value):
     mode: Mode = Mode.APPEND
 
 
+@dataclass
 class SessionEdits:
-    def __init__(
-        self, database: Database, leases: Leases, conversations: Conversations, targets: Targets, clock: Clock
-    ) -> None:
-        self._database = database
-        self._leases = leases
-        self._conversations = conversations
-        self._targets = targets
-        self._clock = clock
+    database: Database
+    leases: Leases
+    conversations: Conversations
+    targets: Targets
+    clock: Clock
 
     async def change(self, caller: Caller, session_id: str, change: SessionChange) -> Session:
         """Change a session's labels or instructions. Only new instructions wait for the turns ahead."""
@@ -48,19 +47,19 @@ class SessionEdits:
             return session
 
         if change.instructions is None:
-            return await self._database.write(relabel)
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            stored = await self._conversations.load_open(snapshot)
+            return await self.database.write(relabel)
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            stored = await self.conversations.load_open(snapshot)
             setup = instructions.updated(stored.setup, change.instructions, change.mode)
-            await self._conversations.save(lease, stored, stored.replace(setup=setup), relabel)
-            return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
+            await self.conversations.save(lease, stored, stored.replace(setup=setup), relabel)
+            return await self.database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 
     async def add_message(self, caller: Caller, session_id: str, message: Message) -> TranscriptRow:
         """Append a message to the log and transcript. The next request sends it after what is cached."""
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            stored = await self._conversations.load_open(snapshot)
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            stored = await self.conversations.load_open(snapshot)
             changed, rows = await off_loop(len(message.text), self._with_message, stored, message)
-            await self._conversations.save(
+            await self.conversations.save(
                 lease, stored, changed, lambda tx: transcript.append(tx, session_id, rows)
             )
         return rows[-1]
@@ -68,11 +67,11 @@ class SessionEdits:
     def _with_message(
         self, stored: Conversation, message: Message
     ) -> tuple[Conversation, tuple[TranscriptRow, ...]]:
-        state, now = stored.state, self._clock()
+        state, now = stored.state, self.clock()
         if state.awaited or state.approvals:
             detail = "The model waits for tool_results or approvals. Send those, or a turn with input, first."
             raise Conflict("requires_action", detail)
-        kind = state.kind or self._targets.provider(stored.pinned_version.config).kind
+        kind = state.kind or self.targets.provider(stored.pinned_version.config).kind
         wire = stored.wire if stored.prefix else wire_for(kind)
         entries = map(wire.encode, (*rounds.closing_messages(state), with_tags_escaped(message)))
         lines = (*rounds.closing_lines(state), *transcript_of(message))

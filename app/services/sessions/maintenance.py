@@ -1,6 +1,7 @@
 """What a client can ask of a session between turns: compact it, reload its tools, show its prompt."""
 
 import asyncio
+from dataclasses import dataclass
 
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.prefix import compaction
@@ -31,29 +32,22 @@ class PromptView(Value):
     pending_tools: pin.ToolChanges
 
 
+@dataclass
 class SessionMaintenance:
-    def __init__(
-        self,
-        profiles: Profiles,
-        leases: Leases,
-        conversations: Conversations,
-        boundaries: Boundaries,
-        toolsets: Toolsets,
-    ) -> None:
-        self._profiles = profiles
-        self._leases = leases
-        self._conversations = conversations
-        self._boundaries = boundaries
-        self._toolsets = toolsets
+    profiles: Profiles
+    leases: Leases
+    conversations: Conversations
+    boundaries: Boundaries
+    toolsets: Toolsets
 
     async def compact(self, caller: Caller, session_id: str) -> Compacted:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
-            before = after = await self._conversations.load_open(snapshot)
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
+            before = after = await self.conversations.load_open(snapshot)
             detail = None
             try:
                 if before.prefix is None or compaction.just_compacted(before):
                     raise compaction.NothingToCompact("no turn has added to it")
-                after = await self._boundaries.compact(lease, before)
+                after = await self.boundaries.compact(lease, before)
             except compaction.NothingToCompact as nothing:
                 detail = nothing.detail
         old, new = (compaction.prompt_tokens(side) if side.prefix else 0 for side in (before, after))
@@ -62,10 +56,10 @@ class SessionMaintenance:
     async def reload_tools(
         self, caller: Caller, session_id: str, setup_change: SetupChange
     ) -> pin.ToolChanges:
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
             profile = snapshot.session.profile
-            before = await self._conversations.load_open(
-                snapshot.replace(head=await self._profiles.head(profile))
+            before = await self.conversations.load_open(
+                snapshot.replace(head=await self.profiles.head(profile))
             )
             config = before.current_version.config
             check_offered(config, setup_change.toolsets)
@@ -76,18 +70,18 @@ class SessionMaintenance:
             )
             await asyncio.gather(
                 *(
-                    self._toolsets.pool.rediscover(profile, name, config.mcp[name], _RELOAD_SECONDS)
+                    self.toolsets.pool.rediscover(profile, name, config.mcp[name], _RELOAD_SECONDS)
                     for name in enabled(wanted)
                     if name in config.mcp
                 )
             )
-            after = await self._boundaries.reload_tools(lease, before, setup_change)
+            after = await self.boundaries.reload_tools(lease, before, setup_change)
         return pin.changes(before.prefix.pin.tools if before.prefix else (), after.pinned.pin.tools)
 
     async def prompt(self, caller: Caller, session_id: str) -> PromptView:
-        conversation = await self._conversations.peek(session_id, caller.tenant)
+        conversation = await self.conversations.peek(session_id, caller.tenant)
         if conversation.prefix is None:
             return PromptView(conversation, None, pin.changes((), ()))
-        tools = await pin.current_tools(self._toolsets, conversation, 0)
+        tools = await pin.current_tools(self.toolsets, conversation, 0)
         changes = pin.changes(conversation.prefix.pin.tools, tools)
-        return PromptView(conversation, await self._boundaries.pending(conversation), changes)
+        return PromptView(conversation, await self.boundaries.pending(conversation), changes)

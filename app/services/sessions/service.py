@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,6 @@ from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
 from app.services.runtime.heavy import off_loop
-from app.services.runtime.jobs import Jobs
 from app.services.runtime.leases import Leases, fence
 from app.services.sessions.filling import Filling, History
 from app.services.tools.toolsets import check_offered
@@ -60,26 +60,16 @@ class Draft(Value):
         return True
 
 
+@dataclass
 class Sessions:
-    def __init__(
-        self,
-        database: Database,
-        profiles: Profiles,
-        targets: Targets,
-        leases: Leases,
-        conversations: Conversations,
-        hooks: Hooks,
-        jobs: Jobs,
-        clock: Clock,
-    ) -> None:
-        self.filling = Filling(database, jobs, clock)
-        self._database = database
-        self._profiles = profiles
-        self._targets = targets
-        self._leases = leases
-        self._conversations = conversations
-        self._hooks = hooks
-        self._clock = clock
+    database: Database
+    profiles: Profiles
+    targets: Targets
+    leases: Leases
+    conversations: Conversations
+    hooks: Hooks
+    filling: Filling
+    clock: Clock
 
     async def create(
         self, caller: Caller, new: NewSession, adopt: Callable[[Tx, Session], None] | None = None
@@ -96,13 +86,13 @@ class Sessions:
         return await self.filling.store(insert, draft.history, lambda _, session: session)
 
     async def draft(self, caller: Caller, new: NewSession) -> Draft:
-        config = (await self._profiles.default(new.profile, caller.own_tenant)).config
-        kind = self._targets.provider(config).kind
+        config = (await self.profiles.default(new.profile, caller.own_tenant)).config
+        kind = self.targets.provider(config).kind
         check_offered(config, new.setup.toolsets)
         if new.setup.model is not None:
-            self._targets.check_model(config, kind, new.setup.model)
+            self.targets.check_model(config, kind, new.setup.model)
 
-        now, session_id = self._clock(), new_id("ses")
+        now, session_id = self.clock(), new_id("ses")
         setup = new.setup.replace(tools=tuple(sorted(new.setup.tools, key=lambda tool: tool.name)))
         history = await off_loop(work_in_history(new.history), _encoded, new.history, kind, now)
         entries = history.entries
@@ -140,15 +130,15 @@ class Sessions:
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
         """Refuse a model that a new session of the profile could not run on."""
         if model is not None:
-            config = (await self._profiles.default(profile, caller.own_tenant)).config
-            self._targets.check_model(config, self._targets.provider(config).kind, model)
+            config = (await self.profiles.default(profile, caller.own_tenant)).config
+            self.targets.check_model(config, self.targets.provider(config).kind, model)
 
     async def check_toolsets(self, caller: Caller, profile: str, toolsets: tuple[str, ...] | None) -> None:
         if toolsets:
-            check_offered((await self._profiles.default(profile, caller.own_tenant)).config, toolsets)
+            check_offered((await self.profiles.default(profile, caller.own_tenant)).config, toolsets)
 
     async def get(self, caller: Caller, session_id: str) -> Session:
-        return await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
+        return await self.database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
 
     async def page(
         self,
@@ -174,10 +164,8 @@ class Sessions:
         }
         if by_activity:
             place = None if before is None else _activity_place(before)
-            return await self._database.read(
-                lambda tx: sessions.page_by_activity(tx, place, limit, **filters)
-            )
-        return await self._database.read(lambda tx: sessions.page(tx, before, limit, **filters))
+            return await self.database.read(lambda tx: sessions.page_by_activity(tx, place, limit, **filters))
+        return await self.database.read(lambda tx: sessions.page(tx, before, limit, **filters))
 
     async def messages(
         self, caller: Caller, session_id: str, after: int, limit: int, *, newest_first: bool = False
@@ -185,7 +173,7 @@ class Sessions:
         """Return a page of the transcript. `after` is a message's number, or 0 for the first page."""
         end = (await self.get(caller, session_id)).state.last_message_number + 1
         low, high = (1, min(after or end, end)) if newest_first else (after + 1, end)
-        return await self._database.read(
+        return await self.database.read(
             lambda tx: transcript.page_for_reading(
                 tx, session_id, low, high, limit, newest_first=newest_first
             )
@@ -193,18 +181,18 @@ class Sessions:
 
     async def attachment(self, caller: Caller, session_id: str, number: int, index: int) -> Attached:
         await self.get(caller, session_id)
-        message = await self._database.read(lambda tx: transcript.whole(tx, session_id, number))
+        message = await self.database.read(lambda tx: transcript.whole(tx, session_id, number))
         if message is None or index >= len(message.attachments) or message.attachments[index].url:
             raise NotFound("attachment", f"msg_{number}/{index}")
         return message.attachments[index]
 
     async def notices(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Notice]:
         await self.get(caller, session_id)
-        return await self._database.read(lambda tx: notices.page(tx, session_id, after, limit))
+        return await self.database.read(lambda tx: notices.page(tx, session_id, after, limit))
 
     async def end(self, caller: Caller, session_id: str) -> Session:
         """End a session once the turns ahead have finished. Ending it twice is harmless."""
-        async with self._leases.hold(session_id, caller.tenant) as (lease, snapshot):
+        async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
             if snapshot.session.status == "ended":
                 return snapshot.session
 
@@ -212,7 +200,7 @@ class Sessions:
                 fence(tx, lease)
                 sessions.end(tx, session_id)
 
-            await self._database.write(end)
+            await self.database.write(end)
         return await self.ended(snapshot.session)
 
     async def delete(self, caller: Caller, session_id: str, *, scrub: bool = True) -> None:
@@ -220,37 +208,37 @@ class Sessions:
 
         Without `scrub`, the caller runs `Database.scrub` after its last erasure.
         """
-        chat = await self._database.read(lambda tx: chats.of_session(tx, session_id))
+        chat = await self.database.read(lambda tx: chats.of_session(tx, session_id))
         branches = partial(chats.session_ids, chat=chat, tenant=caller.tenant, limit=_BATCH)
-        if not (left := await self._database.read(branches)):
+        if not (left := await self.database.read(branches)):
             raise NotFound("session", session_id)
         while left:  # a request can fork a session until that one is gone
             # The id that was given goes last, so that it still serves if this is cut short.
             for each in sorted(left, key=lambda each: each == session_id):
                 with suppress(NotFound):
                     await self._erase(each)
-            left = await self._database.read(branches)
+            left = await self.database.read(branches)
         if scrub:
-            await self._database.scrub()
+            await self.database.scrub()
 
     async def _erase(self, session_id: str) -> None:
-        async with self._leases.hold(session_id, None, interrupt=True) as (lease, snapshot):
+        async with self.leases.hold(session_id, None, interrupt=True) as (lease, snapshot):
 
             def erase(tx: Tx) -> None:
                 fence(tx, lease)
                 erasure.erase_session(tx, snapshot.session)
 
-            await self._database.write(erase)
+            await self.database.write(erase)
         await self.ended(snapshot.session)
 
     async def ended(self, session: Session) -> Session:
         """Clear the caches and run the hooks, after the commit that ended or erased `session`."""
-        self._conversations.forget(session.id)
-        for forget in self._hooks.session_closed:
+        self.conversations.forget(session.id)
+        for forget in self.hooks.session_closed:
             forget(session.id)
         ended = session.replace(status="ended")
         if session.status == "open" and session.state.started:
-            for hook in self._hooks.session_ended:
+            for hook in self.hooks.session_ended:
                 await hook(ended)
         return ended
 

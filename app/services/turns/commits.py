@@ -1,6 +1,7 @@
 """Step 7 of a turn: store its progress. The commit that ends a turn also hands its lease on."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from app.services.conversation.conversations import Conversation, Conversations, write_changes
 from app.services.conversation.hooks import Hooks
@@ -15,14 +16,12 @@ from app.values.turns import Turn
 Finishing = Callable[[Tx, Conversation, Turn], None]
 
 
+@dataclass
 class Commits:
-    def __init__(
-        self, database: Database, conversations: Conversations, ledger: Ledger, hooks: Hooks
-    ) -> None:
-        self._database = database
-        self._conversations = conversations
-        self._ledger = ledger
-        self._hooks = hooks
+    database: Database
+    conversations: Conversations
+    ledger: Ledger
+    hooks: Hooks
 
     async def save(
         self, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
@@ -32,12 +31,12 @@ class Commits:
             stored = stored.replaces
             progress = progress.replace(conversation=progress.conversation.replace(replaces=None))
         progress = settled(progress)
-        saved, turn = await self._database.write(
+        saved, turn = await self.database.write(
             lambda tx: self._write(tx, lease, stored, progress, finishing)
         )
-        self._conversations.remember(stored, saved)
+        self.conversations.remember(stored, saved)
         if progress.call is not None:
-            self._ledger.count(progress.call)
+            self.ledger.count(progress.call)
         return saved, turn
 
     async def save_round(self, lease: Lease, stored: Conversation, progress: Progress) -> Conversation:
@@ -47,11 +46,11 @@ class Commits:
             if progress.rows:
                 transcript.append(tx, lease.session_id, progress.rows)
 
-        return await self._conversations.save(lease, stored, progress.conversation, append)
+        return await self.conversations.save(lease, stored, progress.conversation, append)
 
     async def follows_a_refusal(self, turn: Turn) -> bool:
         """Return whether the provider rejected the session's turn before this one."""
-        error = await self._database.read(lambda tx: turns.error_before(tx, turn.session_id, turn.id))
+        error = await self.database.read(lambda tx: turns.error_before(tx, turn.session_id, turn.id))
         return error is not None and error.code == "provider_rejected"
 
     def _write(
@@ -74,11 +73,11 @@ class Commits:
         if progress.rows:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:
-            self._ledger.write(tx, progress.call)
+            self.ledger.write(tx, progress.call)
         if progress.note is not None:
             uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:
-            for hook in (*self._hooks.turn_finishing, finishing):
+            for hook in (*self.hooks.turn_finishing, finishing):
                 if hook is not None:
                     hook(tx, saved, turn)
             session_queue.release(tx, turn.session_id, lease.ticket)

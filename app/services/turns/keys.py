@@ -1,5 +1,6 @@
 """Conversation keys: a chat bot names a conversation, and gets its current session."""
 
+from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -45,34 +46,26 @@ def _with_rules_of(old: Setup, new: NewSession, request: TurnRequest, config: Pr
     return new.replace(setup=setup)
 
 
+@dataclass
 class ConversationKeys:
-    def __init__(
-        self,
-        database: Database,
-        profiles: Profiles,
-        leases: Leases,
-        sessions: Sessions,
-        turns: Turns,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._profiles = profiles
-        self._leases = leases
-        self._sessions = sessions
-        self._turns = turns
-        self._clock = clock
+    database: Database
+    profiles: Profiles
+    leases: Leases
+    sessions: Sessions
+    turns: Turns
+    clock: Clock
 
     async def submit(self, caller: Caller, new: NewSession, request: TurnRequest) -> Feed:
         """Submit a turn to the key's session. `new` names the key, and describes a new session for it."""
         if request.idempotency and (
-            feed := await self._turns.repeated(caller.own_tenant, request.idempotency)
+            feed := await self.turns.repeated(caller.own_tenant, request.idempotency)
         ):
             return feed
-        await self._sessions.check_toolsets(caller, new.profile, request.setup_change.toolsets)
+        await self.sessions.check_toolsets(caller, new.profile, request.setup_change.toolsets)
         for _ in range(_ATTEMPTS):
             try:
                 if session := await self._current(caller, new, request):
-                    return await self._turns.submit(caller, session.id, request)
+                    return await self.turns.submit(caller, session.id, request)
             except Problem as problem:
                 if problem.code not in ("session_ended", "session_not_found"):
                     raise
@@ -88,34 +81,34 @@ class ConversationKeys:
             ), head.current_version if head else None
 
         may_start = not (request.input.results or request.input.approvals)
-        session, version = await self._database.read(read)
+        session, version = await self.database.read(read)
         if session is None or version is None:
             if not may_start:
                 raise NotFound("key", new.key)
-            await self._sessions.check_model(caller, new.profile, request.setup_change.model)
-            draft = await self._sessions.draft(caller, new)
-            return draft.session if await self._database.write(draft.insert) else None
+            await self.sessions.check_model(caller, new.profile, request.setup_change.model)
+            draft = await self.sessions.draft(caller, new)
+            return draft.session if await self.database.write(draft.insert) else None
         if new.user not in (None, session.user):
             raise Conflict(
                 "key_has_another_user", "user: this key's session has another user. Use another key."
             )
-        config = (await self._profiles.version(new.profile, version)).config
-        if may_start and session.state.length and reset_reason(config, session.updated_at, self._clock()):
-            await self._sessions.check_model(caller, new.profile, request.setup_change.model)
+        config = (await self.profiles.version(new.profile, version)).config
+        if may_start and session.state.length and reset_reason(config, session.updated_at, self.clock()):
+            await self.sessions.check_model(caller, new.profile, request.setup_change.model)
             return await self._reset(caller, session, new.replace(user=session.user), request, config)
         return session
 
     async def _reset(
         self, caller: Caller, old: Session, new: NewSession, request: TurnRequest, config: ProfileConfig
     ) -> Session | None:
-        async with self._leases.hold(old.id, caller.tenant) as (lease, snapshot):
+        async with self.leases.hold(old.id, caller.tenant) as (lease, snapshot):
             old = snapshot.session
-            reason = reset_reason(config, old.updated_at, self._clock())
+            reason = reset_reason(config, old.updated_at, self.clock())
             if old.status != "open" or reason is None:
                 return None
             note = f"The previous conversation was reset {reason}. This is a new one, without its messages."
-            before = await self._database.read(lambda tx: blocks.get_setup(tx, old.state.setup))
-            draft = await self._sessions.draft(caller, _with_rules_of(before, new, request, config))
+            before = await self.database.read(lambda tx: blocks.get_setup(tx, old.state.setup))
+            draft = await self.sessions.draft(caller, _with_rules_of(before, new, request, config))
             draft = draft.replace(
                 session=draft.session.replace(state=draft.session.state.replace(opening_note=note))
             )
@@ -125,6 +118,6 @@ class ConversationKeys:
                 sessions.end(tx, old.id)
                 draft.insert(tx)
 
-            await self._database.write(replace)
-        await self._sessions.ended(old)
+            await self.database.write(replace)
+        await self.sessions.ended(old)
         return draft.session

@@ -84,7 +84,7 @@ class TurnRun:
                 self._request = request = request.with_extra(earlier=rewrite.earlier)
         checks.check_input(self._conversation, request, targets)
         if request.client.approves_calls and approvals.may_be_stale(self._conversation):
-            self._used_ids = await self._steps.records.approval_ids(stored.session.id)
+            self._used_ids = await self._steps.turn_records.approval_ids(stored.session.id)
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request

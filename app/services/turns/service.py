@@ -12,17 +12,15 @@ from cachetools import LRUCache
 from app import logs
 from app.errors import Problem, StoreUnavailable
 from app.services.runtime.in_flight import keep_body_for
-from app.services.runtime.leases import Cancelled, Lease, Leases, QueuePosition, release
-from app.services.runtime.traces import Traces
+from app.services.runtime.leases import Cancelled, Lease, QueuePosition, release
 from app.services.turns import claims, unanswered
 from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import TurnRun
 from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Stopwatch
-from app.settings import MIB, Settings
+from app.settings import MIB
 from app.store import session_queue, turns
-from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.events import NoticeGiven
@@ -36,16 +34,11 @@ _CANCEL_WAIT_SECONDS = 5
 
 
 class Turns:
-    def __init__(
-        self, database: Database, leases: Leases, steps: Steps, settings: Settings, traces: Traces
-    ) -> None:
-        self._database = database
-        self._records = steps.records
-        self._leases = leases
+    def __init__(self, steps: Steps) -> None:
         self._steps = steps
-        self._settings = settings
-        self._traces = traces
-        self._metrics = steps.metrics
+        self._database = steps.database
+        self._leases = steps.leases
+        self._settings = steps.settings
         self._tasks: set[asyncio.Task[None]] = set()
         self._live: dict[str, LiveFeed] = {}
         self._recent: LRUCache[str, LiveFeed] = LRUCache(_RESUMABLE_BYTES, lambda feed: feed.weight)
@@ -83,7 +76,7 @@ class Turns:
         return None
 
     async def follow(self, caller: Caller, session_id: str, turn_id: str) -> Feed:
-        return self._feed(await self._records.get(caller, session_id, turn_id))
+        return self._feed(await self._steps.turn_records.get(caller, session_id, turn_id))
 
     async def cancel(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
         """Stop a turn, and wait a moment for it to end. A turn that has finished stays as it is."""
@@ -108,7 +101,7 @@ class Turns:
     def _feed(self, turn: Turn) -> Feed:
         if known := self._live.get(turn.id) or self._recent.get(turn.id):
             return known
-        reread = partial(self._records.get, Caller(None), turn.session_id, turn.id)
+        reread = partial(self._steps.turn_records.get, Caller(None), turn.session_id, turn.id)
         feed = self._stored.setdefault(turn.id, StoredFeed(turn, reread))
         feed.update(turn)
         return feed
@@ -138,9 +131,9 @@ class Turns:
             request = request.with_callbacks(rewrite=partial(unanswered.carried, self._database, turn.input))
         feed = self._live[turn.id] = LiveFeed(turn)
         profile = position.snapshot.session.profile
-        running = self._metrics.running.labels(profile)
+        running = self._steps.metrics.running.labels(profile)
         try:
-            with running.track_inprogress(), self._traces.turn(profile, lambda: feed.turn):
+            with running.track_inprogress(), self._steps.traces.turn(profile, lambda: feed.turn):
                 await self._run_to_end(lease, position, request, feed, admitted, stopwatch)
         finally:
             del self._live[turn.id]
@@ -170,7 +163,7 @@ class Turns:
                 await self._mark_running(lease)
                 feed.turn = run.turn
             turn = await run.run(claim, lambda: _answer(admitted, feed))
-            self._metrics.overhead.labels(claim.session.profile).observe(stopwatch.overhead)
+            self._steps.metrics.overhead.labels(claim.session.profile).observe(stopwatch.overhead)
         except Exception as error:
             if isinstance(error, Problem) and not admitted.done():
                 await self._discard(lease)
@@ -180,7 +173,7 @@ class Turns:
             _answer(admitted, feed)
             turn, ours = await self._abandon(lease, run.turn.replace(timing=stopwatch.read()), error)
         if ours:
-            self._metrics.turns.labels(claim.session.profile, turn.status.value).inc()
+            self._steps.metrics.turns.labels(claim.session.profile, turn.status.value).inc()
         _log(claim.session.profile, turn)
         for notice in turn.outcome.notices:
             feed.emit(NoticeGiven(notice))
