@@ -34,8 +34,7 @@ def for_new_model(conversation: Conversation) -> Conversation:
         message = wire.decode(entry)
         return wire.encode(_respelled(message.portable())) if _has_unusual_id(message) else entry
 
-    entries = [fit(entry) for entry in conversation.log]
-    return conversation if tuple(entries) == conversation.log else conversation.rewritten(entries)
+    return conversation.with_log([fit(entry) for entry in conversation.log])
 
 
 def _is_strict(conversation: Conversation) -> bool:

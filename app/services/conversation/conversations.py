@@ -18,7 +18,7 @@ from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Head
-from app.values.messages import Entry
+from app.values.messages import Entry, Tool
 from app.values.parity import Declared
 from app.values.prefix import Prefix
 from app.values.profile import Version
@@ -56,6 +56,11 @@ class Conversation(Value):
         return self.prefix
 
     @property
+    def tools(self) -> tuple[Tool, ...]:
+        """The pinned tools, of which there are none before the first prompt."""
+        return self.prefix.pin.tools if self.prefix else ()
+
+    @property
     def on_fallback(self) -> bool:
         return self.prefix is not None and self.prefix.settings.on_fallback
 
@@ -74,6 +79,10 @@ class Conversation(Value):
         return self.replace(log=tuple(entries)).with_state(
             generation=self.session.revision + 1, length=len(entries)
         )
+
+    def with_log(self, entries: Sequence[Entry]) -> Self:
+        """Return the conversation rewritten to these entries, or the same object if they are its log."""
+        return self if tuple(entries) == self.log else self.rewritten(entries)
 
     def declaring(self, *causes: Declared) -> Self:
         return self.with_state(declared=tuple(dict.fromkeys((*self.state.declared, *causes))))

@@ -11,7 +11,7 @@ from app.values.prefix import RequestSettings
 
 def without_reasoning(conversation: Conversation) -> Conversation:
     wire = conversation.wire
-    return _if_changed(conversation, [wire.without_reasoning(entry) for entry in conversation.log])
+    return conversation.with_log([wire.without_reasoning(entry) for entry in conversation.log])
 
 
 def unbound(conversation: Conversation) -> Conversation:
@@ -36,7 +36,7 @@ def fitted(conversation: Conversation, traits: Traits) -> Conversation:
 
     hides = traits.binds_reasoning and traits.system_messages and written_for in (None, kind)
     entries = [fit(entry) for entry in conversation.log if hides or not old.lasts_one_turn(entry)]
-    return _if_changed(conversation, entries).with_state(kind=kind)
+    return conversation.with_log(entries).with_state(kind=kind)
 
 
 def signed(conversation: Conversation, before: RequestSettings | None) -> Conversation:
@@ -44,8 +44,4 @@ def signed(conversation: Conversation, before: RequestSettings | None) -> Conver
     wire, now = conversation.wire, conversation.pinned.settings
     if not any(checks_signatures(settings.known_as) for settings in (before, now) if settings):
         return conversation
-    return _if_changed(conversation, [wire.signed(entry) for entry in conversation.log])
-
-
-def _if_changed(conversation: Conversation, entries: list[Entry]) -> Conversation:
-    return conversation if tuple(entries) == conversation.log else conversation.rewritten(entries)
+    return conversation.with_log([wire.signed(entry) for entry in conversation.log])

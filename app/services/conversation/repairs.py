@@ -114,7 +114,7 @@ class Pieces:
 
     def _find(self) -> Iterator[Piece]:
         conversation = self._draft.conversation
-        for place, tool in enumerate(conversation.pinned.pin.tools):
+        for place, tool in enumerate(conversation.tools):
             if tool.source != CLIENT:  # a client can mend its own
                 yield Piece(Kind.SCHEMA, place=place)
         if self._gaps():

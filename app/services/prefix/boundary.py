@@ -236,7 +236,7 @@ class Boundaries:
         lost, in_round = prompt_state(stored) != "present", boundary_kind is BoundaryKind.TOOL_ROUND
         cold, moving = (False, False) if in_round or lost else await self.cache_outlook(stored)
         conversation = setup_changes.applied(conversation, setup_change)
-        tools = pinned = _pinned_tools(stored)
+        tools = pinned = stored.tools
         appends = not lost and "tools" in conversation.pinned.settings.appends
         every_turn = appends or conversation.current_version.config.tool_updates == "between_turns"
         if listed := setup_change.tools_now or lost or (every_turn and not in_round):
@@ -275,7 +275,7 @@ class Boundaries:
             tools = await with_skill_view(self.toolsets, conversation, tools)
 
         declared = decided.declared
-        if tools != _pinned_tools(conversation) or prompt_state(stored) != "present":
+        if tools != conversation.tools or prompt_state(stored) != "present":
             declared = (*declared, decided.toolset_change)
         if decided.rebuild:
             conversation = await self.prefixes.rebuild(
@@ -321,7 +321,3 @@ class Boundaries:
         if same_kind and self.targets.offers(config, kind, model):
             return conversation
         return conversation.replace(setup=conversation.setup.replace(model=None))
-
-
-def _pinned_tools(conversation: Conversation) -> tuple[Tool, ...]:
-    return () if conversation.prefix is None else conversation.prefix.pin.tools

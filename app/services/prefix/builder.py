@@ -80,7 +80,7 @@ class Prefixes:
         """Rebuild the prompt if it shows erased memory. With no new erasure, the same object is returned."""
         if not await self.shows_erased(conversation):
             return _with_erasures_checked(conversation)
-        rebuilt = await self.rebuild(conversation, conversation.pinned.pin.tools, refreshed=False)
+        rebuilt = await self.rebuild(conversation, conversation.tools, refreshed=False)
         return rebuilt.with_state(rebuilt=True).declaring(Declared(Cause.SYSTEM_PROMPT_REBUILD))
 
     def repin(self, conversation: Conversation, tools: tuple[Tool, ...]) -> Conversation:
@@ -113,7 +113,7 @@ class Prefixes:
         if choices == conversation.setup.choices:
             return conversation
         chosen = conversation.replace(setup=conversation.setup.replace(choices=choices))
-        return self.repin(chosen, conversation.pinned.pin.tools)
+        return self.repin(chosen, conversation.tools)
 
     def _with_prefix(
         self,

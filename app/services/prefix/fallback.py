@@ -73,8 +73,7 @@ class Fallbacks:
     async def _move(
         self, lease: Lease, stored: Conversation, timing: Timing, *, on_fallback: bool
     ) -> Conversation:
-        tools = stored.pinned.pin.tools
-        moved = await self.prefixes.rebuild(stored, tools, refreshed=True, on_fallback=on_fallback)
+        moved = await self.prefixes.rebuild(stored, stored.tools, refreshed=True, on_fallback=on_fallback)
         # Where a session returns and has to fall back again, only what the rebuild found is left to explain.
         moved = moved.declaring(
             Declared(Cause.MODEL_SWITCH, timing), *(Declared(cause, Timing.IMPLIED) for cause in OF_A_REBUILD)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
@@ -182,6 +182,16 @@ class Leases:
             finally:
                 self.forget(lease)
 
+    async def write(self, lease: Lease, work: Callable[[Tx], object]) -> None:
+        """Run `work` in a transaction, provided that the lease is still held."""
+
+        def fenced(tx: Tx) -> None:
+            if sessions.lock(tx, lease.session_id) != lease.ticket:
+                raise LeaseLost
+            work(tx)
+
+        await self._database.write(fenced)
+
     def stop_all(self, reason: Problem) -> None:
         for lease in self._leases():
             lease.stop(reason)
@@ -246,12 +256,6 @@ class Leases:
         if count:
             logger.warning("marked %d turn(s) failed whose lease had run out", count)
             self._metrics.turns.labels(profile, Status.FAILED.value).inc(count)
-
-
-def fence(tx: Tx, lease: Lease) -> None:
-    """Make the rest of the transaction conditional on still holding the lease."""
-    if sessions.lock(tx, lease.session_id) != lease.ticket:
-        raise LeaseLost
 
 
 def release(tx: Tx, lease: Lease) -> None:

@@ -10,7 +10,6 @@ from app.services.runtime.jobs import Jobs
 from app.settings import MIB
 from app.store import erasure, jobs, log, sessions, transcript, turns
 from app.store.database import Database
-from app.store.jobs import Job
 from app.store.tx import Tx
 from app.values.base import Clock, Value
 from app.values.messages import Entry
@@ -48,7 +47,7 @@ class Filling:
     def __init__(self, database: Database, background: Jobs, clock: Clock) -> None:
         self._database = database
         self._clock = clock
-        background.handlers[_UNFINISHED] = self._erase_abandoned
+        background.handlers[_UNFINISHED] = lambda job: self._erase(job.session_id, job.id)
 
     async def store(
         self, insert: Callable[[Tx], Session], history: History, finish: Callable[[Tx, Session], T]
@@ -89,9 +88,6 @@ class Filling:
             with suppress(StoreUnavailable):  # the job is still due
                 await self._erase(session.id, job_id)
             raise
-
-    async def _erase_abandoned(self, job: Job) -> None:
-        await self._erase(job.session_id, job.id)
 
     async def _erase(self, session_id: str, job_id: str) -> None:
         def erase(tx: Tx) -> None:

@@ -76,12 +76,12 @@ class SessionMaintenance:
                 )
             )
             after = await self.boundaries.reload_tools(lease, before, setup_change)
-        return pin.changes(before.prefix.pin.tools if before.prefix else (), after.pinned.pin.tools)
+        return pin.changes(before.tools, after.tools)
 
     async def prompt(self, caller: Caller, session_id: str) -> PromptView:
         conversation = await self.conversations.peek(session_id, caller.tenant)
         if conversation.prefix is None:
             return PromptView(conversation, None, pin.changes((), ()))
         tools = await pin.current_tools(self.toolsets, conversation, 0)
-        changes = pin.changes(conversation.prefix.pin.tools, tools)
+        changes = pin.changes(conversation.tools, tools)
         return PromptView(conversation, await self.boundaries.pending(conversation), changes)

@@ -17,7 +17,7 @@ from app.services.model_calls.targets import Targets
 from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
 from app.services.runtime.heavy import off_loop
-from app.services.runtime.leases import Leases, fence
+from app.services.runtime.leases import Leases
 from app.services.sessions.filling import Filling, History
 from app.services.tools.toolsets import check_offered
 from app.store import blocks, chats, erasure, notices, sessions, transcript
@@ -146,22 +146,15 @@ class Sessions:
         before: str | None,
         limit: int,
         *,
-        profile: str | None = None,
         user: str | None = None,
-        status: str | None = None,
-        version: str | None = None,
-        key: str | None = None,
         by_activity: bool = False,
+        **filters: str | None,
     ) -> list[Session]:
-        """List sessions, newest first after the id `before`, or by activity after an `activity_cursor`."""
-        filters = {
-            "tenant": caller.tenant,
-            "profile": profile,
-            "user_id": user,
-            "status": status,
-            "version": version,
-            "key": key,
-        }
+        """List sessions, newest first after the id `before`, or by activity after an `activity_cursor`.
+
+        The other `filters` are `profile`, `status`, `version` and `key`.
+        """
+        filters |= {"tenant": caller.tenant, "user_id": user}
         if by_activity:
             place = None if before is None else _activity_place(before)
             return await self.database.read(lambda tx: sessions.page_by_activity(tx, place, limit, **filters))
@@ -195,12 +188,7 @@ class Sessions:
         async with self.leases.hold(session_id, caller.tenant) as (lease, snapshot):
             if snapshot.session.status == "ended":
                 return snapshot.session
-
-            def end(tx: Tx) -> None:
-                fence(tx, lease)
-                sessions.end(tx, session_id)
-
-            await self.database.write(end)
+            await self.leases.write(lease, lambda tx: sessions.end(tx, session_id))
         return await self.ended(snapshot.session)
 
     async def delete(self, caller: Caller, session_id: str, *, scrub: bool = True) -> None:
@@ -223,12 +211,7 @@ class Sessions:
 
     async def _erase(self, session_id: str) -> None:
         async with self.leases.hold(session_id, None, interrupt=True) as (lease, snapshot):
-
-            def erase(tx: Tx) -> None:
-                fence(tx, lease)
-                erasure.erase_session(tx, snapshot.session)
-
-            await self.database.write(erase)
+            await self.leases.write(lease, lambda tx: erasure.erase_session(tx, snapshot.session))
         await self.ended(snapshot.session)
 
     async def ended(self, session: Session) -> Session:

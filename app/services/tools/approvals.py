@@ -3,12 +3,10 @@
 A decision is stored before its call runs, and a decided call never waits again. So it runs at most once.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
-from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
-from app.services.tools.rounds import not_run, refused
+from app.services.tools.rounds import check_ids, not_run, refused
 from app.services.tools.toolsets import Toolsets
 from app.values.messages import ToolCall
 from app.values.sessions import OpenCall, State
@@ -40,19 +38,10 @@ def may_be_stale(conversation: Conversation) -> bool:
 def check(state: State, decisions: Sequence[Decision]) -> None:
     """Refuse decisions that do not match the waiting calls. One may be repeated while its round is open."""
     asked = {opened.call.id: opened.approval for opened in state.round if opened.approval}
-    given = Counter(decision.id for decision in decisions)
-    faults = {
-        "unknown": [call_id for call_id in given if call_id not in asked],
-        "missing": [call.id for call in state.approvals if call.id not in given],
-        "repeated": [call_id for call_id, count in given.items() if count > 1],
-        "decided": [
-            each.id for each in decisions if asked.get(each.id) not in (None, "pending", each.verdict)
-        ],
-    }
-    if any(faults.values()):
-        listed = "; ".join(f"{fault}: {', '.join(ids)}" for fault, ids in faults.items() if ids)
-        advice = "Send one decision for each waiting call." if state.approvals else "No call is waiting."
-        raise Invalid("wrong_approvals", f"approvals has the wrong ids ({listed}). {advice}", **faults)
+    waiting = [call.id for call in state.approvals]
+    changed = [each.id for each in decisions if asked.get(each.id) not in (None, "pending", each.verdict)]
+    advice = "Send one decision for each waiting call." if waiting else "No call is waiting."
+    check_ids("approvals", [each.id for each in decisions], asked, waiting, advice, decided=changed)
 
 
 def decided(state: State, decisions: Sequence[Decision]) -> tuple[tuple[OpenCall, ...], list[ToolCall]]:

@@ -20,7 +20,7 @@ class ToolChanges(Value):
 
 async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: float) -> tuple[Tool, ...]:
     """Return every source's tools, sorted by name. An unchanged tool keeps its pinned key order."""
-    pinned = conversation.prefix.pin.tools if conversation.prefix else ()
+    pinned = conversation.tools
     permitted = toolsets.permitted(conversation)
     listings = await asyncio.gather(*(toolset.tools(conversation, wait) for toolset in permitted.values()))
 

@@ -1,7 +1,7 @@
 """A round: the tool calls of one reply. Every call gets exactly one result, in call order."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
@@ -62,16 +62,24 @@ def open_round(
 
 def check_results(state: State, results: Sequence[ToolResult]) -> None:
     awaited = dict.fromkeys(call.id for call in state.awaited)
-    given = Counter(result.id for result in results)
+    advice = "Send one result for each open call." if awaited else "No call is open."
+    check_ids("tool_results", [result.id for result in results], awaited, awaited, advice)
+
+
+def check_ids(
+    field: str, ids: list[str], known: Container[str], needed: Iterable[str], advice: str, **more: list[str]
+) -> None:
+    """Refuse a field whose call ids are unknown, missing or repeated, or that has `more` faults."""
+    given = Counter(ids)
     faults = {
-        "unknown": [call_id for call_id in given if call_id not in awaited],
-        "missing": [call_id for call_id in awaited if call_id not in given],
+        "unknown": [call_id for call_id in given if call_id not in known],
+        "missing": [call_id for call_id in needed if call_id not in given],
         "repeated": [call_id for call_id, count in given.items() if count > 1],
+        **more,
     }
     if any(faults.values()):
-        listed = "; ".join(f"{fault}: {', '.join(ids)}" for fault, ids in faults.items() if ids)
-        advice = "Send one result for each open call." if awaited else "No call is open."
-        raise Invalid("wrong_tool_results", f"tool_results has the wrong ids ({listed}). {advice}", **faults)
+        listed = "; ".join(f"{fault}: {', '.join(wrong)}" for fault, wrong in faults.items() if wrong)
+        raise Invalid(f"wrong_{field}", f"{field} has the wrong ids ({listed}). {advice}", **faults)
 
 
 def closing_results(state: State, given: Sequence[ToolResult] = ()) -> tuple[ToolResult, ...]:
@@ -139,7 +147,7 @@ def effects_in(
 
 
 def pinned_tools(conversation: Conversation) -> dict[str, Tool]:
-    return {tool.name: tool for tool in conversation.pinned.pin.tools}
+    return {tool.name: tool for tool in conversation.tools}
 
 
 def unavailable(call: ToolCall) -> str:

@@ -67,7 +67,7 @@ class Toolsets:
 
     async def caution(self, conversation: Conversation, name: str) -> Caution:
         """Return whether a pinned tool is read-only or needs approval, by the profile as it stands now."""
-        tool = next(tool for tool in conversation.pinned.pin.tools if tool.name == name)
+        tool = next(tool for tool in conversation.tools if tool.name == name)
         config = conversation.current_version.config.mcp.get(tool.source)
         if config is None or tool.source not in enabled(conversation):
             return Caution(read_only=tool.source == SKILL_VIEW)

@@ -42,8 +42,7 @@ class Attachments:
         paths = [found for part in _files(request.input) if (found := PATH.fullmatch(part.url))]
         if paths:
             # A regeneration that has run took the message that it names out of the history.
-            key = request.idempotency
-            if key and (feed := await self._turns.repeated(caller.own_tenant, key)):
+            if feed := await self._turns.repeated(caller.own_tenant, request.idempotency):
                 return feed
             stored = await self._fetch(caller, session_id, paths)
             given = await off_loop(sum(a.size for a in stored.values()), _with_stored, request.input, stored)

@@ -52,7 +52,7 @@ def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing:
 
     answer = len(list(takewhile(_answers, rows)))
     _check_later(rows[answer:], consent, editing=editing)
-    served = {tool.name for tool in stored.pinned.pin.tools if tool.source != CLIENT} if stored.prefix else ()
+    served = {tool.name for tool in stored.tools if tool.source != CLIENT}
     effects = [] if consent.effects else list(effects_in(rows, stored.state, served))
     if not effects:
         return Cut((question or rows)[0].number - 1, question, (*question, *rows))

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from app.errors import Conflict, NotFound, Problem
 from app.services.prefix import instructions
 from app.services.profiles.service import Profiles
-from app.services.runtime.leases import Leases, fence
+from app.services.runtime.leases import Leases
 from app.services.sessions.service import NewSession, Sessions
 from app.services.turns.feeds import Feed
 from app.services.turns.request import TurnRequest
@@ -57,9 +57,7 @@ class ConversationKeys:
 
     async def submit(self, caller: Caller, new: NewSession, request: TurnRequest) -> Feed:
         """Submit a turn to the key's session. `new` names the key, and describes a new session for it."""
-        if request.idempotency and (
-            feed := await self.turns.repeated(caller.own_tenant, request.idempotency)
-        ):
+        if feed := await self.turns.repeated(caller.own_tenant, request.idempotency):
             return feed
         await self.sessions.check_toolsets(caller, new.profile, request.setup_change.toolsets)
         for _ in range(_ATTEMPTS):
@@ -76,9 +74,8 @@ class ConversationKeys:
 
         def read(tx: Tx) -> tuple[Session | None, str | None]:
             head = profiles.head(tx, new.profile)
-            return sessions.by_key(
-                tx, caller.own_tenant, new.profile, new.key or ""
-            ), head.current_version if head else None
+            session = sessions.by_key(tx, caller.own_tenant, new.profile, new.key or "")
+            return session, head.current_version if head else None
 
         may_start = not (request.input.results or request.input.approvals)
         session, version = await self.database.read(read)
@@ -114,10 +111,9 @@ class ConversationKeys:
             )
 
             def replace(tx: Tx) -> None:
-                fence(tx, lease)
                 sessions.end(tx, old.id)
                 draft.insert(tx)
 
-            await self.database.write(replace)
+            await self.leases.write(lease, replace)
         await self.sessions.ended(old)
         return draft.session

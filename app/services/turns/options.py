@@ -69,7 +69,7 @@ def check_attachments(conversation: Conversation, parts: Sequence[Part], targets
 
 def check_tools(conversation: Conversation) -> None:
     """Refuse a demand for a tool that the session does not have."""
-    choices, names = conversation.setup.choices, [tool.name for tool in conversation.pinned.pin.tools]
+    choices, names = conversation.setup.choices, [tool.name for tool in conversation.tools]
     wanted = member(choices.tool_choice, "function", "name")
     if forces_a_call(choices) and (not names or wanted not in (None, *names)):
         raise refused("tool_choice", f"this session has no tool{f' {wanted!r}' if wanted else 's'}.")

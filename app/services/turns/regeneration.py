@@ -52,7 +52,7 @@ class Regeneration:
         """Regenerate a turn. Its input, context and metadata are used where `request` has none."""
         session = await self._database.read(lambda tx: sessions.get(tx, session_id, caller.tenant))
         session.require_native()
-        if request.idempotency and (feed := await self._turns.repeated(session.tenant, request.idempotency)):
+        if feed := await self._turns.repeated(session.tenant, request.idempotency):
             if feed.turn.status is Status.FAILED:
                 raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed

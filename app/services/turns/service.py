@@ -67,8 +67,10 @@ class Turns:
         task.add_done_callback(self._tasks.discard)
         return await admitted
 
-    async def repeated(self, tenant: str, idempotency: Idempotency) -> Feed | None:
+    async def repeated(self, tenant: str, idempotency: Idempotency | None) -> Feed | None:
         """Return the feed of the turn that this key has already, for a caller that knows no session."""
+        if idempotency is None:
+            return None
         try:
             await self._database.read(lambda tx: claims.earlier_turn(tx, tenant, idempotency))
         except claims.Repeated as repeated:

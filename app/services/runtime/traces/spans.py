@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, get_current_span
 
-from app.services.runtime.traces.base import CallSpan, Traces
+from app.services.runtime.traces import CallSpan, Traces
 from app.values.calls import Purpose
 from app.values.parity import Verdict
 from app.values.profile import Kind
