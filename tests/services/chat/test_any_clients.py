@@ -36,7 +36,7 @@ class Clients(RuleBasedStateMachine):
 
     def __init__(self, world):
         super().__init__()
-        self.world, self.asking = world, None
+        self.world, self.asking, self.counted = world, None, breaks(world)
         world.sim.responder = self.respond
         names = (None, None, f"chat-{next(numbers)}", world.session())
         self.clients = {marker: Client(world, name=name) for marker, name in zip(MARKERS, names, strict=True)}
@@ -54,7 +54,7 @@ class Clients(RuleBasedStateMachine):
     def send(self, marker, *messages, causes=(), rewinds=False):
         """`causes` are what the client did that may break the cache."""
         world, client = self.world, self.clients[marker]
-        self.asking, counted, start = marker, breaks(world), len(world.sim.requests)
+        self.asking, start = marker, len(world.sim.requests)
         ambiguous = client.name is None and client.history[-1:] == self.greeted.get(marker)
         client.send(*messages)
         self.last_sent[marker] = (client.history[: -len(messages) - 1], messages)
@@ -68,8 +68,9 @@ class Clients(RuleBasedStateMachine):
             assert all(found.startswith(marker) for found in WORD.findall(request.body.decode()))
         before = self.last_request.get(marker)
         broke = before is not None and not rewinds and divergence(before, made[0]) is not None
+        counted, self.counted = self.counted, breaks(world)
         if not ambiguous:  # its newest reply is that of several chats, so it is imported
-            assert breaks(world) - counted == broke, before and divergence(before, made[0])
+            assert self.counted - counted == broke, before and divergence(before, made[0])
         self.last_request[marker] = made[-1]
         world.explain_break(made[0], *causes)
 

@@ -1,6 +1,7 @@
 """An MCP server that tests steer through the files of one folder; see tests/support/mcp.py."""
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -130,9 +131,12 @@ def main():
     record("pids", os.getpid())
     if (folder / "broken").exists():
         raise SystemExit(f"Broken on purpose. {os.environ.get('STEERED_SECRET', '')}")
+    gc.disable()  # collecting during the SDK's import would lengthen each start by a quarter
     import asyncio
 
     server = make_server()
+    gc.freeze()
+    gc.enable()
     while (folder / "gate").exists():
         time.sleep(0.02)
     asyncio.run(serve_stdio(server) if options.socket is None else serve_http(server))
