@@ -8,7 +8,7 @@ import typer
 from app.cli.terminal import AsJson, dollars, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from app.schemas.advice import AdviceOut
+    from app.values.idle import AdviceOut
 
 
 def advise(
@@ -20,15 +20,13 @@ def advise(
 ) -> None:
     """Show what each way to treat idle sessions would have cost, and the settings of the best."""
     from app.cli.local import local_services, open_database
-    from app.schemas.advice import AdviceOut
     from app.services.idle.trace_files import read_traces
 
     traces = read_traces(trace) if trace else None
     with local_services() as (services, runner):
         open_database(services)
         advisor = services.advisor
-        found = runner.run(advisor.on_traces(profile, traces) if traces else advisor.on_ledger(profile))
-    advice = AdviceOut.model_validate(found, from_attributes=True)
+        advice = runner.run(advisor.on_traces(profile, traces) if traces else advisor.on_ledger(profile))
     if as_json:
         say_json(advice.model_dump(mode="json"))
         return

@@ -10,7 +10,7 @@ from app.cli.connection import AdminKey, Url, connect
 from app.cli.terminal import AsJson, say, say_json
 
 if TYPE_CHECKING:
-    from app.schemas.refresh import SourceOut
+    from app.values.rollouts import SourceOut
 
 ProfileName = Annotated[str, typer.Argument(metavar="PROFILE", help="The profile's name.")]
 
@@ -25,20 +25,20 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Make a folder's files the source of a profile. A refresh then rolls them out."""
-    from app.schemas.refresh import SourceOut
     from app.services.profiles.files.pushed import texts_to_push
+    from app.values.rollouts import SourceOut
 
     name = profile or Path(os.path.abspath(folder)).name
     texts, warnings = texts_to_push(folder, name)
     with connect(url, api_key) as client:
         pushed = client.ask(SourceOut, "PUT", ["profiles", name], {"files": texts})
-    pushed.warnings = list(dict.fromkeys((*warnings, *pushed.warnings)))
+    pushed = pushed.model_copy(update={"warnings": tuple(dict.fromkeys((*warnings, *pushed.warnings)))})
     _say_source(pushed, f"Pushed {len(texts):,} file{'s' * (len(texts) != 1)} to profile {name}", as_json)
 
 
 def use_folder(name: ProfileName, url: Url = None, api_key: AdminKey = None, as_json: AsJson = False) -> None:
     """Hand a pushed or retired profile back to its folder in the service's home."""
-    from app.schemas.refresh import SourceOut
+    from app.values.rollouts import SourceOut
 
     with connect(url, api_key) as client:
         source = client.ask(SourceOut, "POST", ["profiles", name, "use-folder"])

@@ -9,7 +9,8 @@ from app.cli.terminal import AsJson, dollars, moment, say, say_facts, say_json, 
 from app.errors import StartupError
 
 if TYPE_CHECKING:
-    from app.schemas.refresh import ChangeOut, CostOut, RefreshIn, RefreshOut, RolloutOut, VersionFiguresOut
+    from app.schemas.refresh import RefreshIn
+    from app.values.rollouts import ChangeOut, CostOut, RefreshOut, RolloutOut, VersionFiguresOut
 
 Mode = Literal["next_turn", "when_cold", "append", "new_sessions"]
 
@@ -32,7 +33,7 @@ def refresh(
     as_json: AsJson = False,
 ) -> None:
     """Publish a profile's files and roll them out to live sessions."""
-    from app.schemas.refresh import RefreshOut
+    from app.values.rollouts import RefreshOut
 
     asked = _checked(
         profile=profile,
@@ -69,7 +70,7 @@ def list_epochs(
     as_json: AsJson = False,
 ) -> None:
     """List refreshes, newest first."""
-    from app.schemas.refresh import RolloutOut
+    from app.values.rollouts import RolloutOut
 
     with connect(url, api_key) as client:
         found = client.listing(RolloutOut, ["refresh"], {"profile": profile}, limit)
@@ -89,7 +90,7 @@ def show_epoch(
     as_json: AsJson = False,
 ) -> None:
     """Show how far a refresh has come, its cost, and the versions side by side."""
-    from app.schemas.refresh import RolloutDetailOut
+    from app.values.rollouts import RolloutDetailOut
 
     with connect(url, api_key) as client:
         rollout = client.ask(RolloutDetailOut, "GET", ["refresh", str(epoch)])

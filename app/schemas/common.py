@@ -1,7 +1,6 @@
 """Field types and shapes that several routes share."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,10 +34,6 @@ def page_of(
     """Build a page from `rows`, which were read with `limit + 1` to tell whether another page follows."""
     shown, more = pages.split(rows, limit)
     return {"data": list(map(shape, shown)), "next_cursor": str(cursor(shown[-1])) if more else None}
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 class UsageOut(BaseModel):

@@ -2,7 +2,10 @@
 
 import math
 
+from pydantic import Field
+
 from app.values.base import Value
+from app.values.replies import Out
 
 
 class Pause(Value):
@@ -45,15 +48,6 @@ class Trace(Value):
     """Whether the service holds the history, and so could summarise it."""
 
 
-class PolicyCost(Value):
-    name: str
-    cost_usd: float
-    pings: int
-    summaries: int
-    settings: str | None
-    """The lines of `profile.toml` that choose it."""
-
-
 class IdleSpend(Value):
     """What pings or idle summaries really cost and saved."""
 
@@ -68,14 +62,26 @@ class IdleSpend(Value):
         )
 
 
-class Advice(Value):
+class PolicyOut(Out):
+    name: str
+    cost_usd: float = Field(description="Input, pings and summaries, without the turns' own output.")
+    pings: int
+    summaries: int
+    settings: str | None = Field(description="Its lines for profile.toml; null if it cannot be set.")
+
+
+class IdleSpendOut(Out):
+    calls: int
+    cost_usd: float
+    saved_usd: float = Field(description="What later turns saved, before `cost_usd` is subtracted.")
+
+
+class AdviceOut(Out):
     profile: str
     sessions: int
     requests: int
-    policies: tuple[PolicyCost, ...]
-    best: str | None
-    skipped_requests: int = 0
-    """The requests that were left out, because their model has no known price or cache lifetime."""
-    pings: IdleSpend | None = None
-    summaries: IdleSpend | None = None
-    """What real summaries cost and saved. Like `pings`, it is None unless the advice is on the ledger."""
+    skipped_requests: int = Field(description="Requests on a model with no known price or cache lifetime.")
+    policies: tuple[PolicyOut, ...]
+    best: str | None = Field(description="The cheapest policy that can be configured; null with no traffic.")
+    pings: IdleSpendOut | None = Field(description="What pings really cost and saved; null for a trace.")
+    summaries: IdleSpendOut | None = Field(description="The same for idle summaries.")

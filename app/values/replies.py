@@ -1,5 +1,7 @@
 """The base of the models that the API replies with."""
 
+from datetime import UTC, datetime
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -7,3 +9,7 @@ class Out(BaseModel):
     """A reply that can be read from a value's attributes. Seconds since 1970 become a time in UTC."""
 
     model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,9 +1,13 @@
-"""What an operator asks of a refresh, and what they are told about it."""
+"""What an operator asks of a refresh, and the reports on it, which are the API's replies too."""
 
+from datetime import datetime
 from typing import Literal
+
+from pydantic import Field
 
 from app.values.base import Value
 from app.values.epochs import Mode
+from app.values.replies import Out
 
 
 class Preview(Value):
@@ -28,40 +32,16 @@ class RefreshRequest(Value):
     """An earlier dry run's result. Nothing is recorded if that is out of date."""
     idempotency_key: str | None = None
 
+    def due_at(self, now: float) -> float | None:
+        """Return when prompts are rebuilt at the latest, or None if they may wait for ever."""
+        return now if self.mode is Mode.NEXT_TURN else self.deadline and now + self.deadline
+
 
 class Cost(Value):
     """Tokens prefilled only because of a refresh, and their price above leaving the cache alone."""
 
     tokens: int | None
     usd: float | None
-
-
-class Change(Value):
-    diff: str
-    """A unified diff of the static block."""
-    settings: tuple[str, ...]
-    """The keys of profile.toml that differ. Their values may be secret."""
-    skills: tuple[str, ...]
-    """The skills that were added, removed or edited."""
-
-
-class RefreshReport(Value):
-    epoch: int | None
-    """The new epoch, or None for a dry run."""
-    dry_run: bool
-    profile: str
-    session_id: str | None
-    version: str
-    previous_version: str | None
-    mode: Mode
-    percent: float
-    due_at: float | None
-    sessions: int
-    warm_sessions: int
-    change: Change
-    estimate: Cost
-    estimates: dict[Mode, Cost]
-    warnings: tuple[str, ...]
 
 
 class VersionFigures(Value):
@@ -80,55 +60,97 @@ class VersionFigures(Value):
     cost_per_turn_usd: float | None = None
 
 
-class Rollout(Value):
-    """An epoch, and how far it has come."""
+class CostOut(Out):
+    """Tokens prefilled only because of the refresh, and their extra price. Null where it is unknown."""
 
-    epoch: int
+    tokens: int | None
+    usd: float | None
+
+
+class ChangeOut(Out):
+    diff: str = Field(description="A unified diff of the static block, from `previous_version`.")
+    settings: tuple[str, ...] = Field(description="The keys of profile.toml that differ.")
+    skills: tuple[str, ...] = Field(description="The skills that were added, removed or edited.")
+
+
+class _EpochOut(Out):
     profile: str
     session_id: str | None
     version: str
     previous_version: str | None
     mode: Mode
     percent: float
-    due_at: float | None
+    due_at: datetime | None = Field(description="From then on, a session's next turn rebuilds its prompt.")
+    sessions: int = Field(description="The open sessions with a stored prompt that it covers.")
+    change: ChangeOut
+
+
+class RefreshOut(_EpochOut):
+    epoch: int | None = Field(description="Null for a dry run.")
+    dry_run: bool
+    warm_sessions: int
+    estimate: CostOut
+    estimates: dict[Mode, CostOut] = Field(description="Each mode's cost, if all warm sessions return.")
+    warnings: tuple[str, ...] = Field(
+        description="For example, skipped files or settings that a rollback keeps."
+    )
+
+
+class RolloutOut(_EpochOut):
+    epoch: int
     requested_by: str
-    created_at: float
-    sessions: int
-    applied: int
-    pending: int
-    change: Change
-    estimate: Cost | None
-    superseded_by: int | None = None
-    """The epoch that sent all of this one's sessions to another version."""
-    superseded_at: float | None = None
-    actual: Cost | None = None
-    """The cost so far. Lists leave it and `comparison` out, because both are summed from the ledger."""
-    comparison: tuple[VersionFigures, ...] = ()
-    """The epoch's own version, the previous one, and then any others."""
+    created_at: datetime
+    applied: int = Field(description="The running sessions that got its version, by a rebuild or a note.")
+    pending: int = Field(description="The open sessions that are still to get it.")
+    estimate: CostOut | None
+    superseded_by: int | None = Field(description="The epoch that sent its sessions to another version.")
+    superseded_at: datetime | None
 
 
-class ProfileSummary(Value):
-    name: str
+class VersionFiguresOut(Out):
+    """One version's turns since the epoch. Cancelled and unfinished turns are left out."""
+
     version: str
+    sessions: int
+    turns: int = Field(description="All turns, including the failed ones.")
+    failed_turns: int
+    scored_turns: int = Field(description="The answered turns that have feedback.")
+    mean_score: float | None
+    latency_p50_ms: int | None = Field(description="The median `total_ms` of the answered turns.")
+    latency_p95_ms: int | None
+    hit_rate: float | None = Field(description="Cached tokens as a share of input tokens.")
+    cost_per_turn_usd: float | None = Field(description="The cost of all turns, per answered turn.")
+
+
+class RolloutDetailOut(RolloutOut):
+    actual: CostOut = Field(description="What the rebuilds and the notes have cost so far.")
+    comparison: tuple[VersionFiguresOut, ...] = Field(
+        description="The epoch's own version, the previous one, and then any others that took turns."
+    )
+
+
+class ProfileOut(Out):
+    name: str
+    version: str = Field(description="The version that a new session gets, unless it is in a canary.")
     provider: str
     model: str
     publish: str
     toolsets: tuple[str, ...]
     skills: tuple[str, ...]
-    sessions: int
-    source: Literal["folder", "push"] = "folder"
-    retired: bool = False
+    sessions: int = Field(description="Open sessions.")
+    source: Literal["folder", "push"]
+    retired: bool
 
 
-class SourceReport(Value):
+class SourceOut(Out):
     profile: str
     source: Literal["folder", "push"]
-    version: str
-    warnings: tuple[str, ...]
+    version: str = Field(description="The version that a refresh would now roll out.")
+    warnings: tuple[str, ...] = Field(description="Files that were skipped.")
 
 
-class VersionSummary(Value):
+class VersionOut(Out):
     id: str
-    created_at: float
+    created_at: datetime
     default: bool
-    sessions: int
+    sessions: int = Field(description="Open sessions whose prompt is built from it.")

@@ -15,7 +15,7 @@ from app.values import turns
 from app.values.epochs import Mode
 from app.values.messages import Text, Tool, ToolResult
 from app.values.parity import Cause
-from app.values.rollouts import RefreshReport, RefreshRequest
+from app.values.rollouts import RefreshOut, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Setup
 from app.values.usage import UsageQuery
 from benchmarks.cache import workload
@@ -56,7 +56,7 @@ class Service:
                 await self._turn(event)
         await self._wait_until(self.provider.now + self._pings * LIFETIME)
 
-    async def edit(self, edit: Edit, mode: Mode, *, dry_run: bool = False) -> RefreshReport:
+    async def edit(self, edit: Edit, mode: Mode, *, dry_run: bool = False) -> RefreshOut:
         self.provider.now = edit.at
         (self._profile / "SOUL.md").write_text(workload.prompt(edit.number + 1))
         deadline = workload.DEADLINE if mode in (Mode.WHEN_COLD, Mode.APPEND) else None

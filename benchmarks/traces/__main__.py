@@ -10,7 +10,7 @@ from pathlib import Path
 from app.services.idle import comparison
 from app.services.idle.policy import Rules
 from app.services.idle.trace_files import read_traces
-from app.values.idle import Advice, Trace
+from app.values.idle import AdviceOut, Trace
 from benchmarks.tables import row, table
 from benchmarks.traces.service import SETTINGS, advice_on, replayed, terms_at
 from benchmarks.traces.window import Client, bill_of
@@ -24,7 +24,7 @@ PINGS = Rules(None, learned=True)
 SUMMARIES = PINGS.replace(summarise_from=comparison.DEFAULT_WHEN_IDLE)
 
 
-def ratios(advice: Advice) -> dict[str, float]:
+def ratios(advice: AdviceOut) -> dict[str, float]:
     return {policy.name: policy.cost_usd / advice.policies[0].cost_usd for policy in advice.policies}
 
 

@@ -17,7 +17,7 @@ from app.services.turns.request import TurnRequest
 from app.settings import Settings
 from app.simulator import Call, Recorded, Reply, Simulator
 from app.values.calls import Purpose
-from app.values.idle import Advice, Trace
+from app.values.idle import AdviceOut, Trace
 from app.values.messages import Text, Tool, ToolResult
 from app.values.sessions import DEFAULT, Caller, Setup
 from app.values.turns import TurnInput
@@ -104,7 +104,7 @@ async def _running(settings: str, read: float) -> AsyncIterator[_Run]:
             yield run
 
 
-async def advice_on(traces: Sequence[Trace], read: float) -> Advice:
+async def advice_on(traces: Sequence[Trace], read: float) -> AdviceOut:
     async with _running("", read) as run:
         return await run.services.advisor.on_traces(DEFAULT, traces)
 
@@ -118,7 +118,7 @@ async def terms_at(read: float) -> Terms:
         return terms
 
 
-async def replayed(traces: Sequence[Trace], policy: str) -> tuple[float, Advice]:
+async def replayed(traces: Sequence[Trace], policy: str) -> tuple[float, AdviceOut]:
     """What the ledger booked under this policy, and the advice that this ledger gives."""
     async with _running(SETTINGS[policy], 0.1) as run:
         for number, trace in enumerate(traces):

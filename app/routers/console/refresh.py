@@ -12,7 +12,7 @@ from app.schemas.console import ConfirmForm, DryRun, RefreshForm
 from app.services.console.previews import Previews
 from app.services.container import Services
 from app.values.epochs import Mode
-from app.values.rollouts import RefreshReport, RefreshRequest
+from app.values.rollouts import RefreshOut, RefreshRequest
 from app.values.sessions import DEFAULT
 
 router = page_router()
@@ -72,7 +72,7 @@ async def _form_page(
     services: Services,
     typed: Mapping[str, str],
     problem: Problem | None = None,
-    report: RefreshReport | None = None,
+    report: RefreshOut | None = None,
     shown: DryRun | None = None,
 ) -> Response:
     return render(

@@ -13,16 +13,8 @@ from app.routers.http.deps import (
 )
 from app.routers.http.routing import api_router
 from app.schemas.common import Page, page_of
-from app.schemas.refresh import (
-    ProfileOut,
-    PushIn,
-    RefreshIn,
-    RefreshOut,
-    RolloutDetailOut,
-    RolloutOut,
-    SourceOut,
-    VersionOut,
-)
+from app.schemas.refresh import PushIn, RefreshIn
+from app.values.rollouts import ProfileOut, RefreshOut, RolloutDetailOut, RolloutOut, SourceOut, VersionOut
 
 router = api_router("refresh")
 
@@ -35,8 +27,7 @@ async def refresh(
     idempotency_key: IdempotencyKey = None,
 ) -> RefreshOut:
     """Publish a profile's files, or name an older version, and roll it out to live sessions."""
-    request = (body or RefreshIn()).request(idempotency_key)
-    return RefreshOut.model_validate(await services.refreshes.refresh(admin, request))
+    return await services.refreshes.refresh(admin, (body or RefreshIn()).request(idempotency_key))
 
 
 @router.get("/refresh", response_model=Page[RolloutOut])
@@ -51,7 +42,7 @@ async def list_refreshes(
 @router.get("/refresh/{epoch}")
 async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> RolloutDetailOut:
     """Get a refresh: who asked for it, what changed, its progress and cost, and how the versions compare."""
-    return RolloutDetailOut.model_validate(await services.refreshes.progress.of(epoch))
+    return await services.refreshes.progress.of(epoch)
 
 
 @router.get("/profiles", response_model=Page[ProfileOut])
@@ -67,13 +58,13 @@ async def list_profiles(
 @router.put("/profiles/{name}")
 async def push_profile(name: Id, body: PushIn, services: ServicesDep, admin: AdminDep) -> SourceOut:
     """Make these files the profile's source, on every replica. A refresh then rolls them out."""
-    return SourceOut.model_validate(await services.refreshes.pushes.push(admin, name, body.files))
+    return await services.refreshes.pushes.push(admin, name, body.files)
 
 
 @router.post("/profiles/{name}/use-folder")
 async def use_folder(name: Id, services: ServicesDep, admin: AdminDep) -> SourceOut:
     """Hand a pushed or retired profile back to its folder on the replica that answers."""
-    return SourceOut.model_validate(await services.refreshes.pushes.use_folder(admin, name))
+    return await services.refreshes.pushes.use_folder(admin, name)
 
 
 @router.delete("/profiles/{name}", status_code=204)

@@ -4,8 +4,8 @@ from fastapi import Response
 
 from app.routers.http.deps import CallerDep, Id, ServicesDep
 from app.routers.http.routing import ApiRequest, api_router, bearer
-from app.schemas.common import moment
 from app.schemas.tokens import TokenIn, TokenOut
+from app.values.replies import moment
 
 router = api_router("tokens")
 

@@ -5,7 +5,7 @@ from app.services.core import Core
 from app.services.refresh import Refreshes
 from app.store import epochs
 from app.values.epochs import Epoch
-from app.values.rollouts import Preview, RefreshReport, RefreshRequest
+from app.values.rollouts import Preview, RefreshOut, RefreshRequest
 from app.values.sessions import Caller
 
 
@@ -14,7 +14,7 @@ class Previews:
         self._database = core.database
         self._refreshes = refreshes
 
-    async def dry_run(self, caller: Caller, request: RefreshRequest) -> tuple[RefreshReport, Preview]:
+    async def dry_run(self, caller: Caller, request: RefreshRequest) -> tuple[RefreshOut, Preview]:
         report = await self._refreshes.refresh(caller, request.replace(dry_run=True))
         newest = await self._newest(report.profile)
         return report, Preview(report.version, newest.number if newest else 0)

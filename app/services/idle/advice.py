@@ -19,7 +19,7 @@ from app.store import idle
 from app.store.idle import Call
 from app.store.tx import Tx
 from app.values.calls import Purpose
-from app.values.idle import Advice, IdleSpend, Trace
+from app.values.idle import AdviceOut, IdleSpend, Trace
 from app.values.messages import text_tokens
 from app.values.profile import ProfileConfig, Version
 
@@ -33,7 +33,7 @@ class Advisor:
         self._core = core
         self._one_at_a_time = asyncio.Lock()
 
-    async def on_traces(self, profile: str, traces: Sequence[Trace]) -> Advice:
+    async def on_traces(self, profile: str, traces: Sequence[Trace]) -> AdviceOut:
         """Advise on recorded conversations, at the prices and lifetime that the profile's files give now."""
         version = await self._core.profiles.read(profile)
         target = await self._core.targets.of_profile(version.config)
@@ -44,7 +44,7 @@ class Advisor:
             )
         return await asyncio.to_thread(_advice, version, [(trace, terms) for trace in traces])
 
-    async def on_ledger(self, profile: str) -> Advice:
+    async def on_ledger(self, profile: str) -> AdviceOut:
         """Advise on the last month of the profile's newest sessions, with each model at its own prices."""
         core, now = self._core, self._core.clock()
         version = await core.profiles.default(profile)
@@ -81,19 +81,24 @@ def _when_idle(config: ProfileConfig) -> int:
     return config.compaction.when_idle or comparison.DEFAULT_WHEN_IDLE
 
 
-def _advice(version: Version, traces: Sequence[tuple[Trace, Terms]]) -> Advice:
+def _advice(version: Version, traces: Sequence[tuple[Trace, Terms]]) -> AdviceOut:
     rules = Rules.of(version.config)
     policies = comparison.compare(traces, _when_idle(version.config), rules.pings if rules.learned else None)
-    return Advice(
+    return AdviceOut(
         profile=version.profile,
         sessions=len(traces),
         requests=sum(len(trace.requests) for trace, _ in traces),
         policies=policies,
+        skipped_requests=0,
+        pings=None,
+        summaries=None,
         best=comparison.best(policies, may_summarise=rules.summarise_from is not None) if traces else None,
     )
 
 
-def _advice_on_ledger(version: Version, calls: Sequence[Call], terms: dict[str, Terms], now: float) -> Advice:
+def _advice_on_ledger(
+    version: Version, calls: Sequence[Call], terms: dict[str, Terms], now: float
+) -> AdviceOut:
     static = text_tokens(version.static)
     traces, pings, made = list[tuple[Trace, Terms]](), IdleSpend(), IdleSpend()
     for (_, model), run in groupby(calls, key=lambda call: (call.session_id, call.model)):
@@ -103,4 +108,5 @@ def _advice_on_ledger(version: Version, calls: Sequence[Call], terms: dict[str, 
             traces.append((session.trace, terms[model]))
             pings, made = pings + session.pings, made + session.summaries
     skipped = sum(call.purpose == Purpose.TURN and call.model not in terms for call in calls)
-    return _advice(version, traces).replace(skipped_requests=skipped, pings=pings, summaries=made)
+    actual = {"skipped_requests": skipped, "pings": pings, "summaries": made}
+    return AdviceOut.model_validate(dict(_advice(version, traces)) | actual)

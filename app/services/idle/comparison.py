@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from app.services.idle.policy import Rules
 from app.services.idle.replay import Bill, Terms, oracle, replay
-from app.values.idle import PolicyCost, Trace
+from app.values.idle import PolicyOut, Trace
 
 DEFAULT_WHEN_IDLE = 60_000
 IDLE_COMPACTION = "auto+idle_compaction"
 _FIXED_PINGS = (*range(1, 13), 16, 24)
 
 
-def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | None) -> tuple[PolicyCost, ...]:
+def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | None) -> tuple[PolicyOut, ...]:
     """Price each policy. `cap` is the most pings that the profile allows `auto` in one pause."""
 
-    def cost(name: str, bill: Bill, settings: str | None) -> PolicyCost:
-        return PolicyCost(name, bill.cost_usd, bill.pings, bill.summaries, settings)
+    def cost(name: str, bill: Bill, settings: str | None) -> PolicyOut:
+        return PolicyOut(
+            name=name, cost_usd=bill.cost_usd, pings=bill.pings, summaries=bill.summaries, settings=settings
+        )
 
     off, auto = '[cache]\nkeep_warm = "fixed"\nkeep_warm_pings = {}', '[cache]\nkeep_warm = "auto"'
     longer = [(trace, terms.longer or terms) for trace, terms in traces]
@@ -38,7 +40,7 @@ def compare(traces: Sequence[tuple[Trace, Terms]], when_idle: int, cap: int | No
     )
 
 
-def best(policies: Sequence[PolicyCost], *, may_summarise: bool) -> str:
+def best(policies: Sequence[PolicyOut], *, may_summarise: bool) -> str:
     """Name the cheapest policy that can be configured. One that summarises counts only if allowed."""
     choices = [p for p in policies if p.settings is not None and (may_summarise or p.name != IDLE_COMPACTION)]
     return min(choices, key=lambda policy: policy.cost_usd).name

@@ -5,14 +5,15 @@ from functools import partial
 from app.services.core import Core
 from app.store import profiles, rollouts
 from app.values.epochs import Standing
-from app.values.rollouts import ProfileSummary, VersionSummary
+from app.values.replies import moment
+from app.values.rollouts import ProfileOut, VersionOut
 
 
 class Catalogue:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def profiles(self, *, retired: bool = False) -> list[ProfileSummary]:
+    async def profiles(self, *, retired: bool = False) -> list[ProfileOut]:
         """Return the profiles in name order, with the retired ones if `retired` is set."""
         standings = await self._core.profiles.standings()
         return [
@@ -21,23 +22,20 @@ class Catalogue:
             if retired or not found.retired
         ]
 
-    async def versions(self, profile: str) -> list[VersionSummary]:
+    async def versions(self, profile: str) -> list[VersionOut]:
         """Return the profile's versions, newest first."""
         default = (await self._core.profiles.head(profile)).default_version
-        sessions = await self._open_sessions(profile)
+        counts = await self._open_sessions(profile)
+        found = await self._core.database.read(partial(profiles.versions, profile=profile))
         return [
-            VersionSummary(version_id, created_at, version_id == default, sessions.get(version_id, 0))
-            for version_id, created_at in await self._core.database.read(
-                partial(profiles.versions, profile=profile)
-            )
+            VersionOut(id=name, created_at=moment(at), default=name == default, sessions=counts.get(name, 0))
+            for name, at in found
         ]
 
-    async def _summary(self, name: str, standing: Standing) -> ProfileSummary:
-        targets, version = (
-            self._core.targets,
-            await self._core.profiles.version(name, standing.head.current_version),
-        )
-        return ProfileSummary(
+    async def _summary(self, name: str, standing: Standing) -> ProfileOut:
+        targets = self._core.targets
+        version = await self._core.profiles.version(name, standing.head.current_version)
+        return ProfileOut(
             name=name,
             version=standing.head.default_version,
             provider=targets.provider(version.config).kind.value,

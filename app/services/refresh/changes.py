@@ -4,16 +4,16 @@ from typing import Any
 
 from app.services.profiles.diffs import PromptDiffs
 from app.values.profile import ProfileConfig, Version
-from app.values.rollouts import Change
+from app.values.rollouts import ChangeOut
 
 
 async def between(
     diffs: PromptDiffs, old: Version | None, new: Version, kept: tuple[str, ...] = ()
-) -> Change:
+) -> ChangeOut:
     """Return what differs between two versions, except the `kept` settings that a rollback leaves alone."""
     if old is None or old.id == new.id:
-        return Change("", (), ())
-    return Change(
+        return ChangeOut(diff="", settings=(), skills=())
+    return ChangeOut(
         diff=await diffs.unified(old, new),
         settings=tuple(name for name in differing_settings(old.config, new.config) if name not in kept),
         skills=_differing({s.name: s for s in old.skills}, {s.name: s for s in new.skills}),

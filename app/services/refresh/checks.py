@@ -8,7 +8,7 @@ from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
 from app.values.messages import text_tokens
 from app.values.profile import ProfileConfig, ProfileFiles, Version
-from app.values.rollouts import Preview, RefreshReport, RefreshRequest
+from app.values.rollouts import Preview, RefreshOut, RefreshRequest
 
 
 def check_request(request: RefreshRequest) -> None:
@@ -56,7 +56,7 @@ async def check_fits(targets: Targets, version: Version) -> None:
         )
 
 
-def check_preview(tx: Tx, preview: Preview | None, report: RefreshReport) -> None:
+def check_preview(tx: Tx, preview: Preview | None, report: RefreshOut) -> None:
     """Refuse an outdated dry run. Hold the epoch counter's lock, so that only one confirmation passes."""
     if preview is None:
         return
@@ -66,7 +66,7 @@ def check_preview(tx: Tx, preview: Preview | None, report: RefreshReport) -> Non
         raise Conflict("preview_outdated", "The profile was refreshed after the dry run.")
 
 
-def check_repeats(request: RefreshRequest, report: RefreshReport, earlier: Epoch) -> None:
+def check_repeats(request: RefreshRequest, report: RefreshOut, earlier: Epoch) -> None:
     same = all(
         getattr(report, name) == getattr(earlier, name)
         for name in ("profile", "session_id", "mode", "percent")

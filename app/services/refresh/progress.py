@@ -11,7 +11,7 @@ from app.store import comparison, epochs, profiles, rollouts, uptakes
 from app.store.rollouts import Scope
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
-from app.values.rollouts import Cost, Rollout, VersionFigures
+from app.values.rollouts import RolloutDetailOut, RolloutOut, VersionFigures
 
 _GRACE = 600
 """A turn that was running when an epoch fell due may finish without it."""
@@ -31,7 +31,7 @@ class Progress:
             "profile",
         )
 
-    async def of(self, number: int) -> Rollout:
+    async def of(self, number: int) -> RolloutDetailOut:
         read = self._core.database.read
         if not 0 < number < 2**63 or (epoch := await read(lambda tx: epochs.find(tx, number))) is None:
             raise NotFound("epoch", number)
@@ -44,12 +44,11 @@ class Progress:
             )
         )
         versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
-        return rollout.replace(
-            actual=total([rebuilds, notes]),
-            comparison=tuple(figures.get(version) or VersionFigures(version) for version in versions),
-        )
+        compared = [figures.get(version) or VersionFigures(version) for version in versions]
+        details = {"actual": total([rebuilds, notes]), "comparison": compared}
+        return RolloutDetailOut.model_validate(dict(rollout) | details)
 
-    async def page(self, profile: str | None, before: int | None, limit: int) -> list[Rollout]:
+    async def page(self, profile: str | None, before: int | None, limit: int) -> list[RolloutOut]:
         """Return a page of rollouts, newest first."""
         found = await self._core.database.read(lambda tx: epochs.page(tx, profile, before, limit))
         return [await self.rollout(epoch) for epoch in found]
@@ -68,7 +67,7 @@ class Progress:
         for profile in await database.read(profiles.heads):
             self._overdue.labels(profile).set(overdue.get(profile, 0))
 
-    async def rollout(self, epoch: Epoch) -> Rollout:
+    async def rollout(self, epoch: Epoch) -> RolloutOut:
         """Return an epoch's progress, without the figures that come from the ledger."""
 
         def count(tx: Tx) -> tuple[int, int, Epoch | None]:
@@ -81,27 +80,13 @@ class Progress:
         applied, pending, later = await self._core.database.read(count)
         version = self._core.profiles.version
         old = await version(epoch.profile, epoch.previous_version) if epoch.previous_version else None
-        return Rollout(
-            epoch=epoch.number,
-            profile=epoch.profile,
-            session_id=epoch.session_id,
-            version=epoch.version,
-            previous_version=epoch.previous_version,
-            mode=epoch.mode,
-            percent=epoch.percent,
-            due_at=epoch.due_at,
-            requested_by=epoch.requested_by,
-            created_at=epoch.created_at,
-            sessions=epoch.sessions,
-            applied=applied,
-            pending=pending,
-            change=await changes.between(
-                self._core.profiles.diffs,
-                old,
-                await version(epoch.profile, epoch.version),
-                epoch.kept_settings,
-            ),
-            estimate=msgspec.convert(epoch.estimate, Cost) if epoch.estimate else None,
-            superseded_by=later.number if later else None,
-            superseded_at=later.created_at if later else None,
-        )
+        new = await version(epoch.profile, epoch.version)
+        progress = {
+            "epoch": epoch.number,
+            "applied": applied,
+            "pending": pending,
+            "change": await changes.between(self._core.profiles.diffs, old, new, epoch.kept_settings),
+            "superseded_by": later.number if later else None,
+            "superseded_at": later.created_at if later else None,
+        }
+        return RolloutOut.model_validate(msgspec.structs.asdict(epoch) | progress)

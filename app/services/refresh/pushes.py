@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Literal
 
 from app.errors import BrokenProfile, NotFound, Problem
 from app.services.core import Core
@@ -17,7 +18,7 @@ from app.services.refresh.checks import check_fits, check_not_emptied
 from app.store import epochs, profiles, sources
 from app.store.tx import Tx
 from app.values.profile import ProfileConfig, ProfileFiles
-from app.values.rollouts import SourceReport
+from app.values.rollouts import SourceOut
 from app.values.sessions import Caller
 from app.values.sources import Origin, Source
 
@@ -28,7 +29,7 @@ class Pushes:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def push(self, caller: Caller, profile: str, texts: Mapping[str, str]) -> SourceReport:
+    async def push(self, caller: Caller, profile: str, texts: Mapping[str, str]) -> SourceOut:
         """Make these files the profile's source. Unless it is new, no session sees them before a refresh."""
         files = await asyncio.to_thread(read_pushed, profile, texts, self._core.toolsets.named)
         before = await self._settings(profile)
@@ -47,7 +48,7 @@ class Pushes:
         logger.info("%s pushed %s to profile %s", caller.admin or "anonymous", report.version, profile)
         return report
 
-    async def use_folder(self, caller: Caller, profile: str) -> SourceReport:
+    async def use_folder(self, caller: Caller, profile: str) -> SourceOut:
         folders = self._core.profiles.sources.folders
         content = await asyncio.to_thread(folders.read, profile)
         report = await self._set_source(profile, content.files, Origin.REFRESH, folders.id)
@@ -67,7 +68,7 @@ class Pushes:
 
     async def _set_source(
         self, profile: str, files: ProfileFiles, origin: Origin, folder: str | None
-    ) -> SourceReport:
+    ) -> SourceOut:
         core = self._core
         version = await core.profiles.sources.version_of(profile, files)
         await check_fits(core.targets, version)
@@ -86,7 +87,8 @@ class Pushes:
             warnings += (
                 "The profile has no provider, and neither has the server, so the simulator answers.",
             )
-        return SourceReport(profile, "push" if origin is Origin.PUSH else "folder", version.id, warnings)
+        source: Literal["push", "folder"] = "push" if origin is Origin.PUSH else "folder"
+        return SourceOut(profile=profile, source=source, version=version.id, warnings=warnings)
 
     async def _settings(self, profile: str) -> ProfileConfig:
         """Return the source's settings, or those in force if it is broken, half saved or rolled back."""

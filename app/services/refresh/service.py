@@ -3,8 +3,6 @@
 import logging
 from contextlib import suppress
 
-import msgspec
-
 from app.errors import BrokenProfile, Conflict, Invalid, NotFound
 from app.services.core import Core
 from app.services.profiles import publishing
@@ -22,11 +20,15 @@ from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Epoch, Head, Mode
 from app.values.profile import Version
-from app.values.rollouts import Cost, RefreshReport, RefreshRequest
+from app.values.replies import moment
+from app.values.rollouts import CostOut, RefreshOut, RefreshRequest
 from app.values.sessions import DEFAULT, Caller, Session
 from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
+
+_RECORDED = {"profile", "session_id", "version", "previous_version", "mode", "percent", "sessions"}
+"""The fields that an epoch takes from its refresh's report."""
 
 
 class _Choice(Value):
@@ -51,7 +53,7 @@ class Refreshes:
         self.catalogue = Catalogue(core)
         self.pushes = Pushes(core)
 
-    async def refresh(self, caller: Caller, request: RefreshRequest) -> RefreshReport:
+    async def refresh(self, caller: Caller, request: RefreshRequest) -> RefreshOut:
         checks.check_request(request)
         core, mode = self._core, request.mode
         session = await self._session(caller, request)
@@ -73,8 +75,9 @@ class Refreshes:
         survey = await self._estimator.survey(scope, version, request.deadline)
         previous = await self._previous(head, version, request.session_id) if head else None
         covered = [] if mode is Mode.NEW_SESSIONS else list(survey.groups.values())
+        costs = {each: CostOut.model_validate(cost) for each, cost in survey.costs.items()}
         now = core.clock()
-        report = RefreshReport(
+        report = RefreshOut(
             epoch=None,
             dry_run=request.dry_run,
             profile=profile,
@@ -83,12 +86,12 @@ class Refreshes:
             previous_version=previous.id if previous else None,
             mode=mode,
             percent=request.percent,
-            due_at=now if mode is Mode.NEXT_TURN else request.deadline and now + request.deadline,
+            due_at=None if (due_at := request.due_at(now)) is None else moment(due_at),
             sessions=sum(group.sessions for group in covered),
             warm_sessions=sum(group.warm for group in covered),
             change=await changes.between(core.profiles.diffs, previous, version, choice.kept_settings),
-            estimate=survey.costs[mode],
-            estimates=survey.costs,
+            estimate=costs[mode],
+            estimates=costs,
             warnings=choice.warnings,
         )
         if request.dry_run:
@@ -152,8 +155,8 @@ class Refreshes:
         return await core.profiles.version(new.profile, found)
 
     async def _record(
-        self, who: str, request: RefreshRequest, report: RefreshReport, choice: _Choice, now: float
-    ) -> RefreshReport:
+        self, who: str, request: RefreshRequest, report: RefreshOut, choice: _Choice, now: float
+    ) -> RefreshOut:
         core, key = self._core, request.idempotency_key
 
         def record(tx: Tx) -> tuple[Epoch, bool]:
@@ -163,7 +166,15 @@ class Refreshes:
             if key is not None and (earlier := epochs.by_key(tx, key)):
                 return earlier, False
             checks.check_preview(tx, request.preview, report)
-            epoch = _epoch(epochs.advance(tx, by=1), report, choice, who, now)
+            epoch = Epoch(
+                **report.model_dump(include=_RECORDED),
+                number=epochs.advance(tx, by=1),
+                due_at=request.due_at(now),
+                requested_by=who,
+                created_at=now,
+                estimate=report.estimate.model_dump(),
+                kept_settings=choice.kept_settings,
+            )
             if choice.reading and choice.files_version == epoch.version and epoch.session_id is None:
                 core.profiles.sources.record(tx, choice.reading, Origin.REFRESH)
             publishing.publish_epoch(tx, epoch, choice.version, choice.files_version)
@@ -181,34 +192,11 @@ class Refreshes:
             epoch.profile,
             epoch.mode,
         )
-        return report.replace(epoch=epoch.number)
+        return report.model_copy(update={"epoch": epoch.number})
 
-    async def _repeated(
-        self, request: RefreshRequest, report: RefreshReport, earlier: Epoch
-    ) -> RefreshReport:
+    async def _repeated(self, request: RefreshRequest, report: RefreshOut, earlier: Epoch) -> RefreshOut:
         """Answer a retry with the epoch that the first attempt recorded, whatever the files say by now."""
         checks.check_repeats(request, report, earlier)
         rollout = await self.progress.rollout(earlier)
-        recorded = ("epoch", "version", "previous_version", "due_at", "sessions", "change")
-        return report.replace(
-            **{name: getattr(rollout, name) for name in recorded},
-            estimate=msgspec.convert(earlier.estimate, Cost),
-        )
-
-
-def _epoch(number: int, report: RefreshReport, choice: _Choice, who: str, now: float) -> Epoch:
-    return Epoch(
-        number=number,
-        profile=report.profile,
-        session_id=report.session_id,
-        version=report.version,
-        previous_version=report.previous_version,
-        mode=report.mode,
-        percent=report.percent,
-        due_at=report.due_at,
-        requested_by=who,
-        created_at=now,
-        sessions=report.sessions,
-        estimate=msgspec.structs.asdict(report.estimate),
-        kept_settings=choice.kept_settings,
-    )
+        recorded = ("epoch", "version", "previous_version", "due_at", "sessions", "change", "estimate")
+        return report.model_copy(update={name: getattr(rollout, name) for name in recorded})
