@@ -5,8 +5,9 @@ from sqlmodel import delete
 
 from app.store import sessions
 from app.store.history_index import OWNED, Owner
+from app.store.orm import as_value
 from app.store.tables import AttemptRow
-from app.store.tx import Tx, take
+from app.store.tx import Tx
 from app.values.base import Value
 
 _MOST = 100
@@ -41,7 +42,7 @@ def of_chat(tx: Tx, chat: str, after: str, digest: str) -> list[Attempt]:
         after=after,
         digest=digest,
     )
-    return sorted((take(row, Attempt) for row in rows), key=lambda each: each.turn_id, reverse=True)
+    return sorted((as_value(row, Attempt) for row in rows), key=lambda each: each.turn_id, reverse=True)
 
 
 def of_request(tx: Tx, owner: Owner, digest: str, since: float) -> list[Attempt]:
@@ -54,4 +55,4 @@ def of_request(tx: Tx, owner: Owner, digest: str, since: float) -> list[Attempt]
         since=since,
         **owner.columns,
     )
-    return [take(row, Attempt) for row in rows]
+    return [as_value(row, Attempt) for row in rows]

@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from app.store.sessions import OF_LINEAGE
 from app.store.tx import Tx
 from app.values.base import Value, dumps_text
 from app.values.parity import Excerpt, Verdict
@@ -71,9 +70,10 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
 
 def spent(tx: Tx, tenant: str, profile: str, lineage: str, now: float) -> tuple[float, float]:
     """Dollars spent by a session and its forks, and today by the tenant on the profile."""
+    # The lineage's condition is spelled so that two indexes serve it.
     [row] = tx.all(
-        f"""SELECT (SELECT SUM(cost_usd) FILTER (WHERE tenant = :tenant) FROM sessions WHERE {OF_LINEAGE}
-               ) AS session,
+        """SELECT (SELECT SUM(cost_usd) FILTER (WHERE tenant = :tenant) FROM sessions
+                   WHERE id = :lineage OR (lineage = :lineage AND lineage <> id)) AS session,
                (SELECT usd FROM spend WHERE tenant = :tenant AND profile = :profile AND day = :day
                ) AS today""",
         lineage=lineage,

@@ -5,13 +5,12 @@ from sqlmodel import col, func, or_, select
 
 from app.store import sessions, turns
 from app.store.calls import Detail
-from app.store.orm import given
+from app.store.orm import as_value, given
 from app.store.tables import CallRow, EpochRow, ProfileRow, SessionRow, TurnRow
-from app.store.tx import Row, Tx, take
+from app.store.tx import Row, Tx
 from app.values.base import dumps_text
-from app.values.calls import Purpose, Usage
+from app.values.calls import Usage
 from app.values.insights import Booking
-from app.values.parity import Cause
 from app.values.sessions import Session
 
 _detail = msgspec.json.Decoder(Detail).decode
@@ -91,12 +90,4 @@ def search(tx: Tx, text: str, before: str | None, limit: int, **filters: str | N
 
 def _booking(row: Row) -> Booking:
     detail = _detail(row["detail"]) if row["detail"] else Detail()
-    decoded = {
-        "purpose": Purpose(row["purpose"]),
-        "usage": take(row, Usage),
-        "cause": row["cause"] and Cause(row["cause"]),
-        "verdict": detail.verdict,
-        "excerpt": detail.excerpt,
-        "diagnostics": detail.diagnostics,
-    }
-    return take(row | decoded, Booking)
+    return as_value(row | msgspec.structs.asdict(detail) | {"usage": as_value(row, Usage)}, Booking)

@@ -46,7 +46,7 @@ def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:
         return None
     content = msgspec.json.decode(row.content, type=_Content)
     config = ProfileConfig.model_validate(content.config)
-    return Version(profile, version_id, config, content.static, content.skills, published_at=row.created_at)
+    return Version(profile, version_id, config, content.static, content.skills)
 
 
 def get_version(tx: Tx, profile: str, version_id: str) -> Version:

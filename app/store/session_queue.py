@@ -5,7 +5,7 @@ from sqlmodel import col, delete, select, tuple_, update
 from app.errors import NotFound
 from app.store import profiles, sessions
 from app.store.tables import HoldRow
-from app.store.tx import Row, Tx, matching
+from app.store.tx import Row, Tx
 from app.values.base import Value
 from app.values.epochs import Head
 from app.values.sessions import Session
@@ -41,7 +41,7 @@ def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
 
 
 def snapshot(tx: Tx, session_id: str, tenant: str | None = None) -> SessionSnapshot:
-    sql = f"SELECT {_SNAPSHOT} FROM sessions WHERE {matching(id=session_id, tenant=tenant)}"
+    sql = f"SELECT {_SNAPSHOT} FROM sessions WHERE {sessions.BY_ID}"
     return _snapshot(tx.one(sql, id=session_id, tenant=tenant), session_id)
 
 
@@ -50,7 +50,7 @@ def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> SessionSnapshot:
     row = tx.one(
         f"""UPDATE sessions SET tickets = tickets + 1,
                 fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
-            WHERE {matching(id=session_id, tenant=tenant)} RETURNING {_SNAPSHOT}""",
+            WHERE {sessions.BY_ID} RETURNING {_SNAPSHOT}""",
         id=session_id,
         tenant=tenant,
     )

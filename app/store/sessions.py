@@ -7,9 +7,9 @@ from sqlmodel import col, delete, desc, func, select, tuple_, update
 
 from app.errors import NotFound
 from app.store import learning_erasures
-from app.store.orm import Query, given
+from app.store.orm import Query, as_value, given
 from app.store.tables import IS_OPEN, JobRow, RelayedRow, SessionRow
-from app.store.tx import Row, Tx, matching, take
+from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.calls import Usage
 from app.values.sessions import Session, State
@@ -18,8 +18,8 @@ COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, cli
     started_at, updated_at, touched_at, revision, state, kind, title,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd,
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
-OF_LINEAGE = "(id = :lineage OR (lineage = :lineage AND lineage <> id))"
-"""Spelled so that two indexes serve it."""
+BY_ID = "id = :id AND tenant = COALESCE(:tenant, tenant)"
+"""The condition that finds a session by its id, in any tenant if `tenant` is None."""
 _SELECT = select(SessionRow, learning_erasures.LATEST.label("latest_erasure"))
 _SIZE = func.length(SessionRow.client_metadata) + func.length(SessionRow.state)
 
@@ -27,27 +27,8 @@ decode_state = msgspec.json.Decoder(State).decode
 
 
 def from_row(row: Row) -> Session:
-    return Session(
-        id=row["id"],
-        tenant=row["tenant"],
-        profile=row["profile"],
-        user=row["user_id"],
-        key=row["key"],
-        lineage=row["lineage"],
-        parent_id=row["parent_id"],
-        status=row["status"],
-        metadata=msgspec.json.decode(row["client_metadata"]),
-        created_at=row["created_at"],
-        started_at=row["started_at"],
-        updated_at=row["updated_at"],
-        touched_at=row["touched_at"],
-        revision=row["revision"],
-        state=decode_state(row["state"]),
-        totals=take(row, Usage),
-        kind=row["kind"],
-        title=row["title"],
-        latest_erasure=row["latest_erasure"],
-    )
+    decoded = {"metadata": msgspec.json.decode(row["client_metadata"]), "state": decode_state(row["state"])}
+    return as_value(row | decoded | {"user": row["user_id"], "totals": as_value(row, Usage)}, Session)
 
 
 def _state_columns(state: State) -> dict[str, Any]:
@@ -93,8 +74,7 @@ def save(tx: Tx, session: Session, fence: int) -> int | None:
 
 
 def find(tx: Tx, session_id: str, tenant: str | None) -> Session | None:
-    where = matching(id=session_id, tenant=tenant)
-    row = tx.one(f"SELECT {COLUMNS} FROM sessions WHERE {where}", id=session_id, tenant=tenant)
+    row = tx.one(f"SELECT {COLUMNS} FROM sessions WHERE {BY_ID}", id=session_id, tenant=tenant)
     return None if row is None else from_row(row)
 
 

@@ -6,11 +6,12 @@ import msgspec
 from sqlmodel import select, update
 
 from app.store.blocks import block_id
+from app.store.orm import as_value
 from app.store.tables import SourceRow
-from app.store.tx import Tx, take
+from app.store.tx import Tx
 from app.values.base import Value, dumps
 from app.values.profile import ProfileConfig, ProfileFiles, Skill
-from app.values.sources import Origin, Source
+from app.values.sources import Source
 
 
 class _Content(Value):
@@ -32,7 +33,7 @@ def digest_of(files: ProfileFiles) -> str:
 def current(tx: Tx, profile: str) -> Source | None:
     sql = "SELECT digest, origin, folder, recorded_at FROM sources WHERE profile = :profile AND current = 1"
     row = tx.one(sql, profile=profile)
-    return None if row is None else take(row, Source).replace(origin=Origin(row["origin"]))
+    return None if row is None else as_value(row, Source)
 
 
 def files(tx: Tx, profile: str) -> ProfileFiles:

@@ -2,6 +2,7 @@
 
 from sqlmodel import col, delete
 
+from app.store.orm import as_value
 from app.store.tables import TokenRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
@@ -28,15 +29,10 @@ def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> Non
 
 def find(tx: Tx, digest: str, now: float) -> Token | None:
     """None if it has expired or has no issuer."""
-    row = tx.one(
-        "SELECT session_id, subject, may_approve, issuer FROM tokens"
-        " WHERE digest = :digest AND issuer IS NOT NULL AND expires_at > :now",
-        digest=digest,
-        now=now,
-    )
-    if row is None:
-        return None
-    return Token(row["session_id"], row["subject"], bool(row["may_approve"]), row["issuer"])
+    sql = """SELECT session_id, subject AS tenant, may_approve, issuer FROM tokens
+             WHERE digest = :digest AND issuer IS NOT NULL AND expires_at > :now"""
+    row = tx.one(sql, digest=digest, now=now)
+    return None if row is None else as_value(row, Token)
 
 
 def revoke(tx: Tx, session_id: str) -> None:

@@ -8,9 +8,10 @@ from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, delete, func, or_, select
 
 from app.store import transcript
+from app.store.orm import as_value
 from app.store.sessions import decode_state
 from app.store.tables import FailureRow, SessionRow, TurnRow
-from app.store.tx import Row, Tx, take
+from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.sessions import Session, State
 from app.values.turns import Feedback, Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
@@ -27,22 +28,16 @@ def _from_row(tx: Tx, row: Row) -> Turn:
     replies = (
         transcript.replies(tx, row["session_id"], *outcome.message_range) if outcome.message_range else []
     )
-    return Turn(
-        id=row["id"],
-        session_id=row["session_id"],
-        status=Status(row["status"]),
-        created_at=row["created_at"],
-        outcome=outcome,
-        error=row["error"] and msgspec.json.decode(row["error"], type=TurnError),
-        input=row["input"] and msgspec.json.decode(row["input"], type=TurnInput),
-        text="\n\n".join(replies),
-        version=row["version"],
-        newest_epoch=row["newest_epoch"],
-        timing=None if row["total_ms"] is None else take(row, TurnTiming),
-        metadata=msgspec.json.decode(row["client_metadata"] or "{}"),
-        feedback=None if row["score"] is None else take(row, Feedback),
-        replaced_by=row["replaced_by"],
-    )
+    decoded = {
+        "outcome": outcome,
+        "error": row["error"] and msgspec.json.decode(row["error"], type=TurnError),
+        "input": row["input"] and msgspec.json.decode(row["input"], type=TurnInput),
+        "text": "\n\n".join(replies),
+        "timing": None if row["total_ms"] is None else as_value(row, TurnTiming),
+        "metadata": msgspec.json.decode(row["client_metadata"] or "{}"),
+        "feedback": None if row["score"] is None else as_value(row, Feedback),
+    }
+    return as_value(row | decoded, Turn)
 
 
 def _measures(turn: Turn) -> dict[str, object]:

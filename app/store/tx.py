@@ -12,15 +12,13 @@ seconds, and `IN :names` takes a list.
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, Engine, PoolProxiedConnection
 
 from app.store.orm import CLOCKS, Orm
 from app.store.orm import Row as Row
-from app.values.base import Value, dumps_text
-
-V = TypeVar("V", bound=Value)
+from app.values.base import dumps_text
 
 
 @functools.lru_cache(maxsize=1024)
@@ -80,15 +78,3 @@ class Tx:
         """The first row's value, or None."""
         values = self.values(sql, **parameters)
         return values[0] if values else None
-
-
-def take(row: Row, kind: type[V]) -> V:
-    """Build a value from the columns that have its fields' names. Other fields keep their defaults."""
-    return kind(**{name: row[name] for name in kind.__struct_fields__ if name in row})
-
-
-def matching(**columns: Any) -> str:
-    """A condition that each named column equals its parameter, leaving out those whose value is None."""
-    return (
-        " AND ".join(f"{name} = :{name}" for name, value in columns.items() if value is not None) or "1 = 1"
-    )

@@ -311,4 +311,3 @@ class Version(Value):
     static: str
     """The rendered static block, so that a later release rolls back to the same bytes."""
     skills: tuple[Skill, ...] = ()
-    published_at: float = 0
