@@ -1,4 +1,4 @@
-"""The turns of `/v1` in which a server's tool may have run, each with a digest of its request."""
+"""Records the turns of `/v1` in which a server's tool may have run, each with a digest of its request."""
 
 from msgspec.structs import asdict
 from sqlmodel import delete
@@ -33,7 +33,10 @@ def remove(tx: Tx, session_id: str, turn_id: str) -> None:
 
 
 def of_chat(tx: Tx, chat: str, after: str, digest: str) -> list[Attempt]:
-    """The newest that began after the turn `after`, newest first. None with this digest is left out."""
+    """Return the chat's latest attempts after the turn `after`, newest first.
+
+    Where there are too many, those with this digest are kept in preference to the others.
+    """
     rows = tx.all(
         f"""{_SELECT} WHERE turn_id > :after AND {_NOT_IDLE} AND attempts.session_id IN (
                 SELECT session_id FROM chats WHERE chat = :chat UNION SELECT :chat)
@@ -46,7 +49,7 @@ def of_chat(tx: Tx, chat: str, after: str, digest: str) -> list[Attempt]:
 
 
 def of_request(tx: Tx, owner: Owner, digest: str, since: float) -> list[Attempt]:
-    """The newest with this digest in any chat, newest first."""
+    """Return the owner's latest attempts with this digest, in any chat, newest first."""
     rows = tx.all(
         f"""{_SELECT} JOIN sessions ON sessions.id = attempts.session_id
             WHERE digest = :digest AND turns.created_at > :since AND {_NOT_IDLE} AND {OWNED}

@@ -1,4 +1,4 @@
-"""A consistent copy of the database, taken while the service runs."""
+"""Takes a consistent copy of the database while the service runs."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from app.store.engines import open_engine
 
 
 def backup(settings: Settings, destination: Path) -> None:
-    """The file appears only once it is whole, is readable by its owner alone, and replaces no other."""
+    """Copy the database to a new file, which appears once it is whole and only its owner can read."""
     engine = open_engine(settings.database, connections=1, lease_seconds=settings.lease_seconds)
     copy = _copy_sqlite if engine.dialect.name == "sqlite" else _dump_postgresql
     try:

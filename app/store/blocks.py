@@ -20,12 +20,12 @@ class _StoredPrefix(Value):
 
 
 def block_id(data: bytes) -> str:
-    """The first 128 bits of SHA-256."""
+    """Return the first 128 bits of the data's SHA-256."""
     return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _put(tx: Tx, session_id: str, data: bytes) -> str:
-    """Storing a block again mends a damaged copy."""
+    """Store a block for a session and return its id. Storing a block again mends a damaged copy."""
     block = block_id(data)
     insert = "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING"
     if not tx.run(insert, block=block, data=data):
@@ -57,13 +57,13 @@ def put_prefix(tx: Tx, session_id: str, prefix: Prefix) -> str:
 
 
 def prefix_id(prefix: Prefix) -> str:
-    """What `put_prefix` would return."""
+    """Return the id that `put_prefix` would give the prefix, and store nothing."""
     static, pin = block_id(prefix.static.encode()), block_id(dumps(prefix.pin))
     return block_id(dumps(_StoredPrefix(static, prefix.session, pin, prefix.settings)))
 
 
 def get_prefix(tx: Tx, block: str | None) -> Prefix | None:
-    """None if any part of it is gone."""
+    """Return the stored prefix, or None if any part of it is gone."""
     if not (data := _get(tx, block)):
         return None
     stored = msgspec.json.decode(data, type=_StoredPrefix)

@@ -1,4 +1,4 @@
-"""Writes to the ledger, and what budgets are checked against."""
+"""Writes model calls to the ledger, and reads the totals that budgets are checked against."""
 
 from typing import Any
 
@@ -21,7 +21,11 @@ class Detail(Value):
 
 
 def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
-    """`touched`: the call renewed the session's cache entry. `daily`: its profile has a daily budget."""
+    """Add a call to the ledger and to its session's totals.
+
+    `touched` says that the call renewed the session's cache entry, and `daily` that its profile has a daily
+    budget.
+    """
     usage, verdict = msgspec.structs.asdict(call.usage), call.verdict
     # A slow side request may be booked after a later turn, and must not set `touched_at` back.
     exists = tx.run(
@@ -69,7 +73,7 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool, daily: bool) -> None:
 
 
 def spent(tx: Tx, tenant: str, profile: str, lineage: str, now: float) -> tuple[float, float]:
-    """Dollars spent by a session and its forks, and today by the tenant on the profile."""
+    """Return the dollars spent by a session and its forks, and today by the tenant on the profile."""
     # The lineage's condition is spelled so that two indexes serve it.
     [row] = tx.all(
         """SELECT (SELECT SUM(cost_usd) FILTER (WHERE tenant = :tenant) FROM sessions

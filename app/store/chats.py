@@ -1,4 +1,4 @@
-"""Which sessions are branches of one chat on `/v1`.
+"""Records which sessions are branches of one chat on `/v1`.
 
 A chat is known by the id of its first session, or by a digest of its name. That outlasts any of its sessions.
 A session that has no row here is a chat of its own.
@@ -19,7 +19,7 @@ def of_session(tx: Tx, session_id: str) -> str:
 
 
 def session_ids(tx: Tx, chat: str, tenant: str | None, limit: int) -> list[str]:
-    """The chat's sessions, starting with the one that was answered last."""
+    """Return the chat's sessions, starting with the one that was answered last."""
     branches = select(ChatRow.session_id).filter_by(chat=chat).union(select(literal(chat)))
     query = select(SessionRow.id).where(col(SessionRow.id).in_(branches))
     if tenant:  # as an expression, or SQLite would walk all the tenant's sessions

@@ -1,4 +1,4 @@
-"""The turns since an epoch, summed by the version that the model had."""
+"""Sums the turns since an epoch by the version that the model had."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -20,7 +20,7 @@ _ANSWERED = ("completed", "requires_action")
 
 
 def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
-    """Over the epoch's whole profile, or its one session. Cancelled and unfinished turns are left out."""
+    """Return each version's figures in the epoch's profile or session, for answered and failed turns."""
     since = epoch.created_at - CLOCK_SKEW
     active = select(SessionRow.id).where(SessionRow.profile == epoch.profile, SessionRow.updated_at >= since)
     recent = col(TurnRow.newest_epoch) >= epoch.number
@@ -84,6 +84,6 @@ def _figures(
 
 
 def _percentile(latencies: dict[int | None, int], percent: int) -> int | None:
-    """By nearest rank, from how many turns took each number of milliseconds."""
+    """Return a percentile by nearest rank, given how many turns took each number of milliseconds."""
     ranks = list(accumulate(latencies.values()))
     return list(latencies)[bisect_left(ranks, ranks[-1] * percent / 100)] if ranks else None

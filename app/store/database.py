@@ -30,13 +30,13 @@ T = TypeVar("T")
 _PROBE_SECONDS = 2
 _ROWS_A_STATEMENT = 100
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
-_PATIENCE_SECONDS = sum(_RETRY_PAUSES)
+_RETRY_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
 _LOST_RACES = {"40001", "40P01", "23503", "23505"}
 
 
 class Database:
-    """`work` may run more than once, so it must have no effect outside its transaction."""
+    """Runs transactions. Their `work` may run more than once, so it must have no other effect."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Database:
         on_error: Callable[[], None] = lambda: None,
         paced: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
-        """`paced` stands around each write to SQLite, and may make a long one wait its turn."""
+        """`paced` is entered around each write to SQLite, and may delay a long write."""
         self._paced = paced
         self.engine = open_engine(
             settings.database,
@@ -59,9 +59,9 @@ class Database:
         self._threads = ThreadPoolExecutor(settings.database_connections, thread_name_prefix="database")
         self._reserve = ThreadPoolExecutor(1, thread_name_prefix="heartbeat")
         self._writer: Writer | None = None
-        self._glancing: PoolProxiedConnection | None = None
+        self._loop_reader: PoolProxiedConnection | None = None
         self._running: dict[int, Attempt] = {}
-        """By the thread that runs it."""
+        """Each running transaction, by the id of its thread."""
         self._closed = False
         # First of all listeners, because a server may also go silent while a new connection is being set up.
         event.listen(self.engine, "connect", self._watch, insert=True)
@@ -79,17 +79,17 @@ class Database:
                 self._writing = self.engine.raw_connection()
                 writing = cast(sqlite3.Connection, self._writing.driver_connection)
                 self._writer = Writer(writing, Tx(self.engine, self._writing))
-                self._glancing = self.engine.raw_connection()
-                self._glancing.detach()  # no other reader may get a connection that waits for no lock
-                self._glancing.execute("PRAGMA busy_timeout = 0").fetchall()
+                self._loop_reader = self.engine.raw_connection()
+                self._loop_reader.detach()  # no other reader may get a connection that waits for no lock
+                self._loop_reader.execute("PRAGMA busy_timeout = 0").fetchall()
         except self._faults as fault:
             raise StartupError(f"The database could not be opened: {_headline(fault)}") from None
 
     def close(self) -> None:
-        """Does not wait for a database that is silent."""
+        """Close every connection, without waiting for a database that does not answer."""
         self._closed = True
-        if self._glancing is not None:
-            self._glancing.close()
+        if self._loop_reader is not None:
+            self._loop_reader.close()
         for attempt in list(self._running.values()):
             attempt.abort()
         if self._writer is not None and self._writer.close(self._timeout):
@@ -103,20 +103,20 @@ class Database:
 
     async def glance(self, work: Callable[[Tx], T]) -> T:
         """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
-        if self._glancing is not None:
+        if self._loop_reader is not None:
             with suppress(sqlite3.Error):  # it waits for no lock
-                return work(Tx(self.engine, self._glancing))
+                return work(Tx(self.engine, self._loop_reader))
         return await self.read(work)
 
     async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
-        """`urgent` work has a thread to itself, so it runs even when all the others wait for locks."""
+        """Run `work` and commit. `urgent` work has its own thread, in case all others wait for locks."""
         if urgent or not self.sqlite:
             return await self._run("write", work, self._reserve if urgent else self._threads, self._timeout)
         async with self._paced():
             return await self._run("write", work, self._threads, self._timeout)
 
     async def probe(self) -> None:
-        """Raises unless a write gets through soon. It queues where a turn's does, and changes nothing."""
+        """Raise unless a write gets through soon. The write queues like a turn's, and changes nothing."""
         nothing = update(CounterRow).values(value=CounterRow.value).where(false())
         seconds = min(self._timeout, _PROBE_SECONDS)
         await self._run("write", lambda tx: tx.orm.run(nothing), self._threads, seconds)
@@ -137,7 +137,7 @@ class Database:
             outcome: asyncio.Future[T] = self._writer.submit(work, attempt)
         else:
             # Counted from now, or in an outage each transaction would also sit out the pauses of those ahead.
-            retry_until = time.monotonic() + _PATIENCE_SECONDS
+            retry_until = time.monotonic() + _RETRY_SECONDS
             loop = asyncio.get_running_loop()
             outcome = loop.run_in_executor(
                 threads, self._transact, work, attempt, retry_until, action == "read"
@@ -159,7 +159,7 @@ class Database:
         except self._faults as fault:
             cause = _headline(fault)
         finally:
-            # The work of a caller that left goes on, and still needs its deadline.
+            # The work of a cancelled caller goes on, and still needs its deadline.
             if not outcome.cancelled():
                 timer.cancel()
         self._on_error()
@@ -222,5 +222,5 @@ def _keep_driver_error(context: ExceptionContext) -> BaseException:
 
 
 def _headline(fault: BaseException) -> str:
-    """Later lines of a driver's message may quote the row."""
+    """Return the error's type and first line. Later lines of a driver's message may quote the row."""
     return f"{type(fault).__name__}: {str(fault).partition(chr(10))[0]}"

@@ -12,7 +12,7 @@ class Overdue(Exception):
 
 
 class Attempt:
-    """One call to the database. Its thread says which connection it uses, and any thread may `abort`."""
+    """One call to the database, which any thread may `abort`. Its own thread names its connection."""
 
     def __init__(self) -> None:
         self.aborted = False
@@ -37,7 +37,7 @@ class Attempt:
             self._reader = self._socket = None
 
     def abort(self) -> None:
-        """A silent server would not hear a request to cancel, so its connection is cut."""
+        """Stop the call by cutting its connection, since a silent server would not hear a cancel request."""
         with self._lock:
             self.aborted = True
             if self._reader is not None:

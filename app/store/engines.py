@@ -16,7 +16,7 @@ _SETTING = "WARMPREFIX_DATABASE_URL"
 
 
 def open_engine(address: str, *, connections: int, lease_seconds: float, timeout: float = 0) -> Engine:
-    """`timeout` is how long PostgreSQL works on one statement, or 0 for no limit."""
+    """Create the engine for a URL. `timeout` limits each statement on PostgreSQL, unless it is 0."""
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
@@ -67,7 +67,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait for this lock, which two processes want when both find a new file."""
+    """Turn on WAL mode, retrying while it is locked: SQLite's busy timeout does not cover this lock."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Epoch rows. Recording one touches no session."""
+"""Reads and writes epochs. Recording one changes no session."""
 
 import msgspec
 from sqlmodel import col, func, or_, select
@@ -25,7 +25,7 @@ def _first(tx: Tx, query: SelectOfScalar[EpochRow]) -> Epoch | None:
 
 
 def _scope_of(profile: str) -> str:
-    """The scope of a profile-wide epoch. That of a session's own is its id."""
+    """Return the scope of a profile-wide epoch. The scope of one session's epoch is that session's id."""
     return f"/{profile}"
 
 
@@ -47,7 +47,7 @@ def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
 
 
 def between(tx: Tx, profile: str, session_id: str, after: int, last: int) -> list[Epoch]:
-    """The epochs of a session and of its profile, oldest first."""
+    """Return the epochs of a session and of its profile, from after `after` to `last`, oldest first."""
     query = _of_scopes(profile, session_id, after).where(EpochRow.number <= last)
     return list(map(_from_row, tx.orm.all(query)))
 
@@ -67,13 +67,13 @@ def by_key(tx: Tx, key: str) -> Epoch | None:
 
 
 def last_for_all(tx: Tx, profile: str) -> Epoch | None:
-    """The newest epoch that set the profile's default version."""
+    """Return the newest epoch that set the profile's default version."""
     query = select(EpochRow).filter_by(scope=_scope_of(profile), percent=100)
     return _first(tx, query.order_by(col(EpochRow.number).desc()))
 
 
 def superseding(tx: Tx, epoch: Epoch) -> Epoch | None:
-    """The first later epoch that sends every session that this one was for to another version."""
+    """Return the first later epoch that sends all of this epoch's sessions to another version."""
     reaches = col(EpochRow.percent) >= epoch.percent
     if epoch.session_id is not None:
         bucket = select(SessionRow.bucket).filter_by(id=epoch.session_id).scalar_subquery()
@@ -84,7 +84,7 @@ def superseding(tx: Tx, epoch: Epoch) -> Epoch | None:
 
 
 def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Epoch]:
-    """Newest first."""
+    """Return a page of epochs, newest first."""
     query = (
         select(EpochRow).filter_by(**given(profile=profile)).where(before is None or EpochRow.number < before)
     )
@@ -92,7 +92,7 @@ def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Ep
 
 
 def last_within(tx: Tx, profile: str, version: str) -> int:
-    """The profile's newest epoch that published `version` or came before it, or 0."""
+    """Return the number of the profile's newest epoch that published `version` or preceded it, or 0."""
     published_at = select(VersionRow.created_at).filter_by(profile=profile, id=version).scalar_subquery()
     query = select(func.max(EpochRow.number)).where(
         EpochRow.scope == _scope_of(profile),

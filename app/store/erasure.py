@@ -1,4 +1,4 @@
-"""Erasing a session, what was learned of a user, and sessions past their retention."""
+"""Erases a session, what was learned of a user, and sessions past their retention."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from app.values.sessions import Session
 
 
 def erase_session(tx: Tx, session: Session) -> None:
-    """Foreign keys take the session's other rows with it."""
+    """Erase a session and unlink its calls in the ledger. Foreign keys delete its other rows."""
     unlinked = {"session_id": None, "turn_id": None, "response_id": None, "detail": None}
     tx.orm.run(update(CallRow).filter_by(session_id=session.id).values(unlinked))
     _erase_owned(tx, session.tenant, owner_key(None, session.id))
@@ -23,7 +23,7 @@ def erase_session(tx: Tx, session: Session) -> None:
 
 
 def erase_learning(tx: Tx, tenant: str, user: str) -> None:
-    """A user's memory and learned skills, in every profile."""
+    """Erase a user's memory and learned skills in every profile."""
     _erase_owned(tx, tenant, owner_key(user))
 
 
@@ -33,7 +33,7 @@ def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
 
 
 def erase_if(tx: Tx, session_id: str, unused: Callable[[Session], bool]) -> Session | None:
-    """None if somebody holds the session or has erased it, or if it is no longer `unused`."""
+    """Erase and return the session, unless it is leased, is gone, or is no longer `unused`."""
     if sessions.lock(tx, session_id) != 0:
         return None
     session = sessions.get(tx, session_id, None)

@@ -1,4 +1,4 @@
-"""What the ledger says about idle time, and the summaries that are kept aside."""
+"""Reads what the ledger says about idle time, and stores the summaries that are made during it."""
 
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement
@@ -32,7 +32,7 @@ class Call(Value):
 
 
 def sample(tx: Tx, profile: str, now: float, settled_at: float, size: int) -> list[str]:
-    """Recent sessions. Those from before `settled_at` come first: younger ones cannot show a long pause."""
+    """Return recent sessions, starting with those from before `settled_at`, which can show a long pause."""
     query = select(SessionRow.id).filter_by(profile=profile).where(col(SessionRow.touched_at) > now - _MONTH)
     return tx.orm.all(
         query.order_by(col(SessionRow.created_at) > settled_at, col(SessionRow.id).desc()).limit(size)
@@ -61,7 +61,7 @@ def _of_the_month(tx: Tx, sessions: list[str], now: float) -> ColumnElement[bool
 
 
 def cached_when_cold(tx: Tx, sessions: list[str]) -> float:
-    """What the first request of a session reads, on average."""
+    """Return the average number of cached tokens in the first request of these sessions."""
     query = select(func.avg(CallRow.cached_tokens)).where(tx.orm.among(CallRow.session_id, sessions))
     return float(tx.orm.first(query.where(CallRow.prefix == "new")) or 0)
 
@@ -73,12 +73,12 @@ def last_ping(tx: Tx, session_id: str) -> Usage | None:
 
 
 def is_mirrored(tx: Tx, session_id: str) -> bool:
-    """Whether a client of /v1 holds the session's history."""
+    """Return whether a client of /v1 holds the session's history."""
     return tx.orm.exists(MarkRow, session_id=session_id)
 
 
 def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
-    """The last month's turns, pings and idle summaries, session by session. `limit` cuts off the oldest."""
+    """Return the last month's turns, pings and idle summaries by session. `limit` drops the oldest."""
     native = select(SessionRow.id).filter_by(id=CallRow.session_id, kind="native").exists()
     mirrored = select(MarkRow.digest).filter_by(session_id=CallRow.session_id).exists()
     figures = CallRow.columns("cached_tokens", "output_tokens", "cost_usd")
@@ -102,7 +102,7 @@ def put_summary(tx: Tx, session_id: str, generation: int, length: int, summary: 
 
 
 def find_summary(tx: Tx, session_id: str, generation: int, length: int) -> Summary | None:
-    """The summary of exactly this log, if one was made."""
+    """Return the summary of exactly this log, if one was made."""
     row = tx.orm.first(
         select(IdleSummaryRow).filter_by(session_id=session_id, generation=generation, length=length)
     )

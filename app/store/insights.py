@@ -1,4 +1,4 @@
-"""Reads of the ledger for the console. Each walks one index, over a stretch of time or over one session."""
+"""Reads the ledger for the console. Each query walks one index, over a period or over one session."""
 
 import msgspec
 from sqlmodel import col, func, or_, select
@@ -26,7 +26,7 @@ def newest_breaks(tx: Tx, profile: str | None, start: float, limit: int) -> list
 def session_calls(
     tx: Tx, session_id: str, until: int | None, limit: int, *, breaks: bool = False
 ) -> list[Booking]:
-    """The newest calls up to the id `until`, oldest first. With `breaks`, only those that broke the cache."""
+    """Return the newest calls up to the id `until`, oldest first. `breaks` keeps only cache breaks."""
     last_epoch, last_version = (
         func.lag(each).over(partition_by=col(CallRow.prefix).is_(None), order_by=col(CallRow.id))
         for each in (CallRow.epoch, CallRow.version)
@@ -50,7 +50,7 @@ def session_calls(
 
 
 def turns_between(tx: Tx, session_id: str, first: str | None, last: str | None, limit: int) -> list[str]:
-    """The newest ids from one turn to another, in the order that they ran. An unknown turn is no bound."""
+    """Return the last `limit` turn ids from `first` to `last`, in order. An unknown turn sets no bound."""
     low, high = (turns.ticket_of(session_id, turn_id) for turn_id in (first, last))
     within = col(TurnRow.ticket).between(func.coalesce(low, 0), func.coalesce(high, TurnRow.ticket))
     query = select(TurnRow.id).where(TurnRow.session_id == session_id, within)
@@ -58,20 +58,23 @@ def turns_between(tx: Tx, session_id: str, first: str | None, last: str | None, 
 
 
 def newest_epochs(tx: Tx) -> dict[str, int]:
-    """For every profile. 0 if it was never refreshed as a whole or by percent."""
+    """Return each profile's newest epoch, or 0 if it was never refreshed as a whole or by percent."""
     newest = select(func.max(EpochRow.number)).where(EpochRow.scope == "/" + ProfileRow.name)
     return dict(tx.orm.all(select(ProfileRow.name, func.coalesce(newest.scalar_subquery(), 0))))
 
 
 def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -> list[Session]:
-    """Open ones, newest first. No index covers metadata, so only the tenant's newest are looked at."""
+    """Return the open sessions with this metadata, newest first.
+
+    No index covers metadata, so only the tenant's 2,000 newest sessions are searched.
+    """
     newest = select(SessionRow.id).filter_by(tenant=tenant).order_by(col(SessionRow.id).desc()).limit(2000)
     query = sessions.newest_first(None, limit, status="open", client_metadata=dumps_text(metadata))
     return list(map(sessions.from_row, tx.orm.rows(query.where(col(SessionRow.id).in_(newest)))))
 
 
 def search(tx: Tx, text: str, before: str | None, limit: int, **filters: str | None) -> list[Session]:
-    """Newest first: those whose id, user, key or title holds `text`, in any letter case. No index helps."""
+    """Return the sessions whose id, user, key or title holds `text` in any letter case, newest first."""
     # Neither database is sure to know the case of a letter beyond ASCII, so the pattern lists both.
     letters = [{one for one in (char, char.lower(), char.upper()) if len(one) == 1} for char in text]
     if tx.sqlite:

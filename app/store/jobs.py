@@ -22,7 +22,7 @@ class Job(Value):
 
 
 def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[str, Any] | None = None) -> str:
-    """Replaces the session's job of this kind. If that one is running, the new one waits for it."""
+    """Replace the session's job of this kind and return its id. The new job waits if the old one runs."""
     job_id = new_id("job")
     tx.run(
         """INSERT INTO jobs (session_id, kind, id, due_at, payload)
@@ -39,12 +39,12 @@ def schedule(tx: Tx, session_id: str, kind: str, due_at: float, payload: dict[st
 
 
 def postpone(tx: Tx, session_id: str, job_id: str, due_at: float) -> bool:
-    """False if the job is gone."""
+    """Give the job a new due time. Return False if it is gone."""
     return bool(tx.orm.run(update(JobRow).filter_by(session_id=session_id, id=job_id).values(due_at=due_at)))
 
 
 def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
-    """False if the job was gone already."""
+    """Delete the job. Return False if it was gone already."""
     return bool(tx.orm.run(delete(JobRow).filter_by(session_id=session_id, id=job_id)))
 
 
@@ -65,12 +65,12 @@ def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job
 
 
 def renew(tx: Tx, job: Job, seconds: float) -> bool:
-    """False if the job has another runner or its session is gone. True also fences the transaction."""
+    """Extend the job's lease, which also fences the transaction. Return False if the lease is lost."""
     return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(expires_at=tx.orm.now + seconds)))
 
 
 def finish(tx: Tx, job: Job) -> None:
-    """A job that was scheduled while this one ran stays."""
+    """Delete the job, unless it was scheduled again while it ran."""
     if not tx.orm.run(delete(JobRow).filter_by(id=job.id, **_held(job))):
         let_go(tx, job)
 

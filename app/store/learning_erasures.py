@@ -1,4 +1,4 @@
-"""Each owner's latest erasure of memory or of a learned skill. A session's row is read together with it."""
+"""Records each owner's latest erasure of memory or of a learned skill, which is read with each session."""
 
 from sqlmodel import col, select
 
@@ -12,11 +12,11 @@ OF_A_SESSION = f"""(SELECT erasures.id FROM erasures WHERE erasures.tenant = ses
 LATEST = select(ErasureRow.id).filter_by(
     tenant=SessionRow.tenant, owner=owner_key("") + col(SessionRow.user_id), profile=SessionRow.profile
 )
-"""`OF_A_SESSION` for queries that are not on the hot path."""
+"""The id of a session's latest erasure. `OF_A_SESSION` is the same subquery for the hot path."""
 
 
 def record(tx: Tx, owner: Owner) -> bool:
-    """Records nothing, and returns False, if the owner has no session that could hold a copy."""
+    """Record an erasure. Return False, and record nothing, if no session could hold a copy."""
     if owner.user is None or not tx.orm.exists(
         SessionRow, user_id=owner.user, tenant=owner.tenant, profile=owner.profile
     ):

@@ -11,9 +11,9 @@ from app.store.tx import Row, Tx
 from app.values.messages import Entry, Role
 
 _ROLES = {role.value: role for role in Role}
-_MARKS = (b'"', b"<document", b"</document>")
-"""What stands around a JSON string and around a text file. They decide only how well rows share pieces."""
-_STRIDE, _OVERLAP = pieces.LEAST_BYTES // 2, max(map(len, _MARKS))
+_DELIMITERS = (b'"', b"<document", b"</document>")
+"""The bytes around a JSON string and around a text file. They decide only how well rows share pieces."""
+_STRIDE, _OVERLAP = pieces.LEAST_BYTES // 2, max(map(len, _DELIMITERS))
 
 
 def append(tx: Tx, session_id: str, generation: int, start: int, entries: Sequence[Entry]) -> None:
@@ -64,15 +64,15 @@ def _as_rows(entries: Sequence[Entry], start: int) -> list[Row]:
 
 
 def _long_stretches(fragment: bytes) -> list[range]:
-    """What lies between two marks that are far apart: a long string, or a file."""
+    """Return the ranges between two delimiters that are far apart: long strings and files."""
     if len(fragment) < pieces.LEAST_BYTES:
         return []
     stretches, start = [], 0
     for at in range(0, len(fragment), _STRIDE):
         # Its first byte is there only to show whether the second is escaped.
         window = fragment[at : at + _STRIDE + _OVERLAP].replace(b'\\"', b"  ")
-        marks = _MARKS if b"document" in window else _MARKS[:1]  # one search in place of two
-        if firsts := [found for mark in marks if (found := window.find(mark, 1)) > 0]:
+        delimiters = _DELIMITERS if b"document" in window else _DELIMITERS[:1]  # one search in place of two
+        if firsts := [found for delimiter in delimiters if (found := window.find(delimiter, 1)) > 0]:
             stretches.append(range(start, at + min(firsts)))
-            start = at + max(window.rfind(mark, 1) for mark in marks)
+            start = at + max(window.rfind(delimiter, 1) for delimiter in delimiters)
     return [each for each in (*stretches, range(start, len(fragment))) if len(each) >= pieces.LEAST_BYTES]

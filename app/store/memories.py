@@ -1,4 +1,4 @@
-"""Memory: a row for each owner and target."""
+"""Stores memory, in a row for each owner and target."""
 
 import msgspec
 import sqlmodel
@@ -46,7 +46,7 @@ def put(tx: Tx, owner: Owner, memory: Memory, target: Target) -> Memory:
 
 
 def owners(tx: Tx, tenant: str, user: str) -> list[Owner]:
-    """The user, in each profile that remembers something."""
+    """Return the user as an owner in each profile that has a memory of them."""
     query = select(MemoryRow.profile).filter_by(tenant=tenant, owner=owner_key(user)).distinct()
     return [Owner(tenant, profile, user) for profile in tx.orm.all(query)]
 

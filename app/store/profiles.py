@@ -30,7 +30,7 @@ def _content(config: ProfileConfig, static: str, skills: tuple[Skill, ...]) -> b
 def version_of(
     profile: str, config: ProfileConfig, static: str, skills: tuple[Skill, ...], *, listed: bool = True
 ) -> Version:
-    """One that is not `listed` only holds settings: no session's prompt is built from it."""
+    """Build a version with its content's id. An unlisted one only holds settings, and builds no prompt."""
     digest = block_id(_content(config, static, skills))[:16]
     return Version(profile, f"{'ver' if listed else 'set'}_{digest}", config, static, skills)
 
@@ -56,7 +56,7 @@ def get_version(tx: Tx, profile: str, version_id: str) -> Version:
 
 
 def versions(tx: Tx, profile: str) -> list[tuple[str, float]]:
-    """Each version's id and when it was first published, newest first."""
+    """Return each version's id and when it was first published, newest first."""
     query = (
         select(VersionRow.id, VersionRow.created_at)
         .filter_by(profile=profile)

@@ -1,4 +1,4 @@
-"""Relayed conversations, and what the repairs saved."""
+"""Stores relayed conversations, and what the repairs saved."""
 
 import zlib
 from collections.abc import Callable
@@ -19,13 +19,13 @@ MAX_CANDIDATES = 16
 _ERASURE_LOCKS = 0x72656C61
 _ERASURE_SECONDS = 86_400
 _USER_BUCKETS = 2**20
-"""Few enough that a row names nobody. Another user's first call at that moment only loses its session."""
+"""Few enough that a row identifies nobody. A collision only leaves another user's call without a session."""
 
 _decode = msgspec.msgpack.Decoder(LastRequest).decode
 
 
 def count_call(tx: Tx, session_id: str, at: float, turns: int) -> float | None:
-    """Lock the session and mark it active. Returns its `touched_at` or 0, and None unless it is open."""
+    """Lock the session and count a call. Return its `touched_at` or 0, or None if it is not open."""
     sql = (
         "UPDATE sessions SET updated_at = :at WHERE id = :id AND status = 'open' RETURNING state, touched_at"
     )
@@ -50,7 +50,7 @@ def note_erasure(tx: Tx, tenant: str, user: str) -> None:
 
 
 def was_erased(tx: Tx, tenant: str, user: str, seconds: float) -> bool:
-    """Whether the user was erased in the last `seconds`. A later erasure waits for this transaction."""
+    """Return whether the user was erased in the last `seconds`. A new erasure waits for this transaction."""
     # The database's own clock dates both, since replicas' clocks may differ.
     [now] = tx.orm.values(select(tx.orm.now))
     bucket = _lock_user(tx, tenant, user, func.pg_advisory_xact_lock_shared)
@@ -59,7 +59,7 @@ def was_erased(tx: Tx, tenant: str, user: str, seconds: float) -> bool:
 
 
 def _lock_user(tx: Tx, tenant: str, user: str, function: Callable[[int, int], Any]) -> int:
-    """Returns the user's bucket. SQLite has one writer, and needs no lock."""
+    """Lock the user's bucket and return it. SQLite has one writer, and needs no lock."""
     bucket = zlib.crc32(f"{tenant}\n{user}".encode(errors="replace")) % _USER_BUCKETS
     if not tx.sqlite:
         tx.orm.values(select(function(_ERASURE_LOCKS, bucket)))
@@ -85,7 +85,7 @@ def last_request(tx: Tx, session_id: str) -> LastRequest | None:
 
 
 def candidates(tx: Tx, probes: dict[str, list[int]]) -> dict[str, LastRequest]:
-    """By session, the newest conversations that have one of these keys. `probes` is by field of `Keys`."""
+    """Return the newest conversations with any of these keys, by session. `probes` has fields of `Keys`."""
     found = {}
     for name, keys in probes.items():
         sql = f"""SELECT session_id, last_request FROM relayed WHERE {name}_key IN :keys
@@ -96,7 +96,7 @@ def candidates(tx: Tx, probes: dict[str, list[int]]) -> dict[str, LastRequest]:
 
 
 def put(tx: Tx, session_id: str, last: LastRequest, keys: Keys) -> None:
-    """Without a new `origin`, the conversation keeps the one that it has."""
+    """Store a conversation's last request. Its `origin` key stays unless a new one is given."""
     tx.run(
         """INSERT INTO relayed (session_id, at, last_request, origin_key, history_key, tail_key, reply_key,
                response_key)
@@ -119,7 +119,7 @@ def revise(tx: Tx, session_id: str, last: LastRequest) -> None:
 
 
 def add_savings(tx: Tx, profile: str, at: float, savings: list[Saving]) -> None:
-    """They are summed by the minute, and point to no session."""
+    """Add the savings to the profile's sums for that minute, which name no session."""
     for saving in savings:
         tx.run(
             """INSERT INTO repair_savings (minute, profile, repair, applied, calls, tokens, usd)

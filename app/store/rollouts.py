@@ -1,4 +1,4 @@
-"""Counts over the sessions that a refresh covers. Each is one aggregate, and none takes a lock."""
+"""Counts the sessions that a refresh covers. Each count is one query, and none takes a lock."""
 
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import aliased
@@ -42,7 +42,7 @@ class Held(Value):
 
 
 def _is_covered(scope: Scope) -> ColumnElement[bool]:
-    """Whether a session is in the scope, is open and has a prompt."""
+    """Return the condition that a session is in the scope, is open and has a prompt."""
     within = and_(SessionRow.profile == scope.profile, SessionRow.bucket < scope.buckets)
     return and_(within if scope.session_id is None else SessionRow.id == scope.session_id, _PROMPTED, IS_OPEN)
 
@@ -57,7 +57,7 @@ def census(tx: Tx, scope: Scope, warm_since: float) -> dict[str, Group]:
 
 
 def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: int) -> list[list[float]]:
-    """For a sample of the warm sessions, the times of each one's calls in order."""
+    """Return the times of each session's calls, in order, for a sample of the warm sessions."""
     warm = select(SessionRow.id).where(_is_covered(scope), col(SessionRow.touched_at) >= warm_since)
     sampled = col(CallRow.session_id).in_(warm.order_by(col(SessionRow.bucket)).limit(sample))
     at = col(CallRow.at) + 0  # go by the index of sessions, not that of times
@@ -70,7 +70,10 @@ def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: 
 
 
 def versions_held(tx: Tx, profile: str, session_id: str | None, since: float, epoch: int) -> list[Held]:
-    """In the order of each group's oldest session. Ended sessions show that a version was had."""
+    """Group the sessions by the version that their model has, starting with the oldest session's group.
+
+    Ended sessions form groups too, since they show that a version was once in use.
+    """
     noted = (
         select(EpochRow.version)
         .join(UptakeRow, col(UptakeRow.epoch) == EpochRow.number)
@@ -93,7 +96,7 @@ def versions_held(tx: Tx, profile: str, session_id: str | None, since: float, ep
 
 
 def waiting(tx: Tx, scope: Scope, epoch: Epoch) -> int:
-    """The open sessions that lack the epoch, and that no later one sends to another version."""
+    """Count the open sessions that lack the epoch, and that no later one sends to another version."""
     later = select(EpochRow.number).where(
         COVERS, EpochRow.number > epoch.number, EpochRow.version != epoch.version
     )
@@ -102,7 +105,7 @@ def waiting(tx: Tx, scope: Scope, epoch: Epoch) -> int:
 
 
 def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
-    """The breaks on the calls with which sessions took up the epoch's prompt."""
+    """Return the cost of the breaks on the calls with which sessions first sent the epoch's prompt."""
     earlier, of_epoch = aliased(CallRow), {"epoch": epoch.number, "version": epoch.version}
     before = select(earlier.id).filter_by(session_id=CallRow.session_id, **of_epoch)
     tokens, usd = col(CallRow.lost_tokens), col(CallRow.lost_usd)
@@ -120,7 +123,7 @@ def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
 
 
 def overdue(tx: Tx, *, active_since: float, grace: float, default_deadline: float) -> dict[str, int]:
-    """By profile, the sessions that still took turns `grace` after an epoch was due, and lack it.
+    """Count, by profile, the sessions that lack an epoch and took a turn `grace` after it was due.
 
     An epoch without a deadline is due `default_deadline` after it was recorded.
     """
@@ -133,6 +136,6 @@ def overdue(tx: Tx, *, active_since: float, grace: float, default_deadline: floa
 
 
 def open_sessions(tx: Tx, profile: str) -> dict[str | None, int]:
-    """By version. A session that has no prompt yet has none."""
+    """Count the open sessions by version. Those that have no prompt yet are under None."""
     query = select(SessionRow.version, func.count()).where(SessionRow.profile == profile, IS_OPEN)
     return dict(tx.orm.all(query.group_by(SessionRow.version)))

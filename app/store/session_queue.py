@@ -73,20 +73,20 @@ def ahead(tx: Tx, session_id: str, ticket: int) -> list[str]:
 
 
 def release(tx: Tx, session_id: str, ticket: int) -> None:
-    """The session's row must be locked."""
+    """Remove a ticket and give the lease to the next. The session's row must be locked."""
     tx.run("DELETE FROM holds WHERE session_id = :id AND ticket = :ticket", id=session_id, ticket=ticket)
-    _hand_on(tx, session_id)
+    _pass_lease(tx, session_id)
 
 
 def remove_expired(tx: Tx, session_id: str) -> list[str]:
-    """The session's row must be locked."""
+    """Remove the expired tickets and return their holds' ids. The session's row must be locked."""
     overdue = delete(HoldRow).filter_by(session_id=session_id).where(tx.orm.now > HoldRow.expires_at)
     expired = tx.orm.values(overdue.returning(col(HoldRow.id)))
-    _hand_on(tx, session_id)
+    _pass_lease(tx, session_id)
     return expired
 
 
-def _hand_on(tx: Tx, session_id: str) -> None:
+def _pass_lease(tx: Tx, session_id: str) -> None:
     tx.run(
         """UPDATE sessions SET fence = COALESCE((SELECT min(ticket) FROM holds WHERE session_id = :id), 0)
            WHERE id = :id""",
@@ -99,14 +99,14 @@ def sessions_with_expired(tx: Tx) -> list[str]:
 
 
 def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
-    """A hold that is locked waits for the next heartbeat, so that it cannot hold up the others."""
+    """Extend these holds. A locked one is skipped until the next heartbeat, so it delays no other."""
     key = HoldRow.columns("session_id", "ticket")
     free = select(*key).where(tx.orm.among(HoldRow.id, hold_ids)).with_for_update(skip_locked=True)
     tx.orm.run(update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=tx.orm.now + seconds))
 
 
 def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
-    """Leaves out the holds that no longer exist."""
+    """Return whether each hold was cancelled, leaving out those that no longer exist."""
     rows = tx.orm.all(select(HoldRow.id, HoldRow.cancelled).where(tx.orm.among(HoldRow.id, hold_ids)))
     return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
 

@@ -1,4 +1,4 @@
-"""Session rows."""
+"""Reads and writes sessions."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def _state_columns(state: State) -> dict[str, Any]:
 
 
 def insert(tx: Tx, session: Session, bucket: int) -> bool:
-    """False if its id, or its conversation key, is taken."""
+    """Store a new session. Return False if its id or its conversation key is taken."""
     return bool(
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
@@ -59,7 +59,7 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
 
 
 def save(tx: Tx, session: Session, fence: int) -> int | None:
-    """Returns the number of unread notices, or None if the lease or the revision has moved on."""
+    """Store the state and return the count of unread notices, or None if the lease or revision changed."""
     unread: int | None = tx.value(
         """UPDATE sessions SET state = :state, version = :version, epoch = :epoch, tokens = :tokens,
                revision = :revision, updated_at = :updated_at
@@ -79,7 +79,7 @@ def find(tx: Tx, session_id: str, tenant: str | None) -> Session | None:
 
 
 def get(tx: Tx, session_id: str, tenant: str | None) -> Session:
-    """Another tenant's session does not exist, as far as this one can tell."""
+    """Return the session, or raise NotFound, as also for another tenant's session."""
     if (session := find(tx, session_id, tenant)) is None:
         raise NotFound("session", session_id)
     return session
@@ -97,14 +97,14 @@ def newest_first(before: str | None, limit: int, **filters: str | None) -> Query
 
 
 def page(tx: Tx, before: str | None, limit: int, **filters: str | None) -> list[Session]:
-    """Newest first. `filters` are columns."""
+    """Return a page of sessions, newest first. `filters` are columns."""
     return tx.orm.page(newest_first(before, limit, **filters), _SIZE, from_row)
 
 
 def page_by_activity(
     tx: Tx, before: tuple[float, str] | None, limit: int, **filters: str | None
 ) -> list[Session]:
-    """The latest `updated_at` first. An index on it would cost every turn, so this sorts what matches."""
+    """Return a page, latest `updated_at` first. It needs a sort: an index would slow every turn."""
     place = SessionRow.columns("updated_at", "id")
     query = _SELECT.filter_by(**given(**filters)).where(before is None or tuple_(*place) < before)
     return tx.orm.page(query.order_by(*map(desc, place)).limit(limit), _SIZE, from_row)
@@ -115,7 +115,7 @@ def set_labels(tx: Tx, session: Session) -> None:
 
 
 def lock(tx: Tx, session_id: str) -> int | None:
-    """Every write that concerns a session locks its row first. Returns the fence, or None if it is gone."""
+    """Lock the session's row, as every write for it does first. Return its fence, or None if it is gone."""
     locking = update(SessionRow).filter_by(id=session_id).values(fence=SessionRow.fence)
     return next(iter(tx.orm.values(locking.returning(col(SessionRow.fence)))), None)
 

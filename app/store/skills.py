@@ -20,7 +20,7 @@ def _from_row(row: SkillRow) -> LearnedSkill:
 
 
 def learned(tx: Tx, owner: Owner) -> list[LearnedSkill]:
-    """Sorted here, because a database's order of names follows its locale."""
+    """Return the owner's skills by name. They are sorted here, since a database sorts by its locale."""
     rows = tx.orm.all(select(SkillRow).filter_by(**owner.columns))
     return sorted(map(_from_row, rows), key=lambda found: found.skill.name)
 
@@ -40,7 +40,7 @@ def lock(tx: Tx, owner: Owner, name: str) -> LearnedSkill | None:
 
 
 def put(tx: Tx, owner: Owner, new: LearnedSkill, *, exists: bool) -> None:
-    """`exists` is what `lock` found. Of two that create one name, one fails on the key and runs again."""
+    """Store a skill, where `exists` is what `lock` found. Of two that create one name, one runs again."""
     row = SkillRow(
         name=new.skill.name,
         content=dumps_text(new.skill),

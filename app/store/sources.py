@@ -37,7 +37,7 @@ def current(tx: Tx, profile: str) -> Source | None:
 
 
 def files(tx: Tx, profile: str) -> ProfileFiles:
-    """Of the current source, which must exist."""
+    """Return the files of the profile's current source, which must exist."""
     [stored] = tx.orm.values(select(SourceRow.files).filter_by(profile=profile, current=1))
     content = msgspec.json.decode(stored, type=_Content)
     return ProfileFiles(
@@ -50,7 +50,7 @@ def ever_had(tx: Tx, profile: str, digest: str) -> bool:
 
 
 def replace(tx: Tx, profile: str, source: Source, content: ProfileFiles) -> None:
-    """The epoch counter must be locked."""
+    """Make this the profile's current source. The epoch counter must be locked."""
     tx.orm.run(update(SourceRow).filter_by(profile=profile, current=1).values(current=0, files=None))
     tx.orm.put(
         SourceRow(profile=profile, current=1, files=_content(content).decode(), **msgspec.to_builtins(source))

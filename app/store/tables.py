@@ -10,7 +10,7 @@ _COMPACT = {"sqlite_with_rowid": False}
 
 
 def column(kind: type, **options: Any) -> Any:
-    """SQLModel's own choice for `int` has 32 bits on PostgreSQL."""
+    """Declare a column with an explicit type, since SQLModel's `int` has 32 bits on PostgreSQL."""
     return Field(sa_type=_TYPES[kind], **options)
 
 
@@ -23,7 +23,7 @@ def counter() -> Any:
 
 
 def of_session(**options: Any) -> Any:
-    """A row that is erased with its session."""
+    """Declare a reference to a session, so that the row is erased with it."""
     return column(str, foreign_key="sessions.id", ondelete="CASCADE", **options)
 
 
@@ -75,7 +75,7 @@ class SourceRow(Table, table=True):
 
 
 class CounterRow(Table, table=True):
-    """Its row lock makes epochs visible in the order of their numbers."""
+    """The epoch counter. Its row lock makes epochs visible in the order of their numbers."""
 
     __tablename__ = "counters"
     name: str = primary(str)
@@ -107,20 +107,20 @@ class EpochRow(Table, table=True):
 
 
 class UptakeRow(Table, table=True):
-    """A running session got an epoch, by a rebuild or by a note."""
+    """The record that a running session got an epoch, by a rebuild or by a note."""
 
     __tablename__ = "uptakes"
     __table_args__ = _COMPACT
     epoch: int = primary(int)
     session_id: str = of_session(primary_key=True, index=True)
     ticket: int | None = column(int)
-    """Of the lease under which it did. The cost is not known while that lease is held."""
+    """The ticket of the lease under which it did. The cost is not known while that lease is held."""
     note_tokens: int = counter()
     note_usd: float | None = column(float)
 
 
 class SessionRow(Table, table=True):
-    """No index covers a column that a turn changes."""
+    """A session. No index covers a column that a turn changes."""
 
     __tablename__ = "sessions"
     __table_args__ = (
@@ -161,7 +161,7 @@ class SessionRow(Table, table=True):
     version: str | None = column(str)
     epoch: int = column(int)
     tokens: int | None = column(int)
-    """With `version` and `epoch`, a copy of what `state` says, for queries over many sessions."""
+    """This, `version` and `epoch` repeat what `state` says, for queries over many sessions."""
     input_tokens: int | None = column(int)
     cached_tokens: int | None = column(int)
     cache_write_tokens: int | None = column(int)
@@ -174,7 +174,7 @@ class SessionRow(Table, table=True):
 
 
 IS_OPEN = col(SessionRow.status) == literal_column("'open'")
-"""A literal, since a parameter would hide from the planner that `sessions_by_key` applies."""
+"""Whether a session is open. A parameter in place of the literal would not match `sessions_by_key`."""
 
 
 class HoldRow(Table, table=True):
@@ -205,7 +205,7 @@ class BlockUseRow(Table, table=True):
 
 
 class EntryRow(Table, table=True):
-    """Other sessions may refer to a row, so it can outlive the one that wrote it."""
+    """A fragment of a log. Other sessions may refer to it, so it can outlive the one that wrote it."""
 
     __tablename__ = "entries"
     __table_args__ = (Index("entries_by_digest", "digest", "tenant"),)
@@ -248,7 +248,7 @@ class PieceRow(Table, table=True):
 
 
 class PieceDataRow(Table, table=True):
-    """Apart from the count of uses, since SQLite writes a whole row to change one column."""
+    """A piece's bytes, apart from its count of uses, since SQLite rewrites a whole row to change a column."""
 
     __tablename__ = "piece_data"
     id: str = column(str, foreign_key="pieces.id", ondelete="CASCADE", primary_key=True)
@@ -312,7 +312,7 @@ class TurnRow(Table, table=True):
     tools_ms: int | None = column(int)
     total_ms: int | None = column(int)
     score: float | None = column(float)
-    """With `comment`, the feedback on it."""
+    """This and `comment` are the feedback on the turn."""
     comment: str | None = column(str)
     client_metadata: str | None = column(str)
     replaced_by: str | None = column(str)
@@ -362,7 +362,7 @@ class CallRow(Table, table=True):
 
 
 class IdleSummaryRow(Table, table=True):
-    """A summary of the log as it stood, kept aside in case the session comes back cold."""
+    """A summary of the log as it stood, kept in case the session comes back cold."""
 
     __tablename__ = "idle_summaries"
     session_id: str = of_session(primary_key=True)
@@ -391,7 +391,7 @@ class RelayedRow(Table, table=True):
 
 
 class GivenIdRow(Table, table=True):
-    """A relayed reply gave this tenant the id of something that the provider stores."""
+    """The record that a relayed reply gave this tenant the id of something that the provider stores."""
 
     __tablename__ = "given_ids"
     __table_args__ = _COMPACT
@@ -421,7 +421,7 @@ class RepairSavingRow(Table, table=True):
 
 
 class SpendRow(Table, table=True):
-    """Kept only for profiles that have a daily budget."""
+    """What a tenant spent on a profile in one day. Only profiles with a daily budget have rows."""
 
     __tablename__ = "spend"
     tenant: str = primary(str)
@@ -502,6 +502,8 @@ class MarkRow(Table, table=True):
 
 
 class HintRow(Table, table=True):
+    """A digest of part of a chat's history, which finds its session's latest turn."""
+
     __tablename__ = "hints"
     __table_args__ = _COMPACT
     session_id: str = of_session(primary_key=True)

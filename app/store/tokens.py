@@ -17,7 +17,7 @@ class Token(Value):
 
 
 def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> None:
-    """Expired tokens are dropped on the way."""
+    """Store a token, and delete those that have expired."""
     tx.orm.run(delete(TokenRow).where(col(TokenRow.session_id).is_not(None), col(TokenRow.expires_at) <= now))
     fields: Row = {
         "session_id": token.session_id,
@@ -28,7 +28,7 @@ def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> Non
 
 
 def find(tx: Tx, digest: str, now: float) -> Token | None:
-    """None if it has expired or has no issuer."""
+    """Return the token with this digest, or None if it has expired or has no issuer."""
     sql = """SELECT session_id, subject AS tenant, may_approve, issuer FROM tokens
              WHERE digest = :digest AND issuer IS NOT NULL AND expires_at > :now"""
     row = tx.one(sql, digest=digest, now=now)

@@ -41,7 +41,7 @@ def page(tx: Tx, session_id: str, after: int, limit: int) -> list[TranscriptRow]
 def page_for_reading(
     tx: Tx, session_id: str, low: int, high: int, limit: int, *, newest_first: bool
 ) -> list[TranscriptRow]:
-    """Of the messages from `low` to just before `high`. Large ones end it early."""
+    """Return a page of the messages from `low` to just before `high`. Large ones end it early."""
     if newest_first:
         sized = list(islice(_backwards(tx, session_id, high, _SIZES), limit))
     else:
@@ -54,17 +54,17 @@ def page_for_reading(
 
 
 def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -> list[TranscriptRow]:
-    """With `rewound`, the messages that are no longer in the history too."""
+    """Return the messages with these numbers. `rewound` includes those that have left the history."""
     return list(map(_line, _rows(tx, session_id, numbers.start, numbers.stop, len(numbers), rewound=rewound)))
 
 
 def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
-    """Newest first."""
+    """Yield the messages before the number `before`, newest first."""
     return map(_line, _backwards(tx, session_id, before, _LINES))
 
 
 def _backwards(tx: Tx, session_id: str, before: int, columns: list[Any]) -> Iterator[Row]:
-    """Reads in growing windows of numbers, since rewinds leave gaps."""
+    """Yield rows newest first, reading in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW
     while before > 1:
         low = max(before - size, 1)
@@ -73,7 +73,7 @@ def _backwards(tx: Tx, session_id: str, before: int, columns: list[Any]) -> Iter
 
 
 def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
-    """A message of the present history, with the content of its attachments."""
+    """Return a message of the present history, with the content of its attachments."""
     columns = MessageRow.columns("said", "attached", "pieces")
     rows = tx.orm.rows(select(*columns).filter_by(session_id=session_id, number=number, rewound=0))
     if not rows:
@@ -87,14 +87,14 @@ def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
 
 
 def replies(tx: Tx, session_id: str, first: int, last: int) -> list[str]:
-    """What the assistant said in these messages, even if they were rewound."""
+    """Return what the assistant said in these messages, even if they were rewound."""
     rows = _rows(tx, session_id, first, last + 1, last + 1 - first, rewound=True)
     messages = (_decode(row["said"]) for row in rows)
     return [message.text for message in messages if message.role is Role.ASSISTANT and message.text]
 
 
 def shows(tx: Tx, session_id: str, turn_id: str, number: int) -> bool:
-    """Whether the turn's message is part of the session's present history."""
+    """Return whether the turn's message is part of the session's present history."""
     return any(row["turn_id"] == turn_id for row in _rows(tx, session_id, number, number + 1, 1))
 
 
@@ -146,7 +146,7 @@ def _rows(
     rewound: bool = False,
     columns: list[Any] = _LINES,
 ) -> list[Row]:
-    """The first `limit` messages with numbers from `low` to just before `high`, own and shared."""
+    """Return the first `limit` messages, own and shared, with numbers from `low` to just before `high`."""
     number = col(MessageRow.number)
     query = select(number, *columns).where(MessageRow.session_id == session_id, number >= low, number < high)
     rows = tx.orm.rows(query.where(rewound or MessageRow.rewound == 0).order_by(number).limit(limit))

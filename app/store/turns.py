@@ -1,4 +1,4 @@
-"""Turn rows."""
+"""Reads and writes the records of turns."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,7 @@ def _measures(turn: Turn) -> dict[str, object]:
 
 
 def _packed(state: State) -> str:
-    """Every turn stores this, so it leaves out what the row and the baseline already say."""
+    """Encode a turn's checkpoint, leaving out what its row and the baseline already say."""
     repeated = state.baseline is not None and state.baseline.prefix == state.prefix
     return dumps_text(state.replace(last_turn=None, prefix=None if repeated else state.prefix))
 
@@ -138,13 +138,13 @@ def mark_running(tx: Tx, session_id: str, turn_id: str) -> None:
 
 
 def abandon(tx: Tx, session_id: str, turn_id: str, status: Status, error: TurnError | None) -> bool:
-    """End a turn short of its answer. False if it had ended already."""
+    """End a turn that has no answer. Return False if it had ended already."""
     ending = _change(session_id, turn_id, status=status.value, error=error and dumps_text(error))
     return bool(tx.orm.run(ending.where(_UNFINISHED)))
 
 
 def measure_abandoned(tx: Tx, turn: Turn) -> None:
-    """Keep the timing and version of a turn that ended short of its answer, and count a failure."""
+    """Store the timing and version of a turn that ended without an answer, and count a failure."""
     tx.orm.run(_change(turn.session_id, turn.id, **_measures(turn)))
     if turn.status is Status.FAILED and turn.version is not None:
         for profile in tx.orm.all(select(SessionRow.profile).filter_by(id=turn.session_id)):
@@ -166,7 +166,7 @@ def find(tx: Tx, session_id: str, turn_id: str) -> Turn | None:
 
 
 def error_before(tx: Tx, session_id: str, turn_id: str) -> TurnError | None:
-    """The error of the turn that ran before this one."""
+    """Return the error of the turn that ran before this one."""
     earlier = (
         select(TurnRow.error)
         .filter_by(session_id=session_id)
@@ -177,7 +177,7 @@ def error_before(tx: Tx, session_id: str, turn_id: str) -> TurnError | None:
 
 
 def next_in_lineage(tx: Tx, lineage: str, turn_id: str) -> str | None:
-    """The first turn that a session of this lineage began after that one."""
+    """Return the first turn that a session of this lineage began after that one."""
     first = select(func.min(TurnRow.id)).where(TurnRow.session_id == SessionRow.id, TurnRow.id > turn_id)
     # Spelled so that two indexes serve it.
     is_fork = and_(SessionRow.lineage == lineage, SessionRow.lineage != SessionRow.id)
@@ -187,7 +187,7 @@ def next_in_lineage(tx: Tx, lineage: str, turn_id: str) -> str | None:
 
 
 def by_key(tx: Tx, tenant: str, key: str) -> tuple[Turn, str] | None:
-    """The turn that has this idempotency key, and the digest of its request."""
+    """Return the turn that has this idempotency key, and the digest of its request."""
     sql = "SELECT session_id, id, request_digest FROM turns WHERE tenant = :tenant AND idempotency_key = :key"
     row = tx.one(sql, tenant=tenant, key=key)
     return (turn, row["request_digest"]) if row and (turn := find(tx, row["session_id"], row["id"])) else None
@@ -200,7 +200,7 @@ def hand_over(tx: Tx, failed: Turn, retry_id: str) -> None:
 
 
 def is_followed(tx: Tx, session_id: str, turn_id: str) -> bool:
-    """Whether a later turn has stored a reply."""
+    """Return whether a later turn has stored a reply."""
     later = (
         select(TurnRow.id)
         .filter_by(session_id=session_id)
@@ -216,14 +216,14 @@ def approval_ids(tx: Tx, session_id: str) -> frozenset[str]:
 
 
 def annotated(tx: Tx, session_id: str) -> list[Turn]:
-    """The turns that have metadata or feedback, in the order in which they ran."""
+    """Return the turns that have metadata or feedback, in the order in which they ran."""
     noted = col(TurnRow.score).is_not(None) | col(TurnRow.client_metadata).is_not(None)
     query = select(*_COLUMNS).filter_by(session_id=session_id).where(noted).order_by(col(TurnRow.ticket))
     return [_from_row(tx, row) for row in tx.orm.rows(query)]
 
 
 def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first: bool = False) -> list[Turn]:
-    """By the order in which they ran. `after` is a turn's id."""
+    """Return a page of turns in the order in which they ran, or its reverse. `after` is a turn's id."""
     ticket, edge = (
         col(TurnRow.ticket),
         func.coalesce(ticket_of(session_id, after), 2**62 if newest_first else 0),
@@ -237,7 +237,7 @@ def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first
 
 
 def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
-    """The session's state when the turn ended; None if the turn is unfinished or committed nothing."""
+    """Return the session's state when the turn ended, or None if it is unfinished or stored nothing."""
     stored = tx.orm.first(
         select(TurnRow.checkpoint).filter_by(session_id=session_id, id=turn_id).where(~_UNFINISHED)
     )

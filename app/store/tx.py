@@ -42,7 +42,7 @@ class Tx:
 
     @functools.cached_property
     def orm(self) -> Orm:
-        """Made on first use, so that a transaction of the hot path pays nothing for it."""
+        """The runner of built statements. Made on first use, it costs the hot path nothing."""
         return Orm(Connection(self._engine, self._pooled))
 
     def _execute(self, sql: str, parameters: dict[str, Any]) -> Any:
@@ -51,11 +51,11 @@ class Tx:
         return self._cursor.execute(self._translate(sql), parameters)
 
     def run(self, sql: str, /, **parameters: Any) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement and return the number of rows changed."""
         return int(self._execute(sql, parameters).rowcount)
 
     def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement once for each row of parameters, and return the number of rows changed."""
         if self.sqlite:
             return int(self._cursor.executemany(self._translate(sql), rows).rowcount)
         # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks.
@@ -71,10 +71,10 @@ class Tx:
         return rows[0] if rows else None
 
     def values(self, sql: str, /, **parameters: Any) -> list[Any]:
-        """Each row's value, for a query of one column."""
+        """Return each row's value, for a query of one column."""
         return [value for (value,) in self._execute(sql, parameters).fetchall()]
 
     def value(self, sql: str, /, **parameters: Any) -> Any:
-        """The first row's value, or None."""
+        """Return the first row's value, or None."""
         values = self.values(sql, **parameters)
         return values[0] if values else None

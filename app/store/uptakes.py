@@ -1,4 +1,4 @@
-"""Which running sessions really got each epoch, and what the notes that told them cost."""
+"""Records which running sessions got each epoch, and what the notes that told them cost."""
 
 from sqlmodel import Double, and_, col, delete, func, literal, select, update
 
@@ -15,7 +15,7 @@ COVERS = and_(
 
 
 def record(tx: Tx, session_id: str, ticket: int, after: int, epoch: int) -> None:
-    """A session went from one epoch to another. It skipped those that another version had overtaken."""
+    """Record the epochs that a session crossed, except those that another version had overtaken."""
     crossed = (COVERS, EpochRow.number > after, EpochRow.number <= epoch)
     reached = select(EpochRow.version).filter_by(number=epoch).correlate(None).scalar_subquery()
     overtaken = select(func.coalesce(func.max(EpochRow.number), 0)).where(
@@ -31,7 +31,7 @@ def record(tx: Tx, session_id: str, ticket: int, after: int, epoch: int) -> None
 
 
 def take_back(tx: Tx, session_id: str, ticket: int) -> None:
-    """A turn that failed has put its session back as it was."""
+    """Delete what was recorded under this ticket, whose turn failed and restored the session."""
     tx.orm.run(delete(UptakeRow).filter_by(session_id=session_id, ticket=ticket))
 
 
@@ -45,7 +45,7 @@ def add_note(tx: Tx, session_id: str, epoch: int, cost: Cost) -> None:
 
 
 def count(tx: Tx, epoch: int) -> tuple[int, int]:
-    """The sessions that have got the epoch, and those that are in the turn that brings it."""
+    """Count the sessions that have got the epoch, and those that are in the turn that brings it."""
     counts = select(func.count(), func.count().filter(col(UptakeRow.ticket) == SessionRow.fence))
     [(found, under_way)] = tx.orm.all(counts.join_from(UptakeRow, SessionRow).where(UptakeRow.epoch == epoch))
     return found - under_way, under_way

@@ -35,7 +35,7 @@ _BROKE = _CALLS.cause.is_not(None)
 
 
 def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sums]:
-    """One row a group, in the order of the groups' values. With nothing to group by, one row for all."""
+    """Return the sums of each group, in the order of the groups' values, or one row if none is asked."""
     computed: dict[Dimension, Any] = {
         Dimension.DAY: cast(_CALLS.at / 86400, Integer) if tx.sqlite else func.floor(_CALLS.at / 86400),
         # The ledger holds no names. A call has a user through its session, and loses it when that is erased.
@@ -52,7 +52,7 @@ def sums(tx: Tx, query: UsageQuery, offset: int = 0, limit: int = 1) -> list[Sum
 def by_session(
     tx: Tx, query: UsageQuery, rank: Rank, offset: int, limit: int, *, breaks: bool = False
 ) -> list[Sums]:
-    """Erased sessions are one group, with no id. `breaks` sums only the calls that broke, which is quick."""
+    """Return the sums by session, with all erased ones under no id. `breaks` sums only cache breaks."""
     # Grouping by an expression keeps SQLite from walking the whole ledger in the order of its sessions.
     ranked = _ranked(query, [(_CALLS.session_id + "").label("session")], rank).having(
         _HAVING.get(rank, true())

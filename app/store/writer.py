@@ -44,7 +44,7 @@ class Writer:
         self._thread.start()
 
     def submit(self, work: Callable[[Tx], Any], attempt: Attempt) -> asyncio.Future[Any]:
-        """The future is resolved only after the commit is on disk. Work that was given up never starts."""
+        """Queue `work`. The future resolves once the commit is on disk. Aborted work never starts."""
         job = _Job(work, asyncio.get_running_loop().create_future(), attempt)
         self._jobs.put(job)
         return job.done
@@ -56,7 +56,7 @@ class Writer:
         return job.done
 
     def close(self, seconds: float) -> bool:
-        """False if the thread still waits for the disk."""
+        """Stop the thread. Return False if it still waits for the disk after `seconds`."""
         self._jobs.put(None)
         self._thread.join(seconds)
         return not self._thread.is_alive()
@@ -86,7 +86,7 @@ class Writer:
         return self._jobs.get()
 
     def _scrub(self) -> None:
-        """Tries again later if a reader, or a full disk, is in the way."""
+        """Empty the write-ahead log, and try again later if a reader or a full disk prevents that."""
         self._scrub_at = time.monotonic() + _SCRUB_EVERY_SECONDS
         with suppress(sqlite3.Error):
             [usual] = self._connection.execute("PRAGMA busy_timeout").fetchone()
@@ -111,7 +111,7 @@ class Writer:
         self._connection.execute("COMMIT")
 
     def _attempt(self, job: _Job, *, first: bool = False) -> None:
-        """The first job needs no savepoint, which would keep a copy of each page that it changes."""
+        """Run a job in a savepoint. The first needs none, which saves a copy of each page that it changes."""
         if job.attempt.aborted:
             return
         if not first:  # COMMIT releases the savepoints, and ROLLBACK TO finds the newest of a name

@@ -14,7 +14,7 @@ _NOBODY = "erased_"
 
 
 def release(tx: Tx, session_id: str) -> None:
-    """The session's row must be locked."""
+    """Erase the session's log and transcript, apart from shared rows. Its row must be locked."""
     lists.lock(tx, session_id, erasing=True)
     roots = tx.orm.values(delete(ShareRow).filter_by(session_id=session_id).returning(col(ShareRow.root)))
     freed = {
@@ -50,7 +50,7 @@ def _sweep(tx: Tx, writer: str, generation: int) -> None:
     if unused := places - _covered(spans):
         _delete(tx, table.model, own & tx.orm.among(place, list(unused)))
     if generation == TRANSCRIPT and spans:
-        # Who shares only a message's words has no use for its turn and its time.
+        # A list that shares only a message's content needs neither its turn nor its time.
         bare = list(places - unused - _covered([span for span in spans if not span["labelled"]]))
         dated = update(MessageRow).where(own, tx.orm.among(place, bare), col(MessageRow.created_at) != 0)
         tx.orm.run(dated.values(turn_id=None, created_at=0))
@@ -61,7 +61,7 @@ def _delete(tx: Tx, model: type[EntryRow | MessageRow], which: ColumnElement[boo
 
 
 def _covered(spans: list[Row]) -> set[int]:
-    """The spans are in the order of their starts."""
+    """Return the places that the spans cover. They must be in the order of their starts."""
     covered: set[int] = set()
     reached = 0
     for span in spans:

@@ -51,7 +51,7 @@ def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> Non
 
 
 def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None:
-    """Like `append`, for rows that the tenant is likely to have: an import's, or a rewritten log's."""
+    """Add rows as `append` does, where the tenant is likely to have them: in an import or a rewrite."""
     if not rows:
         return
     table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
@@ -68,7 +68,7 @@ def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None
 
 
 def copy(tx: Tx, source: str, target: str, generation: int, stop: int) -> int:
-    """Start a list with references to what `source` shows before the place `stop`. Returns how many rows."""
+    """Start a list with references to the rows of `source` before `stop`, and return their number."""
     lock(tx, target)
     own = [Span(source, generation, at, at + 1, at) for at in _own_places(tx, source, generation, 0, stop)]
     spans = joined(sorted(own + referred(tx, source, generation, 0, stop), key=attrgetter("number")))
@@ -79,7 +79,7 @@ def copy(tx: Tx, source: str, target: str, generation: int, stop: int) -> int:
 def referred(
     tx: Tx, session_id: str, generation: int, low: int, high: int, *, rewound: bool = False
 ) -> list[Span]:
-    """The list's spans, in order, with numbers from `low` to just before `high`."""
+    """Return the list's spans, in order, with numbers from `low` to just before `high`."""
     end = ShareRow.stop if rewound else ShareRow.shown
     shares = tx.orm.all(
         select(ShareRow.root, end)
@@ -136,9 +136,10 @@ def _refer(tx: Tx, session_id: str, generation: int, spans: Sequence[Span]) -> N
 
 @functools.cache
 def _insert(table: Table) -> str:
-    """Unless `as_is`, leaves out a row that the tenant has, such as the input of a regenerated turn.
+    """Return SQL that inserts a row unless the tenant has it already. `as_is` skips that check.
 
-    A session that shares nothing repeats no other's turns, so it is spared the search.
+    A regenerated turn's input is such a row. A session that shares nothing repeats no other's turns, so it
+    skips the check too.
     """
     name, columns = table.model.__tablename__, table.written
     return f"""INSERT INTO {name} (tenant, {", ".join(columns)})
@@ -150,7 +151,7 @@ def _insert(table: Table) -> str:
 
 
 def _find(tx: Tx, table: Table, tenant: str, digests: list[str]) -> list[Row]:
-    """One of the tenant's rows for each digest that it has, with the digest of the row that follows."""
+    """Return one of the tenant's rows for each digest that it has, with the digest of the next row."""
     listed = dumps_text(list(set(digests)))
     if tx.sqlite:
         address, wanted = "rowid", func.json_each(listed)
@@ -175,7 +176,7 @@ def _find(tx: Tx, table: Table, tenant: str, digests: list[str]) -> list[Row]:
 
 
 def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[Row], list[Span]]:
-    """The rows to write, and the spans that stand for the others."""
+    """Return the rows to write, and the spans that stand for the others."""
     new, spans = [], []
     for stretch in _stretches(table, rows, found):
         first, source = stretch[0]
@@ -192,7 +193,7 @@ def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[R
 
 
 def _stretches(table: Table, rows: Sequence[Row], found: list[Row]) -> list[list[tuple[Row, _Place | None]]]:
-    """Each row with a place that has its content, grouped where one label can serve neighbours."""
+    """Pair each row with a place that has its content, and group the neighbours that can share a label."""
     places: dict[str, _Place] = {r["digest"]: (r["session_id"], r["generation"], r["place"]) for r in found}
     following = {places[row["digest"]]: row["following"] for row in found}
     stretches: list[list[tuple[Row, _Place | None]]] = []

@@ -23,7 +23,7 @@ _places = msgspec.json.Decoder(list[tuple[int, str]]).decode
 
 
 def taken_out(tx: Tx, tenant: str, data: bytes, stretches: Iterable[range]) -> tuple[bytes, str]:
-    """Store these stretches of `data`. Returns the rest of it, and the row's `pieces`."""
+    """Store these stretches of `data` as pieces. Return the rest of it, and the row's `pieces`."""
     view, rest, places, reached = memoryview(data), bytearray(), [], 0
     for stretch in stretches:
         rest += view[reached : stretch.start]
@@ -37,7 +37,7 @@ def taken_out(tx: Tx, tenant: str, data: bytes, stretches: Iterable[range]) -> t
 
 
 def put_back(tx: Tx, rows: list[Row], column: str) -> list[Row]:
-    """The rows with `column` whole. One that was erased while it was being read is left out."""
+    """Return the rows with `column` made whole, leaving out any that was erased while it was being read."""
     cut = [(row, _places(row["pieces"])) for row in rows if row["pieces"]]
     if not cut:
         return rows
@@ -56,7 +56,7 @@ def put_back(tx: Tx, rows: list[Row], column: str) -> list[Row]:
 
 
 def release(tx: Tx, of_deleted_rows: Sequence[str | None]) -> None:
-    """The tenant's lock for erasing must be held."""
+    """Drop the deleted rows' uses of pieces, and unused pieces. The tenant's erasure lock must be held."""
     lost = Counter(piece_id for pieces in of_deleted_rows if pieces for _, piece_id in _places(pieces))
     for piece_id, uses in lost.items():
         _count(tx, piece_id, -uses)

@@ -16,7 +16,7 @@ END = 2**62
 
 
 class Table(Value):
-    """Where the rows of one kind of list are."""
+    """Describes the table that holds the rows of a log or of a transcript."""
 
     model: type[EntryRow | MessageRow]
     place: str
@@ -61,7 +61,7 @@ def table_of(generation: int) -> Table:
 
 
 class Label(Value, array_like=True):
-    """What a list says of rows of which it takes only the content: their first number, turn and time."""
+    """The first number, turn and time that a list gives to rows of which it shares only the content."""
 
     number: int
     turn_id: str | None = None
@@ -88,7 +88,7 @@ class Span(Value):
         return self.stop - self.start
 
     def within(self, low: int, high: int) -> Self:
-        """The part whose numbers are from `low` to just before `high`. Its size may be 0 or less."""
+        """Return the part whose numbers are from `low` to just before `high`. Its size may be 0 or less."""
         head, tail = max(low - self.number, 0), max(self.number + self.size - high, 0)
         if not head and not tail:
             return self

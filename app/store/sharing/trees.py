@@ -41,7 +41,7 @@ _branch = msgspec.json.Decoder(_Branch).decode
 
 
 def digest_of(data: bytes | memoryview) -> str:
-    """The first 120 bits of SHA-256. Stored rows are found by it, so it cannot change."""
+    """Return the first 120 bits of SHA-256. Stored rows are found by it, so it cannot change."""
     return base64.b64encode(hashlib.sha256(data).digest()[:15]).decode()
 
 
@@ -65,7 +65,7 @@ def put(tx: Tx, spans: Sequence[Span]) -> int:
 
 
 def read(tx: Tx, roots: Sequence[int]) -> list[list[Span]]:
-    """The spans of each tree, in order. Takes a statement for each level."""
+    """Return the spans of each tree, in order, with one statement for each level."""
     nodes: dict[int, Row] = {}
     wanted = set(roots)
     while wanted:
@@ -78,7 +78,7 @@ def read(tx: Tx, roots: Sequence[int]) -> list[list[Span]]:
 
 
 def release(tx: Tx, roots: Sequence[int]) -> set[tuple[str, int]]:
-    """Take a use from each root. Returns the writer and generation of each span that went."""
+    """Take a use from each root. Return the writer and generation of each span that is deleted."""
     freed, lost = set(), Counter(roots)
     while lost:
         _count(tx, lost, -1)
@@ -125,7 +125,7 @@ def _cut(level: list[int]) -> list[tuple[int, ...]]:
 
 
 def _stored(tx: Tx, nodes: Sequence[_Leaf | _Branch], uses: Counter[int]) -> list[int]:
-    """Each node's id. Two replicas may both insert a node, which wastes a row but makes neither wait."""
+    """Store the new nodes and return every id. A race may insert one twice, but makes no replica wait."""
     if not nodes:
         return []
     digests = [digest_of(dumps(node)) for node in nodes]
