@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PROBE_SECONDS = 2
-_ROWS_A_STATEMENT = 100
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
 _RETRY_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
@@ -66,10 +65,6 @@ class Database:
         # First of all listeners, because a server may also go silent while a new connection is being set up.
         event.listen(self.engine, "connect", self._watch, insert=True)
         event.listen(self.engine, "handle_error", _keep_driver_error)
-        # Otherwise an insert of many rows goes through `executemany`. With psycopg that opens a pipeline, in
-        # which a frozen replica would keep its locks, and with SQLite each row waits for the interpreter.
-        self.engine.dialect.use_insertmanyvalues_wo_returning = True
-        self.engine.dialect.insertmanyvalues_page_size = _ROWS_A_STATEMENT
 
     def open(self) -> None:
         """Bring the schema up to date and get ready to write."""

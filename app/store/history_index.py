@@ -8,8 +8,9 @@ latest turn, since each turn replaces those of the turn before.
 import msgspec
 from sqlmodel import col, func, select, tuple_
 
-from app.store.tables import HintRow, MarkRow, SessionRow
-from app.store.tx import Row, Tx
+from app.store.orm import as_value
+from app.store.tables import HistoryIndexRow, SecondaryDigestRow, SessionRow
+from app.store.tx import Tx
 from app.values.base import Value
 
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
@@ -54,10 +55,6 @@ class HistoryIndexEntry(Value):
         return bool(self.wording)
 
 
-def _from_row(row: Row) -> HistoryIndexEntry:
-    return HistoryIndexEntry(**row).replace(replayed=bool(row["replayed"]))
-
-
 def put(tx: Tx, entry: HistoryIndexEntry) -> None:
     tx.run(
         f"""INSERT INTO marks ({_COLUMNS})
@@ -87,7 +84,7 @@ def find(
         first=first,
         **owner.columns,
     )
-    return list(map(_from_row, rows))
+    return [as_value(row, HistoryIndexEntry) for row in rows]
 
 
 def in_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
@@ -98,8 +95,8 @@ def in_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
 
 
 def known_digests(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
-    query = select(MarkRow.digest).where(tx.orm.among(MarkRow.digest, digests)).distinct()
-    in_lineage = select(SessionRow.id).filter_by(id=MarkRow.session_id, lineage=lineage).exists()
+    query = select(HistoryIndexRow.digest).where(tx.orm.among(HistoryIndexRow.digest, digests)).distinct()
+    in_lineage = select(SessionRow.id).filter_by(id=HistoryIndexRow.session_id, lineage=lineage).exists()
     return set(tx.orm.all(query.where(in_lineage) if lineage else query))
 
 
@@ -113,20 +110,22 @@ def set_secondary_digests(tx: Tx, turn: TurnRef, digests: list[str]) -> None:
 
 
 def has_secondary_digest(tx: Tx, session_id: str, digest: str) -> bool:
-    return tx.orm.exists(HintRow, session_id=session_id, digest=digest)
+    return tx.orm.exists(SecondaryDigestRow, session_id=session_id, digest=digest)
 
 
 def find_by_secondary_digest(tx: Tx, owner: Owner, digest: str) -> dict[str, TurnRef]:
     """Return, by lineage, the newest turn with this secondary digest: two at most, newest first."""
-    having = select(SessionRow.lineage, HintRow.session_id, HintRow.turn_id).join_from(HintRow, SessionRow)
-    having = having.where(HintRow.digest == digest)
-    newest = having.with_only_columns(func.max(HintRow.turn_id)).group_by(SessionRow.lineage)
+    having = select(SessionRow.lineage, SecondaryDigestRow.session_id, SecondaryDigestRow.turn_id).join_from(
+        SecondaryDigestRow, SessionRow
+    )
+    having = having.where(SecondaryDigestRow.digest == digest)
+    newest = having.with_only_columns(func.max(SecondaryDigestRow.turn_id)).group_by(SessionRow.lineage)
     # As expressions, so that the search goes by the digest and not through all the owner's sessions.
     whose = tuple_(SessionRow.tenant + "", SessionRow.profile + "", func.coalesce(SessionRow.user_id, ""))
     query = having.where(
-        whose == (owner.tenant, owner.profile, owner.user or ""), col(HintRow.turn_id).in_(newest)
+        whose == (owner.tenant, owner.profile, owner.user or ""), col(SecondaryDigestRow.turn_id).in_(newest)
     )
-    rows = tx.orm.all(query.order_by(col(HintRow.turn_id).desc()).limit(2))
+    rows = tx.orm.all(query.order_by(col(SecondaryDigestRow.turn_id).desc()).limit(2))
     return {lineage: TurnRef(session_id, turn_id) for lineage, session_id, turn_id in rows}
 
 
@@ -134,4 +133,4 @@ def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:
     """Return a turn's entries: one for its history, and one for the chat's name if the turn moved that."""
     sql = f"""SELECT {_COLUMNS} FROM marks WHERE session_id = :session_id AND turn_id = :turn_id
               ORDER BY digest LIMIT 2"""
-    return list(map(_from_row, tx.all(sql, session_id=session_id, turn_id=turn_id)))
+    return [as_value(row, HistoryIndexEntry) for row in tx.all(sql, session_id=session_id, turn_id=turn_id)]

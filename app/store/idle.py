@@ -5,7 +5,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, func, or_, select
 
 from app.store.orm import as_value
-from app.store.tables import CallRow, IdleSummaryRow, MarkRow, SessionRow
+from app.store.tables import CallRow, HistoryIndexRow, IdleSummaryRow, SessionRow
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.calls import Usage
@@ -74,13 +74,13 @@ def last_ping(tx: Tx, session_id: str) -> Usage | None:
 
 def is_mirrored(tx: Tx, session_id: str) -> bool:
     """Return whether a client of /v1 holds the session's history."""
-    return tx.orm.exists(MarkRow, session_id=session_id)
+    return tx.orm.exists(HistoryIndexRow, session_id=session_id)
 
 
 def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
     """Return the last month's turns, pings and idle summaries by session. `limit` drops the oldest."""
     native = select(SessionRow.id).filter_by(id=CallRow.session_id, kind="native").exists()
-    mirrored = select(MarkRow.digest).filter_by(session_id=CallRow.session_id).exists()
+    mirrored = select(HistoryIndexRow.digest).filter_by(session_id=CallRow.session_id).exists()
     figures = CallRow.columns("cached_tokens", "output_tokens", "cost_usd")
     columns = CallRow.columns(
         "session_id", "purpose", "model", "at", "input_tokens", "prefix", "cause", "awaits_tool"

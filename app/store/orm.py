@@ -1,6 +1,6 @@
 """Runs statements that are built from the SQLModel classes, inside a transaction that is already open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 import msgspec
@@ -20,6 +20,7 @@ Query = AnySelect[*tuple[Any, ...]]
 Row = dict[str, Any]
 """A row by the names of its columns."""
 
+_ROWS_A_STATEMENT = 100
 CLOCKS = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
     "postgresql": "date_part('epoch', clock_timestamp())",
@@ -59,9 +60,12 @@ class Orm:
     def exists(self, model: type[Table], **columns: Any) -> bool:
         return bool(self.first(select(select(model).filter_by(**columns).exists())))
 
-    def rows(self, statement: Executable, rows: list[Row] | None = None) -> list[Row]:
-        """Return what a statement selects or returns, by the names of its columns."""
-        result = self._connection.execute(statement, rows)
+    def rows(self, statement: Executable, values: Row | list[Row] | None = None) -> list[Row]:
+        """Return what a statement selects or returns, by the names of its columns.
+
+        `values` are its parameters. An insert with RETURNING may have a list, which is sent in batches.
+        """
+        result = self._connection.execute(statement, values)
         names = list(result.keys())
         return [dict(zip(names, row, strict=True)) for row in result.all()]
 
@@ -69,9 +73,9 @@ class Orm:
         """Return the first column of what a statement selects or returns."""
         return list(self._connection.scalars(statement).all())
 
-    def run(self, statement: Executable, rows: list[Row] | None = None) -> int:
-        """Return the number of rows changed. An insert may be given many `rows`, and batches them."""
-        return 0 if rows == [] else self._connection.execute(statement, rows).rowcount
+    def run(self, statement: Executable, values: Row | None = None) -> int:
+        """Run a statement and return the number of rows changed."""
+        return self._connection.execute(statement, values).rowcount
 
     def page(self, query: Query, size: Any, shape: Callable[[Row], T]) -> list[T]:
         """Return the query's rows, ending early where their `size` adds up to too much.
@@ -90,14 +94,26 @@ class Orm:
         return postgresql.insert(model)  # type: ignore[return-value]
 
     def add(self, row: Table) -> None:
-        self.run(self.insert(type(row)), [_fields(row)])
+        self.run(self.insert(type(row)), _fields(row))
+
+    def add_many(self, model: type[Table], names: Sequence[str], rows: Sequence[Row]) -> None:
+        """Insert these columns of many rows, in a few statements.
+
+        The values go to the driver as they are, since binding each one would double the time of an import.
+        """
+        columns = ", ".join(column.name for column in model.columns(*names))
+        values = f"({', '.join(['?' if self._sqlite else '%s'] * len(names))})"
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            batch = rows[start : start + _ROWS_A_STATEMENT]
+            sql = f"INSERT INTO {model.__tablename__} ({columns}) VALUES {', '.join([values] * len(batch))}"
+            self._connection.exec_driver_sql(sql, tuple([row[name] for row in batch for name in names]))
 
     def put(self, row: Table) -> None:
         """Insert the row, or give its fields to the one that has its key."""
         insert, key = self.insert(type(row)), inspect(type(row), raiseerr=True).primary_key
         names = _fields(row).keys() - {column.name for column in key}
         changes = {name: insert.excluded[name] for name in sorted(names)}
-        self.run(insert.on_conflict_do_update(index_elements=key, set_=changes), [_fields(row)])
+        self.run(insert.on_conflict_do_update(index_elements=key, set_=changes), _fields(row))
 
     def lock_in_order(self, key: Any, values: list[Any]) -> None:
         """Lock the rows with these keys, in an order that cannot deadlock. SQLite has only one writer."""

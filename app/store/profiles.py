@@ -38,7 +38,7 @@ def version_of(
 def put_version(tx: Tx, version: Version, now: float) -> None:
     content = _content(version.config, version.static, version.skills).decode()
     row = {"profile": version.profile, "id": version.id, "content": content, "created_at": now}
-    tx.orm.run(tx.orm.insert(VersionRow).on_conflict_do_nothing(), [row])
+    tx.orm.run(tx.orm.insert(VersionRow).on_conflict_do_nothing(), row)
 
 
 def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:

@@ -69,8 +69,7 @@ def _lock_user(tx: Tx, tenant: str, user: str, function: Callable[[int, int], An
 def give(tx: Tx, rows: list[tuple[int, str]]) -> None:
     """Record that each tenant was given the id with that digest."""
     ids = [{"digest": digest, "tenant": tenant} for digest, tenant in sorted(rows)]
-    # Without RETURNING, SQLAlchemy does not batch an insert that has ON CONFLICT.
-    tx.orm.run(tx.orm.insert(GivenIdRow).on_conflict_do_nothing().returning(col(GivenIdRow.digest)), ids)
+    tx.orm.rows(tx.orm.insert(GivenIdRow).on_conflict_do_nothing().returning(col(GivenIdRow.digest)), ids)
 
 
 def owners(tx: Tx, keys: list[int]) -> list[tuple[int, str]]:

@@ -487,7 +487,7 @@ class SkillRow(Table, table=True):
     content: str = column(str)
 
 
-class MarkRow(Table, table=True):
+class HistoryIndexRow(Table, table=True):
     """The turn at which a chat client's copy of a history ends. `history_index` explains the columns."""
 
     __tablename__ = "marks"
@@ -501,7 +501,7 @@ class MarkRow(Table, table=True):
     extras: str = column(str)
 
 
-class HintRow(Table, table=True):
+class SecondaryDigestRow(Table, table=True):
     """A digest of part of a chat's history, which finds its session's latest turn."""
 
     __tablename__ = "hints"

@@ -7,8 +7,10 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
+from sqlalchemy import BigInteger, Select, bindparam
 from sqlmodel import col, func, select, update
 
+from app.store.orm import Query
 from app.store.sharing import lists, pieces
 from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT
 from app.store.sharing.trees import digest_of
@@ -19,9 +21,23 @@ from app.values.base import dumps
 from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 
+
+def _own_rows(*columns: Any) -> Query:
+    """Build a query for `_rows` ahead of time, since a page of turns runs it once for each turn."""
+    number, rewound = MessageRow.columns("number", "rewound")
+    query: Query = (
+        Select(number, *columns).filter_by(session_id=bindparam("id")).where(rewound <= bindparam("rewound"))
+    )
+    return (
+        query.where(number >= bindparam("low"), number < bindparam("high"))
+        .order_by(number)
+        .limit(bindparam("limit", type_=BigInteger))
+    )
+
+
 _FIRST_WINDOW = 32
-_LINES = MessageRow.columns(*MESSAGES.columns)
-_SIZES = [func.length(MessageRow.said).label("size")]
+_LINES = _own_rows(*MessageRow.columns(*MESSAGES.columns))
+_SIZES = _own_rows(func.length(MessageRow.said).label("size"))
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
@@ -45,7 +61,7 @@ def page_for_reading(
     if newest_first:
         sized = list(islice(_backwards(tx, session_id, high, _SIZES), limit))
     else:
-        sized = _rows(tx, session_id, min(low, END), high, limit, columns=_SIZES)
+        sized = _rows(tx, session_id, min(low, END), high, limit, query=_SIZES)
     count = pages.worth_reading([row["size"] for row in sized])
     if not (numbers := [row["number"] for row in sized[:count]]):
         return []
@@ -63,12 +79,12 @@ def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
     return map(_line, _backwards(tx, session_id, before, _LINES))
 
 
-def _backwards(tx: Tx, session_id: str, before: int, columns: list[Any]) -> Iterator[Row]:
+def _backwards(tx: Tx, session_id: str, before: int, query: Query) -> Iterator[Row]:
     """Yield rows newest first, reading in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW
     while before > 1:
         low = max(before - size, 1)
-        yield from reversed(_rows(tx, session_id, low, before, size, columns=columns))
+        yield from reversed(_rows(tx, session_id, low, before, size, query=query))
         before, size = low, size * 2
 
 
@@ -144,12 +160,12 @@ def _rows(
     limit: int,
     *,
     rewound: bool = False,
-    columns: list[Any] = _LINES,
+    query: Query = _LINES,
 ) -> list[Row]:
     """Return the first `limit` messages, own and shared, with numbers from `low` to just before `high`."""
-    number = col(MessageRow.number)
-    query = select(number, *columns).where(MessageRow.session_id == session_id, number >= low, number < high)
-    rows = tx.orm.rows(query.where(rewound or MessageRow.rewound == 0).order_by(number).limit(limit))
+    rows = tx.orm.rows(
+        query, {"id": session_id, "low": low, "high": high, "rewound": int(rewound), "limit": limit}
+    )
     if len(rows) == min(limit, high - low) and (not rows or rows[-1]["number"] == low + len(rows) - 1):
         return rows
     spans, left = [], limit
@@ -157,5 +173,5 @@ def _rows(
         if left > 0:
             spans.append(span.within(low, span.number + left))
             left -= span.size
-    rows += lists.rows_of(tx, MESSAGES, spans, columns)
+    rows += lists.rows_of(tx, MESSAGES, spans, list(query.selected_columns)[1:])
     return sorted(rows, key=itemgetter("number"))[:limit]

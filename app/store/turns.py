@@ -106,7 +106,8 @@ def restore(tx: Tx, session: Session, imported: Sequence[Turn]) -> None:
         _new_row(turn, ticket) | {name: getattr(turn.feedback, name, None) for name in ("score", "comment")}
         for ticket, turn in enumerate(imported, last - len(imported) + 1)
     ]
-    tx.orm.run(sa.insert(TurnRow), rows)
+    if rows:
+        tx.orm.add_many(TurnRow, list(rows[0]), rows)
 
 
 def set_feedback(tx: Tx, session_id: str, turn_id: str, feedback: Feedback) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
+from sqlalchemy import Select, Text, bindparam
 from sqlalchemy.orm import aliased
-from sqlmodel import JSON, case, cast, col, func, insert, literal, literal_column, select, text
+from sqlmodel import JSON, case, cast, col, func, literal, literal_column, select, text
 
+from app.store.orm import Query
 from app.store.sharing import pieces, trees
 from app.store.sharing.spans import END, TRANSCRIPT, Label, Span, Table, joined, table_of
 from app.store.tables import MessageRow, NodeRow, SessionRow, ShareRow
@@ -57,13 +59,13 @@ def write(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> None
     table, owner = table_of(generation), {"session_id": session_id, "generation": generation}
     lock(tx, session_id)
     [tenant] = tx.orm.all(select(SessionRow.tenant).filter_by(id=session_id))
-    new, spans = _divide(table, rows, _find(tx, table, tenant, [row["digest"] for row in rows]))
+    wanted = {"tenant": tenant, "digests": dumps_text(list({row["digest"] for row in rows}))}
+    new, spans = _divide(table, rows, tx.orm.rows(_finding(table, tx.sqlite), wanted))
     new = [row | owner | {"tenant": tenant} for row in new]
     for row in new:
         if row["long"]:
             row[table.large], row["pieces"] = pieces.taken_out(tx, tenant, row[table.large], row["long"])
-    names = ["tenant", *table.written]
-    tx.orm.run(insert(table.model), [{name: row[name] for name in names} for row in new])
+    tx.orm.add_many(table.model, ["tenant", *table.written], new)
     _refer(tx, session_id, generation, spans)
 
 
@@ -150,16 +152,19 @@ def _insert(table: Table) -> str:
                        SELECT 1 FROM {name} WHERE digest = :digest AND tenant = sessions.tenant))"""
 
 
-def _find(tx: Tx, table: Table, tenant: str, digests: list[str]) -> list[Row]:
-    """Return one of the tenant's rows for each digest that it has, with the digest of the next row."""
-    listed = dumps_text(list(set(digests)))
-    if tx.sqlite:
+@functools.cache  # its aliases take milliseconds to build
+def _finding(table: Table, sqlite: bool) -> Query:
+    """Select one row of a `tenant` for each of the JSON list `digests`, with the digest of the next row."""
+    listed = bindparam("digests", type_=Text)
+    if sqlite:
         address, wanted = "rowid", func.json_each(listed)
     else:
-        address, wanted = "ctid", func.json_array_elements_text(cast(literal(listed), JSON))
+        address, wanted = "ctid", func.json_array_elements_text(cast(listed, JSON))
     digest = wanted.table_valued("value").c.value
     one, found, later = (aliased(table.model, name=name) for name in ("one", "found", "later"))
-    first = select(text(f"one.{address}")).where(one.digest == digest, one.tenant == tenant).limit(1)
+    first = (
+        select(text(f"one.{address}")).where(one.digest == digest, one.tenant == bindparam("tenant")).limit(1)
+    )
     place, generation = getattr(found, table.place), getattr(found, "generation", literal(TRANSCRIPT))
     following = select(later.digest).where(
         table.in_list(found.session_id, generation, later), getattr(later, table.place) == place + 1
@@ -172,7 +177,7 @@ def _find(tx: Tx, table: Table, tenant: str, digests: list[str]) -> list[Row]:
     ]
     columns.append(following.label("following"))
     firsts = select(first.scalar_subquery()).select_from(digest.table)
-    return tx.orm.rows(select(*columns).where(literal_column(f"found.{address}").in_(firsts)))
+    return Select(*columns).where(literal_column(f"found.{address}").in_(firsts))
 
 
 def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[Row], list[Span]]:

@@ -31,7 +31,7 @@ def taken_out(tx: Tx, tenant: str, data: bytes, stretches: Iterable[range]) -> t
         piece_id = digest_of(f"{digest_of(piece)} {tenant}".encode())
         if not _count(tx, piece_id, +1):
             tx.orm.add(PieceRow(id=piece_id, uses=1))
-            tx.orm.run(insert(PieceDataRow), [{"id": piece_id, "data": piece}])
+            tx.orm.run(insert(PieceDataRow), {"id": piece_id, "data": piece})
         places.append((len(rest), piece_id))
     return bytes(rest + view[reached:]), dumps_text(places)
 
