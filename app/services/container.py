@@ -11,14 +11,15 @@ from app.services.access import Access
 from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
 from app.services.core import Core
-from app.services.data import UserData
+from app.services.data.erasure import Eraser
+from app.services.data.imports import Importer
 from app.services.idle.advice import Advisor
 from app.services.idle.pings import Pings
 from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.plugins import Plugins
 from app.services.refresh import Refreshes
-from app.services.relay import Relay
+from app.services.relay.service import Relay
 from app.services.turns.attachments import Attachments
 from app.store import insights
 
@@ -36,7 +37,8 @@ class Services(Core):
         self.advisor = Advisor(self)
         self.learning = Learning(self)
         self.plugins = Plugins(self, self.learning)
-        self.data = UserData(self, self.learning)
+        self.importer = Importer(self)
+        self.eraser = Eraser(self, self.learning.memories)
         self.chat = ChatCompletions(self)
         self.relay = Relay(self, pings)
         self.insights = Insights(self)

@@ -10,6 +10,7 @@ from app.routers.http.deps import CallerDep, Id, ServicesDep
 from app.routers.http.routing import ApiRoute, api_router
 from app.schemas.data import ImportIn, MessagesIn
 from app.schemas.sessions import SessionOut
+from app.services.data.exports import export
 from app.values.export import SessionExport
 
 router = api_router("data")
@@ -18,7 +19,7 @@ router = api_router("data")
 @router.get("/sessions/{session_id}/export")
 async def export_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> SessionExport:
     """Export the session, so that it can go on elsewhere. Only an admin gets the operator's prompt."""
-    return await services.data.export(caller, session_id)
+    return await export(services, caller, session_id)
 
 
 @router.post("/sessions/import", status_code=201)
@@ -30,12 +31,12 @@ async def import_session(
         body = MessagesIn(messages=body)
     if isinstance(body, MessagesIn):
         return SessionOut.of(await services.sessions.create(caller, body.new()))
-    return SessionOut.of(await services.data.load(caller, body))
+    return SessionOut.of(await services.importer.load(caller, body))
 
 
 async def erase_user(user: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Erase the user's sessions, memory and learned skills in one tenant. Doing it twice is harmless."""
-    await services.data.erase_user(caller, user)
+    await services.eraser.erase_user(caller, user)
 
 
 class _OneName(ApiRoute):

@@ -5,8 +5,10 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from app.errors import NotFound, StoreUnavailable
+from app.errors import Invalid, NotFound, StoreUnavailable
 from app.services.core import Core
+from app.services.learning.memory import Memories
+from app.settings import named_keys
 from app.store import erasure, relay
 from app.values.sessions import Caller
 
@@ -17,19 +19,26 @@ MAX_PAUSE = 3600
 
 
 class Eraser:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, memories: Memories) -> None:
         self._core = core
+        self._memories = memories
         if (retention := core.settings.retention) is not None:
             core.background.append(partial(self._retain, retention))
 
-    async def erase_user(self, tenant: str, user: str) -> None:
-        """Erase a user's sessions and then their memory, so that no turn or review can write it again."""
-        core, owner = self._core, Caller(tenant)
+    async def erase_user(self, caller: Caller, user: str) -> None:
+        """Erase a user's sessions and then their memory, so that no turn or review can write it again.
+
+        An admin must name the tenant, since one name may be two people in two tenants.
+        """
+        core, tenant = self._core, caller.own_tenant
+        if caller.tenant is None and named_keys(core.settings.api_keys):
+            raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
+        await self._memories.erase_user(tenant, user)  # before as well, while plugins can be told what goes
         await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))
-        while found := await core.sessions.page(owner, None, _BATCH, user=user):
+        while found := await core.sessions.page(Caller(tenant), None, _BATCH, user=user):
             for session in found:
                 with suppress(NotFound):
-                    await core.sessions.delete(owner, session.id, scrub=False)
+                    await core.sessions.delete(Caller(tenant), session.id, scrub=False)
         await core.database.write(lambda tx: erasure.erase_learning(tx, tenant, user))
         await core.database.scrub()
 

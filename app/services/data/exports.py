@@ -3,6 +3,7 @@
 import msgspec
 
 from app.errors import StoreUnavailable
+from app.services.core import Core
 from app.services.data import learned, transcripts
 from app.services.data.documents import SESSION_FIELDS
 from app.store import blocks, history_index, log, sessions
@@ -21,8 +22,12 @@ from app.values.prefix import Prefix
 from app.values.sessions import Caller, Setup, State
 
 
-def export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
+async def export(core: Core, caller: Caller, session_id: str) -> SessionExport:
     """Export the session as of its last commit, without what a running turn has added since."""
+    return await core.database.read(lambda tx: _export(tx, caller, session_id))
+
+
+def _export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
     session = sessions.get(tx, session_id, caller.tenant)
     session.require_native()
     state = session.state

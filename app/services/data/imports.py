@@ -30,7 +30,8 @@ class Importer:
         self._core = core
 
     async def load(self, caller: Caller, document: SessionExport) -> Session:
-        core = self._core
+        """Import a session. The document's tenant counts only for an admin who has chosen none."""
+        core, caller = self._core, caller.replace(tenant=caller.tenant or document.tenant)
         current_version = await core.profiles.default(document.profile, caller.own_tenant)
         read = await asyncio.to_thread(Reading, document, caller, core.settings, core.clock())
         check_offered(current_version.config, read.setup.toolsets)

@@ -67,7 +67,7 @@ def test_retention_takes_an_old_branch_alone_and_its_id_still_names_the_chat(wor
     chat.name = first = chat.session
     world.clock.advance(2 * DAY)
     branches = [chat.copy(2).say(text) for text in ("two", "an edit")]
-    assert world.run(world.services.data.eraser.erase_idle(DAY)) == 1
+    assert world.run(world.services.eraser.erase_idle(DAY)) == 1
 
     assert branches[0].copy().say("three").session == branches[0].session
     erase(world, first)

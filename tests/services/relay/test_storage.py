@@ -56,7 +56,7 @@ def test_erasure_covers_the_excerpts(world, how):
     session = agent.sessions[0]
     if how == "retention":
         world.clock.advance(100)
-        assert world.run(world.services.data.eraser.erase_idle(60)) == 1
+        assert world.run(world.services.eraser.erase_idle(60)) == 1
     else:
         ok(world.http.delete(f"/sessions/{session}" if how == "session" else "/users/ada"), 204)
     assert booked(world, "session_id, detail, cause") == [

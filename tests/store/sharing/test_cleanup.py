@@ -29,7 +29,7 @@ def test_a_fork_keeps_what_it_shares_with_an_erased_session_until_it_goes_too(wo
         if by == "request":
             ok(world.http.delete(f"/sessions/{session}"), 204)
         else:
-            assert world.run(world.services.data.eraser.erase_idle(50)) == 1
+            assert world.run(world.services.eraser.erase_idle(50)) == 1
 
     parent = world.session()
     first = world.turn(parent, "ZEBRA " * 100)["id"]
