@@ -96,7 +96,7 @@ class Database:
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self._run("read", work, self._threads, self._timeout)
 
-    async def glance(self, work: Callable[[Tx], T]) -> T:
+    async def read_by_key(self, work: Callable[[Tx], T]) -> T:
         """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
         if self._loop_reader is not None:
             with suppress(sqlite3.Error):  # it waits for no lock

@@ -63,7 +63,7 @@ def newest_epochs(tx: Tx) -> dict[str, int]:
     return dict(tx.orm.all(select(ProfileRow.name, func.coalesce(newest.scalar_subquery(), 0))))
 
 
-def marked_sessions(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -> list[Session]:
+def sessions_with_metadata(tx: Tx, tenant: str, metadata: dict[str, str], limit: int) -> list[Session]:
     """Return the open sessions with this metadata, newest first.
 
     No index covers metadata, so only the tenant's 2,000 newest sessions are searched.

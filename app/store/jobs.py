@@ -72,10 +72,10 @@ def renew(tx: Tx, job: Job, seconds: float) -> bool:
 def finish(tx: Tx, job: Job) -> None:
     """Delete the job, unless it was scheduled again while it ran."""
     if not tx.orm.run(delete(JobRow).filter_by(id=job.id, **_held(job))):
-        let_go(tx, job)
+        release(tx, job)
 
 
-def let_go(tx: Tx, job: Job) -> None:
+def release(tx: Tx, job: Job) -> None:
     tx.orm.run(update(JobRow).filter_by(**_held(job)).values(runner=None, expires_at=None))
 
 

@@ -43,7 +43,7 @@ class Playground:
 
     async def recent(self) -> list[Session]:
         return await self._core.database.read(
-            lambda tx: insights.marked_sessions(tx, DEFAULT, _METADATA, _LISTED)
+            lambda tx: insights.sessions_with_metadata(tx, DEFAULT, _METADATA, _LISTED)
         )
 
     async def begin(self, caller: Caller, profile: str, request: TurnRequest) -> Turn:

@@ -109,7 +109,7 @@ class Watcher:
         if session_id is None or self.bookkeeper.is_unstored(session_id):
             return session_id
         with suppress(StoreUnavailable):
-            if not await self._database.glance(lambda tx: relay.is_open(tx, session_id)):
+            if not await self._database.read_by_key(lambda tx: relay.is_open(tx, session_id)):
                 self._forget(session_id)
                 return None
         return session_id

@@ -89,7 +89,7 @@ class Jobs:
         except asyncio.CancelledError:
             work.cancel()
             with suppress(StoreUnavailable):
-                await self._database.write(lambda tx: jobs.let_go(tx, job))
+                await self._database.write(lambda tx: jobs.release(tx, job))
             raise
         finally:
             work.cancel()
