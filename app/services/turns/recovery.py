@@ -42,6 +42,7 @@ class Recovery:
         self._turn = turn
         self._call = call
         self._overflow = Overflow(lease, steps.conversations, steps.boundaries)
+        self._probe_sampling = request.sampling.replace(max_output_tokens=PROBE_TOKENS)
         self._sent_again = False
         self.stored = stored
         """The conversation as it is stored, which a compaction changes."""
@@ -52,7 +53,8 @@ class Recovery:
         """Call again until the model replies. Returns the conversation that it took, and its reply."""
         self._prepared = prepared
         binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
-        search = RefusalSearch(self._probe, binds_reasoning=binds_reasoning)
+        probe = partial(self._send, prepared=prepared, sampling=self._probe_sampling)
+        search = RefusalSearch(probe, binds_reasoning=binds_reasoning)
         draft, error = self._draft_of(self.stored, prepared), error.detached()
         while (following := await self._next(search, draft, error)) is not None:
             draft = following
@@ -148,7 +150,7 @@ class Recovery:
         if refusals.named_field(error, self._request) or not (fields or options):
             return None
         accepts = partial(self._accepts, draft, prepared)
-        sampling = self._request.sampling.replace(max_output_tokens=PROBE_TOKENS)
+        sampling = self._probe_sampling
         if await accepts(sampling):
             own_limit = "max_output_tokens" in options and not await accepts(self._request.sampling)
             return "options.max_output_tokens" if own_limit else None
@@ -176,11 +178,6 @@ class Recovery:
                 raise
             return False
         return True
-
-    async def _probe(self, trial: Draft) -> None:
-        await self._send(
-            trial, self._prepared, self._request.sampling.replace(max_output_tokens=PROBE_TOKENS)
-        )
 
     async def _send(self, trial: Draft, prepared: PreparedInput, sampling: Sampling) -> None:
         given = self._input_of(trial, prepared)
