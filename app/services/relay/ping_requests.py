@@ -48,7 +48,7 @@ def _least_output(body: Body, target: Target) -> dict[str, object]:
             least["prompt_cache_options"] = as_object(body.value("prompt_cache_options")) | {"prewarm": True}
         return least
     usual = "max_completion_tokens" if host_for(target.provider.kind).wire == "responses" else "max_tokens"
-    limits = [name for name in ("max_tokens", "max_completion_tokens") if name in body.fields]
+    limits: list[str] = [name for name in ("max_tokens", "max_completion_tokens") if name in body.fields]
     tokens = MIN_OUTPUT_TOKENS + _count(body.value("reasoning", "max_tokens"))
     least = dict.fromkeys(limits or [usual], tokens)
     return least | {"store": False} if body.value("store") else least
