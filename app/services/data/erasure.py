@@ -33,7 +33,8 @@ class Eraser:
         core, tenant = self._core, caller.own_tenant
         if caller.tenant is None and named_keys(core.settings.api_keys):
             raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
-        await self._memories.erase_user(tenant, user)  # before as well, while plugins can be told what goes
+        # Memory is erased before the sessions too, while plugins can still be told what goes.
+        await self._memories.erase_user(tenant, user)
         await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))
         while found := await core.sessions.page(Caller(tenant), None, _BATCH, user=user):
             for session in found:

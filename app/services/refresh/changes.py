@@ -38,11 +38,10 @@ def differing_settings(old: ProfileConfig, new: ProfileConfig) -> tuple[str, ...
 def _settings(config: ProfileConfig) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in config.model_dump(mode="json").items():
-        flat |= (
-            {f"{name}.{key}": item for key, item in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 

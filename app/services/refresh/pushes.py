@@ -92,11 +92,9 @@ class Pushes:
 
     async def _settings(self, profile: str) -> ProfileConfig:
         """Return the source's settings, or those in force if it is broken, half saved or rolled back."""
-        core = self._core
-        head = await core.database.read(lambda tx: profiles.head(tx, profile))
-        in_force = (
-            (await core.profiles.version(profile, head.current_version)).config if head else ProfileConfig()
-        )
+        core, in_force = self._core, ProfileConfig()
+        if head := await core.database.read(lambda tx: profiles.head(tx, profile)):
+            in_force = (await core.profiles.version(profile, head.current_version)).config
         with suppress(BrokenProfile, NotFound):
             reading = await core.profiles.sources.read(profile)
             withdrawn = head is not None and await core.database.read(

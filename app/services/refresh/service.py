@@ -27,6 +27,8 @@ from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
 
+_ROLLBACK_STANDS = "The files hold what a rollback took back, so that rollback stands for this session."
+_KEPT = "These settings are no part of what the model sees, and stay as they are: {}."
 _RECORDED = {"profile", "session_id", "version", "previous_version", "mode", "percent", "sessions"}
 """The fields that an epoch takes from its refresh's report."""
 
@@ -122,12 +124,8 @@ class Refreshes:
             if one_session and await core.database.read(
                 lambda tx: publishing.is_withdrawn(tx, head, reading.version)
             ):
-                warning = (
-                    "The files hold what a rollback took back, so that rollback stands for this session."
-                )
-                return _Choice(
-                    await core.profiles.version(profile, head.default_version), reading, (warning,)
-                )
+                default = await core.profiles.version(profile, head.default_version)
+                return _Choice(default, reading, (_ROLLBACK_STANDS,))
         return _Choice(reading.version, reading, reading.files.warnings)
 
     async def _by_version_id(self, profile: str, head: Head | None, name: str) -> _Choice:
@@ -142,10 +140,7 @@ class Refreshes:
         newest = await core.profiles.version(profile, head.current_version)
         config = await core.database.read(lambda tx: publishing.settings_after_rollback(tx, version, newest))
         kept = changes.differing_settings(version.config, config)
-        warning = (
-            f"These settings are no part of what the model sees, and stay as they are: {', '.join(kept)}."
-        )
-        return _Choice(version, reading, (warning,) if kept else (), kept)
+        return _Choice(version, reading, (_KEPT.format(", ".join(kept)),) if kept else (), kept)
 
     async def _previous(self, head: Head, new: Version, session_id: str | None) -> Version:
         core = self._core
