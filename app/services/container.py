@@ -18,7 +18,7 @@ from app.services.idle.pings import Pings
 from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.plugins import Plugins
-from app.services.refresh import Refreshes
+from app.services.refresh.service import Refreshes
 from app.services.relay.service import Relay
 from app.services.turns.attachments import Attachments
 from app.store import insights

@@ -2,7 +2,7 @@
 
 from app.errors import Conflict
 from app.services.core import Core
-from app.services.refresh import Refreshes
+from app.services.refresh.service import Refreshes
 from app.store import epochs
 from app.values.epochs import Epoch
 from app.values.rollouts import Preview, RefreshOut, RefreshRequest
