@@ -84,12 +84,17 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
 
 
 def explain_breaks(world, rewound):
-    """Declare the causes that the ledger gives, and those of rewinds and refused options."""
+    """Declare the causes that the ledger gives, and those of the breaks that it does not count."""
     booked = dict(world.sql("SELECT response_id, cause FROM calls WHERE cause <> 'unexplained'"))
+    compacted = set()
     for request in world.sim.requests:
         causes = [booked[request.response_id]] if request.response_id in booked else []
         causes += ["history_edit"] * (request.session_id == rewound)
-        causes += ["settings_change"] * (not request.answered)
+        if request.purpose != "turn" or not request.answered:
+            # The ledger counts a change at the next answered turn, though these requests carry it first.
+            causes.append("compression" if request.session_id in compacted else "system_prompt_rebuild")
+        if request.purpose == "compaction":
+            compacted.add(request.session_id)
         world.explain_break(request, *causes)
 
 
