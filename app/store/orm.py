@@ -66,7 +66,7 @@ class Orm:
         `values` are its parameters. An insert with RETURNING may have a list, which is sent in batches.
         """
         result = self._connection.execute(statement, values)
-        names = list(result.keys())
+        names = list(map(str, result.keys()))  # some are of a subclass, which msgspec refuses
         return [dict(zip(names, row, strict=True)) for row in result.all()]
 
     def values(self, statement: Executable) -> list[Any]:
