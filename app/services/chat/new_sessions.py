@@ -29,7 +29,7 @@ def prepare_fork(tx: Tx, fork_id: str, match: Match) -> SessionSnapshot:
 
 
 def has_learned_since(tx: Tx, match: Match) -> bool:
-    """Return whether the session has memory or skills from turns that the request does not share."""
+    """Return whether the session learned memory or skills after the point where the request leaves it."""
     return match.snapshot.session.user is None and _shared_learning(tx, match)[2]
 
 

@@ -26,7 +26,7 @@ def bucket(lineage: str) -> int:
 
 
 def cohort_size(percent: float) -> int:
-    """Return how many buckets, from the first, are in the cohort. Raising `percent` only adds sessions."""
+    """Return how many hash buckets a canary covers. They are the first ones, so a wider canary keeps them."""
     return round(percent * BUCKETS / 100)
 
 

@@ -11,7 +11,7 @@ _OF_A_SERVER = ("command", "url", "env", "pass_env", "token_env")
 
 
 def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
-    """Return the keys with which `after` adds or changes a command, an address or a secret's variable."""
+    """List the new or changed settings that name a command, an address or the variable of a secret."""
     old, new = dict(_reach(before)), dict(_reach(after))
     # Other tables take their feature with them, but without this one the environment's provider answers.
     new.setdefault("provider", {})

@@ -84,7 +84,7 @@ class Body(Value):
 
     @property
     def asks_for_compaction(self) -> bool:
-        """Whether it asks the provider to compact: Claude with a member, and GPT with a last item."""
+        """Whether the request asks the provider to compact, by `compaction` or a `compaction_trigger`."""
         if self.protocol == "messages":
             return bool(self.value("compaction"))
         last = self.history[-1].raw if self.history else b""

@@ -96,7 +96,7 @@ class ItemCache:
         return list(map(self._items.recent.get, map(digest, raws)))
 
     def read(self, raw: Raw) -> Slice:
-        """Return the slice with its item, which is parsed only if it is not remembered."""
+        """Parse one tool, system block or message, unless an earlier request had the same bytes."""
         return Slice(raw, self._items.get(raw))
 
     def encode(self, value: object) -> Slice:

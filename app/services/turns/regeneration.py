@@ -131,7 +131,7 @@ def _cut(after: Conversation, start: Start) -> Conversation:
 
 
 def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent: Consent) -> _Past | Rewrite:
-    """Read the history up to the cut. Returns a finished `Rewrite` if nothing has to be cut."""
+    """Read the history that the new turn will follow. If none is dropped, return the finished `Rewrite`."""
     session = stored.session
     *tried, turn_id = unanswered.chain(tx, session.id, turn_id)
     for each in tried:

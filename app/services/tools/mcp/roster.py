@@ -27,7 +27,7 @@ class McpRoster:
                 await self.check()
 
     async def check(self) -> None:
-        """Start the default versions' servers, which counts as using them, and stop the unused servers."""
+        """Keep the MCP servers of each profile's current version running, and stop other idle ones."""
         heads = await self._database.read(profiles.heads)
         versions = [await self._profiles.version(name, head.current_version) for name, head in heads.items()]
         self._toolsets.warm_up(versions)
