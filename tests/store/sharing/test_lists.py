@@ -13,6 +13,13 @@ pytestmark = pytest.mark.store
 TABLES = ("entries", "messages", "nodes", "shares")
 
 
+def new_session(name, tenant):
+    times = {"created_at": 0, "started_at": 0, "updated_at": 0}
+    return Session(
+        id=name, tenant=tenant, profile="p", user=None, lineage=name, metadata={}, state=State(""), **times
+    )
+
+
 class Copies:
     """Does each thing to the store and to plain lists."""
 
@@ -28,7 +35,7 @@ class Copies:
 
     def create(self, tx):
         name = next(f"ses_{n}" for n in range(99) if f"ses_{n}" not in self.logs)  # erased ids come back
-        session = Session(name, "t", "p", None, None, name, None, "open", {}, 0, 0, 0, None, 1, State(""))
+        session = new_session(name, "t")
         assert sessions.insert(tx, session, 0)
         self.logs[name], self.shown[name], self.written[name] = [], [], []
         return name
@@ -116,9 +123,7 @@ def test_any_sequence_reads_back_and_erasure_leaves_just_what_others_use(world, 
 def test_tenants_share_nothing(world):
     def play(tx):
         for name in ("one", "other"):
-            session = Session(
-                name, name, "p", None, None, name, None, "open", {}, 0, 0, 0, None, 1, State("")
-            )
+            session = new_session(name, name)
             sessions.insert(tx, session, 0)
             log.write(tx, name, 0, [Entry(Role.USER, b"%d" % n * 500, 1) for n in range(6)])
             log.append(tx, name, 0, 6, [Entry(Role.USER, b"last" * 500, 1)])
