@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
+from sqlmodel import select
+
 from app.store.sharing import lists, pieces
 from app.store.sharing.spans import ENTRIES
 from app.store.sharing.trees import digest_of
@@ -14,6 +16,7 @@ _ROLES = {role.value: role for role in Role}
 _DELIMITERS = (b'"', b"<document", b"</document>")
 """The bytes around a JSON string and around a text file. They decide only how well rows share pieces."""
 _STRIDE, _OVERLAP = pieces.LEAST_BYTES // 2, max(map(len, _DELIMITERS))
+_SHARED = select(*EntryRow.columns("position", *ENTRIES.columns))
 
 
 def append(tx: Tx, session_id: str, generation: int, start: int, entries: Sequence[Entry]) -> None:
@@ -42,7 +45,7 @@ def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) 
     )
     if len(rows) < length - start:
         spans = lists.referred(tx, session_id, generation, start, length)
-        rows += lists.rows_of(tx, ENTRIES, spans, EntryRow.columns(*ENTRIES.columns))
+        rows += lists.rows_of(tx, ENTRIES, spans, _SHARED)
     rows = pieces.put_back(tx, rows, "fragment")
     rows.sort(key=itemgetter("position"))
     return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])

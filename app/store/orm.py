@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 import msgspec
-from sqlalchemy import ARRAY, ColumnElement, Connection, Executable, any_, inspect
+from sqlalchemy import ARRAY, ColumnElement, Connection, Executable, any_, bindparam, inspect
 from sqlalchemy import Select as AnySelect
 from sqlalchemy.dialects import sqlite
-from sqlmodel import Double, Session, col, func, literal, literal_column, select, text
+from sqlmodel import JSON, Double, Session, col, func, literal_column, select, text
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
 from app.store.tables import Table
 from app.values import pages
-from app.values.base import dumps_text
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -124,9 +123,16 @@ class Orm:
 
     def among(self, column: Any, values: list[Any]) -> ColumnElement[bool]:
         """Like `column.in_(values)`, for any number of values: they are sent as one parameter."""
-        if self._sqlite:
-            return col(column).in_(select(text("value")).select_from(func.json_each(dumps_text(values))))
-        return col(column) == any_(literal(values, ARRAY(column.type)))
+        return among(column, self._sqlite, value=values)
+
+
+def among(column: Any, sqlite: bool, name: str | None = None, **value: Any) -> ColumnElement[bool]:
+    """Test a column against a list parameter. A statement that is built once gives its `name` only."""
+    if sqlite:
+        return col(column).in_(
+            select(text("value")).select_from(func.json_each(bindparam(name, type_=JSON, **value)))
+        )
+    return col(column) == any_(bindparam(name, type_=ARRAY(column.type), **value))
 
 
 def given(**values: Any) -> dict[str, Any]:

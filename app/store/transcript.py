@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, Select, bindparam
-from sqlmodel import col, func, select, update
+from sqlmodel import col, func, update
 
 from app.store.orm import Query
 from app.store.sharing import lists, pieces
@@ -37,6 +37,7 @@ def _own_rows(*columns: Any) -> Query:
 
 _FIRST_WINDOW = 32
 _LINES = _own_rows(*MessageRow.columns(*MESSAGES.columns))
+_WHOLE = _own_rows(*MessageRow.columns("said", "attached", "pieces"))
 _SIZES = _own_rows(func.length(MessageRow.said).label("size"))
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
@@ -90,11 +91,7 @@ def _backwards(tx: Tx, session_id: str, before: int, query: Query) -> Iterator[R
 
 def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
     """Return a message of the present history, with the content of its attachments."""
-    columns = MessageRow.columns("said", "attached", "pieces")
-    rows = tx.orm.rows(select(*columns).filter_by(session_id=session_id, number=number, rewound=0))
-    if not rows:
-        spans = lists.referred(tx, session_id, TRANSCRIPT, number, number + 1)
-        rows += lists.rows_of(tx, MESSAGES, spans, columns)
+    rows = _rows(tx, session_id, number, number + 1, 1, query=_WHOLE)
     if not (rows := pieces.put_back(tx, rows, "attached")):
         return None
     message, contents = _decode(rows[0]["said"]), BytesIO(rows[0]["attached"] or b"")
@@ -173,5 +170,5 @@ def _rows(
         if left > 0:
             spans.append(span.within(low, span.number + left))
             left -= span.size
-    rows += lists.rows_of(tx, MESSAGES, spans, list(query.selected_columns)[1:])
+    rows += lists.rows_of(tx, MESSAGES, spans, query)
     return sorted(rows, key=itemgetter("number"))[:limit]

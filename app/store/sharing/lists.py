@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Select, Text, bindparam
+from sqlalchemy import BigInteger, Select, Text, bindparam
 from sqlalchemy.orm import aliased
 from sqlmodel import JSON, case, cast, col, func, literal, literal_column, select, text
 
-from app.store.orm import Query
+from app.store.orm import Query, among
 from app.store.sharing import pieces, trees
 from app.store.sharing.spans import END, TRANSCRIPT, Label, Span, Table, joined, table_of
 from app.store.tables import MessageRow, NodeRow, SessionRow, ShareRow
@@ -82,34 +82,22 @@ def referred(
     tx: Tx, session_id: str, generation: int, low: int, high: int, *, rewound: bool = False
 ) -> list[Span]:
     """Return the list's spans, in order, with numbers from `low` to just before `high`."""
-    end = ShareRow.stop if rewound else ShareRow.shown
-    shares = tx.orm.all(
-        select(ShareRow.root, end)
-        .filter_by(session_id=session_id, generation=generation)
-        .where(ShareRow.start < high, end > low, end > ShareRow.start)
-        .order_by(col(ShareRow.start))
-    )
-    found = zip(shares, trees.read(tx, [root for root, _ in shares]), strict=True)
-    parts = (span.within(low, min(high, stop)) for (_, stop), spans in found for span in spans)
+    wanted = {"id": session_id, "generation": generation, "low": low, "high": high}
+    shares = tx.orm.rows(_shares(rewound), wanted)
+    found = zip(shares, trees.read(tx, [share["root"] for share in shares]), strict=True)
+    parts = (span.within(low, min(high, share["stop"])) for share, spans in found for span in spans)
     return [part for part in parts if part.size > 0]
 
 
-def rows_of(tx: Tx, table: Table, spans: Sequence[Span], columns: Sequence[Any]) -> Iterator[Row]:
-    """Yield these columns of the spans' rows, as the list that refers to them shows them."""
+def rows_of(tx: Tx, table: Table, spans: Sequence[Span], like: Query) -> Iterator[Row]:
+    """Yield the spans' rows as their list shows them, with the columns of the constant query `like`."""
     by_bounds = defaultdict(list)
     for span in spans:
         by_bounds[(span.start, span.stop) if span.clipped else (0, END)].append(span.node)
     stored: dict[tuple[int, int], Row] = {}
-    at = getattr(table.model, table.place)
     for (low, high), ids in by_bounds.items():
-        # Through the node, because an erasure may have renamed the writer since the span was read.
-        query = select(*[NodeRow.id, at, *columns]).where(
-            tx.orm.among(NodeRow.id, ids),
-            table.in_list(NodeRow.writer, NodeRow.generation),
-            at >= case((col(NodeRow.start) > low, NodeRow.start), else_=low),
-            at < case((col(NodeRow.stop) < high, NodeRow.stop), else_=high),
-        )
-        stored |= {(row["id"], row[table.place]): row for row in tx.orm.rows(query)}
+        rows = tx.orm.rows(_of_nodes(table, like, tx.sqlite), {"ids": ids, "low": low, "high": high})
+        stored |= {(row["id"], row[table.place]): row for row in rows}
     for span in spans:
         label = {"turn_id": span.label.turn_id, "created_at": span.label.created_at} if span.label else {}
         for number, place in enumerate(range(span.start, span.stop), span.number):
@@ -134,6 +122,30 @@ def _refer(tx: Tx, session_id: str, generation: int, spans: Sequence[Span]) -> N
                 session_id=session_id, generation=generation, start=start, stop=stop, shown=stop, root=root
             )
         )
+
+
+@functools.cache  # this query and the next take longer to build than to run
+def _shares(rewound: bool) -> Query:
+    end = col(ShareRow.stop if rewound else ShareRow.shown)
+    return (
+        select(ShareRow.root, end.label("stop"))
+        .filter_by(session_id=bindparam("id"), generation=bindparam("generation"))
+        .where(ShareRow.start < bindparam("high"), end > bindparam("low"), end > ShareRow.start)
+        .order_by(col(ShareRow.start))
+    )
+
+
+@functools.cache
+def _of_nodes(table: Table, like: Query, sqlite: bool) -> Query:
+    """Select rows through their nodes, since an erasure may have renamed the writer after a span was read."""
+    at = getattr(table.model, table.place)
+    low, high = (bindparam(name, type_=BigInteger) for name in ("low", "high"))
+    return Select(col(NodeRow.id), *like.selected_columns).where(
+        among(NodeRow.id, sqlite, "ids"),
+        table.in_list(NodeRow.writer, NodeRow.generation),
+        at >= case((col(NodeRow.start) > low, NodeRow.start), else_=low),
+        at < case((col(NodeRow.stop) < high, NodeRow.stop), else_=high),
+    )
 
 
 @functools.cache

@@ -6,6 +6,7 @@ the lists whose root it is, and goes when the count reaches 0.
 """
 
 import base64
+import functools
 import hashlib
 import zlib
 from collections import Counter, defaultdict
@@ -15,6 +16,7 @@ from itertools import groupby
 import msgspec
 from sqlmodel import col, delete, insert, select, update
 
+from app.store.orm import Query, among
 from app.store.sharing.spans import Label, Span
 from app.store.tables import NodeRow
 from app.store.tx import Row, Tx
@@ -69,7 +71,7 @@ def read(tx: Tx, roots: Sequence[int]) -> list[list[Span]]:
     nodes: dict[int, Row] = {}
     wanted = set(roots)
     while wanted:
-        level = tx.orm.rows(select(NodeRow).where(tx.orm.among(NodeRow.id, list(wanted))))
+        level = tx.orm.rows(_by_id(tx.sqlite), {"ids": list(wanted)})
         for row in level:
             nodes[row["id"]] = row | {"branch": row["branch"] and _branch(row["branch"])}
         below = (branch.children for row in level if (branch := nodes[row["id"]]["branch"]))
@@ -87,6 +89,11 @@ def release(tx: Tx, roots: Sequence[int]) -> set[tuple[str, int]]:
         freed |= {(row["writer"], row["generation"]) for row in gone if row["writer"]}
         lost = Counter(child for row in gone if row["branch"] for child in _branch(row["branch"]).children)
     return freed
+
+
+@functools.cache  # every page of a fork reads it, and building it takes longer than running it
+def _by_id(sqlite: bool) -> Query:
+    return select(NodeRow).where(among(NodeRow.id, sqlite, "ids"))
 
 
 def _spans(nodes: dict[int, Row], root: int) -> Iterator[Span]:
