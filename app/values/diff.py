@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
-from itertools import pairwise
 
-from rapidfuzz.distance import Editops, Indel, Postfix, Prefix
+from rapidfuzz.distance import Indel, Postfix, Prefix
 
-MAX_LINES_AT_ONCE = 10_000
-"""RapidFuzz takes quadratic time and holds the interpreter's lock, so more lines are compared in pieces.
-The diff is then still right, but may not be the shortest."""
+WINDOW_LINES = 10_000
+"""RapidFuzz takes quadratic time and holds the interpreter's lock, so it compares a moving window.
+Where half a window of lines is added or removed, the diff is right, but may not be the shortest."""
 
 
 class LineMatcher(SequenceMatcher[str]):
@@ -19,20 +18,29 @@ class LineMatcher(SequenceMatcher[str]):
         self._before, self._after = before, after
 
     def get_matching_blocks(self) -> list[Match]:
-        edits = Editops([*_edits(self._before, self._after)], len(self._before), len(self._after))  # type: ignore[arg-type]
-        return [Match(block.a, block.b, block.size) for block in edits.as_matching_blocks()]
+        blocks: list[Match] = []
+        for old, new, size in _equal_runs(self._before, self._after):
+            if blocks and (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (old, new):
+                blocks[-1] = blocks[-1]._replace(size=blocks[-1].size + size)
+            elif size:
+                blocks.append(Match(old, new, size))
+        return [*blocks, Match(len(self._before), len(self._after), 0)]
 
 
-def _edits(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Yield each line's deletion or insertion, with its position on both sides."""
-    head = Prefix.similarity(before, after)
-    tail = Postfix.similarity(before[head:], after[head:])
-    sizes = len(before) - head - tail, len(after) - head - tail
-    pieces = max(sizes) // MAX_LINES_AT_ONCE + 1
-    borders = [[head + size * piece // pieces for size in sizes] for piece in range(pieces + 1)]
-    for (old, new), (old_end, new_end) in pairwise(borders):
-        for edit in Indel.editops(before[old:old_end], after[new:new_end]):
-            yield edit.tag, old + edit.src_pos, new + edit.dest_pos
+def _equal_runs(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple[int, int, int]]:
+    """Yield where each run of unchanged lines starts on both sides, and its length."""
+    old = new = Prefix.similarity(before, after)
+    tail = Postfix.similarity(before[old:], after[new:])
+    before, after = before[: len(before) - tail], after[: len(after) - tail]
+    yield 0, 0, old
+    while old < len(before) and new < len(after):
+        for step in Indel.opcodes(before[old : old + WINDOW_LINES], after[new : new + WINDOW_LINES]):
+            if step.tag == "equal":
+                yield old + step.src_start, new + step.dest_start, step.src_end - step.src_start
+            if max(step.src_end, step.dest_end) > WINDOW_LINES // 2:
+                break  # later lines may have their match beyond the window, so the next one starts here
+        old, new = old + step.src_end, new + step.dest_end
+    yield len(before), len(after), tail
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:

@@ -9,10 +9,11 @@ import chardet
 UNKNOWN_TYPE = "application/octet-stream"
 _DETECTED = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{number}" for number in (*range(1250, 1258), 874, 932, 949)),
-    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r"),
+    *(f"cp{number}" for number in (*range(1250, 1258), 850, 852, 866, 874, 932, 949)),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r", "mac-roman"),
 )
-"""The code pages of DOS and old Macs are left out, since English in Windows-1252 is often taken for them."""
+_FAVOURED = {"cp1252": 1.08}
+"""Windows-1252 wins a near tie. English with one sign such as `£` scores alike in every Western code page."""
 _CHARSETS = ("utf", "ascii", "iso", "cp", "mac", "koi", "shift", "euc", "gb", "big5", "tis")
 """Python also has codecs that are no character sets, and one of them takes quadratic time."""
 _CONTROL = re.compile(r"[\x00-\x06]")
@@ -41,7 +42,14 @@ def decode(data: bytes, charset: str | None = None) -> Decoded:
     """Read bytes in `charset`, or else as chardet detects. Raises `NotText` or `UnclearEncoding`."""
     binary_type, is_weak = None, False
     if not charset:
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_DETECTED, compat_names=False)
+        ranked = chardet.detect_all(
+            data,
+            ignore_threshold=True,
+            max_bytes=len(data) + 1,
+            include_encodings=_DETECTED,
+            compat_names=False,
+        )
+        found = max(ranked, key=lambda guess: guess["confidence"] * _FAVOURED.get(guess["encoding"] or "", 1))
         # chardet names no encoding for what starts like a binary format, and "BMW" starts like a bitmap.
         charset, is_weak = found["encoding"] or "utf-8", found["confidence"] < _CONFIDENT
         binary_type = None if found["encoding"] else found["mime_type"]

@@ -43,6 +43,12 @@ def test_a_trace_is_priced_under_each_policy_however_it_was_saved(advise, saved)
     assert costs["long_lifetime"] == pytest.approx(102_000 * 6 + 100_000 * 0.3)
 
 
+def test_a_spreadsheets_numbers_and_empty_cells_and_a_row_that_equals_a_sum_are_read(advise):
+    clean = f"{HEADER}a,0,1000,0,0,100,\na,9,2000,1000,0,100,\na,400,3000,2000,0,200,\n"
+    saved = clean.replace("1000,0,0", "1000.00,0,0").replace("3000", "3e+03").replace(",\n", ",,\n")
+    assert advise(saved.encode()).ok == advise(clean.encode()).ok
+
+
 def test_the_best_policy_is_shown_with_its_lines(advise):
     assert (
         'The best is pings:1. In profile.toml:\n\n[cache]\nkeep_warm = "fixed"\nkeep_warm_pings = 1'

@@ -182,10 +182,11 @@ def test_work_grows_with_the_input_and_no_faster(world, prepare, attempt):
     world.profile(soul="Be brief.", toml='toolsets = ["memory"]')
     with metered(world.loop) as meter:
         prepare(world, awkward(seed, 2), 2)()  # the first request imports modules and fills caches
-        fixed, small, large = (
-            meter.measure(prepare(world, awkward(seed, size), size)) for size in (1, SMALL, LARGE)
+        first, small, large, last = (
+            meter.measure(prepare(world, awkward(seed, size), size)) for size in (1, SMALL, LARGE, 1)
         )
 
+    fixed = first & last  # the lesser of each, since one may have compiled a statement or grown a cache
     assert large["lines"] > 0
     for unit, noise in NOISE.items():
         allowed = MAX_GROWTH * max(small[unit] - fixed[unit], 0) + noise

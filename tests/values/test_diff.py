@@ -17,7 +17,7 @@ def edited(rng, lines, pool):
 @pytest.mark.parametrize("at_once", [7, 10_000])
 @pytest.mark.parametrize("distinct", [2, 5, 1000])
 def test_the_edits_turn_one_text_into_the_other(distinct, at_once, monkeypatch):
-    monkeypatch.setattr("app.values.diff.MAX_LINES_AT_ONCE", at_once)
+    monkeypatch.setattr("app.values.diff.WINDOW_LINES", at_once)
     rng, pool = random.Random(distinct), [str(number) for number in range(distinct)]
     for _ in range(300):
         before = rng.choices(pool, k=rng.randrange(40))
@@ -48,3 +48,10 @@ def test_only_the_changed_lines_of_a_long_text_are_shown(kept):
     )
     changed = [line for line in unified_diff(before, after, "a", "b").split("\n")[2:-1] if line[0] in "+-"]
     assert changed == [f"{word} {number}" for number in range(0, 3000, 3) for word in ("-Old", "+New")]
+
+
+def test_lines_that_only_moved_down_are_unchanged_in_a_text_longer_than_the_window():
+    rules = [f"Rule {number}" if number % 4 else "" for number in range(25_000)]
+    added = [f"New {number}" if number % 4 else "" for number in range(500)]
+    diff = unified_diff("\n".join(["Old", *rules, "End"]), "\n".join([*added, *rules, *added]), "a", "b")
+    assert [line for line in diff.split("\n")[2:-1] if line[0] == "-"] == ["-Old", "-End"]

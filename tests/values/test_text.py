@@ -30,3 +30,16 @@ def test_a_code_page_that_the_text_does_not_show_has_to_be_named():
 def test_what_is_no_text_or_no_charset_is_refused(data, charset):
     with pytest.raises(NotText):
         decode(data, charset)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (PROSE * 40 + "It costs £5.", "cp1252"),
+        ("Tu es l'assistant d'un café à Paris. Réponds toujours en français, de façon brève. ", "cp850"),
+        ("Dziękuję za zamówienie. Przesyłka zostanie wysłana w przyszłym tygodniu. ", "cp852"),
+        ("Ты вежливый помощник интернет-магазина. Отвечай кратко и по делу. ", "cp866"),
+    ],
+)
+def test_the_code_pages_of_dos_are_told_from_windows_1252(text, encoding):
+    assert decode((text * 5).encode(encoding)).text == text * 5

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import math
+import re
 import zlib
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from app.values.idle import Trace, TracedRequest
 
 MAX_BYTES = 128 * MIB
 _SIZES = ("input_tokens", "reusable_tokens", "shared_tokens", "output_tokens")
+_GROUPED = re.compile(r"\d{1,3}\.\d{3}")
+"""A number such as 1.000, which may mean one or a thousand."""
 _REQUIRED = ("session", "seconds", *_SIZES)
 
 
@@ -51,7 +54,7 @@ def _sessions(text: str) -> list[list[TracedRequest]]:
                 "Save it with the columns' names in the first row, and with commas between the cells."
             )
         for cells in rows:
-            if len(cells) > len(names):
+            if any(cells[len(names) :]):
                 cause = "has more cells than the first row. Write numbers without commas, such as 1200.5."
                 raise FileError(cause, reader.line_num)
             row = dict(zip(names, cells, strict=False))
@@ -62,9 +65,10 @@ def _sessions(text: str) -> list[list[TracedRequest]]:
         raise FileError(f"is not CSV: {error}.", reader.line_num) from None
     if not found:
         raise FileError("has no requests.")
-    *others, last = (request for requests in found.values() for request in requests)
-    sums = sum(each.input for each in others), sum(each.output for each in others)
-    if len(others) > 1 and (last.input, last.output) == sums:
+    *others, last = found.values()
+    requests = [request for session in others for request in session]
+    sums = sum(each.input for each in requests), sum(each.output for each in requests)
+    if len(requests) > 1 and [(each.input, each.output) for each in last] == [sums]:
         raise FileError("ends with a row of totals, which is no request. Delete that row.")
     return list(found.values())
 
@@ -73,11 +77,10 @@ def _request(row: dict[str, str], line: int) -> TracedRequest:
     def number(column: str, *, whole: bool) -> float:
         given = row.get(column, "")
         try:
-            # As a float, a thousand that is written "1.000" would be taken for one.
-            value = int(given.removesuffix(".0")) if whole else float(given)
+            value = float(given)
         except ValueError:
             value = math.nan
-        if not 0 <= value < 1e12:
+        if not 0 <= value < 1e12 or (whole and (not value.is_integer() or _GROUPED.fullmatch(given))):
             kind = "a whole number from 0 up, such as 1200" if whole else "a number from 0 up, such as 1200.5"
             raise FileError(f"has {given[:40]!r} for {column}, which must be {kind}.", line)
         return value

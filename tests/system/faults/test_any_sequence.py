@@ -92,7 +92,7 @@ class Conversation(RuleBasedStateMachine):
         self.scores = {}
         self.numbers = count()
         self.undone = set()
-        """The causes of changes that the provider has seen, and that the session has taken back since."""
+        """The causes of changes since the last answered request: taken back, or met by an empty reply."""
 
     @initialize(kind=st.sampled_from(sorted(KINDS)))
     def begin(self, kind):
@@ -321,8 +321,7 @@ class Conversation(RuleBasedStateMachine):
             earlier=replaced.earlier if replaced else now,
         )
         self.added = ()
-        if world.last.answered:
-            self.undone = set()
+        self.undone = set() if world.last.answered else self.undone | causes
         return True
 
 

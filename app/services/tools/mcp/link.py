@@ -92,8 +92,7 @@ class Link:
         if self._client.server_capabilities.tools is None:
             return tools
         for _ in range(_MAX_PAGES):
-            with self._transport.requests.waiting():
-                page = await self._client.list_tools(cursor=cursor)
+            page = await self._client.list_tools(cursor=cursor)
             tools += page.tools
             if page.next_cursor in (None, cursor):  # an empty cursor is valid, but some servers end with one
                 self._failed = False
@@ -104,10 +103,10 @@ class Link:
     async def call(
         self, tool: str, arguments: dict[str, Any], timeout: float, meta: dict[str, str] | None
     ) -> tuple[Content, bool]:
-        self.called = True
+        self.called, dropped = True, self._transport.dropped
         try:
             # The session and not the client, whose call_tool sends a request again on some replies.
-            with anyio.fail_after(timeout), self._transport.requests.waiting():
+            with anyio.fail_after(timeout):
                 result = await self._client.session.call_tool(
                     tool, loads(json.dumps(arguments)), meta=cast("types.RequestParamsMeta | None", meta)
                 )
@@ -115,7 +114,9 @@ class Link:
             return f"The call failed: {error}\n{_UNKNOWN}", True
         except (TimeoutError, RequestTimeoutError):
             self._on_change()  # a server that hangs for good fails the listing, and is restarted
-            return f"The tool timed out after {timeout:.3g} seconds. {_UNKNOWN}", True
+            # All replies of a child process share one pipe, so a dropped message may have been any call's.
+            cause = f" Meanwhile {TooLarge()}" if self._transport.dropped > dropped else ""
+            return f"The tool timed out after {timeout:.3g} seconds.{cause} {_UNKNOWN}", True
         except (ConnectionClosedError, SessionNotFoundError) as error:
             self._failed = True
             self._on_change()

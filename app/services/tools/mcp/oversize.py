@@ -1,9 +1,7 @@
 """Fails the request whose reply is over the size limit, since the SDK would hold any message whole."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 
-import anyio
 import httpx2
 
 from app.services.tools.mcp.guard import MAX_MESSAGE_BYTES
@@ -37,41 +35,3 @@ class _LimitedBody(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._whole.aclose()
-
-
-class OpenRequests:
-    """The requests that wait for a reply.
-
-    A child process sends all replies down one pipe, so a message that was dropped unread may have been for
-    any of them. Once the others have their replies, the request that is left fails.
-    """
-
-    def __init__(self) -> None:
-        self._open: set[anyio.CancelScope] = set()
-        self._open_at_a_drop: set[anyio.CancelScope] = set()
-        self._dropped = 0
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Enclose one request. Raises `TooLarge` if its reply was dropped."""
-        with anyio.CancelScope() as request:
-            self._open.add(request)
-            try:
-                yield
-            finally:
-                self._open.remove(request)
-                self._open_at_a_drop.discard(request)
-                self._fail_those_left()
-        if request.cancelled_caught:
-            raise TooLarge
-
-    def message_dropped(self) -> None:
-        self._dropped += 1
-        self._open_at_a_drop |= self._open
-        self._fail_those_left()
-
-    def _fail_those_left(self) -> None:
-        if len(self._open_at_a_drop) <= self._dropped:
-            for request in self._open_at_a_drop:
-                request.cancel()
-            self._open_at_a_drop, self._dropped = set(), 0

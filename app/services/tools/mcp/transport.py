@@ -1,6 +1,7 @@
 """How an MCP server is reached: as a child process with few privileges, or over streamable HTTP."""
 
 import asyncio
+import logging
 import os
 import sys
 import threading
@@ -18,8 +19,10 @@ from mcp.shared.message import SessionMessage
 from app.providers.connections import KEEP_ALIVE, tls_context
 from app.providers.hosts.endpoints import proxy_for
 from app.services.tools.mcp.guard import DROPPED, MAX_MESSAGE_BYTES
-from app.services.tools.mcp.oversize import OpenRequests, limit_body
+from app.services.tools.mcp.oversize import TooLarge, limit_body
 from app.values.profile import McpConfig
+
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -32,7 +35,8 @@ class Transport:
         self, config: McpConfig, folder: Path, environ: Mapping[str, str], on_end: Callable[[], None]
     ) -> None:
         self.ended = False
-        self.requests = OpenRequests()
+        self.dropped = 0
+        """How many messages of a child process were too large to read."""
         self._config = config
         self._folder = folder
         self._environ = environ
@@ -51,7 +55,8 @@ class Transport:
                     if isinstance(message, Exception) or getattr(message.message, "method", "") != DROPPED:
                         await sink.send(message)
                     else:
-                        self.requests.message_dropped()
+                        self.dropped += 1
+                        logger.warning("an MCP server of profile %s: %s", self._folder.name, TooLarge())
             self.ended = True
             self._on_end()
 
