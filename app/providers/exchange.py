@@ -31,8 +31,8 @@ class Response(Value):
     """The key that the request was sent with, which no client may see. It is empty if none was added."""
 
     def header(self, name: bytes) -> bytes | None:
-        """Return the first value of the header whose name, in lower case, is `name`."""
-        return next((value for given, value in self.headers if given.lower() == name), None)
+        """Return the last value of the header whose name, in lower case, is `name`."""
+        return next((value for given, value in reversed(self.headers) if given.lower() == name), None)
 
 
 @contextmanager

@@ -18,7 +18,9 @@ async def forward(
     transport: Transport, provider: ProviderConfig, request: Outgoing
 ) -> AsyncIterator[Response]:
     """Send the request and yield its response. Leaving the block early ends the provider's call."""
-    async with transport.exchange(provider, request) as response:
+    # httpx takes all headers for Latin-1 if one is not UTF-8, which would garble the others.
+    headers = {name: value.decode(errors="replace").encode() for name, value in request.headers.items()}
+    async with transport.exchange(provider, request.replace(headers=headers)) as response:
         yield _without_key(_uncompressed(response))
 
 

@@ -1,8 +1,10 @@
 """The httpx transport that reaches providers over the network, with aiohttp making the connections."""
 
+import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Self
 
 import aiohttp
@@ -43,17 +45,37 @@ class NetworkTransport(AiohttpTransport):
             ssl=self.ssl_context, limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_socket
         )
         return aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_WithoutReason
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response
         )
 
 
-class _WithoutReason(aiohttp.ClientResponse):
-    """A response without its status phrase, on which httpx-aiohttp fails unless it is UTF-8."""
+class _Response(aiohttp.ClientResponse):
+    """Mends two ways in which a faulty server would upset the libraries."""
 
     async def start(self, connection: aiohttp.connector.Connection) -> Self:
         await super().start(connection)
-        self.reason = None
+        self.reason = None  # httpx-aiohttp fails on a status phrase that is not UTF-8
+        if self.content.is_eof():
+            return self
+        # On a malformed chunk, aiohttp closes the connection and leaves the body's reader waiting for ever.
+        if connection.protocol is None or (closed := connection.protocol.closed) is None:
+            self._fail_if_unfinished()
+        else:
+            closed.remove_done_callback(_ignore_error)  # a connection serves many responses
+            closed.add_done_callback(_ignore_error)
+            closed.add_done_callback(self._fail_if_unfinished)
+            self.content.on_eof(partial(closed.remove_done_callback, self._fail_if_unfinished))  # type: ignore[arg-type]
         return self
+
+    def _fail_if_unfinished(self, _: object = None) -> None:
+        if not self.content.is_eof() and self.content.exception() is None:
+            self.content.set_exception(aiohttp.ClientPayloadError("The reply is not valid HTTP."))
+
+
+def _ignore_error(closed: asyncio.Future[None]) -> None:
+    """Keep asyncio from logging the reset of an idle connection."""
+    if not closed.cancelled():
+        closed.exception()
 
 
 class _LargeBody(httpx.AsyncByteStream):

@@ -7,11 +7,13 @@ from typing import Any
 
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
 from app.providers.exchange import Response, connection_faults
-from app.providers.redaction import MAX_ERROR_BYTES
 from app.providers.wires.reader import Reader
 from app.providers.wires.sse import EventParser
 from app.values.base import loads
 from app.values.calls import Delta, Reply
+
+_MAX_ERROR_BYTES = 1024 * 1024
+"""Some servers quote the whole input in an error, and its code is readable only if all of it is read."""
 
 
 class Attempt:
@@ -80,7 +82,7 @@ async def _error(response: Response) -> Any:
     with suppress(ProviderError), connection_faults():  # the status alone still says enough
         while chunk := await response.read():
             body += chunk
-            if len(body) > MAX_ERROR_BYTES:
+            if len(body) > _MAX_ERROR_BYTES:
                 break
     try:
         return loads(body)

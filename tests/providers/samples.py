@@ -52,7 +52,9 @@ class Setup:
     def json(self, *args, **options):
         return json.loads(self.body(*args, **options), object_pairs_hook=_without_duplicates)
 
-    def send(self, app, history=(HELLO,), previous=0, *, environ=None, limit=10**6, taken=(), **options):
+    def send(
+        self, app, history=(HELLO,), previous=0, *, environ=None, limit=10**6, taken=(), seen=None, **options
+    ):
         self.deltas, self.waits = [], []
 
         async def sleep(seconds):
@@ -69,7 +71,7 @@ class Setup:
                     trace_id="trace",
                     affinity="lineage",
                     taken=taken.__contains__,
-                    on_delta=self.deltas.append,
+                    on_delta=seen or self.deltas.append,
                 )
             finally:
                 await transport.aclose()

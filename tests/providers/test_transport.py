@@ -163,9 +163,14 @@ def test_no_proxy_takes_ranges_of_addresses(host, direct):
     ) == direct
 
 
+LARGE_ERROR = b'HTTP/1.1 400 No\r\n\r\n{"error": {"input": "%b", "code": "context_length_exceeded"}}' % (
+    b"x" * 200_000
+)
+
+
 @contextmanager
-def answering(data):
-    """A server that sends `data` and hangs up; with None it stays silent."""
+def answering(data, then=lambda: b""):
+    """A server that sends `data`, then what `then` returns, and hangs up; with None it stays silent."""
     with socket.create_server(("127.0.0.1", 0)) as server:
 
         def serve():
@@ -173,6 +178,7 @@ def answering(data):
                 connection.recv(65536)
                 if data is not None:
                     connection.sendall(data)
+                    connection.sendall(then())
                     connection.shutdown(socket.SHUT_WR)
                 while connection.recv(65536):
                     pass
@@ -190,8 +196,10 @@ def answering(data):
         (b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\n<html>", Failure.OUTAGE),
         (b"HTTP/1.1 307 Moved\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n", Failure.AUTH),
         (b"HTTP/1.1 401 Non autoris\xe9\r\ncontent-length: 0\r\n\r\n", Failure.AUTH),
+        (LARGE_ERROR, Failure.OVERFLOW),
         (None, Failure.TIMEOUT),
     ],
+    ids=lambda value: repr(value)[:50],
 )
 def test_a_faulty_server_is_a_provider_error_without_its_address(data, failure):
     setup = Setup(Kind.OPENAI_COMPATIBLE, retries=0, timeout=30 if data is not None else 0.2)
@@ -199,3 +207,13 @@ def test_a_faulty_server_is_a_provider_error_without_its_address(data, failure):
         setup.provider = setup.provider.model_copy(update={"base_url": (url,)})
         error = failure_of(setup, None)
     assert error.failure is failure and "127.0.0.1" not in error.detail
+
+
+def test_a_malformed_chunk_ends_a_stream_that_has_begun():
+    event, began = b'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n', threading.Event()
+    start = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n" % (len(event), event)
+    setup = Setup(Kind.OPENAI_COMPATIBLE, retries=0)
+    with answering(start, lambda: began.wait() and b"zz\r\n") as url:
+        setup.provider = setup.provider.model_copy(update={"base_url": (url,)})
+        error = failure_of(setup, None, stream=True, seen=lambda _: began.set())
+    assert (error.failure, error.output_began) == (Failure.OUTAGE, True)

@@ -18,7 +18,7 @@ from app.services.learning.instruction import instruction
 from app.services.learning.snapshot import Snapshot, shown_in
 from app.services.learning.tools import LearningTool
 from app.services.model_calls.targets import Target
-from app.services.profiles.service import admits
+from app.services.profiles.service import check_tenant
 from app.services.tools import rounds
 from app.services.tools.toolsets import enabled
 from app.store import jobs, learning_erasures, sessions, transcript
@@ -94,8 +94,7 @@ class Reviews:
             await self._converse(fork, review.max_steps, reviewer, stored.latest_erasure)
 
     def _check(self, conversation: Conversation) -> None:
-        if not admits(conversation.current_version, conversation.session.tenant):
-            raise NotFound("profile", conversation.session.profile)
+        check_tenant(conversation.current_version, conversation.session.tenant)
         if conversation.prefix is None or not conversation.log:
             raise Conflict("nothing_to_review", "This session has no history yet. Send it a turn first.")
         if not self._usable(conversation):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from app.errors import NotFound, Problem
+from app.errors import Problem
 from app.services.model_calls.targets import Targets
-from app.services.profiles.service import admits
+from app.services.profiles.service import check_tenant
 from app.store import calls
 from app.store.database import Database
 from app.values.base import Clock
@@ -26,8 +26,7 @@ class Authoriser:
         `models` are those that the client wrote into it. A stored session has none, since its model was
         checked when it was chosen. A request with no `purpose`, such as a token count, costs nothing.
         """
-        if not admits(version, tenant):
-            raise NotFound("profile", version.profile)
+        check_tenant(version, tenant)
         for model in models:
             self._targets.check_model(version.config, self._targets.provider(version.config).kind, model)
         if purpose is not None:

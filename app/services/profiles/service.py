@@ -80,8 +80,8 @@ class Profiles:
         """Return the default version with the newest settings, if the tenant may use the profile."""
         found = await self.standing(profile)
         version = await self.version(profile, found.head.current_version)
-        if tenant is not None and not admits(version, tenant):
-            raise NotFound("profile", profile)
+        if tenant is not None:
+            check_tenant(version, tenant)
         if found.retired and not or_retired:
             raise Problem(
                 404, "profile_retired", f"The profile {profile!r} is retired, so it starts nothing new."
@@ -138,3 +138,9 @@ class Profiles:
 
 def admits(version: Version, tenant: str) -> bool:
     return version.config.tenants is None or tenant in version.config.tenants
+
+
+def check_tenant(version: Version, tenant: str) -> None:
+    """Refuse a tenant that the profile leaves out, as if the profile did not exist."""
+    if not admits(version, tenant):
+        raise NotFound("profile", version.profile)

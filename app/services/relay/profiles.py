@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from cachetools import LRUCache
 
-from app.errors import NotFound, Problem, StoreUnavailable
+from app.errors import Problem, StoreUnavailable
 from app.services.core import Core
 from app.services.model_calls.targets import Target
-from app.services.profiles.service import admits
+from app.services.profiles.service import check_tenant
 from app.services.relay.bounded_wait import BoundedWait
 from app.values.profile import Version
 
@@ -36,8 +36,7 @@ class RelayProfiles:
             version = self._versions.get(profile) or await self._read(profile)
         else:
             version = await self._read(profile)
-        if not admits(version, tenant):
-            raise NotFound("profile", profile)
+        check_tenant(version, tenant)
         if version.config.relay is None:
             detail = f"The relay is off for the profile {profile!r}. Add a [relay] table to its profile.toml."
             raise Problem(404, "relay_off", detail)

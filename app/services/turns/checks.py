@@ -1,9 +1,9 @@
 """The checks that refuse a turn before it changes anything. Pure functions."""
 
-from app.errors import NotFound, SessionEnded
+from app.errors import SessionEnded
 from app.services.conversation.conversations import Conversation
 from app.services.model_calls.targets import Targets
-from app.services.profiles.service import admits
+from app.services.profiles.service import check_tenant
 from app.services.tools import approvals, rounds
 from app.services.turns import options
 from app.services.turns.request import TurnRequest
@@ -15,8 +15,7 @@ def check_session(stored: Conversation, request: TurnRequest, targets: Targets) 
         request.callbacks.guard(stored)
     if session.status != "open":
         raise SessionEnded
-    if not admits(stored.current_version, session.tenant):
-        raise NotFound("profile", session.profile)
+    check_tenant(stored.current_version, session.tenant)
     if (model := request.setup_change.model) is not None:
         targets.check_model(config, session.state.kind or targets.provider(config).kind, model)
 

@@ -67,6 +67,11 @@ def test_repairs_take_any_body(world, provider):
     assert len(booked(world)) == len(provider.requests)
 
 
+def test_a_header_that_is_not_utf_8_leaves_the_others_whole(world, provider):
+    ok(world.http.post(MESSAGES, json=HELLO, headers={b"x-a": "café".encode(), b"x-b": b"\xe9"}))
+    assert provider.requests[0].headers["x-a"] == "café"
+
+
 def test_the_query_and_the_vendors_headers_pass_both_ways(world, provider):
     limits = {"anthropic-ratelimit-tokens-remaining": "7", "retry-after": "3", "x-request-id": "theirs"}
     provider.reply = Canned([b"slow down"], 429, limits | {"set-cookie": "a=b"})
