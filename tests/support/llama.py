@@ -1,7 +1,6 @@
 """llama.cpp's server with the test model: a real KV cache on a free loopback port."""
 
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -10,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+
+from tests.support.ports import free_port
 
 START_SECONDS = 120
 # On a CPU, the few new tokens of a continued prompt are read several times faster than with 16 bits.
@@ -20,8 +21,7 @@ EIGHT_BIT_CACHE = ("--cache-type-k", "q8_0", "--cache-type-v", "q8_0")
 def llama_server() -> Iterator[str]:
     """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache."""
     program, model = _file_named_by("LLAMA_SERVER"), _file_named_by("TEST_MODEL")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
     with (

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.support.ports import free_port
 from tests.support.world import ok, until
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
@@ -41,8 +41,7 @@ def query(world, session, tmp_path):
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     config["scrape_configs"][0]["static_configs"] = [{"targets": [world.url.removeprefix("http://")]}]
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
 
     def query(expression):
         assert server.poll() is None, "Prometheus stopped"
