@@ -3,13 +3,24 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement
+from sqlalchemy import bindparam
 from sqlmodel import and_, col, delete, select, update
 
-from app.store.orm import as_value
+from app.store.orm import NOW, as_value
 from app.store.tables import JobRow
 from app.store.tx import Tx
 from app.values.base import Value, dumps_text, new_id
+
+_IS_FREE = and_(
+    JobRow.due_at <= bindparam("now"), col(JobRow.runner).is_(None) | (col(JobRow.expires_at) < NOW)
+)
+_DUE = (
+    select(JobRow.session_id, JobRow.kind)
+    .where(_IS_FREE)
+    .order_by(col(JobRow.due_at))
+    .limit(bindparam("limit"))
+)
+"""Built once, since every replica polls with it."""
 
 
 class Job(Value):
@@ -49,24 +60,24 @@ def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
 
 
 def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
-    query = select(JobRow.session_id, JobRow.kind).where(_is_free(tx, now)).order_by(col(JobRow.due_at))
-    return tx.orm.all(query.limit(limit))
+    return [(row["session_id"], row["kind"]) for row in tx.orm.rows(_DUE, {"now": now, "limit": limit})]
 
 
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:
     rows = tx.orm.rows(
         update(JobRow)
         .filter_by(session_id=session_id, kind=kind)
-        .where(_is_free(tx, now))
-        .values(runner=new_id("run"), expires_at=tx.orm.now + seconds, attempts=JobRow.attempts + 1)
-        .returning(JobRow)
+        .where(_IS_FREE)
+        .values(runner=new_id("run"), expires_at=NOW + seconds, attempts=JobRow.attempts + 1)
+        .returning(JobRow),
+        {"now": now},
     )
     return as_value(rows[0] | {"payload": msgspec.json.decode(rows[0]["payload"])}, Job) if rows else None
 
 
 def renew(tx: Tx, job: Job, seconds: float) -> bool:
     """Extend the job's lease, which also fences the transaction. Return False if the lease is lost."""
-    return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(expires_at=tx.orm.now + seconds)))
+    return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(expires_at=NOW + seconds)))
 
 
 def finish(tx: Tx, job: Job) -> None:
@@ -77,10 +88,6 @@ def finish(tx: Tx, job: Job) -> None:
 
 def release(tx: Tx, job: Job) -> None:
     tx.orm.run(update(JobRow).filter_by(**_held(job)).values(runner=None, expires_at=None))
-
-
-def _is_free(tx: Tx, now: float) -> ColumnElement[bool]:
-    return and_(JobRow.due_at <= now, col(JobRow.runner).is_(None) | (tx.orm.now > JobRow.expires_at))
 
 
 def _held(job: Job) -> dict[str, str]:

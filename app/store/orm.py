@@ -7,7 +7,10 @@ import msgspec
 from sqlalchemy import ARRAY, ColumnElement, Connection, Executable, any_, bindparam, inspect
 from sqlalchemy import Select as AnySelect
 from sqlalchemy.dialects import sqlite
-from sqlmodel import JSON, Double, Session, col, func, literal_column, select, text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlmodel import JSON, Double, Session, col, func, select, text
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
 from app.store.tables import Table
@@ -26,6 +29,20 @@ CLOCKS = {
 }
 
 
+class _Now(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(_Now)
+def _clock(_: _Now, compiler: SQLCompiler, **__: Any) -> str:
+    return CLOCKS[compiler.dialect.name]
+
+
+NOW = _Now()
+"""The database's clock, in seconds since 1970."""
+
+
 class Orm:
     """Each method runs its statement at once. `Database` alone commits and rolls back."""
 
@@ -35,8 +52,6 @@ class Orm:
         self._connection = connection
         self._session = Session(connection, autoflush=False)
         self._sqlite = connection.dialect.name == "sqlite"
-        self.now = literal_column(CLOCKS[connection.dialect.name], Double)
-        """The database's clock, in seconds since 1970."""
 
     @overload
     def all(self, query: SelectOfScalar[T]) -> list[T]: ...

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlmodel import col, delete, func, select, update
 
-from app.store.orm import given
+from app.store.orm import NOW, given
 from app.store.sessions import decode_state
 from app.store.tables import ErasedUserRow, GivenIdRow, RelayedRow, RepairSavingRow
 from app.store.tx import Tx
@@ -44,7 +44,7 @@ def is_open(tx: Tx, session_id: str) -> bool:
 def note_erasure(tx: Tx, tenant: str, user: str) -> None:
     """Tell the calls that are under way, on any replica, not to store a session for this user."""
     bucket = _lock_user(tx, tenant, user, func.pg_advisory_xact_lock)
-    [now] = tx.orm.values(select(tx.orm.now))
+    [now] = tx.orm.values(select(NOW))
     tx.orm.put(ErasedUserRow(bucket=bucket, at=now))
     tx.orm.run(delete(ErasedUserRow).where(col(ErasedUserRow.at) < now - _ERASURE_SECONDS))
 
@@ -52,7 +52,7 @@ def note_erasure(tx: Tx, tenant: str, user: str) -> None:
 def was_erased(tx: Tx, tenant: str, user: str, seconds: float) -> bool:
     """Return whether the user was erased in the last `seconds`. A new erasure waits for this transaction."""
     # The database's own clock dates both, since replicas' clocks may differ.
-    [now] = tx.orm.values(select(tx.orm.now))
+    [now] = tx.orm.values(select(NOW))
     bucket = _lock_user(tx, tenant, user, func.pg_advisory_xact_lock_shared)
     erased_at = tx.orm.first(select(ErasedUserRow.at).filter_by(bucket=bucket))
     return erased_at is not None and erased_at >= now - seconds

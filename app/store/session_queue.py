@@ -4,11 +4,15 @@ from sqlmodel import col, delete, select, tuple_, update
 
 from app.errors import NotFound
 from app.store import profiles, sessions
+from app.store.orm import NOW
 from app.store.tables import HoldRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
 from app.values.epochs import Head
 from app.values.sessions import Session
+
+_WITH_EXPIRED = select(HoldRow.session_id).where(col(HoldRow.expires_at) < NOW).distinct()
+"""Built once, since every replica polls with it."""
 
 
 class SessionSnapshot(Value):
@@ -80,7 +84,7 @@ def release(tx: Tx, session_id: str, ticket: int) -> None:
 
 def remove_expired(tx: Tx, session_id: str) -> list[str]:
     """Remove the expired tickets and return their holds' ids. The session's row must be locked."""
-    overdue = delete(HoldRow).filter_by(session_id=session_id).where(tx.orm.now > HoldRow.expires_at)
+    overdue = delete(HoldRow).filter_by(session_id=session_id).where(HoldRow.expires_at < NOW)
     expired = tx.orm.values(overdue.returning(col(HoldRow.id)))
     _pass_lease(tx, session_id)
     return expired
@@ -95,14 +99,14 @@ def _pass_lease(tx: Tx, session_id: str) -> None:
 
 
 def sessions_with_expired(tx: Tx) -> list[str]:
-    return tx.orm.all(select(HoldRow.session_id).where(tx.orm.now > HoldRow.expires_at).distinct())
+    return tx.orm.values(_WITH_EXPIRED)
 
 
 def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
     """Extend these holds. A locked one is skipped until the next heartbeat, so it delays no other."""
     key = HoldRow.columns("session_id", "ticket")
     free = select(*key).where(tx.orm.among(HoldRow.id, hold_ids)).with_for_update(skip_locked=True)
-    tx.orm.run(update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=tx.orm.now + seconds))
+    tx.orm.run(update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=NOW + seconds))
 
 
 def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
