@@ -1,6 +1,7 @@
 """Runs statements that are built from the SQLModel classes, inside a transaction that is already open."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 import msgspec
@@ -50,8 +51,12 @@ class Orm:
         # This sends nothing. It keeps SQLAlchemy from ending the transaction, as it would one of its own.
         connection.begin()
         self._connection = connection
-        self._session = Session(connection, autoflush=False)
         self._sqlite = connection.dialect.name == "sqlite"
+
+    @cached_property
+    def _session(self) -> Session:
+        """Made on first use, since only `all` needs one."""
+        return Session(self._connection, autoflush=False)
 
     @overload
     def all(self, query: SelectOfScalar[T]) -> list[T]: ...
