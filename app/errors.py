@@ -43,6 +43,11 @@ class BrokenProfile(Invalid):
         super().__init__("broken_profile", f"{place}: {cause}", file=file, line=line)
 
 
+class ShuttingDown(Problem):
+    def __init__(self) -> None:
+        super().__init__(503, "shutting_down", "This replica is shutting down.", retry_after=1)
+
+
 class StoreUnavailable(Problem):
     def __init__(self) -> None:
         super().__init__(

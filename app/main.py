@@ -28,6 +28,7 @@ from app.services.container import Services
 from app.services.profiles.files.layout import profile_names
 from app.services.profiles.files.reader import read_profile
 from app.services.profiles.files.starter import write_starter
+from app.services.runtime.traces import Traces
 from app.services.runtime.traces.export import export_from
 from app.services.runtime.traces.spans import Spans
 from app.settings import Settings
@@ -77,7 +78,7 @@ def create_app(
         return Simulator(clock, record=False).app
 
     transport = Transport(environ, max_reply_bytes=settings.max_reply_bytes, simulator=simulator, sleep=sleep)
-    services = Services(settings, environ, clock, transport, Spans(export.tracer) if export else None)
+    services = Services(settings, environ, clock, transport, Spans(export.tracer) if export else Traces())
     if public:
         _refuse_simulator(services)
     services.database.open()

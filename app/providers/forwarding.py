@@ -10,8 +10,6 @@ from app.providers.transport import Transport
 from app.values.compression import Damaged, decoder
 from app.values.profile import ProviderConfig
 
-__all__ = ["Outgoing", "forward"]
-
 
 @asynccontextmanager
 async def forward(

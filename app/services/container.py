@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from app.errors import Problem, StoreUnavailable
+from app.errors import ShuttingDown, StoreUnavailable
 from app.services.access import Access
 from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
@@ -71,7 +71,7 @@ class Services(Core):
 
     async def check_ready(self) -> None:
         if self.turns.draining:
-            raise Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)
+            raise ShuttingDown
         await self.database.probe()
 
     async def observe(self) -> None:

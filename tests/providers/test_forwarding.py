@@ -6,7 +6,8 @@ import base64
 import pytest
 
 from app.providers import Transport
-from app.providers.forwarding import Outgoing, forward
+from app.providers.exchange import Outgoing
+from app.providers.forwarding import forward
 from app.values.profile import Kind, ProviderConfig
 from tests.support.relay import Canned, RawProvider
 

@@ -1,7 +1,7 @@
 """Turns a relayed request into one that only renews its cache. Pure functions."""
 
 from app.providers import host_for
-from app.providers.forwarding import Outgoing
+from app.providers.exchange import Outgoing
 from app.providers.wires.responses.wire import MIN_OUTPUT_TOKENS
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body

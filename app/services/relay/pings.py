@@ -3,7 +3,8 @@
 from functools import partial
 
 from app.providers import Failure, ProviderError
-from app.providers.forwarding import Outgoing, forward
+from app.providers.exchange import Outgoing
+from app.providers.forwarding import forward
 from app.services.core import Core
 from app.services.idle.pings import Paused, Pings, Visit, next_visit
 from app.services.idle.policy import IdleSession, Rules

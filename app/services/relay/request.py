@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from app.providers.forwarding import Outgoing
+from app.providers.exchange import Outgoing
 from app.services.model_calls.settle import ModelCall
 from app.services.model_calls.targets import Target
 from app.services.relay.body import Body

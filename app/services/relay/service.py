@@ -8,10 +8,10 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from app.errors import Problem
+from app.errors import Problem, ShuttingDown
 from app.providers import ProviderError
-from app.providers.exchange import Response
-from app.providers.forwarding import Outgoing, forward
+from app.providers.exchange import Outgoing, Response
+from app.providers.forwarding import forward
 from app.services.core import Core
 from app.services.idle.pings import Pings
 from app.services.model_calls.targets import Target
@@ -84,7 +84,7 @@ class Relay:
 
     def _check_room(self) -> None:
         if self._draining:
-            raise Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)
+            raise ShuttingDown
         if self._open >= (limit := self._core.settings.max_running_turns):
             raise Problem(
                 503, "overloaded", f"This replica is relaying {limit} requests already.", retry_after=1

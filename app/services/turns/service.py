@@ -10,7 +10,7 @@ import msgspec
 from cachetools import LRUCache
 
 from app import logs
-from app.errors import Problem, StoreUnavailable
+from app.errors import Problem, ShuttingDown, StoreUnavailable
 from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, QueuePosition, release
 from app.services.turns import claims, unanswered
@@ -48,7 +48,7 @@ class Turns:
     async def submit(self, caller: Caller, session_id: str, request: TurnRequest) -> Feed:
         """Start a turn, and return its feed once it is running or queued. A refusal leaves no trace."""
         if self.draining:
-            raise _shutting_down()
+            raise ShuttingDown()
         if len(self._tasks) >= self._settings.max_running_turns:
             detail = f"This replica is running its limit of {self._settings.max_running_turns} turns."
             raise Problem(503, "overloaded", detail, retry_after=1)
@@ -97,7 +97,7 @@ class Turns:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=self._settings.drain_seconds)
         while self._tasks:
-            self._leases.stop_all(_shutting_down())
+            self._leases.stop_all(ShuttingDown())
             await asyncio.wait(self._tasks, timeout=0.1)
 
     def _feed(self, turn: Turn) -> Feed:
@@ -242,7 +242,3 @@ def _answer(admitted: asyncio.Future[Feed], outcome: Feed | Exception) -> None:
         admitted.set_exception(outcome)
     else:
         admitted.set_result(outcome)
-
-
-def _shutting_down() -> Problem:
-    return Problem(503, "shutting_down", "This replica is shutting down.", retry_after=1)

@@ -1,7 +1,7 @@
 """The services that a turn goes through, built and joined together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from app.providers import Transport
 from app.services.conversation.conversations import Conversations
@@ -34,11 +34,10 @@ class Steps:
     environ: Mapping[str, str]
     clock: Clock
     transport: Transport
-    spans: Traces | None = None
+    traces: Traces = field(default_factory=Traces)
 
     def __post_init__(self) -> None:
-        settings, clock = self.settings, self.clock
-        self.traces = traces = self.spans or Traces()
+        settings, clock, traces = self.settings, self.clock, self.traces
         self.metrics = metrics = Metrics()
         self.database = database = Database(settings, metrics.store_errors.inc, paced)
         self.hooks = hooks = Hooks()
