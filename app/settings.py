@@ -1,6 +1,5 @@
 """The service's settings. Each is read from the environment variable WARMPREFIX_<NAME>."""
 
-import ipaddress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -33,13 +32,6 @@ def named_keys(listing: SecretStr) -> dict[str, str]:
             raise ValueError(f"item {position} repeats an earlier key")
         names[key] = name
     return names
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Settings(BaseSettings):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from app.errors import Problem, StartupError
 from app.schemas.common import Page
-from app.settings import is_loopback
+from app.values.addresses import is_loopback
 
 _TIMEOUT = httpx2.Timeout(60, connect=5)  # an idle stream still sends keep-alive comments
 _PAGE = 1000

@@ -18,7 +18,8 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from app import logs
     from app.cli.server import Server, bind
     from app.main import create_app
-    from app.settings import Settings, is_loopback
+    from app.settings import Settings
+    from app.values.addresses import is_loopback
 
     settings = Settings.from_environment()
     logs.configure(settings.log_level)

@@ -47,6 +47,7 @@ Variable = Annotated[str, AfterValidator(checks.variable)]
 SharedVariable = Annotated[str, AfterValidator(checks.shared_variable)]
 Argument = Annotated[str, AfterValidator(checks.argument)]
 BaseUrl = Annotated[str, AfterValidator(checks.base_url)]
+SecureUrl = Annotated[str, AfterValidator(checks.secure_url)]
 HeaderName = Annotated[str, AfterValidator(checks.header_name)]
 HeaderValue = Annotated[str, AfterValidator(checks.header_value)]
 ExtraName = Annotated[str, AfterValidator(checks.extra_name)]
@@ -240,6 +241,33 @@ class RelayConfig(Section):
     """Whose key the provider gets."""
 
 
+class UsersConfig(Section):
+    """The `[users]` settings. With an `issuer`, the profile takes that issuer's JWTs."""
+
+    tenant: Name | None = None
+    """The tenant that the holders of a JWT belong to."""
+    issuer: SecureUrl | None = None
+    audience: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
+    """A JWT must be meant for one of these."""
+    jwks_url: SecureUrl | None = None
+    """Where the issuer's keys are. None: where its discovery document says."""
+    approve: bool = False
+    """Whether the holder of a JWT may approve the tool calls of their own sessions."""
+    turns_per_minute: int = Field(default=30, gt=0, le=1_000_000)
+    """The rate for each browser, whichever kind of token it holds."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.issuer is None:
+            if self.audience or self.jwks_url:
+                raise ValueError("needs an issuer, written exactly as the `iss` of its tokens")
+        elif not self.audience:
+            raise ValueError("needs an audience, or tokens that are meant for other applications would pass")
+        elif self.tenant is None:
+            raise ValueError('needs a tenant: the name before your API key, or "default" if you have none')
+        return self
+
+
 class ProfileConfig(Section):
     model: Name | None = None
     timezone: str = "UTC"
@@ -268,6 +296,15 @@ class ProfileConfig(Section):
     model_prices: dict[Name, Prices] = Field(default_factory=dict)
     budget: Budget = Budget()
     relay: RelayConfig | None = None
+    users: UsersConfig = UsersConfig()
+
+    @field_validator("users")
+    @classmethod
+    def _admits_its_users(cls, users: UsersConfig, info: ValidationInfo) -> UsersConfig:
+        tenants = info.data.get("tenants")
+        if tenants is not None and users.tenant not in (None, *tenants):
+            raise ValueError("has a tenant that `tenants` leaves out, so none of its users could get in")
+        return users
 
     @field_validator("review")
     @classmethod

@@ -5,6 +5,8 @@ import re
 from datetime import time
 from urllib.parse import urlsplit
 
+from app.values.addresses import is_loopback
+
 _ASSEMBLED_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
 _TRANSPORT_HEADERS = ("connection", "content-length", "content-type", "host", "transfer-encoding")
 _CREDENTIAL_HEADERS = ("api-key", "authorization", "cookie", "proxy-authorization", "x-api-key")
@@ -53,6 +55,14 @@ def base_url(value: str) -> str:
     """Check a provider's address. Only Azure's query is allowed, since another could hold a key."""
     if not re.fullmatch(r"[^?#]*(\?api-version=[A-Za-z0-9.-]+)?", http_url(value)):
         raise ValueError("must end with its path: no query but api-version, and no fragment")
+    return value
+
+
+def secure_url(value: str) -> str:
+    """Check an address that signing keys come from. Whoever can alter its reply can sign in as anyone."""
+    url = urlsplit(http_url(value))
+    if url.scheme != "https" and not is_loopback(url.hostname or ""):
+        raise ValueError("must be an https URL; http is only for localhost")
     return value
 
 

@@ -8,7 +8,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import Problem
 from app.routers.http.problems import problem_response
-from app.settings import Settings, is_loopback
+from app.settings import Settings
+from app.values.addresses import is_loopback
 
 
 def _listed_origins(settings: Settings) -> list[str]:

@@ -36,7 +36,8 @@ class Pushes:
         if "profile.toml" not in map(fold, texts):
             files = files.replace(config=before)
         check_not_emptied(profile, before, files)
-        keys = reach.extended(before, files.config) + reach.unguarded(before, files.config)
+        guards = (reach.extended, reach.unguarded, reach.changed_users)
+        keys = [key for guard in guards for key in guard(before, files.config)]
         if keys and not self._core.settings.trust_pushes:
             raise Problem(
                 403,

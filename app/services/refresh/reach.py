@@ -1,4 +1,4 @@
-"""Finds changes to what the server runs, calls and reveals, which a push may not make."""
+"""Finds changes to what the server runs, calls and reveals, and to who gets in, which a push may not make."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,6 +34,11 @@ def unguarded(before: ProfileConfig, after: ProfileConfig) -> list[str]:
         if name in before.mcp
         for key in _loosened(before.mcp[name], server)
     ]
+
+
+def changed_users(before: ProfileConfig, after: ProfileConfig) -> list[str]:
+    """List the keys of `[users]` that differ. Whoever sets the issuer can sign in as any user."""
+    return [f"users.{key}" for key, value in after.users if value != getattr(before.users, key)]
 
 
 def _loosened(old: McpConfig, new: McpConfig) -> Iterator[str]:
