@@ -6,6 +6,7 @@
 PYTHON ?= python3
 TOOLS := $(CURDIR)/.tools
 AGENTS := $(TOOLS)/agents/node_modules
+FRONTEND := $(TOOLS)/frontend/node_modules
 GENERATORS := $(TOOLS)/generators/installed
 
 # The bin folder of the environment NAME, and the file that says it is installed.
@@ -67,7 +68,7 @@ test-postgres: $(call env,test) ## Run the store and concurrency tests on Postgr
 	$(call bin,test)/python -m pytest -n 2 -m store --database postgresql \
 		$(SLOW) $(ARGS)
 
-test-e2e: $(call env,e2e) $(GENERATORS) ## Test installs, real and generated clients, Schemathesis, Chromium and Prometheus
+test-e2e: $(call env,e2e) $(FRONTEND) $(GENERATORS) ## Test installs, real and generated clients, Schemathesis, Chromium and Prometheus
 	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/system/e2e $(ARGS)
 
 # The agents would call home, so they run in a network namespace that has only loopback.
@@ -106,7 +107,7 @@ clean: ## Remove the environments and downloaded tools
 	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.$(extras-$*)'
 	touch $@
 
-$(AGENTS): tests/system/e2e/agents/package.json
+$(AGENTS) $(FRONTEND): $(TOOLS)/%/node_modules: tests/system/e2e/%/package.json
 	mkdir -p $(@D) && cp $< $(@D)
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D)
 	touch $@
