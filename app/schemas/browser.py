@@ -24,7 +24,7 @@ class BrowserToolCall(BaseModel):
 
 
 class BrowserSession(BaseModel):
-    """What a session token reads of its session."""
+    """What a browser reads of a session."""
 
     id: str
     status: Literal["open", "ended"]
@@ -71,7 +71,7 @@ class BrowserTurnError(BaseModel):
 
 
 class BrowserTurn(BaseModel):
-    """What a session token reads of a turn."""
+    """What a browser reads of a turn."""
 
     id: str
     session_id: str
@@ -120,6 +120,11 @@ class BrowserMessages(BaseModel):
         return [message for message in messages if message["role"] != "system"]
 
 
+class BrowserSessions(BaseModel):
+    data: list[BrowserSession]
+    next_cursor: str | None
+
+
 class BrowserTurns(BaseModel):
     data: list[BrowserTurn]
     next_cursor: str | None
@@ -142,6 +147,7 @@ class BrowserToolDelta(BaseModel):
 REPLIES: dict[type[BaseModel], type[BaseModel]] = {
     SessionOut: BrowserSession,
     TurnOut: BrowserTurn,
+    Page[SessionOut]: BrowserSessions,
     Page[TurnOut]: BrowserTurns,
     Page[MessageOut]: BrowserMessages,
     Page[NoticeOut]: BrowserNotices,

@@ -1,12 +1,13 @@
-"""Tokens that let a browser use one session."""
+"""Tokens that let a browser use one session, or all of one user's."""
 
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from app.schemas.common import Body
+from app.schemas.common import Body, Name
 from app.values.profile import parse_duration
+from app.values.sessions import DEFAULT
 
 MAX_SECONDS = 24 * 3600
 
@@ -20,7 +21,19 @@ class TokenIn(Body):
     approve: bool = Field(default=False, strict=True, description="Whether its holder may send `approvals`.")
 
 
-class TokenOut(BaseModel):
+class UserTokenIn(TokenIn):
+    profile: Name = DEFAULT
+
+
+class _Issued(BaseModel):
     token: str = Field(description="Shown only here. Send it as `Authorization: Bearer`.")
-    session_id: str
     expires_at: datetime
+
+
+class TokenOut(_Issued):
+    session_id: str
+
+
+class UserTokenOut(_Issued):
+    user: str
+    profile: str

@@ -1,31 +1,35 @@
-"""Identifies who is calling: an admin, a tenant, or a browser that holds a token for one session."""
+"""Identifies who is calling: an admin, a tenant, or a browser with a token."""
 
 import hashlib
 import hmac
+import re
 import secrets
-from typing import ClassVar
+from collections.abc import Callable, Sequence
 
-from app.errors import Problem
+from app.errors import Invalid, NotFound, Problem
 from app.services.core import Core
 from app.settings import named_keys
 from app.store import sessions, tokens
 from app.store.tokens import Token
 from app.store.tx import Tx
-from app.values.sessions import Caller
+from app.values.sessions import DEFAULT, Browser, Caller
 
-TOKEN_PREFIX = "wpt_"
+_TOKEN_PREFIX = "wpt_"
+_JWT = re.compile(r"e[wy][\w=-]+\.[\w=-]*\.[\w=-]*")
+"""Three parts in base64, of which the first begins with a brace."""
 
 
-class SessionTokenCaller(Caller):
-    """The holder of a session's token, who may talk in that session but not configure it."""
-
-    is_browser: ClassVar[bool] = True
-    may_approve: bool = False
+class InvalidToken(Problem):
+    def __init__(self) -> None:
+        super().__init__(
+            401, "invalid_token", "This token has ended, or does not open this session or route."
+        )
 
 
 class Access:
     def __init__(self, core: Core) -> None:
         self._database = core.database
+        self._profiles = core.profiles
         self._clock = core.clock
         self._salt = secrets.token_bytes(32)
         tenants, admins = named_keys(core.settings.api_keys), named_keys(core.settings.admin_keys)
@@ -40,54 +44,115 @@ class Access:
         for key in admins | tenants:
             self._keys.setdefault(tenants.get(key), []).append(key)
 
-    async def identify(self, credential: str | None, session_id: str | None) -> Caller:
-        """Return a credential's caller. `session_id` is given only on the routes that take a token."""
-        # A page that is developed against an open service has to meet what it will meet in production.
-        if self.open and not (credential or "").startswith(TOKEN_PREFIX):
+    async def identify(self, credential: str | None) -> Caller:
+        """Return the tenant or admin whose key this is. A browser's token is refused."""
+        if (credential or "").startswith(_TOKEN_PREFIX) and not self.is_key(credential or ""):
+            raise InvalidToken
+        if self.open:
             return self.keyless_caller
         if not credential:
             raise Problem(401, "missing_key", "Send an API key in the header `Authorization: Bearer KEY`.")
-        if (caller := self._callers.get(self._blinded(credential))) is not None:
-            return caller
-        if not credential.startswith(TOKEN_PREFIX):
+        if (caller := self._callers.get(self._blinded(credential))) is None:
             raise Problem(401, "invalid_key", "This API key is not one of the service's keys.")
-        if session_id is not None:
-            digest, now = _digest(credential), self._clock()
-            found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
-            if found is not None and found.session_id == session_id and self._has_issuer(credential, found):
-                return SessionTokenCaller(found.tenant, may_approve=found.may_approve)
-        raise Problem(401, "invalid_token", "This token has ended, or does not open this session or route.")
+        return caller
 
     def is_key(self, credential: str) -> bool:
         return not self.open and self._blinded(credential) in self._callers
 
-    async def issue(
+    def is_token(self, credential: str) -> bool:
+        """Whether a credential has the form of a browser's: a token of the service's own, or a JWT.
+
+        That holds without keys too, so that a page in development meets what it will meet in production.
+        """
+        has_form = credential.startswith(_TOKEN_PREFIX) or _JWT.fullmatch(credential) is not None
+        return has_form and not self.is_key(credential)
+
+    async def browsers(self, token: str) -> list[Caller]:
+        """Return who holds a token, once for each profile that accepts it. Raises 401 if none does."""
+        digest, now = _digest(token), self._clock()
+        found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
+        if found is None or not self._has_issuer(token, found):
+            raise InvalidToken
+        return [Caller(found.tenant, browser=found.browser)]
+
+    async def owner_among(self, callers: Sequence[Caller], session_id: str) -> Caller:
+        """Return the one of a token's `browsers` whose session this is.
+
+        A session never changes its owner, so what a route does with it afterwards needs no further check.
+        """
+        if (browser := callers[0].browser) and browser.session_id is not None:
+            if browser.session_id != session_id:
+                raise InvalidToken
+            return callers[0]
+        session = None
+        if session_id.isprintable():  # PostgreSQL refuses a NUL, and the route has not checked its path yet
+            session = await self._database.read(lambda tx: sessions.find(tx, session_id, None))
+        for caller in callers:
+            if session is not None and caller.owns(session):
+                return caller
+        raise NotFound("session", session_id)
+
+    async def issue_for_session(
         self, caller: Caller, key: str | None, session_id: str, seconds: float, *, may_approve: bool
     ) -> tuple[str, float]:
         """Return a new token for the session, and its expiry. Removing the caller's `key` also ends it."""
-        token, now = TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
-        issuer = signature("" if self.open or key is None else key, token)
 
-        def add(tx: Tx) -> None:
-            tenant = sessions.get(tx, session_id, caller.tenant).tenant
-            tokens.add(tx, _digest(token), Token(session_id, tenant, may_approve, issuer), now, now + seconds)
+        def holder(tx: Tx) -> tuple[str, Browser]:
+            session = sessions.get(tx, session_id, caller.tenant)
+            return session.tenant, Browser(session.user, session.profile, session_id, may_approve)
 
-        await self._database.write(add)
-        return token, now + seconds
+        return await self._issue(key, seconds, holder)
 
-    async def revoke(self, caller: Caller, session_id: str) -> None:
+    async def issue_for_user(
+        self, caller: Caller, key: str | None, browser: Browser, seconds: float
+    ) -> tuple[str, float]:
+        """Return a new token for a user, and its expiry. Removing the caller's `key` also ends it."""
+        await self._profiles.default(browser.profile, caller.own_tenant, or_retired=True)
+        return await self._issue(key, seconds, lambda _: (caller.own_tenant, browser))
+
+    async def revoke_for_session(self, caller: Caller, session_id: str) -> None:
         await self._database.write(
-            lambda tx: tokens.revoke(tx, sessions.get(tx, session_id, caller.tenant).id)
+            lambda tx: tokens.revoke_for_session(tx, sessions.get(tx, session_id, caller.tenant).id)
         )
 
+    async def revoke_for_user(self, caller: Caller, user: str) -> None:
+        await self._database.write(lambda tx: tokens.revoke_for_user(tx, caller.own_tenant, user))
+
+    async def _issue(
+        self, key: str | None, seconds: float, holder: Callable[[Tx], tuple[str, Browser]]
+    ) -> tuple[str, float]:
+        """Store a new token. `holder` gives its tenant and its rights, in the same transaction."""
+        token, now = _TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
+        issuer = signature("" if self.open or key is None else key, token)
+        await self._database.write(
+            lambda tx: tokens.add(tx, _digest(token), Token(*holder(tx), issuer), now, now + seconds)
+        )
+        return token, now + seconds
+
     def _has_issuer(self, token: str, found: Token) -> bool:
-        """Whether the key that asked for the token may still use its session."""
+        """Whether the key that asked for the token is still a key for its tenant."""
         keys = (*self._keys.get(found.tenant, ()), *self._keys[None])
         return any(hmac.compare_digest(signature(key, token), found.issuer) for key in keys)
 
     def _blinded(self, key: str) -> bytes:
         """Keys are looked up by a salted hash, so the time taken says nothing about how near a guess is."""
         return hashlib.blake2b(key.encode(errors="replace"), key=self._salt, digest_size=32).digest()
+
+
+def on_profile(callers: Sequence[Caller], profile: object) -> Caller:
+    """Return the one of a token's `browsers` on the profile that a request names, or None if it names none.
+
+    A name that is not among them gives the first, whose own profile the request is then held to.
+    """
+    by_profile: dict[str, Caller] = {caller.browser.profile: caller for caller in callers if caller.browser}
+    if profile is not None:
+        return next((caller for name, caller in by_profile.items() if name == profile), callers[0])
+    if len(callers) > 1 and DEFAULT not in by_profile:
+        message = f"this token opens several profiles, so name one of {', '.join(sorted(by_profile))}"
+        raise Invalid(
+            "invalid_request", f"profile: {message}", errors=[{"field": "profile", "message": message}]
+        )
+    return by_profile.get(DEFAULT, callers[0])
 
 
 def signature(key: str, token: str) -> str:

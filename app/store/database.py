@@ -116,13 +116,15 @@ class Database:
         seconds = min(self._timeout, _PROBE_SECONDS)
         await self._run("write", lambda tx: tx.orm.run(nothing), self._threads, seconds)
 
-    async def scrub(self) -> None:
+    async def scrub(self, *, at_once: bool = True) -> None:
         """After an erasure, empty SQLite's write-ahead log, which still holds the erased pages.
 
         If a reader still needs those pages, this returns at once and the log is emptied when the reader ends.
+        No write runs while it is emptied, so a caller who is not trusted must not get that `at_once`.
         """
         if self._writer is not None:
-            await self._in_time("write", self._writer.scrub(), Attempt(), self._timeout)
+            asked = self._writer.scrub() if at_once else self._writer.scrub_soon()
+            await self._in_time("write", asked, Attempt(), self._timeout)
 
     async def _run(
         self, action: str, work: Callable[[Tx], T], threads: ThreadPoolExecutor, seconds: float

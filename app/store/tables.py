@@ -557,13 +557,16 @@ class AttemptRow(Table, table=True):
 
 
 class TokenRow(Table, table=True):
-    """A short-lived credential, for one session or for the console, known by its digest alone."""
+    """A short-lived credential, for a user, a session or the console, known by its digest alone."""
 
     __tablename__ = "tokens"
+    __table_args__ = (partial("tokens_by_user", "user_id", where="user_id IS NOT NULL"),)
     digest: str = primary(str)
     session_id: str | None = of_session(index=True)
     subject: str = column(str)
     may_approve: int = counter()
     expires_at: float = column(float, index=True)
     issuer: str | None = column(str)
-    """A session token's HMAC under the key that asked for it."""
+    """A browser's token's HMAC under the key that asked for it."""
+    user_id: str | None = column(str)
+    profile: str | None = column(str)

@@ -1,4 +1,4 @@
-"""Short-lived credentials for one session, known by their digests alone."""
+"""Browsers' short-lived credentials, for one user or one session, known by their digests alone."""
 
 from sqlmodel import col, delete
 
@@ -6,22 +6,25 @@ from app.store.orm import as_value
 from app.store.tables import TokenRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
+from app.values.sessions import Browser
 
 
 class Token(Value):
-    session_id: str
     tenant: str
-    may_approve: bool
+    browser: Browser
     issuer: str
     """The token's HMAC under the key that asked for it. Without the token, it says nothing of the key."""
 
 
 def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> None:
     """Store a token, and delete those that have expired."""
-    tx.orm.run(delete(TokenRow).where(col(TokenRow.session_id).is_not(None), col(TokenRow.expires_at) <= now))
+    tx.orm.run(delete(TokenRow).where(col(TokenRow.expires_at) <= now))
+    browser = token.browser
     fields: Row = {
-        "session_id": token.session_id,
-        "may_approve": int(token.may_approve),
+        "user_id": browser.user,
+        "profile": browser.profile,
+        "session_id": browser.session_id,
+        "may_approve": int(browser.may_approve),
         "issuer": token.issuer,
     }
     tx.orm.add(TokenRow(digest=digest, subject=token.tenant, expires_at=expires_at, **fields))
@@ -29,11 +32,17 @@ def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> Non
 
 def find(tx: Tx, digest: str, now: float) -> Token | None:
     """Return the token with this digest, or None if it has expired or has no issuer."""
-    sql = """SELECT session_id, subject AS tenant, may_approve, issuer FROM tokens
+    sql = """SELECT subject, user_id, profile, session_id, may_approve, issuer FROM tokens
              WHERE digest = :digest AND issuer IS NOT NULL AND expires_at > :now"""
-    row = tx.one(sql, digest=digest, now=now)
-    return None if row is None else as_value(row, Token)
+    if (row := tx.one(sql, digest=digest, now=now)) is None:
+        return None
+    return Token(row["subject"], as_value(row | {"user": row["user_id"]}, Browser), row["issuer"])
 
 
-def revoke(tx: Tx, session_id: str) -> None:
+def revoke_for_session(tx: Tx, session_id: str) -> None:
     tx.orm.run(delete(TokenRow).filter_by(session_id=session_id))
+
+
+def revoke_for_user(tx: Tx, tenant: str, user: str) -> None:
+    """Delete a user's tokens on every profile, with the tokens of that user's sessions."""
+    tx.orm.run(delete(TokenRow).filter_by(subject=tenant, user_id=user))

@@ -55,6 +55,14 @@ class Writer:
         self._jobs.put(job)
         return job.done
 
+    def scrub_soon(self) -> asyncio.Future[None]:
+        """Empty the write-ahead log within a second, once for all who ask in that time."""
+
+        def schedule(_: Tx) -> None:
+            self._scrub_at = self._scrub_at or time.monotonic() + _SCRUB_EVERY_SECONDS
+
+        return self.submit(schedule, Attempt())
+
     def close(self, seconds: float) -> bool:
         """Stop the thread. Return False if it still waits for the disk after `seconds`."""
         self._jobs.put(None)

@@ -1,10 +1,10 @@
 """A session: who owns it, where its conversation stands, and what its transcript shows."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from msgspec import field
 
-from app.errors import Conflict
+from app.errors import Conflict, Problem
 from app.values.attachments import Attached
 from app.values.base import Value
 from app.values.calls import Usage
@@ -18,18 +18,44 @@ DEFAULT = "default"
 """The name of the tenant and of the profile that a request means when it names none."""
 
 
+class Browser(Value):
+    """An end user's page, whether it holds a JWT, a user token or a session token."""
+
+    user: str | None
+    """None only for the token of a session that has no user."""
+    profile: str
+    session_id: str | None = None
+    """The one session to which a session token is narrowed."""
+    may_approve: bool = False
+
+    def require_approver(self) -> None:
+        if not self.may_approve:
+            detail = 'approvals: this token was not issued with "approve": true.'
+            raise Problem(403, "token_not_allowed", detail)
+
+
 class Caller(Value):
     tenant: str | None
     """The tenant, or None for an admin who has not chosen one and so sees all."""
     admin: str | None = None
     """The admin key's name."""
-    is_browser: ClassVar[bool] = False
-    """Whether it is an end user, and not the application."""
+    browser: Browser | None = None
+    """Set if the caller is an end user, and not the application."""
 
     @property
     def own_tenant(self) -> str:
         """The tenant in which this caller creates things."""
         return self.tenant or DEFAULT
+
+    def owns(self, session: "Session") -> bool:
+        """Whether the session is this caller's to use."""
+        if self.tenant not in (None, session.tenant):
+            return False
+        if (browser := self.browser) is None:
+            return True
+        if browser.session_id is not None:
+            return browser.session_id == session.id
+        return (session.user, session.profile, session.kind) == (browser.user, browser.profile, "native")
 
 
 class InstructionUpdate(Value):

@@ -24,6 +24,7 @@ from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnF
 
 class _ChatRoute(ApiRoute):
     checks_query = False  # OpenAI's clients may add their own, such as Azure's api-version
+    knows_browsers = False  # on a service without keys, they may send anything as their key
 
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
         """Parse only the body's new part. If that is refused, parse it all, so the error's index is right."""

@@ -52,14 +52,14 @@ def describe(app: FastAPI) -> dict[str, Any]:
                 operation["security"] = [{"key": []}]
                 operation.setdefault("parameters", []).append(_TENANT)
     for route in app.routes:
-        if isinstance(route, ApiRoute) and route.for_browsers:
+        if isinstance(route, ApiRoute) and route.is_narrowed and route.status_code != 204:
             for method in route.methods or ():
                 _add_browser_forms(document["paths"][route.path_format][method.lower()], route, schemas)
     return document
 
 
 def _add_browser_forms(operation: Json, route: ApiRoute, schemas: Json) -> None:
-    """Describe each reply as a union of what an API key gets and what a session token gets."""
+    """Describe each reply as a union of what an API key gets and what a browser gets."""
     content = operation["responses"][str(route.status_code or 200)]["content"]
     if stream := content.get("text/event-stream"):
         stream["itemSchema"] = {

@@ -1,31 +1,34 @@
 """The base of every API route, which identifies the caller and only then reads the body as JSON."""
 
-import hashlib
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ClassVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from app import logs
-from app.errors import Invalid, NotFound, Problem
+from app.errors import Invalid, NotFound
+from app.routers.http import browsers
 from app.routers.http.bodies import hold_structure, read_body
 from app.routers.http.parsing import check_faults, parse_body
 from app.routers.http.queries import QueryNames
-from app.routers.http.views import shown_to
+from app.routers.http.views import narrowed_errors, narrowed_reply
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
-from app.services.access import TOKEN_PREFIX, SessionTokenCaller
+from app.services.access import Access, InvalidToken, on_profile
 from app.services.container import Services
 from app.services.runtime.in_flight import paced
 from app.values.sessions import Caller
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
-FOR_BROWSERS = {"x-session-token": True}
-"""The `openapi_extra` of a route that a session token may use. `views` narrows its replies."""
+FOR_USERS = {"x-user-token": True}
+"""The `openapi_extra` of a route that takes a JWT or a user token. `views` narrows its replies.
 
-_TOKEN_FIELDS = frozenset({"input", "tool_results", "stream", "on_busy", "discard_later", "score", "comment"})
+If its path has `{profile}`, the route decides what it takes and shows, and only its errors are narrowed.
+"""
+FOR_BROWSERS = FOR_USERS | {"x-session-token": True}
+"""The `openapi_extra` of a route that a session token may use too."""
 
 
 class ApiRequest(Request):
@@ -51,45 +54,74 @@ class ApiRequest(Request):
 
 class ApiRoute(APIRoute):
     checks_query: ClassVar[bool] = True
+    knows_browsers: ClassVar[bool] = True
+    """Whether it tells a JWT from a key, which matters on a service that takes anything for a key."""
+
+    def is_marked(self, mark: dict[str, bool]) -> bool:
+        return mark.items() <= (self.openapi_extra or {}).items()
 
     @property
-    def for_browsers(self) -> bool:
-        return FOR_BROWSERS.items() <= (self.openapi_extra or {}).items()
+    def is_narrowed(self) -> bool:
+        """Whether a browser's fields and replies are held to the lists in `browsers` and `views`."""
+        return self.is_marked(FOR_USERS) and "profile" not in self.param_convertors
 
     def get_route_handler(self) -> Handler:
-        handle, for_browsers = super().get_route_handler(), self.for_browsers
-        for_event_source = for_browsers and self.path.endswith("/events")
+        handle, for_users, is_narrowed = (
+            super().get_route_handler(),
+            self.is_marked(FOR_USERS),
+            self.is_narrowed,
+        )
+        for_sessions = self.is_marked(FOR_BROWSERS)
+        for_event_source = for_users and self.path.endswith("/events")
         query = QueryNames(self, "tenant", *["access_token"] * for_event_source)
 
         async def identified(request: Request) -> Response:
+            access: Access = request.app.state.services.access
+            credential = bearer(request)
+            # EventSource sets no header. URLs get logged, so no API key is taken from one.
+            token = credential or (request.query_params.get("access_token") if for_event_source else None)
+            if not (token and self.knows_browsers and access.is_token(token)):
+                return await answer(request, [await access.identify(credential)])
+            if not for_users:
+                raise InvalidToken
+            callers = await browsers.candidates(access, request, token, for_sessions=for_sessions)
+            with narrowed_errors():
+                response = await answer(request, callers)
+            return narrowed_reply(response, self.response_model) if is_narrowed else response
+
+        async def answer(request: Request, callers: Sequence[Caller]) -> Response:
             services: Services = request.app.state.services
-            credential = bearer(request) or (_token_in_query(request) if for_event_source else None)
-            session_id = request.path_params.get("session_id") if for_browsers else None
-            caller = acting_as(request, await services.access.identify(credential, session_id))
-            request.state.caller = caller
-            logs.tenant.set(caller.tenant)
+            request.state.callers = callers = [acting_as(request, caller) for caller in callers]
+            request.state.caller = callers[0]
+            logs.tenant.set(callers[0].tenant)
             if self.checks_query and request.scope["query_string"]:
                 query.check(request)
-            return await shown_to(caller, answer(request, services, caller), self.response_model)
-
-        async def answer(request: Request, services: Services, caller: Caller) -> Response:
             if self.body_field is None:
-                return await handle(ApiRequest(request, services, caller, b"", None))
+                return await handle(self._ready(request, b"", None))
             return await self.with_body(handle, request, await read_body(request, services.settings))
 
         return identified
 
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
         assert self.body_field is not None
-        services, caller = request.app.state.services, request.state.caller
         hold_structure(raw)
         async with paced():
-            parsed = parse_body(raw, services.settings) if raw else None
+            parsed = parse_body(raw, request.app.state.services.settings) if raw else None
             check_faults(raw, parsed, self.body_field.field_info.annotation)
         raw = raw[:1]  # FastAPI asks only whether there was a body, and the rest can be freed
-        if isinstance(caller, SessionTokenCaller):
-            _confine(request, caller, parsed)
-        return await handle(ApiRequest(request, services, caller, raw, parsed))
+        return await handle(self._ready(request, raw, parsed))
+
+    def _ready(self, request: Request, raw: bytes, parsed: Any) -> ApiRequest:
+        """Return what the route's function gets. Only now is it certain which profile a user means."""
+        state = request.state
+        if state.caller.browser is not None:
+            named = parsed if isinstance(parsed, dict) else request.query_params
+            state.caller = on_profile(state.callers, named.get("profile"))
+            logs.tenant.set(state.caller.tenant)
+            browsers.keep_keys_apart(request, state.caller.browser)
+            if self.is_narrowed and self.body_field and isinstance(parsed, dict):
+                browsers.check_fields(state.caller.browser, self.body_field.field_info.annotation, parsed)
+        return ApiRequest(request, request.app.state.services, state.caller, raw, parsed)
 
 
 def api_router(tag: str, route_class: type[ApiRoute] = ApiRoute) -> APIRouter:
@@ -119,25 +151,3 @@ def acting_as(request: Request, caller: Caller) -> Caller:
     if caller.admin is None:
         raise NotFound("tenant", tenant)
     return caller.replace(tenant=tenant)
-
-
-def _token_in_query(request: Request) -> str | None:
-    """Return a session token from the query, for EventSource. URLs get logged, so no API key is taken."""
-    token = request.query_params.get("access_token", "")
-    return token if token.startswith(TOKEN_PREFIX) else None
-
-
-def _confine(request: Request, caller: SessionTokenCaller, body: Any) -> None:
-    """Refuse the fields that only the application may set, and scope the idempotency key to the session."""
-    given = {name for name, value in body.items() if value is not None} if isinstance(body, dict) else set()
-    if "approvals" in given and not caller.may_approve:
-        raise Problem(403, "token_not_allowed", 'approvals: this token was not issued with "approve": true.')
-    if others := given - _TOKEN_FIELDS - {"approvals"}:
-        detail = f"A session token may send only {', '.join(sorted(_TOKEN_FIELDS))}; not {min(others)[:80]}."
-        raise Problem(403, "token_not_allowed", detail)
-    # Idempotency keys are shared by a tenant, so a visitor could otherwise take or probe another's.
-    session = request.path_params["session_id"].encode()
-    request.scope["headers"] = [
-        (name, hashlib.sha256(session + value).hexdigest().encode() if name == b"idempotency-key" else value)
-        for name, value in request.scope["headers"]
-    ]

@@ -31,7 +31,7 @@ async def readyz(services: ServicesDep) -> dict[str, str]:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request, services: ServicesDep) -> Response:
     """Get Prometheus metrics. Through a proxy, from a web page or a public address, it needs an admin key."""
-    if _from_outside(request) and (await services.access.identify(bearer(request), None)).admin is None:
+    if _from_outside(request) and (await services.access.identify(bearer(request))).admin is None:
         raise Problem(403, "admin_only", "From outside the service's network, this route needs an admin key.")
     await services.observe()
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -3,8 +3,9 @@
 from operator import attrgetter
 from typing import Literal
 
+from app.errors import Problem
 from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Filter, Id, Limit, ServicesDep
-from app.routers.http.routing import FOR_BROWSERS, api_router
+from app.routers.http.routing import FOR_BROWSERS, FOR_USERS, api_router
 from app.schemas.common import Page, page_of
 from app.schemas.sessions import (
     CompactedOut,
@@ -23,7 +24,7 @@ from app.services.sessions.service import activity_cursor
 router = api_router("sessions")
 
 
-@router.post("/sessions", status_code=201)
+@router.post("/sessions", status_code=201, openapi_extra=FOR_USERS)
 async def create_session(
     services: ServicesDep, caller: CallerDep, body: SessionIn | None = None
 ) -> SessionOut:
@@ -31,7 +32,7 @@ async def create_session(
     return SessionOut.of(await services.sessions.create(caller, new))
 
 
-@router.get("/sessions", response_model=Page[SessionOut])
+@router.get("/sessions", response_model=Page[SessionOut], openapi_extra=FOR_USERS)
 async def list_sessions(
     services: ServicesDep,
     caller: CallerDep,
@@ -44,7 +45,9 @@ async def list_sessions(
     limit: Limit = PAGE,
     cursor: Cursor = None,
 ) -> object:
-    """List sessions, newest first, or with `order=activity` by their latest message."""
+    """List sessions, newest first, or with `order=activity` by their latest message. Users get their own."""
+    if caller.browser and (version or key):
+        raise Problem(403, "token_not_allowed", "A browser may not filter by version or key.")
     filters = {"profile": profile, "user": user, "status": status, "version": version, "key": key}
     by_activity = order == "activity"
     found = await services.sessions.page(caller, cursor, limit + 1, by_activity=by_activity, **filters)
@@ -56,14 +59,14 @@ async def get_session(session_id: Id, services: ServicesDep, caller: CallerDep) 
     return SessionOut.of(await services.sessions.get(caller, session_id))
 
 
-@router.patch("/sessions/{session_id}")
+@router.patch("/sessions/{session_id}", openapi_extra=FOR_USERS)
 async def update_session(
     session_id: Id, body: SessionPatch, services: ServicesDep, caller: CallerDep
 ) -> SessionOut:
     return SessionOut.of(await services.edits.change(caller, session_id, body.change()))
 
 
-@router.delete("/sessions/{session_id}", status_code=204)
+@router.delete("/sessions/{session_id}", status_code=204, openapi_extra=FOR_USERS)
 async def delete_session(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Stop the session's turns and erase it."""
     await services.sessions.delete(caller, session_id)

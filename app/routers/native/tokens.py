@@ -1,13 +1,31 @@
 """Short-lived tokens, so that a browser needs no API key."""
 
-from fastapi import Response
+from typing import Annotated
+
+from fastapi import Path, Response
+from starlette.routing import Match
+from starlette.types import Scope
 
 from app.routers.http.deps import CallerDep, Id, ServicesDep
-from app.routers.http.routing import ApiRequest, api_router, bearer
-from app.schemas.tokens import TokenIn, TokenOut
+from app.routers.http.routing import ApiRequest, ApiRoute, api_router, bearer
+from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
+from app.schemas.tokens import TokenIn, TokenOut, UserTokenIn, UserTokenOut
 from app.values.replies import moment
+from app.values.sessions import Browser
 
-router = api_router("tokens")
+User = Annotated[str, Path(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
+
+
+class _NoSkill(ApiRoute):
+    """Leaves alone the routes of a learned skill named "tokens", since a user's name may hold a slash."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if scope.get("raw_path", b"").partition(b"/users/")[2].endswith(b"/skills/tokens"):
+            return Match.NONE, {}
+        return super().matches(scope)
+
+
+router = api_router("tokens", _NoSkill)
 
 
 @router.post("/sessions/{session_id}/tokens", status_code=201)
@@ -16,7 +34,7 @@ async def create_token(
 ) -> TokenOut:
     """Issue a token that can read this session and send it turns, on the routes with `x-session-token`."""
     body = body or TokenIn()
-    token, expires_at = await http.services.access.issue(
+    token, expires_at = await http.services.access.issue_for_session(
         http.caller, bearer(http), session_id, body.expires_in, may_approve=body.approve
     )
     response.headers["Cache-Control"] = "no-store"
@@ -26,4 +44,24 @@ async def create_token(
 @router.delete("/sessions/{session_id}/tokens", status_code=204)
 async def revoke_tokens(session_id: Id, services: ServicesDep, caller: CallerDep) -> None:
     """Revoke all of this session's tokens."""
-    await services.access.revoke(caller, session_id)
+    await services.access.revoke_for_session(caller, session_id)
+
+
+@router.post("/users/{user:path}/tokens", status_code=201)
+async def create_user_token(
+    user: User, http: ApiRequest, response: Response, body: UserTokenIn | None = None
+) -> UserTokenOut:
+    """Issue a token for this user's own sessions on one profile, on the routes with `x-user-token`."""
+    body = body or UserTokenIn()
+    browser = Browser(user, body.profile, may_approve=body.approve)
+    token, expires_at = await http.services.access.issue_for_user(
+        http.caller, bearer(http), browser, body.expires_in
+    )
+    response.headers["Cache-Control"] = "no-store"
+    return UserTokenOut(token=token, user=user, profile=body.profile, expires_at=moment(expires_at))
+
+
+@router.delete("/users/{user:path}/tokens", status_code=204)
+async def revoke_user_tokens(user: User, services: ServicesDep, caller: CallerDep) -> None:
+    """Revoke this user's tokens on every profile, and the tokens of their sessions. A JWT is not affected."""
+    await services.access.revoke_for_user(caller, user)

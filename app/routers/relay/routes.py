@@ -97,7 +97,7 @@ async def _admitted(request: Request, services: Services) -> Incoming:
         headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value
     given = {name: _key_in(headers[name]) for name in (_KEY, *CREDENTIALS) if name in headers}
     ours = {name: key for name, key in given.items() if services.access.is_key(key)}
-    caller = await services.access.identify(next(iter((ours or given).values()), None), None)
+    caller = await services.access.identify(next(iter((ours or given).values()), None))
     logs.tenant.set(caller.own_tenant)
 
     operation = operation_at(request.method, "/" + request.path_params["path"])

@@ -22,7 +22,7 @@ class SignIns:
         self._keys = named_keys(core.settings.admin_keys)
 
     async def admin(self, key: str | None) -> Caller:
-        caller = await self._access.identify(key, None)
+        caller = await self._access.identify(key)
         if caller.admin is None:
             raise Problem(403, "admin_only", "This is a tenant's key. The console needs an admin key.")
         return caller

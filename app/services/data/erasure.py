@@ -9,7 +9,7 @@ from app.errors import Invalid, NotFound, StoreUnavailable
 from app.services.core import Core
 from app.services.learning.memory import Memories
 from app.settings import named_keys
-from app.store import erasure, relay
+from app.store import erasure, relay, tokens
 from app.values.sessions import Caller
 
 logger = logging.getLogger(__name__)
@@ -26,13 +26,14 @@ class Eraser:
             core.background.append(partial(self._retain, retention))
 
     async def erase_user(self, caller: Caller, user: str) -> None:
-        """Erase a user's sessions and then their memory, so that no turn or review can write it again.
+        """Erase a user's tokens, sessions and then memory, so that nothing is left to write that again.
 
         An admin must name the tenant, since one name may be two people in two tenants.
         """
         core, tenant = self._core, caller.own_tenant
         if caller.tenant is None and named_keys(core.settings.api_keys):
             raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
+        await core.database.write(lambda tx: tokens.revoke_for_user(tx, tenant, user))
         # Memory is erased before the sessions too, while plugins can still be told what goes.
         await self._memories.erase_user(tenant, user)
         await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))

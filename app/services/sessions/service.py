@@ -86,6 +86,9 @@ class Sessions:
         return await self.filling.store(insert, draft.history, lambda _, session: session)
 
     async def draft(self, caller: Caller, new: NewSession) -> Draft:
+        """Check a new session. A user's is always that user's, on the profile that their token opens."""
+        if caller.browser is not None:
+            new = new.replace(profile=caller.browser.profile, user=caller.browser.user)
         config = (await self.profiles.default(new.profile, caller.own_tenant)).config
         kind = self.targets.provider(config).kind
         check_offered(config, new.setup.toolsets)
@@ -148,9 +151,14 @@ class Sessions:
     ) -> list[Session]:
         """List sessions, newest first after the id `before`, or by activity after an `activity_cursor`.
 
-        The other `filters` are `profile`, `status`, `version` and `key`.
+        The other `filters` are `profile`, `status`, `version` and `key`. A user finds only their own.
         """
         filters |= {"tenant": caller.tenant, "user_id": user}
+        if caller.browser is not None:
+            own = {"user_id": caller.browser.user, "profile": caller.browser.profile, "kind": "native"}
+            if any(filters.get(name) not in (None, value) for name, value in own.items()):
+                return []
+            filters |= own
         if by_activity:
             place = None if before is None else _activity_place(before)
             return await self.database.read(lambda tx: sessions.page_by_activity(tx, place, limit, **filters))
@@ -203,7 +211,7 @@ class Sessions:
                     await self._erase(each)
             left = await self.database.read(branches)
         if scrub:
-            await self.database.scrub()
+            await self.database.scrub(at_once=caller.browser is None)
 
     async def _erase(self, session_id: str) -> None:
         async with self.leases.hold(session_id, None, interrupt=True) as (lease, snapshot):

@@ -63,7 +63,7 @@ class Attachments:
             return path["session"], int(path["number"])
 
         for (source, number), named in groupby(sorted(paths, key=message_of), message_of):
-            if caller.is_browser and source != session_id:
+            if caller.browser and source != session_id:
                 raise NotFound("session", source)
             attachments = await self._database.read(lambda tx: _of_message(tx, caller, source, number))  # noqa: B023
             for path in named:

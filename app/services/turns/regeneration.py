@@ -57,7 +57,7 @@ class Regeneration:
                 raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed
         old, given = await self._database.read(lambda tx: get_turn(tx, session, turn_id)), request.input
-        consent = consent.replace(added=not caller.is_browser)
+        consent = consent.replace(added=caller.browser is None)
         request = request.replace(
             input=given.replace(regenerates=turn_id),
             metadata=request.metadata or old.metadata,

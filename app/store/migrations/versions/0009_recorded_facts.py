@@ -33,7 +33,7 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     _add_pieces()
-    op.add_column("tokens", sa.Column("issuer", sa.Text))
+    _add_user_tokens()
     op.add_column("sessions", sa.Column("ended_at", sa.Double))
     op.add_column("calls", sa.Column("estimated", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("calls", sa.Column("ping_output_tokens", sa.BigInteger, server_default="0"))
@@ -48,6 +48,15 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text, primary_key=True),
         sa.Column("profile", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, nullable=False),
+    )
+
+
+def _add_user_tokens() -> None:
+    for name in ("issuer", "user_id", "profile"):
+        op.add_column("tokens", sa.Column(name, sa.Text))
+    of_a_user = sa.text("user_id IS NOT NULL")
+    op.create_index(
+        "tokens_by_user", "tokens", ["user_id"], sqlite_where=of_a_user, postgresql_where=of_a_user
     )
 
 
