@@ -9,6 +9,7 @@ import pytest
 from app.services import plugins
 from app.settings import Settings
 from app.store.database import Database
+from tests.support.issuer import Issuer
 from tests.support.postgres import Postgres
 from tests.support.servers import Loop
 from tests.support.shared_work import share_work
@@ -118,6 +119,14 @@ def locked(world):
     world.settings |= {"api_keys": "acme:acme-key,rival:rival-key", "admin_keys": "ops:admin-key"}
     world.http.headers["authorization"] = "Bearer acme-key"
     return world
+
+
+@pytest.fixture
+def issuer(world):
+    """An identity provider. A profile takes its tokens once it has `toml=issuer.users_table()`."""
+    issuer = Issuer(world)
+    yield issuer
+    issuer.stop()
 
 
 def pytest_collection():

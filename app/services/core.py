@@ -3,6 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from app.services.jwts.service import Jwts
 from app.services.runtime.in_flight import InFlight
 from app.services.runtime.jobs import Jobs
 from app.services.sessions.branches import Branches
@@ -35,11 +36,13 @@ class Core(Steps):
         self.edits = SessionEdits(database, leases, conversations, targets, clock)
         self.maintenance = SessionMaintenance(profiles, leases, conversations, self.boundaries, toolsets)
         self.mcp_roster = McpRoster(database, profiles, toolsets)
+        self.jwts = Jwts(profiles, self.environ, clock)
 
         self.background: list[Callable[[], Coroutine[Any, Any, None]]] = [
             leases.heartbeat,
             self.ledger.keep_up,
             self.jobs.poll,
             self.mcp_roster.follow,
+            self.jwts.keep_fresh,
         ]
         """Each runs as a task for as long as the service does."""

@@ -30,6 +30,8 @@ class Profiles:
     ) -> None:
         self.diffs = PromptDiffs()
         self.sources = Sources(database, Folders(home, known_toolsets))
+        self.publications = 0
+        """Counts the edits, pushes and refreshes on this replica, so that a copy of settings can follow."""
         self._database = database
         self._metrics = metrics
         self._clock = clock
@@ -133,7 +135,9 @@ class Profiles:
                 publishing.publish_edit(tx, now.head if now else None, version, newest_epoch, self._clock())
             )
 
-        return await self._database.write(publish)
+        standing = await self._database.write(publish)
+        self.publications += 1
+        return standing
 
 
 def admits(version: Version, tenant: str) -> bool:

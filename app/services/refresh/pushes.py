@@ -83,6 +83,7 @@ class Pushes:
             profiles.set_retired(tx, profile, None)
 
         await core.database.write(adopt)
+        core.profiles.publications += 1
         warnings = files.warnings
         if core.targets.lacks_provider(files.config):
             warnings += (

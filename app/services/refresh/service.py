@@ -177,6 +177,7 @@ class Refreshes:
             return epoch, True
 
         epoch, is_new = await core.database.write(record)
+        core.profiles.publications += 1
         if not is_new:
             return await self._repeated(request, report, epoch)
         logger.info(
