@@ -119,6 +119,9 @@ class UptakeRow(Table, table=True):
     note_usd: float | None = column(float)
 
 
+_CHAT = ("tenant", "profile", "chat_id")
+
+
 class SessionRow(Table, table=True):
     """A session. No index covers a column that a turn changes."""
 
@@ -137,12 +140,18 @@ class SessionRow(Table, table=True):
             where="key IS NOT NULL AND status = 'open'",
             unique=True,
         ),
+        partial("sessions_by_chat", *_CHAT, "user_id", where="chat_id IS NOT NULL", unique=True),
+        # The index above takes two null users for different ones.
+        partial("sessions_by_own_chat", *_CHAT, where="chat_id IS NOT NULL AND user_id IS NULL", unique=True),
     )
     id: str = primary(str)
     tenant: str = column(str)
     profile: str = column(str)
     user_id: str | None = column(str)
     key: str | None = column(str)
+    chat_id: str | None = column(str)
+    awaited_turn: str | None = column(str)
+    """The turn that was running when a page last read the chat, until a page asks for its stream."""
     lineage: str = column(str)
     bucket: int = column(int)
     """The lineage's place among cohorts, from 0 to 9,999."""

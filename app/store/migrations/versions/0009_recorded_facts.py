@@ -33,6 +33,7 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     _add_pieces()
+    _add_chat_ids()
     _add_user_tokens()
     op.add_column("sessions", sa.Column("ended_at", sa.Double))
     op.add_column("calls", sa.Column("estimated", sa.BigInteger, nullable=False, server_default="0"))
@@ -105,6 +106,17 @@ def _add_chats() -> None:
         return session_id
 
     op.bulk_insert(table, [{"session_id": fork, "chat": first(fork)} for fork in parents])
+
+
+def _add_chat_ids() -> None:
+    op.add_column("sessions", sa.Column("chat_id", sa.Text))
+    op.add_column("sessions", sa.Column("awaited_turn", sa.Text))
+    chat = ["tenant", "profile", "chat_id"]
+    for name, columns, where in (
+        ("sessions_by_chat", [*chat, "user_id"], sa.text("chat_id IS NOT NULL")),
+        ("sessions_by_own_chat", chat, sa.text("chat_id IS NOT NULL AND user_id IS NULL")),
+    ):
+        op.create_index(name, "sessions", columns, unique=True, sqlite_where=where, postgresql_where=where)
 
 
 def _add_pieces() -> None:
