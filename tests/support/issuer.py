@@ -13,6 +13,12 @@ from tests.support.servers import Server
 AUDIENCE = "support-chat"
 
 
+def users_table(url, **settings):
+    """Return a `[users]` table for `world.profile(toml=...)`. Its tenant is that of the fixture `locked`."""
+    settings = {"tenant": "acme", "issuer": url, "audience": AUDIENCE} | settings
+    return "[users]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+
+
 class Issuer:
     """Signs tokens by the world's clock, and serves a discovery document and a key set."""
 
@@ -38,9 +44,7 @@ class Issuer:
         self.keys[f"key-{self._made}"] = ec.generate_private_key(ec.SECP256R1())
 
     def users_table(self, **settings):
-        """Return a `[users]` table for `world.profile(toml=...)`. Its tenant is that of `locked`."""
-        settings = {"tenant": "acme", "issuer": self.url, "audience": AUDIENCE} | settings
-        return "[users]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+        return users_table(self.url, **settings)
 
     def token(self, sub="ann", *, key=None, headers=None, **claims):
         """Sign a token that lasts an hour. A claim that is None is left out."""
