@@ -2,12 +2,12 @@
 
 import hashlib
 import hmac
-import re
 import secrets
 from collections.abc import Callable, Sequence
 
 from app.errors import Invalid, NotFound, Problem
 from app.services.core import Core
+from app.services.jwts.service import is_jwt
 from app.settings import named_keys
 from app.store import sessions, tokens
 from app.store.tokens import Token
@@ -15,8 +15,6 @@ from app.store.tx import Tx
 from app.values.sessions import DEFAULT, Browser, Caller
 
 _TOKEN_PREFIX = "wpt_"
-_JWT = re.compile(r"e[wy][\w=-]+\.[\w=-]*\.[\w=-]*")
-"""Three parts in base64, of which the first begins with a brace."""
 
 
 class InvalidToken(Problem):
@@ -30,6 +28,7 @@ class Access:
     def __init__(self, core: Core) -> None:
         self._database = core.database
         self._profiles = core.profiles
+        self._jwts = core.jwts
         self._clock = core.clock
         self._salt = secrets.token_bytes(32)
         tenants, admins = named_keys(core.settings.api_keys), named_keys(core.settings.admin_keys)
@@ -45,8 +44,8 @@ class Access:
             self._keys.setdefault(tenants.get(key), []).append(key)
 
     async def identify(self, credential: str | None) -> Caller:
-        """Return the tenant or admin whose key this is. A browser's token is refused."""
-        if (credential or "").startswith(_TOKEN_PREFIX) and not self.is_key(credential or ""):
+        """Return the tenant or admin whose key this is. A user token or a session token is refused."""
+        if credential and self._is_own_token(credential):
             raise InvalidToken
         if self.open:
             return self.keyless_caller
@@ -59,16 +58,26 @@ class Access:
     def is_key(self, credential: str) -> bool:
         return not self.open and self._blinded(credential) in self._callers
 
-    def is_token(self, credential: str) -> bool:
-        """Whether a credential has the form of a browser's: a token of the service's own, or a JWT.
+    async def is_token(self, credential: str) -> bool:
+        """Whether a credential is to be checked as a browser's: a token of the service's own, or a JWT.
 
         That holds without keys too, so that a page in development meets what it will meet in production.
+        There, anything serves as a key, so a JWT counts only once a profile has an issuer.
         """
-        has_form = credential.startswith(_TOKEN_PREFIX) or _JWT.fullmatch(credential) is not None
-        return has_form and not self.is_key(credential)
+        if is_jwt(credential):
+            return bool(await self._jwts.in_force()) if self.open else not self.is_key(credential)
+        return self._is_own_token(credential)
 
     async def browsers(self, token: str) -> list[Caller]:
         """Return who holds a token, once for each profile that accepts it. Raises 401 if none does."""
+        if is_jwt(token):
+            identity = await self._jwts.verify(token)
+            return [
+                Caller(
+                    users.tenant or DEFAULT, browser=Browser(identity.user, name, may_approve=users.approve)
+                )
+                for name, users in identity.profiles.items()
+            ]
         digest, now = _digest(token), self._clock()
         found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
         if found is None or not self._has_issuer(token, found):
@@ -129,6 +138,9 @@ class Access:
         )
         return token, now + seconds
 
+    def _is_own_token(self, credential: str) -> bool:
+        return credential.startswith(_TOKEN_PREFIX) and not self.is_key(credential)
+
     def _has_issuer(self, token: str, found: Token) -> bool:
         """Whether the key that asked for the token is still a key for its tenant."""
         keys = (*self._keys.get(found.tenant, ()), *self._keys[None])
@@ -140,9 +152,10 @@ class Access:
 
 
 def on_profile(callers: Sequence[Caller], profile: object) -> Caller:
-    """Return the one of a token's `browsers` on the profile that a request names, or None if it names none.
+    """Return the one of a token's `browsers` on the profile that a request names.
 
-    A name that is not among them gives the first, whose own profile the request is then held to.
+    Without a name, that is the only one, or else the default profile. A name that is not among them gives
+    the first, whose own profile the request is then held to.
     """
     by_profile: dict[str, Caller] = {caller.browser.profile: caller for caller in callers if caller.browser}
     if profile is not None:

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from sqlalchemy import event
 
+from tests.routers.http.test_tokens import signed_in
 from tests.support.world import ok, until
 
 
@@ -56,3 +57,20 @@ def test_checkpoints_run_on_the_thread_that_commits(world):
     world.run(database.write(lambda tx: tx._cursor.connection.set_trace_callback(note)))
     ok(world.http.delete(f"/sessions/{session}"), 204)
     assert threads == {"sqlite-writer"}
+
+
+def test_a_users_erasure_reaches_the_files_without_stopping_the_writer_each_time(world, monkeypatch):
+    ann, statements = signed_in(world, "ann"), []
+    first, *others = (world.session(user="ann", title=title) for title in ("ZEBRA", "Two", "Three"))
+
+    monkeypatch.setattr("app.store.writer._SCRUB_EVERY_SECONDS", 0.01)
+    ok(world.http.delete(f"/sessions/{first}", headers=ann), 204)
+    until(lambda: not in_files(world, b"ZEBRA"))
+
+    monkeypatch.setattr("app.store.writer._SCRUB_EVERY_SECONDS", 600)
+    world.run(
+        world.services.database.write(lambda tx: tx._cursor.connection.set_trace_callback(statements.append))
+    )
+    for session in others:
+        ok(world.http.delete(f"/sessions/{session}", headers=ann), 204)
+    assert "DELETE FROM sessions" in str(statements) and "wal_checkpoint" not in str(statements)

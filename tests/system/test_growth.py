@@ -26,7 +26,8 @@ RUNS = (
 )
 ROUTES = {}
 WITHOUT_TEXT = {"POST /sessions/{session_id}/" + name for name in ("fork", "rewind", "tokens")} | {
-    "PATCH /users/{user}/skills/{skill}"
+    "PATCH /users/{user}/skills/{skill}",
+    "POST /users/{user}/tokens",
 }
 
 

@@ -80,7 +80,7 @@ class ApiRoute(APIRoute):
             credential = bearer(request)
             # EventSource sets no header. URLs get logged, so no API key is taken from one.
             token = credential or (request.query_params.get("access_token") if for_event_source else None)
-            if not (token and self.knows_browsers and access.is_token(token)):
+            if not (token and self.knows_browsers and await access.is_token(token)):
                 return await answer(request, [await access.identify(credential)])
             if not for_users:
                 raise InvalidToken

@@ -1,3 +1,5 @@
+from urllib.parse import quote
+
 import pytest
 
 from app.simulator import Call, Reply
@@ -7,6 +9,12 @@ from tests.support.world import events, ok
 def bearer(world, session, **body):
     token = ok(world.http.post(f"/sessions/{session}/tokens", json=body), 201)["token"]
     return {"authorization": f"Bearer {token}"}
+
+
+def signed_in(world, user="ann", key="acme-key", **body):
+    """Return the headers of a browser that holds a user token."""
+    path, headers = f"/users/{quote(user, safe='')}/tokens", {"authorization": f"Bearer {key}"}
+    return {"authorization": f"Bearer {ok(world.http.post(path, json=body, headers=headers), 201)['token']}"}
 
 
 @pytest.mark.store
