@@ -16,7 +16,7 @@ from app.values.sessions import Session, State
 
 COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
     started_at, updated_at, touched_at, revision, state, kind, title,
-    input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd,
+    input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, had_token,
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 BY_ID = "id = :id AND tenant = COALESCE(:tenant, tenant)"
 """The condition that finds a session by its id, in any tenant if `tenant` is None."""

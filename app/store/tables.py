@@ -181,6 +181,8 @@ class SessionRow(Table, table=True):
     kind: str = column(str, sa_column_kwargs={"server_default": "native"})
     title: str | None = column(str)
     ended_at: float | None = column(float)
+    had_token: int = counter()
+    """Whether it has no user and a session token was issued for it."""
 
 
 IS_OPEN = col(SessionRow.status) == literal_column("'open'")
@@ -463,6 +465,16 @@ class ReservationRow(Table, table=True):
     expires_at: float = column(float)
     if_lost: str = column(str)
     """The ledger's entry to book if the call's replica dies."""
+
+
+class AdmissionRow(Table, table=True):
+    """A request that a rate admitted in the last minutes. `account` is a digest of whose rate it is."""
+
+    __tablename__ = "admissions"
+    __table_args__ = _COMPACT
+    account: str = primary(str)
+    at: float = primary(float)
+    request_id: str = column(str, primary_key=True, index=True)
 
 
 class NoticeRow(Table, table=True):

@@ -1,9 +1,9 @@
 """Browsers' short-lived credentials, for one user or one session, known by their digests alone."""
 
-from sqlmodel import col, delete
+from sqlmodel import col, delete, update
 
 from app.store.orm import as_value
-from app.store.tables import TokenRow
+from app.store.tables import SessionRow, TokenRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
 from app.values.sessions import Browser
@@ -18,8 +18,10 @@ class Token(Value):
 
 def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> None:
     """Store a token, and delete those that have expired."""
-    tx.orm.run(delete(TokenRow).where(col(TokenRow.expires_at) <= now))
     browser = token.browser
+    if browser.user is None:  # its holder is known only by the session, which now has a person's limits
+        tx.orm.run(update(SessionRow).filter_by(id=browser.session_id).values(had_token=1))
+    tx.orm.run(delete(TokenRow).where(col(TokenRow.expires_at) <= now))
     fields: Row = {
         "user_id": browser.user,
         "profile": browser.profile,

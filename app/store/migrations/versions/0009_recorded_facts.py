@@ -42,6 +42,7 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("mode", sa.Text))
     op.add_column("calls", sa.Column("shape", sa.LargeBinary))
     _add_budget_accounts()
+    _add_limits_for_each_person()
     _name_claude_code_users()
     op.create_table(
         "erasures",
@@ -81,6 +82,17 @@ def _add_budget_accounts() -> None:
     estimated = sa.text("estimated = 1")
     for name, column in (("calls_by_estimate", "key"), ("estimates_by_time", "at")):
         op.create_index(name, "calls", [column], sqlite_where=estimated, postgresql_where=estimated)
+
+
+def _add_limits_for_each_person() -> None:
+    op.add_column("sessions", sa.Column("had_token", sa.BigInteger, nullable=False, server_default="0"))
+    op.create_table(
+        "admissions",
+        sa.Column("account", sa.Text, primary_key=True),
+        sa.Column("at", sa.Double, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True, index=True),
+        sqlite_with_rowid=False,
+    )
 
 
 def _add_chats() -> None:
