@@ -3,21 +3,24 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from app.schemas.common import Body, CallId, Name
 from app.schemas.parts import PartIn, parts_of
 from app.values.base import dumps_text
 from app.values.messages import Tool, ToolResult
+from app.values.tool_definitions import TOOL_NAME, of_an_object, with_type
 from app.values.turns import Decision
 
 
 class ToolIn(Body):
     """A tool that the client runs. OpenAI's shapes, and Anthropic's with `input_schema`, are accepted too."""
 
-    name: str = Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")
+    name: str = Field(pattern=TOOL_NAME)
     description: str | None = None
-    parameters: dict[str, Any] | None = Field(default=None, description="A JSON Schema of type object.")
+    parameters: Annotated[dict[str, Any] | None, AfterValidator(of_an_object)] = Field(
+        default=None, description="A JSON Schema of type object."
+    )
     strict: bool | None = None
     type: Literal["function", "custom"] | None = None
 
@@ -32,17 +35,8 @@ class ToolIn(Body):
             fields["parameters"] = fields.pop("input_schema")
         return fields
 
-    @field_validator("parameters")
-    @classmethod
-    def _of_an_object(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        if schema and schema.get("type", "object") != "object":
-            raise ValueError('must be a JSON Schema of type "object"')
-        return schema
-
     def value(self) -> Tool:
-        schema = self.parameters or {"type": "object", "properties": {}}
-        schema = schema if "type" in schema else {"type": "object", **schema}
-        return Tool(self.name, self.description or "", schema, strict=bool(self.strict))
+        return Tool(self.name, self.description or "", with_type(self.parameters), strict=bool(self.strict))
 
 
 def _distinct(tools: list[ToolIn]) -> list[ToolIn]:

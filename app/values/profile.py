@@ -20,7 +20,8 @@ from pydantic import (
 
 from app.values import profile_checks as checks
 from app.values.base import Value
-from app.values.messages import CLIENT, SKILL_VIEW
+from app.values.messages import CLIENT, SKILL_VIEW, Tool
+from app.values.tool_definitions import TOOL_NAME, of_an_object, with_type
 
 BUILT_IN_TOOLSETS = ("memory", "skills")
 
@@ -54,14 +55,19 @@ ExtraName = Annotated[str, AfterValidator(checks.extra_name)]
 Json = Annotated[Any, AfterValidator(checks.json_value)]
 
 
-def _server_name(name: str) -> str:
-    if name.lower() in (*BUILT_IN_TOOLSETS, CLIENT, SKILL_VIEW):
-        raise ValueError("is the name of a built-in source of tools; give the server another")
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+def _tool_name(name: str) -> str:
+    if not re.fullmatch(TOOL_NAME, name):
         raise ValueError("must be named with 1 to 64 letters, digits, hyphens or underscores")
     return name
 
 
+def _server_name(name: str) -> str:
+    if name.lower() in (*BUILT_IN_TOOLSETS, CLIENT, SKILL_VIEW):
+        raise ValueError("is the name of a built-in source of tools; give the server another")
+    return _tool_name(name)
+
+
+ToolName = Annotated[str, AfterValidator(_tool_name)]
 ServerName = Annotated[str, AfterValidator(_server_name)]
 
 
@@ -193,6 +199,16 @@ class McpConfig(Section):
         return self
 
 
+class ClientToolConfig(Section):
+    """A tool that the client runs, for clients such as a browser, which send no definitions."""
+
+    description: str = ""
+    parameters: Annotated[dict[str, Json], AfterValidator(of_an_object)] = {}
+
+    def named(self, name: str) -> Tool:
+        return Tool(name, self.description, with_type(self.parameters))
+
+
 class Prices(Section):
     """Dollars per million tokens."""
 
@@ -291,6 +307,7 @@ class ProfileConfig(Section):
     review: ReviewConfig | None = None
     reset: ResetConfig | None = None
     mcp: dict[ServerName, McpConfig] = Field(default_factory=dict)
+    client_tools: dict[ToolName, ClientToolConfig] = Field(default_factory=dict)
     prices: Prices | None = None
     """The prices of the profile's own `model`."""
     model_prices: dict[Name, Prices] = Field(default_factory=dict)
@@ -305,6 +322,11 @@ class ProfileConfig(Section):
         if tenants is not None and users.tenant not in (None, *tenants):
             raise ValueError("has a tenant that `tenants` leaves out, so none of its users could get in")
         return users
+
+    @property
+    def declared_tools(self) -> dict[str, Tool]:
+        """The `[client_tools]`, by name."""
+        return {name: tool.named(name) for name, tool in self.client_tools.items()}
 
     @field_validator("review")
     @classmethod

@@ -78,6 +78,8 @@ class Setup(Value):
     """The toolsets to use, or None for all that the profile offers."""
     update: InstructionUpdate | None = None
     """New instructions, which replace `instructions` when the prompt is next built."""
+    profile_tools: bool = True
+    """Whether the client of the newest turn can run the profile's `[client_tools]`."""
 
 
 class OpenCall(Value):

@@ -12,6 +12,22 @@ _SETS = ("required", "type", "enum", "anyOf", "oneOf", "allOf", "allowed_callers
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _DATA = ("const", "default", "enum", "example", "examples", "input_examples")
 
+TOOL_NAME = r"^[a-zA-Z0-9_-]{1,64}$"
+"""The names that every provider accepts for a tool."""
+
+
+def of_an_object(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Refuse a schema of a tool's parameters that describes anything but an object."""
+    if schema and schema.get("type", "object") != "object":
+        raise ValueError('must be a JSON Schema of type "object"')
+    return schema
+
+
+def with_type(schema: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the schema of a tool's parameters with the type that providers require."""
+    schema = schema or {"type": "object", "properties": {}}
+    return schema if "type" in schema else {"type": "object", **schema}
+
 
 def normalised(definition: Any) -> Any:
     """Return it with keys in one order, lists that are sets sorted, and whole numbers as integers."""

@@ -61,6 +61,12 @@ class Conversation(Value):
         return self.prefix.pin.tools if self.prefix else ()
 
     @property
+    def client_tools(self) -> dict[str, Tool]:
+        """The tools that the client runs now, by name: the profile's, and over them the session's own."""
+        declared = self.current_version.config.declared_tools if self.setup.profile_tools else {}
+        return declared | {tool.name: tool for tool in self.setup.tools}
+
+    @property
     def on_fallback(self) -> bool:
         return self.prefix is not None and self.prefix.settings.on_fallback
 

@@ -65,7 +65,9 @@ def _tools(tools: tuple[Tool, ...]) -> list[ExportedTool]:
 
 def _setup(setup: Setup) -> ExportedSetup:
     as_text = {"choices": dumps_text(setup.choices), "tools": _tools(setup.tools)}
-    return ExportedSetup.model_validate(msgspec.structs.asdict(setup) | as_text)
+    fields = msgspec.structs.asdict(setup) | as_text
+    del fields["profile_tools"]  # the next turn's client decides it again
+    return ExportedSetup.model_validate(fields)
 
 
 def _prefix(prefix: Prefix, *, with_static: bool) -> ExportedPrefix:

@@ -49,6 +49,14 @@ def prompt_state(conversation: Conversation) -> PromptState:
     return "present" if prefix.static.strip() and prefix.session.strip() else "empty"
 
 
+def _declares_other_tools(before: Conversation, after: Conversation) -> bool:
+    """Return whether a refresh has brought other `[client_tools]`, which then share its break."""
+    old, new = before.pinned_version, after.pinned_version
+    if old.id == new.id or not after.setup.profile_tools:
+        return False
+    return old.config.declared_tools != new.config.declared_tools
+
+
 @dataclass
 class Boundaries:
     database: Database
@@ -137,7 +145,7 @@ class Boundaries:
         conversation = await self._on_version(
             conversation, epochs.first_version(head, since, session.lineage), newest
         )
-        tools = await current_tools(self.toolsets, conversation, DISCOVERY_SECONDS)
+        tools = await lease.unless_stopped(current_tools(self.toolsets, conversation, DISCOVERY_SECONDS))
         conversation = await self.prefixes.rebuild(conversation, tools, refreshed=True)
         compaction.check_fits(conversation, await self.targets.of(conversation), incoming)
         saved = await self.conversations.save(
@@ -269,7 +277,7 @@ class Boundaries:
     ) -> Conversation:
         if decided.refresh is not None:
             conversation = await self._refreshed(conversation, decided.refresh, setup_change)
-        if decided.tools is ToolsStep.LIST:
+        if decided.tools is ToolsStep.LIST or _declares_other_tools(stored, conversation):
             tools = await current_tools(self.toolsets, conversation, 0)
         elif decided.tools is ToolsStep.ADD_SKILL_VIEW:
             tools = await with_skill_view(self.toolsets, conversation, tools)

@@ -14,6 +14,7 @@ from app.values.profile import McpConfig, ProfileConfig, Version
 _VERSIONED = (
     *("model", "timezone", "turn_clock", "session_id_in_prompt", "cache", "compaction"),
     *("toolsets", "tool_updates", "effort_updates", "max_steps", "max_result_chars"),
+    "client_tools",
 )
 _VERSIONED_OF_PROVIDER = ("kind", "extra", "context_window", "max_output_tokens")
 

@@ -20,13 +20,15 @@ async def between(
     )
 
 
-def alters_prefix(old: Version, new: Version) -> bool:
+def alters_prefix(old: Version, new: Version, *, takes_updates: bool) -> bool:
     """Return whether a rebuild is sure to change the prefix. Memory and plugins may change it anyway."""
+    appends = takes_updates and old.config.client_tools and old.config.tool_updates == "append"
 
     def in_prefix(version: Version) -> tuple[object, ...]:
         config, provider = version.config, version.config.provider
         sent = provider and (provider.kind, provider.extra)
-        return version.static, config.model, config.session_id_in_prompt, sent
+        tools = None if appends else config.declared_tools
+        return version.static, config.model, config.session_id_in_prompt, sent, tools
 
     return in_prefix(old) != in_prefix(new)
 

@@ -55,7 +55,7 @@ class Estimator:
             if old_lifetime not in by_lifetime:
                 by_lifetime[old_lifetime] = await self._census(scope, now, old_lifetime)
             groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
-            if group.warm and changes.alters_prefix(old, new):
+            if group.warm and changes.alters_prefix(old, new, takes_updates=target.traits.takes_updates):
                 sample += await self._sample(scope, version_id, _warm_since(now, old_lifetime))
                 stale_tokens += group.warm_tokens
                 note = note_cost(target, await self._core.profiles.diffs.note(old, new))

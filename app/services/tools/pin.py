@@ -8,7 +8,8 @@ from app.services.tools.toolsets import Toolsets
 from app.values.base import Value
 from app.values.messages import CLIENT, SKILL_VIEW, Tool
 
-DISCOVERY_SECONDS = 1.5
+DISCOVERY_SECONDS = 30
+"""How long a session's first prompt waits for the tools of an MCP server that is still starting."""
 MAX_NAME_LENGTH = 64
 
 
@@ -33,7 +34,7 @@ async def current_tools(toolsets: Toolsets, conversation: Conversation, wait: fl
     # A name stays with the client, which cannot know another, and otherwise with the source that has it.
     holders = {(tool.source, tool.name) for tool in pinned if tool.served_as is None}
     served.sort(key=lambda tool: (tool.source, tool.name) not in holders)
-    by_name = {tool.name: tool.replace(source=CLIENT) for tool in conversation.setup.tools}
+    by_name = {name: tool.replace(source=CLIENT) for name, tool in conversation.client_tools.items()}
     for tool in served:
         if tool.name in by_name:
             tool = tool.replace(name=_free_name(tool, by_name), served_as=tool.name)

@@ -29,10 +29,8 @@ def refused(call: ToolCall, why: str) -> OpenCall:
 
 def may_be_the_clients(conversation: Conversation, name: str) -> bool:
     """Return whether the client has tools, and this name is one of them or is unknown."""
-    offered = conversation.setup.tools
-    return bool(offered) and (
-        any(tool.name == name for tool in offered) or name not in pinned_tools(conversation)
-    )
+    offered = conversation.client_tools
+    return bool(offered) and (name in offered or name not in pinned_tools(conversation))
 
 
 def open_round(
@@ -43,7 +41,7 @@ def open_round(
     With `as_written`, the client also gets the calls that are misnamed or malformed.
     """
     pinned = pinned_tools(conversation)
-    offered = {tool.name for tool in conversation.setup.tools}
+    offered = conversation.client_tools
 
     def opened(call: ToolCall) -> OpenCall:
         tool = pinned.get(call.name)

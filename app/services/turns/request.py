@@ -24,13 +24,25 @@ class ClientKind(Value):
     """Its request has the native API's fields, so an error can name the one that a provider refused."""
     resends_history: bool
     """It keeps the history itself, and so sends again whatever got no reply."""
+    runs_profile_tools: bool
+    """It can run the profile's `[client_tools]`, and not only the tools that it has sent itself."""
     takes_raw_calls: bool
     """It gets its tool calls as a provider would give them: in pieces, and even if they are malformed."""
 
 
-NATIVE = ClientKind(approves_calls=True, has_native_fields=True, resends_history=False, takes_raw_calls=False)
+NATIVE = ClientKind(
+    approves_calls=True,
+    has_native_fields=True,
+    resends_history=False,
+    runs_profile_tools=True,
+    takes_raw_calls=False,
+)
 CHAT_COMPLETIONS = ClientKind(
-    approves_calls=False, has_native_fields=False, resends_history=True, takes_raw_calls=True
+    approves_calls=False,
+    has_native_fields=False,
+    resends_history=True,
+    runs_profile_tools=False,
+    takes_raw_calls=True,
 )
 
 

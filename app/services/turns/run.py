@@ -91,8 +91,9 @@ class TurnRun:
         steps, request = self._steps, self._request
         incoming = await incoming_tokens(request)
         boundary_kind = BoundaryKind.TURN if request.input.parts else BoundaryKind.TOOL_ROUND
+        change = request.setup_change.replace(profile_tools=request.client.runs_profile_tools)
         boundary = await steps.boundaries.before_turn(
-            self._lease, self._conversation, request.setup_change, incoming, boundary_kind
+            self._lease, self._conversation, change, incoming, boundary_kind
         )
         self._conversation = boundary.conversation
         self._conversation = crossed = await steps.fallbacks.at_boundary(

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from importlib.resources import files
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -30,6 +30,8 @@ _WORDING = {
     "float_parsing": "must be a number",
     "bool_parsing": "must be true or false",
 }
+_BY_NAME = ("mcp", "client_tools")
+"""The tables that hold one table for each name."""
 _MAX_VALUE_LINES = 30
 """Each line of a value costs a parse. After a longer value, an error's line number is approximate."""
 
@@ -64,6 +66,9 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
             cause = f"has the unknown toolset {toolset!r}. {hint or f'''Known: {', '.join(toolsets)}.'''}"
             raise _key_error(text, ("toolsets",), cause)
 
+    for name, tool in config.client_tools.items():
+        _check_schema(text, ("client_tools", name, "parameters"), tool.parameters)
+
     _check_extra(text, config.provider, config.model, config.cache, ())
     if (fallback := config.fallback) is not None:
         provider, own_kind = fallback.provider, config.provider and config.provider.kind
@@ -72,6 +77,20 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
         cache = fallback.cache or CacheConfig()
         _check_extra(text, provider, fallback.model or config.model, cache, ("fallback",))
     return config
+
+
+def _check_schema(text: str, key: Key, schema: dict[str, Any]) -> None:
+    """Refuse an invalid JSON Schema, for which a provider would refuse every turn."""
+    # It is slow to import, and few profiles need it.
+    from jsonschema import Draft202012Validator, SchemaError  # type: ignore[import-untyped]
+
+    try:
+        Draft202012Validator.check_schema(schema, format_checker=None)  # a pattern is not Python's
+    except SchemaError as error:
+        place = (*key, *map(str, error.path))
+        raise _key_error(text, place, f"is not valid in a JSON Schema: {error.message[:200]}.") from None
+    except RecursionError:
+        raise _key_error(text, key, "is nested too deeply.") from None
 
 
 def _check_extra(
@@ -114,7 +133,7 @@ def _cause(error: ErrorDetails, key: Key) -> str:
 
 
 def _key_hint(key: Key) -> str:
-    table = ("mcp", "NAME") if key[0] == "mcp" else key[:-1]
+    table = (key[0], "NAME") if key[0] in _BY_NAME else key[:-1]
     known = list(_keys(ProfileConfig))
     siblings = {other[-1]: other[-1] for other in known if other[:-1] == table}
     homes = [other[:-1] for other in known if other[-1] == key[-1]]
@@ -130,7 +149,7 @@ def _keys(section: type[Section], table: Key = ()) -> Iterator[Key]:
         yield (*table, name)
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):
-                yield from _keys(kind, (*table, name, "NAME") if name == "mcp" else (*table, name))
+                yield from _keys(kind, (*table, name, "NAME") if name in _BY_NAME else (*table, name))
 
 
 def _suggestion(word: str, meanings: dict[str, str]) -> str:

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _START_SECONDS = 60
 _LIST_SECONDS = 30
 _STOP_SECONDS = 5
+_RETRY_SECONDS = 1.5
 _FIRST_PAUSE = 0.25
 MAX_PAUSE = 30
 # Nothing else tells that an idle HTTP server has restarted or gone.
@@ -54,8 +55,11 @@ class Server:
         return self._calls > 0
 
     async def known_tools(self, wait: float) -> tuple[Tool, ...] | None:
+        """Return the last known tools. With none yet, wait for the start, or briefly for another try."""
         if not self._tried.is_set():
-            await _wait(self._tried, wait)
+            await _wait(self._tried, min(wait, self.config.timeout))
+        elif self._catalog is None and wait:
+            await self._relist(min(wait, _RETRY_SECONDS))
         return self._catalog.tools if self._catalog else None
 
     async def fresh_tools(self, wait: float) -> tuple[Tool, ...] | None:

@@ -68,6 +68,7 @@ async def test_a_server_that_cannot_start_is_logged_and_makes_nobody_wait(pool, 
             assert await pool.tools("p", cause[:3], config, 3600) is None
             assert await pool.tools("p", cause[:3], config, 3600) is None
             assert cause in caplog.text
+    assert caplog.text.count("Cannot run ./absent") >= 2, "each first turn has it tried again"
     assert "s3cret" not in caplog.text
 
 

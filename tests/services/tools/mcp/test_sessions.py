@@ -1,6 +1,7 @@
 """Sessions against real MCP servers. One takes a second to start, so each test puts it through a lot."""
 
 import json
+import threading
 
 from app.simulator import Call, Reply
 from tests.support.mcp import SteeredServer, is_running, tool
@@ -17,7 +18,7 @@ def pending(world, session):
 
 def test_a_late_server_joins_at_the_next_free_moment_and_ends_with_the_service(world, tmp_path):
     server = SteeredServer(tmp_path / "late", ["about"], gated=True)
-    world.profile(toml='toolsets = ["late", "memory"]\n' + server.toml("late"))
+    world.profile(toml='toolsets = ["late", "memory"]\n' + server.toml("late") + 'timeout = "1s"')
     session = world.session(tools=[WEATHER])
     world.turn(session, "Hello.")
     assert world.last.tool_names == ["memory", "weather"]
@@ -44,11 +45,12 @@ def test_a_late_server_joins_at_the_next_free_moment_and_ends_with_the_service(w
 
 def test_a_server_that_reorders_changes_or_dies_breaks_only_what_is_declared(world, tmp_path):
     echo = tool("echo", text="string", loud="boolean")
-    server = SteeredServer(tmp_path / "box", [echo, "die"])
+    server = SteeredServer(tmp_path / "box", [echo, "die"], gated=True)
     world.profile(toml=EAGER + 'toolsets = ["box", "memory"]\n' + server.toml("box"))
     session, every = world.session(tools=[WEATHER]), ["die", "echo", "memory", "weather"]
-    assert post(world, session, "tools/reload")["added"] == every
+    threading.Timer(2, server.open_gate).start()
     world.turn(session, "Hello.")
+    assert world.last.tool_names == every, "the first turn waits for a server that is slow to start"
 
     server.offer("die", tool("echo", loud="boolean", text="string"))
     assert not any(post(world, session, "tools/reload").values())
