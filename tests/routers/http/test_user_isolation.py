@@ -1,0 +1,102 @@
+"""Walks the application's own table of routes, so a new one is covered on the day that it is added."""
+
+import re
+import threading
+
+import pytest
+
+from app.simulator import Reply
+from tests.routers.http.test_tokens import signed_in
+from tests.services.learning import steps
+from tests.support.files import document
+from tests.support.world import events, ok, until
+
+SECRET = "ZEBRA"
+PUBLIC = re.compile(r"/healthz|/readyz|/openapi\.json|/console/(sign-in|sign-out|static).*")
+BODIES = {
+    "PATCH /sessions/{session_id}": {"title": "Mine"},
+    "POST /sessions/{session_id}/turns": {"input": "Hello", "on_busy": "interrupt"},
+    "POST /sessions/{session_id}/turns/{turn_id}/feedback": {"score": -1},
+}
+
+
+def routes_of(world):
+    """Return each route's method and path, and whether users may call it. Erasure comes last."""
+    found = [
+        (method, route.path_format, "x-user-token" in (getattr(route, "openapi_extra", None) or {}))
+        for route in world.app.routes
+        for method in sorted((getattr(route, "methods", None) or {"GET"}) - {"HEAD"})
+    ]
+    return sorted(found, key=lambda route: route[0] == "DELETE")
+
+
+def call(world, who, method, route, names):
+    path = re.sub(r"\{(\w+)\}", lambda found: names.get(found[1], "1"), route)
+    body = None if method == "GET" else BODIES.get(f"{method} {route}", {})
+    return world.http.request(method, path, json=body, headers=who | {"x-forwarded-for": "203.0.113.7"})
+
+
+@pytest.fixture
+def anns(locked, issuer):
+    """Ann's chat on the default profile. It has a secret in every place, and a turn that is still running."""
+    locked.profile(toml=steps.LEARNS + issuer.users_table())
+    locked.profile("other", toml=steps.LEARNS + issuer.users_table(audience="other"))
+    locked.profile("theirs", toml=steps.LEARNS + issuer.users_table(audience="theirs", tenant="rival"))
+    steps.remember(locked, SECRET, user="ann")
+    ann, gate = issuer.headers("ann"), threading.Event()
+    session = ok(locked.http.post("/sessions", json={"title": SECRET}, headers=ann), 201)["id"]
+    locked.sim.script(Reply(SECRET), Reply(SECRET, gate=gate))
+    locked.turn(session, [document(SECRET.encode(), "text/plain", "notes.txt")], headers=ann)
+    body = {"input": SECRET, "stream": True}
+    with locked.http.stream("POST", f"/sessions/{session}/turns", json=body, headers=ann) as stream:
+        _, _, running = next(events(stream.iter_lines()))
+    until(lambda: len(locked.sim.requests) == 2)
+    names = {"session_id": session, "turn_id": running["id"], "message_id": "msg_1", "index": "0"}
+    yield names | {"user": "ann", "profile": "default", "name": "default", "path": "v1/messages"}, gate
+    gate.set()
+
+
+def held_by(world, session):
+    paths = [f"/sessions/{session}{part}" for part in ("", "/turns", "/export")]
+    return [ok(world.http.get(path)) for path in (*paths, "/users/ann/memory")]
+
+
+@pytest.mark.store
+def test_no_route_gives_a_user_anything_of_anothers_or_lets_them_change_it(locked, issuer, anns):
+    names, gate = anns
+    session, absent = names["session_id"], "ses_" + "0" * 20
+    strangers = {
+        "another user": (signed_in(locked, "bob"), "default"),
+        "another user's JWT": (issuer.headers("bob"), "default"),
+        "her name in another tenant": (signed_in(locked, "ann", key="rival-key"), "default"),
+        "her name in another tenant's JWT": (issuer.headers("ann", aud="theirs"), "theirs"),
+        "herself on another profile": (signed_in(locked, "ann", profile="other"), "other"),
+        "her JWT for another profile": (issuer.headers("ann", aud="other"), "other"),
+    }
+    before = held_by(locked, session)
+
+    for stranger, (who, own_profile) in strangers.items():
+        for method, route, for_users in routes_of(locked):
+            answer, where = call(locked, who, method, route, names), (stranger, method, route)
+            assert SECRET not in answer.text, where
+            if not for_users:
+                assert answer.status_code == 401 or PUBLIC.fullmatch(route), where
+            elif "{session_id}" in route:
+                missing = call(locked, who, method, route, names | {"session_id": absent}).text
+                assert (answer.status_code, answer.text.replace(session, absent)) == (404, missing), where
+            else:
+                if "{profile}" in route and own_profile != names["profile"]:
+                    assert answer.status_code == 401, where
+                    answer = call(locked, who, method, route, names | {"profile": own_profile})
+                assert answer.is_success, where
+                assert not any(mark in answer.text for mark in (SECRET, session, names["turn_id"])), where
+
+    assert held_by(locked, session) == before
+    assert not any(SECRET.encode() in request.body for request in locked.sim.requests[2:])
+
+    # The same requests are good ones when Ann sends them.
+    gate.set()
+    for method, route, for_users in routes_of(locked):
+        if for_users:
+            answer = call(locked, issuer.headers("ann"), method, route, names)
+            assert answer.is_success or answer.json()["code"] == "later_turns", (method, route, answer.text)
