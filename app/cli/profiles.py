@@ -27,7 +27,8 @@ def check(
     names: Annotated[list[str] | None, typer.Argument(help="The profiles to check; default all.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     live: Annotated[
-        bool, typer.Option("--live", help="Also make three small, paid calls on each profile's provider.")
+        bool,
+        typer.Option("--live", help="Also try each profile's issuer, and make three small, paid calls."),
     ] = False,
 ) -> None:
     """Validate profiles, and warn of what would waste the cache. Changes nothing."""
@@ -46,6 +47,8 @@ def check(
 async def _passes(services: "Services", name: str, *, strict: bool, live: bool) -> bool:
     from app.services.checkup.live import LiveCheck
     from app.services.checkup.profile import check_profile
+    from app.services.checkup.users import try_issuer
+    from app.services.jwts.fetching import IssuerError
 
     try:
         found = await check_profile(services, name, os.environ)
@@ -58,7 +61,12 @@ async def _passes(services: "Services", name: str, *, strict: bool, live: bool) 
     warned = bool(found.warnings)
     if live:
         try:
+            if issuer := found.users.issuer:
+                say(f"live: {await try_issuer(issuer, found.users.jwks_url, os.environ)}")
             warned |= await _try_provider(LiveCheck(services.transport, found.target, found.model))
+        except IssuerError as error:
+            complain(f"error: {name}: [users]: {error}")
+            return False
         except Problem as problem:
             complain(f"error: {name}: {problem.code}: {problem.detail}")
             return False

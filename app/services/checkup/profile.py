@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from app.providers import ProviderError, base_model, hosts_spelling, vendor_of, wire_for
 from app.providers.hosts.auth import api_key
 from app.services import prompt
+from app.services.checkup.users import about_users
 from app.services.conversation import updates
 from app.services.core import Core
 from app.services.model_calls.targets import Target, Targets, with_fallback
@@ -13,7 +14,7 @@ from app.services.profiles.files.reader import read_profile
 from app.values.base import Value, dumps_text
 from app.values.messages import text_tokens
 from app.values.prefix import Choices
-from app.values.profile import ProfileConfig
+from app.values.profile import ProfileConfig, UsersConfig
 
 
 class Checkup(Value):
@@ -23,6 +24,7 @@ class Checkup(Value):
     """The estimated size of the static block."""
     warnings: tuple[str, ...]
     target: Target
+    users: UsersConfig
 
 
 async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Checkup:
@@ -52,13 +54,14 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
         other = with_fallback(config, config.fallback)
         found = _about_the_model(other, await targets.of_profile(other), targets.model(other), environ)
         advice += (f"on its fallback, {text}" for text in (*found, *await _unpriced(targets, other)))
+    advice += about_users(config, core.settings)
 
     warnings = (
         *files.warnings,
         *(f"{folder}/{finding}" for finding in lint(files)),
         *(f"{folder}: {text}" for text in advice),
     )
-    return Checkup(provider.kind.value, model, tokens, warnings, target)
+    return Checkup(provider.kind.value, model, tokens, warnings, target, config.users)
 
 
 async def _unpriced(targets: Targets, config: ProfileConfig, *others: str) -> list[str]:

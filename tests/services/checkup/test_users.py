@@ -1,0 +1,36 @@
+"""What `warmprefix check` says of `[users]`."""
+
+from app.services.checkup.users import about_users
+from app.settings import Settings
+from app.values.profile import ProfileConfig
+
+
+def test_a_live_check_tries_the_issuer_before_it_pays_for_a_call(warmprefix, world, issuer):
+    world.profile(toml=issuer.users_table())
+    assert "without a cap" in warmprefix("check").ok
+    assert issuer.requests == []
+
+    world.profile(toml=issuer.users_table(issuer=issuer.url[:-1]))
+    error = warmprefix("check", "--live").error
+    assert f"names the issuer '{issuer.url}', but the profile has '{issuer.url[:-1]}'" in error
+    world.profile(toml=issuer.users_table(jwks_url=issuer.url + "jwks"))
+    assert "/jwks answered with status 404" in warmprefix("check", "--live").error
+    assert world.sim.requests == []
+
+    world.write("profile.toml", issuer.users_table())
+    assert f"live: the issuer has keys for ES256 at {issuer.url}keys" in warmprefix("check", "--live").ok
+
+
+def test_a_likely_mistake_gets_one_warning():
+    settings = Settings(api_keys="shop:key")
+    sound = {"tenant": "shop", "issuer": "https://shop.eu.auth0.com/", "audience": "chat"}
+    for users, expected in (
+        (sound, None),
+        ({"turns_per_minute": 5}, None),
+        ({"approve": True}, "approve but no issuer"),
+        (sound | {"issuer": "https://shop.eu.auth0.com"}, "ends with a slash"),
+        (sound | {"issuer": "https://id.example/.well-known/jwks.json"}, "a document's address"),
+        (sound | {"tenant": "store"}, "'store', whose sessions no API key"),
+    ):
+        found = list(about_users(ProfileConfig(users=users, budget={"daily_usd": 1}), settings))
+        assert [expected in text for text in found] == ([True] if expected else []), users
