@@ -23,6 +23,11 @@ class BrowserToolCall(BaseModel):
     arguments: str = Field(description="JSON text, exactly as the model wrote it.")
 
 
+class BrowserTranscriptCall(BrowserToolCall):
+    run_by: Literal["client", "server", "nobody"] | None
+    needs_approval: bool
+
+
 class BrowserSession(BaseModel):
     """What a browser reads of a session."""
 
@@ -83,6 +88,7 @@ class BrowserTurn(BaseModel):
     notices: list[BrowserNotice]
     error: BrowserTurnError | None
     input: str | list[BrowserPart] | None = Field(description="Shown until it joins the history.")
+    client_id: str | None = Field(description="Shown until it joins the history.")
     tool_results: list[BrowserToolResult] | None = Field(description="Shown until it joins the history.")
     feedback: BrowserFeedback | None
     replaced_by: str | None = Field(description="The turn that took its place in the history.")
@@ -99,13 +105,16 @@ class BrowserAttachment(BaseModel):
 
 class BrowserMessage(BaseModel):
     id: str
+    client_id: str | None
     role: Literal["user", "assistant", "tool"]
     text: str
+    reasoning: str
     turn_id: str | None
     attachments: list[BrowserAttachment]
-    tool_calls: list[BrowserToolCall]
+    tool_calls: list[BrowserTranscriptCall]
     tool_call_id: str | None
     is_error: bool
+    denied: bool
     created_at: datetime
 
 
@@ -135,13 +144,36 @@ class BrowserNotices(BaseModel):
     next_cursor: str | None
 
 
+class BrowserStep(BaseModel):
+    message_id: str
+    input_message_id: str | None
+
+
 class BrowserTextDelta(BaseModel):
     text: str
+    message_id: str
+    separator: str = ""
 
 
-class BrowserToolDelta(BaseModel):
+class BrowserToolDropped(BaseModel):
+    id: str
+    name: str
+    message_id: str
+
+
+class BrowserToolDelta(BrowserToolDropped):
     index: int = Field(description="Counts the reply's tool calls from zero.")
     arguments: str
+    run_by: Literal["client", "server"]
+
+
+class BrowserToolCalled(BrowserTranscriptCall):
+    message_id: str
+
+
+class BrowserToolAnswered(BrowserToolResult):
+    denied: bool
+    message_id: str
 
 
 REPLIES: dict[type[BaseModel], type[BaseModel]] = {
@@ -156,11 +188,13 @@ REPLIES: dict[type[BaseModel], type[BaseModel]] = {
 
 PAYLOADS: dict[str, type[BaseModel]] = {
     events.TurnStarted.name: BrowserTurn,
+    events.StepStarted.name: BrowserStep,
     events.TextDelta.name: BrowserTextDelta,
     events.ReasoningDelta.name: BrowserTextDelta,
     events.ToolDelta.name: BrowserToolDelta,
-    events.ToolCalled.name: BrowserToolCall,
-    events.ToolAnswered.name: BrowserToolResult,
+    events.ToolCalled.name: BrowserToolCalled,
+    events.ToolDropped.name: BrowserToolDropped,
+    events.ToolAnswered.name: BrowserToolAnswered,
     events.NoticeGiven.name: BrowserNotice,
     events.TurnFinished.name: BrowserTurn,
 }

@@ -10,7 +10,7 @@ from app.schemas.common import Body
 from app.schemas.tools import ToolCallOut
 from app.values.attachments import essence
 from app.values.messages import Message, Role
-from app.values.sessions import TranscriptRow
+from app.values.sessions import RunBy, TranscriptRow
 
 MESSAGE_ID = r"^msg_[0-9]{1,18}$"
 
@@ -44,32 +44,48 @@ class AttachmentOut(BaseModel):
         return cls(type="image", name=None, url=url, media_type=media_type, size=None)
 
 
+class TranscriptCallOut(ToolCallOut):
+    run_by: RunBy | None = Field(
+        description="Who answers it: `nobody` if it is malformed, and null if an earlier release stored it."
+    )
+    needs_approval: bool
+
+
+class ApprovalOut(BaseModel):
+    approved: bool
+    reason: str
+
+
 class MessageOut(BaseModel):
     id: str = Field(description="Never reused in its session, and the same in a fork or an import.")
+    client_id: str | None = Field(description="The id that the client gave its input.")
     role: Role
     text: str
+    reasoning: str = Field(description="The readable part of the model's reasoning before a reply.")
     turn_id: str | None
     attachments: list[AttachmentOut]
-    tool_calls: list[ToolCallOut]
+    tool_calls: list[TranscriptCallOut]
     tool_call_id: str | None
     is_error: bool
+    denied: bool = Field(description="Whether it is the result of a call that a person denied.")
+    approval: ApprovalOut | None = Field(description="On a result, the decision that its call waited for.")
     created_at: datetime
 
     @classmethod
     def of(cls, session_id: str, line: TranscriptRow) -> "MessageOut":
-        message_id = f"msg_{line.number}"
         attachments = [
             AttachmentOut(
                 type=attached.type,
                 name=attached.name or None,
-                url=attached.url or f"/sessions/{session_id}/messages/{message_id}/attachments/{index}",
+                url=attached.url or f"/sessions/{session_id}/messages/{line.id}/attachments/{index}",
                 media_type=essence(attached.media_type) or None,
                 size=None if attached.url else attached.size,
             )
             for index, attached in enumerate(line.message.attachments)
         ]
         fields = msgspec.structs.asdict(line.message) | {
-            "id": message_id,
+            "id": line.id,
+            "denied": line.message.approval is not None and not line.message.approval.approved,
             "turn_id": line.turn_id,
             "attachments": attachments or list(map(AttachmentOut.of_image, line.message.images)),
             "created_at": line.created_at,

@@ -31,6 +31,9 @@ _UNTIL_ANSWERED = "What the turn was sent. Null once that has joined the history
 
 class _TurnBody(Body):
     input: str | list[PartIn] | None = None
+    client_id: Name | None = Field(
+        default=None, description="Your own id for the input, which its message in the transcript keeps."
+    )
     context: dict[Name, str | bool | int | float | None] | None = Field(
         default=None,
         description="Facts for this turn. The model sees them, and the transcript's text does not.",
@@ -68,9 +71,13 @@ class TurnIn(_TurnBody):
     def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
         results = tuple(result.value() for result in self.tool_results or ())
         decisions = tuple(approval.value() for approval in self.approvals or ())
-        given = TurnInput(parts_of(self.input), results, self.context or {}, decisions)
+        given = TurnInput(
+            parts_of(self.input), results, self.context or {}, decisions, client_id=self.client_id
+        )
         if not (given.parts or results or decisions):
             raise Invalid("empty_turn", "input is empty. Send input, tool_results or approvals.")
+        if self.client_id and not given.parts:
+            raise Invalid("empty_turn", "client_id names the turn's input, and there is none.")
         return self._request(given, self._setup_change(), scope, idempotency_key)
 
     def _setup_change(self) -> SetupChange:
@@ -100,7 +107,7 @@ class KeyedTurnIn(TurnIn):
 
 
 class RegenerateIn(_TurnBody):
-    """A regeneration. It reuses the old turn's `input`, `context` and `metadata` unless it has its own."""
+    """A regeneration. It reuses each of `input`, `client_id`, `context` and `metadata` that it leaves out."""
 
     discard_later: bool = Field(
         default=False, description="Remove the questions that followed. An edit does so without it."
@@ -113,7 +120,7 @@ class RegenerateIn(_TurnBody):
         return Consent(self.discard_later, self.discard_effects)
 
     def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
-        given = TurnInput(parts_of(self.input), context=self.context or {})
+        given = TurnInput(parts_of(self.input), context=self.context or {}, client_id=self.client_id)
         if self.input is not None and not given.parts:
             raise Invalid("empty_turn", "input is empty. Leave it out to send the same input again.")
         return self._request(given, SetupChange(choices=_NO_CHOICES), scope, idempotency_key)
@@ -203,6 +210,7 @@ class TurnOut(BaseModel):
     notices: list[NoticeOut]
     error: TurnErrorOut | None
     input: str | list[dict[str, Any]] | None = Field(description=_UNTIL_ANSWERED)
+    client_id: str | None = Field(description=_UNTIL_ANSWERED)
     tool_results: list[dict[str, Any]] | None = Field(description=_UNTIL_ANSWERED)
     context: dict[str, Any] | None = Field(description=_UNTIL_ANSWERED)
     metadata: dict[str, Any]
@@ -220,6 +228,7 @@ class TurnOut(BaseModel):
         fields |= {
             "usage": outcome.usage or Usage(),
             "input": parts[0]["text"] if parts and len(parts) == 1 and "text" in parts[0] else parts,
+            "client_id": given and given.client_id,
             "tool_results": msgspec.to_builtins(given.results) if given and given.results else None,
             "context": given.context if given and given.context else None,
         }

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, Select, bindparam
-from sqlmodel import col, func, update
+from sqlmodel import col, func, select, update
 
 from app.store.orm import Query
 from app.store.sharing import lists, pieces
@@ -20,6 +20,7 @@ from app.values import pages
 from app.values.base import dumps
 from app.values.messages import Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
+from app.values.turns import Turn
 
 
 def _own_rows(*columns: Any) -> Query:
@@ -73,6 +74,15 @@ def page_for_reading(
 def stretch(tx: Tx, session_id: str, numbers: range, *, rewound: bool = False) -> list[TranscriptRow]:
     """Return the messages with these numbers. `rewound` includes those that have left the history."""
     return list(map(_line, _rows(tx, session_id, numbers.start, numbers.stop, len(numbers), rewound=rewound)))
+
+
+def of_turn(tx: Tx, turn: Turn) -> list[TranscriptRow]:
+    """Return a turn's messages, even if they were rewound. An import may hold them only as references."""
+    own = select(MessageRow.number).filter_by(session_id=turn.session_id, turn_id=turn.id)
+    numbers = [*tx.orm.all(own), *(turn.outcome.message_range or ())]
+    return (
+        stretch(tx, turn.session_id, range(min(numbers), max(numbers) + 1), rewound=True) if numbers else []
+    )
 
 
 def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:

@@ -14,7 +14,16 @@ from app.store.tables import FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.sessions import Session, State
-from app.values.turns import Feedback, Outcome, Status, Turn, TurnError, TurnInput, TurnTiming
+from app.values.turns import (
+    BETWEEN_REPLIES,
+    Feedback,
+    Outcome,
+    Status,
+    Turn,
+    TurnError,
+    TurnInput,
+    TurnTiming,
+)
 
 _TIMING = TurnTiming.__struct_fields__
 _NAMES = ("id", "session_id", "status", "created_at", "outcome", "error", "input", "version", "newest_epoch")
@@ -32,7 +41,7 @@ def _from_row(tx: Tx, row: Row) -> Turn:
         "outcome": outcome,
         "error": row["error"] and msgspec.json.decode(row["error"], type=TurnError),
         "input": row["input"] and msgspec.json.decode(row["input"], type=TurnInput),
-        "text": "\n\n".join(replies),
+        "text": BETWEEN_REPLIES.join(replies),
         "timing": None if row["total_ms"] is None else as_value(row, TurnTiming),
         "metadata": msgspec.json.decode(row["client_metadata"] or "{}"),
         "feedback": None if row["score"] is None else as_value(row, Feedback),

@@ -79,6 +79,16 @@ class ExportedCall(Piece):
     arguments: str
 
 
+class ExportedTranscriptCall(ExportedCall):
+    run_by: Literal["client", "server", "nobody"] | None = None
+    needs_approval: bool = False
+
+
+class ExportedApproval(Piece):
+    approved: bool
+    reason: str = ""
+
+
 class ExportedText(Piece):
     type: Literal["text"]
     text: str
@@ -102,6 +112,7 @@ class ExportedOpenCall(Piece):
     for_client: bool = False
     result: ExportedResult | None = None
     approval: Literal["pending", "approved", "denied"] | None = None
+    reason: str = Field("", description="The reason that came with the decision.")
     shown: bool = Field(False, description="Whether `transcript` has its result.")
     harmless: bool = Field(False, description="Whether it was not run, or its tool is read-only.")
 
@@ -123,11 +134,14 @@ class ExportedMessage(Piece):
     turn_id: Label | None = None
     images: list[str] = []
     context: dict[str, Any] = {}
-    tool_calls: list[ExportedCall] = []
+    tool_calls: list[ExportedTranscriptCall] = []
     tool_call_id: str | None = None
     is_error: bool = False
     attachments: list[ExportedAttachment] = []
     effect: bool | None = Field(None, description="Whether a server's call may have changed something.")
+    client_id: Label | None = None
+    reasoning: str = ""
+    approval: ExportedApproval | None = None
 
 
 class ExportedTurn(Piece):

@@ -104,6 +104,8 @@ class Message(Value):
     """The speaker's name, where a client tells its participants apart."""
     from_system: bool = False
     """Whether it is a system message that is sent as the user's, since no user message is next to it."""
+    client_id: str | None = None
+    """The client's own id for it, which only the transcript keeps."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -112,6 +114,11 @@ class Message(Value):
     @property
     def parts(self) -> tuple[Part, ...]:
         return tuple([block for block in self.blocks if isinstance(block, Part)])
+
+    @property
+    def shown_as(self) -> Role:
+        """Its role in the transcript."""
+        return Role.SYSTEM if self.from_system else self.role
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:

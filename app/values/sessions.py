@@ -89,6 +89,8 @@ class OpenCall(Value):
     for_client: bool = False
     result: ToolResult | None = None
     approval: Literal["pending", "approved", "denied"] | None = None
+    reason: str = ""
+    """The reason that came with a person's decision."""
     shown: bool = False
     """Whether the transcript has its result."""
     harmless: bool = False
@@ -210,6 +212,24 @@ class Session(Value, kw_only=True):
             raise Conflict("relay_session", detail)
 
 
+RunBy = Literal["client", "server", "nobody"]
+"""Who answers a call. The server may do so with a refusal, and nobody runs a malformed call."""
+
+
+class TranscriptCall(ToolCall):
+    """A tool call with what became of it. Earlier releases recorded neither field."""
+
+    run_by: RunBy | None = None
+    needs_approval: bool = False
+
+
+class Approval(Value):
+    """A person's decision about a call, which the transcript keeps with the call's result."""
+
+    approved: bool
+    reason: str = ""
+
+
 class TranscriptMessage(Value):
     """A message of the transcript."""
 
@@ -218,13 +238,18 @@ class TranscriptMessage(Value):
     images: tuple[str, ...] = ()
     """Each image's URL or media type, in a message that an earlier release stored. Nothing fills it."""
     context: dict[str, Any] = {}
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[TranscriptCall, ...] = ()
     tool_call_id: str | None = None
     is_error: bool = False
     attachments: tuple[Attached, ...] = ()
     """Its images and documents. A message that the first release stored has only `images`."""
     effect: bool | None = None
     """`OpenCall.effect`, if this is a server tool's result. Earlier releases did not record it."""
+    client_id: str | None = None
+    """The client's own id for an input."""
+    reasoning: str = ""
+    """The readable part of the reasoning before a reply."""
+    approval: Approval | None = None
 
     def without_content(self) -> "TranscriptMessage":
         """Return it as it is stored, without its attachments' bytes. The result still equals this message."""
@@ -240,6 +265,14 @@ class TranscriptRow(Value):
     turn_id: str | None
     created_at: float
     message: TranscriptMessage
+
+    @property
+    def id(self) -> str:
+        return message_id(self.number)
+
+
+def message_id(number: int) -> str:
+    return f"msg_{number}"
 
 
 class Notice(Value):

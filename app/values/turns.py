@@ -17,6 +17,8 @@ KEY_IS_SPENT = (
     "Part of this turn is in the history, so its Idempotency-Key is spent. "
     "Regenerate it or go on with a new message, under a new key."
 )
+BETWEEN_REPLIES = "\n\n"
+"""What joins the texts of a turn's replies."""
 
 
 class Status(StrEnum):
@@ -58,6 +60,16 @@ class TurnInput(Value):
     """The turn that this one is to replace. Its input is used if this one has none."""
     interrupts: tuple[str, ...] = ()
     """The turns that this one cancelled. It carries the input of those that had stored nothing."""
+    client_id: str | None = None
+    """The client's own id for the message that `parts` make."""
+
+    def edited(self, given: "TurnInput") -> "TurnInput":
+        """Return it with the parts, context and id of a regeneration, wherever that has its own."""
+        return self.replace(
+            parts=given.parts or self.parts,
+            context=given.context or self.context,
+            client_id=given.client_id or self.client_id,
+        )
 
 
 class TurnError(Value):

@@ -83,7 +83,8 @@ def walk(world, as_browser):
     review(world, session, add("Likes tea."))
 
     # The backend's turn, which has every kind of event, is read live and from another replica.
-    world.sim.script(Reply("Let me see.", reasoning="Hm.", calls=[Call("echo", '{"text": "hi"}')]))
+    calls = [Call("echo", '{"text": "hi"}'), Call("echo", "[1]")]
+    world.sim.script(Reply("Let me see.", reasoning="Hm.", calls=calls))
     backends = world.turn(session, "Look it up.", stream=True, **PRIVATE)["id"]
     other = world.replica()
     other.http.headers.update(world.http.headers)

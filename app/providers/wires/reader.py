@@ -30,7 +30,6 @@ class Reader(ABC):
         """The provider reported an error, although its status was 200."""
         self._events = 0
         self._output_bytes = 0
-        self._taken = taken
         self._calls = ToolCalls(taken)
         self._surrogates = False
         self._halves: dict[tuple[str, int], str] = {}
@@ -130,10 +129,9 @@ class Reader(ABC):
         return (Delta(kind, text, index),)
 
     def _begin(self, call_id: object, name: object, index: int) -> tuple[Delta, ...]:
-        """Return the delta that announces a tool call, or none if the call's id will be replaced."""
-        if isinstance(call_id, str) and isinstance(name, str) and not self._taken(call_id):
-            return (Delta("call", replace_lone_surrogates(name), index, call_id),)
-        return ()
+        """Return the delta that announces a tool call, under the id that it will keep."""
+        name = replace_lone_surrogates(name) if isinstance(name, str) else ""
+        return (Delta("call", name, index, self._calls.announce(index, mend_strings(call_id))),)
 
     def _conclude(
         self,

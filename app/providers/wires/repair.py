@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from app.providers.hosts.host import PORTABLE_IDS
-from app.values.base import dumps, replace_lone_surrogates
+from app.values.base import dumps, new_id, replace_lone_surrogates
 from app.values.messages import ToolCall
 
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -48,6 +48,14 @@ class ToolCalls:
         self.by_id: dict[str, ToolCall] = {}
         self.malformed: dict[str, str] = {}
         self.as_written: dict[str, ToolCall] = {}
+        self._announced: dict[int, str] = {}
+        """The id under which each call has been streamed, by its position."""
+        self._used: set[str] = set()
+
+    def announce(self, position: int, call_id: object) -> str:
+        """Settle the id of a call whose arguments are still to come. `add` gives it the same one."""
+        self._announced[position] = self._unused(call_id, new_id("call"))
+        return self._announced[position]
 
     def add(
         self,
@@ -64,7 +72,9 @@ class ToolCalls:
             arguments = "" if arguments is None else dumps(arguments).decode()
         valid = None if cut_off else _arguments(arguments)
         cut_off = cut_off or (at_limit and (valid is None or not arguments))
-        call = ToolCall(self._unused(call_id, name, arguments), _name(name), valid or "{}")
+        position = len(self.by_id)
+        settled = self._announced.get(position) or self._unused(call_id, f"{position} {name} {arguments}")
+        call = ToolCall(settled, _name(name), valid or "{}")
         self.by_id[call.id] = call
         if call.name != name:
             self.malformed[call.id] = "The tool's name is not valid."
@@ -76,10 +86,11 @@ class ToolCalls:
             self.as_written[call.id] = ToolCall(call.id, name, arguments)
         return call
 
-    def _unused(self, wanted: object, name: str, arguments: str) -> str:
+    def _unused(self, wanted: object, seed: str) -> str:
         call_id = wanted if isinstance(wanted, str) else ""
-        while not call_id or call_id in self.by_id or self._taken(call_id):
-            call_id = _derived_id(f"{call_id} {len(self.by_id)} {name} {arguments}")
+        while not call_id or call_id in self._used or self._taken(call_id):
+            call_id = _derived_id(f"{call_id} {seed}")
+        self._used.add(call_id)
         return call_id
 
 

@@ -17,7 +17,7 @@ from app.schemas.chat_completions.replies import ChatCompletionOut, Chunks, Mode
 from app.schemas.chat_completions.request import ChatCompletionIn
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.chat import no_such_model, problem_of
-from app.services.turns.feeds import Feed
+from app.services.turns.feeds import Feed, LiveFeed
 from app.values.base import dumps
 from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnFinished, TurnStarted
 
@@ -95,21 +95,23 @@ async def get_model(model: Id, services: ServicesDep, caller: CallerDep) -> Mode
 
 def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[bytes]:
     chunks = Chunks(feed.turn, profile)
+    is_live = isinstance(feed, LiveFeed)  # a stored turn's text is sent in one chunk, at its end
 
     def payloads(event: Event) -> list[bytes]:
         match event:
             case TurnStarted():
                 return [chunks.delta(role="assistant", content="")]
-            case TextDelta(text):
-                return [chunks.delta(content=text)]
+            case TextDelta(text, _, separator) if is_live:
+                return [chunks.delta(content=separator + text)]
             case ReasoningDelta(text):
                 return [chunks.delta(reasoning_content=text)]
             case ToolDelta():
                 return [chunks.of_call(event)]
             case TurnFinished(turn):
+                whole = [chunks.delta(content=turn.text)] if turn.text and not is_live else []
                 if problem := problem_of(turn):
-                    return [dumps(openai_error(problem))]
-                return [*chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
+                    return [*whole, dumps(openai_error(problem))]
+                return [*whole, *chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
         return []
 
     return feed_chunks(feed, ("chat", with_usage), lambda event: b"".join(map(data_line, payloads(event))))

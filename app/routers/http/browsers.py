@@ -16,8 +16,8 @@ from app.values.sessions import Browser, Caller
 _FIELDS: dict[object, tuple[str, ...]] = {
     SessionIn: ("profile", "title", "user"),
     SessionPatch: ("title",),
-    TurnIn: ("approvals", "input", "on_busy", "stream", "tool_results"),
-    RegenerateIn: ("discard_later", "input", "on_busy", "stream"),
+    TurnIn: ("approvals", "client_id", "input", "on_busy", "stream", "tool_results"),
+    RegenerateIn: ("client_id", "discard_later", "input", "on_busy", "stream"),
     FeedbackIn: ("comment", "score"),
 }
 """What a browser may set in each body. The rest is for the application to decide."""

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Hashable
 from typing import Any
 
 from fastapi.responses import StreamingResponse
+from msgspec.structs import asdict
 
 from app.schemas.turns import NoticeOut, TurnOut
 from app.services.turns.feeds import Encoded, Feed
@@ -12,10 +13,12 @@ from app.values.events import (
     Event,
     NoticeGiven,
     ReasoningDelta,
+    StepStarted,
     TextDelta,
     ToolAnswered,
     ToolCalled,
     ToolDelta,
+    ToolDropped,
     TurnFinished,
     TurnStarted,
 )
@@ -78,16 +81,23 @@ def _shared(feed: Feed, protocol: Hashable, event: Event) -> Encoded | None:
 
 def payload_of(event: Event) -> bytes:
     match event:
-        case TextDelta() | ReasoningDelta() | ToolDelta():
+        case TextDelta(text, _, separator):  # all the pieces, joined as they are, make the turn's text
+            return dumps(event.replace(text=separator + text) if separator else event)
+        case ReasoningDelta() | StepStarted():
             return dumps(event)
+        case ToolDelta() | ToolDropped():
+            fields = asdict(event)
+            return dumps({"name": fields.pop("tool")} | fields)
         case TurnStarted(turn) | TurnFinished(turn):
             return TurnOut.of(turn).model_dump_json().encode()
         case NoticeGiven(notice):
             return NoticeOut.model_validate(notice).model_dump_json().encode()
-        case ToolCalled(call):
-            return dumps(call)
-        case ToolAnswered(result):
-            return dumps({"id": result.id, "content": result.text, "is_error": result.is_error})
+        case ToolCalled(call, message_id):
+            return dumps(asdict(call) | {"message_id": message_id})
+        case ToolAnswered(result, message_id, approval):
+            told = {"id": result.id, "content": result.text, "is_error": result.is_error}
+            decided = {"denied": event.denied, "approval": approval and asdict(approval)}
+            return dumps(told | decided | {"message_id": message_id})
 
 
 class TurnStream(StreamingResponse):

@@ -100,18 +100,17 @@ class Chunks:
             "model": profile,
         }
         self._opening = dumps(self._head)[:-1] + b',"choices":[{"index":0,"delta":'
-        self._begun: set[str] = set()
+        self._begun: dict[str, int] = {}
+        """The index of each call that has been streamed, by its id. The server's calls take none."""
 
     def delta(self, **delta: object) -> bytes:
         return b'%b%b,"finish_reason":null}]}' % (self._opening, dumps(delta))
 
     def of_call(self, piece: ToolDelta) -> bytes:
-        if not piece.id:
-            return self.delta(tool_calls=[{"index": piece.index, "function": {"arguments": piece.arguments}}])
-        self._begun.add(piece.id)
-        return self.delta(
-            tool_calls=[{"index": piece.index, **_call(ToolCall(piece.id, piece.tool, piece.arguments))}]
-        )
+        if (index := self._begun.get(piece.id)) is not None:
+            return self.delta(tool_calls=[{"index": index, "function": {"arguments": piece.arguments}}])
+        index = self._begun[piece.id] = len(self._begun)
+        return self.delta(tool_calls=[{"index": index, **_call(ToolCall(piece.id, piece.tool, ""))}])
 
     def ending(self, turn: Turn, *, with_usage: bool) -> list[bytes]:
         """Return the last chunks: any tool calls that were not streamed, the finish reason and the usage."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from app.services import prompt
 from app.services.conversation.text_files import opened, with_files_read
 from app.values.messages import Message, Part, Role, Text, ToolResult
-from app.values.sessions import TranscriptMessage, TranscriptRow
+from app.values.sessions import TranscriptCall, TranscriptMessage, TranscriptRow
 
 SPEAKER = "speaker"
 """The key in a line's context that says who spoke, where a client tells its participants apart."""
@@ -24,8 +24,11 @@ def transcript_of(message: Message) -> list[TranscriptMessage]:
     if message.role is Role.TOOL:
         return list(map(transcript_of_result, message.results))
     context = {SPEAKER: message.name} if message.name else {}
-    role = Role.SYSTEM if message.from_system else message.role
-    line = TranscriptMessage(role, message.text, context=context, tool_calls=message.calls)
+    # A history that a client gives has only its own calls.
+    calls = tuple([TranscriptCall(call.id, call.name, call.arguments, "client") for call in message.calls])
+    line = TranscriptMessage(
+        message.shown_as, message.text, context=context, tool_calls=calls, client_id=message.client_id
+    )
     return [_with_attachments(line, message.parts)]
 
 

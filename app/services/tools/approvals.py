@@ -53,7 +53,7 @@ def decided(state: State, decisions: Sequence[Decision]) -> tuple[tuple[OpenCall
         if not decision.approved:
             reason = f" Their reason: {decision.reason}" if decision.reason else ""
             opened = refused(opened.call, not_run(f"the person who was asked denied it.{reason}"))
-        return opened.replace(approval=decision.verdict)
+        return opened.replace(approval=decision.verdict, reason=decision.reason)
 
     calls = tuple(decide(opened) if opened.approval == "pending" else opened for opened in state.round)
     return calls, [call for call in state.approvals if by_id[call.id].approved]

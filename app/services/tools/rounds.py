@@ -8,7 +8,15 @@ from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import transcript_of_result, with_tags_escaped
 from app.values.calls import Reply
 from app.values.messages import CLIENT, Message, Role, Tool, ToolCall, ToolResult
-from app.values.sessions import OpenCall, State, TranscriptMessage, TranscriptRow
+from app.values.sessions import (
+    Approval,
+    OpenCall,
+    RunBy,
+    State,
+    TranscriptCall,
+    TranscriptMessage,
+    TranscriptRow,
+)
 
 UNKNOWN_OUTCOME = "No result was recorded for this call: its outcome is unknown."
 _UNAPPROVED = "This call was not run: nobody has approved it."
@@ -27,10 +35,12 @@ def refused(call: ToolCall, why: str) -> OpenCall:
     return OpenCall(call, result=ToolResult(call.id, why, is_error=True), harmless=True)
 
 
-def may_be_the_clients(conversation: Conversation, name: str) -> bool:
-    """Return whether the client has tools, and this name is one of them or is unknown."""
-    offered = conversation.client_tools
-    return bool(offered) and (name in offered or name not in pinned_tools(conversation))
+def run_by(conversation: Conversation, name: str, *, as_written: bool) -> RunBy:
+    """Return who answers a call of this name. With `as_written`, a client with tools gets unknown ones."""
+    offered, tool = conversation.client_tools, pinned_tools(conversation).get(name)
+    if as_written:
+        return "client" if name in offered or (offered and tool is None) else "server"
+    return "client" if name in offered and tool and tool.source == CLIENT else "server"
 
 
 def open_round(
@@ -40,22 +50,28 @@ def open_round(
 
     With `as_written`, the client also gets the calls that are misnamed or malformed.
     """
-    pinned = pinned_tools(conversation)
-    offered = conversation.client_tools
 
     def opened(call: ToolCall) -> OpenCall:
-        tool = pinned.get(call.name)
-        if as_written and may_be_the_clients(conversation, call.name):
-            return OpenCall(reply.as_written.get(call.id, call), for_client=True)
-        if call.id in reply.malformed:
+        for_client = run_by(conversation, call.name, as_written=as_written) == "client"
+        if call.id in reply.malformed and not (for_client and as_written):
             return refused(call, not_run(reply.malformed[call.id]))
-        if tool is None or (tool.source == CLIENT and call.name not in offered):
+        if for_client:
+            return OpenCall(reply.as_written.get(call.id, call), for_client=True)
+        if (tool := pinned_tools(conversation).get(call.name)) is None or tool.source == CLIENT:
             return refused(call, unavailable(call))
-        if tool.source == CLIENT:
-            return OpenCall(call, for_client=True)
         return OpenCall(call) if may_run else refused(call, not_run("the turn reached its limit of steps."))
 
     return tuple(map(opened, reply.calls))
+
+
+def transcript_calls(reply: Reply, calls: Sequence[OpenCall]) -> tuple[TranscriptCall, ...]:
+    """Return the reply's calls as the transcript keeps them. `calls` is their round."""
+
+    def recorded(call: ToolCall, opened: OpenCall) -> TranscriptCall:
+        others: RunBy = "nobody" if call.id in reply.malformed else "server"
+        return TranscriptCall(call.id, call.name, call.arguments, "client" if opened.for_client else others)
+
+    return tuple(map(recorded, reply.calls, calls))
 
 
 def check_results(state: State, results: Sequence[ToolResult]) -> None:
@@ -105,7 +121,11 @@ def showing(calls: Sequence[OpenCall]) -> tuple[tuple[OpenCall, ...], list[Trans
 
 
 def _line(opened: OpenCall, result: ToolResult) -> TranscriptMessage:
-    return transcript_of_result(result).replace(effect=None if opened.for_client else opened.effect)
+    decided = opened.approval in ("approved", "denied")
+    return transcript_of_result(result).replace(
+        effect=None if opened.for_client else opened.effect,
+        approval=Approval(opened.approval == "approved", opened.reason) if decided else None,
+    )
 
 
 def closing_messages(state: State, given: Sequence[ToolResult] = ()) -> list[Message]:

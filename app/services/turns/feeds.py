@@ -1,18 +1,23 @@
 """A turn's events. Readers keep only a position in one shared list, so a slow one costs no memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakSet
 
 from app.errors import NotFound, StoreUnavailable
-from app.values.events import Event, NoticeGiven, TextDelta, ToolCalled, TurnFinished, TurnStarted
+from app.services.turns.records import TurnRecords
+from app.services.turns.replay import announced, events_of
+from app.values.events import Event, NoticeGiven, TextDelta, TurnFinished, TurnStarted
+from app.values.sessions import Caller
 from app.values.turns import Status, Turn, TurnError
 
 QUIET_SECONDS = 3
 _POLL_SECONDS = 0.1
 MAX_BATCH = 256
+_STORED_IDS = 1_000_000_000
+"""Stored events have ids above this, so that no replica takes one for a place among the live events."""
 
 
 Batch = list[tuple[int, Event]]
@@ -106,12 +111,13 @@ class LiveFeed:
 
 
 class StoredFeed:
-    """The events of a turn that has ended or runs elsewhere. Its text comes in one piece, at the end."""
+    """The events of a turn that has ended or runs elsewhere. Each step comes whole, once it is stored."""
 
-    def __init__(self, turn: Turn, reread: Callable[[], Awaitable[Turn]]) -> None:
+    def __init__(self, turn: Turn, records: TurnRecords) -> None:
         self.turn = turn
         self.being_sent: WeakSet[Encoded] = WeakSet()
-        self._reread = reread
+        self._records = records
+        self._replayed: tuple[Turn | None, list[Event]] = None, []
 
     def update(self, turn: Turn) -> None:
         """Keep a newly read copy of the turn, unless a slow read would make a finished turn run again."""
@@ -120,30 +126,50 @@ class StoredFeed:
 
     async def result(self) -> Turn:
         while not self.turn.status.finished:
-            await asyncio.sleep(_POLL_SECONDS)
-            try:
-                self.update(await self._reread())
-            except NotFound as erased:
-                self.turn = self.turn.replace(status=Status.FAILED, error=TurnError.of(erased))
+            await self._poll()
         return self.turn
 
     async def events(self, after: int = 0) -> AsyncIterator[Batch]:
         if after == 0:
-            yield [(1, TurnStarted(self.turn))]
-        while not self.turn.status.finished:
+            yield [(after := 1, TurnStarted(self.turn))]
+        batch: Batch = []
+        while not (batch and isinstance(batch[-1][1], TurnFinished)):
+            after, batch = batch[-1][0] if batch else after, []
             try:
                 async with asyncio.timeout(QUIET_SECONDS):
-                    await self.result()
+                    batch = await self._next(after)
             except TimeoutError:
                 pass
             except StoreUnavailable as outage:  # the turn itself may well outlast it
                 await asyncio.sleep(outage.retry_after or 0)
-            yield []
-        turn, told = self.turn, list[Event]()
-        # Past the first event, the client has part of the text, and only the finished turn is safe to send.
-        if after <= 1:
-            told += [TextDelta(turn.text)] if turn.text else []
-            told += map(ToolCalled, turn.outcome.tool_calls)
-            told += map(NoticeGiven, turn.outcome.notices)
-        told.append(TurnFinished(turn))
-        yield list(enumerate(told, max(after, 1) + 1))
+            yield batch
+
+    async def _next(self, after: int) -> Batch:
+        """Wait for the events that follow the id `after`."""
+        if 1 < after < _STORED_IDS:  # the client has some live pieces, so only the whole turn is safe to send
+            return [(after + 1, TurnFinished(await self.result()))]
+        seen = max(after - _STORED_IDS, 0)
+        while True:
+            turn = self.turn
+            events = await self._replay(turn)
+            if turn.status.finished:
+                seen = min(seen, len(events) - 1)
+            if seen < len(events):
+                return list(enumerate(events[seen : seen + MAX_BATCH], _STORED_IDS + seen + 1))
+            await self._poll()
+
+    async def _replay(self, turn: Turn) -> list[Event]:
+        """Return the turn's events so far. The transcript is read again only once the turn has changed."""
+        if self._replayed[0] is not turn:
+            events = list(events_of(announced(await self._records.rows(turn), turn)))
+            if turn.status.finished:
+                events += (*map(NoticeGiven, turn.outcome.notices), TurnFinished(turn))
+            self._replayed = turn, events
+        return self._replayed[1]
+
+    async def _poll(self) -> None:
+        await asyncio.sleep(_POLL_SECONDS)
+        try:
+            self.update(await self._records.get(Caller(None), self.turn.session_id, self.turn.id))
+        except NotFound as erased:
+            self.turn = self.turn.replace(status=Status.FAILED, error=TurnError.of(erased))

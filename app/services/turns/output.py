@@ -1,57 +1,74 @@
-"""Tells a turn's readers what the model writes."""
+"""Tells a turn's readers what the model writes, and what is stored."""
+
+from collections.abc import Sequence
 
 from app.services.conversation.conversations import Conversation
 from app.services.tools import rounds
 from app.services.turns.feeds import LiveFeed
-from app.services.turns.request import TurnRequest
-from app.values.calls import Delta, Reply
-from app.values.events import ReasoningDelta, TextDelta, ToolAnswered, ToolCalled, ToolDelta
+from app.services.turns.replay import events_of
+from app.services.turns.request import ClientKind
+from app.values.calls import Delta
+from app.values.events import ReasoningDelta, StepStarted, TextDelta, ToolDelta, ToolDropped
+from app.values.sessions import OpenCall, TranscriptRow
+from app.values.turns import BETWEEN_REPLIES
 
 
-class Output:
-    def __init__(self, feed: LiveFeed, request: TurnRequest) -> None:
+class StepOutput:
+    """The events of one step: first the reply's pieces, and then whatever else its commit has stored."""
+
+    def __init__(self, feed: LiveFeed, client: ClientKind, step: StepStarted, *, after_text: bool) -> None:
         self._feed = feed
-        self._request = request
-        self._separator = ""
+        self._as_written = client.takes_raw_calls
+        self._message_id = step.message_id
+        self._separator = BETWEEN_REPLIES if after_text else ""
         self._has_text = False
-        self._numbers: dict[str, int] = {}
-        """The number of each call that has been streamed to the client, by the call's id."""
-        self._writing: dict[int, int] = {}
-        """The same numbers for the present reply, by the call's index in it."""
-        self._with_arguments: set[int] = set()
+        self._reasoning: list[str] = []
+        self._calls: dict[int, ToolDelta] = {}
+        """The latest piece of each call that is not stored yet, by its position in the reply."""
+        feed.emit(step)
+
+    @property
+    def reasoning(self) -> str:
+        """The reasoning that readers have been sent."""
+        return "".join(self._reasoning)
 
     def pass_on(self, conversation: Conversation, delta: Delta) -> None:
         if delta.kind == "text":
-            self._feed.emit(TextDelta(self._separator + delta.text))
-            self._separator = ""
+            self._emit_text(delta.text)
         elif delta.kind == "reasoning":
-            self._feed.emit(ReasoningDelta(delta.text))
-        elif self._request.client.takes_raw_calls:
-            self._pass_on_call(conversation, delta)
-        elif delta.kind == "arguments":
-            self._feed.emit(ToolDelta(delta.index, delta.text))
+            self._reasoning.append(delta.text)
+            self._feed.emit(ReasoningDelta(delta.text, self._message_id))
+        elif delta.kind == "call":
+            run_by = rounds.run_by(conversation, delta.text, as_written=self._as_written)
+            if run_by == "client" or not self._as_written:  # such a client runs any call that it hears of
+                first = ToolDelta(delta.index, "", delta.call_id, delta.text, run_by, self._message_id)
+                self._emit_piece(first)
+        elif piece := self._calls.get(delta.index):
+            self._emit_piece(piece.replace(arguments=delta.text))
 
-    def committed(self, conversation: Conversation, reply: Reply) -> None:
-        if reply.text and not self._request.stream:
-            self.pass_on(conversation, Delta("text", reply.text))
-        self._has_text |= bool(reply.text)
-        self._separator = "\n\n" if self._has_text else ""
-        self._writing.clear()
-        for opened in conversation.state.round:
-            number = self._numbers.get(opened.call.id)
-            if number is not None and number not in self._with_arguments:
-                self._feed.emit(ToolDelta(number, opened.call.arguments))
-            if opened.call.id not in reply.malformed:
-                self._feed.emit(ToolCalled(opened.call))
-                if opened.result is not None:
-                    self._feed.emit(ToolAnswered(opened.result))
+    def committed(self, rows: Sequence[TranscriptRow], calls: Sequence[OpenCall]) -> None:
+        """Send what the pieces lacked. `rows` begin with the reply, whose open calls are `calls`."""
+        arguments = {opened.call.id: opened.call.arguments for opened in calls}
+        for piece in self._calls.values():
+            if piece.id in arguments and not piece.arguments:
+                self._feed.emit(piece.replace(arguments=arguments[piece.id]))
+        self._calls = {index: piece for index, piece in self._calls.items() if piece.id not in arguments}
+        for event in events_of(rows):
+            if isinstance(event, TextDelta):
+                if not self._has_text:
+                    self._emit_text(event.text)
+            elif not isinstance(event, (StepStarted, ReasoningDelta) if self._reasoning else StepStarted):
+                self._feed.emit(event)
 
-    def _pass_on_call(self, conversation: Conversation, delta: Delta) -> None:
-        """Stream a piece of a tool call, but only of the client's own: it would run any that it heard of."""
-        if delta.kind == "call":
-            if delta.call_id not in self._numbers and rounds.may_be_the_clients(conversation, delta.text):
-                number = self._writing[delta.index] = self._numbers[delta.call_id] = len(self._numbers)
-                self._feed.emit(ToolDelta(number, "", delta.call_id, delta.text))
-        elif delta.index in self._writing:
-            self._with_arguments.add(self._writing[delta.index])
-            self._feed.emit(ToolDelta(self._writing[delta.index], delta.text))
+    def close(self) -> None:
+        """Drop the calls that were begun and never stored."""
+        for piece in self._calls.values():
+            self._feed.emit(ToolDropped(piece.id, piece.tool, self._message_id))
+
+    def _emit_text(self, text: str) -> None:
+        self._feed.emit(TextDelta(text, self._message_id, "" if self._has_text else self._separator))
+        self._has_text = True
+
+    def _emit_piece(self, piece: ToolDelta) -> None:
+        self._calls[piece.index] = piece
+        self._feed.emit(piece)

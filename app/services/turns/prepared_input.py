@@ -66,10 +66,21 @@ class PreparedInput(Value):
         lines += [line for message in self.earlier for line in transcript_of(message)]
         if self.input.parts:
             lines += [
-                line.replace(context=line.context | self.input.context)
+                line.replace(context=line.context | self.input.context, client_id=self.input.client_id)
                 for line in transcript_of(Message(Role.USER, self.input.parts, self.speaker))
             ]
         return lines
+
+    def line_count(self, conversation: Conversation) -> int:
+        """Count the lines of `transcript` without making them, since that reads their files."""
+        unshown = sum([not opened.shown for opened in conversation.state.round])
+        earlier = sum([len(each.results) if each.role is Role.TOOL else 1 for each in self.earlier])
+        return unshown + earlier + bool(self.input.parts)
+
+    @property
+    def ends_with_user(self) -> bool:
+        """Whether the last line of `transcript` is the user's."""
+        return bool(self.input.parts or (self.earlier and self.earlier[-1].shown_as is Role.USER))
 
 
 async def incoming_tokens(request: TurnRequest) -> int:

@@ -11,15 +11,16 @@ from app.services.tools import rounds
 from app.services.turns import endings
 from app.services.turns.notes import note_cost
 from app.services.turns.prepared_input import PreparedInput
-from app.services.turns.request import Rewrite
+from app.services.turns.request import ClientKind, Rewrite
 from app.values.base import Value
 from app.values.calls import Stop
+from app.values.events import StepStarted
 from app.values.messages import Role
 from app.values.parity import Cause, Declared
 from app.values.profile import Kind
 from app.values.rollouts import Cost
-from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow
-from app.values.turns import Notes, Start, Status, Turn
+from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow, message_id
+from app.values.turns import BETWEEN_REPLIES, Notes, Start, Status, Turn
 
 
 class Progress(Value):
@@ -38,6 +39,13 @@ class Progress(Value):
     """The turns whose place this one takes."""
 
 
+def next_step(before: Conversation, prepared: PreparedInput, rewrite: Rewrite | None) -> StepStarted:
+    """Return the ids that `after_reply` will give the input and the reply."""
+    last = before.state.last_message_number + len(rewrite.lines if rewrite else ())
+    last += prepared.line_count(before)
+    return StepStarted(message_id(last + 1), message_id(last) if prepared.ends_with_user else None)
+
+
 def after_reply(
     before: Conversation,
     turn: Turn,
@@ -48,22 +56,24 @@ def after_reply(
     last_step: bool,
     last_try: bool,
     rewrite: Rewrite | None,
-    as_written: bool,
+    client: ClientKind,
+    reasoning: str,
 ) -> Progress:
     """Return the progress in which the input and the reply join the log, and the reply's calls are open.
 
-    On the `last_try`, a reply none of whose calls can be run ends the turn.
+    On the `last_try`, a reply none of whose calls can be run ends the turn. The transcript keeps the
+    `reasoning` only if it holds the client's history: a resent reply has none, and could not share its row.
     """
     reply = call.reply
-    messages = [
-        *(rewrite.lines if rewrite else ()),
-        *prepared.transcript(before),
-        TranscriptMessage(Role.ASSISTANT, reply.text, tool_calls=reply.calls),
-    ]
-    rows = numbered(messages, now, after=before.state.last_message_number, turn_id=turn.id)
-    calls = (
-        rounds.open_round(before, reply, may_run=not last_step, as_written=as_written) if reply.calls else ()
+    calls = rounds.open_round(before, reply, may_run=not last_step, as_written=client.takes_raw_calls)
+    said = TranscriptMessage(
+        Role.ASSISTANT,
+        reply.text,
+        tool_calls=rounds.transcript_calls(reply, calls),
+        reasoning="" if client.resends_history else reasoning,
     )
+    messages = [*(rewrite.lines if rewrite else ()), *prepared.transcript(before), said]
+    rows = numbered(messages, now, after=before.state.last_message_number, turn_id=turn.id)
     if reply.stop is Stop.LENGTH:
         calls = endings.without_server_calls(calls)
     withholds = reply.stop is Stop.REFUSAL
@@ -101,6 +111,17 @@ def after_reply(
     note = note_cost(call.settled.call.target, prepared.update) if prepared.update else None
     progress = Progress(after, turn, rows, call.settled, note)
     return progress.replace(last_kept=rewrite.last_kept, replaced=rewrite.replaced) if rewrite else progress
+
+
+def with_held(progress: Progress, calls: Sequence[OpenCall], now: float) -> Progress:
+    """Return the progress of `after_reply` once it is known which of the calls wait for approval."""
+    *earlier, reply = progress.rows
+    marked = tuple(
+        call.replace(needs_approval=opened.approval == "pending")
+        for call, opened in zip(reply.message.tool_calls, calls, strict=True)
+    )
+    reply = reply.replace(message=reply.message.replace(tool_calls=marked))
+    return with_round(progress.replace(rows=(*earlier, reply)), calls, now)
 
 
 def with_round(progress: Progress, calls: Sequence[OpenCall], now: float) -> Progress:
@@ -161,7 +182,7 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start |
     breaks_first = outcome.cache is None or (outcome.cache.cause is None and verdict.cause is not None)
     return turn.replace(
         input=None,
-        text="\n\n".join(text for text in (turn.text, call.reply.text) if text),
+        text=BETWEEN_REPLIES.join(text for text in (turn.text, call.reply.text) if text),
         reasoning=turn.reasoning + call.reply.reasoning,
         outcome=outcome.replace(
             model=_model_name(after),

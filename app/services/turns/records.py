@@ -1,10 +1,10 @@
 """The stored records of a session's turns: reading them, and giving one a score."""
 
 from app.errors import NotFound
-from app.store import sessions, turns
+from app.store import sessions, transcript, turns
 from app.store.database import Database
 from app.store.tx import Tx
-from app.values.sessions import Caller
+from app.values.sessions import Caller, TranscriptRow
 from app.values.turns import Feedback, Turn
 
 
@@ -23,6 +23,10 @@ class TurnRecords:
             return turns.page(tx, session_id, after, limit, newest_first=newest_first)
 
         return await self._database.read(read)
+
+    async def rows(self, turn: Turn) -> list[TranscriptRow]:
+        """Return the messages that the turn has stored, even if they have left the history since."""
+        return await self._database.read(lambda tx: transcript.of_turn(tx, turn))
 
     async def approval_ids(self, session_id: str) -> frozenset[str]:
         """Return the ids of all the calls that the session has ever put up for approval."""

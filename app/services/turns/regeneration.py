@@ -158,7 +158,7 @@ def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput, tried:
     earlier = _whole(tx, stored.session, cut.question)
     if earlier and earlier[-1].role is Role.USER:
         own = earlier.pop()
-        given = TurnInput(given.parts or parts_of(own), context=given.context or own.context)
+        given = TurnInput(parts_of(own), context=own.context, client_id=own.client_id).edited(given)
     replaced = (*tried, *{row.turn_id for row in cut.dropped if row.turn_id})
     return Rewrite(stored, cut.last_kept, input=given, earlier=_messages(earlier), replaced=replaced)
 
@@ -214,5 +214,8 @@ def _messages(lines: Sequence[TranscriptMessage]) -> tuple[Message, ...]:
         if results:
             messages.append(Message(Role.TOOL, tuple(map(_result, group))))
         else:
-            messages += (Message(line.role, (*parts_of(line), *line.tool_calls)) for line in group)
+            messages += (
+                Message(line.role, (*parts_of(line), *line.tool_calls), client_id=line.client_id)
+                for line in group
+            )
     return tuple(messages)

@@ -1,6 +1,7 @@
 """Runs one turn, from its claim to its answer."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 
 from app.errors import Problem
@@ -16,17 +17,17 @@ from app.services.tools.running import RunningCalls
 from app.services.turns import checks, options, refusals
 from app.services.turns.endings import MAX_FAILED_ROUNDS, none_can_run
 from app.services.turns.feeds import LiveFeed
-from app.services.turns.output import Output
+from app.services.turns.output import StepOutput
 from app.services.turns.overflow import InputTooLarge
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
-from app.services.turns.progress import Progress, after_reply, with_round
+from app.services.turns.progress import Progress, after_reply, next_step, with_held, with_round
 from app.services.turns.recovery import Recovery
+from app.services.turns.replay import announced, events_of
 from app.services.turns.request import Rewrite, TurnRequest
 from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Stopwatch
 from app.store.session_queue import SessionSnapshot
 from app.values.calls import CallOptions, Delta, Purpose
-from app.values.events import ToolAnswered
 from app.values.messages import ToolCall
 from app.values.sessions import OpenCall
 from app.values.turns import Status, Turn
@@ -41,7 +42,6 @@ class TurnRun:
         self._request = request
         self._feed = feed
         self._stopwatch = stopwatch
-        self._output = Output(feed, request)
         self._rewrite: Rewrite | None = None
         self._used_ids: frozenset[str] = frozenset()
         self._failed_rounds = 0
@@ -60,9 +60,7 @@ class TurnRun:
             steps_left = self._conversation.current_version.config.max_steps
             while not self.turn.status.finished:
                 steps_left -= 1
-                sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Send, 6. Settle
-                async with self._steps.ledger.booking(call_result.settled):
-                    await self._commit(sent, prepared, call_result, last_step=steps_left == 0)  # 7. Commit
+                await self._step(prepared, last_step=steps_left == 0)
                 if not self.turn.status.finished:
                     await self._run_tools()
                 prepared = PreparedInput()
@@ -109,6 +107,14 @@ class TurnRun:
         if prepared.noted is not None:
             self.turn = self.turn.replace(version=prepared.noted[1])
         return prepared
+
+    async def _step(self, prepared: PreparedInput, *, last_step: bool) -> None:
+        started = next_step(self._conversation, prepared, self._rewrite)
+        self._output = StepOutput(self._feed, self._request.client, started, after_text=bool(self.turn.text))
+        with closing(self._output):
+            sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Send, 6. Settle
+            async with self._steps.ledger.booking(call_result.settled):
+                await self._commit(sent, prepared, call_result, last_step=last_step)  # 7. Commit
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
         """Ask the session's provider, or its fallback if it is down. The move is undone if that fails too."""
@@ -179,17 +185,19 @@ class TurnRun:
             last_step=last_step,
             last_try=last_try,
             rewrite=self._rewrite,
-            as_written=self._request.client.takes_raw_calls,
+            client=self._request.client,
+            reasoning=self._output.reasoning or call_result.reply.reasoning,
         )
+        reply_at = len(progress.rows) - 1
         if progress.conversation.state.round:
             held = await approvals.held(
                 self._steps.toolsets, progress.conversation, may_ask=self._request.client.approves_calls
             )
-            progress = with_round(progress, held, now)
+            progress = with_held(progress, held, now)
         await self._save(progress)
         self._failed_rounds = self._failed_rounds + 1 if none_can_run(self._conversation.state.round) else 0
         self._rewrite = None
-        self._output.committed(self._conversation, call_result.reply)
+        self._output.committed(progress.rows[reply_at:], self._conversation.state.round)
 
     async def _run_tools(self) -> None:
         """Run the server's calls. They are stored first, so a crash can lose a result but repeats no call."""
@@ -207,9 +215,6 @@ class TurnRun:
         calls, approved = approvals.decided(self._conversation.state, self._request.input.approvals)
         self._lease.check()
         await self._save_round(calls)
-        for opened in calls:
-            if opened.approval and opened.result:
-                self._feed.emit(ToolAnswered(opened.result))
         await self._run(approved)
         self._lease.check()
 
@@ -222,7 +227,8 @@ class TurnRun:
         running = RunningCalls(self._steps.toolsets, conversation, calls, self.turn.id, most_chars)
         try:
             while running.pending:
-                await self._keep(await self._next_answers(running))
+                answers = await self._next_answers(running)
+                await self._save_round(rounds.with_answers(self._conversation.state.round, answers))
         finally:
             running.stop()
 
@@ -237,11 +243,6 @@ class TurnRun:
             return running.stop()
         return running.take()
 
-    async def _keep(self, answers: Sequence[OpenCall]) -> None:
-        await self._save_round(rounds.with_answers(self._conversation.state.round, answers))
-        for result in filter(None, (answer.result for answer in answers)):
-            self._feed.emit(ToolAnswered(result))
-
     async def _save_round(self, calls: Sequence[OpenCall]) -> None:
         progress = with_round(Progress(self._conversation, self.turn), calls, self._steps.clock())
         if self.turn.outcome.message_range is None:
@@ -250,6 +251,8 @@ class TurnRun:
             )
         else:
             await self._save(progress)
+        for event in events_of(announced(progress.rows, self.turn)):
+            self._feed.emit(event)
 
     async def _save(self, progress: Progress) -> None:
         progress = progress.replace(turn=progress.turn.replace(timing=self._stopwatch.read()))

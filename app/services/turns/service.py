@@ -103,8 +103,7 @@ class Turns:
     def _feed(self, turn: Turn) -> Feed:
         if known := self._live.get(turn.id) or self._recent.get(turn.id):
             return known
-        reread = partial(self._steps.turn_records.get, Caller(None), turn.session_id, turn.id)
-        feed = self._stored.setdefault(turn.id, StoredFeed(turn, reread))
+        feed = self._stored.setdefault(turn.id, StoredFeed(turn, self._steps.turn_records))
         feed.update(turn)
         return feed
 

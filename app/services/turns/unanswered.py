@@ -30,7 +30,7 @@ def input_again(tx: Tx, turn: Turn, given: TurnInput) -> TurnInput:
     if not _is_unanswered(turn) or turns.is_followed(tx, turn.session_id, turn.id):
         raise Conflict("turn_not_in_history", "That turn has no reply, and the conversation has gone on.")
     old = turn.input or TurnInput()
-    return old.replace(parts=given.parts or old.parts, context=given.context or old.context, approvals=())
+    return old.edited(given).replace(approvals=())
 
 
 def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation, tried: Sequence[str]) -> Rewrite:
@@ -58,7 +58,9 @@ def _after_interrupted(tx: Tx, given: TurnInput, stored: Conversation) -> Rewrit
     return Rewrite(
         stored,
         input=given.replace(results=given.results or next(answers, ()), context=context),
-        earlier=tuple(Message(Role.USER, each.parts) for each in inputs if each.parts),
+        earlier=tuple(
+            Message(Role.USER, each.parts, client_id=each.client_id) for each in inputs if each.parts
+        ),
         replaced=tuple(found),
     )
 

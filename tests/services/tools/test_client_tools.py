@@ -40,7 +40,8 @@ def test_arguments_are_streamed_before_their_calls(world, kind):
     deltas = [data for _, name, data in seen if name == "tool.delta"]
     assert ["".join(d["arguments"] for d in deltas if d["index"] == n) for n in (0, 1)] == arguments
     assert [name for _, name, _ in seen[-3:]] == ["tool.call", "tool.call", "turn.finished"]
-    assert [data for _, name, data in seen if name == "tool.call"] == seen[-1][2]["tool_calls"]
+    facts = {"run_by": "client", "needs_approval": False, "message_id": "msg_2"}
+    assert [data for _, _, data in seen[-3:-1]] == [call | facts for call in seen[-1][2]["tool_calls"]]
 
 
 def test_wrong_result_ids_are_named_and_change_nothing(world):
