@@ -180,6 +180,7 @@ class SessionRow(Table, table=True):
     client_metadata: str = column(str)
     kind: str = column(str, sa_column_kwargs={"server_default": "native"})
     title: str | None = column(str)
+    title_state: str | None = column(str)
     ended_at: float | None = column(float)
     had_token: int = counter()
     """Whether it has no user and a session token was issued for it."""

@@ -36,6 +36,7 @@ def upgrade() -> None:
     _add_chat_ids()
     _add_user_tokens()
     op.add_column("sessions", sa.Column("ended_at", sa.Double))
+    op.add_column("sessions", sa.Column("title_state", sa.Text))
     op.add_column("calls", sa.Column("estimated", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("calls", sa.Column("ping_output_tokens", sa.BigInteger, server_default="0"))
     op.add_column("calls", sa.Column("prompt_tokens", sa.BigInteger))
