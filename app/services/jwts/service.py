@@ -15,6 +15,8 @@ from app.values.profile import UsersConfig
 
 _PROFILES_FRESH_SECONDS = 1
 """How long an edit, or another replica's refresh, may go unnoticed."""
+_PROFILES_USABLE_SECONDS = 5
+"""While one request reads the profiles again, the others go on with a copy that is younger than this."""
 _CHECK_SECONDS = 10
 
 
@@ -53,9 +55,9 @@ class Jwts:
 
     async def in_force(self) -> dict[str, UsersConfig]:
         """Return the newest `[users]` of each profile that has an issuer. No session's version counts."""
-        if self._is_outdated():
+        if self._is_outdated(_PROFILES_USABLE_SECONDS if self._reading.locked() else _PROFILES_FRESH_SECONDS):
             async with self._reading:
-                if self._is_outdated():
+                if self._is_outdated(_PROFILES_FRESH_SECONDS):
                     await self._read_profiles()
         return self._in_force
 
@@ -76,9 +78,9 @@ class Jwts:
             self._keys[issuer, jwks_url] = IssuerKeys(issuer, jwks_url, self._environ, self._clock)
         return self._keys[issuer, jwks_url]
 
-    def _is_outdated(self) -> bool:
+    def _is_outdated(self, seconds: float) -> bool:
         age = abs(self._clock() - self._read_at)
-        return age >= _PROFILES_FRESH_SECONDS or self._publications != self._profiles.publications
+        return age >= seconds or self._publications != self._profiles.publications
 
     async def _read_profiles(self) -> None:
         publications, found = self._profiles.publications, {}

@@ -1,5 +1,7 @@
 """Which `[users]` is in force, and who may change it."""
 
+import asyncio
+
 import pytest
 from pydantic import ValidationError
 
@@ -27,6 +29,17 @@ def test_a_token_opens_the_profiles_that_name_its_issuer_audience_and_keys(world
     assert issuer.requests == ["/keys"]
     assert list(accepted(world, issuer.token())) == ["support"]
     assert list(accepted(world, issuer.token(aud=["shop", "staff"]))) == ["staff", "support"]
+
+    # Only the request that reads the profiles again waits for that.
+    async def two_at_once():
+        reader = asyncio.create_task(world.services.jwts.in_force())
+        await asyncio.sleep(0)
+        await world.services.jwts.verify(issuer.token(aud="staff"))
+        assert not reader.done()
+        await reader
+
+    world.clock.advance(1)
+    world.run(two_at_once())
 
 
 @pytest.mark.store
