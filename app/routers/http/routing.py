@@ -66,12 +66,8 @@ class ApiRoute(APIRoute):
         return self.is_marked(FOR_USERS) and "profile" not in self.param_convertors
 
     def get_route_handler(self) -> Handler:
-        handle, for_users, is_narrowed = (
-            super().get_route_handler(),
-            self.is_marked(FOR_USERS),
-            self.is_narrowed,
-        )
-        for_sessions = self.is_marked(FOR_BROWSERS)
+        handle, is_narrowed = super().get_route_handler(), self.is_narrowed
+        for_users, for_sessions = self.is_marked(FOR_USERS), self.is_marked(FOR_BROWSERS)
         for_event_source = for_users and self.path.endswith("/events")
         query = QueryNames(self, "tenant", *["access_token"] * for_event_source)
 

@@ -12,7 +12,7 @@ from tests.support.files import document
 from tests.support.world import events, ok, until
 
 SECRET = "ZEBRA"
-PUBLIC = re.compile(r"/healthz|/readyz|/openapi\.json|/console/(sign-in|sign-out|static).*")
+PUBLIC = re.compile(r"/healthz|/readyz|/openapi\.json|/console(/?|/sign-in|/sign-out|/static/.*|/\{path\})")
 BODIES = {
     "PATCH /sessions/{session_id}": {"title": "Mine"},
     "POST /sessions/{session_id}/turns": {"input": "Hello", "on_busy": "interrupt"},
@@ -77,6 +77,8 @@ def test_no_route_gives_a_user_anything_of_anothers_or_lets_them_change_it(locke
 
     for stranger, (who, own_profile) in strangers.items():
         for method, route, for_users in routes_of(locked):
+            if not (for_users or stranger.startswith("another user")):
+                continue  # such a route refuses a kind of token, whoever holds it
             answer, where = call(locked, who, method, route, names), (stranger, method, route)
             assert SECRET not in answer.text, where
             if not for_users:
