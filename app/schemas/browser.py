@@ -68,10 +68,11 @@ class BrowserTurnError(BaseModel):
     status: int
     code: str
     detail: str
+    limit: str | None = Field(default=None, description="The setting that was reached.")
 
     @model_validator(mode="after")
     def _in_a_browsers_words(self) -> Self:
-        self.detail = detail_for_browser(self.code, self.detail)
+        self.detail = detail_for_browser(self.code, self.detail, self.limit)
         return self
 
 

@@ -10,14 +10,13 @@ _SHOWN = frozenset(
         *("too_many_parts", "session_not_found", "turn_not_found", "attachment_not_found"),
         *("session_ended", "session_busy", "queue_full", "requires_action"),
         *("wrong_approvals", "wrong_tool_results", "idempotency_key_reused", "idempotency_key_spent"),
-        *("turn_not_in_history", "later_turns", "turn_has_effects", "staff_message"),
+        *("turn_not_in_history", "later_turns", "turn_has_effects", "staff_message", "rate_limited"),
     )
 )
 """The codes whose details speak only of the caller's own request and conversation."""
 
 _BUSY = "The assistant is busy. Try again shortly."
 _REWORDED = {
-    "budget_exceeded": "This conversation has reached its limit of use.",
     "input_too_large": "This message is too long. Send less at once.",
     "context_overflow": "This conversation has grown too long. Start a new one.",
     "provider_rejected": "The assistant could not take this message. Try it in another form.",
@@ -27,9 +26,19 @@ _REWORDED = {
     "overloaded": _BUSY,
     "shutting_down": _BUSY,
 }
+_SPENT = {
+    "user_daily_usd": (
+        "You have reached your limit of use for today, or this message would pass it. "
+        "It starts again at midnight UTC."
+    ),
+    "daily_usd": "The assistant has reached its limit of use for today. It starts again at midnight UTC.",
+}
+_SESSION_SPENT = "This conversation has reached its limit of use."
 _ANY_OTHER = "The assistant could not answer."
 
 _MEMBERS = {
+    "budget_exceeded": ("limit",),
+    "rate_limited": ("limit",),
     "invalid_request": ("errors",),
     "wrong_approvals": ("unknown", "missing", "repeated", "decided"),
     "wrong_tool_results": ("unknown", "missing", "repeated"),
@@ -37,14 +46,17 @@ _MEMBERS = {
 _OF_A_TURN = ("turn_id", "committed")
 
 
-def detail_for_browser(code: str, detail: str) -> str:
+def detail_for_browser(code: str, detail: str, limit: str | None) -> str:
+    """Return the words for an error. `limit` is the setting that was reached, if one was."""
+    if code == "budget_exceeded":
+        return _SPENT.get(limit or "", _SESSION_SPENT)
     return detail if code in _SHOWN else _REWORDED.get(code, _ANY_OTHER)
 
 
 def problem_for_browser(problem: Problem) -> Problem:
     code, listed = problem.code, (*_OF_A_TURN, *_MEMBERS.get(problem.code, ()))
     members = {name: value for name, value in problem.members.items() if name in listed}
-    detail = detail_for_browser(code, problem.detail)
+    detail = detail_for_browser(code, problem.detail, members.get("limit"))
     if problem.detail.endswith(KEY_IS_SPENT) and code not in _SHOWN:
         detail = f"{detail} {KEY_IS_SPENT}"
     return Problem(problem.status, code, detail, retry_after=problem.retry_after, **members)

@@ -168,6 +168,9 @@ class TurnErrorOut(BaseModel):
     status: int
     code: str
     detail: str
+    limit: str | None = Field(
+        default=None, exclude_if=lambda limit: limit is None, description="The setting that was reached."
+    )
 
 
 class TimingOut(BaseModel):

@@ -29,7 +29,9 @@ class Core(Steps):
         self.jobs = Jobs(database, self.settings.lease_seconds, clock)
         self.turns = Turns(self)
         filling = Filling(database, self.jobs, clock)
-        self.sessions = Sessions(database, profiles, targets, leases, conversations, hooks, filling, clock)
+        self.sessions = Sessions(
+            database, profiles, targets, leases, conversations, hooks, filling, self.rates, clock
+        )
         self.keys = ConversationKeys(database, profiles, leases, self.sessions, self.turns, clock)
         self.branches = Branches(database, leases, conversations, clock, hooks)
         self.regeneration = Regeneration(database, self.branches, self.turns)

@@ -13,7 +13,7 @@ from app.store.orm import NOW, given
 from app.store.tables import CallRow, ReservationRow, SessionRow, SpendingRow
 from app.store.tx import Tx
 from app.values.base import dumps_text
-from app.values.budgets import Account, Scope
+from app.values.budgets import Account, Scope, ending_at
 from app.values.turns import LedgerEntry
 
 _OVERDUE = (
@@ -38,8 +38,14 @@ def charge(tx: Tx, account_ids: Sequence[str], usd: float | None) -> None:
 
 
 def in_ledger(tx: Tx, account: Account) -> float:
-    """Sum an account's calls again. Of a lineage, this finds only the sessions that were not erased."""
+    """Sum an account's calls again. Of a lineage or a person, this misses the sessions that were erased."""
     scope, period = account.scope, account.period
+    if scope.is_person and period is not None:
+        # `at + 0` keeps the database from reading everybody's calls of that day by their index.
+        sql = """SELECT SUM(cost_usd) FROM calls WHERE at + 0 >= :start AND at + 0 < :end AND session_id IN (
+                     SELECT id FROM sessions WHERE user_id = :user AND tenant = :tenant AND profile = :profile
+                     UNION ALL SELECT :session)"""
+        return tx.value(sql, **msgspec.structs.asdict(scope), start=period.start, end=period.end) or 0.0
     if scope.lineage is not None:
         # The condition is spelled so that two indexes serve it.
         sql = """SELECT SUM(cost_usd) FILTER (WHERE tenant = :tenant) FROM sessions
@@ -100,3 +106,8 @@ def drop_lineage(tx: Tx, tenant: str, lineage: str) -> None:
     is_fork = (col(SessionRow.lineage) == lineage) & (col(SessionRow.lineage) != SessionRow.id)
     left = select(SessionRow.id).where(or_(SessionRow.id == lineage, is_fork)).exists()
     tx.orm.run(delete(SpendingRow).filter_by(account=Account(Scope(tenant, lineage=lineage)).id).where(~left))
+
+
+def drop_ended(tx: Tx, before: float) -> None:
+    """Delete the accounts of people whose period ended before then."""
+    tx.orm.run(delete(SpendingRow).where(col(SpendingRow.account).between(ending_at(0), ending_at(before))))

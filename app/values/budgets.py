@@ -4,16 +4,40 @@ import hashlib
 
 from app.values.base import Value, dumps
 from app.values.profile import Budget
+from app.values.sessions import Session
 
 _DAY = 86_400
 
 
 class Scope(Value):
-    """Whose calls count together: a tenant's, on one profile or in one session with its forks."""
+    """Whose use counts together: a tenant's on one profile, a person's, or a session's with its forks."""
 
     tenant: str
     profile: str | None = None
     lineage: str | None = None
+    user: str | None = None
+    session: str | None = None
+
+    @property
+    def is_person(self) -> bool:
+        return self.user is not None or self.session is not None
+
+
+def person_in(session: Session) -> Scope | None:
+    """Return whose limits hold in a session: its user's, or else its own if a browser was let in."""
+    if session.user is not None:
+        return Scope(session.tenant, session.profile, user=session.user)
+    return Scope(session.tenant, session.profile, session=session.id) if session.had_token else None
+
+
+def digest(value: object) -> str:
+    """Return the name under which a count is stored, so that the database does not say whose it is."""
+    return hashlib.sha256(dumps(value)).hexdigest()[:32]
+
+
+def ending_at(end: float) -> str:
+    """Return how the ids of people's accounts that end then begin. They sort by time, after all others."""
+    return f"until{int(end):012d}"
 
 
 class Period(Value):
@@ -29,30 +53,46 @@ class Account(Value):
 
     @property
     def id(self) -> str:
-        """A digest, so that what is stored of an account names nobody."""
-        return hashlib.sha256(dumps(self)).hexdigest()[:32]
+        """A digest. A person's also has the end of its period, after which it is deleted."""
+        return (ending_at(self.period.end) if self.period and self.scope.is_person else "") + digest(self)
 
 
 class Cap(Value):
+    setting: str
+    """Its name in `[budget]`."""
     account: Account
     limit: float
     when_spent: str
     """What a caller is told once it is reached. `{}` stands for the limit."""
 
 
-def caps_on(budget: Budget, tenant: str, profile: str, lineage: str, at: float) -> list[Cap]:
+def caps_on(
+    budget: Budget, tenant: str, profile: str, lineage: str, person: Scope | None, at: float
+) -> list[Cap]:
     """List the caps on a call that is made at `at`. `lineage` is empty if it belongs to no session."""
+    if not budget.has_caps:
+        return []
     midnight = at // _DAY * _DAY
+    today = Period(midnight, midnight + _DAY)
     rows = (
         (
-            Account(Scope(tenant, lineage=lineage)),
-            budget.session_usd if lineage else None,
+            "session_usd",
+            Account(Scope(tenant, lineage=lineage)) if lineage else None,
             "This session and its forks have spent their {}. Start a new one.",
         ),
         (
-            Account(Scope(tenant, profile), Period(midnight, midnight + _DAY)),
-            budget.daily_usd,
+            "user_daily_usd",
+            Account(person, today) if person else None,
+            "This user's budget of {} for today is spent. It starts again at midnight UTC.",
+        ),
+        (
+            "daily_usd",
+            Account(Scope(tenant, profile), today),
             "Today's budget of {} is spent. It starts again at midnight UTC.",
         ),
     )
-    return [Cap(account, limit, when_spent) for account, limit, when_spent in rows if limit is not None]
+    return [
+        Cap(setting, account, limit, when_spent)
+        for setting, account, when_spent in rows
+        if account and (limit := getattr(budget, setting)) is not None
+    ]

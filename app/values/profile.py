@@ -237,10 +237,12 @@ class Budget(Section):
     session_usd: Dollars | None = None
     daily_usd: Dollars | None = None
     """The most that all of a tenant's sessions on this profile may cost in one UTC day."""
+    user_daily_usd: Dollars | None = None
+    """The most that one user's sessions on this profile may cost in one UTC day."""
 
     @property
     def has_caps(self) -> bool:
-        return self.session_usd is not None or self.daily_usd is not None
+        return self.session_usd is not None or self.daily_usd is not None or self.user_daily_usd is not None
 
 
 class Repair(StrEnum):

@@ -198,6 +198,8 @@ class Session(Value, kw_only=True):
     """The sum of the figures that providers reported."""
     kind: Literal["native", "relay"] = "native"
     title: str | None = None
+    had_token: bool = False
+    """Whether it has no user and a session token was issued for it."""
     latest_erasure: str | None = None
     """The latest erasure of its user's memory or of a learned skill."""
 

@@ -83,6 +83,11 @@ class TurnError(Value):
     def of(cls, problem: Problem) -> "TurnError":
         return cls(problem.status, problem.code, problem.detail, problem.retry_after, problem.members)
 
+    @property
+    def limit(self) -> str | None:
+        """The setting that was reached, if that is the error."""
+        return self.members.get("limit")
+
     def problem(self, turn_id: str) -> Problem:
         members = {**self.members, "turn_id": turn_id}
         return Problem(self.status, self.code, self.detail, retry_after=self.retry_after, **members)

@@ -13,7 +13,10 @@ from tests.support.world import ok
 
 APP = Path(app.__file__).parent
 PLAIN = ("run", "run_many", "all", "one", "value", "values")
-FEATURES = "[budget]\ndaily_usd = 100\nsession_usd = 100\n[cache]\nkeep_warm = 'fixed'\nkeep_warm_pings = 2"
+FEATURES = (
+    "[budget]\ndaily_usd = 100\nsession_usd = 100\nuser_daily_usd = 100\n"
+    "[cache]\nkeep_warm = 'fixed'\nkeep_warm_pings = 2"
+)
 ON_A_TIMER = {"due", "overdue", "renew", "asked_to_stop", "sessions_with_expired"}
 
 

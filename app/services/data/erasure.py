@@ -1,4 +1,4 @@
-"""Erases a user on request, and sessions that have outlived the retention period."""
+"""Erases a user on request, sessions past the retention period, and what limits no longer need."""
 
 import asyncio
 import logging
@@ -8,8 +8,10 @@ from functools import partial
 from app.errors import Invalid, NotFound, StoreUnavailable
 from app.services.core import Core
 from app.services.learning.memory import Memories
+from app.services.runtime.rates import MINUTE
 from app.settings import named_keys
-from app.store import erasure, relay, tokens
+from app.store import admissions, erasure, relay, spending, tokens
+from app.store.tx import Tx
 from app.values.sessions import Caller
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ class Eraser:
     def __init__(self, core: Core, memories: Memories) -> None:
         self._core = core
         self._memories = memories
+        core.background.append(self._sweep_counts)
         if (retention := core.settings.retention) is not None:
             core.background.append(partial(self._retain, retention))
 
@@ -61,6 +64,22 @@ class Eraser:
             await core.database.scrub()
             logger.info("erased %d session(s) past their retention", erased)
         return erased
+
+    async def erase_old_counts(self) -> None:
+        """Erase what was counted of each person in a minute or a day that is over."""
+        ended = self._core.clock() - MINUTE  # another replica's clock may be behind
+
+        def erase(tx: Tx) -> None:
+            admissions.drop_older(tx, ended - MINUTE)
+            spending.drop_ended(tx, ended)
+
+        await self._core.database.write(erase)
+
+    async def _sweep_counts(self) -> None:
+        while True:
+            await asyncio.sleep(MINUTE)
+            with suppress(StoreUnavailable):
+                await self.erase_old_counts()
 
     async def _retain(self, retention: float) -> None:
         while True:

@@ -24,6 +24,7 @@ from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import UNTRACED, Traces
 from app.store.database import Database
 from app.values.base import Clock
+from app.values.budgets import person_in
 from app.values.calls import CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
 from app.values.messages import Document, Entry, Message, Role, text_tokens
 from app.values.prefix import Prefix
@@ -100,6 +101,7 @@ class ModelCaller:
             at=0,
             span=UNTRACED,
             lineage=session.lineage,
+            person=person_in(session),
             prompt=prompt.replace(documents=((len(conversation.log), _document_bytes(messages)),)),
             turn_id=turn_id,
             prompt_version=session.state.version,

@@ -6,26 +6,26 @@ from functools import partial
 from cachetools import LRUCache
 
 from app.errors import Problem
+from app.services.model_calls.refusals import Balance, refusal
 from app.services.model_calls.settle import ModelCall
+from app.services.runtime.metrics import Metrics
 from app.store import calls, spending
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.budgets import Cap
-from app.values.calls import Purpose
 from app.values.profile import Budget, Version
 from app.values.turns import LedgerEntry
 
 _COUNTED_ACCOUNTS = 100_000
 _OVERDUE_AT_ONCE = 1000
-_RETRY_SECONDS = 10
-"""The vendors' SDKs try again twice, and the calls under way need time to end before the last try."""
 
 
 class Reservations:
     """Reserves a call's input cost in the database, and keeps that alive while this replica runs the call."""
 
-    def __init__(self, database: Database, lease_seconds: float) -> None:
+    def __init__(self, database: Database, metrics: Metrics, lease_seconds: float) -> None:
         self._database = database
+        self._metrics = metrics
         self._seconds = lease_seconds
         self.beat_seconds = lease_seconds / 4
         """How often `renew` has to run."""
@@ -46,17 +46,15 @@ class Reservations:
     async def reserve(self, caps: Sequence[Cap], usd: float, if_lost: LedgerEntry) -> None:
         """Reserve `usd` under every cap, or raise the refusal. `if_lost` is booked if this replica dies."""
         by_id = {cap.account.id: cap for cap in caps}
-        # A review runs while its user is likely to write again, so it must leave room for that turn.
-        needed = usd if if_lost.purpose is Purpose.REVIEW else 0
 
         def reserve(tx: Tx) -> Problem | None:
-            used = []
+            balances = []
             for account_id, cap in sorted(by_id.items()):
                 spent = spending.add(tx, account_id, 0)
                 if account_id not in self._counted and (total := spending.in_ledger(tx, cap.account)) > spent:
                     spent = spending.add(tx, account_id, total - spent)
-                used.append((cap, spent, spending.reserved(tx, account_id) + needed))
-            if problem := _refusal(used, if_lost.at):
+                balances.append(Balance(cap, spent, spending.reserved(tx, account_id)))
+            if problem := refusal(balances, usd, if_lost.purpose, if_lost.at):
                 spending.drop_unused(tx, list(by_id))
             else:
                 spending.reserve(tx, list(by_id), usd, if_lost, self._seconds)
@@ -67,6 +65,7 @@ class Reservations:
         self._counted.update(dict.fromkeys(by_id, True))
         if problem is not None:
             del self._live[if_lost.key]
+            self._metrics.limit_refusals.labels(if_lost.profile, problem.members["limit"]).inc()
             raise problem
         self._live[if_lost.key] = True
 
@@ -107,20 +106,3 @@ def _book_lost(key: int, tx: Tx) -> LedgerEntry | None:
     calls.book(tx, entry.replace(key=~key), touched=False)
     spending.charge(tx, accounts, entry.usage.cost_usd)
     return entry
-
-
-def _refusal(used: Sequence[tuple[Cap, float, float]], now: float) -> Problem | None:
-    """Return why no further call may begin, given each cap with the dollars spent and reserved under it."""
-    # A cap that never starts again is named first, since waiting for another would not help.
-    for cap, spent, _ in sorted(used, key=lambda one: one[0].account.period is not None):
-        if spent >= cap.limit:
-            detail = cap.when_spent.format(f"${cap.limit:g}")
-            wait = cap.account.period.end - now if cap.account.period else None
-            return Problem(402, "budget_exceeded", detail, retry_after=wait)
-    for cap, spent, reserved in used:
-        if spent + reserved >= cap.limit:
-            detail = (
-                f"Calls that are under way have reserved what is left of a ${cap.limit:g} budget. Try again."
-            )
-            return Problem(429, "budget_reserved", detail, retry_after=_RETRY_SECONDS)
-    return None

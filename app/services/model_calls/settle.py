@@ -10,7 +10,7 @@ from app.services.model_calls.pricing import as_served, lost_cost, priced
 from app.services.model_calls.targets import Target
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
-from app.values.budgets import Cap, caps_on
+from app.values.budgets import Cap, Scope, caps_on
 from app.values.calls import Purpose, Usage
 from app.values.parity import Baseline, Measure, Segment
 from app.values.profile import Version
@@ -33,6 +33,8 @@ class ModelCall(Value):
     span: CallSpan
     lineage: str
     """The session whose budget it counts against, which a fork shares with its parent. It may be empty."""
+    person: Scope | None
+    """The person whose budget it counts against, even if their session is erased meanwhile."""
     prompt: Prompt
     key: int = 0
     """Tells it from every other call. `Ledger.begin` gives it."""
@@ -46,7 +48,8 @@ class ModelCall(Value):
 
     @property
     def caps(self) -> list[Cap]:
-        return caps_on(self.version.config.budget, self.tenant, self.version.profile, self.lineage, self.at)
+        budget, profile = self.version.config.budget, self.version.profile
+        return caps_on(budget, self.tenant, profile, self.lineage, self.person, self.at)
 
 
 class Answer(Value):

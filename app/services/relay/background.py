@@ -13,9 +13,9 @@ from app.services.model_calls.pricing import priced
 from app.services.model_calls.settle import Answer
 from app.services.model_calls.targets import Target
 from app.services.relay.profiles import RelayProfiles
-from app.store import calls
+from app.store import calls, sessions
 from app.values.base import Value, dumps
-from app.values.budgets import caps_on
+from app.values.budgets import caps_on, person_in
 from app.values.calls import Usage
 from app.values.profile import Version
 from app.values.turns import LedgerEntry
@@ -52,7 +52,11 @@ class BackgroundCalls:
             return None
         version = await self._profiles.admit(row.profile, tenant)
         target = (await self._profiles.target(version, row.model)).under(row.usage.mode)
-        caps = caps_on(version.config.budget, tenant, row.profile, row.session_id, row.at)
+        budget, person = version.config.budget, None
+        if budget.user_daily_usd is not None:
+            session = await self._core.database.read(lambda tx: sessions.find(tx, row.session_id, tenant))
+            person = person_in(session) if session else None
+        caps = caps_on(budget, tenant, row.profile, row.session_id, person, row.at)
         return Unfinished(key, target, [cap.account.id for cap in caps])
 
     async def fetched(self, call: Unfinished, answer: Answer) -> None:

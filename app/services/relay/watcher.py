@@ -27,6 +27,7 @@ from app.services.relay.shapes import shape_of
 from app.services.runtime.heavy import off_loop
 from app.store import relay
 from app.values.base import dumps
+from app.values.budgets import Scope
 from app.values.calls import Purpose
 
 
@@ -66,18 +67,20 @@ class Watcher:
         if seen is not None and (lifetime := asked_lifetime(seen.outline.body, target.traits)):
             target = await self._profiles.target(incoming.version, request.model, lifetime)
             target = target.under(request.target.mode)
+        name = users.session_user(user)
         call = ModelCall(
             session_id=session_id,
             tenant=incoming.tenant,
             version=incoming.version,
             purpose=Purpose.COMPACTION if compacts else purpose,
-            user=users.session_user(user),
+            user=name,
             client=headers.client_name(incoming.headers),
             target=target,
             endpoint=request.endpoint,
             at=request.at,
             span=request.span,
             lineage=session_id,
+            person=Scope(incoming.tenant, incoming.version.profile, user=name) if name else None,
             prompt=prompt_of(request, seen.outline if seen else None),
         )
         return Watch(self._ledger.begin(call, request.at), seen, aside=aside)

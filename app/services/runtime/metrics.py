@@ -9,6 +9,7 @@ from app.values.usage import UPKEEP
 _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
 _USUAL_STATUSES = (200, 502)
+_LIMITS = ("turns_per_minute", "sessions_per_minute", "session_usd", "user_daily_usd", "daily_usd")
 _FIRST_TOKEN_BUCKETS = (0.05, 0.25, 1, 2.5, 10, 60)
 _OVERHEAD_BUCKETS = (0.002, 0.005, 0.01, 0.05, 0.25, 1)
 
@@ -42,6 +43,9 @@ class Metrics:
             "profile",
         )
         self.turns = self.counter("turns", "Turns that have ended.", "profile", "status")
+        self.limit_refusals = self.counter(
+            "limit_refusals", "Requests and model calls that a rate or a budget refused.", "profile", "limit"
+        )
         self.tokens = self.counter(
             "tokens", "Tokens that providers reported.", "kind", "purpose", "profile", "model"
         )
@@ -98,6 +102,8 @@ class Metrics:
             self.lookups.labels(profile, result)
         for source in ("reported", "estimated"):
             self.calls.labels(profile, source)
+        for limit in _LIMITS:
+            self.limit_refusals.labels(profile, limit)
         for code in _USUAL_STATUSES:
             self.relayed.labels(profile, code)
         for cause in Cause:

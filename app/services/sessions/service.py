@@ -18,6 +18,7 @@ from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
 from app.services.runtime.heavy import off_loop
 from app.services.runtime.leases import Leases
+from app.services.runtime.rates import Rates
 from app.services.sessions.filling import Filling, History
 from app.services.tools.toolsets import check_offered
 from app.store import blocks, chats, erasure, notices, sessions, transcript
@@ -50,12 +51,16 @@ class Draft(Value):
     session: Session
     setup: Setup
     history: History
+    admit: Callable[[Tx], None] | None = None
+    """Counts it against a browser's rate, or raises 429."""
 
     def insert(self, tx: Tx) -> bool:
         """Insert the session without its history. Returns False if its conversation key is taken."""
         session = self.session
         if not sessions.insert(tx, session, epochs.bucket(session.lineage)):
             return False
+        if self.admit is not None:
+            self.admit(tx)
         blocks.put_setup(tx, session.id, self.setup)
         return True
 
@@ -69,6 +74,7 @@ class Sessions:
     conversations: Conversations
     hooks: Hooks
     filling: Filling
+    rates: Rates
     clock: Clock
 
     async def create(
@@ -124,7 +130,8 @@ class Sessions:
             state=state,
             title=new.title,
         )
-        return Draft(session, setup, history)
+        admit = partial(self.rates.admit_session, session=session, config=config) if caller.browser else None
+        return Draft(session, setup, history, admit)
 
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
         """Refuse a model that a new session of the profile could not run on."""

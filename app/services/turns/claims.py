@@ -2,10 +2,12 @@
 
 from app.errors import Conflict, Invalid
 from app.services.runtime.leases import Leases, QueuePosition
+from app.services.runtime.rates import Rates
 from app.services.turns import unanswered
 from app.services.turns.request import Idempotency, TurnRequest
 from app.store import turns
 from app.store.tx import Tx
+from app.values.sessions import Caller
 from app.values.turns import Status, Turn
 
 
@@ -17,10 +19,10 @@ class Repeated(Exception):
 
 
 def claim(
-    tx: Tx, leases: Leases, turn: Turn, tenant: str | None, request: TurnRequest
+    tx: Tx, leases: Leases, rates: Rates, turn: Turn, caller: Caller, request: TurnRequest
 ) -> tuple[Turn, QueuePosition, list[str]]:
     """Record and queue the turn. Returns it, its place in the queue, and the turns that it interrupted."""
-    position = leases.arrive(tx, turn.id, turn.session_id, tenant)
+    position = leases.arrive(tx, turn.id, turn.session_id, caller.tenant)
     position.snapshot.session.require_native()
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
     carried: tuple[str, ...] = ()
@@ -30,6 +32,8 @@ def claim(
                 _repeat(tx, turn.session_id, held)
         turns.hand_over(tx, failed, turn.id)
         carried = failed.input.interrupts if failed.input else ()
+    if caller.browser is not None:
+        rates.admit_turn(tx, position.snapshot, turn.id)
 
     interrupted = []
     if position.ahead:

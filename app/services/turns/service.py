@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -20,7 +21,7 @@ from app.services.turns.run import TurnRun
 from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Stopwatch
 from app.settings import MIB
-from app.store import session_queue, turns
+from app.store import admissions, erasure, session_queue, turns
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.events import NoticeGiven
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 _RESUMABLE_BYTES = 16 * MIB
 _CANCEL_WAIT_SECONDS = 5
+
+Create = Callable[[Tx], object]
 
 
 class Turns:
@@ -45,8 +48,13 @@ class Turns:
         self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
         self.draining = False
 
-    async def submit(self, caller: Caller, session_id: str, request: TurnRequest) -> Feed:
-        """Start a turn, and return its feed once it is running or queued. A refusal leaves no trace."""
+    async def submit(
+        self, caller: Caller, session_id: str, request: TurnRequest, create: Create | None = None
+    ) -> Feed:
+        """Start a turn, and return its feed once it is running or queued. A refusal leaves no trace.
+
+        `create` inserts the session together with its first turn, so that a refusal leaves none behind.
+        """
         if self.draining:
             raise ShuttingDown()
         if len(self._tasks) >= self._settings.max_running_turns:
@@ -61,7 +69,7 @@ class Turns:
             metadata=request.metadata,
         )
         admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._claim_and_run(caller, turn, request, admitted))
+        task = asyncio.create_task(self._claim_and_run(caller, turn, request, create, admitted))
         self._tasks.add(task)
         keep_body_for(task)
         task.add_done_callback(self._tasks.discard)
@@ -108,15 +116,24 @@ class Turns:
         return feed
 
     async def _claim_and_run(
-        self, caller: Caller, turn: Turn, request: TurnRequest, admitted: asyncio.Future[Feed]
+        self,
+        caller: Caller,
+        turn: Turn,
+        request: TurnRequest,
+        create: Create | None,
+        admitted: asyncio.Future[Feed],
     ) -> None:
         stopwatch = Stopwatch()
         logs.session_id.set(turn.session_id)
         logs.turn_id.set(turn.id)
+
+        def claim(tx: Tx) -> tuple[Turn, QueuePosition, list[str]]:
+            if create is not None:
+                create(tx)
+            return claims.claim(tx, self._leases, self._steps.rates, turn, caller, request)
+
         try:
-            turn, position, interrupted = await self._database.write(
-                lambda tx: claims.claim(tx, self._leases, turn, caller.tenant, request)
-            )
+            turn, position, interrupted = await self._database.write(claim)
         except claims.Repeated as repeated:
             _answer(admitted, self._feed(repeated.turn))
             return
@@ -131,11 +148,14 @@ class Turns:
         if turn.input and turn.input.interrupts:
             request = request.with_callbacks(rewrite=partial(unanswered.carried, self._database, turn.input))
         feed = self._live[turn.id] = LiveFeed(turn)
+        discard = partial(
+            self._discard, lease, counted=caller.browser is not None, created=create is not None
+        )
         profile = position.snapshot.session.profile
         running = self._steps.metrics.running.labels(profile)
         try:
             with running.track_inprogress(), self._steps.traces.turn(profile, lambda: feed.turn):
-                await self._run_to_end(lease, position, request, feed, admitted, stopwatch)
+                await self._run_to_end(lease, position, request, feed, admitted, discard, stopwatch)
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
@@ -151,6 +171,7 @@ class Turns:
         request: TurnRequest,
         feed: LiveFeed,
         admitted: asyncio.Future[Feed],
+        discard: Callable[[], Awaitable[None]],
         stopwatch: Stopwatch,
     ) -> None:
         run, claim, ours = TurnRun(self._steps, lease, request, feed, stopwatch), position.snapshot, True
@@ -167,7 +188,7 @@ class Turns:
             self._steps.metrics.overhead.labels(claim.session.profile).observe(stopwatch.overhead)
         except Exception as error:
             if isinstance(error, Problem) and not admitted.done():
-                await self._discard(lease)
+                await discard()
                 _answer(admitted, error)
                 feed.finish(run.turn.replace(status=Status.FAILED, error=TurnError.of(error)))
                 return
@@ -190,10 +211,18 @@ class Turns:
         lease.stop_if_told(await self._database.write(start))
         lease.check()
 
-    async def _discard(self, lease: Lease) -> None:
+    async def _discard(self, lease: Lease, *, counted: bool, created: bool) -> None:
+        """Undo the claim of a turn that was refused after it, with its session if that came with it."""
+
         def discard(tx: Tx) -> None:
             release(tx, lease)
             turns.discard(tx, lease.session_id, lease.id)
+            # A turn that has queued behind it has the lease now, and so keeps the session.
+            erased = created and erasure.erase_if(
+                tx, lease.session_id, lambda session: not session.state.length
+            )
+            if counted:
+                admissions.remove(tx, [lease.id, lease.session_id] if erased else [lease.id])
 
         try:
             await self._database.write(discard)

@@ -19,6 +19,7 @@ from app.services.profiles.service import Profiles
 from app.services.runtime.in_flight import paced
 from app.services.runtime.leases import Leases
 from app.services.runtime.metrics import Metrics
+from app.services.runtime.rates import Rates
 from app.services.runtime.traces import Traces
 from app.services.tools.mcp.pool import McpPool
 from app.services.tools.toolsets import Toolsets
@@ -46,10 +47,11 @@ class Steps:
         self.profiles = profiles = Profiles(settings.home, database, metrics, clock, toolsets.named)
         self.targets = targets = Targets(self.environ, settings.model)
         self.leases = Leases(database, settings, metrics)
+        self.rates = Rates(metrics, clock)
         self.conversations = conversations = Conversations(
             database, profiles, metrics, settings.warm_cache_bytes
         )
-        reservations = Reservations(database, settings.lease_seconds)
+        reservations = Reservations(database, metrics, settings.lease_seconds)
         self.ledger = ledger = Ledger(database, metrics, reservations)
         self.authoriser = authoriser = Authoriser(targets, reservations)
         self.caller = caller = ModelCaller(

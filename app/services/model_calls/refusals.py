@@ -1,0 +1,61 @@
+"""Decides whether the budgets leave room for a call. Pure functions."""
+
+from collections.abc import Sequence
+
+from app.errors import Problem
+from app.values.base import Value
+from app.values.budgets import Cap
+from app.values.calls import Purpose
+
+_RETRY_SECONDS = 10
+"""The vendors' SDKs try again twice, and the calls under way need time to end before the last try."""
+_TOO_DEAR = (
+    "This request could cost far more than is left of this user's {} for today, and take what others need of "
+    "daily_usd. Send less, or wait until midnight UTC."
+)
+_RESERVED = "Calls that are under way have reserved what is left of a {} budget. Try again."
+
+
+class Balance(Value):
+    """The dollars that were spent under a cap, and those that the calls under way have reserved."""
+
+    cap: Cap
+    spent: float
+    reserved: float
+
+    @property
+    def left(self) -> float:
+        return self.cap.limit - self.spent - self.reserved
+
+
+def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: float) -> Problem | None:
+    """Return why a call that would reserve `usd` may not begin, or None if it may."""
+    # A cap that never starts again is named first, since waiting for another would not help.
+    for balance in sorted(balances, key=lambda balance: balance.cap.account.period is not None):
+        if balance.spent >= balance.cap.limit:
+            return _exceeded(balance.cap, balance.cap.when_spent, now)
+    if cap := _crowds_others_out([balance.replace(reserved=0) for balance in balances], usd):
+        return _exceeded(cap, _TOO_DEAR, now)
+    # A review runs while its user is likely to write again, so it must leave room for that turn.
+    needed = usd if purpose is Purpose.REVIEW else 0
+    full = next((balance.cap for balance in balances if balance.left <= needed), None)
+    if cap := full or _crowds_others_out(balances, usd):
+        detail = _RESERVED.format(f"${cap.limit:g}")
+        return Problem(429, "budget_reserved", detail, retry_after=_RETRY_SECONDS, limit=cap.setting)
+    return None
+
+
+def _crowds_others_out(balances: Sequence[Balance], usd: float) -> Cap | None:
+    """Return a person's cap if the call could pass it by more than it would leave of the tenant's."""
+    by_setting = {balance.cap.setting: balance for balance in balances}
+    own, shared = by_setting.get("user_daily_usd"), by_setting.get("daily_usd")
+    if own and shared and usd - own.left > max(shared.left - usd, 0):
+        return own.cap
+    return None
+
+
+def _exceeded(cap: Cap, detail: str, now: float) -> Problem:
+    wait = cap.account.period.end - now if cap.account.period else None
+    return Problem(
+        402, "budget_exceeded", detail.format(f"${cap.limit:g}"), retry_after=wait, limit=cap.setting
+    )
