@@ -105,7 +105,7 @@ def test_a_token_opens_only_the_conversation_routes_of_its_own_session(locked, a
         }
 
     assert opened(acmes) == FOR_TOKENS
-    assert opened(acmes | {"session_id": locked.session()}) == set()
+    assert opened(acmes | {"session_id": locked.session(user="ada")}) == set()
 
 
 def test_only_an_admin_chooses_a_tenant(locked, acmes):

@@ -1,12 +1,15 @@
 """What a user may do, with a user token or a JWT. `test_user_isolation` has what they may not reach."""
 
+import threading
 from urllib.parse import quote
 
 import pytest
 
+from app.simulator import Reply
 from tests.routers.http.test_tokens import bearer, signed_in
 from tests.services.learning import steps
 from tests.support.files import document
+from tests.support.relay import Agent, relay_profile
 from tests.support.world import events, ok
 
 AS_ADMIN = {"authorization": "Bearer admin-key"}
@@ -86,6 +89,32 @@ def test_lists_files_and_idempotency_keys_do_not_cross_users(locked):
     ok(locked.http.get("/sessions/ses_%00", headers=ann), 404)
     assert ok(locked.post_turn(bobs, [{"type": "document", "url": path}], bob), 404)
     assert locked.turn(bobs, "Another body", headers=bob | key)["session_id"] == bobs
+
+
+def test_a_relayed_session_is_no_users(world):
+    relay_profile(world)
+    agent, ann = Agent(world, "messages"), signed_in(world)
+    agent.headers["x-warmprefix-user"] = "ann"
+    agent.say("Hello")
+
+    [relayed] = listed(world, None, user="ann")
+
+    assert listed(world, ann) == []
+    ok(world.http.delete(f"/sessions/{relayed}", headers=ann), 404)
+
+
+def test_erasing_a_session_in_mid_reply_gives_no_budget_back(locked):
+    locked.profile(toml="[budget]\nuser_daily_usd = 0.001")
+    ann = signed_in(locked)
+    session, body = started(locked, ann), {"input": "Hello", "stream": True}
+    locked.sim.script(Reply("A long answer.", gate=threading.Event()))
+
+    with locked.http.stream("POST", f"/sessions/{session}/turns", json=body, headers=ann) as stream:
+        sent = events(stream.iter_lines())
+        next(name for _, name, _ in sent if name == "text.delta")
+        ok(locked.http.delete(f"/sessions/{session}", headers=ann), 204)
+
+    assert ok(locked.post_turn(started(locked, ann), "Again", ann), 402)["code"] == "budget_exceeded"
 
 
 def test_the_request_picks_one_of_the_profiles_that_accept_a_jwt(locked, issuer):
