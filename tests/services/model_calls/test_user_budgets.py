@@ -1,5 +1,6 @@
 """Each person has a budget for the day, which nothing gives back and nobody else can take."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,10 @@ from app.simulator import Reply
 from app.values.budgets import Account, Period, Scope
 from tests.routers.http.test_tokens import bearer, signed_in
 from tests.services.model_calls.test_budgets import DIME, FLAT_PRICES
+from tests.services.relay.test_background import DONE, PATH, QUEUED
 from tests.support.chat_client import Client, user
-from tests.support.relay import Agent, relay_profile
+from tests.support.idle import VISIT
+from tests.support.relay import Agent, Canned, RawProvider, booked, relay_profile
 from tests.support.world import events, ok, until
 
 UNTIL_MIDNIGHT = 14.5 * 3600 - 1
@@ -138,6 +141,29 @@ def test_a_relayed_call_whose_session_is_erased_meanwhile_still_counts(world):
             gate.set()
     sending.result()
     ok(relayed(world, "ann"), 402)
+
+
+def test_a_ping_and_the_result_of_a_background_call_are_charged_to_their_user(world, loop, request):
+    def charged():
+        [(usd,)] = world.sql("SELECT usd FROM spending")
+        assert usd == pytest.approx(sum(booked(world, "cost_usd")))
+        return usd
+
+    provider, caps = RawProvider(loop), f"{FLAT_PRICES}\n[budget]\nuser_daily_usd = 5"
+    request.addfinalizer(provider.stop)
+    world.profile(toml=f"[cache]\nkeep_warm_pings = 1\n{caps}")
+    world.turn(world.session(user="ann"), "Hello")
+    world.clock.advance(VISIT)
+    world.settle()
+    assert booked(world, "purpose") == ["turn", "keep_warm"]
+    before = charged()
+
+    relay_profile(world, "responses", url=provider.url, toml=caps)
+    provider.reply = Canned([json.dumps(QUEUED).encode()])
+    ok(world.http.post(PATH, json={"model": "gpt-6.1-sol", "background": True, "input": "Hi", "user": "ann"}))
+    provider.reply = Canned([json.dumps(DONE).encode()])
+    ok(world.http.get(f"{PATH}/resp_1"))
+    assert charged() == pytest.approx(before + 0.153)
 
 
 def test_the_accounts_of_tenants_and_sessions_keep_their_stored_ids():
