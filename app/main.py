@@ -16,6 +16,7 @@ from app import __version__
 from app.errors import Problem, StartupError
 from app.providers import Transport
 from app.routers import console
+from app.routers.ai_sdk import routes as ai_sdk
 from app.routers.chat_completions import routes as chat_completions
 from app.routers.http.middleware import add_middleware
 from app.routers.http.openapi import describe
@@ -39,6 +40,7 @@ _ROUTERS = (
     turns,
     relay,
     chat_completions,
+    ai_sdk,
     data,
     sessions,
     messages,

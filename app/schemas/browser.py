@@ -32,6 +32,7 @@ class BrowserSession(BaseModel):
     """What a browser reads of a session."""
 
     id: str
+    chat_id: str | None = Field(description="The id of its chat on `/ai-sdk`.")
     status: Literal["open", "ended"]
     title: str | None
     tool_calls: list[BrowserToolCall] = Field(description="The calls that the client has to answer.")

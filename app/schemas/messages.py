@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from app.schemas.common import Body
 from app.schemas.tools import ToolCallOut
-from app.values.attachments import essence
+from app.values.attachments import attachment_url, essence
 from app.values.messages import Message, Role
 from app.values.sessions import RunBy, TranscriptRow
 
@@ -77,7 +77,7 @@ class MessageOut(BaseModel):
             AttachmentOut(
                 type=attached.type,
                 name=attached.name or None,
-                url=attached.url or f"/sessions/{session_id}/messages/{line.id}/attachments/{index}",
+                url=attachment_url(session_id, line.id, index, attached),
                 media_type=essence(attached.media_type) or None,
                 size=None if attached.url else attached.size,
             )

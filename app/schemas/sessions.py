@@ -78,6 +78,7 @@ class SessionOut(BaseModel):
     profile: str
     user: str | None
     key: str | None
+    chat_id: str | None = Field(description="The id of its chat on `/ai-sdk`.")
     parent_id: str | None
     kind: Literal["native", "relay"] = Field(
         description="A `relay` session holds only figures, since its client keeps the history."

@@ -17,6 +17,7 @@ from app.services.idle.advice import Advisor
 from app.services.idle.pings import Pings
 from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
+from app.services.page_chats.service import PageChats
 from app.services.plugins import Plugins
 from app.services.refresh.service import Refreshes
 from app.services.relay.savings import Savings
@@ -32,6 +33,7 @@ class Services(Core):
         super().__post_init__()
         self.access = Access(self)
         self.attachments = Attachments(self.database, self.turns, self.settings)
+        self.page_chats = PageChats(self, self.attachments)
         self.refreshes = Refreshes(self)
         pings = Pings(self)
         self.idle = IdleSessions(self, pings)

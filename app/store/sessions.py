@@ -14,8 +14,8 @@ from app.values.base import dumps_text
 from app.values.calls import Usage
 from app.values.sessions import Session, State
 
-COLUMNS = f"""id, tenant, profile, user_id, key, lineage, parent_id, status, client_metadata, created_at,
-    started_at, updated_at, touched_at, revision, state, kind, title,
+COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, parent_id, status, client_metadata,
+    created_at, started_at, updated_at, touched_at, revision, state, kind, title,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, had_token,
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 BY_ID = "id = :id AND tenant = COALESCE(:tenant, tenant)"
@@ -41,15 +41,15 @@ def _state_columns(state: State) -> dict[str, Any]:
 
 
 def insert(tx: Tx, session: Session, bucket: int) -> bool:
-    """Store a new session. Return False if its id or its conversation key is taken."""
+    """Store a new session. Return False if its id, its conversation key or its chat's id is taken."""
     return bool(
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata, kind, title)
+                   client_metadata, chat_id, kind, title)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata, :kind, :title)
+                   :state, :metadata, :chat_id, :kind, :title)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)

@@ -61,6 +61,10 @@ class Attached(Value, eq=False):
         return self.digest, self.offset, self.name
 
 
+def attachment_url(session_id: str, message_id: str, index: int, attached: Attached) -> str:
+    return attached.url or f"/sessions/{session_id}/messages/{message_id}/attachments/{index}"
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 

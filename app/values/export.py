@@ -234,6 +234,7 @@ class SessionExport(Piece):
     version: Label | None = None
     user: Label | None = None
     key: Label | None = None
+    chat_id: Label | None = None
     status: Literal["open", "ended"] = "open"
     title: Label | None = None
     metadata: dict[str, Any] = {}

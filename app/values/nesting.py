@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, compress
+from operator import countOf
 from typing import Literal
 
 from app.errors import Invalid, Problem
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 _SQUARED = bytes.maketrans(b"{}", b"[]")
+_STEPS = bytes.maketrans(b"[],", b"\x01\xff\x00")
+_COMMAS = bytes.maketrans(b"[],", b"\x00\x00\x01")
 _CHUNK = 64 * 1024
 
 
@@ -27,6 +30,21 @@ def check_embedded(texts: Iterable[str], most_values: int, what: str) -> None:
     chunks = (structure for text in texts for structure in _structure(text.encode()))
     if any(total > most_values for total in accumulate(len(each) - each.count(b"]") for each in chunks)):
         raise Problem(413, "too_many_values", f"{what} have more than the limit of {most_values} values.")
+
+
+def check_length(field: str, array: bytes, most: int) -> None:
+    """Refuse a JSON array that has more than `most` items, in constant memory."""
+    if array.count(b",") < most:
+        return
+    depth, items = 0, 1
+    for structure in _structure(array):
+        depths = accumulate(memoryview(structure.translate(_STEPS)).cast("b"), initial=depth)
+        items += countOf(compress(depths, structure.translate(_COMMAS)), 1)
+        depth += structure.count(b"[") - structure.count(b"]")
+        if items > most:
+            raise Invalid(
+                f"too_many_{field}", f"{field}: there are more than the limit of {most}.", param=field
+            )
 
 
 def too_deep(most_depth: int) -> Invalid:

@@ -182,6 +182,8 @@ class Session(Value, kw_only=True):
     profile: str
     user: str | None
     key: str | None = None
+    chat_id: str | None = None
+    """The id that a page gave it, which is unique among its user's sessions on the profile."""
     lineage: str
     parent_id: str | None = None
     status: Literal["open", "ended"] = "open"

@@ -27,7 +27,7 @@ from app.values.sessions import Caller, InstructionUpdate, OpenCall, Session, Se
 T = TypeVar("T")
 
 SESSION_FIELDS = {
-    *("id", "lineage", "profile", "user", "key"),
+    *("id", "lineage", "profile", "user", "key", "chat_id"),
     *("status", "title", "metadata", "created_at", "started_at"),
 }
 """The fields of a session that an export and an import carry over unchanged."""

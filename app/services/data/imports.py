@@ -14,11 +14,12 @@ from app.services.profiles import epochs
 from app.services.sessions.filling import History
 from app.services.tools import approvals
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, history_index, sessions
+from app.store import blocks, history_index, page_chats, sessions
 from app.store import epochs as epoch_rows
 from app.store.tx import Tx
 from app.values.base import new_id
 from app.values.export import ExportedPrefix, SessionExport
+from app.values.page_chats import ChatName
 from app.values.parity import Declared, Timing
 from app.values.prefix import Prefix, RequestSettings
 from app.values.profile import Kind, Version
@@ -130,15 +131,19 @@ def _declaring_differences(conversation: Conversation) -> Conversation:
 
 
 def _insert(tx: Tx, conversation: Conversation) -> Session:
-    """Insert the session. It keeps its id and its conversation key if they are free."""
+    """Insert the session. It keeps its id, its conversation key and its chat's id if they are free."""
     session = conversation.session
     if session.key is not None and sessions.by_key(tx, session.tenant, session.profile, session.key):
         session = session.replace(key=None)
+    if session.chat_id and page_chats.find(
+        tx, ChatName(session.tenant, session.profile, session.user, session.chat_id)
+    ):
+        session = session.replace(chat_id=None)
     if sessions.find(tx, session.id, None) is not None:
         session = session.replace(id=new_id("ses"), state=approvals.withdrawn(session.state))
     bucket = epochs.bucket(session.lineage)
     while not sessions.insert(tx, session, bucket):  # another request took one of them just now
-        session = session.replace(id=new_id("ses"), key=None)
+        session = session.replace(id=new_id("ses"), key=None, chat_id=None)
     stored = put_blocks(tx, conversation.replace(session=session))
     if (baseline := stored.state.baseline) is not None and not stored.state.declared:
         stored = stored.with_state(baseline=baseline.replace(prefix=stored.state.prefix or ""))

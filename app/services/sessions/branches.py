@@ -67,6 +67,7 @@ class Branches:
                 id=new_id("ses"),
                 parent_id=parent.id,
                 key=None,
+                chat_id=None,
                 status="open",
                 created_at=now,
                 updated_at=now,

@@ -15,6 +15,12 @@ from app.values.sessions import TranscriptRow
 from app.values.turns import Turn
 
 
+class LaterTurns(Conflict):
+    def __init__(self) -> None:
+        detail = "Other messages have followed that turn's answer. Send discard_later to remove them."
+        super().__init__("later_turns", detail)
+
+
 class Consent(Value):
     """What a regeneration may remove from the history."""
 
@@ -50,7 +56,7 @@ def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing:
     if not (rows and rows[0].number == first_reply and rows[0].turn_id == turn.id):
         raise NotInHistory
 
-    answer = len(list(takewhile(_answers, rows)))
+    answer = len(list(takewhile(is_answer, rows)))
     _check_later(rows[answer:], consent, editing=editing)
     served = {tool.name for tool in stored.tools if tool.source != CLIENT}
     effects = [] if consent.effects else list(effects_in(rows, stored.state, served))
@@ -64,15 +70,20 @@ def find(tx: Tx, stored: Conversation, turn: Turn, consent: Consent, *, editing:
         raise Conflict(
             "turn_has_effects", f"{detail} Send a new message, or discard_effects with an API key."
         )
-    end = place + len(list(takewhile(is_result, rows[place + 1 :])))
+    end = end_of_round(rows, place)
     return Cut(rows[end].number, (), tuple(rows[end + 1 :]), after_effect=True)
+
+
+def end_of_round(rows: Sequence[TranscriptRow], place: int) -> int:
+    """Return the index of the last result in the round that has the row at `place`."""
+    return place + len(list(takewhile(is_result, rows[place + 1 :])))
 
 
 def is_result(row: TranscriptRow) -> bool:
     return row.message.role is Role.TOOL
 
 
-def _answers(row: TranscriptRow) -> bool:
+def is_answer(row: TranscriptRow) -> bool:
     """Return whether the row is part of an answer. A turn of only tool results goes on with an answer."""
     return is_result(row) or (row.message.role is Role.ASSISTANT and row.turn_id is not None)
 
@@ -81,5 +92,4 @@ def _check_later(later: Sequence[TranscriptRow], consent: Consent, *, editing: b
     if not consent.added and any(row.turn_id is None and not is_result(row) for row in later):
         raise Conflict("staff_message", "This would remove a message that staff added. Send a new message.")
     if later and not (editing or consent.later):
-        detail = "Other messages have followed that turn's answer. Send discard_later to remove them."
-        raise Conflict("later_turns", detail)
+        raise LaterTurns

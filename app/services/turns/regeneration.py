@@ -57,7 +57,7 @@ class Regeneration:
                 raise Invalid("idempotency_key_spent", KEY_IS_SPENT, turn_id=feed.turn.id, committed=True)
             return feed
         old, given = await self._database.read(lambda tx: get_turn(tx, session, turn_id)), request.input
-        consent = consent.replace(added=caller.browser is None)
+        consent = consent.replace(added=consent.added and caller.browser is None)
         request = request.replace(
             input=given.replace(regenerates=turn_id),
             metadata=request.metadata or old.metadata,
@@ -155,7 +155,10 @@ def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent:
 
 
 def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput, tried: Sequence[str]) -> Rewrite:
-    earlier = _whole(tx, stored.session, cut.question)
+    ids = [row.message.client_id or row.id for row in cut.question]
+    # A turn that carried other inputs has several questions, and the client's id says which one is meant.
+    meant = ids.index(given.client_id) + 1 if given.client_id in ids else len(ids)
+    earlier = _whole(tx, stored.session, cut.question[:meant])
     if earlier and earlier[-1].role is Role.USER:
         own = earlier.pop()
         given = TurnInput(parts_of(own), context=own.context, client_id=own.client_id).edited(given)

@@ -42,16 +42,21 @@ def sent_again(tx: Tx, turn: Turn, given: TurnInput, stored: Conversation, tried
     return rewrite.replace(replaced=(*rewrite.replaced, *tried, turn.id))
 
 
-def _after_interrupted(tx: Tx, given: TurnInput, stored: Conversation) -> Rewrite:
+def interrupted(tx: Tx, session_id: str, given: TurnInput) -> dict[str, TurnInput]:
+    """Return the inputs that `given` carries, oldest first, by the ids of their turns."""
     found: dict[str, TurnInput] = {}
     left = list(given.interrupts)
     while left:
-        turn = turns.find(tx, stored.session.id, left.pop())
+        turn = turns.find(tx, session_id, left.pop())
         if turn and turn.input and turn.id not in found and _is_unanswered(turn):
             found[turn.id] = turn.input
             left += turn.input.interrupts
+    return {turn_id: found[turn_id] for turn_id in sorted(found)}
 
-    inputs = [found[turn_id] for turn_id in sorted(found)]
+
+def _after_interrupted(tx: Tx, given: TurnInput, stored: Conversation) -> Rewrite:
+    found = interrupted(tx, stored.session.id, given)
+    inputs = list(found.values())
     awaited = {call.id for call in stored.state.awaited}
     answers = (each.results for each in inputs if {result.id for result in each.results} == awaited)
     context = {name: fact for each in (*inputs, given) for name, fact in each.context.items()}

@@ -1,0 +1,1 @@
+"""The routes that the AI SDK's `useChat` calls."""

@@ -1,0 +1,191 @@
+"""Sends, reads, resumes and stops a page's chat. Every rule about turns is left to the native services."""
+
+import asyncio
+from collections.abc import Sequence
+
+from app.errors import Conflict, NotFound
+from app.services.core import Core
+from app.services.page_chats import actions, view
+from app.services.page_chats.actions import Sent
+from app.services.page_chats.view import Answer, Chat, Question
+from app.services.prefix.setup_changes import SetupChange
+from app.services.runtime.heavy import off_loop
+from app.services.sessions.service import NewSession
+from app.services.turns.attachments import Attachments
+from app.services.turns.cuts import Consent
+from app.services.turns.feeds import Feed
+from app.services.turns.request import Idempotency, TurnRequest
+from app.services.turns.service import Create
+from app.store import page_chats, transcript, turns
+from app.store.tx import Tx
+from app.values.attachments import PATH, attachment_url
+from app.values.base import Value
+from app.values.messages import Part, Text
+from app.values.page_chats import ChatName, Ending
+from app.values.prefix import Choices
+from app.values.sessions import Caller
+
+_ATTEMPTS = 3
+
+
+class Stream(Value):
+    """What a page is sent of one answer: its stored part, and then a turn's events."""
+
+    session_id: str
+    answer: Answer | None
+    feed: Feed | None
+    """None if the page has more to send before a turn can start."""
+
+
+class PageChats:
+    def __init__(self, core: Core, attachments: Attachments) -> None:
+        self._core = core
+        self._database = core.database
+        self._attachments = attachments
+
+    async def send(self, caller: Caller, name: ChatName, sent: Sent, files: Sequence[str]) -> Stream:
+        """Act on the end of a page's messages. `files` names each file's place in the body."""
+        if sent.decisions and caller.browser and not caller.browser.may_approve:
+            if sent.asks == "continue":
+                caller.browser.require_approver()
+            sent = sent.replace(decisions=())  # a new message leaves the waiting calls undecided
+        size = sum(len(part.text if isinstance(part, Text) else part.url) for part in sent.parts)
+        digest = await off_loop(size, actions.digest_of, sent)
+        for _ in range(_ATTEMPTS):
+            try:
+                return await self._send(caller, name, sent, digest, files)
+            except NotFound as missing:
+                if missing.code != "session_not_found":  # another request made the chat first, or erased it
+                    raise
+        raise Conflict("session_busy", "This chat keeps being replaced. Try again.", retry_after=1)
+
+    async def history(self, name: ChatName) -> tuple[Chat, dict[str, Ending]] | None:
+        """Return the whole chat, and how each turn went. A running turn is noted for `resume`."""
+        if (found := await self._find(name)) is None:
+            await self._core.profiles.default(name.profile, name.tenant)
+            return None
+        session_id, awaited = found
+        chat, endings = await self._database.read(
+            lambda tx: (view.read(tx, session_id, lambda _: False), page_chats.endings(tx, session_id))
+        )
+        await self._await(session_id, awaited, chat.unfinished[-1].id if chat.unfinished else None)
+        return chat, endings
+
+    async def resume(self, caller: Caller, name: ChatName) -> list[Stream]:
+        """Return the unfinished turns' answers, or the one that has ended since a page read the history."""
+        if (found := await self._find(name)) is None:
+            return []
+        session_id, awaited = found
+        chat = await self._database.read(lambda tx: view.read(tx, session_id, lambda _: True))
+        await self._await(session_id, awaited, None)
+        return [
+            Stream(
+                session_id,
+                chat.answer_of(turn.id),
+                await self._core.turns.follow(caller, session_id, turn.id),
+            )
+            for turn in chat.turns
+            if not turn.status.finished or turn.id == awaited
+        ]
+
+    async def stop(self, caller: Caller, name: ChatName) -> None:
+        if found := await self._find(name):
+            latest = await self._database.read(lambda tx: page_chats.latest_turns(tx, found[0]))
+            await self._cancel(caller, found[0], list(latest))
+
+    async def _find(self, name: ChatName) -> tuple[str, str | None] | None:
+        return await self._database.read(lambda tx: page_chats.find(tx, name))
+
+    async def _open(self, caller: Caller, name: ChatName, sent: Sent) -> tuple[Chat, Create | None]:
+        """Read the chat for `sent`. A new one comes with the step that stores it with its first turn."""
+        if found := await self._find(name):
+            await self._await(*found, None)
+            return await self._database.read(lambda tx: _read(tx, found[0], sent)), None
+        draft = await self._core.sessions.draft(caller, NewSession(name.profile, name.user))
+        draft = draft.replace(session=draft.session.replace(chat_id=name.id))
+        return Chat(draft.session, [], [], None), draft.insert
+
+    async def _await(self, session_id: str, stored: str | None, turn_id: str | None) -> None:
+        if turn_id != stored:
+            await self._database.write(lambda tx: page_chats.set_awaited(tx, session_id, turn_id))
+
+    async def _cancel(self, caller: Caller, session_id: str, turn_ids: Sequence[str]) -> None:
+        """Cancel the turns, the last first, so that none starts when the one before it ends."""
+        await asyncio.gather(*(self._core.turns.cancel(caller, session_id, each) for each in turn_ids[::-1]))
+
+    async def _send(
+        self, caller: Caller, name: ChatName, sent: Sent, digest: str, files: Sequence[str]
+    ) -> Stream:
+        chat, create = await self._open(caller, name, sent)
+        core, session_id = self._core, chat.session.id
+        action = actions.decide(chat, sent, digest)
+        if action.follows or action.input is None:
+            feed = await core.turns.follow(caller, session_id, action.follows) if action.follows else None
+            return Stream(session_id, action.answer, feed)
+
+        if action.input.parts and not action.regenerates:
+            key = _first_key(session_id, sent)
+        else:  # copies of a request that arrive together have read the same turns
+            key = actions.digest_of(session_id, digest, [turn.id for turn in chat.turns])
+        given, change = action.input, SetupChange(choices=Choices())
+        if files and given.parts:
+            given = given.replace(parts=await self._database.read(lambda tx: _in_chat(tx, chat, sent)))
+        request = TurnRequest(given, change, stream=True, idempotency=Idempotency(key, digest))
+
+        async def submit(request: TurnRequest) -> Feed:
+            if action.regenerates is None:
+                return await core.turns.submit(caller, session_id, request, create)
+            await self._cancel(caller, session_id, action.stops)
+            consent = Consent(later=sent.discard_later, added=False)
+            return await core.regeneration.submit(caller, session_id, action.regenerates, request, consent)
+
+        feed = await self._attachments.admit(
+            caller, session_id, request, files if action.input.parts else (), submit
+        )
+        return Stream(session_id, action.answer, feed)
+
+
+def _first_key(session_id: str, sent: Sent) -> str:
+    """Return the idempotency key of the turn that first sends a message."""
+    return actions.digest_of(session_id, sent.question_id)
+
+
+def _read(tx: Tx, session_id: str, sent: Sent) -> Chat:
+    """Read as much of the chat as `sent` concerns, which for a new message is only the last exchange."""
+    chat = view.read(tx, session_id, lambda _: True)
+    if sent.asks == "continue" or chat.place_of(sent.question_id) is not None:
+        return chat
+    first, _ = turns.by_key(tx, chat.session.tenant, _first_key(session_id, sent)) or (None, None)
+    if sent.asks == "send" and first is None:
+        return chat
+    chat = view.read(tx, session_id, sent.question_id.__eq__)
+    if first and first.outcome.message_range and chat.place_of(sent.question_id) is None:
+        raise Conflict("turn_not_in_history", "That message has left the chat. Load the chat again.")
+    return chat
+
+
+def _in_chat(tx: Tx, chat: Chat, sent: Sent) -> tuple[Part, ...]:
+    """Return the message's parts, with each stored file at its present path.
+
+    A regeneration stores its question under a new number, while the page keeps the path that it loaded.
+    """
+    session_id, place = chat.session.id, chat.place_of(sent.question_id)
+    question = None if place is None else chat.messages[place]
+    row = question.row if isinstance(question, Question) else None
+    paths = {
+        each.digest: attachment_url(session_id, row.id, index, each)
+        for index, each in enumerate(row.message.attachments if row else ())
+        if row
+    }
+
+    def moved(part: Part) -> Part:
+        if isinstance(part, Text) or not (path := PATH.fullmatch(part.url)):
+            return part
+        if path["session"] != session_id:  # even for an API key, whose backend passes on what a page wrote
+            raise NotFound("attachment", path[0])
+        number, index = int(path["number"]), int(path["index"])
+        then = transcript.stretch(tx, session_id, range(number, number + 1), rewound=True)
+        files = then[0].message.attachments[index:] if then else ()
+        return part.replace(url=paths.get(files[0].digest, part.url)) if files else part
+
+    return tuple(map(moved, sent.parts))

@@ -1,0 +1,181 @@
+"""Reads a chat as a page shows it: the transcript as questions and answers, with what is still under way."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from app.services.tools import rounds
+from app.services.turns import cuts, unanswered
+from app.store import page_chats, sessions, transcript, turns
+from app.store.tx import Tx
+from app.values.base import Value
+from app.values.messages import Message, Part, Role, ToolResult
+from app.values.sessions import Session, State, TranscriptRow
+from app.values.turns import Decision, Turn, TurnInput
+
+_READS = 3
+
+
+class Question(Value):
+    """A user's message. It has a `row` once it is in the transcript, and `parts` until then."""
+
+    id: str
+    turn_id: str | None
+    row: TranscriptRow | None = None
+    parts: tuple[Part, ...] = ()
+
+    def says(self, parts: tuple[Part, ...]) -> bool:
+        """Whether the parts have its text and as many files. A stored file comes back under another URL."""
+        given = Message(Role.USER, parts)
+        own = self.row.message if self.row else Message(Role.USER, self.parts)
+        return (given.text, len(given.attachments)) == (own.text, len(own.attachments))
+
+
+class Answer(Value):
+    """All the replies and tool results that follow a question, through however many turns."""
+
+    id: str
+    """The turn that began it. Unlike a message's number, that is not used again if the reply is lost."""
+    turn_id: str | None
+    """Its newest turn. A message that the application added has none."""
+    rows: tuple[TranscriptRow, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    """The results that are on their way into the transcript."""
+    decisions: tuple[Decision, ...] = ()
+
+    def kept(self, state: State) -> Self | None:
+        """Return what a regeneration keeps of it: all up to the last round in which a tool had an effect."""
+        if not (effects := list(rounds.effects_in(self.rows, state))):
+            return None
+        rows = self.rows[: cuts.end_of_round(self.rows, effects[-1][0]) + 1]
+        answered = {row.message.tool_call_id for row in rows}
+        left = [call.id for row in rows for call in row.message.tool_calls if call.id not in answered]
+        results = tuple(ToolResult(call_id, rounds.UNKNOWN_OUTCOME, is_error=True) for call_id in left)
+        return self.replace(rows=rows, results=results, decisions=())
+
+
+class Chat(Value):
+    session: Session
+    messages: list[Question | Answer]
+    turns: list[Turn]
+    """The unfinished turns and the newest one, in order."""
+    last_request: str | None
+    """The digest of the request that started the newest turn."""
+
+    @property
+    def unfinished(self) -> list[Turn]:
+        return [turn for turn in self.turns if not turn.status.finished]
+
+    def place_of(self, question_id: str) -> int | None:
+        ids = [isinstance(message, Question) and message.id for message in self.messages]
+        return ids.index(question_id) if question_id in ids else None
+
+    def answer_of(self, turn_id: str) -> Answer | None:
+        answers = (message for message in self.messages if isinstance(message, Answer))
+        return next((answer for answer in answers if answer.turn_id == turn_id), None)
+
+
+def read(tx: Tx, session_id: str, is_first: Callable[[str], bool]) -> Chat:
+    """Read the chat's end, back to the question whose id `is_first` accepts, or else all of it."""
+    session = sessions.get(tx, session_id, None)
+    for _ in range(_READS):  # a turn may commit between two of the statements
+        chat = _read(tx, session, is_first)
+        if (session := sessions.get(tx, session_id, None)).revision == chat.session.revision:
+            break
+    return chat
+
+
+def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:
+    latest = page_chats.latest_turns(tx, session.id)
+    found = [turn for turn_id in latest if (turn := turns.find(tx, session.id, turn_id))]
+    waiting = [_chain(tx, turn) for turn in found if turn.input and turn.replaced_by is None]
+    replaced = [chain[-1].outcome.message_range[0] for chain in waiting if chain[-1].outcome.message_range]
+
+    rows, end = [], session.state.last_message_number + 1
+    floor = min(replaced, default=end)
+    for row in transcript.backwards(tx, session.id, end):
+        rows.append(row)
+        if row.message.role is Role.USER and row.number < floor and is_first(_id_of(row)):
+            break
+    messages = _grouped(rows[::-1])
+    for chain in waiting:
+        messages = _with_waiting(tx, session.state, messages, chain)
+        turn = chain[0]
+        if turn is not found[-1] and messages and messages[-1].turn_id == turn.id:
+            messages += [Answer(turn.id, turn.id)] * isinstance(messages[-1], Question)  # keeps its place
+    return Chat(session, messages, found, latest[found[-1].id] if found else None)
+
+
+def _id_of(row: TranscriptRow) -> str:
+    return row.message.client_id or row.id
+
+
+def _grouped(rows: Sequence[TranscriptRow]) -> list[Question | Answer]:
+    """Group the rows into messages. System messages are the application's, and are left out."""
+    groups: list[list[TranscriptRow]] = []
+    for row in rows:
+        role, first = row.message.role, groups[-1][0] if groups else None
+        in_answer = first is not None and first.message.role is Role.ASSISTANT
+        if first and in_answer and cuts.is_answer(row) and (first.turn_id or role is Role.TOOL):
+            groups[-1].append(row)
+        elif role in (Role.USER, Role.ASSISTANT):
+            groups.append([row])
+    return list(map(_message, groups))
+
+
+def _message(rows: Sequence[TranscriptRow]) -> Question | Answer:
+    first = rows[0]
+    if first.message.role is Role.USER:
+        return Question(_id_of(first), first.turn_id, first)
+    newest = next(row for row in reversed(rows) if row.message.role is Role.ASSISTANT)
+    return Answer(first.turn_id or first.id, newest.turn_id, tuple(rows))
+
+
+def _chain(tx: Tx, turn: Turn) -> list[Turn]:
+    """Return a turn that has stored no reply, and those that it regenerates. Only the last may have one."""
+    _, *others = unanswered.chain(tx, turn.session_id, turn.id)
+    return [turn, *(found for other in others if (found := turns.find(tx, turn.session_id, other)))]
+
+
+def _with_waiting(
+    tx: Tx, state: State, messages: list[Question | Answer], chain: Sequence[Turn]
+) -> list[Question | Answer]:
+    """Return the messages as the turn `chain[0]` will leave them when it stores its first reply."""
+    turn, origin = chain[0], chain[-1]
+    said = next((each for each in chain if each.input and each.input.parts), None)
+    client_id = next((each.input.client_id for each in chain if each.input and each.input.client_id), None)
+    own = (
+        [Question(client_id or f"{said.id}_input", said.id, parts=said.input.parts)]
+        if said and said.input
+        else []
+    )
+    if origin.outcome.message_range:
+        # A regeneration that ended without a reply has replaced nothing.
+        return messages if turn.status.finished else _regenerating(state, messages, turn, origin, own)
+
+    given = origin.input or TurnInput()
+    carried = unanswered.interrupted(tx, turn.session_id, given)
+    earlier = [
+        Question(each.client_id or f"{turn_id}_input", turn_id, parts=each.parts)
+        for turn_id, each in carried.items()
+        if each.parts
+    ]
+    if state.round and messages and isinstance(last := messages[-1], Answer):
+        results = next((each.results for each in (given, *carried.values()) if each.results), ())
+        decisions = () if origin.status.finished else given.approvals
+        turn_id = last.turn_id if earlier or own else turn.id
+        messages = [*messages[:-1], last.replace(turn_id=turn_id, results=results, decisions=decisions)]
+    return [*messages, *earlier, *own]
+
+
+def _regenerating(
+    state: State, messages: list[Question | Answer], turn: Turn, origin: Turn, edited: list[Question]
+) -> list[Question | Answer]:
+    """Hide what a running regeneration of `origin` is about to replace."""
+    for place, answer in enumerate(messages):
+        if isinstance(answer, Answer) and any(row.turn_id == origin.id for row in answer.rows):
+            if edited:
+                ids = [message.id for message in messages[:place]]
+                return [*messages[: ids.index(edited[0].id) if edited[0].id in ids else place - 1], *edited]
+            kept = answer.kept(state if answer is messages[-1] else state.replace(round=()))
+            return [*messages[:place], *([kept.replace(turn_id=turn.id)] if kept else [])]
+    return messages
