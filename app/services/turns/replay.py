@@ -12,22 +12,24 @@ from app.values.events import (
     ToolDropped,
 )
 from app.values.messages import Role, ToolResult
-from app.values.sessions import TranscriptRow
+from app.values.sessions import TranscriptRow, message_id
 from app.values.turns import BETWEEN_REPLIES, Turn
 
 
 def events_of(rows: Iterable[TranscriptRow]) -> Iterator[Event]:
     """Yield a step for each reply, with its texts and calls whole, and each tool's result."""
-    before: TranscriptRow | None = None
+    last_input = None
     have_text: set[str | None] = set()
     for row in rows:
         message = row.message
-        if message.role is Role.TOOL:
+        if message.role is Role.USER:
+            last_input = row.turn_id, row.number
+        elif message.role is Role.TOOL:
             result = ToolResult(message.tool_call_id or "", message.text, message.is_error)
             yield ToolAnswered(result, row.id, message.approval)
         elif message.role is Role.ASSISTANT:
-            asked = before and before.message.role is Role.USER and before.turn_id == row.turn_id
-            yield StepStarted(row.id, before.id if before and asked else None)
+            follows_input = last_input == (row.turn_id, row.number - 1)
+            yield StepStarted(row.id, message_id(row.number - 1) if follows_input else None)
             if message.reasoning:
                 yield ReasoningDelta(message.reasoning, row.id)
             if message.text:
@@ -36,7 +38,6 @@ def events_of(rows: Iterable[TranscriptRow]) -> Iterator[Event]:
             for call in message.tool_calls:
                 dropped = call.run_by == "nobody"
                 yield ToolDropped(call.id, call.name, row.id) if dropped else ToolCalled(call, row.id)
-        before = row
 
 
 def announced(rows: Sequence[TranscriptRow], turn: Turn) -> list[TranscriptRow]:

@@ -165,6 +165,30 @@ def test_faulty_calls_are_repaired_and_the_unusable_ones_reported(kind, streamed
     assert json.loads(reply.calls[0].arguments) == {"a": "\ufffd \\ud83d"}
 
 
+def test_a_call_that_has_no_id_keeps_the_one_of_its_first_piece():
+    function = {"name": "look", "arguments": "{}"}
+    item = {"type": "function_call", **function}
+    streams = {
+        Kind.OPENAI_COMPATIBLE: chat_events({"tool_calls": [{"index": 0, "function": function}]}),
+        Kind.OPENAI: [
+            {"type": "response.output_item.added", "output_index": 0, "item": item},
+            {"type": "response.completed", "response": {"status": "completed", "output": [item]}},
+        ],
+        Kind.ANTHROPIC: [
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "tool_use", "name": "look"},
+            },
+            {"type": "message_stop"},
+        ],
+    }
+    for kind, events in streams.items():
+        reply, (first, *_) = stream(kind, events)
+        assert (first.kind, first.call_id, first.text) == ("call", reply.calls[0].id, "look")
+        assert first.call_id.startswith("call_") and first.call_id.encode() in reply.entry.fragment
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_blank_arguments_are_an_empty_object_and_cut_off_ones_are_malformed(kind):
     calls = [sim.Call("look", "", "blank"), sim.Call("look", '{"a": "unfini', "cut")]

@@ -23,7 +23,7 @@ def test_a_stream_starts_carries_the_text_and_finishes(world, kind):
 
     ids, names, payloads = zip(*received, strict=True)
     assert ids == tuple(range(1, len(ids) + 1))
-    assert (names[0], names[1], names[-1]) == ("turn.started", "reasoning.delta", "turn.finished")
+    assert (*names[:3], names[-1]) == ("turn.started", "step.started", "reasoning.delta", "turn.finished")
     assert (
         "".join(data["text"] for _, name, data in received if name == "text.delta") == "One two\u2028three."
     )

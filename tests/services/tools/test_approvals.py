@@ -7,6 +7,7 @@ from app.simulator import Call, Fault, Reply
 from tests.support.files import PDF, PNG, encoded
 from tests.support.mcp import SteeredServer, tool
 from tests.support.scenes import WEATHER, calling, post, results, tool_lines
+from tests.support.streams import agreed
 from tests.support.world import ok, until
 
 TOOLS = (
@@ -85,6 +86,24 @@ def test_a_denied_or_ignored_call_never_runs_and_the_model_learns_why(world, sho
         turn["approvals"][0]["id"]
     ]
     assert shop.ran() == []
+
+
+def test_events_and_the_transcript_say_which_calls_waited_and_what_was_decided(world, shop):
+    session, other = shop(), world.replica()
+    world.sim.script(calling("refund", "echo", "refund"))
+    asked = world.turn(session, "Go.", stream=True)
+    calls = [data for _, name, data in agreed(world, other, asked) if name == "tool.call"]
+    given = [decisions(asked, reason="Fair.")[0], decisions(asked, False, reason="Twice.")[1]]
+    told = agreed(world, other, world.turn(session, approvals=given, stream=True))
+
+    assert [call["needs_approval"] for call in calls] == [True, False, True]
+    assert [(data["denied"], data["approval"]) for _, name, data in told if name == "tool.result"] == [
+        (True, {"approved": False, "reason": "Twice."}),
+        (False, {"approved": True, "reason": "Fair."}),
+    ]
+    export = ok(world.http.get(f"/sessions/{session}/export"))
+    copy = ok(world.http.post("/sessions/import", json=export), 201)["id"]
+    assert world.messages(copy) == world.messages(session)
 
 
 def test_an_unknown_approval_changes_nothing(world, shop):
