@@ -13,7 +13,9 @@ from tests.support.world import events, ok, until
 
 SECRET = "ZEBRA"
 PUBLIC = re.compile(r"/healthz|/readyz|/openapi\.json|/console(/?|/sign-in|/sign-out|/static/.*|/\{path\})")
+HELLO = {"id": "m1", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
 BODIES = {
+    "POST /ai-sdk/{profile}": {"id": "chat-1", "messages": [HELLO]},
     "PATCH /sessions/{session_id}": {"title": "Mine"},
     "POST /sessions/{session_id}/turns": {"input": "Hello", "on_busy": "interrupt"},
     "POST /sessions/{session_id}/turns/{turn_id}/feedback": {"score": -1},
@@ -44,15 +46,19 @@ def anns(locked, issuer):
     locked.profile("theirs", toml=steps.LEARNS + issuer.users_table(audience="theirs", tenant="rival"))
     steps.remember(locked, SECRET, user="ann")
     ann, gate = issuer.headers("ann"), threading.Event()
-    session = ok(locked.http.post("/sessions", json={"title": SECRET}, headers=ann), 201)["id"]
     locked.sim.script(Reply(SECRET), Reply(SECRET, gate=gate))
-    locked.turn(session, [document(SECRET.encode(), "text/plain", "notes.txt")], headers=ann)
+    file = document(SECRET.encode(), "text/plain", "notes.txt") | {"type": "file"}
+    first = HELLO | {"parts": [{"type": "text", "text": SECRET}, file]}
+    locked.http.post("/ai-sdk/default", json={"id": "chat-1", "messages": [first]}, headers=ann)
+    [session] = [each["id"] for each in ok(locked.http.get("/sessions", headers=ann))["data"]]
+    ok(locked.http.patch(f"/sessions/{session}", json={"title": SECRET}, headers=ann))
     body = {"input": SECRET, "stream": True}
     with locked.http.stream("POST", f"/sessions/{session}/turns", json=body, headers=ann) as stream:
         _, _, running = next(events(stream.iter_lines()))
     until(lambda: len(locked.sim.requests) == 2)
     names = {"session_id": session, "turn_id": running["id"], "message_id": "msg_1", "index": "0"}
-    yield names | {"user": "ann", "profile": "default", "name": "default", "path": "v1/messages"}, gate
+    names |= {"user": "ann", "profile": "default", "chat_id": "chat-1", "path": "v1/messages"}
+    yield names, gate
     gate.set()
 
 
@@ -73,10 +79,12 @@ def test_no_route_gives_a_user_anything_of_anothers_or_lets_them_change_it(locke
         "herself on another profile": (signed_in(locked, "ann", profile="other"), "other"),
         "her JWT for another profile": (issuer.headers("ann", aud="other"), "other"),
     }
-    before = held_by(locked, session)
+    before, routes = held_by(locked, session), routes_of(locked)
+    # Each stranger names her chat's id before they have a chat of that id themselves, and again afterwards.
+    early = [route for route in routes if "{chat_id}" in route[1]]
 
     for stranger, (who, own_profile) in strangers.items():
-        for method, route, for_users in routes_of(locked):
+        for method, route, for_users in (*early, *routes):
             if not (for_users or stranger.startswith("another user")):
                 continue  # such a route refuses a kind of token, whoever holds it
             answer, where = call(locked, who, method, route, names), (stranger, method, route)
@@ -94,11 +102,13 @@ def test_no_route_gives_a_user_anything_of_anothers_or_lets_them_change_it(locke
                 assert not any(mark in answer.text for mark in (SECRET, session, names["turn_id"])), where
 
     assert held_by(locked, session) == before
-    assert not any(SECRET.encode() in request.body for request in locked.sim.requests[2:])
+    ok(locked.http.get("/ai-sdk/default/chat-1/messages?user=ann", headers=issuer.headers("bob")), 403)
+    # The six tokens stand for four people, and none of their prompts has her history or her memory.
+    assert [SECRET.encode() in request.body for request in locked.sim.requests] == [True] * 2 + [False] * 4
 
     # The same requests are good ones when Ann sends them.
     gate.set()
-    for method, route, for_users in routes_of(locked):
+    for method, route, for_users in routes:
         if for_users:
             answer = call(locked, issuer.headers("ann"), method, route, names)
             assert answer.is_success or answer.json()["code"] == "later_turns", (method, route, answer.text)
