@@ -35,6 +35,7 @@ class BrowserSession(BaseModel):
     chat_id: str | None = Field(description="The id of its chat on `/ai-sdk`.")
     status: Literal["open", "ended"]
     title: str | None
+    title_pending: bool = Field(description="Whether the model is being asked for a title.")
     tool_calls: list[BrowserToolCall] = Field(description="The calls that the client has to answer.")
     approvals: list[BrowserToolCall] = Field(description="The calls that wait for a person's decision.")
     created_at: datetime

@@ -90,6 +90,7 @@ class SessionOut(BaseModel):
     approvals: list[ToolCallOut] = Field(description="The calls that wait for a person's decision.")
     totals: TotalsOut
     title: str | None
+    title_pending: bool = Field(description="Whether the model is being asked for a title.")
     metadata: dict[str, Any]
     created_at: datetime
     updated_at: datetime
@@ -103,6 +104,7 @@ class SessionOut(BaseModel):
             "version": state.version,
             "tool_calls": state.awaited,
             "approvals": state.approvals,
+            "title_pending": session.title_state == "pending",
             "totals": msgspec.structs.asdict(session.totals) | counts,
         }
         return cls.model_validate(fields, from_attributes=True)

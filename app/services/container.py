@@ -22,6 +22,7 @@ from app.services.plugins import Plugins
 from app.services.refresh.service import Refreshes
 from app.services.relay.savings import Savings
 from app.services.relay.service import Relay
+from app.services.titles.service import Titles
 from app.services.turns.attachments import Attachments
 from app.store import insights
 
@@ -39,6 +40,7 @@ class Services(Core):
         self.idle = IdleSessions(self, pings)
         self.advisor = Advisor(self)
         self.learning = Learning(self)
+        self.titles = Titles(self)
         self.plugins = Plugins(self, self.learning)
         self.importer = Importer(self)
         self.eraser = Eraser(self, self.learning.memories)

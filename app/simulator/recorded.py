@@ -43,6 +43,10 @@ class Recorded:
         return self._items[len(self._leading) :]
 
     @property
+    def first_text(self) -> str:
+        return _text([message for message in self.messages if message.get("role") == "user"][:1])
+
+    @property
     def last_text(self) -> str:
         return _text(self.messages[-1:])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from app.simulator.cache import Lookup
 from app.simulator.exchange import Request, Usage, pieces
 from app.simulator.prompt import BYTES_PER_TOKEN, count_tokens
+from app.simulator.recorded import Recorded
 from app.simulator.script import Reply
 
 REASONING = "The simulator is thinking."
@@ -18,6 +19,14 @@ def complete(reply: Reply | None, request: Request) -> Reply:
     if request.thinking and reply.reasoning is None:
         return replace(reply, reasoning=REASONING)
     return reply
+
+
+def title(recorded: Recorded) -> Reply | None:
+    """Answer a request for a title with the first words that the user wrote."""
+    if recorded.purpose != "title":
+        return None
+    said = recorded.first_text.split("</turn_context>", 1)[-1]
+    return Reply(" ".join(said.split()[:6]) or "Simulated title")
 
 
 def measure(reply: Reply, request: Request, lookup: Lookup) -> Usage:

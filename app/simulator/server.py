@@ -135,7 +135,7 @@ class Simulator:
 
     def _answer(self, wire: Wire, request: Request, scripted: Reply | None, recorded: Recorded) -> Answer:
         lookup = self._use_cache(request, recorded)
-        reply = replies.complete(scripted, request)
+        reply = replies.complete(scripted or replies.title(recorded), request)
         usage = replies.measure(reply, request, lookup)
         response_id, finding = new_id(wire.id_prefix), None
         if request.compare_with:

@@ -15,7 +15,7 @@ from app.values.calls import Usage
 from app.values.sessions import Session, State
 
 COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, parent_id, status, client_metadata,
-    created_at, started_at, updated_at, touched_at, revision, state, kind, title,
+    created_at, started_at, updated_at, touched_at, revision, state, kind, title, title_state,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, had_token,
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
 BY_ID = "id = :id AND tenant = COALESCE(:tenant, tenant)"
@@ -46,10 +46,10 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata, chat_id, kind, title)
+                   client_metadata, chat_id, kind, title_state, title)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata, :chat_id, :kind, :title)
+                   :state, :metadata, :chat_id, :kind, :title_state, :title)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
@@ -111,7 +111,8 @@ def page_by_activity(
 
 
 def set_labels(tx: Tx, session: Session) -> None:
-    _set(tx, session.id, title=session.title, client_metadata=dumps_text(session.metadata))
+    metadata = dumps_text(session.metadata)
+    _set(tx, session.id, title=session.title, title_state=session.title_state, client_metadata=metadata)
 
 
 def lock(tx: Tx, session_id: str) -> int | None:

@@ -15,6 +15,7 @@ class Purpose(StrEnum):
     REVIEW = "review"
     KEEP_WARM = "keep_warm"
     IDLE_SUMMARY = "idle_summary"
+    TITLE = "title"
     AUXILIARY = "auxiliary"
     """A relayed request that its client labels as no step of the conversation, such as one for a title."""
     PROBE = "probe"

@@ -237,6 +237,7 @@ class SessionExport(Piece):
     chat_id: Label | None = None
     status: Literal["open", "ended"] = "open"
     title: Label | None = None
+    title_settled: bool = Field(False, description="Whether `auto_title` leaves the session alone.")
     metadata: dict[str, Any] = {}
     created_at: Moment
     started_at: Moment

@@ -297,6 +297,7 @@ class ProfileConfig(Section):
     publish: Literal["auto", "refresh"] = "auto"
     turn_clock: bool = True
     session_id_in_prompt: bool = False
+    auto_title: bool = False
     absorb_drift: bool = True
     client_fields: tuple[ExtraName, ...] = ()
     """More body fields that a request to /v1 may send on to the provider."""

@@ -78,8 +78,8 @@ class Setup(Value):
     """The toolsets to use, or None for all that the profile offers."""
     update: InstructionUpdate | None = None
     """New instructions, which replace `instructions` when the prompt is next built."""
-    profile_tools: bool = True
-    """Whether the client of the newest turn can run the profile's `[client_tools]`."""
+    has_frontend: bool = True
+    """Whether the newest turn's client runs the profile's `[client_tools]` and shows the session's title."""
 
 
 class OpenCall(Value):
@@ -160,6 +160,12 @@ class State(Value):
         return max(self.applied_epoch, self.noted_epoch)
 
     @property
+    def will_break(self) -> bool:
+        """Whether the next request will not extend the last committed one, or there is none."""
+        last = self.baseline and (self.baseline.prefix, self.baseline.generation)
+        return bool(self.declared) or last != (self.prefix, self.generation)
+
+    @property
     def unchanged_length(self) -> int:
         """How many entries the log shares with the last committed request, as far as that is known."""
         baseline = self.baseline
@@ -200,6 +206,8 @@ class Session(Value, kw_only=True):
     """The sum of the figures that providers reported."""
     kind: Literal["native", "relay"] = "native"
     title: str | None = None
+    title_state: Literal["pending", "settled"] | None = None
+    """It is settled once a person or the model has had its say, even if that left no title."""
     had_token: bool = False
     """Whether it has no user and a session token was issued for it."""
     latest_erasure: str | None = None

@@ -52,6 +52,7 @@ PURPOSES = {
     Purpose.REVIEW: "Reviews",
     Purpose.KEEP_WARM: "Pings",
     Purpose.IDLE_SUMMARY: "Idle summaries",
+    Purpose.TITLE: "Titles",
     Purpose.AUXILIARY: "Side requests",
     Purpose.PROBE: "Probes",
 }

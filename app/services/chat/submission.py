@@ -162,7 +162,7 @@ class Submission:
         """Make a session from the request's history. It joins the chat of `match`, which was not usable."""
         core, request = self._core, self._request
         history = (*map(results_as_user_message, request.history[:1]), *request.history[1:])
-        setup = Setup(request.instructions, tools=request.tools, profile_tools=False)
+        setup = Setup(request.instructions, tools=request.tools, has_frontend=False)
         new = NewSession(request.profile, request.user, setup, history=history)
         if history:
             new = new.replace(affinity=await core.database.read(self._lookup.affinity))

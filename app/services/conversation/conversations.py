@@ -63,7 +63,7 @@ class Conversation(Value):
     @property
     def client_tools(self) -> dict[str, Tool]:
         """The tools that the client runs now, by name: the profile's, and over them the session's own."""
-        declared = self.current_version.config.declared_tools if self.setup.profile_tools else {}
+        declared = self.current_version.config.declared_tools if self.setup.has_frontend else {}
         return declared | {tool.name: tool for tool in self.setup.tools}
 
     @property

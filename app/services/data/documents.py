@@ -78,6 +78,7 @@ class Reading:
         self.session = Session(
             **document.model_dump(include=SESSION_FIELDS),
             tenant=caller.own_tenant,
+            title_state="settled" if document.title_settled else None,
             updated_at=now,
             touched_at=document.touched_at and min(document.touched_at, now),
             # A replica may still hold an erased session of this id warm, under any revision that it reached.

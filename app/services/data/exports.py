@@ -40,6 +40,7 @@ def _export(tx: Tx, caller: Caller, session_id: str) -> SessionExport:
             "format": FORMAT,
             **{name: getattr(session, name) for name in SESSION_FIELDS},
             "tenant": session.tenant,
+            "title_settled": session.title_state == "settled",
             "version": state.version,
             "touched_at": session.touched_at,
             "kind": state.kind,
@@ -66,7 +67,7 @@ def _tools(tools: tuple[Tool, ...]) -> list[ExportedTool]:
 def _setup(setup: Setup) -> ExportedSetup:
     as_text = {"choices": dumps_text(setup.choices), "tools": _tools(setup.tools)}
     fields = msgspec.structs.asdict(setup) | as_text
-    del fields["profile_tools"]  # the next turn's client decides it again
+    del fields["has_frontend"]  # the next turn's client decides it again
     return ExportedSetup.model_validate(fields)
 
 

@@ -95,7 +95,7 @@ class IdleSessions:
             return Skip.ENDED
         if not baseline.held_tokens or conversation.prefix is None:
             return Skip.NOT_CACHED
-        if state.declared or (baseline.prefix, baseline.generation) != (state.prefix, state.generation):
+        if state.will_break:
             return Skip.WILL_BREAK
         if await core.prefixes.shows_erased(conversation):
             return Skip.WILL_BREAK

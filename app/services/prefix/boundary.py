@@ -52,7 +52,7 @@ def prompt_state(conversation: Conversation) -> PromptState:
 def _declares_other_tools(before: Conversation, after: Conversation) -> bool:
     """Return whether a refresh has brought other `[client_tools]`, which then share its break."""
     old, new = before.pinned_version, after.pinned_version
-    if old.id == new.id or not after.setup.profile_tools:
+    if old.id == new.id or not after.setup.has_frontend:
         return False
     return old.config.declared_tools != new.config.declared_tools
 

@@ -17,7 +17,7 @@ class SetupChange(Value):
     model: str | None = None
     tools: tuple[Tool, ...] | None = None
     toolsets: tuple[str, ...] | None = None
-    profile_tools: bool | None = None
+    has_frontend: bool | None = None
     instructions: str | None = None
     choices: Choices | None = None
     tools_now: bool = False
@@ -38,7 +38,7 @@ def applied(conversation: Conversation, setup_change: SetupChange) -> Conversati
         "model": model,
         "tools": setup_change.tools and tuple(sorted(setup_change.tools, key=lambda tool: tool.name)),
         "toolsets": setup_change.toolsets,
-        "profile_tools": setup_change.profile_tools,
+        "has_frontend": setup_change.has_frontend,
         "instructions": setup_change.instructions,
         "choices": setup_change.choices,
     }

@@ -69,6 +69,7 @@ class Branches:
                 key=None,
                 chat_id=None,
                 status="open",
+                title_state=None if parent.title_state == "pending" else parent.title_state,
                 created_at=now,
                 updated_at=now,
                 totals=Usage(),

@@ -43,6 +43,8 @@ class SessionEdits:
             sessions.lock(tx, session_id)
             session = sessions.get(tx, session_id, caller.tenant).replace(**change.labels)
             session.require_native()
+            if "title" in change.labels:
+                session = session.replace(title_state="settled")
             sessions.set_labels(tx, session)
             return session
 

@@ -24,8 +24,8 @@ class ClientKind(Value):
     """Its request has the native API's fields, so an error can name the one that a provider refused."""
     resends_history: bool
     """It keeps the history itself, and so sends again whatever got no reply."""
-    runs_profile_tools: bool
-    """It can run the profile's `[client_tools]`, and not only the tools that it has sent itself."""
+    is_frontend: bool
+    """It runs the profile's `[client_tools]` and shows titles. Any other has tools and titles of its own."""
     takes_raw_calls: bool
     """It gets its tool calls as a provider would give them: in pieces, and even if they are malformed."""
 
@@ -34,14 +34,14 @@ NATIVE = ClientKind(
     approves_calls=True,
     has_native_fields=True,
     resends_history=False,
-    runs_profile_tools=True,
+    is_frontend=True,
     takes_raw_calls=False,
 )
 CHAT_COMPLETIONS = ClientKind(
     approves_calls=False,
     has_native_fields=False,
     resends_history=True,
-    runs_profile_tools=False,
+    is_frontend=False,
     takes_raw_calls=True,
 )
 

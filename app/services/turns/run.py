@@ -89,7 +89,7 @@ class TurnRun:
         steps, request = self._steps, self._request
         incoming = await incoming_tokens(request)
         boundary_kind = BoundaryKind.TURN if request.input.parts else BoundaryKind.TOOL_ROUND
-        change = request.setup_change.replace(profile_tools=request.client.runs_profile_tools)
+        change = request.setup_change.replace(has_frontend=request.client.is_frontend)
         boundary = await steps.boundaries.before_turn(
             self._lease, self._conversation, change, incoming, boundary_kind
         )

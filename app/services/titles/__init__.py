@@ -1,0 +1,1 @@
+"""Names a chat after its first reply."""
