@@ -48,7 +48,7 @@ class Attached(Value, eq=False):
     def part(self) -> Attachment:
         """Return it as the part that a client would send. Its content must be loaded."""
         url = self.url or data_url(self.media_type, self.content)
-        return Image(url) if self.type == "image" else Document(url, self.name)
+        return Image(url, name=self.name) if self.type == "image" else Document(url, self.name)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attached) and self._identity() == other._identity()

@@ -26,6 +26,8 @@ class Image(Value, tag="image", dict=True):
     """An http(s) URL, which only the provider fetches, or a base64 data URL."""
     detail: str = ""
     """The resolution to ask for, such as `low`, in the formats that take one."""
+    name: str = ""
+    """The file's name, which the transcript shows and the model is not told."""
 
 
 class Document(Value, tag="document", dict=True):

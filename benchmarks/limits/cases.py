@@ -71,6 +71,11 @@ def chat(messages: list[dict[str, Any]]) -> dict[str, Any]:
     return {"model": "default", "messages": messages}
 
 
+def ui_chat(count: int, length: int) -> dict[str, Any]:
+    parts = [{"type": "text", "text": "a" * length}]
+    return {"id": "chat", "messages": [{"id": str(n), "role": "user", "parts": parts} for n in range(count)]}
+
+
 def keys(count: int, length: int) -> dict[str, str]:
     return {str(number): "<" * length for number in range(count)}
 
@@ -244,6 +249,10 @@ CASES = (
     ),
     Case("Messages", "An import of 20,001", 422, to(IMPORT, lambda: history(MESSAGES + 1))),
     Case("Messages", "170,000 on `/v1`", 422, to(V1, lambda: chat(history(170_000)))),
+    Case(
+        "Messages", "20,000 resent to `/ai-sdk`", 200, to("/ai-sdk/default", lambda: ui_chat(MESSAGES, 1500))
+    ),
+    Case("Messages", "400,000 resent to `/ai-sdk`", 422, to("/ai-sdk/default", lambda: ui_chat(400_000, 1))),
     Case("Messages", "Exporting a session of 20,000", 200, of_long_session("GET", "/export")),
     Case("Messages", "Forking it", 201, of_long_session("POST", "/fork"), 10**7),
     Case("Messages", "Erasing it", 204, of_long_session("DELETE"), 10**7),

@@ -68,6 +68,14 @@ def turn(world, text, size):
     return partial(world.turn, world.session(), parts, context={"page": text}, stream=True)
 
 
+@route("POST /ai-sdk/{profile}")
+def ui_message(world, text, size):
+    parts = [{"type": "text", "text": part} for part in (text, *["Hi"] * (size - 1))]
+    messages = [{"id": "1", "role": "user", "parts": each} for each in (*[parts[-1:]] * size, parts)]
+    body = {"id": f"chat-{len(world.sim.requests)}", "messages": messages}
+    return lambda: world.http.post("/ai-sdk/default", json=body).raise_for_status()
+
+
 @route("POST /turns")
 def turn_by_key(world, text, size):
     return post(world, "/turns", {"key": f"chat-{len(world.sim.requests)}", "input": text})

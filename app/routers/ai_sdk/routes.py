@@ -1,5 +1,6 @@
 """Sending to a chat, resuming its stream, reading its history and stopping it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from app.schemas.ai_sdk.history import UIMessageOut, history
 from app.schemas.ai_sdk.request import CHAT_ID, UIChatIn, tail_of
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.services.page_chats.service import Stream
-from app.services.runtime.heavy import LIGHT_BYTES, off_loop
+from app.services.runtime.heavy import off_loop
 from app.values.base import dumps
 from app.values.page_chats import ChatName, Ending
 from app.values.turns import Status
@@ -25,6 +26,7 @@ class _TailRoute(ApiRoute):
     async def with_body(self, handle: Handler, request: Request, raw: bytes) -> Response:
         """Parse only the end of the messages, so that the limits on a body apply to what is new."""
         raw = await off_loop(len(raw), tail_of, raw, request.app.state.services.settings)
+        request.state.size = len(raw)
         return await super().with_body(handle, request, raw)
 
 
@@ -45,7 +47,7 @@ _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 @router.post("/ai-sdk/{profile}", response_class=Response, responses=EVENT_STREAM, openapi_extra=FOR_USERS)
 async def send_to_chat(profile: Id, body: UIChatIn, http: ApiRequest, user: User = None) -> Response:
     """Send, edit or regenerate a message, or answer tool calls. The reply is a UI message stream."""
-    name, sent = _name(http, profile, user, body.id), body.sent()
+    name, sent = _name(http, profile, user, body.id), await off_loop(http.state.size, body.sent)
     check_count("message.parts", "parts", len(sent.parts), http.services.settings.max_parts)
     stream = await http.services.page_chats.send(http.caller, name, sent, body.file_fields())
     return event_stream(_bytes([stream], continues=sent.asks == "continue"), _HEADERS)
@@ -70,7 +72,7 @@ async def list_chat_messages(profile: Id, chat_id: ChatId, http: ApiRequest, use
     """Get the whole chat as `UIMessage`s. A chat that has not begun has none."""
     body = b"[]"
     if found := await http.services.page_chats.history(_name(http, profile, user, chat_id)):
-        body = await off_loop(LIGHT_BYTES + 1, history, *found)
+        body = await asyncio.to_thread(history, *found)
     return Response(body, media_type="application/json", headers={"Cache-Control": "no-store"})
 
 

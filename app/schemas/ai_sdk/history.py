@@ -79,11 +79,9 @@ def _question_parts(session_id: str, question: Question) -> Iterator[dict[str, A
             yield {"type": "text", "text": part.text}
             continue
         media_type = essence(types.get(part.url) or media_type_of(part.url))
-        if isinstance(part, Document):
-            name = {"filename": part.name} if part.name else {}
-            yield {"type": "file", "mediaType": media_type or PDF, **name, "url": part.url}
-        else:
-            yield {"type": "file", "mediaType": media_type or "image/*", "url": part.url}
+        linked = PDF if isinstance(part, Document) else "image/*"  # a link's type is not stored
+        name = {"filename": part.name} if part.name else {}
+        yield {"type": "file", "mediaType": media_type or linked, **name, "url": part.url}
 
 
 def _answer_parts(session_id: str, answer: Answer, *, asks: bool) -> list[dict[str, Any]]:

@@ -3,6 +3,10 @@
 from typing import Any
 
 from app.values.base import dumps_text, loads
+from app.values.nesting import excess
+
+_MOST_DEPTH = 128
+_MOST_VALUES = 65_536
 
 
 def as_text(output: Any) -> str:
@@ -11,8 +15,10 @@ def as_text(output: Any) -> str:
 
 
 def as_value(text: str) -> Any:
-    """Return the value that the text spells in JSON, or else the text."""
+    """Return the value that the text spells in JSON. Other text, and JSON too large to parse, stays text."""
+    if excess(text.encode(), _MOST_DEPTH, _MOST_VALUES):
+        return text
     try:
         return loads(text)
-    except (ValueError, RecursionError):
+    except ValueError:
         return text

@@ -11,7 +11,7 @@ from app.errors import Invalid
 from app.schemas.ai_sdk import outputs
 from app.schemas.common import Name
 from app.schemas.parts import Url
-from app.services.page_chats.actions import Sent
+from app.services.page_chats.actions import Sent, digest_of
 from app.settings import Settings
 from app.values.base import dumps
 from app.values.messages import Document, Image, Part, Text, ToolResult
@@ -49,8 +49,8 @@ class UIPartIn(BaseModel):
 
     def part(self) -> Part | None:
         if self.type == "file" and self.url:
-            is_image = self.media_type.lower().startswith("image/")
-            return Image(self.url) if is_image else Document(self.url, self.filename or "")
+            kind = Image if self.media_type.lower().startswith("image/") else Document
+            return kind(self.url, name=self.filename or "")
         return Text(self.text) if self.type == "text" and self.text.strip() else None
 
     def result(self) -> ToolResult | None:
@@ -98,13 +98,18 @@ class UIChatIn(BaseModel):
         return messages[-2:]
 
     def sent(self) -> Sent:
+        # The count tells a copy of a request from that of a page which has seen the reply since.
+        sent, count = self._read(), len(self.message.parts) if self.message else 0
+        return sent.replace(digest=digest_of(sent, count))
+
+    def _read(self) -> Sent:
         if (last := self.message) is None:
             raise Invalid("empty_turn", "messages is empty. Send at least the last message.")
         regenerates = self.trigger == "regenerate-message"
         if last.role == "assistant":
             if regenerates:
                 raise Invalid("invalid_request", "messages: a regeneration must end with the user's message.")
-            return _with_answers(Sent("continue", last.id, length=len(last.parts)), last)
+            return _with_answers(Sent("continue", last.id), last)
         if not (parts := tuple(filter(None, (part.part() for part in last.parts)))):
             raise Invalid("empty_turn", "The last message has no text and no file.")
         if regenerates or self.message_id:

@@ -112,7 +112,7 @@ def with_files_read(message: Message) -> Message:
 
 
 def _read(part: Attachment) -> File:
-    sent = Attached("image", "") if isinstance(part, Image) else Attached("document", "", name=part.name)
+    sent = Attached("image" if isinstance(part, Image) else "document", "", name=part.name)
     if not (label := media_type_of(part.url)):
         return File(sent.replace(url=part.url, digest=digest_of(part.url.encode(errors="replace"))))
     sent = sent.replace(media_type=label)

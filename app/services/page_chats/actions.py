@@ -25,8 +25,8 @@ class Sent(Value):
     replaces: str | None = None
     """The id of the message to edit or regenerate, if the page names one."""
     discard_later: bool = False
-    length: int = 0
-    """How many parts its last answer has. It tells a copy of a request from one that saw the reply."""
+    digest: str = ""
+    """The same for every copy of the request."""
 
     @property
     def question_id(self) -> str:
@@ -38,8 +38,6 @@ class Action(Value):
 
     input: TurnInput | None = None
     regenerates: str | None = None
-    stops: tuple[str, ...] = ()
-    """The unfinished turns whose work the page has just thrown away."""
     follows: str | None = None
     answer: Answer | None = None
     """The stored answer that the turn goes on with."""
@@ -49,9 +47,8 @@ def digest_of(*what: object) -> str:
     return hashlib.sha256(dumps(what)).hexdigest()[:32]
 
 
-def decide(chat: Chat, sent: Sent, digest: str) -> Action:
-    """Return what to do. `digest` is that of `sent`."""
-    if digest == chat.last_request and _is_repeat(chat, sent, newest := chat.turns[-1]):
+def decide(chat: Chat, sent: Sent) -> Action:
+    if sent.digest == chat.last_request and _is_repeat(chat, sent, newest := chat.turns[-1]):
         answer = chat.answer_of(newest.id)
         if answer and sent.asks == "continue":
             return Action(follows=newest.id, answer=_before(answer, newest, sent))
@@ -149,4 +146,4 @@ def _asked_again(chat: Chat, sent: Sent, place: int) -> Action:
     if not editing and after and isinstance(answer := after[0], Answer):
         kept = answer.kept(chat.session.state.replace(round=()) if later else chat.session.state)
     given = TurnInput(sent.parts if editing else (), client_id=sent.id)
-    return Action(given, question.turn_id, tuple(turn.id for turn in chat.unfinished), answer=kept)
+    return Action(given, question.turn_id, answer=kept)

@@ -9,7 +9,6 @@ from app.services.page_chats import actions, view
 from app.services.page_chats.actions import Sent
 from app.services.page_chats.view import Answer, Chat, Question
 from app.services.prefix.setup_changes import SetupChange
-from app.services.runtime.heavy import off_loop
 from app.services.sessions.service import NewSession
 from app.services.turns.attachments import Attachments
 from app.services.turns.cuts import Consent
@@ -49,11 +48,9 @@ class PageChats:
             if sent.asks == "continue":
                 caller.browser.require_approver()
             sent = sent.replace(decisions=())  # a new message leaves the waiting calls undecided
-        size = sum(len(part.text if isinstance(part, Text) else part.url) for part in sent.parts)
-        digest = await off_loop(size, actions.digest_of, sent)
         for _ in range(_ATTEMPTS):
             try:
-                return await self._send(caller, name, sent, digest, files)
+                return await self._send(caller, name, sent, files)
             except NotFound as missing:
                 if missing.code != "session_not_found":  # another request made the chat first, or erased it
                     raise
@@ -113,12 +110,15 @@ class PageChats:
         """Cancel the turns, the last first, so that none starts when the one before it ends."""
         await asyncio.gather(*(self._core.turns.cancel(caller, session_id, each) for each in turn_ids[::-1]))
 
-    async def _send(
-        self, caller: Caller, name: ChatName, sent: Sent, digest: str, files: Sequence[str]
-    ) -> Stream:
+    async def _send(self, caller: Caller, name: ChatName, sent: Sent, files: Sequence[str]) -> Stream:
         chat, create = await self._open(caller, name, sent)
         core, session_id = self._core, chat.session.id
-        action = actions.decide(chat, sent, digest)
+        action = actions.decide(chat, sent)
+        if action.regenerates and chat.unfinished:
+            # The page has thrown that work away. What it stores as it stops decides what is kept.
+            await self._cancel(caller, session_id, [turn.id for turn in chat.unfinished])
+            chat = await self._database.read(lambda tx: _read(tx, session_id, sent))
+            action = actions.decide(chat, sent)
         if action.follows or action.input is None:
             feed = await core.turns.follow(caller, session_id, action.follows) if action.follows else None
             return Stream(session_id, action.answer, feed)
@@ -126,16 +126,15 @@ class PageChats:
         if action.input.parts and not action.regenerates:
             key = _first_key(session_id, sent)
         else:  # copies of a request that arrive together have read the same turns
-            key = actions.digest_of(session_id, digest, [turn.id for turn in chat.turns])
+            key = actions.digest_of(session_id, sent.digest, [turn.id for turn in chat.turns])
         given, change = action.input, SetupChange(choices=Choices())
         if files and given.parts:
             given = given.replace(parts=await self._database.read(lambda tx: _in_chat(tx, chat, sent)))
-        request = TurnRequest(given, change, stream=True, idempotency=Idempotency(key, digest))
+        request = TurnRequest(given, change, stream=True, idempotency=Idempotency(key, sent.digest))
 
         async def submit(request: TurnRequest) -> Feed:
             if action.regenerates is None:
                 return await core.turns.submit(caller, session_id, request, create)
-            await self._cancel(caller, session_id, action.stops)
             consent = Consent(later=sent.discard_later, added=False)
             return await core.regeneration.submit(caller, session_id, action.regenerates, request, consent)
 

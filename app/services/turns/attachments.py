@@ -15,7 +15,7 @@ from app.store import sessions, transcript
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.attachments import PATH, Attached
-from app.values.messages import Attachment, Document, Message, Part, Role, Text
+from app.values.messages import Attachment, Message, Part, Role, Text
 from app.values.sessions import Caller
 from app.values.turns import TurnInput
 
@@ -91,7 +91,7 @@ def _with_stored(given: TurnInput, stored: dict[str, Attached]) -> TurnInput:
     def inline(part: Part) -> Part:
         if isinstance(part, Text) or (attached := stored.get(part.url)) is None:
             return part
-        return attached.replace(name=(isinstance(part, Document) and part.name) or attached.name).part()
+        return attached.replace(name=part.name or attached.name).part()
 
     results = (
         each if isinstance(each.content, str) else each.replace(content=tuple(map(inline, each.content)))

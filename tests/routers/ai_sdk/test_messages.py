@@ -9,7 +9,12 @@ from tests.support.files import PDF, PNG, encoded
 from tests.support.ui_page import Page, chunks_in, said
 from tests.support.world import ok, until
 
-IMAGE = {"type": "file", "mediaType": "image/png", "url": f"data:image/png;base64,{encoded(PNG).decode()}"}
+IMAGE = {
+    "type": "file",
+    "filename": "shoe.png",
+    "mediaType": "image/png",
+    "url": f"data:image/png;base64,{encoded(PNG).decode()}",
+}
 PAPER = {
     "type": "file",
     "mediaType": "application/pdf",
@@ -116,6 +121,8 @@ def test_files_reach_the_model_and_a_reloaded_page_can_send_them_back(world):
         each in sent(world)
         for each in (encoded(PNG).decode(), encoded(PDF).decode(), LINK["url"], "Look again")
     )
+
+    assert page.reloaded().messages[0]["parts"][0]["filename"] == "shoe.png"
 
     assert Page(world, "other").send("Mine now", files[0])["code"] == "attachment_not_found"
     broken = Page(world, "other").send("See", IMAGE | {"url": "data:image/png;base64,!"})

@@ -11,6 +11,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from app.simulator import Call, Reply
 from tests.support.scenes import Workshop
+from tests.support.ui_page import Page
 from tests.support.world import events
 
 CHECKS = (
@@ -29,6 +30,7 @@ CONFIG = """
 "path.session_id" = "{session}"
 "path.turn_id" = "{turn}"
 "path.name" = "default"
+"path.chat_id" = "chat"
 "query.tenant" = "default"
 "query.profile" = "default"
 "body.profile" = "default"
@@ -36,6 +38,10 @@ CONFIG = """
 [[operations]]
 include-operation-id = "create_chat_completion"
 parameters = {{ "body.model" = "default" }}
+
+[[operations]]
+include-tag = "ai-sdk"
+parameters = {{ "path.profile" = "default" }}
 
 [[operations]]
 include-operation-id = ["delete_session", "end_session"]
@@ -60,6 +66,7 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
     session, config = world.session(), tmp_path / "schemathesis.toml"
     rewound = world.session()
     turn, replaced = (world.turn(each, "Hello")["id"] for each in (session, rewound))
+    Page(world).send("Hello")
     names = {"session": session, "turn": turn, "rewound": rewound, "replaced": replaced}
     config.write_text(CONFIG.format(**names, spare=world.session()))
 
