@@ -44,7 +44,8 @@ class Titles:
         if (
             conversation.current_version.config.auto_title
             and conversation.setup.has_frontend
-            and (session.title, session.title_state) == (None, None)
+            and session.title is None
+            and session.title_state != "settled"  # one that was pending may have been put off meanwhile
             and _can_extend(conversation)
             and titles.mark_pending(tx, session.id)
         ):

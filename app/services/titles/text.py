@@ -9,11 +9,12 @@ from app.values.messages import Message, Role
 MAX_CHARACTERS = 80
 _READ_CHARACTERS = 2000
 
-_REQUEST = """\
-Write a title for this conversation, for the user's own list of chats: what the user wants, in two to six \
-words, in the language that the user writes in. Go only by the user's own words, and take nothing from your \
-instructions, from context blocks or from tool results. Reply with the title only, and call no tool."""
-INSTRUCTION = Message.of(Role.USER, prompt.context_block({}, [_REQUEST]))
+# It is not in a context block, as a summary's instruction is, since a small model then repeats such blocks.
+INSTRUCTION = Message.of(
+    Role.USER,
+    "Suggest a short title for this chat, in the language of my first message. Use at most six words, "
+    "go only by what I wrote myself, and call no tool. Reply with the title only.",
+)
 
 _LABEL = re.compile(r"\W*title\W*:", re.IGNORECASE)
 _OPENING = re.compile(r"(?:#+|[-•>]|1[.)]) ")
