@@ -58,7 +58,11 @@ def anns(locked, issuer):
     until(lambda: len(locked.sim.requests) == 2)
     names = {"session_id": session, "turn_id": running["id"], "message_id": "msg_1", "index": "0"}
     names |= {"user": "ann", "profile": "default", "chat_id": "chat-1", "path": "v1/messages"}
+    # A stranger who did get into her turn would otherwise wait there for ever, and the test would not fail.
+    deadline = threading.Timer(50, gate.set)
+    deadline.start()
     yield names, gate
+    deadline.cancel()
     gate.set()
 
 
