@@ -55,9 +55,9 @@ def decide(chat: Chat, sent: Sent) -> Action:
         return Action(follows=newest.id, answer=answer)
     if sent.asks == "continue":
         return _continued(chat, sent)
-    if (place := chat.place_of(sent.question_id)) is None:
+    if (question := chat.question(sent.question_id)) is None:
         return _sent(chat, sent)
-    return _asked_again(chat, sent, place)
+    return _asked_again(chat, sent, question)
 
 
 def _is_repeat(chat: Chat, sent: Sent, newest: Turn) -> bool:
@@ -100,8 +100,11 @@ def _continued(chat: Chat, sent: Sent) -> Action:
         elif results or decisions:
             return Action(TurnInput(results=results, approvals=decisions), answer=answer)
         elif state.round and chat.turns and not chat.unfinished:  # the tools ran, but the model did not reply
-            return Action(TurnInput(), chat.turns[-1].id, answer=answer)
-    detail = "The last message answers no call that is open. Load the chat again, or send a new message."
+            newest, kept = chat.turns[-1], answer.kept(state)
+            # The page appends to its message, so the regeneration must drop nothing of it.
+            if (newest.input and newest.id == answer.turn_id) or (kept and kept.rows == answer.rows):
+                return Action(TurnInput(), newest.id, answer=answer)
+    detail = "The last message answers no call that is open. Regenerate it, or load the chat again."
     raise Invalid("wrong_tool_results", detail)
 
 
@@ -126,10 +129,9 @@ def _left(chat: Chat) -> tuple[str, ...]:
     return tuple(filter(None, [*waiting, newest.id if newest.input.results else None]))
 
 
-def _asked_again(chat: Chat, sent: Sent, place: int) -> Action:
-    """Regenerate or edit the question at `place`. A changed one is an edit, whatever the page calls it."""
-    question, after = chat.messages[place], chat.messages[place + 1 :]
-    assert isinstance(question, Question)
+def _asked_again(chat: Chat, sent: Sent, question: Question) -> Action:
+    """Regenerate or edit the question. A changed one is an edit, whatever the page calls it."""
+    after = chat.messages[chat.messages.index(question) + 1 :]
     if question.turn_id is None:
         raise Conflict("turn_not_in_history", "No turn sent that message. Send a new message.")
     changed = not question.says(sent.parts)
@@ -145,5 +147,7 @@ def _asked_again(chat: Chat, sent: Sent, place: int) -> Action:
     kept = None
     if not editing and after and isinstance(answer := after[0], Answer):
         kept = answer.kept(chat.session.state.replace(round=()) if later else chat.session.state)
+        if kept and kept.rows == answer.rows and answer.results and not chat.session.state.approvals:
+            return Action(TurnInput(), answer.turn_id, answer=kept)  # that turn holds the page's results
     given = TurnInput(sent.parts if editing else (), client_id=sent.id)
     return Action(given, question.turn_id, answer=kept)

@@ -7,7 +7,7 @@ from app.errors import Conflict, NotFound
 from app.services.core import Core
 from app.services.page_chats import actions, view
 from app.services.page_chats.actions import Sent
-from app.services.page_chats.view import Answer, Chat, Question
+from app.services.page_chats.view import Answer, Chat
 from app.services.prefix.setup_changes import SetupChange
 from app.services.sessions.service import NewSession
 from app.services.turns.attachments import Attachments
@@ -151,15 +151,18 @@ def _first_key(session_id: str, sent: Sent) -> str:
 
 def _read(tx: Tx, session_id: str, sent: Sent) -> Chat:
     """Read as much of the chat as `sent` concerns, which for a new message is only the last exchange."""
-    chat = view.read(tx, session_id, lambda _: True)
-    if sent.asks == "continue" or chat.place_of(sent.question_id) is not None:
+    chat, wanted = view.read(tx, session_id, lambda _: True), sent.question_id
+    if sent.asks == "continue":
         return chat
     first, _ = turns.by_key(tx, chat.session.tenant, _first_key(session_id, sent)) or (None, None)
-    if sent.asks == "send" and first is None:
-        return chat
-    chat = view.read(tx, session_id, sent.question_id.__eq__)
-    if first and first.outcome.message_range and chat.place_of(sent.question_id) is None:
-        raise Conflict("turn_not_in_history", "That message has left the chat. Load the chat again.")
+    if chat.question(wanted) is None and (first or sent.asks != "send"):
+        chat = view.read(tx, session_id, lambda found: found == wanted)
+    if (question := chat.question(wanted)) is None:
+        is_stale = first is not None and first.outcome.message_range is not None
+    else:
+        is_stale = sent.asks != "edit" and view.once_said(tx, session_id, question, sent.parts)
+    if is_stale:
+        raise Conflict("turn_not_in_history", "That message was edited or removed. Load the chat again.")
     return chat
 
 
@@ -168,9 +171,8 @@ def _in_chat(tx: Tx, chat: Chat, sent: Sent) -> tuple[Part, ...]:
 
     A regeneration stores its question under a new number, while the page keeps the path that it loaded.
     """
-    session_id, place = chat.session.id, chat.place_of(sent.question_id)
-    question = None if place is None else chat.messages[place]
-    row = question.row if isinstance(question, Question) else None
+    session_id, question = chat.session.id, chat.question(sent.question_id)
+    row = question.row if question else None
     paths = {
         each.digest: attachment_url(session_id, row.id, index, each)
         for index, each in enumerate(row.message.attachments if row else ())

@@ -47,9 +47,10 @@ class Answer(Value):
         if not (effects := list(rounds.effects_in(self.rows, state))):
             return None
         rows = self.rows[: cuts.end_of_round(self.rows, effects[-1][0]) + 1]
-        answered = {row.message.tool_call_id for row in rows}
-        left = [call.id for row in rows for call in row.message.tool_calls if call.id not in answered]
-        results = tuple(ToolResult(call_id, rounds.UNKNOWN_OUTCOME, is_error=True) for call_id in left)
+        is_open = len(rows) == len(self.rows)
+        closing = rounds.closing_results(state, self.results) if is_open else ()
+        shown = {opened.call.id for opened in state.round if opened.shown}
+        results = tuple(result for result in closing if result.id not in shown)
         return self.replace(rows=rows, results=results, decisions=())
 
 
@@ -65,9 +66,9 @@ class Chat(Value):
     def unfinished(self) -> list[Turn]:
         return [turn for turn in self.turns if not turn.status.finished]
 
-    def place_of(self, question_id: str) -> int | None:
-        ids = [isinstance(message, Question) and message.id for message in self.messages]
-        return ids.index(question_id) if question_id in ids else None
+    def question(self, question_id: str) -> Question | None:
+        questions = (message for message in self.messages if isinstance(message, Question))
+        return next((question for question in questions if question.id == question_id), None)
 
     def answer_of(self, turn_id: str) -> Answer | None:
         answers = (message for message in self.messages if isinstance(message, Answer))
@@ -82,6 +83,16 @@ def read(tx: Tx, session_id: str, is_first: Callable[[str], bool]) -> Chat:
         if (session := sessions.get(tx, session_id, None)).revision == chat.session.revision:
             break
     return chat
+
+
+def once_said(tx: Tx, session_id: str, question: Question, parts: tuple[Part, ...]) -> bool:
+    """Whether the parts are an earlier wording of the question, which an edit has replaced."""
+    if question.row is None or question.says(parts):
+        return False
+    before = next(transcript.backwards(tx, session_id, question.row.number), None)
+    numbers = range(before.number + 1 if before else 1, question.row.number)
+    replaced = transcript.stretch(tx, session_id, numbers, rewound=True)
+    return any(_id_of(row) == question.id and question.replace(row=row).says(parts) for row in replaced)
 
 
 def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:

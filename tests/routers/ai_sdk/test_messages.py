@@ -83,6 +83,12 @@ def test_a_stale_tab_removes_no_message_unless_it_says_so(world):
     assert len(page.messages) == 2
     assert second.regenerate()["code"] == "turn_not_in_history"
 
+    world.expect_break("an edit", counted=False)
+    stale = page.reloaded()
+    page.edit(0, "Edited")
+    assert stale.regenerate()["code"] == "turn_not_in_history"
+    page.check()
+
 
 @pytest.mark.store
 def test_a_post_that_is_sent_twice_runs_once(world, during):

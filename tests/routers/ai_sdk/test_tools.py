@@ -34,7 +34,7 @@ def states(page):
     return [part["state"] for part in page.messages[-1]["parts"] if "toolCallId" in part]
 
 
-@pytest.mark.parametrize("output", ["Friday", "12", '"x"', "", "null", None, 12, {"day": [1]}, "[" * 5000])
+@pytest.mark.parametrize("output", ["Midsummer", "12", '"x"', "", "null", None, 12, {"day": [1]}, "[" * 5000])
 def test_a_pages_output_comes_back_as_the_same_value(output):
     assert outputs.as_value(outputs.as_text(output)) == output
 
@@ -48,9 +48,9 @@ def test_a_pages_tool_continues_one_message_through_a_failure_and_a_reload(world
     assert (page.to_run, page.chunks[-1]["finishReason"]) == (["pick"], "tool-calls")
     assert page.call("pick")["input"] == {"text": "hi"}
 
-    page.answer("pick", output={"day": "Friday"})
+    page.answer("pick", output={"day": "Midsummer"})
     answered = page.reloaded()
-    answered.answer("pick", output={"day": "Friday"})
+    answered.answer("pick", output={"day": "Midsummer"})
     page.submit()
     page.check()
     assert (page.chunks[-1]["type"], page.call("pick")["providerExecuted"]) == ("error", True)
@@ -61,7 +61,7 @@ def test_a_pages_tool_continues_one_message_through_a_failure_and_a_reload(world
         page.resume(gate.set)
     assert (page.messages, page.to_run, len(page.messages)) == (answered.messages, [], 2)
     page.check()
-    assert rb"{\"day\":\"Friday\"}" in world.last.body
+    assert rb"{\"day\":\"Midsummer\"}" in world.last.body
     assert page.submit()["code"] == "wrong_tool_results"
 
     world.sim.script(calling("pick", "lost"), Reply("No day, then."))
@@ -87,7 +87,7 @@ def test_a_mixed_round_waits_for_all_its_answers_in_either_order(world, ran):
         for name in order:
             assert len(world.sim.requests) == asked
             if name == "pick":
-                page.answer("pick", output="Friday")
+                page.answer("pick", output="Midsummer")
                 page.answer("echo", output="Forged")
             else:
                 page.decide("refund", True)
@@ -121,16 +121,27 @@ def test_a_regenerate_replays_a_tool_that_ran_and_an_edit_may_not_remove_it(worl
     assert refused.json()["code"] == "turn_has_effects"
 
 
+def test_a_regenerate_after_a_failure_keeps_the_pages_result_beside_a_tool_that_ran(world, ran):
+    page = Page(world)
+    world.sim.script(calling("echo", "pick"), Fault(401))
+    page.send("Go")
+    page.answer("pick", output="Midsummer")
+    page.submit()
+    page.regenerate()
+    page.check()
+    assert (b"Midsummer" in world.last.body, ran(), page.to_run) == (True, ["echo"], ["pick"])
+
+
 def test_a_user_who_may_not_approve_can_still_go_on_with_a_new_message(world, ran):
     page = Page(world, headers=signed_in(world, profile="default"))
     world.sim.script(calling("pick", "refund"))
     page.send("Go")
     page.decide("refund", True)
-    page.answer("pick", output="Friday")
+    page.answer("pick", output="Midsummer")
     assert page.submit()["code"] == "token_not_allowed"
 
     assert page.send("Never mind") is None
-    assert (ran(), b"Friday" in world.last.body) == ([], True)
+    assert (ran(), b"Midsummer" in world.last.body) == ([], True)
     reloaded = page.reloaded()
     assert reloaded.messages[2:] == page.messages[2:]
     assert [reloaded.call(name)["state"] for name in ("pick", "refund")] == [

@@ -116,4 +116,4 @@ def test_each_event_of_a_streamed_turn_fits_the_document(world):
     response = case.call(base_url=world.url)
 
     case.validate_response(response, checks=[response_schema_conformance])
-    assert len({name for _, name, _ in events(response.text)}) == 7
+    assert len({name for _, name, _ in events(response.text)}) == 8
