@@ -115,6 +115,7 @@ class PageChats:
         core, session_id = self._core, chat.session.id
         action = actions.decide(chat, sent)
         if action.regenerates and chat.unfinished:
+            await core.turns.check_rate(caller, session_id)
             # The page has thrown that work away. What it stores as it stops decides what is kept.
             await self._cancel(caller, session_id, [turn.id for turn in chat.unfinished])
             chat = await self._database.read(lambda tx: _read(tx, session_id, sent))

@@ -25,10 +25,12 @@ class Rate(Value):
     when_reached: str
     """What a caller is told, which a browser may read."""
 
+    @property
+    def account(self) -> str:
+        return digest((self.name, self.scope))
+
 
 class Rates:
-    """Each method runs in the transaction that records the request, so any refusal undoes the count."""
-
     def __init__(self, metrics: Metrics, clock: Clock) -> None:
         self._metrics = metrics
         self._clock = clock
@@ -36,26 +38,28 @@ class Rates:
         """By profile, with the version that says so."""
 
     def admit(self, tx: Tx, rate: Rate, request_id: str) -> None:
-        """Count a request, or raise 429 with the time until one would be admitted."""
-        account = digest((rate.name, rate.scope))
-        admissions.lock(tx, account)
-        now = self._clock()
-        if (oldest := admissions.nth_newest(tx, account, rate.per_minute, now - MINUTE)) is not None:
+        """Count a request, or raise 429. Call it in the request's own transaction, so a refusal undoes it."""
+        admissions.lock(tx, rate.account)
+        self.check(tx, rate)
+        admissions.add(tx, rate.account, request_id, self._clock())
+
+    def check(self, tx: Tx, rate: Rate) -> None:
+        """Raise 429 if the rate has no room now, with the time until it will. This counts nothing."""
+        since = self._clock() - MINUTE
+        if (oldest := admissions.nth_newest(tx, rate.account, rate.per_minute, since)) is not None:
             self._metrics.limit_refusals.labels(rate.scope.profile, rate.name).inc()
-            wait = math.ceil(oldest - (now - MINUTE))
+            wait = math.ceil(oldest - since)
             detail = f"{rate.when_reached} Try again in {wait} second{'s' * (wait > 1)}."
             raise Problem(429, "rate_limited", detail, retry_after=wait, limit=rate.name)
-        admissions.add(tx, account, request_id, now)
 
-    def admit_turn(self, tx: Tx, snapshot: SessionSnapshot, turn_id: str) -> None:
-        """Count a turn that a browser sends."""
+    def on_turns(self, tx: Tx, snapshot: SessionSnapshot) -> Rate:
+        """Return the rate on the turns that a browser sends to this session."""
         session, current = snapshot.session, snapshot.head.current_version
         version, most = self._turns_per_minute.get(session.profile, ("", 0))
         if version != current:
             most = profiles.get_version(tx, session.profile, current).config.users.turns_per_minute
             self._turns_per_minute[session.profile] = current, most
-        rate = Rate("turns_per_minute", _person(session), most, "You are sending messages too quickly.")
-        self.admit(tx, rate, turn_id)
+        return Rate("turns_per_minute", _person(session), most, "You are sending messages too quickly.")
 
     def admit_session(self, tx: Tx, session: Session, config: ProfileConfig) -> None:
         """Count a session that a browser starts."""

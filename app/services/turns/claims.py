@@ -33,7 +33,7 @@ def claim(
         turns.hand_over(tx, failed, turn.id)
         carried = failed.input.interrupts if failed.input else ()
     if caller.browser is not None:
-        rates.admit_turn(tx, position.snapshot, turn.id)
+        rates.admit(tx, rates.on_turns(tx, position.snapshot), turn.id)
 
     interrupted = []
     if position.ahead:

@@ -75,6 +75,16 @@ class Turns:
         task.add_done_callback(self._tasks.discard)
         return await admitted
 
+    async def check_rate(self, caller: Caller, session_id: str) -> None:
+        """Raise 429 if the caller's rate would refuse a turn, before other turns are stopped for its sake."""
+
+        def check(tx: Tx) -> None:
+            rates = self._steps.rates
+            rates.check(tx, rates.on_turns(tx, session_queue.snapshot(tx, session_id)))
+
+        if caller.browser is not None:
+            await self._database.read(check)
+
     async def repeated(self, tenant: str, idempotency: Idempotency | None) -> Feed | None:
         """Return the feed of the turn that this key has already, for a caller that knows no session."""
         if idempotency is None:

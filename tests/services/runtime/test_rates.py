@@ -9,6 +9,7 @@ import pytest
 from app.simulator import Reply
 from tests.routers.http.test_tokens import bearer, signed_in
 from tests.support.scenes import WEATHER, calling, results
+from tests.support.ui_page import Page, said
 from tests.support.world import ok, until
 
 
@@ -116,3 +117,22 @@ def test_only_what_starts_a_turn_counts_and_a_refusal_disturbs_nothing(locked):
     locked.clock.advance(60)
     locked.turn(session, tool_results=answers, headers=token)
     assert b"Sunshine" in locked.last.body
+
+
+@pytest.mark.store
+def test_a_pages_refused_request_leaves_no_chat_and_stops_no_reply(world):
+    world.profile(kind="openai-compatible", soul="Answer.", toml="[users]\nturns_per_minute = 1")
+    page, gate = Page(world, headers=signed_in(world)), threading.Event()
+    link = {"type": "file", "mediaType": "application/pdf", "url": "https://shop.example/terms.pdf"}
+    assert ok(page.post([said("Read this", link)]), 422)["code"] == "unsupported_attachment"
+    assert world.sql("SELECT id FROM sessions UNION ALL SELECT account FROM admissions WHERE at > 0") == []
+
+    world.sim.script(Reply("At last.", gate=gate))
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(page.send, "Hello")
+            until(lambda: world.sim.requests)
+            assert wait_after(page.post(page.messages[:1], trigger="regenerate-message")) == 60
+        finally:
+            gate.set()
+    assert page.reloaded().texts == ["Hello", "At last."]
