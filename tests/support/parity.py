@@ -120,6 +120,9 @@ def _segment(reason):
 
 
 def _against(answered, request, uncommitted):
+    # A title delays no turn, so later turns may reach the provider before it does.
+    if request.purpose == "title" and any(divergence(earlier, request) is None for earlier in answered):
+        return None
     for earlier in reversed(answered):
         reason = divergence(earlier, request)
         lost = earlier.turn_id in uncommitted and earlier.turn_id != request.turn_id
