@@ -204,6 +204,7 @@ def test_a_page_that_hung_up_can_regenerate_at_once(world, during):
 
 
 def test_a_failed_message_is_shown_and_answered_later_unless_it_was_refused_itself(world):
+    world.profile(provider="context_window = 16000")
     page = Page(world)
     world.sim.script(Fault(401, "The key sk-123 is wrong."))
     page.send("First")
@@ -227,7 +228,7 @@ def test_a_failed_message_is_shown_and_answered_later_unless_it_was_refused_itse
     page.check()
     assert "Reworded" in sent(world)
 
-    page.send("Too long. " * 500_000)
+    page.send("Too long. " * 10_000)
     page.send("Fourth")
     assert page.reloaded().messages[-3:] == [page.messages[-4], *page.messages[-2:]]
 

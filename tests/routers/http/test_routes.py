@@ -13,7 +13,7 @@ ROUTES = [
     for method in operations
 ]
 PROBES = {"/healthz", "/readyz", "/metrics"}
-FOR_TENANTS = re.compile(r"/sessions(?!.*/prompt$).*|/turns|/usage|/breaks|/users/.*|/v1/.*")
+FOR_TENANTS = re.compile(r"/sessions(?!.*/prompt$).*|/turns|/usage|/breaks|/users/.*|/v1/.*|/ai-sdk/.*")
 """Every other route is for admins."""
 FOR_TOKENS = {
     "GET /sessions/{session_id}",
