@@ -1,132 +1,153 @@
-// The page talks to warmprefix directly, with a token that opens one session.
-const [log, problem, composer] = ["log", "problem", "composer"].map((id) => document.getElementById(id));
-let chat;
+// One open chat, and what the customer can do in it. The service holds the history, so every action ends by
+// reading it again: what the page shows is what a reload would show.
+import { Draft, userMessage } from "./draft.js";
+import { Problem } from "./problems.js";
+import * as service from "./service.js";
+import { applyChunk, chunksOf, textOf } from "./stream.js";
 
-async function openChat(query = "") {
-  const response = await fetch(`/chat${query}`, { method: "POST" });
-  if (!response.ok) throw new Error("The chat could not be opened.");
-  chat = await response.json();
-}
+export class Chat {
+  messages = [];
+  /** "opening", "ready", "sending" until the service has taken a request, or "replying". */
+  status = "opening";
+  problem = null;
+  /** The id of the message that is being edited. */
+  editing = null;
+  #requests = new AbortController();
 
-async function call(path, body, { mayRenew = true } = {}) {
-  const response = await fetch(new URL(path, chat.service), {
-    method: body ? "POST" : "GET",
-    headers: { Authorization: `Bearer ${chat.token}` },
-    body: body && JSON.stringify(body),
-  });
-  if (response.status === 401 && mayRenew) return openChat().then(() => call(path, body, { mayRenew: false }));
-  if (!response.ok) throw new Error((await response.json()).detail);
-  return response;
-}
+  constructor(id, { onChange, onReply }) {
+    Object.assign(this, { id, draft: new Draft(id), onChange, onReply });
+  }
 
-const inSession = (path, body) => call(`/sessions/${chat.session}${path}`, body);
-const read = async (path) => (await inSession(path)).json();
+  get isBusy() {
+    return this.status === "sending" || this.status === "replying";
+  }
 
-async function* eventsOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-    const blocks = (rest + piece.value).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      const [, name, data] = block.match(/^event: (.*)\ndata: (.*)$/m) ?? [];
-      if (name) yield [name, JSON.parse(data)];
+  update(changes) {
+    Object.assign(this, changes);
+    this.onChange();
+  }
+
+  /** Stop listening. A reply goes on without us, and is there when the chat is opened again. */
+  close() {
+    this.#requests.abort();
+  }
+
+  refresh() {
+    return this.#act(this.status, async () => {});
+  }
+
+  send() {
+    const { message } = this.draft;
+    return this.#act("sending", async (signal) => {
+      const reply = await service.submit(this.id, message, {}, signal);
+      this.draft.clear();
+      this.messages.push(message);
+      return reply;
+    });
+  }
+
+  async edit(old, text) {
+    const files = old.parts.filter((part) => part.type === "file");
+    const message = userMessage(old.id, text, files);
+    await this.#replaceFrom(message, { messageId: old.id });
+    // A failed edit whose box has closed is not lost: its words wait in the draft.
+    const stored = this.messages.find(({ id }) => id === old.id);
+    if (stored && (this.editing === old.id || textOf(stored) === textOf(message))) return;
+    this.draft.change({ text: `${this.draft.text}\n${text}`.trim() });
+    this.onChange();
+  }
+
+  regenerate() {
+    const question = this.messages.findLast((message) => message.role === "user");
+    return this.#replaceFrom(question, { trigger: "regenerate-message" });
+  }
+
+  /** Record a tool's output or an approval. The reply goes on once nothing else waits for the customer. */
+  answer(toolCallId, answer) {
+    const message = this.messages.at(-1);
+    const call = message.parts.find((part) => part.toolCallId === toolCallId);
+    Object.assign(call, answer);
+    if (message.parts.some(waitsForCustomer)) return this.onChange();
+    return this.#act("sending", (signal) =>
+      service.submit(this.id, message, { messageId: message.id }, signal),
+    );
+  }
+
+  stop() {
+    return service.stop(this.id).catch((problem) => this.update({ problem }));
+  }
+
+  async rate(messageId, score) {
+    const { metadata } = this.messages.find(({ id }) => id === messageId);
+    try {
+      await service.rate(metadata.session_id, metadata.turn_id, score);
+      metadata.score = score;
+      this.update({ problem: null });
+    } catch (problem) {
+      this.update({ problem });
     }
   }
-}
 
-/** Send a turn, and write its reply as it comes. */
-async function take(path, body) {
-  const reply = bubble("assistant", "");
-  for await (const [name, data] of eventsOf(await inSession(path, { ...body, stream: true }))) {
-    if (name === "text.delta") reply.append(data.text);
-    log.scrollTop = log.scrollHeight;
-    if (name !== "turn.finished") continue;
-    if (data.error) throw new Error(data.error.detail);
-    return;
+  /** Ask a question again. That removes what followed it, so this window must be showing all of that. */
+  #replaceFrom(question, fields) {
+    return this.#act("sending", async (signal) => {
+      const stored = await service.messages(this.id, signal);
+      if (stored.at(-1)?.id !== this.messages.at(-1).id) throw new Problem({ code: "later_turns" });
+      const reply = await service.submit(this.id, question, fields, signal);
+      const index = this.messages.findIndex(({ id }) => id === question.id);
+      this.messages.splice(index, Infinity, question);
+      if (this.editing === question.id) this.editing = null;
+      return reply;
+    });
   }
-  throw new Error("The connection broke. Reload the page to see the reply.");
-}
 
-/** The service holds the whole chat, so the page draws what it is told and keeps nothing. */
-async function draw() {
-  const [session, messages, turns] = await Promise.all(["", "/messages?order=desc", "/turns?order=desc"].map(read));
-  const scores = new Map(turns.data.map((turn) => [turn.id, turn.feedback?.score]));
-  log.replaceChildren();
-  for (const message of messages.data.reverse()) {
-    if (message.role === "tool" || !(message.text || message.attachments.length)) continue;
-    const files = message.attachments.filter((file) => file.url);
-    const buttons = files.map((file) => button(file.name ?? "Image", () => download(file)));
-    if (message.role === "assistant" && message.turn_id) {
-      const turn = `/turns/${message.turn_id}`;
-      for (const [label, score] of [["Helpful", 1], ["Not helpful", -1]]) {
-        buttons.push(button(label, () => inSession(`${turn}/feedback`, { score })));
-        buttons.at(-1).ariaPressed = scores.get(message.turn_id) === score;
+  /** Run `start`, follow the reply that it returns, and catch up with the service whatever became of that. */
+  async #act(status, start) {
+    if (this.isBusy) return;
+    this.#requests.abort();
+    const { signal } = (this.#requests = new AbortController());
+    const report = (problem) => signal.aborted || (this.problem ??= problem);
+    this.update({ status, problem: null });
+    const reply = await start(signal).catch(report);
+    // A stream that breaks is no problem yet, since catching up resumes it.
+    if (reply instanceof Response) await this.#follow(reply).catch(() => {});
+    await this.#catchUp(signal).catch(report);
+    if (!signal.aborted) this.update({ status: "ready" });
+  }
+
+  async #catchUp(signal) {
+    for (;;) {
+      this.messages = await service.messages(this.id, signal);
+      if (this.messages.some(({ id }) => id === this.draft.id)) {
+        this.draft.clear(); // it did arrive, though a reload or a lost connection hid that
+        this.problem = null;
       }
-      if (message === messages.data.at(-1)) buttons.push(button("Regenerate", () => regenerate(turn)));
+      const reply = await service.resume(this.id, signal);
+      if (!reply) break;
+      await this.#follow(reply, { replayed: true });
     }
-    bubble(message.role, message.text, buttons);
+    const failure = this.messages.at(-1)?.metadata?.error;
+    if (failure) throw new Problem(failure);
   }
-  if (session.approvals.length) askAbout(session.approvals);
-  log.scrollTop = log.scrollHeight;
+
+  async #follow(reply, { replayed = false } = {}) {
+    let message;
+    this.update({ status: "replying" });
+    for await (const chunk of chunksOf(reply)) {
+      if (chunk.type === "start") {
+        message = this.messages.find(({ id }) => id === chunk.messageId);
+        if (!message) this.messages.push((message = { id: chunk.messageId, role: "assistant", parts: [] }));
+        if (replayed) message.parts = [];
+      } else if (chunk.type === "error") {
+        this.problem = new Problem({ code: "failed", detail: chunk.errorText });
+      } else if (message) {
+        applyChunk(message, chunk);
+      }
+      this.onChange();
+    }
+    this.onReply(message);
+  }
 }
 
-function regenerate(turn) {
-  [...log.querySelectorAll(".assistant")].at(-1).remove();
-  return take(`${turn}/regenerate`, {});
-}
-
-function askAbout(calls) {
-  const decide = (approved) => () => take("/turns", { approvals: calls.map(({ id }) => ({ id, approved })) });
-  const question = calls.map((each) => `Refund order ${JSON.parse(each.arguments).order}?`).join("\n");
-  bubble("approval", question, [button("Approve", decide(true), "primary"), button("Deny", decide(false))]);
-}
-
-async function download(file) {
-  const href = URL.createObjectURL(await (await call(file.url)).blob());
-  element("a", { href, download: file.name ?? "image" }).click();
-  URL.revokeObjectURL(href);
-}
-
-async function partOf(file) {
-  const url = await new Promise((resolve, reject) => {
-    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result) });
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
-  return file.type.startsWith("image/") ? { type: "image", url } : { type: "document", url, name: file.name };
-}
-
-/** Do one thing at a time, say if it failed, and then show the chat as it stands. */
-async function act(action) {
-  const fields = composer.firstElementChild;
-  const report = (error) => (problem.textContent ||= error.message);
-  problem.textContent = "";
-  fields.disabled = log.inert = true;
-  await action().catch(report);
-  await draw().catch(report);
-  fields.disabled = log.inert = false;
-  composer.message.focus();
-}
-
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const button = (textContent, action, className = "") =>
-  element("button", { textContent, className, onclick: () => act(action) });
-
-function bubble(className, textContent, buttons = []) {
-  const box = log.appendChild(element("div", { className, textContent }));
-  if (buttons.length) box.appendChild(element("div", { className: "actions" })).append(...buttons);
-  return box;
-}
-
-composer.onsubmit = (event) => {
-  event.preventDefault();
-  const [text, files] = [composer.message.value, [...composer.file.files]];
-  if (!text.trim() && !files.length) return;
-  act(async () => {
-    bubble("user", text);
-    await take("/turns", { input: [{ type: "text", text }, ...(await Promise.all(files.map(partOf)))] });
-    composer.reset();
-  });
-};
-document.getElementById("new").onclick = () => act(() => openChat("?new=true"));
-act(openChat);
+export const waitsForCustomer = (part) =>
+  part.state === "approval-requested" || (part.state === "input-available" && !part.providerExecuted);
