@@ -11,11 +11,12 @@ export function element(selector, properties = {}, ...children) {
   return node;
 }
 
+/** One of the icons at the end of index.html. */
 export function icon(name) {
   const [svg, use] = ["svg", "use"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
   svg.setAttribute("viewBox", "0 0 24 24");
   svg.ariaHidden = true;
-  use.setAttribute("href", `icons.svg#${name}`);
+  use.setAttribute("href", `#icon-${name}`);
   svg.append(use);
   return svg;
 }

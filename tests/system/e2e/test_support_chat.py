@@ -89,6 +89,7 @@ class Tab:
         return self.page.get_by_role("button", name=name, exact=True).last
 
     def press(self, name):
+        self.page.bring_to_front()  # a tab behind another draws only once a second
         self.button(name).click()
 
     def settle(self):
@@ -123,6 +124,7 @@ class Tab:
         self.settle()
 
     def open(self, address):
+        self.page.bring_to_front()
         self.page.goto(address)
         self.settle()
 
@@ -137,7 +139,7 @@ class Browsers:
     def __init__(self, browser, address):
         self.faults = []
         adas, bens = browser.new_context(**PHONE), browser.new_context(**PHONE)
-        self.ada, self.second, self.ben = (Tab(each.new_page(), self.faults) for each in (adas, adas, bens))
+        self.second, self.ada, self.ben = (Tab(each.new_page(), self.faults) for each in (adas, adas, bens))
         for tab, name in ((self.ada, "Ada"), (self.ben, "Ben")):
             tab.page.goto(address)
             tab.sign_in(name)
@@ -298,6 +300,7 @@ def test_a_stale_tab_removes_nothing(browsers):
 def test_customers_stay_apart_and_an_expired_token_is_renewed_in_place(browsers, demo):
     ada, second, ben = browsers.ada, browsers.second, browsers.ben
     ada.say("Ada's secret")
+    expect(ada.title).to_have_text("Ada's secret")
     address = ada.page.url
     ben.open(address)
     expect(ben.questions).to_have_count(0)
