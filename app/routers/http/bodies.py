@@ -9,8 +9,9 @@ from typing import IO
 from fastapi import Request
 
 from app.errors import Problem
-from app.services.runtime.in_flight import UNCOUNTED_BYTES, Hold, InFlight, current_hold, no_room
+from app.services.runtime.in_flight import UNCOUNTED_BYTES, Hold, InFlight, Sender, current_hold, no_room
 from app.settings import Settings
+from app.values.budgets import Scope
 
 logger = logging.getLogger(__name__)
 
@@ -18,11 +19,11 @@ _BYTES_A_BRACKET = 200
 
 
 async def read_body(request: Request, settings: Settings, limit: int | None = None) -> bytes:
-    """Read a body of up to `limit` or `max_body_bytes`, and count it against the caller's tenant."""
+    """Read a body of up to `limit` or `max_body_bytes`, and count it against the caller's share."""
     limit, declared = limit or settings.max_body_bytes, request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
-    arrival = _Arrival(request.app.state.services.in_flight, _tenant(request))
+    arrival = _Arrival(request.app.state.services.in_flight, _sender(request))
     try:
         await _receive(request, arrival, limit, settings.body_timeout)
         if arrival.size > UNCOUNTED_BYTES:
@@ -38,7 +39,7 @@ async def read_body(request: Request, settings: Settings, limit: int | None = No
 async def hold_bytes(request: Request, size: int) -> None:
     """Set the request's count of bytes in flight to `size`. Raising it may have to wait for room."""
     if (hold := current_hold.get()) is None:
-        current_hold.set(hold := Hold(request.app.state.services.in_flight, _tenant(request)))
+        current_hold.set(hold := Hold(request.app.state.services.in_flight, _sender(request)))
     await hold.resize(size)
 
 
@@ -64,8 +65,8 @@ async def _receive(request: Request, arrival: "_Arrival", limit: int, timeout: f
 class _Arrival:
     """A body that is still arriving. It stays in memory while there is room, then in a temporary file."""
 
-    def __init__(self, in_flight: InFlight, tenant: str) -> None:
-        self._in_flight, self._tenant = in_flight, tenant
+    def __init__(self, in_flight: InFlight, sender: Sender) -> None:
+        self._in_flight, self._sender = in_flight, sender
         self._memory = io.BytesIO()  # it grows in place, and gives its bytes up without a copy
         self._file: IO[bytes] | None = None
         self._allowance, self._taken = in_flight.arriving_in_memory, 0
@@ -89,8 +90,8 @@ class _Arrival:
 
     def _has_room(self) -> bool:
         if self.size > UNCOUNTED_BYTES:
-            counted = min(self.size, self._in_flight.arriving_on_disk.share)
-            if not self._allowance.take_now(self._tenant, counted - self._taken):
+            counted = min(self.size, self._in_flight.arriving_on_disk.share_of(self._sender))
+            if not self._allowance.take_now(self._sender, counted - self._taken):
                 return False
             self._taken = counted
         return True
@@ -107,14 +108,19 @@ class _Arrival:
 
     def _give_back(self) -> None:
         if self._taken:
-            self._allowance.give_back(self._tenant, self._taken)
+            self._allowance.give_back(self._sender, self._taken)
             self._taken = 0
 
 
-def _tenant(request: Request) -> str:
-    """Return the caller's tenant. It is empty for the console's sign-in form, which has no caller yet."""
-    caller = getattr(request.state, "caller", None)
-    return caller.own_tenant if caller else ""
+def _sender(request: Request) -> Sender:
+    if (caller := getattr(request.state, "caller", None)) is None:
+        return Sender("")  # the console's sign-in form has no caller yet
+    tenant, browser = caller.own_tenant, caller.browser
+    if browser is None:
+        return Sender(tenant)
+    return Sender(
+        tenant, Scope(tenant, user=browser.user, session=None if browser.user else browser.session_id)
+    )
 
 
 def _too_large(limit: int) -> Problem:

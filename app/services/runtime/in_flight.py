@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 
 from app.errors import Problem
 from app.settings import MIB, Settings
+from app.values.base import Value
+from app.values.budgets import Scope
 
 UNCOUNTED_BYTES = 64 * 1024
 """A body up to this size costs about as much as its connection, and never waits."""
@@ -19,58 +21,78 @@ _PAUSE_SECONDS = 0.05
 _AT_ONCE = nullcontext()
 
 
+class Sender(Value):
+    """Whose body it is."""
+
+    tenant: str
+    person: Scope | None = None
+    """Set if a browser sends it. It then counts both for that person and for the tenant."""
+
+
 class Allowance:
-    """A budget of bytes, of which one tenant may hold half. The tenant that holds least is served first."""
+    """A budget of bytes, of which a tenant may hold half, and one person a quarter of that.
+
+    The tenant that holds least is served first.
+    """
 
     def __init__(self, size: int) -> None:
-        self.share = max(size // 2, 1)
-        self._free = size
-        self._held: Counter[str] = Counter()
-        self._waiting: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
+        self._size = self._free = size
+        self._held: Counter[Sender] = Counter()
+        self._waiting: dict[Sender, deque[tuple[int, asyncio.Future[None]]]] = {}
 
-    def take_now(self, tenant: str, size: int) -> bool:
-        if size > self._free or self._held[tenant] + size > self.share:
+    def share_of(self, sender: Sender) -> int:
+        return max(self._size // (8 if sender.person else 2), 1)
+
+    def take_now(self, sender: Sender, size: int) -> bool:
+        if size > self._free or not self._fits_shares(sender, size):
             return False
-        self.overdraw(tenant, size)
+        self.overdraw(sender, size)
         return True
 
-    def overdraw(self, tenant: str, size: int) -> None:
+    def overdraw(self, sender: Sender, size: int) -> None:
         """Take bytes whether or not they are free. Later requests wait until that is made good."""
         self._free -= size
-        self._held[tenant] += size
+        for holder in {sender, Sender(sender.tenant)}:
+            self._held[holder] += size
+            if not self._held[holder]:
+                del self._held[holder]
 
-    async def take(self, tenant: str, size: int) -> None:
-        if not self._waiting and self.take_now(tenant, size):
+    async def take(self, sender: Sender, size: int) -> None:
+        if not self._waiting and self.take_now(sender, size):
             return
         granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(tenant, deque()).append((size, granted))
+        self._waiting.setdefault(sender, deque()).append((size, granted))
         self._serve()
         try:
             await granted
         except asyncio.CancelledError:
-            self.give_back(tenant, 0 if granted.cancelled() else size)
+            self.give_back(sender, 0 if granted.cancelled() else size)
             raise
 
-    def give_back(self, tenant: str, size: int) -> None:
-        self._free += size
-        self._held[tenant] -= size
-        if not self._held[tenant]:
-            del self._held[tenant]
+    def give_back(self, sender: Sender, size: int) -> None:
+        self.overdraw(sender, -size)
         self._serve()
 
-    def _serve(self) -> None:
-        while (tenant := self._next()) is not None and self.take_now(tenant, self._waiting[tenant][0][0]):
-            self._waiting[tenant].popleft()[1].set_result(None)
+    def _fits_shares(self, sender: Sender, size: int) -> bool:
+        return all(self._held[each] + size <= self.share_of(each) for each in {sender, Sender(sender.tenant)})
 
-    def _next(self) -> str | None:
-        """Return the tenant that holds least, of those whose oldest request fits their share."""
-        for tenant, queue in list(self._waiting.items()):
+    def _serve(self) -> None:
+        while (sender := self._next()) is not None and self.take_now(sender, self._waiting[sender][0][0]):
+            self._waiting[sender].popleft()[1].set_result(None)
+
+    def _next(self) -> Sender | None:
+        """Return the sender whose tenant holds least, of those whose oldest request fits their shares."""
+        for sender, queue in list(self._waiting.items()):
             while queue and queue[0][1].cancelled():
                 queue.popleft()
             if not queue:
-                del self._waiting[tenant]
-        fitting = (t for t, queue in self._waiting.items() if self._held[t] + queue[0][0] <= self.share)
-        return min(fitting, key=self._held.__getitem__, default=None)
+                del self._waiting[sender]
+        fitting = (
+            sender for sender, queue in self._waiting.items() if self._fits_shares(sender, queue[0][0])
+        )
+        return min(
+            fitting, key=lambda each: (self._held[Sender(each.tenant)], self._held[each]), default=None
+        )
 
 
 class Turnstile:
@@ -108,18 +130,18 @@ class InFlight:
 class Hold:
     """One body's part of an allowance. It goes back when the request and its turns have all ended."""
 
-    def __init__(self, in_flight: InFlight, tenant: str) -> None:
-        self._in_flight, self._tenant = in_flight, tenant
+    def __init__(self, in_flight: InFlight, sender: Sender) -> None:
+        self._in_flight, self._sender = in_flight, sender
         self._allowance, self._size = in_flight.small, 0
         self._users = 1
         self._is_heavy = False
-        self._turnstile = in_flight.turnstiles.setdefault(tenant, Turnstile())
+        self._turnstile = in_flight.turnstiles.setdefault(sender.tenant, Turnstile())
 
     async def resize(self, size: int) -> None:
-        """Wait for room for `size` bytes. A body larger than a tenant's share takes that whole share."""
+        """Wait for room for `size` bytes. A body larger than its sender's share takes that whole share."""
         allowance = self._in_flight.large if size > LARGE_BYTES else self._in_flight.small
         self._is_heavy = size > LARGE_BYTES
-        size = min(size, allowance.share) if size > UNCOUNTED_BYTES else 0
+        size = min(size, allowance.share_of(self._sender)) if size > UNCOUNTED_BYTES else 0
         if allowance is self._allowance and size <= self._size:
             self._shrink(size)
             return
@@ -127,7 +149,7 @@ class Hold:
         if size:
             try:
                 async with asyncio.timeout(self._in_flight.wait_seconds):
-                    await allowance.take(self._tenant, size)
+                    await allowance.take(self._sender, size)
             except TimeoutError:
                 raise no_room() from None
             self._allowance, self._size = allowance, size
@@ -135,8 +157,8 @@ class Hold:
     def add(self, size: int) -> None:
         """Count more without waiting, for a body that is in memory already."""
         self._is_heavy |= size > LARGE_BYTES
-        size = min(size, self._allowance.share - self._size)
-        self._allowance.overdraw(self._tenant, size)
+        size = min(size, self._allowance.share_of(self._sender) - self._size)
+        self._allowance.overdraw(self._sender, size)
         self._size += size
 
     def paced(self) -> AbstractAsyncContextManager[None]:
@@ -154,7 +176,7 @@ class Hold:
     def _shrink(self, size: int) -> None:
         freed, self._size = self._size - size, size
         if freed:
-            self._allowance.give_back(self._tenant, freed)
+            self._allowance.give_back(self._sender, freed)
 
 
 current_hold: ContextVar[Hold | None] = ContextVar("current_hold", default=None)

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.services.runtime.in_flight import Allowance
+from app.services.runtime.in_flight import Allowance, Sender
 from app.settings import MIB
 from app.simulator import Reply
+from tests.routers.http.test_tokens import signed_in
 from tests.support.faults import begin, finished, hold_up
 from tests.support.world import ok, until
 
@@ -50,6 +51,19 @@ def test_a_turn_holds_its_bytes_after_its_client_has_left_and_others_go_on(world
         gate.set()
         assert ok(waiting.result(), 201)["metadata"] == {"filler": LARGE}
     assert finished(world, address)["status"] == "completed"
+
+
+def test_one_user_leaves_room_for_the_others_and_all_together_hold_only_their_tenants_share(world):
+    gate, statuses = threading.Event(), []
+    world.sim.responder = lambda request: Reply("Read it.", gate=gate)
+    world.services.in_flight.wait_seconds = 0.01
+    for name in ("ann", "ann", "bob", "cy", "di", "ed"):
+        path, body = f"/sessions/{world.session(user=name)}/turns", {"input": "a" * 250_000, "stream": True}
+        with world.http.stream("POST", path, json=body, headers=signed_in(world, name)) as stream:
+            statuses.append(stream.status_code)
+    ok(create(world, "a" * 250_000, tenant="other"), 201)
+    gate.set()
+    assert statuses == [200, 503, 200, 200, 200, 503]
 
 
 def test_a_body_that_finds_no_room_in_time_is_refused_on_every_way_in(world):
@@ -104,16 +118,16 @@ def test_the_tenant_that_holds_least_is_served_first(world):
         allowance, served = Allowance(8), []
 
         async def take(tenant):
-            await allowance.take(tenant, 2)
+            await allowance.take(Sender(tenant), 2)
             served.append(tenant)
 
         for tenant in "aabb":
-            await allowance.take(tenant, 2)
+            await allowance.take(Sender(tenant), 2)
         waiting = [asyncio.create_task(take(tenant)) for tenant in "adc"]
         await asyncio.sleep(0)
         waiting.pop(1).cancel()
         for tenant in "ab":
-            allowance.give_back(tenant, 2)
+            allowance.give_back(Sender(tenant), 2)
             await asyncio.sleep(0)
         await asyncio.gather(*waiting)
         return served
