@@ -22,8 +22,8 @@ def about_users(config: ProfileConfig, settings: Settings) -> Iterator[str]:
     tenants = named_keys(settings.api_keys).values()
     if tenants and users.tenant not in tenants:
         yield f"puts its users in the tenant {users.tenant!r}, whose sessions no API key here can read."
-    if not config.budget.has_caps:
-        yield "lets everyone who can sign in spend without a cap. Set user_daily_usd under [budget]."
+    if config.budget.user_daily_usd is None:
+        yield "lets each user spend without a cap of their own. Set user_daily_usd under [budget]."
 
 
 async def try_issuer(issuer: str, jwks_url: str | None, environ: Mapping[str, str]) -> str:

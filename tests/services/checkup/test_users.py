@@ -32,5 +32,8 @@ def test_a_likely_mistake_gets_one_warning():
         (sound | {"issuer": "https://id.example/.well-known/jwks.json"}, "a document's address"),
         (sound | {"tenant": "store"}, "'store', whose sessions no API key"),
     ):
-        found = list(about_users(ProfileConfig(users=users, budget={"daily_usd": 1}), settings))
+        found = list(about_users(ProfileConfig(users=users, budget={"user_daily_usd": 1}), settings))
         assert [expected in text for text in found] == ([True] if expected else []), users
+    # A new chat starts the first of these caps again, and one user can spend all of the second.
+    [warning] = about_users(ProfileConfig(users=sound, budget={"session_usd": 1, "daily_usd": 9}), settings)
+    assert "user_daily_usd" in warning
