@@ -80,7 +80,7 @@ class Access:
             ]
         digest, now = _digest(token), self._clock()
         found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
-        if found is None or not self._has_issuer(token, found):
+        if found is None or not self._key_remains(token, found):
             raise InvalidToken
         return [Caller(found.tenant, browser=found.browser)]
 
@@ -141,7 +141,7 @@ class Access:
     def _is_own_token(self, credential: str) -> bool:
         return credential.startswith(_TOKEN_PREFIX) and not self.is_key(credential)
 
-    def _has_issuer(self, token: str, found: Token) -> bool:
+    def _key_remains(self, token: str, found: Token) -> bool:
         """Whether the key that asked for the token is still a key for its tenant."""
         keys = (*self._keys.get(found.tenant, ()), *self._keys[None])
         return any(hmac.compare_digest(signature(key, token), found.issuer) for key in keys)

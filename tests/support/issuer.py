@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -20,10 +21,9 @@ def users_table(url, **settings):
 
 
 class Issuer:
-    """Signs tokens by the world's clock, and serves a discovery document and a key set."""
+    """Signs tokens by the system's clock, and serves a discovery document and a key set."""
 
     def __init__(self, world):
-        self._clock = world.clock
         self._server = Server(world.loop, self._serve)
         self.url = self._server.url + "/"
         self.requests = []
@@ -49,7 +49,7 @@ class Issuer:
     def token(self, sub="ann", *, key=None, headers=None, **claims):
         """Sign a token that lasts an hour. A claim that is None is left out."""
         key_id, newest = list(self.keys.items())[-1]
-        claims = {"iss": self.url, "aud": AUDIENCE, "sub": sub, "exp": self._clock() + 3600} | claims
+        claims = {"iss": self.url, "aud": AUDIENCE, "sub": sub, "exp": time.time() + 3600} | claims
         given = {name: value for name, value in claims.items() if value is not None}
         return jwt.encode(given, key or newest, "ES256", {"kid": key_id} | (headers or {}))
 

@@ -31,10 +31,13 @@ async def candidates(access: Access, request: Request, token: str, *, for_sessio
     callers = await access.browsers(token)
     if not for_sessions:
         callers = [caller for caller in callers if caller.browser and caller.browser.session_id is None]
+    if not callers:
+        raise InvalidToken
     if (profile := request.path_params.get("profile")) is not None:
         callers = [caller for caller in callers if caller.browser and caller.browser.profile == profile]
     if not callers:
-        raise InvalidToken
+        detail = "This token is valid, but for another profile. Check the name in the path, and its [users]."
+        raise Problem(401, "invalid_token", detail)
     if (session_id := request.path_params.get("session_id")) is not None:
         return [await access.owner_among(callers, session_id)]
     return callers

@@ -18,9 +18,8 @@ logger = logging.getLogger(__name__)
 
 FRESH_SECONDS = 240
 """The age at which keys are fetched again, which is how a withdrawn key stops working."""
-FETCH_SECONDS = 5
-_BURST = 4
-"""Anyone can send a token with an unknown key. So after this many fetches, `FETCH_SECONDS` earns one more."""
+FETCH_SECONDS = 1
+"""The least time between two fetches, since anyone can send a token with an unknown key."""
 
 
 class IssuerKeys:
@@ -34,18 +33,13 @@ class IssuerKeys:
         self._clock = clock
         self._discovered: str | None = None
         self._failure: str | None = None
-        self._fetched_at = self._counted_at = clock()
-        self._allowance: float = _BURST
+        self._fetched_at = self._tried_at = 0.0
 
     async def signed(self, token: Token) -> bool:
         """Tell whether the issuer signed the token. Only one that no known key signed waits for a fetch."""
-        self.keep_fresh()
         if is_signed_by(token, self.keys):
             return True
-        self._start_fetch()
-        if self.fetching is None:
-            return False
-        await asyncio.shield(self.fetching)  # other requests wait for it too
+        await asyncio.shield(self._start_fetch())  # other requests wait for it too
         return is_signed_by(token, self.keys)
 
     def keep_fresh(self) -> None:
@@ -54,15 +48,13 @@ class IssuerKeys:
             self._discovered = None
             self._start_fetch()
 
-    def _start_fetch(self) -> None:
-        now = self._clock()
-        self._allowance = min(_BURST, self._allowance + max(now - self._counted_at, 0) / FETCH_SECONDS)
-        self._counted_at = now
-        if self.fetching is None and self._allowance >= 1:
-            self._allowance -= 1
-            self.fetching = asyncio.create_task(self._fetch())
+    def _start_fetch(self) -> asyncio.Task[None]:
+        self.fetching = self.fetching or asyncio.create_task(self._fetch())
+        return self.fetching
 
     async def _fetch(self) -> None:
+        await asyncio.sleep(FETCH_SECONDS - abs(self._clock() - self._tried_at))
+        self._tried_at = self._clock()
         try:
             url = self._jwks_url or self._discovered or await discover(self._issuer, self._environ)
             self.keys = await fetch_keys(url, self._environ)

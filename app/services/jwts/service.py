@@ -41,13 +41,16 @@ class Jwts:
     async def verify(self, credential: str) -> Identity:
         """Return whom a JWT stands for. Raises 401, or 503 if its issuer's keys have never been fetched."""
         if not (in_force := await self.in_force()):
-            raise Refused("No profile takes a JWT. Give one a [users] table with an issuer.")
-        token = tokens.read(credential, self._clock())
-        wanted = tokens.meant_for(token.claims, in_force)
-        keys = {name: self._keys_for(token.claims.iss, users.jwks_url) for name, users in wanted.items()}
+            raise Refused(
+                "No usable profile takes a JWT. Give one a [users] table with an issuer, "
+                "and run `warmprefix check` to see whether its files can be read."
+            )
+        token = tokens.read(credential, {users.issuer for users in in_force.values() if users.issuer})
+        wanted = tokens.meant_for(token, in_force)
+        keys = {name: self._keys_for(token.issuer, users.jwks_url) for name, users in wanted.items()}
         signers = [source for source in set(keys.values()) if await source.signed(token)]
         if signers:
-            return Identity(token.claims.sub, {name: wanted[name] for name in keys if keys[name] in signers})
+            return Identity(token.user, {name: wanted[name] for name in keys if keys[name] in signers})
         if all(source.keys for source in keys.values()):
             raise Refused("This token's signature does not match any known key of its issuer.")
         detail = "The keys of this token's issuer could not be fetched. The service's log says why."
@@ -62,7 +65,7 @@ class Jwts:
         return self._in_force
 
     async def keep_fresh(self) -> None:
-        """Fetch old keys again while no token arrives, so that the next one meets no withdrawn key."""
+        """Fetch old keys again in the background, so that a withdrawn key stops working."""
         try:
             while True:
                 await asyncio.sleep(_CHECK_SECONDS)

@@ -1,12 +1,10 @@
-"""Reads a JWT and checks it. Pure functions, whose errors quote neither the token nor a profile."""
+"""Has PyJWT check a token, and words its refusals so that they quote neither the token nor a profile."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from app.errors import Problem
 from app.values.base import Value
@@ -14,6 +12,7 @@ from app.values.profile import UsersConfig
 
 if TYPE_CHECKING:
     from jwt import PyJWK
+    from jwt.types import Options
 
 MAX_TOKEN_LENGTH = 16_384
 LEEWAY_SECONDS = 5
@@ -24,21 +23,30 @@ ALGORITHMS = {
     "EdDSA": "OKP",
 }
 """The algorithms that a token may be signed with, and the type of key that each takes."""
-
-_Time = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+_MAX_USER_LENGTH = 255
+_CLAIMS: Options = {
+    "verify_signature": False,  # the claims say whose keys to try, so that comes last, in `is_signed_by`
+    "require": ["iss", "sub", "aud", "exp"],
+    "verify_iss": True,
+    "verify_sub": True,
+    "verify_exp": True,
+    "verify_nbf": True,
+}
+_REFUSALS = {
+    "ExpiredSignatureError": "This token has expired. Get a new one from the issuer.",
+    "ImmatureSignatureError": "This token is not valid yet. Compare the issuer's clock with the service's.",
+    "InvalidIssuerError": (
+        "This token's `iss` is not the `issuer` of any usable profile. "
+        "The two must match exactly, with any slash at the end."
+    ),
+    "InvalidSubjectError": f"This token's `sub` must be 1 to {_MAX_USER_LENGTH} printable characters.",
+}
+"""What the caller is told, by the name of PyJWT's error."""
 
 
 class Refused(Problem):
     def __init__(self, detail: str) -> None:
         super().__init__(401, "invalid_token", detail)
-
-
-class Claims(Value):
-    iss: str
-    sub: Annotated[str, msgspec.Meta(max_length=255)]
-    aud: str | tuple[str, ...]
-    exp: _Time
-    nbf: _Time = 0
 
 
 class Token(Value):
@@ -47,7 +55,8 @@ class Token(Value):
     text: str
     algorithm: str
     key_id: str | None
-    claims: Claims
+    issuer: str
+    user: str
 
 
 def is_jwt(credential: str) -> bool:
@@ -55,8 +64,8 @@ def is_jwt(credential: str) -> bool:
     return credential.startswith(("ey", "ew")) and credential.count(".") in (2, 4)
 
 
-def read(text: str, now: float) -> Token:
-    """Parse a JWT, and make the checks that need neither a key nor a profile. Raises Refused."""
+def read(text: str, issuers: Collection[str]) -> Token:
+    """Parse a JWT, and check all but its audience and its signature. Raises Refused."""
     import jwt
 
     if len(text) > MAX_TOKEN_LENGTH:
@@ -64,39 +73,31 @@ def read(text: str, now: float) -> Token:
     if text.count(".") == 4:
         raise Refused("This token is encrypted. Ask the issuer for a signed one, by naming an audience.")
     try:
-        parts = jwt.decode_complete(text, options={"verify_signature": False})
-    except jwt.PyJWTError:
-        raise Refused("This token is not a well-formed JWT.") from None
-    algorithm = parts["header"].get("alg")
+        parts = jwt.decode_complete(text, options=_CLAIMS.copy(), issuer=issuers, leeway=LEEWAY_SECONDS)
+    except jwt.MissingRequiredClaimError as missing:
+        raise Refused(f"This token has no `{missing.claim}`.") from None
+    except jwt.PyJWTError as error:
+        raise Refused(_REFUSALS.get(type(error).__name__, "This token is not a well-formed JWT.")) from None
+    algorithm, user = parts["header"].get("alg"), parts["payload"]["sub"]
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         raise Refused(f"This token must be signed with one of {', '.join(ALGORITHMS)}.")
-    try:
-        claims = msgspec.convert(parts["payload"], Claims)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        cause = error if isinstance(error, msgspec.ValidationError) else "a name is not valid text"
-        raise Refused(f"This token needs a valid `iss`, `sub`, `aud` and `exp`: {cause}.") from None
-    if not claims.sub.strip() or not claims.sub.isprintable():
-        raise Refused("This token's `sub` must be printable text that names a user.")
-    # PyJWT's own checks of the time read the system's clock, and cannot be given another.
-    if now >= claims.exp + LEEWAY_SECONDS:
-        raise Refused("This token has expired. Get a new one from the issuer.")
-    if now < claims.nbf - LEEWAY_SECONDS:
-        raise Refused("This token is not valid yet. Compare the issuer's clock with the service's.")
-    return Token(text, algorithm, parts["header"].get("kid"), claims)
+    if not (user.strip() and user.isprintable() and len(user) <= _MAX_USER_LENGTH):
+        raise Refused(_REFUSALS["InvalidSubjectError"])
+    return Token(text, algorithm, parts["header"].get("kid"), parts["payload"]["iss"], user)
 
 
-def meant_for(claims: Claims, profiles: Mapping[str, UsersConfig]) -> dict[str, UsersConfig]:
+def meant_for(token: Token, profiles: Mapping[str, UsersConfig]) -> dict[str, UsersConfig]:
     """Return the profiles that name the token's issuer and audience. Raises Refused if there is none."""
-    of_issuer = {name: users for name, users in profiles.items() if users.issuer == claims.iss}
-    if not of_issuer:
-        raise Refused(
-            "This token's `iss` is not the `issuer` of any profile. "
-            "The two must match exactly, with any slash at the end."
-        )
-    audiences = {claims.aud} if isinstance(claims.aud, str) else set(claims.aud)
-    found = {name: users for name, users in of_issuer.items() if not audiences.isdisjoint(users.audience)}
+    import jwt
+
+    found = {}
+    for name, users in profiles.items():
+        with suppress(jwt.PyJWTError):
+            options: Options = {"verify_signature": False, "verify_iss": True, "verify_aud": True}
+            jwt.decode(token.text, options=options, issuer=users.issuer, audience=users.audience)
+            found[name] = users
     if not found:
-        raise Refused("This token's `aud` is not the `audience` of any profile that has its issuer.")
+        raise Refused("This token's `aud` is not the `audience` of any usable profile that has its issuer.")
     return found
 
 

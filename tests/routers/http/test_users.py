@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from app.simulator import Reply
+from app.values.sessions import Browser, Caller
 from tests.routers.http.test_tokens import bearer, signed_in
 from tests.services.learning import steps
 from tests.support.files import document
@@ -48,6 +49,12 @@ def test_a_user_starts_lists_renames_and_erases_chats_that_have_their_memory(loc
         assert finished == turn and "usage" not in turn
     ok(locked.http.delete(f"/sessions/{first}", headers=jwt), 204)
     assert listed(locked, None) == [second]
+
+
+def test_a_namesake_in_another_tenant_owns_nothing_even_where_a_route_would_not_notice(world):
+    session = world.run(world.services.sessions.get(Caller(None), world.session(user="ann")))
+    ann = Browser("ann", "default")
+    assert [Caller(tenant, browser=ann).owns(session) for tenant in ("default", "rival")] == [True, False]
 
 
 def test_a_user_sets_nothing_that_the_application_decides(locked):
@@ -121,6 +128,7 @@ def test_the_request_picks_one_of_the_profiles_that_accept_a_jwt(locked, issuer)
     locked.profile("shop", toml=issuer.users_table(approve=True))
     locked.profile("theirs", toml=issuer.users_table(tenant="rival"))
     ann = issuer.headers("ann")
+    assert "for another profile" in ok(locked.http.get("/ai-sdk/shp/1/messages", headers=ann), 401)["detail"]
 
     for method in ("GET", "POST"):
         assert "shop, theirs" in ok(locked.http.request(method, "/sessions", headers=ann), 422)["detail"]

@@ -1,5 +1,6 @@
 """How an issuer's keys follow a rotation, and outlast a flood and an outage."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,8 +11,10 @@ from tests.support.world import until
 
 
 @pytest.fixture
-def ask(world, issuer):
+def ask(world, issuer, monkeypatch):
     """Send a token, and return the response."""
+    monkeypatch.setattr("app.services.jwts.keys.FETCH_SECONDS", 0.001)
+    monkeypatch.setattr("app.services.jwts.service._CHECK_SECONDS", 0.005)
     world.profile(toml=issuer.users_table())
     return lambda token: world.http.get("/sessions", headers={"authorization": f"Bearer {token}"})
 
@@ -20,7 +23,7 @@ def fetches(issuer):
     return issuer.requests.count("/keys")
 
 
-def test_a_new_key_works_at_once_and_a_flood_holds_it_up_only_briefly(world, issuer, ask):
+def test_every_new_key_works_at_once_and_a_flood_waits_for_the_next_fetch(world, issuer, ask, monkeypatch):
     first = issuer.token()
     assert ask(issuer.token(iss=issuer.url + "other")).status_code == 401
     assert issuer.requests == []
@@ -28,25 +31,28 @@ def test_a_new_key_works_at_once_and_a_flood_holds_it_up_only_briefly(world, iss
         assert {response.status_code for response in pool.map(ask, [first] * 4)} == {200}
     assert issuer.requests == ["/.well-known/openid-configuration", "/keys"]
 
-    issuer.rotate()
-    assert [ask(token).status_code for token in (issuer.token(), first)] == [200, 200]
-    assert fetches(issuer) == 2
+    for _ in range(6):
+        issuer.rotate()
+        assert [ask(token).status_code for token in (issuer.token(), first)] == [200, 200]
+    assert fetches(issuer) == 7
 
-    for number in range(12):
-        headers = {"kid": f"unknown-{number}", "jku": issuer.url + "jku", "x5u": issuer.url + "x5u"}
-        assert ask(issuer.token(headers=headers)).status_code == 401
-    assert issuer.requests[1:] == ["/keys"] * 4
+    headers = {"kid": "unknown", "jku": issuer.url + "jku", "x5u": issuer.url + "x5u"}
+    unknown = issuer.token(headers=headers)
+    assert ask(unknown).status_code == 401
+    assert issuer.requests[1:] == ["/keys"] * 8
 
-    issuer.rotate()
-    assert ask(issuer.token()).status_code == 401
-    world.clock.advance(FETCH_SECONDS)
-    assert ask(issuer.token(headers={"kid": "unknown"})).status_code == 401  # the flood wins the fetch
-    assert ask(issuer.token()).status_code == 200
-    assert fetches(issuer) == 5
+    async def flood():
+        waiting = [asyncio.create_task(world.services.jwts.verify(unknown)) for _ in range(12)]
+        await asyncio.wait(waiting, timeout=0.05)
+        assert (await world.services.jwts.verify(first)).user == "ann"
+        return [task.cancel() for task in waiting]
+
+    monkeypatch.setattr("app.services.jwts.keys.FETCH_SECONDS", 3600)
+    assert world.run(flood()) == [True] * 12
+    assert fetches(issuer) == 8
 
 
-def test_a_withdrawn_key_stops_working_though_no_token_came_meanwhile(world, issuer, ask, monkeypatch):
-    monkeypatch.setattr("app.services.jwts.service._CHECK_SECONDS", 0.005)
+def test_a_withdrawn_key_stops_working_though_no_token_came_meanwhile(world, issuer, ask):
     token = issuer.token()
     assert ask(token).status_code == 200
     issuer.keys.clear()
@@ -78,7 +84,6 @@ def test_an_outage_neither_drops_known_keys_nor_holds_up_their_tokens(
     ):
         caplog.clear()
         issuer.reply = reply
-        world.clock.advance(FETCH_SECONDS)
         assert [ask(one).status_code for one in (unknown, token)] == [401, 200]
         assert logged in caplog.text
 

@@ -18,8 +18,12 @@ def accepted(replica, token):
         return problem.status
 
 
-def test_a_token_opens_the_profiles_that_name_its_issuer_audience_and_keys(world, issuer):
-    assert accepted(world, issuer.token()) == 401
+def test_a_token_opens_the_profiles_that_name_its_issuer_audience_and_keys(world, issuer, monkeypatch):
+    monkeypatch.setattr("app.services.jwts.keys.FETCH_SECONDS", 0)
+    world.write("profile.toml", "modle = 1\n" + issuer.users_table(), profile="support")
+    with pytest.raises(Problem) as refused:
+        world.run(world.services.jwts.verify(issuer.token()))
+    assert refused.value.status == 401 and "warmprefix check" in refused.value.detail
     world.profile("support", toml=issuer.users_table(audience=["shop", "support-chat"]))
     world.profile("staff", toml=issuer.users_table(audience="staff", jwks_url=issuer.url + "keys"))
     world.profile("other-keys", toml=issuer.users_table(jwks_url=issuer.url + "missing"))

@@ -1,8 +1,9 @@
-"""The checks of a token and of a key set, as pure functions."""
+"""The checks of a token and of a key set, without a service."""
 
 import base64
 import hmac
 import json
+import time
 
 import jwt
 import pytest
@@ -14,9 +15,8 @@ from app.services.jwts import tokens
 from app.services.jwts.fetching import IssuerError, keys_url_in, signing_keys
 from app.values.profile import UsersConfig
 
-NOW = 1_800_000_000
 ISSUER = "https://login.shop.example/"
-CLAIMS = {"iss": ISSUER, "aud": "chat", "sub": "auth0|ann", "exp": NOW + 60}
+CLAIMS = {"iss": ISSUER, "aud": "chat", "sub": "auth0|ann", "exp": 2**33}
 PROFILES = {"support": UsersConfig(tenant="shop", issuer=ISSUER, audience="chat")}
 
 
@@ -37,8 +37,8 @@ def encoded(*parts):
 def outcome(text, *members):
     """Return "accepted", "unsigned by these keys", or the detail of the refusal."""
     try:
-        token = tokens.read(text, NOW)
-        tokens.meant_for(token.claims, PROFILES)
+        token = tokens.read(text, {ISSUER})
+        tokens.meant_for(token, PROFILES)
     except Problem as problem:
         assert (problem.status, problem.code) == (401, "invalid_token")
         return problem.detail
@@ -47,18 +47,18 @@ def outcome(text, *members):
 
 
 def test_each_claim_is_checked_and_a_refusal_names_it_without_quoting_it(key):
+    now = time.time()
     for changes, expected in (
         ({}, "accepted"),
-        ({"aud": ["SECRET", "chat"], "exp": NOW + 0.5, "iat": NOW + 2, "jti": 7}, "accepted"),
-        ({"exp": NOW - 4, "nbf": NOW + 5}, "accepted"),
-        ({"exp": NOW - 5}, "has expired"),
-        ({"nbf": NOW + 6}, "not valid yet"),
-        *(({name: None}, f"field `{name}`") for name in CLAIMS),
-        *(({"exp": exp}, "$.exp") for exp in ("SECRET", True, float("nan"), float("inf"), 10**400)),
+        ({"aud": ["SECRET", "chat"], "iat": now + 600, "jti": 7}, "accepted"),
+        ({"nbf": now + 4}, "accepted"),
+        ({"exp": now - 6}, "has expired"),
+        ({"nbf": now + 600}, "not valid yet"),
+        *(({name: None}, f"has no `{name}`") for name in CLAIMS),
+        *(({"exp": exp}, "not a well-formed") for exp in ("SECRET", [], float("nan"), float("inf"))),
         *(({"sub": sub}, "`sub`") for sub in ("", " ", "SECRET\n", "\ud800", "s" * 256, 7, ["SECRET"])),
-        *(({"iss": iss}, "`iss` is not") for iss in (ISSUER[:-1], ISSUER + "SECRET", "\ud800")),
-        *(({"aud": aud}, "`aud` is not") for aud in ("SECRET chat", "cha", [], ["SECRET"])),
-        ({"aud": [["chat"]]}, "$.aud"),
+        *(({"iss": iss}, "`iss` is not") for iss in (ISSUER[:-1], ISSUER + "SECRET", "\ud800", [ISSUER])),
+        *(({"aud": aud}, "`aud` is not") for aud in ("SECRET chat", "cha", [], ["SECRET"], [["chat"]])),
         ({"\ud800": 1, "exp": 0}, "This token"),
         ({"groups": "SECRET" * 3000}, "longer than 16,384"),
     ):

@@ -4,28 +4,27 @@ import time
 
 import jwt
 
-from app.services.jwts.keys import FRESH_SECONDS
+from app.services.jwts.keys import FETCH_SECONDS, FRESH_SECONDS
 from tests.support.oidc import OidcServer
 from tests.support.world import ok
 
 
 def test_real_tokens_work_through_a_rotation_and_an_outage_and_bad_ones_get_401(world):
     def create(token):
+        world.clock.advance(FETCH_SECONDS)
         return world.http.post("/sessions", json={}, headers={"authorization": f"Bearer {token}"})
 
-    world.clock.now = time.time()
     world.settings["api_keys"] = "acme:acme-key"
     with OidcServer() as oidc, OidcServer() as foreign:
         world.profile(toml=oidc.users_table())
         first = oidc.token("ann")
-        world.clock.now = time.time()
         session = ok(create(first), 201)["id"]
         assert world.turn(session, "Hello.", headers={"authorization": f"Bearer {first}"})["text"]
         stored = ok(world.http.get(f"/sessions/{session}", headers={"authorization": "Bearer acme-key"}))
         assert stored["user"] == "ann"
 
         for token, cause in (
-            (oidc.token(exp=int(world.clock.now) - 10), "has expired"),
+            (oidc.token(exp=int(time.time()) - 10), "has expired"),
             (foreign.token(), "`iss`"),
             (foreign.token(iss=oidc.url), "signature"),
             (jwt.encode(jwt.decode(first, options={"verify_signature": False}), None, "none"), "be signed"),
