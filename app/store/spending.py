@@ -31,6 +31,10 @@ def add(tx: Tx, account_id: str, usd: float) -> float:
     return float(tx.value(sql, account=account_id, usd=usd))
 
 
+def spent(tx: Tx, account_id: str) -> float:
+    return tx.value("SELECT usd FROM spending WHERE account = :account", account=account_id) or 0.0
+
+
 def charge(tx: Tx, account_ids: Sequence[str], usd: float | None) -> None:
     if usd:
         for account_id in sorted(account_ids):

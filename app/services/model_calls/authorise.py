@@ -11,7 +11,9 @@ from app.services.model_calls.settle import Answer, ModelCall, settle
 from app.services.model_calls.targets import Target, Targets
 from app.services.profiles.service import check_tenant
 from app.values.base import dumps_text
+from app.values.budgets import caps_on, person_in
 from app.values.profile import Version
+from app.values.sessions import Session
 
 _MAX_PRICED_MODELS = 32
 
@@ -40,6 +42,12 @@ class Authoriser:
             _check_price(target)
             for model in models[1:]:
                 _check_price(await self._targets.describe(config, config, target.provider.kind, model))
+
+    async def check_unspent(self, version: Version, session: Session, now: float) -> None:
+        """Raise 402 if one of the session's caps is spent, so that a stream need not begin to say so."""
+        budget, person = version.config.budget, person_in(session)
+        if caps := caps_on(budget, session.tenant, session.profile, session.lineage, person, now):
+            await self._reservations.check_unspent(caps, session.profile, now)
 
     async def authorise(self, call: ModelCall, comparison: Comparison | None) -> None:
         """Raise a Problem unless the call may begin, and reserve the most that its input can cost.

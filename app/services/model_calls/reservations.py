@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from typing import NoReturn
 
 from cachetools import LRUCache
 
@@ -13,6 +14,7 @@ from app.store import calls, spending
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.budgets import Cap
+from app.values.calls import Purpose
 from app.values.profile import Budget, Version
 from app.values.turns import LedgerEntry
 
@@ -43,6 +45,14 @@ class Reservations:
             self._counted.clear()
         self._budgets[version.profile] = budget
 
+    async def check_unspent(self, caps: Sequence[Cap], profile: str, now: float) -> None:
+        """Raise the refusal that even a free call would get. This reserves nothing."""
+        balances = await self._database.read(
+            lambda tx: [Balance(cap, spending.spent(tx, cap.account.id), 0) for cap in caps]
+        )
+        if problem := refusal(balances, 0, Purpose.TURN, now):
+            self._refuse(profile, problem)
+
     async def reserve(self, caps: Sequence[Cap], usd: float, if_lost: LedgerEntry) -> None:
         """Reserve `usd` under every cap, or raise the refusal. `if_lost` is booked if this replica dies."""
         by_id = {cap.account.id: cap for cap in caps}
@@ -65,8 +75,7 @@ class Reservations:
         self._counted.update(dict.fromkeys(by_id, True))
         if problem is not None:
             del self._live[if_lost.key]
-            self._metrics.limit_refusals.labels(if_lost.profile, problem.members["limit"]).inc()
-            raise problem
+            self._refuse(if_lost.profile, problem)
         self._live[if_lost.key] = True
 
     def forget(self, key: int) -> bool | None:
@@ -85,6 +94,10 @@ class Reservations:
         for key in lost:
             if entry := await self._database.write(partial(_book_lost, key)):
                 yield entry
+
+    def _refuse(self, profile: str, problem: Problem) -> NoReturn:
+        self._metrics.limit_refusals.labels(profile, problem.members["limit"]).inc()
+        raise problem
 
 
 def end_reservation(call: ModelCall, cost: float | None, tx: Tx) -> None:

@@ -82,6 +82,10 @@ class TurnRun:
                 request = request.replace(input=rewrite.input)
                 self._request = request = request.with_extra(earlier=rewrite.earlier)
         checks.check_input(self._conversation, request, targets)
+        if request.stream and request.client.is_frontend:
+            await self._steps.authoriser.check_unspent(
+                stored.current_version, stored.session, self._steps.clock()
+            )
         if request.client.approves_calls and approvals.may_be_stale(self._conversation):
             self._used_ids = await self._steps.turn_records.approval_ids(stored.session.id)
 

@@ -9,12 +9,14 @@ import pytest
 from app.simulator import Reply
 from app.values.budgets import Account, Period, Scope
 from tests.routers.http.test_tokens import bearer, signed_in
+from tests.services.learning import steps
 from tests.services.model_calls.test_budgets import DIME, FLAT_PRICES
 from tests.services.relay.test_background import DONE, PATH, QUEUED
 from tests.support.chat_client import Client, user
-from tests.support.idle import VISIT
+from tests.support.idle import VISIT, long_session, pause, purposes
 from tests.support.relay import Agent, Canned, RawProvider, booked, relay_profile
-from tests.support.world import events, ok, until
+from tests.support.ui_page import Page, said
+from tests.support.world import ok, until
 
 UNTIL_MIDNIGHT = 14.5 * 3600 - 1
 
@@ -51,15 +53,19 @@ def test_a_users_day_counts_on_every_way_in_and_erasure_gives_none_back(locked):
         keys := locked.post_turn(session, "Hello"),
         Client(locked, system=None).post(user("Hello"), user="ann"),
         relayed(locked, "ann"),
+        streamed := locked.post_turn(session, "Hello", ann, stream=True),
+        Page(locked, headers=ann).post([said("Hello")]),
     )
+    assert [
+        each["id"] for each in ok(locked.http.get("/sessions", headers=ann))["data"] if each["chat_id"]
+    ] == []
     assert {(way.status_code, int(way.headers["retry-after"])) for way in ways} == {(402, UNTIL_MIDNIGHT)}
     assert len(locked.sim.requests) == 5
     assert "$0.45" in keys.json()["detail"] and "$" not in browsers.text
-    *_, (_, _, streamed) = events(locked.post_turn(session, "Hello", ann, stream=True).text)
-    for error in (browsers.json(), streamed["error"]):
+    for error in (browsers.json(), streamed.json()):
         assert (error["code"], error["limit"]) == ("budget_exceeded", "user_daily_usd")
         assert "your limit of use for today" in error["detail"] and "midnight UTC" in error["detail"]
-    assert locked.metric("limit_refusals_total", limit="user_daily_usd") == 4
+    assert locked.metric("limit_refusals_total", limit="user_daily_usd") == 5
 
     locked.turn(locked.session(user="bob"), "Hello")
     locked.turn(
@@ -164,6 +170,25 @@ def test_a_ping_and_the_result_of_a_background_call_are_charged_to_their_user(wo
     provider.reply = Canned([json.dumps(DONE).encode()])
     ok(world.http.get(f"{PATH}/resp_1"))
     assert charged() == pytest.approx(before + 0.153)
+
+
+def test_titles_reviews_and_summaries_are_charged_to_their_user_and_stop_at_the_cap(world):
+    more = '[cache]\nlifetime = "5m"\n[compaction]\nwhen_idle = 4000\n[budget]\nuser_daily_usd = 5'
+    world.profile(toml=f"auto_title = true\n{steps.LEARNS}{more}", provider="max_output_tokens = 600")
+    session = long_session(world, user="ann")
+    steps.start_review(world, session)
+    world.settle()
+    pause(world, VISIT)
+    assert set(booked(world, "purpose")) == {"turn", "title", "review", "idle_summary"}
+    assert world.sql("SELECT usd FROM spending") == [(pytest.approx(sum(booked(world, "cost_usd"))),)]
+
+    world.sim.script(Reply("Read it.", usage={"input": 8000, "cached": 0, "output": 1_000_000}))
+    world.turn(session := world.session(user="ann"), "and so on " * 3200)
+    steps.start_review(world, session)
+    world.settle()
+    pause(world, VISIT)
+    assert purposes(each for each in world.sim.requests if each.session_id == session) == ["turn"]
+    assert not ok(world.http.get(f"/sessions/{session}"))["title_pending"]
 
 
 def test_the_accounts_of_tenants_and_sessions_keep_their_stored_ids():
