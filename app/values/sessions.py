@@ -30,7 +30,9 @@ class Browser(Value):
 
     def require_approver(self) -> None:
         if not self.may_approve:
-            detail = 'approvals: this token was not issued with "approve": true.'
+            detail = (
+                "approvals: this token may not approve. Set `approve` when you ask for it, or in [users]."
+            )
             raise Problem(403, "token_not_allowed", detail)
 
 

@@ -12,7 +12,7 @@ _PACKAGE = ROOT / ".tools/frontend/node_modules/oauth2-mock-server/dist/index.mj
 
 
 class OidcServer:
-    """Use it in a `with` block. It goes by the system's clock, so set a world's clock to `time.time()`."""
+    """Use it in a `with` block."""
 
     def __enter__(self):
         command = [shutil.which("node"), Path(__file__).with_suffix(".mjs"), _PACKAGE.as_uri()]

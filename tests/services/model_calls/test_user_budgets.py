@@ -182,12 +182,15 @@ def test_titles_reviews_and_summaries_are_charged_to_their_user_and_stop_at_the_
     assert set(booked(world, "purpose")) == {"turn", "title", "review", "idle_summary"}
     assert world.sql("SELECT usd FROM spending") == [(pytest.approx(sum(booked(world, "cost_usd"))),)]
 
-    world.sim.script(Reply("Read it.", usage={"input": 8000, "cached": 0, "output": 1_000_000}))
-    world.turn(session := world.session(user="ann"), "and so on " * 3200)
+    long_session(world, user="ann")
+    world.settle()
+    world.sim.script(Reply("Read it.", usage={"input": 0, "cached": 0, "output": 1_000_000}))
+    before = len(world.sim.requests)
+    world.turn(session := world.session(user="ann"), "Hello")
     steps.start_review(world, session)
     world.settle()
     pause(world, VISIT)
-    assert purposes(each for each in world.sim.requests if each.session_id == session) == ["turn"]
+    assert purposes(world.sim.requests[before:]) == ["turn"]
     assert not ok(world.http.get(f"/sessions/{session}"))["title_pending"]
 
 
