@@ -1,24 +1,33 @@
-"""Finds the session and the newest turns of a chat that a page has named."""
+"""Finds a chat's session and newest turns, and keeps what a page needs after a reload."""
 
 import msgspec
 from sqlmodel import col, func, select, update
 
 from app.store.tables import SessionRow, TurnRow
 from app.store.tx import Tx
-from app.values.page_chats import ChatName, Ending
+from app.values.base import dumps_text
+from app.values.page_chats import ChatEntry, ChatName, EarlyAnswers, Ending
 from app.values.turns import Status, TurnError
 
 
-def find(tx: Tx, name: ChatName) -> tuple[str, str | None] | None:
-    """Return the id of the chat's session, open or ended, and the turn that a page awaits."""
-    query = select(SessionRow.id, SessionRow.awaited_turn).filter_by(
+def find(tx: Tx, name: ChatName) -> ChatEntry | None:
+    """Find the chat's session, whether it is open or has ended."""
+    query = select(SessionRow.id, SessionRow.resumes_due, SessionRow.early_answers).filter_by(
         tenant=name.tenant, profile=name.profile, chat_id=name.id, user_id=name.user
     )
-    return next(((session_id, awaited) for session_id, awaited in tx.orm.all(query)), None)
+    for session_id, due, early in tx.orm.all(query):
+        return ChatEntry(session_id, due, msgspec.json.decode(early, type=EarlyAnswers) if early else None)
+    return None
 
 
-def set_awaited(tx: Tx, session_id: str, turn_id: str | None) -> None:
-    tx.orm.run(update(SessionRow).filter_by(id=session_id).values(awaited_turn=turn_id))
+def add_resumes_due(tx: Tx, session_id: str, change: int) -> None:
+    """Change the count in one statement, since tabs load at the same time. It never falls below 0."""
+    due = col(SessionRow.resumes_due) + change
+    tx.orm.run(update(SessionRow).filter_by(id=session_id).where(due >= 0).values(resumes_due=due))
+
+
+def set_early_answers(tx: Tx, session_id: str, early: EarlyAnswers) -> None:
+    tx.orm.run(update(SessionRow).filter_by(id=session_id).values(early_answers=dumps_text(early)))
 
 
 def latest_turns(tx: Tx, session_id: str) -> dict[str, str | None]:

@@ -150,8 +150,10 @@ class SessionRow(Table, table=True):
     user_id: str | None = column(str)
     key: str | None = column(str)
     chat_id: str | None = column(str)
-    awaited_turn: str | None = column(str)
-    """The turn that was running when a page last read the chat, until a page asks for its stream."""
+    resumes_due: int = counter()
+    """How many pages have read the chat during a turn, and have not yet asked for its stream."""
+    early_answers: str | None = column(str)
+    """The `EarlyAnswers` that a page sent last, as JSON."""
     lineage: str = column(str)
     bucket: int = column(int)
     """The lineage's place among cohorts, from 0 to 9,999."""

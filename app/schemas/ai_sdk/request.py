@@ -18,8 +18,8 @@ from app.values.messages import Document, Image, Part, Text, ToolResult
 from app.values.nesting import check_length, excess
 from app.values.turns import Decision
 
-CHAT_ID = r"^[^\x00-\x1f\x7f/]+$"
-"""A chat's id is one segment of a path."""
+CHAT_ID = r"^\.*[^\x00-\x1f\x7f/.][^\x00-\x1f\x7f/]*$"
+"""A chat's id is one segment of a path. Browsers drop the segments `.` and `..`, so dots alone are no id."""
 
 
 class UIApprovalIn(BaseModel):
@@ -136,13 +136,25 @@ def _with_answers(sent: Sent, message: UIMessageIn) -> Sent:
 _NAMES = [field.alias or name for name, field in UIChatIn.model_fields.items()]
 _fields = msgspec.json.Decoder(msgspec.defstruct("Fields", [(name, Raw, Raw()) for name in _NAMES])).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
+_MASKS = {b"\\ud": b"\\/\xff", b"\\uD": b"\\/\xfe"}
+"""Stand-ins for the start of a surrogate's escape. They are skipped as text, and UTF-8 never holds them."""
 
 
 def tail_of(raw: bytes, settings: Settings) -> bytes:
     """Cut a body down to the fields and messages that are read. The rest is only skipped over.
 
-    A body that cannot be cut is returned whole, for the usual parser to repair or refuse.
+    Half of an emoji would stop the decoder even where it only skips, so surrogates are masked meanwhile.
     """
+    for escape, mask in _MASKS.items():
+        raw = raw.replace(escape, mask)
+    raw = _cut(raw, settings)
+    for escape, mask in _MASKS.items():
+        raw = raw.replace(mask, escape)
+    return raw
+
+
+def _cut(raw: bytes, settings: Settings) -> bytes:
+    """Return the shortened body, or the whole of a malformed one, for the usual parser to refuse."""
     try:
         fields = {name: value for name, value in msgspec.structs.asdict(_fields(raw)).items() if value}
         if "messages" not in fields:

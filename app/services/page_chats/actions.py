@@ -51,12 +51,12 @@ def decide(chat: Chat, sent: Sent) -> Action:
     if sent.digest == chat.last_request and _is_repeat(chat, sent, newest := chat.turns[-1]):
         answer = chat.answer_of(newest.id)
         if answer and sent.asks == "continue":
-            return Action(follows=newest.id, answer=_before(answer, newest, sent))
+            return Action(follows=newest.id, answer=_as_page_held_it(answer, newest, sent))
         return Action(follows=newest.id, answer=answer)
     if sent.asks == "continue":
         return _continued(chat, sent)
     if (question := chat.question(sent.question_id)) is None:
-        return _sent(chat, sent)
+        return _new_message(chat, sent)
     return _asked_again(chat, sent, question)
 
 
@@ -72,7 +72,7 @@ def _is_repeat(chat: Chat, sent: Sent, newest: Turn) -> bool:
     return newest.status in (Status.COMPLETED, Status.REQUIRES_ACTION)
 
 
-def _before(answer: Answer, turn: Turn, sent: Sent) -> Answer:
+def _as_page_held_it(answer: Answer, turn: Turn, sent: Sent) -> Answer:
     """Return the answer as the page held it when it started that turn."""
     rows = tuple(row for row in answer.rows if row.turn_id != turn.id)
     calls = {call.id for row in rows for call in row.message.tool_calls if call.run_by == "client"}
@@ -108,7 +108,7 @@ def _continued(chat: Chat, sent: Sent) -> Action:
     raise Invalid("wrong_tool_results", detail)
 
 
-def _sent(chat: Chat, sent: Sent) -> Action:
+def _new_message(chat: Chat, sent: Sent) -> Action:
     """Send a new message, with whatever the page has answered of the open round."""
     state, (results, decisions) = chat.session.state, _answers(chat, sent)
     if results:
@@ -116,10 +116,12 @@ def _sent(chat: Chat, sent: Sent) -> Action:
         results = tuple(each for each in rounds.closing_results(state, results) if each.id in awaited)
     if len(decisions) < len(state.approvals):
         decisions = ()
-    return Action(TurnInput(sent.parts, results, {}, decisions, interrupts=_left(chat), client_id=sent.id))
+    return Action(
+        TurnInput(sent.parts, results, {}, decisions, interrupts=_unanswered_turns(chat), client_id=sent.id)
+    )
 
 
-def _left(chat: Chat) -> tuple[str, ...]:
+def _unanswered_turns(chat: Chat) -> tuple[str, ...]:
     """Return the turns whose input is on the page and got no reply, unless that input was itself refused."""
     if not chat.turns or chat.unfinished or (newest := chat.turns[-1]).input is None:
         return ()

@@ -20,7 +20,7 @@ from app.store.tx import Tx
 from app.values.attachments import PATH, attachment_url
 from app.values.base import Value
 from app.values.messages import Part, Text
-from app.values.page_chats import ChatName, Ending
+from app.values.page_chats import ChatEntry, ChatName, EarlyAnswers, Ending
 from app.values.prefix import Choices
 from app.values.sessions import Caller
 
@@ -57,54 +57,53 @@ class PageChats:
         raise Conflict("session_busy", "This chat keeps being replaced. Try again.", retry_after=1)
 
     async def history(self, name: ChatName) -> tuple[Chat, dict[str, Ending]] | None:
-        """Return the whole chat, and how each turn went. A running turn is noted for `resume`."""
-        if (found := await self._find(name)) is None:
+        """Return the whole chat, and how each turn went. During a turn, count the reader for `resume`."""
+        if (entry := await self._find(name)) is None:
             await self._core.profiles.default(name.profile, name.tenant)
             return None
-        session_id, awaited = found
+        session_id = entry.session_id
         chat, endings = await self._database.read(
-            lambda tx: (view.read(tx, session_id, lambda _: False), page_chats.endings(tx, session_id))
+            lambda tx: (view.read_all(tx, session_id), page_chats.endings(tx, session_id))
         )
-        await self._await(session_id, awaited, chat.unfinished[-1].id if chat.unfinished else None)
-        return chat, endings
+        await self._add_resumes_due(session_id, 1 if chat.unfinished else -entry.resumes_due)
+        return chat.with_early(entry.early_answers), endings
 
     async def resume(self, caller: Caller, name: ChatName) -> list[Stream]:
         """Return the unfinished turns' answers, or the one that has ended since a page read the history."""
-        if (found := await self._find(name)) is None:
+        if (entry := await self._find(name)) is None:
             return []
-        session_id, awaited = found
-        chat = await self._database.read(lambda tx: view.read(tx, session_id, lambda _: True))
-        await self._await(session_id, awaited, None)
+        session_id, is_due = entry.session_id, entry.resumes_due > 0
+        chat = await self._database.read(lambda tx: view.read_last_exchange(tx, session_id))
+        await self._add_resumes_due(session_id, -1 if is_due else 0)
         return [
             Stream(
                 session_id,
                 chat.answer_of(turn.id),
                 await self._core.turns.follow(caller, session_id, turn.id),
             )
-            for turn in chat.turns
-            if not turn.status.finished or turn.id == awaited
+            for turn in chat.unfinished or (chat.turns if is_due else ())
         ]
 
     async def stop(self, caller: Caller, name: ChatName) -> None:
-        if found := await self._find(name):
-            latest = await self._database.read(lambda tx: page_chats.latest_turns(tx, found[0]))
-            await self._cancel(caller, found[0], list(latest))
+        if entry := await self._find(name):
+            latest = await self._database.read(lambda tx: page_chats.latest_turns(tx, entry.session_id))
+            await self._cancel(caller, entry.session_id, list(latest))
 
-    async def _find(self, name: ChatName) -> tuple[str, str | None] | None:
+    async def _find(self, name: ChatName) -> ChatEntry | None:
         return await self._database.read(lambda tx: page_chats.find(tx, name))
 
     async def _open(self, caller: Caller, name: ChatName, sent: Sent) -> tuple[Chat, Create | None]:
         """Read the chat for `sent`. A new one comes with the step that stores it with its first turn."""
-        if found := await self._find(name):
-            await self._await(*found, None)
-            return await self._database.read(lambda tx: _read(tx, found[0], sent)), None
+        if entry := await self._find(name):
+            await self._add_resumes_due(entry.session_id, -entry.resumes_due)
+            return await self._database.read(lambda tx: _read(tx, entry.session_id, sent)), None
         draft = await self._core.sessions.draft(caller, NewSession(name.profile, name.user))
         draft = draft.replace(session=draft.session.replace(chat_id=name.id))
         return Chat(draft.session, [], [], None), draft.insert
 
-    async def _await(self, session_id: str, stored: str | None, turn_id: str | None) -> None:
-        if turn_id != stored:
-            await self._database.write(lambda tx: page_chats.set_awaited(tx, session_id, turn_id))
+    async def _add_resumes_due(self, session_id: str, change: int) -> None:
+        if change:
+            await self._database.write(lambda tx: page_chats.add_resumes_due(tx, session_id, change))
 
     async def _cancel(self, caller: Caller, session_id: str, turn_ids: Sequence[str]) -> None:
         """Cancel the turns, the last first, so that none starts when the one before it ends."""
@@ -120,9 +119,14 @@ class PageChats:
             await self._cancel(caller, session_id, [turn.id for turn in chat.unfinished])
             chat = await self._database.read(lambda tx: _read(tx, session_id, sent))
             action = actions.decide(chat, sent)
-        if action.follows or action.input is None:
-            feed = await core.turns.follow(caller, session_id, action.follows) if action.follows else None
+        if action.follows:
+            feed = await core.turns.follow(caller, session_id, action.follows)
             return Stream(session_id, action.answer, feed)
+        if action.input is None:
+            if answer := action.answer:
+                early = EarlyAnswers(answer.turn_id, answer.results, answer.decisions)
+                await self._database.write(lambda tx: page_chats.set_early_answers(tx, session_id, early))
+            return Stream(session_id, answer, None)
 
         if action.input.parts and not action.regenerates:
             key = _first_key(session_id, sent)
@@ -152,12 +156,12 @@ def _first_key(session_id: str, sent: Sent) -> str:
 
 def _read(tx: Tx, session_id: str, sent: Sent) -> Chat:
     """Read as much of the chat as `sent` concerns, which for a new message is only the last exchange."""
-    chat, wanted = view.read(tx, session_id, lambda _: True), sent.question_id
+    chat, wanted = view.read_last_exchange(tx, session_id), sent.question_id
     if sent.asks == "continue":
         return chat
     first, _ = turns.by_key(tx, chat.session.tenant, _first_key(session_id, sent)) or (None, None)
     if chat.question(wanted) is None and (first or sent.asks != "send"):
-        chat = view.read(tx, session_id, lambda found: found == wanted)
+        chat = view.read_back_to(tx, session_id, wanted)
     if (question := chat.question(wanted)) is None:
         is_stale = first is not None and first.outcome.message_range is not None
     else:

@@ -9,6 +9,7 @@ from app.store import page_chats, sessions, transcript, turns
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import Message, Part, Role, ToolResult
+from app.values.page_chats import EarlyAnswers
 from app.values.sessions import Session, State, TranscriptRow
 from app.values.turns import Decision, Turn, TurnInput
 
@@ -74,9 +75,31 @@ class Chat(Value):
         answers = (message for message in self.messages if isinstance(message, Answer))
         return next((answer for answer in answers if answer.turn_id == turn_id), None)
 
+    def with_early(self, early: EarlyAnswers | None) -> Self:
+        """Show the early answers in the last message, unless another turn has taken over their round."""
+        last, state = self.messages[-1] if self.messages else None, self.session.state
+        if not (early and isinstance(last, Answer) and last.turn_id == early.turn_id and state.round):
+            return self
+        answered = last.replace(results=early.results, decisions=early.decisions)
+        return self.replace(messages=[*self.messages[:-1], answered])
 
-def read(tx: Tx, session_id: str, is_first: Callable[[str], bool]) -> Chat:
-    """Read the chat's end, back to the question whose id `is_first` accepts, or else all of it."""
+
+def read_all(tx: Tx, session_id: str) -> Chat:
+    return _read_steadily(tx, session_id, lambda _: False)
+
+
+def read_last_exchange(tx: Tx, session_id: str) -> Chat:
+    """Read the last stored question and what follows it, with whatever a running turn replaces."""
+    return _read_steadily(tx, session_id, lambda _: True)
+
+
+def read_back_to(tx: Tx, session_id: str, question_id: str) -> Chat:
+    """Read the chat from that question on, or all of it if there is no such question."""
+    return _read_steadily(tx, session_id, lambda found: found == question_id)
+
+
+def _read_steadily(tx: Tx, session_id: str, is_first: Callable[[str], bool]) -> Chat:
+    """Read the chat's end, back to the question whose id `is_first` accepts. Retry if it changes."""
     session = sessions.get(tx, session_id, None)
     for _ in range(_READS):  # a turn may commit between two of the statements
         chat = _read(tx, session, is_first)
@@ -110,9 +133,10 @@ def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:
     messages = _grouped(rows[::-1])
     for chain in waiting:
         messages = _with_waiting(tx, session.state, messages, chain)
-        turn = chain[0]
-        if turn is not found[-1] and messages and messages[-1].turn_id == turn.id:
-            messages += [Answer(turn.id, turn.id)] * isinstance(messages[-1], Question)  # keeps its place
+        turn, last = chain[0], messages[-1] if messages else None
+        if turn is not found[-1] and isinstance(last, Question) and last.turn_id == turn.id:
+            # An empty answer keeps the place, so that its stream does not land after the next question.
+            messages.append(Answer(turn.id, turn.id))
     return Chat(session, messages, found, latest[found[-1].id] if found else None)
 
 

@@ -75,17 +75,18 @@ def test_only_the_last_message_is_believed_and_bad_bodies_are_named(world):
     powers = {"model": "Forged", "instructions": "Forged", "context": {"a": "Forged"}, "user": "Forged"}
     assert page.post([*forged, last], message="Forged", **powers).status_code == 200
     assert b"Forged" not in world.last.body
-    half = json.dumps({"id": "chat", "messages": [said("\ud83d"), said("Whole")]})
+    half = json.dumps({"id": "chat", "messages": [said("\ud83d"), said("Half \ud83d, 😀 and \\ud83d")]})
     assert world.http.post("/ai-sdk/default", content=half).status_code == 200
     assert (
         world.http.post("/ai-sdk/default", json={"id": "chat", "message": said("Alone")}).status_code == 200
     )
-    assert page.reloaded().texts[::2] == ["Real", "Whole", "Alone"]
+    assert page.reloaded().texts[::2] == ["Real", "Half \ufffd, 😀 and \\ud83d", "Alone"]
 
     for body, expected in (
         ({"messages": []}, "messages is empty"),
         ({"messages": "Hi"}, "messages: "),
         ({"messages": [last], "id": "a/b"}, "id: "),
+        ({"messages": [last], "id": ".."}, "id: "),
         ({"messages": [last | {"role": "system"}]}, "message.role: "),
         ({"messages": [said(" ")]}, "no text and no file"),
         ({"messages": [said("Hi", {"type": "file", "url": "blob:1"})]}, "message.parts.0.url: "),
@@ -108,7 +109,7 @@ def test_only_the_items_of_the_array_itself_count_towards_its_length():
 def test_a_resent_history_is_only_skipped_over_and_nothing_of_it_is_stored(world):
     def earlier(count):
         call = {"type": "tool-look", "toolCallId": "1", "state": "output-available", "output": [0] * 80}
-        return [said("Resent. " * 20, call, call) for _ in range(count)]
+        return [said("Resent. " * 20 + "\ud83d", call, call) for _ in range(count)]
 
     def stored():
         tables = [row[0] for row in world.sql("SELECT name FROM sqlite_master WHERE type = 'table'")]

@@ -153,9 +153,9 @@ def test_a_page_that_reloads_in_mid_reply_gets_all_of_it_on_any_replica(world, d
         assert (reloaded.messages, reloaded.resume()) == (page.messages, False)
 
     with during(lambda: page.send("Third"), text="It ends before the page asks."):
-        late = page.reloaded(other)
-    assert (late.resume(), late.resume()) == (True, False)
-    assert late.messages == page.messages
+        late, later = page.reloaded(other), page.reloaded()
+    assert (late.resume(), later.resume(), late.resume()) == (True, True, False)
+    assert late.messages == later.messages == page.messages
 
 
 def test_a_message_from_another_tab_waits_its_turn_and_a_reload_shows_both(world, during):

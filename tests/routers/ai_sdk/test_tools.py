@@ -74,7 +74,8 @@ def test_a_pages_tool_continues_one_message_through_a_failure_and_a_reload(world
     assert (page.post(body).status_code, len(world.sim.requests)) == (200, asked)
 
 
-def test_a_mixed_round_waits_for_all_its_answers_in_either_order(world, ran):
+@pytest.mark.store
+def test_a_mixed_round_waits_for_all_its_answers_in_either_order_and_through_a_reload(world, ran):
     for order in (("pick", "refund"), ("refund", "pick")):
         page = Page(world, order[0])
         world.sim.script(calling("echo", "pick", "refund", "wipe"), Reply("Done."))
@@ -95,8 +96,9 @@ def test_a_mixed_round_waits_for_all_its_answers_in_either_order(world, ran):
             assert page.submit() is None
             # The SDK's helper would post again for ever, if an answered call were not marked.
             assert page.call("pick")["providerExecuted"] == (page.call("pick")["state"] == "output-available")
-        page.answer("echo", output="hi")
-        page.check()
+            page.answer("echo", output="hi")
+            page.check()
+            page = page.reloaded()
         assert states(page) == [*["output-available"] * 3, "output-denied"]
         assert (b"Too much." in world.last.body, b"Forged" in world.last.body) == (True, False)
     assert ran() == ["echo", "refund"] * 2

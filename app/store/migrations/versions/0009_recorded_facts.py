@@ -123,7 +123,8 @@ def _add_chats() -> None:
 
 def _add_chat_ids() -> None:
     op.add_column("sessions", sa.Column("chat_id", sa.Text))
-    op.add_column("sessions", sa.Column("awaited_turn", sa.Text))
+    op.add_column("sessions", sa.Column("resumes_due", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("sessions", sa.Column("early_answers", sa.Text))
     chat = ["tenant", "profile", "chat_id"]
     for name, columns, where in (
         ("sessions_by_chat", [*chat, "user_id"], sa.text("chat_id IS NOT NULL")),

@@ -229,11 +229,11 @@ def test_a_mixed_round_goes_on_once_everything_is_answered(world, open_tab, scri
     # The SDK sends the page's result at once, although the refund is undecided.
     tab.do("sendMessage", {"text": "Sort it out"})
     answered = "<order_status output-available> <pick_date output-available>"
-    assert said(tab) == ["Sort it out", f"{answered} <refund approval-requested>"]
-    decide(tab, True)
+    again = reload(tab, "Sort it out", f"{answered} <refund approval-requested>")
+    decide(again, True)
 
-    reload(tab, "Sort it out", f"{answered} <refund output-available> All set.")
-    assert (shop_calls(), tab.ran) == (["order_status", "refund"], ["pick_date"])
+    reload(again, "Sort it out", f"{answered} <refund output-available> All set.")
+    assert (shop_calls(), tab.ran, again.ran) == (["order_status", "refund"], ["pick_date"], [])
     assert DAY["day"] in sent(world)
 
 
