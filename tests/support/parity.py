@@ -98,11 +98,16 @@ def breaks(requests, uncommitted=frozenset()):
     `uncommitted` names turns that the provider answered but the service never stored.
     """
     found = []
-    answered = defaultdict(list)
+    asked, answered = defaultdict(list), defaultdict(list)
     unanswered_break = {}
     for request in requests:
         session = request.session_id
         if session is None or request.status == 413:  # an oversized body is recorded cut short
+            continue
+        if request.purpose == "turn":
+            asked[session].append(request)
+        # A title delays no turn, so later ones may overtake it. It may also follow a reply that was stopped.
+        if request.purpose == "title" and any(divergence(each, request) is None for each in asked[session]):
             continue
         reason = _against(answered[session], request, uncommitted)
         if reason and not _repeats(unanswered_break.get(session), request, reason):
@@ -120,9 +125,6 @@ def _segment(reason):
 
 
 def _against(answered, request, uncommitted):
-    # A title delays no turn, so later turns may reach the provider before it does.
-    if request.purpose == "title" and any(divergence(earlier, request) is None for earlier in answered):
-        return None
     for earlier in reversed(answered):
         reason = divergence(earlier, request)
         lost = earlier.turn_id in uncommitted and earlier.turn_id != request.turn_id

@@ -84,6 +84,7 @@ def test_side_requests_are_checked_but_set_no_baseline():
 def test_only_a_title_may_be_overtaken_by_a_turn():
     turns, late = [sent(ONE), sent(ONE, OK, TWO)], (ONE, OK, user("Name it"))
     assert broken(*turns, sent(*late, purpose="title")) == []
+    assert broken(sent(ONE, answered=False), turns[1], sent(*late, purpose="title")) == []
     assert broken(*turns, sent(*late, purpose="review")) == [2]
     assert broken(*turns, sent(TWO, purpose="title")) == [2]
 
