@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Path, Query, Request, Response
 
 from app.errors import Problem
+from app.routers.http.bodies import hold_bytes
 from app.routers.http.deps import Id
 from app.routers.http.parsing import check_count
 from app.routers.http.routing import FOR_USERS, ApiRequest, ApiRoute, Handler, api_router
@@ -27,6 +28,7 @@ class _TailRoute(ApiRoute):
         """Parse only the end of the messages, so that the limits on a body apply to what is new."""
         raw = await off_loop(len(raw), tail_of, raw, request.app.state.services.settings)
         request.state.size = len(raw)
+        await hold_bytes(request, len(raw))  # the rest is freed, and need not count until the reply ends
         return await super().with_body(handle, request, raw)
 
 

@@ -132,6 +132,15 @@ def test_a_resent_history_is_only_skipped_over_and_nothing_of_it_is_stored(world
     assert abs(growth[1000] - growth[100]) < 200 and "Resent" not in stored()
 
 
+def test_a_resent_history_does_not_take_up_its_users_room_during_the_reply(world, during):
+    world.settings["max_bytes_in_flight"] = 2 << 20  # of which one such history is a user's whole share
+    page, tab = (Page(world, chat, signed_in(world)) for chat in ("one", "two"))
+    page.messages, tab.messages = [said("a" * 250_000)], [said("a" * 250_000)]
+    world.services.in_flight.wait_seconds = 0.01
+    with during(lambda: page.send("First"), text="It takes a while."):
+        assert tab.send("Second") is None
+
+
 def test_the_history_has_the_whole_of_a_long_chat(world):
     page = Page(world)
     page.send("Hello")
