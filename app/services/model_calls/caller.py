@@ -27,6 +27,7 @@ from app.values.base import Clock
 from app.values.budgets import person_in
 from app.values.calls import CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
 from app.values.messages import Document, Entry, Message, Role, text_tokens
+from app.values.parity import Cause
 from app.values.prefix import Prefix
 
 logger = logging.getLogger(__name__)
@@ -121,7 +122,8 @@ class ModelCaller:
             reply.usage, bool(reply.calls), reply.response_id, reply.diagnostics, attempt.reader.seen_tokens
         )
         settled = settle(call, answer, comparison)
-        if comparison.changed and settled.entry.verdict:
+        verdict = settled.entry.verdict
+        if verdict and (comparison.changed or verdict.cause is Cause.PROVIDER_REPORTED_MISS):
             async with self._ledger.booking(settled):
                 comparison = await comparisons.located(self._database, session.id, request, comparison)
             settled = settle(call, answer, comparison)

@@ -33,19 +33,16 @@ def compare(
 async def located(
     database: Database, session_id: str, request: Request, comparison: Comparison
 ) -> Comparison:
-    """Add where the request diverges, by assembling the last one again from what is stored."""
+    """Add the session's newest verdict, and where the request diverges from the last one that is stored."""
+    verdict = await database.read(lambda tx: calls.newest_verdict(tx, session_id))
+    comparison = comparison.replace(last_verdict=verdict)
     if (last := comparison.last) is None or not comparison.changed:
         return comparison
     segment = comparison.changed[0]
     length = last.length if segment is Segment.MESSAGES else 0
-    prefix, entries, verdict = await database.read(
-        lambda tx: (
-            blocks.get_prefix(tx, last.prefix),
-            log.read(tx, session_id, last.generation, length),
-            calls.newest_verdict(tx, session_id),
-        )
+    prefix, entries = await database.read(
+        lambda tx: (blocks.get_prefix(tx, last.prefix), log.read(tx, session_id, last.generation, length))
     )
-    comparison = comparison.replace(last_verdict=verdict)
     old = None if prefix is None else wire_for(prefix.settings.kind).assemble(prefix, entries, 0)
     if old is None or segment in parity.compare(old, last.fingerprint).changed:
         return comparison.replace(divergence=Divergence(segment, None))  # the stored copy is what changed

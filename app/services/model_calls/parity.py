@@ -218,9 +218,9 @@ def _changes(comparison: Comparison, *, moved: bool) -> tuple[list[Cause], list[
 
 
 def _was_counted(cause: Cause, lost: int, comparison: Comparison) -> bool:
-    """Whether a call since the last committed one had the same prefix, and counted this change."""
+    """Whether a call since the last committed one had the same prefix, and counted this break."""
     earlier = comparison.last_verdict
-    if earlier is None or not comparison.changed or cause not in (earlier.cause, *earlier.also):
+    if earlier is None or cause not in (earlier.cause, *earlier.also):
         return False
     # If as much is lost again, the provider has dropped what that call wrote.
     return earlier.prefix_digest == comparison.prefix_digest and 2 * lost < (earlier.lost_tokens or 0)
