@@ -10,19 +10,17 @@ from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.model_calls.targets import Target
 from app.services.runtime.jobs import MAX_ATTEMPTS
-from app.services.titles.text import INSTRUCTION, title_in
+from app.services.titles.text import INSTRUCTION, choose_title
 from app.services.tools import rounds
-from app.store import jobs, titles
+from app.store import jobs, titles, transcript
 from app.store.jobs import Job
 from app.store.tx import Tx
 from app.values.calls import CallOptions, Purpose, Sampling, Stop
-from app.values.messages import Message, Role, ToolResult
 from app.values.turns import Turn
 
 _JOB = Purpose.TITLE.value
-_FIRST_LIMIT = 512
-"""The output tokens of the first try: enough for brief reasoning, and a bound on a model that rambles."""
-_NO_TOOLS = rounds.not_run("only the title is wanted now.")
+_OUTPUT_TOKENS = 1024
+"""Enough for brief reasoning, and a bound on a model that rambles."""
 
 
 def _can_extend(conversation: Conversation) -> bool:
@@ -84,19 +82,14 @@ class Titles:
         return not any(await core.boundaries.cache_outlook(conversation, surely=False))
 
     async def _ask(self, conversation: Conversation, target: Target) -> str | None:
-        """Ask for the title, and once more if the model calls a tool or spends its limit on reasoning."""
-        results, most = rounds.closing_messages(conversation.state), target.max_output_tokens
-        for limit in (min(_FIRST_LIMIT, most), most):
-            options = CallOptions(Sampling(max_output_tokens=limit))
-            answer = await self._core.caller.call(
-                conversation, [*results, INSTRUCTION], Purpose.TITLE, options, target=target
-            )
-            reply = answer.reply
-            if reply.stop is Stop.REFUSAL:
-                break
-            if reply.entry is not None and reply.calls:  # taking the tools away would lose the cache
-                conversation = conversation.extended([*answer.sent, reply.entry])
-                results = [Message(Role.TOOL, tuple(ToolResult(call.id, _NO_TOOLS) for call in reply.calls))]
-            elif (title := title_in(reply.text)) or reply.stop is not Stop.LENGTH or limit == most:
-                return title
-        return None
+        """Ask the model once. The request keeps the tools, since taking them away would lose the cache."""
+        state, prefix = conversation.state, conversation.pinned
+        options = CallOptions(Sampling(max_output_tokens=min(_OUTPUT_TOKENS, target.max_output_tokens)))
+        messages = [*rounds.closing_messages(state), INSTRUCTION]
+        call = await self._core.caller.call(conversation, messages, Purpose.TITLE, options, target=target)
+        rows = await self._core.database.read(
+            lambda tx: transcript.page(tx, conversation.session.id, 0, state.last_message_number)
+        )
+        answer = "" if call.reply.calls or call.reply.stop is Stop.REFUSAL else call.reply.text
+        prompt = f"{prefix.static}\n{prefix.session}"
+        return choose_title(answer, [row.message for row in rows], prompt)

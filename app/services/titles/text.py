@@ -2,19 +2,25 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from app.services import prompt
 from app.values.messages import Message, Role
+from app.values.sessions import TranscriptMessage
 
 MAX_CHARACTERS = 80
 _READ_CHARACTERS = 2000
+_QUOTED_WORDS = 4
+"""This many words in a row are a quotation. Fewer may well be the same by chance."""
+_SHORTEST_FACT = 4
+"""In characters. A shorter value, such as `en`, is part of too many words."""
 
-# It is not in a context block, as a summary's instruction is, since a small model then repeats such blocks.
-INSTRUCTION = Message.of(
-    Role.USER,
+_REQUEST = (
     "Suggest a short title for this chat, in the language of my first message. Use at most six words, "
-    "go only by what I wrote myself, and call no tool. Reply with the title only.",
+    "go only by what I wrote myself, and call no tool. Reply with the title only."
 )
+# It is not in a context block, as a summary's instruction is, since a small model then repeats such blocks.
+INSTRUCTION = Message.of(Role.USER, _REQUEST)
 
 _LABEL = re.compile(r"\W*title\W*:", re.IGNORECASE)
 _OPENING = re.compile(r"(?:#+|[-•>]|1[.)]) ")
@@ -25,6 +31,29 @@ _WRAPPERS = (
 """Each is the first and the last character of a quotation or an emphasis."""
 _JOINERS = "\u200c\u200d"
 """They are invisible, and part of the spelling of emoji and of scripts such as Persian."""
+
+
+def choose_title(answer: str, messages: Sequence[TranscriptMessage], system_prompt: str) -> str | None:
+    """Return the title in the model's answer if a browser may read it, or else the user's first words."""
+    if (title := title_in(answer)) and not _gives_away(title, messages, system_prompt):
+        return title
+    return title_in(next((each.text for each in messages if each.role is Role.USER and each.text), ""))
+
+
+def _gives_away(title: str, messages: Sequence[TranscriptMessage], system_prompt: str) -> bool:
+    """Return whether the title repeats something that the model was told and that the chat does not show."""
+    facts = [(key, prompt.one_line(value)) for each in messages for key, value in each.context.items()]
+    told = [_REQUEST, *system_prompt.splitlines(), *(value for _, value in facts)]
+    told += [each.text for each in messages if each.role is Role.SYSTEM]
+    told += ["current_time:", *(f"{key}:" for key, _ in facts)]
+    hidden = "\n".join(told).casefold()
+    shown = "\n".join(each.text for each in messages if each.role is not Role.SYSTEM).casefold()
+
+    words = (title := title.casefold()).split()
+    runs = (" ".join(words[at : at + _QUOTED_WORDS]) for at in range(len(words) - _QUOTED_WORDS + 1))
+    whole_lines = {line.rstrip(". ") for line in hidden.splitlines()}
+    repeated = [line for line in whole_lines if len(line) >= _SHORTEST_FACT and line in title]
+    return any(piece not in shown for piece in (*repeated, *(run for run in runs if run in hidden)))
 
 
 def title_in(answer: str) -> str | None:
@@ -51,7 +80,7 @@ def _bare(line: str) -> str:
     """Remove labels, markup, quotation marks and full stops from around a line, however they nest."""
     before = None
     while line != before:
-        before, line = line, line.rstrip(".。 ")
+        before, line = line, line.rstrip(".。 ").removeprefix("<title>").removesuffix("</title>")
         if line[:1] + line[-1:] in _WRAPPERS and line[0] not in line[2:-2]:
             line = line[1:-1]
         elif found := _OPENING.match(line) or _LABEL.match(line):

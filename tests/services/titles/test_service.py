@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from app.simulator import Fault, Reply
+from app.simulator import Call, Fault, Reply
 from tests.routers.http.test_tokens import signed_in
 from tests.support.scenes import THINKING, WEATHER, Workshop, calling, post, results
 from tests.support.world import KINDS, events, ok, until
@@ -100,21 +100,36 @@ def test_what_a_person_does_meanwhile_stands(world):
         assert not world.sql(f"SELECT 1 FROM {table} WHERE {column} = :id", id=erased)
 
 
-def test_a_model_that_gives_no_title_is_asked_a_bounded_number_of_times(world):
+def test_a_model_is_asked_once_and_the_users_words_stand_in_for_an_answer_that_is_no_title(world):
     world.profile(toml=AUTO, provider="retries = 1")
-    workshop, thinking = Workshop(world), Reply(reasoning="Hmm.", stop="length")
-    for replies, title, limits in (
-        ([calling("echo"), Reply("A spade")], "A spade", [512, 4096]),
-        ([thinking, Reply("A spade")], "A spade", [512, 4096]),
-        ([calling("echo"), calling("echo")], None, [512, 4096]),
-        ([Reply("I cannot", stop="refusal")], None, [512]),
-        ([Fault(), Fault()], None, [512, 512]),
+    workshop = Workshop(world)
+    for replies, title in (
+        ([Reply("Let me look.", calls=[Call("echo")])], QUESTION),
+        ([Reply(reasoning="Hmm.", stop="length")], QUESTION),
+        ([Reply("I cannot", stop="refusal")], QUESTION),
+        ([Reply("margin: 40%")], QUESTION),
+        ([Reply("A known fraudster")], QUESTION),
+        ([Fault(), Fault()], None),
     ):
-        assert named(world, session := world.session(), Reply("Yes."), *replies) == title
+        session = world.session(instructions="A known fraudster.")
+        assert named(world, session, Reply("Yes."), *replies, context={"margin": "40%"}) == title
         assert world.turn(session, "And?")["cache"]["prefix"] == "extended"
         world.settle()
-        assert [request.json["max_tokens"] for request in asked(world, session)] == limits
+        assert [request.json["max_tokens"] for request in asked(world, session)] == [1024] * len(replies)
     assert (workshop.ran, world.metric("cache_breaks_total")) == ([], 0)
+
+
+def test_a_miss_that_a_title_meets_first_is_counted_once(world):
+    """This model drops its earlier thinking at a user's message, which costs the tool round's cache."""
+    thinking = 'extra = {thinking = {type = "enabled", budget_tokens = 2000}}'
+    world.profile(toml=AUTO, model="claude-haiku-4-5", provider=thinking, soul="Be kind. " * 2000)
+    Workshop(world)
+    looking = Reply(reasoning="Hm. " * 300, calls=[Call("echo", '{"text": "%s"}' % ("x" * 4000))])
+    assert named(world, session := world.session(), looking, Reply("Yes.")) == TITLE
+    assert world.turn(session, "And?")["cache"]["cause"] is None
+    assert world.metric("cache_breaks_total") == 1
+    world.sim.evict()
+    assert world.turn(session, "And?")["cache"]["cause"] == "provider_reported_miss"
 
 
 def test_a_first_reply_of_any_kind_leads_to_one_title(world):

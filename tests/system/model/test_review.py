@@ -6,12 +6,11 @@ SOUL = "".join(f"Rule {number}: answer plainly.\n" for number in range(30))
 
 
 def test_a_title_a_review_and_the_next_turns_reuse_the_parents_tokens(world, llama):
-    # With a clock, this small model repeats the context block in place of a title.
     world.profile(
         kind="openai-compatible",
         url=f"{llama}/v1",
         soul=SOUL,
-        toml='turn_clock = false\nauto_title = true\ntoolsets = ["memory"]\n[review]\nmax_steps = 1',
+        toml='auto_title = true\ntoolsets = ["memory"]\n[review]\nmax_steps = 1',
         provider="max_output_tokens = 8\nextra = { temperature = 0 }",
     )
     session = world.session(user="ana")
