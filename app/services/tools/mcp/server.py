@@ -42,6 +42,8 @@ class Server:
         self._catalog: Catalog | None = None
         self._link: Link | None = None
         self._tried = asyncio.Event()
+        self._attempt_began: float | None = None
+        """When the present attempt to connect began. It is None in the pause between two."""
         self._wake = asyncio.Event()
         """Set when the list should be read again, if need be over a new connection."""
         self._waiters: list[asyncio.Event] = []
@@ -55,11 +57,15 @@ class Server:
         return self._calls > 0
 
     async def known_tools(self, wait: float) -> tuple[Tool, ...] | None:
-        """Return the last known tools. With none yet, wait for the start, or briefly for another try."""
+        """Return the last known tools. With none yet, wait for the start, or briefly for another try.
+
+        The time counts from when the attempt began, so a server that hangs does not delay every caller.
+        """
+        spent = 0 if self._attempt_began is None else anyio.current_time() - self._attempt_began
         if not self._tried.is_set():
-            await _wait(self._tried, min(wait, self.config.timeout))
-        elif self._catalog is None and wait:
-            await self._relist(min(wait, _RETRY_SECONDS))
+            await _wait(self._tried, min(wait, self.config.timeout) - spent)
+        elif self._catalog is None and (left := min(wait, _RETRY_SECONDS) - spent) > 0:
+            await self._relist(left)
         return self._catalog.tools if self._catalog else None
 
     async def fresh_tools(self, wait: float) -> tuple[Tool, ...] | None:
@@ -111,11 +117,13 @@ class Server:
         with self._stop:
             while True:
                 before, started = self._catalog, anyio.current_time()
+                self._attempt_began = started
                 try:
                     await self._connect()
                 except Exception as error:
                     place = self._name, self._folder.name
                     log.warning("MCP server %s of profile %s is down: %s", *place, _cause(error))
+                self._attempt_began = None
                 if self._catalog is before:
                     self._release(len(self._waiters))
                 elif anyio.current_time() - started > MAX_PAUSE:

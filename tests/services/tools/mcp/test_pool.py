@@ -72,6 +72,19 @@ async def test_a_server_that_cannot_start_is_logged_and_makes_nobody_wait(pool, 
     assert "s3cret" not in caplog.text
 
 
+async def test_a_server_that_hangs_as_it_starts_is_waited_for_only_once(pool, tmp_path, monkeypatch):
+    config = McpConfig(command=SteeredServer(tmp_path, gated=True).command, timeout=600)
+    assert await pool.tools("p", "s", config, 0) is None
+    await asyncio.sleep(0)
+    server = pool._server("p", "s", config)
+    server._attempt_began -= 600
+    monkeypatch.setattr("app.services.tools.mcp.server._RETRY_SECONDS", 600)
+    async with asyncio.timeout(PATIENCE):
+        assert await pool.tools("p", "s", config, 600) is None
+        server._tried.set()  # as when this is not its first attempt
+        assert await pool.tools("p", "s", config, 600) is None
+
+
 async def test_a_child_gets_only_what_it_is_given_and_ends_with_the_pool(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "provider-key")
     server = SteeredServer(tmp_path, ["about"], gated=True)
