@@ -10,6 +10,7 @@ from app.store.tables import SessionRow
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.messages import text_tokens
+from app.values.sessions import State
 
 
 class Opening(Value):
@@ -27,10 +28,7 @@ class Opening(Value):
 
 def of_sessions(tx: Tx, sessions: list[str]) -> dict[str, Opening]:
     """Return the opening of each of these sessions that has had a turn. Relayed ones have none."""
-    query = select(SessionRow.id, SessionRow.state).where(tx.orm.among(SessionRow.id, sessions))
-    states = {
-        name: decode_state(state.encode()) for name, state in tx.orm.all(query.filter_by(kind="native"))
-    }
+    states = _states(tx, sessions)
     systems = Counter(state.baseline.fingerprint.system for state in states.values() if state.baseline)
     found, known = dict[str, Opening](), dict[object, Opening]()
     for session_id, state in states.items():
@@ -46,3 +44,14 @@ def of_sessions(tx: Tx, sessions: list[str]) -> dict[str, Opening]:
         if kind in known:
             found[session_id] = known[kind]
     return found
+
+
+def with_frontend(tx: Tx, sessions: list[str]) -> list[str]:
+    """Return those of the sessions that are offered the profile's `[client_tools]`."""
+    states = _states(tx, sessions)
+    return [name for name, state in states.items() if blocks.get_setup(tx, state.setup).has_frontend]
+
+
+def _states(tx: Tx, sessions: list[str]) -> dict[str, State]:
+    query = select(SessionRow.id, SessionRow.state).where(tx.orm.among(SessionRow.id, sessions))
+    return {name: decode_state(state.encode()) for name, state in tx.orm.all(query.filter_by(kind="native"))}

@@ -20,17 +20,21 @@ async def between(
     )
 
 
-def alters_prefix(old: Version, new: Version, *, takes_updates: bool) -> bool:
+def alters_prefix(old: Version, new: Version) -> bool:
     """Return whether a rebuild is sure to change the prefix. Memory and plugins may change it anyway."""
-    appends = takes_updates and old.config.client_tools and old.config.tool_updates == "append"
 
     def in_prefix(version: Version) -> tuple[object, ...]:
         config, provider = version.config, version.config.provider
         sent = provider and (provider.kind, provider.extra)
-        tools = None if appends else config.declared_tools
-        return version.static, config.model, config.session_id_in_prompt, sent, tools
+        return version.static, config.model, config.session_id_in_prompt, sent
 
     return in_prefix(old) != in_prefix(new)
+
+
+def alters_client_tools(old: Version, new: Version, *, takes_updates: bool) -> bool:
+    """Return whether other `[client_tools]` change the prefix of the sessions that are offered them."""
+    appends = takes_updates and old.config.client_tools and old.config.tool_updates == "append"
+    return not appends and old.config.declared_tools != new.config.declared_tools
 
 
 def differing_settings(old: ProfileConfig, new: ProfileConfig) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ class Estimator:
         by_lifetime = {lifetime: await self._census(scope, now, lifetime)}
 
         groups: dict[str, Group] = {}
-        sample, notes, stale_tokens = _Sample(), [], 0
+        sample, notes, stale_tokens = _Sample(), [], 0.0
         for version_id in by_lifetime[lifetime]:
             old = await self._core.profiles.version(scope.profile, version_id)
             try:
@@ -55,11 +55,15 @@ class Estimator:
             if old_lifetime not in by_lifetime:
                 by_lifetime[old_lifetime] = await self._census(scope, now, old_lifetime)
             groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
-            if group.warm and changes.alters_prefix(old, new, takes_updates=target.traits.takes_updates):
-                sample += await self._sample(scope, version_id, _warm_since(now, old_lifetime))
-                stale_tokens += group.warm_tokens
+            alters_all = changes.alters_prefix(old, new)
+            alters_tools = changes.alters_client_tools(old, new, takes_updates=target.traits.takes_updates)
+            if group.warm and (alters_all or alters_tools):
+                since = _warm_since(now, old_lifetime)
+                broken, share = await self._sample(scope, version_id, since, only_frontends=not alters_all)
+                sample += broken
+                stale_tokens += group.warm_tokens * share
                 note = note_cost(target, await self._core.profiles.diffs.note(old, new))
-                notes.append(_scaled(note, group.warm))
+                notes.append(_scaled(note, group.warm * share))
 
         sampled_tokens = max(sum(size for size, _ in sample), 1)
         rewrite = _scaled(_rebuild_cost(target, new, sample), stale_tokens / sampled_tokens)
@@ -77,12 +81,19 @@ class Estimator:
         since = _warm_since(now, lifetime)
         return await self._core.database.read(partial(rollouts.census, scope=scope, warm_since=since))
 
-    async def _sample(self, scope: Scope, version_id: str, warm_since: float) -> _Sample:
-        """Return the size and opening of some of the warm sessions that are on a version."""
+    async def _sample(
+        self, scope: Scope, version_id: str, warm_since: float, *, only_frontends: bool
+    ) -> tuple[_Sample, float]:
+        """Return the size and opening of some of the warm sessions that are on a version.
 
-        def read(tx: Tx) -> _Sample:
+        `only_frontends` leaves out the sessions of `/v1`. The number is the share of tokens that remains.
+        """
+
+        def read(tx: Tx) -> tuple[_Sample, float]:
             sizes = rollouts.warm_sizes(tx, scope, version_id, warm_since, _SAMPLE)
-            return [(sizes[id], opening) for id, opening in openings.of_sessions(tx, list(sizes)).items()]
+            kept = openings.with_frontend(tx, list(sizes)) if only_frontends else list(sizes)
+            share = sum(sizes[id] for id in kept) / max(sum(sizes.values()), 1)
+            return [(sizes[id], opening) for id, opening in openings.of_sessions(tx, kept).items()], share
 
         return await self._core.database.read(read)
 

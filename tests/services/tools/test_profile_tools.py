@@ -13,8 +13,8 @@ parameters = {properties = {latest = {type = "string"}, earliest = {type = "stri
 LOCATE = "[client_tools.locate]\n"
 
 
-def chat(world, **headers):
-    body = {"model": "default", "messages": [{"role": "user", "content": "When?"}]}
+def chat(world, question="When?", **headers):
+    body = {"model": "default", "messages": [{"role": "user", "content": question}]}
     return ok(world.http.post("/v1/chat/completions", json=body, headers=headers))["choices"][0]["message"]
 
 
@@ -48,6 +48,7 @@ def test_an_edit_waits_for_a_refresh_which_lists_and_prices_it(world):
     world.profile(toml=PICK_DATE)
     session = world.session()
     talk(world, session, 2)
+    chat(world, "A long question. " * 500)  # the refresh will not break this one
     world.profile(toml=LOCATE)
     world.session()
     world.sim.script(calling("pick_date"))
