@@ -64,7 +64,8 @@ async def follow_turn(
     session_id: Id, turn_id: Id, http: ApiRequest, last_event_id: Annotated[int, Header(ge=0, le=2**31)] = 0
 ) -> Response:
     """Stream the turn's events, starting after `Last-Event-ID`."""
-    return TurnStream(await http.services.turns.follow(http.caller, session_id, turn_id), last_event_id)
+    feed = await http.services.turns.follow(http.caller, session_id, turn_id, last_event_id)
+    return TurnStream(feed, last_event_id)
 
 
 @router.post("/sessions/{session_id}/turns/{turn_id}/cancel", openapi_extra=FOR_BROWSERS)

@@ -16,7 +16,7 @@ from app.values.turns import Status, Turn, TurnError
 QUIET_SECONDS = 3
 _POLL_SECONDS = 0.1
 MAX_BATCH = 256
-_STORED_IDS = 1_000_000_000
+STORED_IDS = 1_000_000_000
 """Stored events have ids above this, so that no replica takes one for a place among the live events."""
 
 
@@ -146,16 +146,16 @@ class StoredFeed:
 
     async def _next(self, after: int) -> Batch:
         """Wait for the events that follow the id `after`."""
-        if 1 < after < _STORED_IDS:  # the client has some live pieces, so only the whole turn is safe to send
+        if 1 < after < STORED_IDS:  # the client has some live pieces, so only the whole turn is safe to send
             return [(after + 1, TurnFinished(await self.result()))]
-        seen = max(after - _STORED_IDS, 0)
+        seen = max(after - STORED_IDS, 0)
         while True:
             turn = self.turn
             events = await self._replay(turn)
             if turn.status.finished:
                 seen = min(seen, len(events) - 1)
             if seen < len(events):
-                return list(enumerate(events[seen : seen + MAX_BATCH], _STORED_IDS + seen + 1))
+                return list(enumerate(events[seen : seen + MAX_BATCH], STORED_IDS + seen + 1))
             await self._poll()
 
     async def _replay(self, turn: Turn) -> list[Event]:

@@ -14,12 +14,11 @@ from app.services.turns.prepared_input import PreparedInput
 from app.services.turns.request import ClientKind, Rewrite
 from app.values.base import Value
 from app.values.calls import Stop
-from app.values.events import StepStarted
 from app.values.messages import Role
 from app.values.parity import Cause, Declared
 from app.values.profile import Kind
 from app.values.rollouts import Cost
-from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow, message_id
+from app.values.sessions import OpenCall, TranscriptMessage, TranscriptRow
 from app.values.turns import BETWEEN_REPLIES, Notes, Start, Status, Turn
 
 
@@ -39,11 +38,10 @@ class Progress(Value):
     """The turns whose place this one takes."""
 
 
-def next_step(before: Conversation, prepared: PreparedInput, rewrite: Rewrite | None) -> StepStarted:
-    """Return the ids that `after_reply` will give the input and the reply."""
-    last = before.state.last_message_number + len(rewrite.lines if rewrite else ())
-    last += prepared.line_count(before)
-    return StepStarted(message_id(last + 1), message_id(last) if prepared.ends_with_user else None)
+def reply_number(before: Conversation, prepared: PreparedInput, rewrite: Rewrite | None) -> int:
+    """Return the number that `after_reply` will give the reply in the transcript."""
+    kept = before.state.last_message_number + len(rewrite.lines if rewrite else ())
+    return kept + prepared.line_count(before) + 1
 
 
 def after_reply(

@@ -20,7 +20,7 @@ from app.services.turns.feeds import LiveFeed
 from app.services.turns.output import StepOutput
 from app.services.turns.overflow import InputTooLarge
 from app.services.turns.prepared_input import PreparedInput, incoming_tokens, prepare_input
-from app.services.turns.progress import Progress, after_reply, next_step, with_held, with_round
+from app.services.turns.progress import Progress, after_reply, reply_number, with_held, with_round
 from app.services.turns.recovery import Recovery
 from app.services.turns.replay import announced, events_of
 from app.services.turns.request import Rewrite, TurnRequest
@@ -28,8 +28,9 @@ from app.services.turns.steps import Steps
 from app.services.turns.stopwatch import Stopwatch
 from app.store.session_queue import SessionSnapshot
 from app.values.calls import CallOptions, Delta, Purpose
+from app.values.events import StepStarted
 from app.values.messages import ToolCall
-from app.values.sessions import OpenCall
+from app.values.sessions import OpenCall, message_id
 from app.values.turns import Status, Turn
 
 
@@ -45,6 +46,8 @@ class TurnRun:
         self._rewrite: Rewrite | None = None
         self._used_ids: frozenset[str] = frozenset()
         self._failed_rounds = 0
+        self._announced = 0
+        """The highest message number that a stream has been given."""
         self.turn = feed.turn.replace(status=Status.RUNNING)
         """The turn as it was last committed."""
 
@@ -113,7 +116,10 @@ class TurnRun:
         return prepared
 
     async def _step(self, prepared: PreparedInput, *, last_step: bool) -> None:
-        started = next_step(self._conversation, prepared, self._rewrite)
+        number = reply_number(self._conversation, prepared, self._rewrite)
+        started = StepStarted(message_id(number), message_id(number - 1) if prepared.ends_with_user else None)
+        if self._request.stream and not self._request.client.resends_history:
+            self._announced = number
         self._output = StepOutput(self._feed, self._request.client, started, after_text=bool(self.turn.text))
         with closing(self._output):
             sent, call_result = await self._ask(prepared)  # 4. Assemble, 5. Send, 6. Settle
@@ -265,14 +271,23 @@ class TurnRun:
         )
 
     async def _take_back(self, loaded: Conversation, error: Exception) -> None:
-        """Undo a failed turn's change of model or tools, and any compaction that did not help it."""
-        now = self._conversation
+        """Undo a failed turn's change of model or tools, and any compaction that did not help it.
+
+        The ids that its stream gave out stay taken, since a page may still show messages under them.
+        """
+        restored = now = self._conversation
         in_vain = isinstance(error, InputTooLarge) and now is not loaded
-        if self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
+        if now.replaces is not None:
+            restored = now = now.replaces
+        elif self.turn.outcome.message_range is None and (in_vain or now.setup is not loaded.setup):
             kept = (now if self._request.input.approvals else loaded).state  # a decision stands
             restored = loaded.with_state(
                 started=now.state.started, round=kept.round, last_message_number=kept.last_message_number
             )
+        # After any other error the commit may have gone through, and this write would undo it.
+        if isinstance(error, ProviderError | Cancelled) and self._announced > now.state.last_message_number:
+            restored = restored.with_state(last_message_number=self._announced)
+        if restored is not now:
             await self._steps.conversations.save(self._lease, now, restored)
 
     def _pass_on(self, conversation: Conversation, delta: Delta) -> None:

@@ -15,7 +15,7 @@ from app.errors import Problem, ShuttingDown, StoreUnavailable
 from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, QueuePosition, release
 from app.services.turns import claims, unanswered
-from app.services.turns.feeds import Feed, LiveFeed, StoredFeed
+from app.services.turns.feeds import STORED_IDS, Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.run import TurnRun
 from app.services.turns.steps import Steps
@@ -95,8 +95,10 @@ class Turns:
             return self._feed(repeated.turn)
         return None
 
-    async def follow(self, caller: Caller, session_id: str, turn_id: str) -> Feed:
-        return self._feed(await self._steps.turn_records.get(caller, session_id, turn_id))
+    async def follow(self, caller: Caller, session_id: str, turn_id: str, after: int = 0) -> Feed:
+        """Return the turn's feed, of the kind that the event with the id `after` came from."""
+        turn = await self._steps.turn_records.get(caller, session_id, turn_id)
+        return self._stored_feed(turn) if after > STORED_IDS else self._feed(turn)
 
     async def cancel(self, caller: Caller, session_id: str, turn_id: str) -> Turn:
         """Stop a turn, and wait a moment for it to end. A turn that has finished stays as it is."""
@@ -119,8 +121,9 @@ class Turns:
             await asyncio.wait(self._tasks, timeout=0.1)
 
     def _feed(self, turn: Turn) -> Feed:
-        if known := self._live.get(turn.id) or self._recent.get(turn.id):
-            return known
+        return self._live.get(turn.id) or self._recent.get(turn.id) or self._stored_feed(turn)
+
+    def _stored_feed(self, turn: Turn) -> Feed:
         feed = self._stored.setdefault(turn.id, StoredFeed(turn, self._steps.turn_records))
         feed.update(turn)
         return feed

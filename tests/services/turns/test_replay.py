@@ -97,6 +97,28 @@ def test_ids_hold_through_every_way_in_which_a_turn_can_follow_another(world):
 
 
 @pytest.mark.store
+def test_the_ids_of_a_step_that_stored_nothing_go_to_no_later_message(world):
+    send, given = sender(world, session := world.session()), []
+
+    def step(*script, **body):
+        turn, live = send(*script, **body)
+        given.extend(live[1][2][key] for key in ("input_message_id", "message_id"))
+        return f"turns/{turn['id']}/regenerate"
+
+    broken = Fault(cut=True, partial=Reply("Half"))
+    step(broken, input="Lost.")
+    again = step(input="One.")
+    step(broken, path=again)
+    step(path=again)
+    step(broken, input="Lost again.", model="claude-opus-5")
+    world.expect_break("the switch that was taken back")
+    step(input="Two.")
+
+    assert len(set(given)) == len(given) == 12
+    assert [line["id"] for line in world.messages(session)] == [*given[6:8], *given[10:]]
+
+
+@pytest.mark.store
 def test_another_replica_sends_each_step_once_it_is_stored_and_resumes_without_repeats(world):
     Workshop(world)
     session, other, gate = world.session(), world.replica(), threading.Event()
@@ -115,7 +137,7 @@ def test_another_replica_sends_each_step_once_it_is_stored_and_resumes_without_r
 
     assert [*first, *rest][1:] == list(events(other.http.get(address).text))[1:]
     assert [name for _, name, _ in rest] == ["step.started", "text.delta", "turn.finished"]
-    assert [name for _, name, _ in where_it_ran] == ["turn.finished"]
+    assert where_it_ran == rest
 
 
 def test_an_export_without_the_recorded_facts_opens_and_none_is_made_up(world):

@@ -94,16 +94,21 @@ class Conversation(RuleBasedStateMachine):
         self.undone = set()
         """The causes of changes since the last answered request: taken back, or met by an empty reply."""
 
-    @initialize(kind=st.sampled_from(sorted(KINDS)))
-    def begin(self, kind):
+    @initialize(kind=st.sampled_from(sorted(KINDS)), for_a_page=st.booleans())
+    def begin(self, kind, for_a_page):
+        """With `for_a_page`, the profile declares the client's tool and names the chat."""
         toml = f'toolsets = ["shop"]\n[mcp.shop]\nurl = "{self.shop.url}"\napprove = ["refund"]\n'
+        if for_a_page:
+            toml = f"auto_title = true\n{toml}[client_tools.lookup]\n"
+        self.start, self.titles = len(self.world.sim.requests), int(for_a_page)
         self.world.profile(kind=kind, provider="retries = 1", toml=f"{toml}[cache]\nmin_tokens = 0")
         self.edition = 0
         self.refresh()
-        self.session = self.world.session(tools=[TOOL])
+        self.session = self.world.session(tools=[] if for_a_page else [TOOL])
         assert "refund" in ok(self.post("tools/reload"))["added"]
         self.counted = self.breaks()
         self.turn("text", stream=False, attached=False, formatted=False)
+        self.world.settle()
 
     @rule(reply=replies, stream=st.booleans(), attached=st.booleans(), formatted=st.booleans())
     def turn(self, reply, stream, attached, formatted):
@@ -141,15 +146,16 @@ class Conversation(RuleBasedStateMachine):
         self.send(reply, said, death, old, discard_later=True, discard_effects=True, **body)
         assert len(self.shop.calls) == ran
 
-    @rule(failure=st.sampled_from(sorted(FAILURES)), again=st.booleans())
-    def fail(self, failure, again):
+    @rule(failure=st.sampled_from(sorted(FAILURES)), again=st.booleans(), stream=st.booleans())
+    def fail(self, failure, again, stream):
         self.world.sim.script(*FAILURES[failure])
         self.world.sim.responder = lambda request: FAILURES[failure][0]
         action = f"turns/{self.now.turn_id}/regenerate" if again else "turns"
         options = {"response_format": FORMAT if self.now.formatted else None}
         consent = {"discard_effects": True} if again else {}
         before, replaced = len(self.world.sim.requests), self.now if again else None
-        assert self.post(action, input="This one fails.", options=options, **consent).json()["turn_id"]
+        failed = self.post(action, input="This one fails.", options=options, stream=stream, **consent)
+        assert list(events(failed.text))[-1][2]["error"] if stream else failed.json()["turn_id"]
         self.forget_script()
         first, *later = self.world.sim.requests[before:]
         _, causes = self.declare(first, self.now.formatted, replaced)
@@ -228,6 +234,10 @@ class Conversation(RuleBasedStateMachine):
     def teardown(self):
         if self.now.request:
             assert self.breaks() == self.counted
+            self.world.settle()
+            assert (
+                sum(each.purpose == "title" for each in self.world.sim.requests[self.start :]) == self.titles
+            )
         for turn, score in self.scores.items():
             assert ok(self.world.http.get(turn))["feedback"]["score"] == score
 
@@ -294,7 +304,7 @@ class Conversation(RuleBasedStateMachine):
             return False
         assert response.status_code == 200, response.text
         turn = list(events(response.text))[-1][2] if body.get("stream") else response.json()
-        first, *later = world.sim.requests[before:]
+        first, *later = made = [each for each in world.sim.requests[before:] if each.purpose != "title"]
         assert [divergence(first, request) for request in later] == [None] * len(later)
 
         last, causes = self.declare(first, formatted, replaced)
@@ -309,7 +319,7 @@ class Conversation(RuleBasedStateMachine):
 
         self.counted += bool(causes) and death is None
         self.now = Point(
-            world.last,
+            made[-1],
             first,
             turn["id"],
             *(tuple(call["id"] for call in turn[name]) for name in ("tool_calls", "approvals")),
@@ -321,7 +331,7 @@ class Conversation(RuleBasedStateMachine):
             earlier=replaced.earlier if replaced else now,
         )
         self.added = ()
-        self.undone = set() if world.last.answered else self.undone | causes
+        self.undone = set() if made[-1].answered else self.undone | causes
         return True
 
 
