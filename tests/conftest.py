@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import entry_points
 
 import pytest
+from hypothesis.internal.constants_ast import Constants
 
 from app.services import plugins
 from app.settings import Settings
@@ -48,6 +49,14 @@ def _plugins_found_once():
             "entry_points",
             lambda group: installed if sys.path == path else entry_points(group=group),
         )
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _same_examples_in_any_order():
+    """Keep Hypothesis from drawing on the constants of the modules that earlier tests happened to load."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hypothesis.internal.conjecture.providers._get_local_constants", Constants)
         yield
 
 
