@@ -348,13 +348,6 @@ def test_errors_are_in_plain_words_and_keep_what_was_typed(browsers, demo):
     expect(ben.problem).to_have_text("The assistant could not answer.")
     expect(ben.questions).to_have_text(["See the photos"])
 
-    demo.next_replies.append(Reply("That was dear.", usage={"input": 100, "output": 200_000}))
-    ben.press("Regenerate")
-    expect(ben.replies).to_have_text(["That was dear."])
-    ben.say("One more thing")
-    expect(ben.problem).to_contain_text("your limit of use for today")
-    expect(ben.questions.last).to_have_text("One more thing")
-
     demo.change("UPDATE admissions SET at = at + 600")  # so that no earlier turn leaves the minute meanwhile
     token = ben.page.request.post(f"{demo.page}/token").json()["token"]
     with demo.client(token) as elsewhere:
@@ -365,6 +358,16 @@ def test_errors_are_in_plain_words_and_keep_what_was_typed(browsers, demo):
     expect(ben.problem).to_contain_text(re.compile(r"Try again in \d+ seconds"))
     expect(ben.box).to_have_value("Too fast")
     browsers.excuse(429)
+
+    demo.change("DELETE FROM admissions")
+    ben.reload()
+    demo.next_replies.append(Reply("That was dear.", usage={"input": 100, "output": 200_000}))
+    ben.press("Regenerate")
+    expect(ben.replies).to_have_text(["That was dear."])
+    ben.say("One more thing")
+    expect(ben.problem).to_contain_text("your limit of use for today")
+    expect(ben.box).to_have_value("One more thing")
+    browsers.excuse(402)
 
 
 def test_a_long_chat_and_an_open_page_outlast_a_restart(browsers, demo):
