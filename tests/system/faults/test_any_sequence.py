@@ -46,6 +46,8 @@ FAILURES = {
 replies = st.sampled_from(sorted(REPLIES))
 deaths = st.none() | st.integers(0, 4)
 """How many more writes the replica lives to make."""
+BLOCK_TOKENS = 128
+"""A loss of up to this many tokens is no miss."""
 FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "properties": {}}}}
 
 
@@ -91,6 +93,8 @@ class Conversation(RuleBasedStateMachine):
         self.instructions = ""
         self.scores = {}
         self.numbers = count()
+        self.missed = None
+        """The newest request for a summary that missed the cache, unless a turn has been answered since."""
         self.undone = set()
         """The causes of changes since the last answered request: taken back, or met by an empty reply."""
 
@@ -206,6 +210,9 @@ class Conversation(RuleBasedStateMachine):
         lifted = {"settings_change": self.now.formatted, "compression": self.now.compacted}
         for request in world.sim.requests[before:]:
             world.explain_break(request, *self.undone, *filter(lifted.get, lifted))
+            if self.lost(request) > BLOCK_TOKENS:
+                self.counted += not self.was_counted(request)
+                self.missed = request
         if response.status_code != 200:
             assert response.json()["code"] == "summary_failed", response.text
         elif response.json()["compacted"]:
@@ -243,6 +250,19 @@ class Conversation(RuleBasedStateMachine):
 
     def breaks(self):
         return self.world.metric("cache_breaks_total")
+
+    def lost(self, request):
+        """Return how many tokens of the last turn's request the cache held, and this one did not read."""
+        last = self.now.request
+        held = last.input_tokens if last.format == "chat" else last.cached_tokens + last.cache_write_tokens
+        return max(min(held, request.input_tokens) - request.cached_tokens, 0)
+
+    def was_counted(self, request):
+        """Return whether a summary with the same prefix has paid for this request's break already."""
+        if self.missed is None or self.missed.session_id != request.session_id:
+            return False
+        same_prefix = (divergence(self.missed, request) or "messages").startswith("messages")
+        return same_prefix and 2 * self.lost(request) < self.lost(self.missed)
 
     def words(self):
         return f"Message {next(self.numbers)}. " + "More words. " * 60
@@ -311,13 +331,15 @@ class Conversation(RuleBasedStateMachine):
         change = last and divergence(last, first)
         assert bool(change) == bool(causes), change
         assert turn["cache"]["prefix"] == ("changed" if change else "extended" if last else "new")
-        assert turn["cache"]["cause"] in (causes or {None})
+        counts = bool(causes) and not self.was_counted(first)
+        assert turn["cache"]["cause"] in (causes if counts else {None})
         if said:
             assert f"Edition {self.edition}." in first.system_text
             told = re.findall(r"Instruction \d+\.", first.system_text + str(first.messages))
             assert told[-1:] == [self.instructions] * bool(self.instructions)
 
-        self.counted += bool(causes) and death is None
+        self.counted += counts and death is None
+        self.missed = None
         self.now = Point(
             made[-1],
             first,
