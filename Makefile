@@ -65,7 +65,7 @@ test-model: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) ## Test against llama
 	$(call bin,test)/python -m pytest tests/system/model $(ARGS)
 
 test-postgres: $(call env,test) ## Run the store and concurrency tests on PostgreSQL
-	$(call bin,test)/python -m pytest -n 2 -m store --database postgresql \
+	$(call bin,test)/python -m pytest -n 3 -m store --database postgresql \
 		$(SLOW) $(ARGS)
 
 test-e2e: $(call env,e2e) $(FRONTEND) $(GENERATORS) ## Test installs, real and generated clients, Schemathesis, Chromium and Prometheus
