@@ -36,6 +36,20 @@ PHONE = {
 SCROLLS_SIDEWAYS = """[document.documentElement, ...document.querySelectorAll("#scroller, #chats")]
     .some((box) => box.scrollWidth > box.clientWidth)"""
 
+# Playwright's routes would also pause the page's other requests, while they are turned on and off.
+LOSE_THE_NEXT_ANSWER = """() => {
+    const send = fetch;
+    window.answersLost = 0;
+    window.fetch = async (url, options) => {
+        const response = await send(url, options);
+        if (options?.method !== "POST") return response;
+        await response.text();
+        window.fetch = send;
+        answersLost++;
+        throw new TypeError("Failed to fetch");
+    };
+}"""
+
 
 class Demo:
     def __init__(self, folder):
@@ -83,7 +97,7 @@ class Tab:
         self.questions, self.replies = page.locator(".user .text"), page.locator(".assistant .text")
         self.problem, self.title = page.locator("#problem [role=alert]"), page.locator("#title")
         page.on("pageerror", faults.append)
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("console", lambda line: line.type == "error" and faults.append(f"{line} {line.location}"))
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True).last
@@ -264,16 +278,12 @@ def test_a_reply_goes_on_through_a_reload_and_a_stop_keeps_what_was_said(browser
     ada.press("Regenerate")
     expect(ada.replies).to_have_text(["First half. Then more.", "In full."])
 
-    def lose_the_answer(route):
-        route.fetch()
-        route.abort()
-
-    ada.page.route("**/ai-sdk/support", lose_the_answer, times=1)
+    ada.page.evaluate(LOSE_THE_NEXT_ANSWER)
     ada.say("Did this arrive?")
     expect(ada.questions.last).to_have_text("Did this arrive?")
     expect(ada.box).to_be_empty()
     expect(ada.problem).to_be_empty()
-    browsers.excuse("ERR_FAILED")
+    assert ada.page.evaluate("answersLost") == 1
 
 
 def test_a_stale_tab_removes_nothing(browsers):
