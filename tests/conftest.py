@@ -143,6 +143,17 @@ def pytest_collection():
     gc.disable()
 
 
+def pytest_collection_modifyitems(config, items):
+    """Run one wire format on PostgreSQL, since the store holds the bytes of all three alike."""
+
+    def has_another_format(item):
+        return hasattr(item, "callspec") and item.callspec.params.get("kind") in list(KINDS)[1:]
+
+    if config.getoption("--database") == "postgresql":
+        config.hook.pytest_deselected(items=list(filter(has_another_format, items)))
+        items[:] = [item for item in items if not has_another_format(item)]
+
+
 def pytest_collection_finish():
     gc.freeze()
     gc.enable()

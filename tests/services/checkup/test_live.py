@@ -22,6 +22,10 @@ def test_three_calls_show_that_a_provider_answers_caches_and_calls_tools(warmpre
     assert lines[5].startswith("live: the provider answers, caches and calls tools")
     assert world.sql("SELECT COUNT(*) FROM calls") == [(0,)]
 
+    world.sim.script(*GOOD)
+    assert warmprefix("check", "--live", "--strict").ok
+    assert world.sim.requests[3].cached_tokens < 0.1 * first.input_tokens, "it read the first check's filler"
+
 
 @pytest.mark.parametrize("model", ["claude-sonnet-5-5", "claude-haiku-4-5"])
 def test_the_prompt_is_long_enough_for_the_model_and_costs_no_more_than_was_said(warmprefix, world, model):
