@@ -1,7 +1,7 @@
 """A round: the tool calls of one reply. Every call gets exactly one result, in call order."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 from app.errors import Invalid
 from app.services.conversation.conversations import Conversation
@@ -35,9 +35,9 @@ def refused(call: ToolCall, why: str) -> OpenCall:
     return OpenCall(call, result=ToolResult(call.id, why, is_error=True), harmless=True)
 
 
-def run_by(conversation: Conversation, name: str, *, as_written: bool) -> RunBy:
+def run_by(name: str, offered: Collection[str], pinned: dict[str, Tool], *, as_written: bool) -> RunBy:
     """Return who answers a call of this name. With `as_written`, a client with tools gets unknown ones."""
-    offered, tool = conversation.client_tools, pinned_tools(conversation).get(name)
+    tool = pinned.get(name)
     if as_written:
         return "client" if name in offered or (offered and tool is None) else "server"
     return "client" if name in offered and tool and tool.source == CLIENT else "server"
@@ -50,14 +50,17 @@ def open_round(
 
     With `as_written`, the client also gets the calls that are misnamed or malformed.
     """
+    if not reply.calls:
+        return ()
+    offered, pinned = conversation.client_tools, pinned_tools(conversation)
 
     def opened(call: ToolCall) -> OpenCall:
-        for_client = run_by(conversation, call.name, as_written=as_written) == "client"
+        for_client = run_by(call.name, offered, pinned, as_written=as_written) == "client"
         if call.id in reply.malformed and not (for_client and as_written):
             return refused(call, not_run(reply.malformed[call.id]))
         if for_client:
             return OpenCall(reply.as_written.get(call.id, call), for_client=True)
-        if (tool := pinned_tools(conversation).get(call.name)) is None or tool.source == CLIENT:
+        if (tool := pinned.get(call.name)) is None or tool.source == CLIENT:
             return refused(call, unavailable(call))
         return OpenCall(call) if may_run else refused(call, not_run("the turn reached its limit of steps."))
 

@@ -39,7 +39,8 @@ class StepOutput:
             self._reasoning.append(delta.text)
             self._feed.emit(ReasoningDelta(delta.text, self._message_id))
         elif delta.kind == "call":
-            run_by = rounds.run_by(conversation, delta.text, as_written=self._as_written)
+            offered, pinned = conversation.client_tools, rounds.pinned_tools(conversation)
+            run_by = rounds.run_by(delta.text, offered, pinned, as_written=self._as_written)
             if run_by == "client" or not self._as_written:  # such a client runs any call that it hears of
                 first = ToolDelta(delta.index, "", delta.call_id, delta.text, run_by, self._message_id)
                 self._emit_piece(first)
