@@ -35,6 +35,18 @@ class Invalid(Problem):
         super().__init__(422, code, detail, **members)
 
 
+class InvalidField(Invalid):
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(
+            "invalid_request", f"{field}: {message}", errors=[{"field": field, "message": message}]
+        )
+
+
+class InvalidToken(Problem):
+    def __init__(self, detail: str = "This token has ended, or does not open this session or route.") -> None:
+        super().__init__(401, "invalid_token", detail)
+
+
 class BrokenProfile(Invalid):
     """An error in a profile's file. `file` is relative to the home, so no client learns a server path."""
 

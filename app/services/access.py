@@ -5,7 +5,7 @@ import hmac
 import secrets
 from collections.abc import Callable, Sequence
 
-from app.errors import Invalid, NotFound, Problem
+from app.errors import InvalidField, InvalidToken, NotFound, Problem
 from app.services.core import Core
 from app.services.jwts.service import is_jwt
 from app.settings import named_keys
@@ -15,13 +15,6 @@ from app.store.tx import Tx
 from app.values.sessions import DEFAULT, Browser, Caller
 
 _TOKEN_PREFIX = "wpt_"
-
-
-class InvalidToken(Problem):
-    def __init__(self) -> None:
-        super().__init__(
-            401, "invalid_token", "This token has ended, or does not open this session or route."
-        )
 
 
 class Access:
@@ -162,9 +155,7 @@ def on_profile(callers: Sequence[Caller], profile: object) -> Caller:
         return next((caller for name, caller in by_profile.items() if name == profile), callers[0])
     if len(callers) > 1 and DEFAULT not in by_profile:
         message = f"this token opens several profiles, so name one of {', '.join(sorted(by_profile))}"
-        raise Invalid(
-            "invalid_request", f"profile: {message}", errors=[{"field": "profile", "message": message}]
-        )
+        raise InvalidField("profile", message)
     return by_profile.get(DEFAULT, callers[0])
 
 

@@ -1,5 +1,6 @@
 """The base of every value, and the JSON that values are stored and sent as."""
 
+import hashlib
 import json
 import random
 import time
@@ -70,3 +71,8 @@ def loads(data: bytes | str) -> Any:
     if irregular:
         return json.loads(replace_lone_surrogates(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     return value
+
+
+def digest(value: object) -> str:
+    """Return a short digest of the value's JSON."""
+    return hashlib.sha256(dumps(value)).hexdigest()[:32]

@@ -1,8 +1,6 @@
 """The caps that a call counts against. A new kind of cap is one more row in `caps_on`."""
 
-import hashlib
-
-from app.values.base import Value, dumps
+from app.values.base import Value, digest
 from app.values.profile import Budget
 from app.values.sessions import Session
 
@@ -30,11 +28,6 @@ def person_in(session: Session) -> Scope | None:
     return Scope(session.tenant, session.profile, session=session.id) if session.had_token else None
 
 
-def digest(value: object) -> str:
-    """Return the name under which a count is stored, so that the database does not say whose it is."""
-    return hashlib.sha256(dumps(value)).hexdigest()[:32]
-
-
 def ending_at(end: float) -> str:
     """Return how the ids of people's accounts that end then begin. They sort by time, after all others."""
     return f"until{int(end):012d}"
@@ -53,7 +46,7 @@ class Account(Value):
 
     @property
     def id(self) -> str:
-        """A digest. A person's also has the end of its period, after which it is deleted."""
+        """A digest, which names nobody. A person's also has the end of its period, to be deleted then."""
         return (ending_at(self.period.end) if self.period and self.scope.is_person else "") + digest(self)
 
 

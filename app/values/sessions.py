@@ -28,6 +28,12 @@ class Browser(Value):
     """The one session to which a session token is narrowed."""
     may_approve: bool = False
 
+    def require_own(self, *, user: object, profile: object = None) -> None:
+        """Refuse a request that names another user or profile than the token's."""
+        for name, named, own in (("user", user, self.user), ("profile", profile, self.profile)):
+            if named not in (None, own):
+                raise Problem(403, "token_not_allowed", f"{name}: this token is for another {name}.")
+
     def require_approver(self) -> None:
         if not self.may_approve:
             detail = (
@@ -283,6 +289,11 @@ class TranscriptRow(Value):
     @property
     def id(self) -> str:
         return message_id(self.number)
+
+    @property
+    def id_for_client(self) -> str:
+        """The id that the client gave it, or else its own."""
+        return self.message.client_id or self.id
 
 
 def message_id(number: int) -> str:

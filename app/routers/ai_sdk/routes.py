@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 
-from app.errors import Problem
 from app.routers.http.bodies import hold_bytes
 from app.routers.http.deps import Id
 from app.routers.http.parsing import check_count
@@ -86,8 +85,7 @@ async def stop_chat(profile: Id, chat_id: ChatId, http: ApiRequest, user: User =
 
 def _name(http: ApiRequest, profile: str, user: str | None, chat_id: str) -> ChatName:
     if (browser := http.caller.browser) is not None:
-        if user not in (None, browser.user):
-            raise Problem(403, "token_not_allowed", "user: this token is for another user.")
+        browser.require_own(user=user)
         user = browser.user
     return ChatName(http.caller.own_tenant, profile, user, chat_id)
 

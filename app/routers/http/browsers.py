@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 from fastapi import Request
 
-from app.errors import Problem
+from app.errors import InvalidToken, Problem
 from app.schemas.sessions import SessionIn, SessionPatch
 from app.schemas.turns import FeedbackIn, RegenerateIn, TurnIn
-from app.services.access import Access, InvalidToken
+from app.services.access import Access
 from app.values.base import dumps
 from app.values.sessions import Browser, Caller
 
@@ -37,7 +37,7 @@ async def candidates(access: Access, request: Request, token: str, *, for_sessio
         callers = [caller for caller in callers if caller.browser and caller.browser.profile == profile]
     if not callers:
         detail = "This token is valid, but for another profile. Check the name in the path, and its [users]."
-        raise Problem(401, "invalid_token", detail)
+        raise InvalidToken(detail)
     if (session_id := request.path_params.get("session_id")) is not None:
         return [await access.owner_among(callers, session_id)]
     return callers
@@ -62,6 +62,4 @@ def check_fields(browser: Browser, annotation: object, body: dict[str, Any]) -> 
         raise Problem(403, "token_not_allowed", detail)
     if "approvals" in given:
         browser.require_approver()
-    for name, own in (("user", browser.user), ("profile", browser.profile)):
-        if given.get(name, own) != own:
-            raise Problem(403, "token_not_allowed", f"{name}: this token is for another {name}.")
+    browser.require_own(user=given.get("user"), profile=given.get("profile"))

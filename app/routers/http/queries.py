@@ -7,7 +7,7 @@ from fastapi import Request, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 
-from app.errors import Invalid
+from app.errors import InvalidField
 
 
 class QueryNames:
@@ -27,15 +27,11 @@ class QueryNames:
                 advice = (
                     f"did you mean {close[0]}?" if close else f"this route takes {', '.join(self._known)}"
                 )
-                raise _fault(name[:80], f"unknown query parameter; {advice}")
+                raise InvalidField(name[:80], f"unknown query parameter; {advice}")
             if name in seen and name not in self._lists:
-                raise _fault(name, "is given more than once, and takes one value")
+                raise InvalidField(name, "is given more than once, and takes one value")
             seen.add(name)
 
 
 def _takes_a_list(annotation: object) -> bool:
     return any(get_origin(kind) is list for kind in (annotation, *get_args(annotation)))
-
-
-def _fault(name: str, message: str) -> Invalid:
-    return Invalid("invalid_request", f"{name}: {message}", errors=[{"field": name, "message": message}])

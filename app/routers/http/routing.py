@@ -8,14 +8,14 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from app import logs
-from app.errors import Invalid, NotFound
+from app.errors import Invalid, InvalidToken, NotFound
 from app.routers.http import browsers
 from app.routers.http.bodies import hold_structure, read_body
 from app.routers.http.parsing import check_faults, parse_body
 from app.routers.http.queries import QueryNames
 from app.routers.http.views import narrowed_errors, narrowed_reply
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
-from app.services.access import Access, InvalidToken, on_profile
+from app.services.access import Access, on_profile
 from app.services.container import Services
 from app.services.runtime.in_flight import paced
 from app.values.sessions import Caller

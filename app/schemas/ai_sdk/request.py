@@ -11,9 +11,9 @@ from app.errors import Invalid
 from app.schemas.ai_sdk import outputs
 from app.schemas.common import Name
 from app.schemas.parts import Url
-from app.services.page_chats.actions import Sent, digest_of
+from app.services.page_chats.actions import Sent
 from app.settings import Settings
-from app.values.base import dumps
+from app.values.base import digest, dumps
 from app.values.messages import Document, Image, Part, Text, ToolResult
 from app.values.nesting import check_length, excess
 from app.values.turns import Decision
@@ -100,7 +100,7 @@ class UIChatIn(BaseModel):
     def sent(self) -> Sent:
         # The count tells a copy of a request from that of a page which has seen the reply since.
         sent, count = self._read(), len(self.message.parts) if self.message else 0
-        return sent.replace(digest=digest_of(sent, count))
+        return sent.replace(digest=digest((sent, count)))
 
     def _read(self) -> Sent:
         if (last := self.message) is None:

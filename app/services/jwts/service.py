@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from importlib import import_module
 
-from app.errors import Problem
+from app.errors import InvalidToken, Problem
 from app.services.jwts import tokens
 from app.services.jwts.keys import FETCH_SECONDS, IssuerKeys
-from app.services.jwts.tokens import Refused
 from app.services.jwts.tokens import is_jwt as is_jwt
 from app.services.profiles.service import Profiles
 from app.values.base import Clock, Value
@@ -41,7 +40,7 @@ class Jwts:
     async def verify(self, credential: str) -> Identity:
         """Return whom a JWT stands for. Raises 401, or 503 if its issuer's keys have never been fetched."""
         if not (in_force := await self.in_force()):
-            raise Refused(
+            raise InvalidToken(
                 "No usable profile takes a JWT. Give one a [users] table with an issuer, "
                 "and run `warmprefix check` to see whether its files can be read."
             )
@@ -52,7 +51,7 @@ class Jwts:
         if signers:
             return Identity(token.user, {name: wanted[name] for name in keys if keys[name] in signers})
         if all(source.keys for source in keys.values()):
-            raise Refused("This token's signature does not match any known key of its issuer.")
+            raise InvalidToken("This token's signature does not match any known key of its issuer.")
         detail = "The keys of this token's issuer could not be fetched. The service's log says why."
         raise Problem(503, "issuer_unavailable", detail, retry_after=FETCH_SECONDS)
 

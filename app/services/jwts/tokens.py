@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from app.errors import Problem
+from app.errors import InvalidToken
 from app.values.base import Value
 from app.values.profile import UsersConfig
 
@@ -44,11 +44,6 @@ _REFUSALS = {
 """What the caller is told, by the name of PyJWT's error."""
 
 
-class Refused(Problem):
-    def __init__(self, detail: str) -> None:
-        super().__init__(401, "invalid_token", detail)
-
-
 class Token(Value):
     """What a JWT says of itself. None of it is proven until `is_signed_by` holds."""
 
@@ -65,29 +60,31 @@ def is_jwt(credential: str) -> bool:
 
 
 def read(text: str, issuers: Collection[str]) -> Token:
-    """Parse a JWT, and check all but its audience and its signature. Raises Refused."""
+    """Parse a JWT, and check all but its audience and its signature. Raises InvalidToken."""
     import jwt
 
     if len(text) > MAX_TOKEN_LENGTH:
-        raise Refused(f"This token is longer than {MAX_TOKEN_LENGTH:,} characters.")
+        raise InvalidToken(f"This token is longer than {MAX_TOKEN_LENGTH:,} characters.")
     if text.count(".") == 4:
-        raise Refused("This token is encrypted. Ask the issuer for a signed one, by naming an audience.")
+        raise InvalidToken("This token is encrypted. Ask the issuer for a signed one, by naming an audience.")
     try:
         parts = jwt.decode_complete(text, options=_CLAIMS.copy(), issuer=issuers, leeway=LEEWAY_SECONDS)
     except jwt.MissingRequiredClaimError as missing:
-        raise Refused(f"This token has no `{missing.claim}`.") from None
+        raise InvalidToken(f"This token has no `{missing.claim}`.") from None
     except jwt.PyJWTError as error:
-        raise Refused(_REFUSALS.get(type(error).__name__, "This token is not a well-formed JWT.")) from None
+        raise InvalidToken(
+            _REFUSALS.get(type(error).__name__, "This token is not a well-formed JWT.")
+        ) from None
     algorithm, user = parts["header"].get("alg"), parts["payload"]["sub"]
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
-        raise Refused(f"This token must be signed with one of {', '.join(ALGORITHMS)}.")
+        raise InvalidToken(f"This token must be signed with one of {', '.join(ALGORITHMS)}.")
     if not (user.strip() and user.isprintable() and len(user) <= _MAX_USER_LENGTH):
-        raise Refused(_REFUSALS["InvalidSubjectError"])
+        raise InvalidToken(_REFUSALS["InvalidSubjectError"])
     return Token(text, algorithm, parts["header"].get("kid"), parts["payload"]["iss"], user)
 
 
 def meant_for(token: Token, profiles: Mapping[str, UsersConfig]) -> dict[str, UsersConfig]:
-    """Return the profiles that name the token's issuer and audience. Raises Refused if there is none."""
+    """Return the profiles that name the token's issuer and audience. Raises InvalidToken if there is none."""
     import jwt
 
     found = {}
@@ -97,7 +94,9 @@ def meant_for(token: Token, profiles: Mapping[str, UsersConfig]) -> dict[str, Us
             jwt.decode(token.text, options=options, issuer=users.issuer, audience=users.audience)
             found[name] = users
     if not found:
-        raise Refused("This token's `aud` is not the `audience` of any usable profile that has its issuer.")
+        raise InvalidToken(
+            "This token's `aud` is not the `audience` of any usable profile that has its issuer."
+        )
     return found
 
 

@@ -1,13 +1,12 @@
 """Decides which native request stands for what a page has sent. Pure functions."""
 
-import hashlib
 from typing import Literal
 
 from app.errors import Conflict, Invalid
 from app.services.page_chats.view import Answer, Chat, Question
 from app.services.tools import rounds
 from app.services.turns import cuts
-from app.values.base import Value, dumps
+from app.values.base import Value
 from app.values.messages import Part, ToolResult
 from app.values.turns import Decision, Status, Turn, TurnInput
 
@@ -41,10 +40,6 @@ class Action(Value):
     follows: str | None = None
     answer: Answer | None = None
     """The stored answer that the turn goes on with."""
-
-
-def digest_of(*what: object) -> str:
-    return hashlib.sha256(dumps(what)).hexdigest()[:32]
 
 
 def decide(chat: Chat, sent: Sent) -> Action:

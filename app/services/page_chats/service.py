@@ -18,7 +18,7 @@ from app.services.turns.service import Create
 from app.store import page_chats, transcript, turns
 from app.store.tx import Tx
 from app.values.attachments import PATH, attachment_url
-from app.values.base import Value
+from app.values.base import Value, digest
 from app.values.messages import Part, Text
 from app.values.page_chats import ChatEntry, ChatName, EarlyAnswers, Ending
 from app.values.prefix import Choices
@@ -131,7 +131,7 @@ class PageChats:
         if action.input.parts and not action.regenerates:
             key = _first_key(session_id, sent)
         else:  # copies of a request that arrive together have read the same turns
-            key = actions.digest_of(session_id, sent.digest, [turn.id for turn in chat.turns])
+            key = digest((session_id, sent.digest, [turn.id for turn in chat.turns]))
         given, change = action.input, SetupChange(choices=Choices())
         if files and given.parts:
             given = given.replace(parts=await self._database.read(lambda tx: _in_chat(tx, chat, sent)))
@@ -151,7 +151,7 @@ class PageChats:
 
 def _first_key(session_id: str, sent: Sent) -> str:
     """Return the idempotency key of the turn that first sends a message."""
-    return actions.digest_of(session_id, sent.question_id)
+    return digest((session_id, sent.question_id))
 
 
 def _read(tx: Tx, session_id: str, sent: Sent) -> Chat:

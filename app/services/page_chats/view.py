@@ -115,7 +115,7 @@ def once_said(tx: Tx, session_id: str, question: Question, parts: tuple[Part, ..
     before = next(transcript.backwards(tx, session_id, question.row.number), None)
     numbers = range(before.number + 1 if before else 1, question.row.number)
     replaced = transcript.stretch(tx, session_id, numbers, rewound=True)
-    return any(_id_of(row) == question.id and question.replace(row=row).says(parts) for row in replaced)
+    return any(row.id_for_client == question.id and question.replace(row=row).says(parts) for row in replaced)
 
 
 def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:
@@ -128,7 +128,7 @@ def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:
     floor = min(replaced, default=end)
     for row in transcript.backwards(tx, session.id, end):
         rows.append(row)
-        if row.message.role is Role.USER and row.number < floor and is_first(_id_of(row)):
+        if row.message.role is Role.USER and row.number < floor and is_first(row.id_for_client):
             break
     messages = _grouped(rows[::-1])
     for chain in waiting:
@@ -138,10 +138,6 @@ def _read(tx: Tx, session: Session, is_first: Callable[[str], bool]) -> Chat:
             # An empty answer keeps the place, so that its stream does not land after the next question.
             messages.append(Answer(turn.id, turn.id))
     return Chat(session, messages, found, latest[found[-1].id] if found else None)
-
-
-def _id_of(row: TranscriptRow) -> str:
-    return row.message.client_id or row.id
 
 
 def _grouped(rows: Sequence[TranscriptRow]) -> list[Question | Answer]:
@@ -160,7 +156,7 @@ def _grouped(rows: Sequence[TranscriptRow]) -> list[Question | Answer]:
 def _message(rows: Sequence[TranscriptRow]) -> Question | Answer:
     first = rows[0]
     if first.message.role is Role.USER:
-        return Question(_id_of(first), first.turn_id, first)
+        return Question(first.id_for_client, first.turn_id, first)
     newest = next(row for row in reversed(rows) if row.message.role is Role.ASSISTANT)
     return Answer(first.turn_id or first.id, newest.turn_id, tuple(rows))
 

@@ -7,8 +7,8 @@ from app.services.runtime.metrics import Metrics
 from app.store import admissions, profiles
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
-from app.values.base import Clock, Value
-from app.values.budgets import Scope, digest, person_in
+from app.values.base import Clock, Value, digest
+from app.values.budgets import Scope, person_in
 from app.values.profile import ProfileConfig
 from app.values.sessions import Session
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 
-from app.errors import Invalid, NotFound, Problem
+from app.errors import InvalidField, NotFound, Problem
 from app.services.conversation.text_files import open_all, opened
 from app.services.runtime.heavy import off_loop
 from app.services.turns.feeds import Feed
@@ -107,4 +107,4 @@ def _check(field: str, part: Attachment) -> None:
         fault = f"holds {attached.size:,} bytes, and a document has 1 to {MAX_DOCUMENT_BYTES:,}"
     if fault:
         message = f'the file "{attached.name}" {fault}' if attached.name else f"the file {fault}"
-        raise Invalid("invalid_request", f"{field}: {message}", errors=[{"field": field, "message": message}])
+        raise InvalidField(field, message)

@@ -155,7 +155,7 @@ def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent:
 
 
 def _rewrite_at(tx: Tx, stored: Conversation, cut: Cut, given: TurnInput, tried: Sequence[str]) -> Rewrite:
-    ids = [row.message.client_id or row.id for row in cut.question]
+    ids = [row.id_for_client for row in cut.question]
     # A turn that carried other inputs has several questions, and the client's id says which one is meant.
     meant = ids.index(given.client_id) + 1 if given.client_id in ids else len(ids)
     earlier = _whole(tx, stored.session, cut.question[:meant])
