@@ -189,6 +189,8 @@ def console(world, text, size):
 def test_work_grows_with_the_input_and_no_faster(world, prepare, attempt):
     seed = f"{prepare.__name__} {attempt}"
     world.profile(soul="Be brief.", toml='toolsets = ["memory"]')
+    for path in world.home.glob("profiles/**/*"):  # new files are read at each request, for two seconds
+        os.utime(path, (0, 0))
     with metered(world.loop) as meter:
         prepare(world, awkward(seed, 2), 2)()  # the first request imports modules and fills caches
         first, small, large, last = (

@@ -108,10 +108,12 @@ def _supporting(layout: Layout, path: Path) -> Iterable[tuple[str, str]]:
 
 def _text(layout: Layout, path: Path, limit: int = _MAX_BYTES) -> str:
     try:
-        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
             raise FileError("is not a regular file.")
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # Asking for the limit allocates all of it, however small the file is.
+            data = file.read(limit + 1) if status.st_size > limit else file.read()
     except OSError as error:
         raise BrokenProfile(layout.label(path), unreadable(error)) from None
     if len(data) > limit:

@@ -1,6 +1,7 @@
 import os
 import re
 import time
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -179,6 +180,18 @@ def test_only_a_listed_folder_is_a_profile(tmp_path, name):
     assert fingerprint(tmp_path, name) is None
     with pytest.raises(NotFound):
         read_profile(tmp_path, name)
+
+
+def test_small_files_are_read_in_little_memory(tmp_path):
+    save(tmp_path, CLEAN)
+    read_profile(tmp_path, "default")  # the first reading imports modules
+    tracemalloc.start()
+    try:
+        read_profile(tmp_path, "default")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1024 * 1024
 
 
 def test_the_fingerprint_follows_the_profile_and_nothing_else(tmp_path):
