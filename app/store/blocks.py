@@ -1,13 +1,11 @@
 """Content-addressed blocks. Sessions with the same static block or pin store it once."""
 
-import hashlib
-
 import msgspec
 from sqlmodel import col, delete, select
 
 from app.store.tables import BlockRow, BlockUseRow
 from app.store.tx import Tx
-from app.values.base import Value, dumps
+from app.values.base import Value, digest_of, dumps
 from app.values.prefix import Pin, Prefix, RequestSettings
 from app.values.sessions import Setup
 
@@ -20,8 +18,7 @@ class _StoredPrefix(Value):
 
 
 def block_id(data: bytes) -> str:
-    """Return the first 128 bits of the data's SHA-256."""
-    return hashlib.sha256(data).hexdigest()[:32]
+    return digest_of(data)
 
 
 def _put(tx: Tx, session_id: str, data: bytes) -> str:

@@ -2,13 +2,12 @@
 
 import base64
 import binascii
-import hashlib
 import re
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Literal, Self
 
-from app.values.base import Value
+from app.values.base import Value, digest_of
 from app.values.messages import Attachment, Document, Image
 
 PDF = "application/pdf"
@@ -63,10 +62,6 @@ class Attached(Value, eq=False):
 
 def attachment_url(session_id: str, message_id: str, index: int, attached: Attached) -> str:
     return attached.url or f"/sessions/{session_id}/messages/{message_id}/attachments/{index}"
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def data_url(media_type: str, content: bytes) -> str:

@@ -73,6 +73,11 @@ def loads(data: bytes | str) -> Any:
     return value
 
 
+def digest_of(content: bytes) -> str:
+    """Return the first 128 bits of the content's SHA-256. Stored ids depend on it."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def digest(value: object) -> str:
     """Return a short digest of the value's JSON."""
-    return hashlib.sha256(dumps(value)).hexdigest()[:32]
+    return digest_of(dumps(value))

@@ -10,6 +10,7 @@ from app.services.container import Services
 from app.values.sessions import Caller
 
 Id = Annotated[str, Path(pattern=PRINTABLE)]
+UserName = Annotated[str, Path(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 Filter = Annotated[str | None, Query(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[

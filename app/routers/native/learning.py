@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Query
 
-from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Id, Limit, ServicesDep
+from app.routers.http.deps import PAGE, AdminDep, CallerDep, Cursor, Id, Limit, ServicesDep, UserName
 from app.routers.http.routing import api_router
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE, Page, page_of
 from app.schemas.learning import LearnedSkillOut, MemoryIn, MemoryOut, PinIn, ReviewOut, SkillIn, SkillOut
@@ -16,7 +16,7 @@ router = api_router("learning")
 
 
 async def _owner(
-    user: Annotated[str, Path(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)],
+    user: UserName,
     services: ServicesDep,
     caller: CallerDep,
     profile: Annotated[str, Query(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)] = DEFAULT,

@@ -1,19 +1,14 @@
 """Short-lived tokens, so that a browser needs no API key."""
 
-from typing import Annotated
-
-from fastapi import Path, Response
+from fastapi import Response
 from starlette.routing import Match
 from starlette.types import Scope
 
-from app.routers.http.deps import CallerDep, Id, ServicesDep
+from app.routers.http.deps import CallerDep, Id, ServicesDep, UserName
 from app.routers.http.routing import ApiRequest, ApiRoute, api_router, bearer
-from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
 from app.schemas.tokens import TokenIn, TokenOut, UserTokenIn, UserTokenOut
 from app.values.replies import moment
 from app.values.sessions import Browser
-
-User = Annotated[str, Path(max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 
 
 class _NoSkill(ApiRoute):
@@ -49,7 +44,7 @@ async def revoke_tokens(session_id: Id, services: ServicesDep, caller: CallerDep
 
 @router.post("/users/{user:path}/tokens", status_code=201)
 async def create_user_token(
-    user: User, http: ApiRequest, response: Response, body: UserTokenIn | None = None
+    user: UserName, http: ApiRequest, response: Response, body: UserTokenIn | None = None
 ) -> UserTokenOut:
     """Issue a token for this user's own sessions on one profile, on the routes with `x-user-token`."""
     body = body or UserTokenIn()
@@ -62,6 +57,6 @@ async def create_user_token(
 
 
 @router.delete("/users/{user:path}/tokens", status_code=204)
-async def revoke_user_tokens(user: User, services: ServicesDep, caller: CallerDep) -> None:
+async def revoke_user_tokens(user: UserName, services: ServicesDep, caller: CallerDep) -> None:
     """Revoke this user's tokens on every profile, and the tokens of their sessions. A JWT is not affected."""
     await services.access.revoke_for_user(caller, user)

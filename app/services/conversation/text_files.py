@@ -14,13 +14,12 @@ from app.values.attachments import (
     Attached,
     content_of,
     data_url,
-    digest_of,
     essence,
     is_plain,
     is_text,
     media_type_of,
 )
-from app.values.base import Value, replace_lone_surrogates
+from app.values.base import Value, digest_of, replace_lone_surrogates
 from app.values.messages import Attachment, Block, Document, Image, Message, Part, Text, ToolResult
 from app.values.text import UNKNOWN_TYPE, NotText, UnclearEncoding, decode
 

@@ -11,7 +11,8 @@ from app.errors import Invalid
 from app.providers import wire_for
 from app.store import transcript, turns
 from app.store.tx import Tx
-from app.values.attachments import content_of, digest_of, media_type_of
+from app.values.attachments import content_of, media_type_of
+from app.values.base import digest_of
 from app.values.export import ExportedMessage, ExportedTurn, SessionExport
 from app.values.messages import Entry, Role
 from app.values.profile import Kind

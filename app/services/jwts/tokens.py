@@ -89,10 +89,11 @@ def meant_for(token: Token, profiles: Mapping[str, UsersConfig]) -> dict[str, Us
 
     found = {}
     for name, users in profiles.items():
-        with suppress(jwt.PyJWTError):
-            options: Options = {"verify_signature": False, "verify_iss": True, "verify_aud": True}
-            jwt.decode(token.text, options=options, issuer=users.issuer, audience=users.audience)
-            found[name] = users
+        if users.issuer == token.issuer:
+            with suppress(jwt.PyJWTError):
+                options: Options = {"verify_signature": False, "verify_aud": True}
+                jwt.decode(token.text, options=options, audience=users.audience)
+                found[name] = users
     if not found:
         raise InvalidToken(
             "This token's `aud` is not the `audience` of any usable profile that has its issuer."

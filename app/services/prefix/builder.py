@@ -21,6 +21,7 @@ from app.services.model_calls import parity
 from app.services.model_calls.settings import share_a_cache
 from app.services.model_calls.targets import Targets, serving
 from app.store import blocks
+from app.values.base import digest_of
 from app.values.messages import Tool
 from app.values.parity import Cause, Declared, Timing
 from app.values.prefix import REVISION, Choices, Prefix
@@ -230,7 +231,7 @@ def _cache_key(session: Session, keys: int) -> str:
     """
     shard = int.from_bytes(hashlib.sha256(session.affinity.encode()).digest()[-8:]) % keys
     name = f"{session.tenant}/{session.profile}" + (f"/{shard}" if shard else "")
-    return hashlib.sha256(name.encode()).hexdigest()[:32]
+    return digest_of(name.encode())
 
 
 def _unbinds_reasoning(old: Prefix | None, new: Prefix) -> bool:

@@ -28,7 +28,17 @@ from app.values.attachments import Attached
 from app.values.base import Clock, Value, dumps, new_id
 from app.values.messages import Message, Role
 from app.values.profile import Kind
-from app.values.sessions import DEFAULT, Caller, Notice, OpenCall, Session, Setup, State, TranscriptRow
+from app.values.sessions import (
+    DEFAULT,
+    Caller,
+    Notice,
+    OpenCall,
+    Session,
+    Setup,
+    State,
+    TranscriptRow,
+    message_id,
+)
 
 _BATCH = 1000
 
@@ -187,7 +197,7 @@ class Sessions:
         await self.get(caller, session_id)
         message = await self.database.read(lambda tx: transcript.whole(tx, session_id, number))
         if message is None or index >= len(message.attachments) or message.attachments[index].url:
-            raise NotFound("attachment", f"msg_{number}/{index}")
+            raise NotFound("attachment", f"{message_id(number)}/{index}")
         return message.attachments[index]
 
     async def notices(self, caller: Caller, session_id: str, after: str | None, limit: int) -> list[Notice]:
