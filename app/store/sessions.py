@@ -14,7 +14,7 @@ from app.values.base import dumps_text
 from app.values.calls import Usage
 from app.values.sessions import Session, State
 
-COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, parent_id, status, client_metadata,
+COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, bucket, parent_id, status, client_metadata,
     created_at, started_at, updated_at, touched_at, revision, state, kind, title, title_state,
     input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, had_token,
     {learning_erasures.OF_A_SESSION} AS latest_erasure"""
@@ -40,7 +40,7 @@ def _state_columns(state: State) -> dict[str, Any]:
     }
 
 
-def insert(tx: Tx, session: Session, bucket: int) -> bool:
+def insert(tx: Tx, session: Session) -> bool:
     """Store a new session. Return False if its id, its conversation key or its chat's id is taken."""
     return bool(
         tx.run(
@@ -53,7 +53,7 @@ def insert(tx: Tx, session: Session, bucket: int) -> bool:
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
-            | {"bucket": bucket, "metadata": dumps_text(session.metadata)},
+            | {"metadata": dumps_text(session.metadata)},
         )
     )
 

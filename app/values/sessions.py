@@ -199,6 +199,8 @@ class Session(Value, kw_only=True):
     chat_id: str | None = None
     """The id that a page gave it, which is unique among its user's sessions on the profile."""
     lineage: str
+    bucket: int
+    """Its place among a canary's shares, from 0 to 9,999. A fork inherits it."""
     parent_id: str | None = None
     status: Literal["open", "ended"] = "open"
     metadata: dict[str, Any]

@@ -14,6 +14,7 @@ from app.services.conversation.text_files import check_files
 from app.services.data.fragments import checked_log
 from app.services.data.learned import Learned
 from app.services.data.transcripts import imported_lines, imported_turns
+from app.services.profiles import epochs
 from app.services.tools.rounds import UNKNOWN_OUTCOME, refused
 from app.settings import Settings
 from app.store.history_index import HistoryIndexEntry
@@ -78,6 +79,7 @@ class Reading:
         self.session = Session(
             **document.model_dump(include=SESSION_FIELDS),
             tenant=caller.own_tenant,
+            bucket=epochs.bucket(document.lineage),
             title_state="settled" if document.title_settled else None,
             updated_at=now,
             touched_at=document.touched_at and min(document.touched_at, now),

@@ -10,7 +10,6 @@ from app.services.core import Core
 from app.services.data.documents import Reading
 from app.services.model_calls import parity
 from app.services.prefix.builder import same_model
-from app.services.profiles import epochs
 from app.services.sessions.filling import History
 from app.services.tools import approvals
 from app.services.tools.toolsets import check_offered
@@ -141,8 +140,7 @@ def _insert(tx: Tx, conversation: Conversation) -> Session:
         session = session.replace(chat_id=None)
     if sessions.find(tx, session.id, None) is not None:
         session = session.replace(id=new_id("ses"), state=approvals.withdrawn(session.state))
-    bucket = epochs.bucket(session.lineage)
-    while not sessions.insert(tx, session, bucket):  # another request took one of them just now
+    while not sessions.insert(tx, session):  # another request took one of them just now
         session = session.replace(id=new_id("ses"), key=None, chat_id=None)
     stored = put_blocks(tx, conversation.replace(session=session))
     if (baseline := stored.state.baseline) is not None and not stored.state.declared:

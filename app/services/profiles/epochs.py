@@ -30,14 +30,13 @@ def cohort_size(percent: float) -> int:
     return round(percent * BUCKETS / 100)
 
 
-def _in_cohort(epochs: Sequence[Epoch], lineage: str) -> list[Epoch]:
-    place = bucket(lineage)
-    return [epoch for epoch in epochs if place < cohort_size(epoch.percent)]
+def _in_cohort(epochs: Sequence[Epoch], bucket: int) -> list[Epoch]:
+    return [epoch for epoch in epochs if bucket < cohort_size(epoch.percent)]
 
 
-def fold(epochs: Sequence[Epoch], lineage: str) -> Pending | None:
+def fold(epochs: Sequence[Epoch], bucket: int) -> Pending | None:
     """Combine epochs into the newest version at the earliest due time, so that none delays an urgent one."""
-    covering = [epoch for epoch in _in_cohort(epochs, lineage) if epoch.mode is not Mode.NEW_SESSIONS]
+    covering = [epoch for epoch in _in_cohort(epochs, bucket) if epoch.mode is not Mode.NEW_SESSIONS]
     if not covering:
         return None
     return Pending(
@@ -49,9 +48,9 @@ def fold(epochs: Sequence[Epoch], lineage: str) -> Pending | None:
     )
 
 
-def first_version(head: Head, since_default: Sequence[Epoch], lineage: str) -> str:
+def first_version(head: Head, since_default: Sequence[Epoch], bucket: int) -> str:
     """Return the version of a session's first prompt."""
-    covering = _in_cohort(since_default, lineage)
+    covering = _in_cohort(since_default, bucket)
     return covering[-1].version if covering else head.default_version
 
 

@@ -187,6 +187,7 @@ def _enter_session(
         profile=call.version.profile,
         user=call.user,
         lineage=session_id,
+        bucket=bucket(session_id),
         metadata={"client": call.client},
         created_at=call.at,
         started_at=call.at,
@@ -194,5 +195,5 @@ def _enter_session(
         state=State(setup="", turns=turns),
         kind="relay",
     )
-    sessions.insert(tx, session, bucket(session_id))
+    sessions.insert(tx, session)
     return None, 0.0

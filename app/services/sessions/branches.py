@@ -9,7 +9,6 @@ from app.services.conversation.conversations import Conversation, Conversations,
 from app.services.conversation.hooks import Hooks
 from app.services.conversation.messages import numbered
 from app.services.prefix import instructions
-from app.services.profiles import epochs
 from app.services.runtime.leases import Leases
 from app.services.tools import approvals
 from app.store import log, session_queue, sessions, transcript, turns
@@ -83,7 +82,7 @@ class Branches:
             last = child.state.last_message_number
             if turn_id and not lines and not transcript.shows(tx, parent.id, turn_id, last):
                 raise NotFound("turn", turn_id)  # rewound since it was read
-            sessions.insert(tx, child.session, epochs.bucket(parent.lineage))
+            sessions.insert(tx, child.session)
             put_blocks(tx, child)
             if not log.copy(tx, owner, child.session.id, child.state.generation, len(child.log)):
                 raise NotFound("session", owner)

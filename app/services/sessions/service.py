@@ -67,7 +67,7 @@ class Draft(Value):
     def insert(self, tx: Tx) -> bool:
         """Insert the session without its history. Returns False if its conversation key is taken."""
         session = self.session
-        if not sessions.insert(tx, session, epochs.bucket(session.lineage)):
+        if not sessions.insert(tx, session):
             return False
         if self.admit is not None:
             self.admit(tx)
@@ -133,6 +133,7 @@ class Sessions:
             user=new.user,
             key=new.key,
             lineage=session_id,
+            bucket=epochs.bucket(session_id),
             metadata=new.metadata,
             created_at=now,
             started_at=now,

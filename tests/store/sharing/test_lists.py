@@ -36,7 +36,7 @@ class Copies:
     def create(self, tx):
         name = next(f"ses_{n}" for n in range(99) if f"ses_{n}" not in self.logs)  # erased ids come back
         session = new_session(name, "t")
-        assert sessions.insert(tx, session, 0)
+        assert sessions.insert(tx, session)
         self.logs[name], self.shown[name], self.written[name] = [], [], []
         return name
 
@@ -124,7 +124,7 @@ def test_tenants_share_nothing(world):
     def play(tx):
         for name in ("one", "other"):
             session = new_session(name, name)
-            sessions.insert(tx, session, 0)
+            sessions.insert(tx, session)
             log.write(tx, name, 0, [Entry(Role.USER, b"%d" % n * 500, 1) for n in range(6)])
             log.append(tx, name, 0, 6, [Entry(Role.USER, b"last" * 500, 1)])
 
