@@ -104,6 +104,7 @@ class EpochRow(Table, table=True):
     estimate: str | None = column(str)
     kept_settings: str | None = column(str)
     idempotency_key: str | None = column(str)
+    request_digest: str | None = column(str)
 
 
 class UptakeRow(Table, table=True):

@@ -29,6 +29,8 @@ class Epoch(Value):
     estimate: dict[str, Any] | None = None
     kept_settings: tuple[str, ...] = ()
     """The keys of profile.toml that a rollback left as they were."""
+    request_digest: str | None = None
+    """The digest of the request that recorded it. Earlier releases kept none."""
 
 
 class Head(Value):

@@ -1,11 +1,12 @@
 """What an operator asks of a refresh, and the reports on it, which are the API's replies too."""
 
+import hashlib
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
-from app.values.base import Value
+from app.values.base import Value, dumps
 from app.values.epochs import Mode
 from app.values.replies import Out
 
@@ -35,6 +36,11 @@ class RefreshRequest(Value):
     def due_at(self, now: float) -> float | None:
         """Return when prompts are rebuilt at the latest, or None if they may wait for ever."""
         return now if self.mode is Mode.NEXT_TURN else self.deadline and now + self.deadline
+
+    def digest(self, profile: str) -> str:
+        """Return a digest of all that is asked of this profile, by which a repeat is recognised."""
+        asked = self.replace(profile=profile, percent=float(self.percent), idempotency_key=None)
+        return hashlib.sha256(dumps(asked)).hexdigest()
 
 
 class Cost(Value):

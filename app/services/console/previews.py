@@ -21,14 +21,14 @@ class Previews:
 
     async def confirm(self, caller: Caller, request: RefreshRequest, preview: Preview) -> int | None:
         """Record the previewed refresh and return its epoch. A repeated confirmation gets the same one."""
+        confirmed = request.replace(preview=preview)
         try:
-            return (await self._refreshes.refresh(caller, request.replace(preview=preview))).epoch
+            return (await self._refreshes.refresh(caller, confirmed)).epoch
         except Conflict:
             epoch = await self._newest(request.profile)
-            asked = (preview.version, request.session_id, request.mode, request.percent, caller.admin)
-            if epoch is None or epoch.number <= preview.newest_epoch:
+            if epoch is None or epoch.requested_by != caller.admin:
                 raise
-            if asked != (epoch.version, epoch.session_id, epoch.mode, epoch.percent, epoch.requested_by):
+            if epoch.request_digest != confirmed.digest(epoch.profile):
                 raise
             return epoch.number
 

@@ -67,11 +67,11 @@ def check_preview(tx: Tx, preview: Preview | None, report: RefreshOut) -> None:
 
 
 def check_repeats(request: RefreshRequest, report: RefreshOut, earlier: Epoch) -> None:
-    same = all(
-        getattr(report, name) == getattr(earlier, name)
-        for name in ("profile", "session_id", "mode", "percent")
-    )
-    if not same or request.version not in (None, earlier.version):
+    """Refuse a key that comes back with a request that differs in any field."""
+    if earlier.profile != report.profile or earlier.request_digest not in (
+        None,
+        request.digest(report.profile),
+    ):
         raise Invalid(
             "idempotency_key_reused", "This Idempotency-Key was used for another refresh. Use a new key."
         )

@@ -169,6 +169,7 @@ class Refreshes:
                 created_at=now,
                 estimate=report.estimate.model_dump(),
                 kept_settings=choice.kept_settings,
+                request_digest=request.digest(report.profile),
             )
             if choice.reading and choice.files_version == epoch.version and epoch.session_id is None:
                 core.profiles.sources.record(tx, choice.reading, Origin.REFRESH)

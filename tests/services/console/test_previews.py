@@ -37,6 +37,13 @@ def test_the_options_of_the_dry_run_are_the_ones_recorded(world):
     ]
 
 
+def test_a_confirmation_that_differs_only_in_its_deadline_is_no_repeat(world):
+    first, second = (hidden(dry_run(world, mode="when_cold", deadline=wait)) for wait in ("1h", "2h"))
+    assert world.http.post("/console/refresh", data=first).status_code == 303
+    assert "Nothing was recorded" in shown(world.http.post("/console/refresh", data=second), 409)
+    assert world.sql("SELECT due_at - created_at FROM epochs") == [(3600,)]
+
+
 def test_an_edit_after_the_dry_run_is_shown_before_it_is_rolled_out(world):
     preview = dry_run(world)
     world.write("SOUL.md", "Unseen.\n" + SOUL)

@@ -194,7 +194,8 @@ def test_a_refresh_that_is_sent_twice_with_one_key_records_one_epoch(world):
     started(world)
     edit(world)
 
-    def send(replica, **body):
+    def send(replica, **fields):
+        body = {"mode": "when_cold", "deadline": "1h"} | fields
         return replica.http.post("/refresh", json=body, headers={"idempotency-key": "deploy-1"})
 
     with ThreadPoolExecutor() as threads:
@@ -202,7 +203,9 @@ def test_a_refresh_that_is_sent_twice_with_one_key_records_one_epoch(world):
     edit(world, "Rule 7: edited since.")
     assert first == second
     assert {**ok(send(world)), "estimates": None} == {**first, "estimates": None}
-    assert ok(send(world, mode="append"), 422)["code"] == "idempotency_key_reused"
+    assert ok(send(world, profile="default", percent=100, deadline=3600))["epoch"] == 1
+    for other in ({"mode": "append"}, {"deadline": "2h"}, {"deadline": None}, {"version": first["version"]}):
+        assert ok(send(world, **other), 422)["code"] == "idempotency_key_reused"
     assert [each["epoch"] for each in ok(world.http.get("/refresh"))["data"]] == [1]
 
 

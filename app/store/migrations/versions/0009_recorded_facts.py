@@ -42,6 +42,7 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("prompt_tokens", sa.BigInteger))
     op.add_column("calls", sa.Column("mode", sa.Text))
     op.add_column("calls", sa.Column("shape", sa.LargeBinary))
+    op.add_column("epochs", sa.Column("request_digest", sa.Text))
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
