@@ -14,9 +14,9 @@ TABLES = ("entries", "messages", "nodes", "shares")
 
 
 def new_session(name, tenant):
-    times = {"created_at": 0, "started_at": 0, "updated_at": 0}
+    zeros = {"bucket": 0, "created_at": 0, "started_at": 0, "updated_at": 0}
     return Session(
-        id=name, tenant=tenant, profile="p", user=None, lineage=name, metadata={}, state=State(""), **times
+        id=name, tenant=tenant, profile="p", user=None, lineage=name, metadata={}, state=State(""), **zeros
     )
 
 
