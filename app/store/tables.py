@@ -107,6 +107,19 @@ class EpochRow(Table, table=True):
     request_digest: str | None = column(str)
 
 
+class GuardedRolloutRow(Table, table=True):
+    """A rollout in steps, under the number of the epoch that started it."""
+
+    __tablename__ = "guarded_rollouts"
+    epoch: int = primary(int)
+    profile: str = column(str)
+    state: str = column(str, index=True)
+    rolled_back_at: float | None = column(float)
+    """When the guard rolled it back. An operator's rollback leaves this null."""
+    record: str = column(str)
+    """Its plan and its decisions, as JSON."""
+
+
 class UptakeRow(Table, table=True):
     """The record that a running session got an epoch, by a rebuild or by a note."""
 

@@ -43,6 +43,7 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("mode", sa.Text))
     op.add_column("calls", sa.Column("shape", sa.LargeBinary))
     op.add_column("epochs", sa.Column("request_digest", sa.Text))
+    _add_guarded_rollouts()
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
@@ -52,6 +53,17 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text, primary_key=True),
         sa.Column("profile", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, nullable=False),
+    )
+
+
+def _add_guarded_rollouts() -> None:
+    op.create_table(
+        "guarded_rollouts",
+        sa.Column("epoch", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("profile", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False, index=True),
+        sa.Column("rolled_back_at", sa.Double),
+        sa.Column("record", sa.Text, nullable=False),
     )
 
 
