@@ -1,0 +1,154 @@
+"""Decides whether a guarded rollout waits, widens or rolls back.
+
+The versions are compared within one step, where both met the same hours at one share. Each unit counts once,
+by the mean of its turns, since one person's turns are alike.
+"""
+
+from collections.abc import Sequence
+from math import ceil, exp, log
+from statistics import fmean
+from typing import Literal, get_args
+
+from app.services.refresh.intervals import between_logs, between_shares
+from app.values.guard import Figure, FigureName, Guard, Plan, UnitSums, Verdict
+
+_RISK = 0.05
+"""The chance of rolling back a candidate that is within the guard, shared out among all steps and figures."""
+_DOUBT = 0.25
+"""The part of its interval that must lie beyond the guard for a figure to look worse: one standard error."""
+_PATIENCE = 10
+"""After this many times its turns, a step that is still in doubt looks for more users in the next one."""
+_FLOORS = {"cost": 1e-6, "latency": 200.0}
+"""Added to amounts before their ratio is taken, so that zero has a logarithm and jitter is no regression."""
+_WORDS = {
+    "failures": ("failure rate", "{:.1%}", "turns"),
+    "score": ("mean score", "{:+.2f}", "scores"),
+    "cost": ("cost per turn", "${:.6f}", "priced turns"),
+    "latency": ("latency", "{:,.0f} ms", "timed turns"),
+}
+
+
+def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> Verdict:
+    """Judge a rollout that has been in `plan.steps[step]` for `elapsed` seconds, from every step's units."""
+    risk = _RISK / len(_WORDS) / max(1, sum(percent < 100 for percent in plan.steps))
+    taken = [unit.turns for unit in units if unit.candidate and unit.step == step]
+    most = ceil(plan.step_turns / 2)
+    turns = sum(min(count, most) for count in taken)
+
+    for index in range(step + 1):  # earlier steps too, because scores come late
+        figures, worse, doubtful = _judge([unit for unit in units if unit.step == index], plan.guard, risk)
+        if worse:
+            reason = f"The candidate is worse than the guard allows: {_describe(worse)}."
+            return Verdict("roll_back", reason, turns, figures)
+
+    action: Literal["wait", "widen"] = "wait"
+    last = all(percent >= 100 for percent in plan.steps[step + 1 :])
+    if turns < plan.step_turns:
+        reason = f"The candidate has taken {turns} of the {plan.step_turns} turns that this step needs."
+        if turns < sum(taken):
+            reason += f" One user or session counts for at most {most}."
+    elif doubtful and (last or sum(taken) < _PATIENCE * plan.step_turns):
+        reason = (
+            f"The candidate looks worse, but it takes more users to tell: {_describe(doubtful)}."
+            " The step waits for them, or for you to refresh everyone or roll back."
+        )
+    elif elapsed < plan.step_time:
+        reason = f"The step has had its turns, and waits until it has lasted {plan.step_time:g} s."
+    elif doubtful:
+        action, reason = "widen", f"This share has too few users to tell whether {_describe(doubtful)}."
+    else:
+        action, reason = "widen", f"The candidate took {sum(taken)} turns and showed no regression."
+    return Verdict(action, reason + _left_out(figures), turns, figures)
+
+
+def _judge(
+    units: list[UnitSums], guard: Guard, risk: float
+) -> tuple[tuple[Figure, ...], list[Figure], list[Figure]]:
+    """Return one step's figures, those that are surely worse than allowed, and those that look so."""
+    candidates = [unit for unit in units if unit.candidate]
+    stables = [unit for unit in units if not unit.candidate]
+    figures, worse, doubtful = [], [], []
+    for name in get_args(FigureName):
+        margin, worst_last = getattr(guard, name), name == "score"
+        ones, others = sorted(_means(name, candidates), reverse=worst_last), _means(name, stables)
+        figures.append(figure := _compare(name, ones, others, margin, risk))
+        if len(ones) > 1:  # The worst unit counts as the second worst, so that no one person decides.
+            ones[-1] = ones[-2]
+        # Without stable's turns an outage cannot be ruled out, but failures are still a reason to wait.
+        tempered = _compare(name, ones, others or [0] * (name == "failures"), margin, risk)
+        if len(ones) > 1 and others and _exceeds(figure, 1) and _exceeds(tempered, 1):
+            worse.append(figure)
+        elif _exceeds(tempered, _DOUBT):
+            doubtful.append(figure)
+    return tuple(figures), worse, doubtful
+
+
+def _means(name: FigureName, units: list[UnitSums]) -> list[float]:
+    """Return each unit's mean, as a share for failures and scores, and as a logarithm for the others."""
+    floor = _FLOORS.get(name, 0)
+    match name:
+        case "failures":
+            return [unit.failed / unit.turns for unit in units if unit.turns]
+        case "score":
+            return [(unit.score / unit.scored + 1) / 2 for unit in units if unit.scored]
+        case "cost":
+            return [log(max(unit.cost_usd / unit.priced, 0) + floor) for unit in units if unit.priced]
+        case "latency":
+            return [log(max(unit.latency_ms / unit.timed, 0) + floor) for unit in units if unit.timed]
+
+
+def _compare(
+    name: FigureName, ones: list[float], others: list[float], margin: float | None, risk: float
+) -> Figure:
+    """Compare the candidate's `_means` with stable's, and return the result in the figure's own measure."""
+
+    def amount(mean: float) -> float:
+        if name in _FLOORS:
+            return max(round(exp(mean) - _FLOORS[name], 12), 0)
+        return 2 * mean - 1 if name == "score" else mean
+
+    candidate, stable = (amount(fmean(means)) if means else None for means in (ones, others))
+    figure = Figure(name, len(ones), len(others), candidate, stable)
+    if candidate is None or stable is None:
+        return figure
+    if name in _FLOORS:
+        scale = stable + _FLOORS[name]
+        low, high = (scale * (exp(end) - 1) for end in between_logs(ones, others, risk))
+    else:
+        scale, span = (-1, 2) if name == "score" else (1, 1)
+        low, high = (span * end for end in between_shares(ones, others, risk))
+    return figure.replace(low=low, high=high, allowed=None if margin is None else scale * margin)
+
+
+def _exceeds(figure: Figure, part: float) -> bool:
+    """Tell whether a difference is worse than allowed, even `part` of the way to its interval's best end."""
+    best, sign = (figure.high, -1) if figure.name == "score" else (figure.low, 1)
+    if figure.candidate is None or figure.stable is None or figure.allowed is None or best is None:
+        return False
+    return sign * ((1 - part) * (figure.candidate - figure.stable) + part * best - figure.allowed) > 0
+
+
+def _describe(figures: list[Figure]) -> str:
+    def clause(figure: Figure) -> str:
+        label, form, _ = _WORDS[figure.name]
+        stable = "no turns" if figure.stable is None else form.format(figure.stable)
+        sizes = f"users or sessions: {figure.candidate_units} and {figure.stable_units}"
+        return f"its {label} is {form.format(figure.candidate)}, against {stable} on stable ({sizes})"
+
+    return " and ".join(map(clause, figures))
+
+
+def _left_out(figures: tuple[Figure, ...]) -> str:
+    """Say which figures cannot be compared, and why."""
+    if not figures[0].candidate_units:
+        return ""
+    if not figures[0].stable_units:
+        return " Stable has taken no turns in this step, so there is nothing to compare with."
+    sentences = ""
+    for figure in figures:
+        if figure.low is None:
+            label, _, needed = _WORDS[figure.name]
+            lacking = "stable has no" if figure.candidate_units else "the candidate has no"
+            lacking = lacking if figure.candidate_units or figure.stable_units else "neither version has"
+            sentences += f" The {label} is not compared, since {lacking} {needed}."
+    return sentences
