@@ -1,3 +1,5 @@
+import re
+
 from tests.support.world import SOUL, ok
 
 OLD_RULE = "Rule 7: answer plainly, and say so when you do not know."
@@ -33,3 +35,10 @@ def prompt_after_turn(world, session):
 
 def progress(world, report):
     return ok(world.http.get(f"/refresh/{report['epoch']}"))
+
+
+def editions(request):
+    """Return the N of "Edition N." in a request's prompt, and the N that the model was told last."""
+    prompt = int(re.match(r"Edition (\d+)\.", request.system_text)[1])
+    noted = re.findall(rb"now apply:\\n> Edition (\d+)\.", request.body)
+    return prompt, int(noted[-1]) if noted else prompt
