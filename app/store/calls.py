@@ -54,12 +54,12 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool) -> None:
         """INSERT INTO calls (session_id, turn_id, tenant, profile, version, epoch, purpose, model, at,
                input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, uncached_cost_usd,
                prefix, cause, lost_tokens, lost_usd, response_id, detail, awaits_tool, client, estimated,
-               ping_output_tokens, prompt_tokens, mode, shape, key)
+               ping_output_tokens, prompt_tokens, mode, shape, key, base_cost_usd)
            VALUES (:session_id, :turn_id, :tenant, :profile, :version, :epoch, :purpose, :model, :at,
                :input_tokens, :cached_tokens, :cache_write_tokens, :output_tokens, :cost_usd,
                :uncached_cost_usd, :prefix, :cause, :lost_tokens, :lost_usd, :response_id, :detail,
                :awaits_tool, :client, :estimated, :ping_output_tokens, :prompt_tokens, :mode, :shape,
-               :key)""",
+               :key, :base_cost_usd)""",
         **msgspec.structs.asdict(call)
         | {
             "purpose": call.purpose.value,

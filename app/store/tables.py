@@ -320,6 +320,7 @@ class TurnRow(Table, table=True):
         partial(
             "turns_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True
         ),
+        partial("turns_with_feedback", "id", "session_id", where="score IS NOT NULL"),
     )
     session_id: str = of_session(primary_key=True)
     id: str = primary(str)
@@ -345,6 +346,8 @@ class TurnRow(Table, table=True):
     comment: str | None = column(str)
     client_metadata: str | None = column(str)
     replaced_by: str | None = column(str)
+    fell_back: int = counter()
+    """Whether the profile's fallback gave one of its replies."""
 
 
 class FailureRow(Table, table=True):
@@ -357,6 +360,8 @@ class FailureRow(Table, table=True):
     profile: str = column(str)
     version: str = column(str)
     newest_epoch: int = column(int)
+    bucket: int | None = column(int)
+    """The session's bucket, which keeps one user's failures together once their sessions are gone."""
 
 
 class CallRow(Table, table=True):
@@ -401,6 +406,8 @@ class CallRow(Table, table=True):
     shape: bytes | None = column(bytes)
     """For a relayed turn, the digests and sizes from which its repairs' savings are worked out."""
     key: int | None = column(int)
+    base_cost_usd: float | None = column(float)
+    """For a stored session's turn, `pricing.base_cost`."""
 
 
 class IdleSummaryRow(Table, table=True):

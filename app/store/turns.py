@@ -26,9 +26,10 @@ from app.values.turns import (
 )
 
 _TIMING = TurnTiming.__struct_fields__
-_NAMES = ("id", "session_id", "status", "created_at", "outcome", "error", "input", "version", "newest_epoch")
-_COLUMNS = TurnRow.columns(*_NAMES, *_TIMING, "client_metadata", "score", "comment", "replaced_by")
-_SET_MEASURES = ", ".join(f"{name} = :{name}" for name in ("version", "newest_epoch", *_TIMING))
+_MEASURES = ("version", "newest_epoch", "fell_back", *_TIMING)
+_NAMES = ("id", "session_id", "status", "created_at", "outcome", "error", "input")
+_COLUMNS = TurnRow.columns(*_NAMES, *_MEASURES, "client_metadata", "score", "comment", "replaced_by")
+_SET_MEASURES = ", ".join(f"{name} = :{name}" for name in _MEASURES)
 _UNFINISHED = col(TurnRow.status).in_(["queued", "running"])
 
 
@@ -51,7 +52,11 @@ def _from_row(tx: Tx, row: Row) -> Turn:
 
 def _measures(turn: Turn) -> dict[str, object]:
     timing = msgspec.structs.asdict(turn.timing) if turn.timing else dict.fromkeys(_TIMING)
-    return {"version": turn.version, "newest_epoch": turn.newest_epoch, **timing}
+    return {
+        "version": turn.version,
+        "newest_epoch": turn.newest_epoch,
+        "fell_back": int(turn.fell_back),
+    } | timing
 
 
 def _packed(state: State) -> str:
@@ -156,14 +161,15 @@ def abandon(tx: Tx, session_id: str, turn_id: str, status: Status, error: TurnEr
 def measure_abandoned(tx: Tx, turn: Turn) -> None:
     """Store the timing and version of a turn that ended without an answer, and count a failure."""
     tx.orm.run(_change(turn.session_id, turn.id, **_measures(turn)))
-    if turn.status is Status.FAILED and turn.version is not None:
-        for profile in tx.orm.all(select(SessionRow.profile).filter_by(id=turn.session_id)):
-            failed: Row = {
+    if turn.counts_as_failure and turn.version is not None:
+        session = select(SessionRow.profile, SessionRow.bucket).filter_by(id=turn.session_id)
+        for row in tx.orm.rows(session):
+            failed = {
                 "session_id": turn.session_id,
                 "version": turn.version,
                 "newest_epoch": turn.newest_epoch,
             }
-            tx.orm.add(FailureRow(profile=profile, **failed))
+            tx.orm.add(FailureRow(**row | failed))
 
 
 def discard(tx: Tx, session_id: str, turn_id: str) -> None:

@@ -19,6 +19,11 @@ KEY_IS_SPENT = (
 )
 BETWEEN_REPLIES = "\n\n"
 """What joins the texts of a turn's replies."""
+_NO_FAULT_OF_A_VERSION = (
+    *("budget_exceeded", "budget_reserved", "profile_not_found"),
+    *("shutting_down", "lease_lost", "store_unavailable"),
+)
+"""The errors that a caller's limits or the service's own troubles cause, whichever version a turn has."""
 
 
 class Status(StrEnum):
@@ -158,8 +163,17 @@ class Turn(Value):
     metadata: dict[str, Any] = {}
     feedback: Feedback | None = None
     replaced_by: str | None = None
+    fell_back: bool = False
+    """Whether the profile's fallback gave one of its replies."""
     reasoning: str = ""
     """The model's reasoning, which only the replica that ran the turn has."""
+
+    @property
+    def counts_as_failure(self) -> bool:
+        """Whether it counts against its version: it needed the fallback, or had an error that may be its."""
+        if self.error is not None:
+            return self.error.code not in _NO_FAULT_OF_A_VERSION
+        return self.fell_back and self.status is not Status.CANCELLED
 
     @property
     def problem(self) -> Problem | None:
@@ -203,3 +217,5 @@ class LedgerEntry(Value):
     shape: Shape | None = None
     key: int = 0
     """A number that only this call has, so that it is never booked twice and its estimate can be replaced."""
+    base_cost_usd: float | None = None
+    """For a stored session's turn, the cost by which versions are compared. See `pricing.base_cost`."""

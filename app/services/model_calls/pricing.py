@@ -27,6 +27,16 @@ def priced(usage: Usage, target: Target) -> tuple[Usage, float | None]:
     return billed, max(usage.cost_usd + uncached - listed, 0)
 
 
+def base_cost(shared_tokens: int, usage: Usage, served: Target) -> float | None:
+    """Return the price of a call's reply, and of reading its tools and its profile's prompt from cache.
+
+    That is the part of the cost which the version decides. It leaves out the history and any cache miss, so
+    versions compare fairly whether their sessions are long or new, warm, cold or just rebuilt.
+    """
+    counts = Usage(shared_tokens, shared_tokens, 0, usage.output_tokens, units=usage.units)
+    return served.rates and served.rates.cost(counts)
+
+
 def lost_cost(lost: int, prompt: Usage, served: Target) -> float | None:
     """Return what a call paid for `lost` tokens of its prompt, above what reading them would have cost.
 

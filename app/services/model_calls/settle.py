@@ -6,7 +6,7 @@ from app.providers.pings import ping_output_tokens
 from app.services.model_calls import conditions, estimates, parity
 from app.services.model_calls.estimates import Prompt
 from app.services.model_calls.parity import Comparison
-from app.services.model_calls.pricing import as_served, lost_cost, priced
+from app.services.model_calls.pricing import as_served, base_cost, lost_cost, priced
 from app.services.model_calls.targets import Target
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
@@ -107,8 +107,11 @@ def settle(call: ModelCall, answer: Answer, comparison: Comparison | None = None
     if (baseline := settled.baseline) is None:
         return settled
     measure = Measure(call.prompt.tokens, tokens, settled.entry.usage.output_tokens or 0)
+    base = None
+    if call.turn_id is not None:
+        base = base_cost(call.prompt.shared_tokens, settled.entry.usage, settled.call.target)
     entry = settled.entry.replace(
-        ping_output_tokens=ping_output_tokens(call.ping_limit, measure.output_tokens)
+        ping_output_tokens=ping_output_tokens(call.ping_limit, measure.output_tokens), base_cost_usd=base
     )
     return settled.replace(entry=entry, baseline=baseline.replace(measure=measure))
 

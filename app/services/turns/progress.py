@@ -180,6 +180,7 @@ def _with_call(turn: Turn, after: Conversation, call: CallResult, start: Start |
     breaks_first = outcome.cache is None or (outcome.cache.cause is None and verdict.cause is not None)
     return turn.replace(
         input=None,
+        fell_back=turn.fell_back or after.on_fallback,
         text=BETWEEN_REPLIES.join(text for text in (turn.text, call.reply.text) if text),
         reasoning=turn.reasoning + call.reply.reasoning,
         outcome=outcome.replace(

@@ -47,6 +47,7 @@ def upgrade() -> None:
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
+    _add_figures_of_versions()
     op.create_table(
         "erasures",
         sa.Column("tenant", sa.Text, primary_key=True),
@@ -64,6 +65,16 @@ def _add_guarded_rollouts() -> None:
         sa.Column("state", sa.Text, nullable=False, index=True),
         sa.Column("rolled_back_at", sa.Double),
         sa.Column("record", sa.Text, nullable=False),
+    )
+
+
+def _add_figures_of_versions() -> None:
+    op.add_column("turns", sa.Column("fell_back", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("failures", sa.Column("bucket", sa.BigInteger))
+    op.add_column("calls", sa.Column("base_cost_usd", sa.Double))
+    scored = sa.text("score IS NOT NULL")
+    op.create_index(
+        "turns_with_feedback", "turns", ["id", "session_id"], sqlite_where=scored, postgresql_where=scored
     )
 
 
