@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from app.schemas.common import Body, Name
 from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.values.epochs import Mode
+from app.values.guard import STEP_TIME, STEP_TURNS, Guard
 from app.values.profile import parse_duration
 from app.values.rollouts import RefreshRequest
 
@@ -15,6 +16,30 @@ _Duration = Annotated[
     Field(gt=0, le=3650 * 86_400, strict=True),
     BeforeValidator(parse_duration, json_schema_input_type=str | float),
 ]
+_StepTime = Annotated[
+    float,
+    Field(ge=0, le=3650 * 86_400, strict=True),
+    BeforeValidator(parse_duration, json_schema_input_type=str | float),
+]
+_Percent = Annotated[float, Field(gt=0, le=100, strict=True)]
+_Margin = Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)]
+_MAX_STEPS = 20
+_USUAL = Guard()
+
+
+class GuardIn(Body):
+    """How much worse than stable the candidate may be. Null leaves a figure unguarded."""
+
+    failures: _Margin | None = Field(
+        default=_USUAL.failures, le=1, description="The rise in the share of turns that fail."
+    )
+    score: _Margin | None = Field(default=_USUAL.score, le=2, description="The fall in the mean score.")
+    cost: _Margin | None = Field(
+        default=_USUAL.cost, le=1000, description="The rise in a turn's cost, as a share of stable's."
+    )
+    latency: _Margin | None = Field(
+        default=_USUAL.latency, le=1000, description="The rise in a turn's duration, as a share of stable's."
+    )
 
 
 class RefreshIn(Body):
@@ -27,9 +52,24 @@ class RefreshIn(Body):
     percent: float = Field(default=100, gt=0, le=100, strict=True, description="The share of sessions.")
     version: Name | None = Field(default=None, description="Roll this version out in place of the files.")
     dry_run: bool = False
+    steps: tuple[_Percent, ...] | None = Field(
+        default=None, max_length=_MAX_STEPS, description="A guarded rollout's shares, such as [5, 25, 100]."
+    )
+    step_turns: int | None = Field(
+        default=None,
+        ge=1,
+        le=10**9,
+        strict=True,
+        description=f"The turns that the candidate must take in each step. Default: {STEP_TURNS}.",
+    )
+    step_time: _StepTime | None = Field(
+        default=None, description=f"The shortest that a step lasts. Default: {STEP_TIME:g} seconds."
+    )
+    guard: GuardIn | None = None
 
     def request(self, idempotency_key: str | None = None) -> RefreshRequest:
-        return RefreshRequest(**dict(self), idempotency_key=idempotency_key)
+        guard = self.guard and Guard(**dict(self.guard))
+        return RefreshRequest(**dict(self) | {"guard": guard}, idempotency_key=idempotency_key)
 
 
 class PushIn(Body):

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from app.values.base import Value, dumps
 from app.values.epochs import Mode
+from app.values.guard import Guard
+from app.values.guarded import GuardedRolloutOut
 from app.values.replies import Out
 
 
@@ -32,6 +34,16 @@ class RefreshRequest(Value):
     preview: Preview | None = None
     """An earlier dry run's result. Nothing is recorded if that is out of date."""
     idempotency_key: str | None = None
+    steps: tuple[float, ...] | None = None
+    """The shares of a guarded rollout. The three fields below go with it, and None means their default."""
+    step_turns: int | None = None
+    step_time: float | None = None
+    guard: Guard | None = None
+
+    @property
+    def share(self) -> float:
+        """The percentage of sessions that this request's own epoch covers."""
+        return self.steps[0] if self.steps else self.percent
 
     def due_at(self, now: float) -> float | None:
         """Return when prompts are rebuilt at the latest, or None if they may wait for ever."""
@@ -132,6 +144,9 @@ class RolloutDetailOut(RolloutOut):
     actual: CostOut = Field(description="What the rebuilds and the notes have cost so far.")
     comparison: tuple[VersionFiguresOut, ...] = Field(
         description="The epoch's own version, the previous one, and then any others that took turns."
+    )
+    rollout: GuardedRolloutOut | None = Field(
+        description="The guarded rollout that this epoch started, widened or rolled back."
     )
 
 

@@ -45,7 +45,7 @@ class Progress:
         )
         versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
         compared = [figures.get(version) or VersionFigures(version) for version in versions]
-        details = {"actual": total([rebuilds, notes]), "comparison": compared}
+        details = {"actual": total([rebuilds, notes]), "comparison": compared, "rollout": None}
         return RolloutDetailOut.model_validate(dict(rollout) | details)
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[RolloutOut]:
