@@ -37,6 +37,13 @@ def parse_duration(value: object) -> object:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def format_duration(seconds: float) -> str:
+    """Write a duration as `parse_duration` reads it, in whole hours or minutes if that leaves no rest."""
+    seconds = round(seconds, 3)
+    unit = next((unit for unit in "hm" if seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:.12g}{unit}"
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 

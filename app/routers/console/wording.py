@@ -4,6 +4,7 @@ Each function here is a filter of the templates.
 """
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -14,11 +15,14 @@ from urllib.parse import urlencode
 from app.values.calls import Purpose
 from app.values.epochs import Mode
 from app.values.parity import Cause
-from app.values.profile import Repair
+from app.values.profile import Repair, format_duration
+from app.values.rollouts import RolloutOut
 from app.values.turns import TurnTiming
 from app.values.usage import Rank, UsageQuery
 
 UNKNOWN = "\N{EN DASH}"
+_SMALLEST_DIGIT = 9
+"""Digits of an amount beyond this one are the noise of floating-point sums."""
 
 CAUSES = {
     Cause.COMPRESSION: "A compaction replaced old history with a summary.",
@@ -89,10 +93,14 @@ def compact(value: float | None) -> str:
 
 
 def dollars(value: float | None) -> str:
+    """Format an amount in cents, or to three significant digits if it is less than a dollar."""
     if value is None:
         return UNKNOWN
-    sign, size = "\N{MINUS SIGN}" if value < 0 else "", abs(value)
-    return f"{sign}${size:,.{4 if 0 < size < 0.01 else 2}f}"
+    size = round(abs(value), _SMALLEST_DIGIT)
+    digits = 2 - math.floor(math.log10(size)) if 0 < size < 1 else 2
+    whole, _, fraction = f"{size:,.{digits}f}".partition(".")
+    sign = "\N{MINUS SIGN}" if value < 0 < size else ""
+    return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def lost(tokens: float | None, usd: float | None) -> str:
@@ -115,6 +123,13 @@ def duration(ms: int | None) -> str:
     if ms is None:
         return UNKNOWN
     return f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def deadline(rollout: RolloutOut) -> str:
+    """Return the deadline that a refresh was given, or nothing."""
+    if rollout.due_at is None or rollout.mode is Mode.NEXT_TURN:
+        return ""
+    return format_duration((rollout.due_at - rollout.created_at).total_seconds())
 
 
 def timed(timing: TurnTiming) -> str:

@@ -4,10 +4,9 @@ import json
 from collections.abc import Collection
 from typing import Literal
 
-from app.values.profile import ProfileConfig, Repair, Section
+from app.values.profile import ProfileConfig, Repair, Section, format_duration
 
 _TABLES = ("cache", "compaction", "relay")
-_UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def with_pings(config: ProfileConfig, pings: int | Literal["auto"]) -> ProfileConfig:
@@ -57,12 +56,6 @@ def _with(config: ProfileConfig, table: str, **changes: object) -> ProfileConfig
 def _lines(table: Section) -> list[str]:
     stated = table.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     return [
-        f"{key} = {json.dumps(_duration(value) if key.endswith('lifetime') else value)}"
+        f"{key} = {json.dumps(format_duration(value) if key.endswith('lifetime') else value)}"
         for key, value in stated.items()
     ]
-
-
-def _duration(seconds: float) -> str | float:
-    return next(
-        (f"{seconds // size:.0f}{unit}" for unit, size in _UNITS.items() if seconds % size == 0), seconds
-    )

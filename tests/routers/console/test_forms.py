@@ -3,11 +3,13 @@ from tests.routers.console.pages import dry_run, hidden, shown
 
 
 def test_a_refused_message_is_given_back_with_the_cause(world):
-    typed = {"message": "A long thought", "instructions": "Be brief."}
+    typed = {"message": "A long\nthought", "instructions": "Be brief."}
     world.sim.script(Fault(401))
     for fields, status in (({}, 502), ({"profile": "nobody"}, 404)):
         page = shown(world.http.post("/console/chat", data=typed | fields), status)
-        assert 'role="alert"' in page and 'value="A long thought"' in page and "Be brief.</textarea>" in page
+        assert (
+            'role="alert"' in page and ">\nA long\nthought</textarea>" in page and "brief.</textarea>" in page
+        )
     assert "message:" in shown(world.http.post("/console/chat", data={"message": " "}), 422)
     assert "UTF-8" in shown(world.http.post("/console/chat", content=b"message=%ff"), 422)
 

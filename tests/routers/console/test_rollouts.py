@@ -17,7 +17,7 @@ def follow(world, page, button):
     return shown(world.http.post("/console/refresh", data=hidden(preview), follow_redirects=True))
 
 
-def canary(world):
+def canary(world, **fields):
     """Returns the report, a session in the cohort and one outside it."""
     world.profile(toml=f'publish = "refresh"\n{PRICES}')
     found = {}
@@ -28,7 +28,7 @@ def canary(world):
     for session in (inside, outside):
         world.turn(session, "Hello")
     edit(world)
-    return world.refresh(percent=20), inside, outside
+    return world.refresh(percent=20, **fields), inside, outside
 
 
 def test_a_canary_is_compared_with_its_sample_and_rolled_back(world):
@@ -57,9 +57,11 @@ def test_a_canary_is_compared_with_its_sample_and_rolled_back(world):
 
 def test_widening_rolls_out_the_version_that_was_tried_and_not_a_later_edit(world):
     world.expect_break("the wider refresh")
-    _, _, outside = canary(world)
+    _, _, outside = canary(world, mode="append", deadline="90m")
     edit(world, "Rule 7: a draft.")
     page = follow(world, shown(world.http.get("/console/refresh/1")), "Widen…")
+    assert world.sql("SELECT mode, due_at - created_at FROM epochs") == [("append", 5400)] * 2
+    world.clock.advance(5400)
     assert NEW_RULE in prompt_after_turn(world, outside) and "Widen" not in page
 
 

@@ -35,7 +35,7 @@ def test_the_overview_adds_up_to_what_clients_were_told(world):
     for _ in range(2):  # the second time, the old period comes from memory
         page = shown(world.http.get("/"))
         assert tiles(page)["Hit rate"] == f"{total('cached_tokens') / total('input_tokens'):.1%}"
-        assert tiles(page)["Cost"] == f"${total('cost_usd'):.2f}"
+        assert tiles(page)["Cost"] == dollars(total("cost_usd"))
         assert [row[:3] for row in rows(page, "Causes")] == [
             ["cache_expired", "2", f"{lost[0] + lost[1]:,}"],
             ["provider_reported_miss", "1", f"{lost[2]:,}"],

@@ -255,9 +255,11 @@ def test_a_message_sent_after_the_sign_in_has_ended_is_not_lost(world, page):
     page.get_by_label("Instructions").fill("Be brief.\nBe kind.")
     say(page, "Hello")
     world.clock.advance(12 * 3600)
-    page.get_by_label("Message", exact=True).fill("A long thought")
+    page.get_by_label("Message", exact=True).fill("A long")
+    page.keyboard.press("Shift+Enter")
+    page.keyboard.insert_text("thought")
     page.keyboard.press("Enter")
     page.get_by_label("Admin key").fill("admin-key")
     page.keyboard.press("Enter")
     expect(page.locator(".transcript .assistant").last).to_contain_text("A long thought")
-    assert len(world.sim.requests) == 2
+    assert len(world.sim.requests) == 2 and rb"A long\nthought" in world.last.body
