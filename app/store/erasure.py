@@ -6,7 +6,7 @@ from sqlmodel import delete, select, update
 
 from app.store import blocks, sessions, spending
 from app.store.sharing import cleanup
-from app.store.tables import CallRow, ErasureRow, MemoryRow, SessionRow, SkillRow
+from app.store.tables import CallRow, ErasureRow, JobRow, MemoryRow, SessionRow, SkillRow
 from app.store.tx import Tx
 from app.values.learning import owner_key
 from app.values.sessions import Session
@@ -20,6 +20,7 @@ def erase_session(tx: Tx, session: Session) -> None:
     blocks.release(tx, session.id)
     cleanup.release(tx, session.id)  # after the blocks, which is the order in which writers lock them
     tx.orm.run(delete(SessionRow).filter_by(id=session.id))
+    tx.orm.run(delete(JobRow).filter_by(session_id=session.id))
     spending.drop_lineage(tx, session.tenant, session.lineage)
 
 

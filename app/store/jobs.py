@@ -1,4 +1,4 @@
-"""Durable background jobs. A session has at most one of each kind."""
+"""Durable background jobs. A session, or a rehearsal, has at most one of each kind."""
 
 from typing import Any
 

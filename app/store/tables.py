@@ -512,7 +512,8 @@ class NoticeRow(Table, table=True):
 
 class JobRow(Table, table=True):
     __tablename__ = "jobs"
-    session_id: str = of_session(primary_key=True)
+    session_id: str = primary(str)
+    """The session that it works on, or the rehearsal, which outlasts any of its sessions."""
     kind: str = primary(str)
     id: str = column(str)
     due_at: float = column(float, index=True)
@@ -520,6 +521,30 @@ class JobRow(Table, table=True):
     expires_at: float | None = column(float)
     attempts: int = counter()
     payload: str = column(str)
+
+
+class RehearsalRow(Table, table=True):
+    """A rehearsal. It holds nothing that a user or a model said."""
+
+    __tablename__ = "rehearsals"
+    __table_args__ = (Index("rehearsals_by_profile", "profile", "id"),)
+    id: str = primary(str)
+    profile: str = column(str)
+    report: str = column(str)
+    version: str = column(str)
+    """The content of the version. It is kept here, since a row in `versions` would publish it."""
+
+
+class RehearsedTurnRow(Table, table=True):
+    """A turn in a rehearsal's sample. All the rehearsal's text is here, and so is erased with the session."""
+
+    __tablename__ = "rehearsed_turns"
+    rehearsal_id: str = primary(str)
+    position: int = primary(int)
+    session_id: str = of_session(index=True)
+    turn_id: str = column(str)
+    pair: str | None = column(str)
+    done: int = counter()
 
 
 class MemoryRow(Table, table=True):

@@ -44,6 +44,7 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("shape", sa.LargeBinary))
     op.add_column("epochs", sa.Column("request_digest", sa.Text))
     _add_guarded_rollouts()
+    _add_rehearsals()
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
@@ -76,6 +77,36 @@ def _add_figures_of_versions() -> None:
     op.create_index(
         "turns_with_feedback", "turns", ["id", "session_id"], sqlite_where=scored, postgresql_where=scored
     )
+
+
+def _add_rehearsals() -> None:
+    """A rehearsal's job has no session. SQLite drops a foreign key only by making the table again."""
+    op.create_table(
+        "rehearsals",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("profile", sa.Text, nullable=False),
+        sa.Column("report", sa.Text, nullable=False),
+        sa.Column("version", sa.Text, nullable=False),
+        sa.Index("rehearsals_by_profile", "profile", "id"),
+    )
+    op.create_table(
+        "rehearsed_turns",
+        sa.Column("rehearsal_id", sa.Text, primary_key=True),
+        sa.Column("position", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column(
+            "session_id",
+            sa.Text,
+            sa.ForeignKey("sessions.id", ondelete="CASCADE"),
+            nullable=False,
+            index=True,
+        ),
+        sa.Column("turn_id", sa.Text, nullable=False),
+        sa.Column("pair", sa.Text),
+        sa.Column("done", sa.BigInteger, nullable=False, server_default="0"),
+    )
+    as_postgresql_names_it = {"fk": "%(table_name)s_%(column_0_name)s_fkey"}
+    with op.batch_alter_table("jobs", naming_convention=as_postgresql_names_it) as jobs:
+        jobs.drop_constraint("jobs_session_id_fkey", type_="foreignkey")
 
 
 def _add_user_tokens() -> None:
