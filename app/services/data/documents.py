@@ -79,7 +79,7 @@ class Reading:
         self.session = Session(
             **document.model_dump(include=SESSION_FIELDS),
             tenant=caller.own_tenant,
-            bucket=epochs.bucket(document.lineage),
+            bucket=epochs.bucket_of(caller.own_tenant, document.user, document.lineage),
             title_state="settled" if document.title_settled else None,
             updated_at=now,
             touched_at=document.touched_at and min(document.touched_at, now),

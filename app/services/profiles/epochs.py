@@ -25,6 +25,11 @@ def bucket(lineage: str) -> int:
     return int.from_bytes(hashlib.sha256(lineage.encode()).digest()[:8]) % BUCKETS
 
 
+def bucket_of(tenant: str, user: str | None, lineage: str) -> int:
+    """Draw a session's bucket: by its user if it has one, so that one person meets one prompt."""
+    return bucket(f"{tenant}\n{user}" if user else lineage)
+
+
 def cohort_size(percent: float) -> int:
     """Return how many hash buckets a canary covers. They are the first ones, so a wider canary keeps them."""
     return round(percent * BUCKETS / 100)

@@ -15,7 +15,7 @@ from app.errors import StoreUnavailable
 from app.services.core import Core
 from app.services.model_calls.parity import Comparison
 from app.services.model_calls.settle import ModelCall, Settled, settle
-from app.services.profiles.epochs import bucket
+from app.services.profiles.epochs import bucket_of
 from app.services.relay import comparisons, matching
 from app.services.relay.matching import Link
 from app.services.relay.repairs.billing_line import is_for_the_host
@@ -187,7 +187,7 @@ def _enter_session(
         profile=call.version.profile,
         user=call.user,
         lineage=session_id,
-        bucket=bucket(session_id),
+        bucket=bucket_of(call.tenant, call.user, session_id),
         metadata={"client": call.client},
         created_at=call.at,
         started_at=call.at,

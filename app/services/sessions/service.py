@@ -133,7 +133,7 @@ class Sessions:
             user=new.user,
             key=new.key,
             lineage=session_id,
-            bucket=epochs.bucket(session_id),
+            bucket=epochs.bucket_of(caller.own_tenant, new.user, session_id),
             metadata=new.metadata,
             created_at=now,
             started_at=now,
