@@ -139,6 +139,21 @@ class FeedbackOut(BaseModel):
     comment: str | None
 
 
+class ScoredTurnOut(Out):
+    session_id: str
+    turn_id: str
+    tenant: str
+    profile: str
+    user: str | None
+    version: str | None = Field(description="The profile's version that the model had.")
+    status: Status
+    score: float
+    comment: str | None
+    input: str = Field(description="The text of the user's message that the reply answers.")
+    reply: str = Field(description="Empty if the turn ended without one.")
+    created_at: datetime = Field(description="When the turn began.")
+
+
 class DivergenceOut(BaseModel):
     segment: Segment
     offset: int | None = Field(description="Bytes into the segment; null if the earlier bytes are lost.")

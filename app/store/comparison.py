@@ -1,17 +1,19 @@
-"""Sums the turns since an epoch by the version that the model had."""
+"""Sums the turns since an epoch by the version that the model had, for people and for a rollout's guard."""
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
-from sqlmodel import Text, and_, case, cast, col, distinct, func, literal, null, select, union_all
+from sqlmodel import Double, Text, and_, case, cast, col, distinct, func, literal, null, or_, select
 
-from app.store.orm import given
+from app.store.orm import as_value, given
 from app.store.tables import CallRow, FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
-from app.values.epochs import Epoch
+from app.values.epochs import Epoch, Mode
+from app.values.guard import UnitSums
 from app.values.rollouts import VersionFigures
 
 CLOCK_SKEW = 60
@@ -20,70 +22,136 @@ _ANSWERED = ("completed", "requires_action")
 
 
 def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
-    """Return each version's figures in the epoch's profile or session, for answered and failed turns."""
-    since = epoch.created_at - CLOCK_SKEW
-    active = select(SessionRow.id).where(SessionRow.profile == epoch.profile, SessionRow.updated_at >= since)
-    recent = col(TurnRow.newest_epoch) >= epoch.number
-    answered = and_(
-        col(TurnRow.session_id).in_(active.filter_by(**given(id=epoch.session_id))),
-        col(TurnRow.status).in_(_ANSWERED),
-        recent,
-    )
-    failed_in = func.coalesce(FailureRow.session_id, cast(FailureRow.id, Text))
-    finished = union_all(
-        select(TurnRow.version, TurnRow.session_id, literal(0).label("failed"), TurnRow.score).where(
-            answered
-        ),
-        select(FailureRow.version, failed_in, literal(1), null())
-        .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
-        .where(FailureRow.newest_epoch >= epoch.number),
-    ).subquery()
-    counts = sa.select(
-        finished.c.version,
-        func.count(distinct(finished.c.session_id)).label("sessions"),
-        func.count().label("turns"),
-        func.count().filter(finished.c.failed == 1).label("failed_turns"),
-        func.count(finished.c.score).label("scored_turns"),
-        func.avg(finished.c.score).label("mean_score"),
-    ).group_by(finished.c.version)
+    """Return each version's figures, with the cost and the latency as they were paid and felt."""
+    turn = _turns_since(epoch).c
+    session = func.coalesce(turn.session_id, cast(turn.failure_id, Text))
+    totals = sa.select(
+        turn.version,
+        func.count(distinct(session)).filter(turn.turns == 1).label("sessions"),
+        func.count().filter(turn.turns == 1).label("turns"),
+        func.count().filter(turn.failed == 1).label("failed_turns"),
+        func.count(turn.score).label("scored_turns"),
+        func.avg(turn.score).label("mean_score"),
+        (_total(turn.cached_tokens) / func.nullif(_total(turn.reported_tokens), 0)).label("hit_rate"),
+        case(
+            (_total(turn.unpriced) == 0, _total(turn.cost_usd) / func.nullif(_total(turn.answered), 0))
+        ).label("cost_per_turn_usd"),
+    ).group_by(turn.version)
 
-    total_ms = col(TurnRow.total_ms)
-    timed = select(TurnRow.version, total_ms, func.count()).where(answered, total_ms.is_not(None))
-    latencies: dict[str | None, dict[int | None, int]] = defaultdict(dict)
-    for version, ms, turns in tx.orm.all(timed.group_by(TurnRow.version, total_ms).order_by(total_ms)):
+    timed = select(turn.version, turn.total_ms, func.count()).where(turn.total_ms.is_not(None))
+    latencies: dict[str, dict[int, int]] = defaultdict(dict)
+    for version, ms, turns in tx.orm.all(timed.group_by(turn.version, turn.total_ms).order_by(turn.total_ms)):
         latencies[version][ms] = turns
+    return {row["version"]: _figures(row, latencies[row["version"]]) for row in tx.orm.rows(totals)}
 
-    cached, usd = case((col(CallRow.estimated) == 0, CallRow.cached_tokens)), col(CallRow.cost_usd)
-    reported = func.sum(CallRow.input_tokens).filter(cached.is_not(None))
-    priced = case((func.count(usd) == func.count(), func.sum(usd)))
-    calls = (
-        select(TurnRow.version, func.sum(cached), reported, priced)
-        .where(TurnRow.session_id == CallRow.session_id, TurnRow.id == CallRow.turn_id)
-        .where(epoch.session_id is None or CallRow.session_id == epoch.session_id)
-        .where(CallRow.profile == epoch.profile, CallRow.purpose == "turn")
-        .where(CallRow.at >= since, recent, col(TurnRow.status).in_([*_ANSWERED, "failed"]))
+
+def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
+    """Return the sums of each unit, step and version. `steps` are a rollout's epochs so far, in order.
+
+    A unit is a tenant's user, or else a lineage. Failures whose sessions are gone are grouped by bucket.
+    """
+    first = steps[0]
+    turn = _turns_since(first).c
+    step = sum((case((turn.newest_epoch >= later.number, 1), else_=0) for later in steps[1:]), literal(0))
+    keys = (step.label("step"), case((turn.version == first.version, 1), else_=0).label("candidate"))
+    unit = (SessionRow.tenant, func.coalesce(SessionRow.user_id, SessionRow.lineage))
+    query = (
+        sa.select(
+            *keys,
+            func.count().label("turns"),
+            func.count().filter(turn.failed == 1).label("failed"),
+            func.count(turn.score).label("scored"),
+            _total(turn.score).label("score"),
+            func.count(turn.base_cost_usd).label("priced"),
+            _total(turn.base_cost_usd).label("cost_usd"),
+            func.count(turn.warm_ms).label("timed"),
+            _total(turn.warm_ms).label("latency_ms"),
+        )
+        .outerjoin(SessionRow, SessionRow.id == turn.session_id)
+        .where(turn.turns == 1, turn.version.in_([first.version, first.previous_version]))
+        .group_by(*keys, *unit, case((turn.session_id.is_(None), turn.bucket)))
     )
-    spent = {version: sums for version, *sums in tx.orm.all(calls.group_by(TurnRow.version))}
-    return {
-        row["version"]: _figures(row, latencies[row["version"]], *spent.get(row["version"], ()))
-        for row in tx.orm.rows(counts)
+    if first.mode is Mode.NEW_SESSIONS:  # the candidate has no older sessions, so stable's do not count
+        query = query.where(func.coalesce(SessionRow.started_at, first.created_at) >= first.created_at)
+    return [as_value(row, UnitSums) for row in tx.orm.rows(query)]
+
+
+def _turns_since(epoch: Epoch) -> sa.Subquery:
+    """Select the turns that began after the epoch, in its profile or session, and were answered or failed.
+
+    They are found through the ledger's index of time, so earlier turns cost nothing. A failed turn counts by
+    its row of `failures`, which outlives a withdrawn session. Its calls make a second row, with no `turns`.
+    """
+    calls = _calls_by_turn(epoch).c
+    answered = col(TurnRow.status).in_(_ANSWERED)
+    by_own_model = and_(answered, col(TurnRow.fell_back) == 0)
+    columns: dict[str, Any] = {
+        "session_id": TurnRow.session_id,
+        "version": TurnRow.version,
+        "newest_epoch": TurnRow.newest_epoch,
+        "turns": case((answered, 1), else_=0),
+        "answered": case((answered, 1), else_=0),
+        "failed": case((answered, TurnRow.fell_back), else_=0),
+        "score": case((answered, TurnRow.score)),
+        "total_ms": case((answered, TurnRow.total_ms)),
+        "warm_ms": case((and_(by_own_model, calls.cold == 0), col(TurnRow.total_ms) - TurnRow.queued_ms)),
+        "base_cost_usd": case((by_own_model, calls.base_cost_usd)),
+        **{name: calls[name] for name in ("cached_tokens", "reported_tokens", "cost_usd", "unpriced")},
+        "failure_id": null(),
+        "bucket": null(),
     }
+    of_a_failure = dict.fromkeys(columns, null()) | {
+        "session_id": FailureRow.session_id,
+        "version": FailureRow.version,
+        "newest_epoch": FailureRow.newest_epoch,
+        "turns": literal(1),
+        "failed": literal(1),
+        "failure_id": FailureRow.id,
+        "bucket": FailureRow.bucket,
+    }
+    return sa.union_all(
+        sa.select(*(column.label(name) for name, column in columns.items()))
+        .where(TurnRow.session_id == calls.session_id, TurnRow.id == calls.turn_id)
+        .where(col(TurnRow.newest_epoch) >= epoch.number, col(TurnRow.status).in_([*_ANSWERED, "failed"])),
+        sa.select(*of_a_failure.values())
+        .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
+        .where(col(FailureRow.newest_epoch) >= epoch.number),
+    ).subquery()
 
 
-def _figures(
-    counts: Row, latencies: dict[int | None, int], cached: Any = 0, reported: Any = 0, usd: Any = None
-) -> VersionFigures:
-    answered = counts["turns"] - counts["failed_turns"]
-    return VersionFigures(
-        **counts,
-        latency_p50_ms=_percentile(latencies, 50),
-        latency_p95_ms=_percentile(latencies, 95),
-        hit_rate=int(cached) / int(reported) if reported else None,
-        cost_per_turn_usd=usd / answered if usd is not None and answered else None,
+def _calls_by_turn(epoch: Epoch) -> sa.Subquery:
+    """Sum each turn's own calls. A call is `cold` if it lost cache, or was a first one that found none."""
+    cached, cause = case((col(CallRow.estimated) == 0, CallRow.cached_tokens)), col(CallRow.cause)
+    found_none = and_(col(CallRow.prefix) != "extended", func.coalesce(cached, 0) == 0)
+    return (
+        sa.select(
+            *CallRow.columns("turn_id", "session_id"),
+            func.sum(cached).label("cached_tokens"),
+            func.sum(CallRow.input_tokens).filter(cached.is_not(None)).label("reported_tokens"),
+            func.sum(CallRow.cost_usd).label("cost_usd"),
+            func.count().filter(col(CallRow.cost_usd).is_(None)).label("unpriced"),
+            func.sum(CallRow.base_cost_usd).label("base_cost_usd"),
+            func.count().filter(or_(cause.is_not(None), found_none)).label("cold"),
+        )
+        .filter_by(profile=epoch.profile, purpose="turn", **given(session_id=epoch.session_id))
+        .where(col(CallRow.at) >= epoch.created_at - CLOCK_SKEW, col(CallRow.turn_id).is_not(None))
+        .group_by(*CallRow.columns("turn_id", "session_id"))
+        .subquery()
     )
 
 
-def _percentile(latencies: dict[int | None, int], percent: int) -> int | None:
+def _total(column: Any) -> Any:
+    """Sum a column as a float, which is 0 where no row has a value."""
+    return cast(func.coalesce(func.sum(column), 0), Double)
+
+
+def _figures(totals: Row, latencies: dict[int, int]) -> VersionFigures:
+    return VersionFigures(
+        **totals, latency_p50_ms=_percentile(latencies, 50), latency_p95_ms=_percentile(latencies, 95)
+    )
+
+
+def _percentile(latencies: dict[int, int], percent: int) -> int | None:
     """Return a percentile by nearest rank, given how many turns took each number of milliseconds."""
     ranks = list(accumulate(latencies.values()))
     return list(latencies)[bisect_left(ranks, ranks[-1] * percent / 100)] if ranks else None

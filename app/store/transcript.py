@@ -90,12 +90,18 @@ def backwards(tx: Tx, session_id: str, before: int) -> Iterator[TranscriptRow]:
     return map(_line, _backwards(tx, session_id, before, _LINES))
 
 
-def _backwards(tx: Tx, session_id: str, before: int, query: Query) -> Iterator[Row]:
+def question_before(tx: Tx, session_id: str, number: int) -> str:
+    """Return the text of the last user's message before this number, even if it was rewound."""
+    messages = (_decode(row["said"]) for row in _backwards(tx, session_id, number, _LINES, rewound=True))
+    return next((message.text for message in messages if message.role is Role.USER), "")
+
+
+def _backwards(tx: Tx, session_id: str, before: int, query: Query, *, rewound: bool = False) -> Iterator[Row]:
     """Yield rows newest first, reading in growing windows of numbers, since rewinds leave gaps."""
     size = _FIRST_WINDOW
     while before > 1:
         low = max(before - size, 1)
-        yield from reversed(_rows(tx, session_id, low, before, size, query=query))
+        yield from reversed(_rows(tx, session_id, low, before, size, rewound=rewound, query=query))
         before, size = low, size * 2
 
 

@@ -49,13 +49,13 @@ class UnitSums(Value):
     score: float = 0
     """The sum over the `scored` turns."""
     priced: int = 0
-    """The answered turns with a known price, apart from those that paid for the rollout's rebuild."""
+    """The turns that the version's own model answered, at a known price."""
     cost_usd: float = 0
-    """The sum over the `priced` turns."""
+    """The sum over the `priced` turns of their base cost, which leaves out the history and cache misses."""
     timed: int = 0
-    """The answered turns, apart from those that waited for the rollout's rebuild."""
+    """The turns that the version's own model answered from a warm cache."""
     latency_ms: float = 0
-    """The sum over the `timed` turns."""
+    """The sum over the `timed` turns, without their wait in the session's queue."""
 
 
 class Figure(Value):

@@ -56,6 +56,36 @@ class Feedback(Value):
     comment: str | None = None
 
 
+class FeedbackQuery(Value):
+    """Which scored turns to list. None matches any."""
+
+    profile: str | None = None
+    version: str | None = None
+    max_score: float | None = None
+
+
+class ScoredTurn(Value):
+    """A turn with its feedback, and with the texts that a reader needs to understand it."""
+
+    session_id: str
+    turn_id: str
+    tenant: str
+    profile: str
+    user: str | None
+    version: str | None
+    status: Status
+    score: float
+    comment: str | None
+    input: str
+    reply: str
+    created_at: float
+
+    @property
+    def cursor(self) -> str:
+        """Its place in a list. An imported turn keeps its id, so the session's is part of it."""
+        return f"{self.turn_id}.{self.session_id}"
+
+
 class TurnInput(Value):
     parts: tuple[Part, ...] = ()
     results: tuple[ToolResult, ...] = ()

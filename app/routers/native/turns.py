@@ -4,16 +4,27 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated
 
-from fastapi import Header, Response
+from fastapi import Header, Query, Response
 
-from app.routers.http.deps import PAGE, CallerDep, Cursor, Id, IdempotencyKey, Limit, Order, ServicesDep
+from app.routers.http.deps import (
+    PAGE,
+    CallerDep,
+    Cursor,
+    Filter,
+    Id,
+    IdempotencyKey,
+    Limit,
+    Order,
+    ServicesDep,
+)
 from app.routers.http.routing import FOR_BROWSERS, ApiRequest, api_router
 from app.routers.http.streams import EVENT_STREAM, TurnStream
 from app.schemas.common import Page, page_of
 from app.schemas.parts import file_fields
-from app.schemas.turns import FeedbackIn, KeyedTurnIn, RegenerateIn, TurnIn, TurnOut
+from app.schemas.turns import FeedbackIn, KeyedTurnIn, RegenerateIn, ScoredTurnOut, TurnIn, TurnOut
 from app.services.turns.feeds import Feed
 from app.services.turns.request import TurnRequest
+from app.values.turns import FeedbackQuery
 
 router = api_router("turns")
 
@@ -101,6 +112,22 @@ async def give_feedback(
 ) -> TurnOut:
     """Score a turn. This replaces any feedback that it had."""
     return TurnOut.of(await services.turn_records.give_feedback(caller, session_id, turn_id, body.value()))
+
+
+@router.get("/feedback", response_model=Page[ScoredTurnOut])
+async def list_feedback(
+    services: ServicesDep,
+    caller: CallerDep,
+    profile: Filter = None,
+    version: Filter = None,
+    max_score: Annotated[float | None, Query(ge=-1, le=1, description="This score is included.")] = None,
+    limit: Limit = PAGE,
+    cursor: Cursor = None,
+) -> object:
+    """List the turns that have feedback, newest turn first. A tenant sees only its own."""
+    query = FeedbackQuery(profile, version, max_score)
+    found = await services.turn_records.scored(caller, query, cursor, limit + 1)
+    return page_of(found, limit, ScoredTurnOut.model_validate, lambda turn: turn.cursor)
 
 
 async def _answer(

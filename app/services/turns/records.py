@@ -1,11 +1,11 @@
 """The stored records of a session's turns: reading them, and giving one a score."""
 
 from app.errors import NotFound
-from app.store import sessions, transcript, turns
+from app.store import feedback, sessions, transcript, turns
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.sessions import Caller, TranscriptRow
-from app.values.turns import Feedback, Turn
+from app.values.turns import Feedback, FeedbackQuery, ScoredTurn, Turn
 
 
 class TurnRecords:
@@ -32,14 +32,20 @@ class TurnRecords:
         """Return the ids of all the calls that the session has ever put up for approval."""
         return await self._database.read(lambda tx: turns.approval_ids(tx, session_id))
 
-    async def give_feedback(self, caller: Caller, session_id: str, turn_id: str, feedback: Feedback) -> Turn:
+    async def scored(
+        self, caller: Caller, query: FeedbackQuery, after: str | None, limit: int
+    ) -> list[ScoredTurn]:
+        """Return a page of the turns that have feedback, newest first. A tenant gets only its own."""
+        return await self._database.read(lambda tx: feedback.page(tx, caller.tenant, query, after, limit))
+
+    async def give_feedback(self, caller: Caller, session_id: str, turn_id: str, given: Feedback) -> Turn:
         """Store feedback on a turn, in place of any that it had."""
 
         def write(tx: Tx) -> Turn:
             sessions.get(tx, session_id, caller.tenant).require_native()
             turn = _get(tx, caller, session_id, turn_id)
-            turns.set_feedback(tx, session_id, turn_id, feedback)
-            return turn.replace(feedback=feedback)
+            turns.set_feedback(tx, session_id, turn_id, given)
+            return turn.replace(feedback=given)
 
         return await self._database.write(write)
 
