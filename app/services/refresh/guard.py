@@ -4,13 +4,13 @@ The versions are compared within one step, where both met the same hours at one 
 by the mean of its turns, since one person's turns are alike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import ceil, exp, log
 from statistics import fmean
-from typing import Literal, get_args
+from typing import Literal
 
 from app.services.refresh.intervals import between_logs, between_shares
-from app.values.guard import Figure, FigureName, Guard, Plan, UnitSums, Verdict
+from app.values.guard import Figure, FigureName, Plan, UnitSums, Verdict
 
 _RISK = 0.05
 """The chance of rolling back a candidate that is within the guard, shared out among all steps and figures."""
@@ -20,7 +20,7 @@ _PATIENCE = 10
 """After this many times its turns, a step that is still in doubt looks for more users in the next one."""
 _FLOORS = {"cost": 1e-6, "latency": 200.0}
 """Added to amounts before their ratio is taken, so that zero has a logarithm and jitter is no regression."""
-_WORDS = {
+_WORDS: dict[FigureName, tuple[str, str, str]] = {
     "failures": ("failure rate", "{:.1%}", "turns"),
     "score": ("mean score", "{:+.2f}", "scores"),
     "cost": ("cost per turn", "${:.6f}", "priced turns"),
@@ -35,52 +35,59 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
     most = ceil(plan.step_turns / 2)
     turns = sum(min(count, most) for count in taken)
 
+    doubtful: dict[FigureName, Figure] = {}
     for index in range(step + 1):  # earlier steps too, because scores come late
-        figures, worse, doubtful = _judge([unit for unit in units if unit.step == index], plan.guard, risk)
-        if worse:
+        candidates = [unit for unit in units if unit.step == index and unit.candidate]
+        stables = [unit for unit in units if unit.step == index and not unit.candidate]
+        judged = [_judge(name, candidates, stables, getattr(plan.guard, name), risk) for name in _WORDS]
+        figures = tuple(figure for figure, _ in judged)
+        if worse := [figure for figure, finding in judged if finding == "worse"]:
             reason = f"The candidate is worse than the guard allows: {_describe(worse)}."
             return Verdict("roll_back", reason, turns, figures)
+        for figure, finding in judged:
+            if finding == "doubtful":
+                doubtful[figure.name] = figure
+            elif figure.candidate_units >= doubtful.get(figure.name, figure).candidate_units:
+                doubtful.pop(figure.name, None)  # It takes as many users to lift a doubt as raised it.
 
     action: Literal["wait", "widen"] = "wait"
+    doubts = _describe(doubtful.values())
     last = all(percent >= 100 for percent in plan.steps[step + 1 :])
     if turns < plan.step_turns:
         reason = f"The candidate has taken {turns} of the {plan.step_turns} turns that this step needs."
         if turns < sum(taken):
             reason += f" One user or session counts for at most {most}."
-    elif doubtful and (last or sum(taken) < _PATIENCE * plan.step_turns):
+    elif doubts and (last or sum(taken) < _PATIENCE * plan.step_turns):
         reason = (
-            f"The candidate looks worse, but it takes more users to tell: {_describe(doubtful)}."
+            f"The candidate looks worse, but it takes more users to tell: {doubts}."
             " The step waits for them, or for you to refresh everyone or roll back."
         )
     elif elapsed < plan.step_time:
         reason = f"The step has had its turns, and waits until it has lasted {plan.step_time:g} s."
-    elif doubtful:
-        action, reason = "widen", f"This share has too few users to tell whether {_describe(doubtful)}."
+    elif doubts:
+        action, reason = "widen", f"The candidate looks worse, but only a wider share can tell: {doubts}."
     else:
         action, reason = "widen", f"The candidate took {sum(taken)} turns and showed no regression."
-    return Verdict(action, reason + _left_out(figures), turns, figures)
+    return Verdict(action, reason + _caveats(figures), turns, figures)
 
 
 def _judge(
-    units: list[UnitSums], guard: Guard, risk: float
-) -> tuple[tuple[Figure, ...], list[Figure], list[Figure]]:
-    """Return one step's figures, those that are surely worse than allowed, and those that look so."""
-    candidates = [unit for unit in units if unit.candidate]
-    stables = [unit for unit in units if not unit.candidate]
-    figures, worse, doubtful = [], [], []
-    for name in get_args(FigureName):
-        margin, worst_last = getattr(guard, name), name == "score"
-        ones, others = sorted(_means(name, candidates), reverse=worst_last), _means(name, stables)
-        figures.append(figure := _compare(name, ones, others, margin, risk))
-        if len(ones) > 1:  # The worst unit counts as the second worst, so that no one person decides.
-            ones[-1] = ones[-2]
-        # Without stable's turns an outage cannot be ruled out, but failures are still a reason to wait.
-        tempered = _compare(name, ones, others or [0] * (name == "failures"), margin, risk)
-        if len(ones) > 1 and others and _exceeds(figure, 1) and _exceeds(tempered, 1):
-            worse.append(figure)
-        elif _exceeds(tempered, _DOUBT):
-            doubtful.append(figure)
-    return tuple(figures), worse, doubtful
+    name: FigureName, candidates: list[UnitSums], stables: list[UnitSums], margin: float | None, risk: float
+) -> tuple[Figure, Literal["worse", "doubtful", "fine"]]:
+    """Return one figure of one step, and whether it is surely worse than allowed or only looks so."""
+    ones, others = _means(name, candidates), _means(name, stables)
+    figure = _compare(name, ones, others, margin, risk)
+    if others and not exceeds(figure, 0):
+        return figure, "fine"
+    if several := len(ones) > 1:  # The worst unit counts as the second worst, so that no one person decides.
+        ones.sort(reverse=name == "score")
+        ones[-1] = ones[-2]
+    # With nothing on stable to compare with, failures and several low scores are still reasons to wait.
+    neutral = [0.0] if name == "failures" else [0.5] if name == "score" and several else []
+    tempered = _compare(name, ones, others or neutral, margin, risk)
+    if several and exceeds(figure, 1) and exceeds(tempered, 1):
+        return figure, "worse"
+    return figure, "doubtful" if exceeds(tempered, _DOUBT) else "fine"
 
 
 def _means(name: FigureName, units: list[UnitSums]) -> list[float]:
@@ -120,7 +127,7 @@ def _compare(
     return figure.replace(low=low, high=high, allowed=None if margin is None else scale * margin)
 
 
-def _exceeds(figure: Figure, part: float) -> bool:
+def exceeds(figure: Figure, part: float) -> bool:
     """Tell whether a difference is worse than allowed, even `part` of the way to its interval's best end."""
     best, sign = (figure.high, -1) if figure.name == "score" else (figure.low, 1)
     if figure.candidate is None or figure.stable is None or figure.allowed is None or best is None:
@@ -128,27 +135,29 @@ def _exceeds(figure: Figure, part: float) -> bool:
     return sign * ((1 - part) * (figure.candidate - figure.stable) + part * best - figure.allowed) > 0
 
 
-def _describe(figures: list[Figure]) -> str:
+def _describe(figures: Iterable[Figure]) -> str:
     def clause(figure: Figure) -> str:
         label, form, _ = _WORDS[figure.name]
-        stable = "no turns" if figure.stable is None else form.format(figure.stable)
+        stable = "none" if figure.stable is None else form.format(figure.stable)
         sizes = f"users or sessions: {figure.candidate_units} and {figure.stable_units}"
         return f"its {label} is {form.format(figure.candidate)}, against {stable} on stable ({sizes})"
 
     return " and ".join(map(clause, figures))
 
 
-def _left_out(figures: tuple[Figure, ...]) -> str:
-    """Say which figures cannot be compared, and why."""
+def _caveats(figures: tuple[Figure, ...]) -> str:
+    """Say which figures cannot be compared as usual, and why."""
     if not figures[0].candidate_units:
         return ""
     if not figures[0].stable_units:
         return " Stable has taken no turns in this step, so there is nothing to compare with."
     sentences = ""
     for figure in figures:
+        label, _, needed = _WORDS[figure.name]
         if figure.low is None:
-            label, _, needed = _WORDS[figure.name]
             lacking = "stable has no" if figure.candidate_units else "the candidate has no"
             lacking = lacking if figure.candidate_units or figure.stable_units else "neither version has"
             sentences += f" The {label} is not compared, since {lacking} {needed}."
+        elif figure.name == "cost" and figure.stable == 0 and figure.allowed is not None:
+            sentences += " Stable costs nothing, so any cost would be a regression."
     return sentences

@@ -1,0 +1,1 @@
+"""How often the guard rolls back good and bad versions, among simulated users."""
