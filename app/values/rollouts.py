@@ -34,6 +34,8 @@ class RefreshRequest(Value):
     preview: Preview | None = None
     """An earlier dry run's result. Nothing is recorded if that is out of date."""
     idempotency_key: str | None = None
+    if_candidate: int | None = None
+    """Nothing is recorded unless this epoch is still the newest step of the profile's candidate."""
     steps: tuple[float, ...] | None = None
     """The shares of a guarded rollout. The three fields below go with it, and None means their default."""
     step_turns: int | None = None
@@ -53,6 +55,15 @@ class RefreshRequest(Value):
         """Return a digest of all that is asked of this profile, by which a repeat is recognised."""
         asked = self.replace(profile=profile, percent=float(self.percent), idempotency_key=None)
         return hashlib.sha256(dumps(asked)).hexdigest()
+
+
+class RollbackRequest(Value):
+    mode: Mode = Mode.NEXT_TURN
+    version: str | None = None
+    """The version to restore, in place of the recorded one."""
+    dry_run: bool = False
+    if_candidate: int | None = None
+    """Nothing is recorded unless this epoch is still the newest step of the profile's candidate."""
 
 
 class Cost(Value):
@@ -86,7 +97,7 @@ class CostOut(Out):
 
 
 class ChangeOut(Out):
-    diff: str = Field(description="A unified diff of the static block, from `previous_version`.")
+    diff: str = Field(description="A unified diff of the static block, from the version that it replaces.")
     settings: tuple[str, ...] = Field(description="The keys of profile.toml that differ.")
     skills: tuple[str, ...] = Field(description="The skills that were added, removed or edited.")
 
@@ -95,11 +106,15 @@ class _EpochOut(Out):
     profile: str
     session_id: str | None
     version: str
-    previous_version: str | None
+    previous_version: str | None = Field(
+        description="The stable version before it, or its one session's version. Null if that is unknown."
+    )
+    rolls_back: int | None = Field(None, description="For a rollback, the `first_epoch` of what it undoes.")
+    withdrawn: tuple[str, ...] = Field((), description="The versions that it takes from sessions outside it.")
     mode: Mode
     percent: float
     due_at: datetime | None = Field(description="From then on, a session's next turn rebuilds its prompt.")
-    sessions: int = Field(description="The open sessions with a stored prompt that it covers.")
+    sessions: int = Field(description="The open sessions with a stored prompt that it moves.")
     change: ChangeOut
 
 
@@ -109,6 +124,9 @@ class RefreshOut(_EpochOut):
     warm_sessions: int
     estimate: CostOut
     estimates: dict[Mode, CostOut] = Field(description="Each mode's cost, if all warm sessions return.")
+    other_versions: dict[str, int] = Field(
+        {}, description="How many open sessions hold each version other than this one and the previous one."
+    )
     warnings: tuple[str, ...] = Field(
         description="For example, skipped files or settings that a rollback keeps."
     )
@@ -123,6 +141,11 @@ class RolloutOut(_EpochOut):
     estimate: CostOut | None
     superseded_by: int | None = Field(description="The epoch that sent its sessions to another version.")
     superseded_at: datetime | None
+    first_epoch: int = Field(0, description="The epoch that began its rollout. A canary's steps share it.")
+    can_roll_back: bool = False
+    rollback_version: str | None = Field(
+        None, description="What a rollback would restore. Null if it cannot be done, or must name a version."
+    )
 
 
 class VersionFiguresOut(Out):
@@ -150,9 +173,19 @@ class RolloutDetailOut(RolloutOut):
     )
 
 
+class CandidateOut(Out):
+    version: str
+    percent: float
+    epoch: int = Field(description="The canary's newest step.")
+
+
 class ProfileOut(Out):
     name: str
     version: str = Field(description="The version that a new session gets, unless it is in a canary.")
+    stable_version: str | None = Field(
+        None, description="The version of the last full refresh. Null if unknown."
+    )
+    candidate: CandidateOut | None = None
     provider: str
     model: str
     publish: str
