@@ -76,7 +76,7 @@ def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
     return [as_value(row, UnitSums) for row in tx.orm.rows(query)]
 
 
-def _turns_since(epoch: Epoch) -> sa.Subquery:
+def _turns_since(epoch: Epoch) -> sa.CTE:
     """Select the turns that began after the epoch, in its profile or session, and were answered or failed.
 
     They are found through the ledger's index of time, so earlier turns cost nothing. A failed turn counts by
@@ -109,14 +109,17 @@ def _turns_since(epoch: Epoch) -> sa.Subquery:
         "failure_id": FailureRow.id,
         "bucket": FailureRow.bucket,
     }
-    return sa.union_all(
+    # The sum and MATERIALIZED keep PostgreSQL from expecting that next to no turn matches, and scanning all.
+    recent = col(TurnRow.newest_epoch) + 0 >= epoch.number
+    both = sa.union_all(
         sa.select(*(column.label(name) for name, column in columns.items()))
         .where(TurnRow.session_id == calls.session_id, TurnRow.id == calls.turn_id)
-        .where(col(TurnRow.newest_epoch) >= epoch.number, col(TurnRow.status).in_([*_ANSWERED, "failed"])),
+        .where(recent, col(TurnRow.status).in_([*_ANSWERED, "failed"])),
         sa.select(*of_a_failure.values())
         .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
         .where(col(FailureRow.newest_epoch) >= epoch.number),
-    ).subquery()
+    )
+    return both.cte().prefix_with("MATERIALIZED")
 
 
 def _calls_by_turn(epoch: Epoch) -> sa.Subquery:

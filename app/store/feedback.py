@@ -22,11 +22,13 @@ _COLUMNS = (
 def page(tx: Tx, tenant: str | None, query: FeedbackQuery, after: str | None, limit: int) -> list[ScoredTurn]:
     """Return a page, newest turn first, after the turn whose `cursor` is given. Long texts end it early."""
     place, score = TurnRow.columns("id", "session_id"), col(TurnRow.score)
+    # Adding "" keeps SQLite on the index of scored turns, and from reading every session's turns.
+    owner, profile = (each + "" if tx.sqlite else each for each in SessionRow.columns("tenant", "profile"))
     scored = (
         select(*_COLUMNS)
         .where(SessionRow.id == TurnRow.session_id, score.is_not(None))
-        .where(tenant is None or SessionRow.tenant == tenant)
-        .where(query.profile is None or SessionRow.profile == query.profile)
+        .where(tenant is None or owner == tenant)
+        .where(query.profile is None or profile == query.profile)
         .where(query.version is None or TurnRow.version == query.version)
         .where(query.max_score is None or score <= query.max_score)
         .where(after is None or tuple_(*place) < after.partition(".")[::2])

@@ -100,11 +100,12 @@ def test_a_unit_is_a_user_or_a_lineage_in_one_step(world):
     second = world.refresh()
     started(world, user="ann")
     chat = {"model": "default", "user": "bob", "messages": [{"role": "user", "content": "Hello"}]}
-    world.sim.script(Fault(400))
-    assert world.http.post("/v1/chat/completions", json=chat).is_error
+    for _ in range(2):
+        world.sim.script(Fault(400))
+        assert world.http.post("/v1/chat/completions", json=chat).is_error
 
     found = [(u.step, u.turns, u.failed, u.scored, u.score) for u in units(world, first, second)]
-    assert found == [(0, 2, 0, 1, -0.5), (0, 3, 0, 0, 0), (1, 1, 0, 0, 0), (1, 1, 1, 0, 0)]
+    assert found == [(0, 2, 0, 1, -0.5), (0, 3, 0, 0, 0), (1, 1, 0, 0, 0), (1, 2, 2, 0, 0)]
 
 
 def test_the_fallback_and_a_regenerated_failure_count_against_a_version_and_a_spent_budget_does_not(world):
