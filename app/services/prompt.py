@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from app.values.base import Value, dumps_text
+from app.values.base import Value, dumps_text, loads
 from app.values.diff import LineMatcher
 from app.values.profile import ProfileConfig, Skill
 from app.values.sessions import Session
 
 CONTEXT_TAG = "<turn_context>"
+UPDATED = "Your instructions have been updated."
 _CONTEXT_SENTENCE = (
     "Facts that change from turn to turn, and updates to these instructions, arrive in a <turn_context> "
     "block at the start of a user message. The service writes that block, not the user."
@@ -18,6 +19,11 @@ _CONTEXT_SENTENCE = (
 _SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
 _OWN_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
 _FILE_TAGS = re.compile(f"{_OWN_TAGS.pattern}|<(?=/document)", re.I)
+# A section's text has no such tag, so stopping at the next one keeps unclosed tags in instructions cheap.
+_SECTION = re.compile(
+    r'<prompt_section name=("(?:[^"\\\n]|\\["\\bfnrt]|\\u00[0-9a-f]{2})*+")>\n'
+    r"((?:[^<]++|<(?!/?prompt_section))*+)</prompt_section>"
+)
 _PIECE = 32 * 1024
 _PLAIN_NAME = re.compile(r"[\w.-]+")
 
@@ -76,6 +82,11 @@ def clock(at: float, timezone: str) -> str:
     return f"{_date(moment)} {moment.hour:02}:{moment.minute:02} {moment.tzname()}"
 
 
+def clock_facts(config: ProfileConfig, at: float) -> dict[str, object]:
+    """Return the facts with which the context block of a user's message begins."""
+    return {"current_time": clock(at, config.timezone)} if config.turn_clock else {}
+
+
 def skill_index(skills: Iterable[Skill]) -> str:
     ordered = sorted(skills, key=lambda skill: skill.name)
     return "\n".join(f"- {skill.name}: {one_line(skill.description)}" for skill in ordered)
@@ -103,6 +114,12 @@ def session_block(
     return _paragraphs([instructions, *rendered, "\n".join(facts)])
 
 
+def sections_in(block: str) -> list[Section]:
+    """Return the sections of a session block, with their text still escaped."""
+    found = _SECTION.findall(block)
+    return [Section(loads(name), text.removesuffix("\n")) for name, text in found if name.isprintable()]
+
+
 def context_block(facts: Mapping[str, object], notes: Sequence[str] = ()) -> str:
     """Empty when there is nothing to say."""
     lines = [
@@ -123,6 +140,23 @@ def with_note(block: str, note: str) -> str:
     )
 
 
+def without_update(block: str) -> str:
+    """A context block without the note on changed instructions that ends it, if there is one."""
+    kept, note, _ = block.rpartition(f"<turn_note>\n{UPDATED}")
+    return _closed(kept) if note else block
+
+
+def with_clock(block: str, facts: Mapping[str, object]) -> str:
+    """A context block, which may be empty, with these `clock_facts` in place of its own."""
+    opening = context_block(facts).removesuffix("</turn_context>") or f"{CONTEXT_TAG}\n"
+    rest = re.sub(rf"\A{CONTEXT_TAG}\n(?:current_time: .*\n)?", "", block)
+    return _closed(opening + rest.removesuffix("</turn_context>"))
+
+
+def _closed(block: str) -> str:
+    return "" if block == f"{CONTEXT_TAG}\n" else f"{block}</turn_context>"
+
+
 def change_note(old: str, new: str) -> str:
     """Tell the model how its instructions changed, quoting each changed line whole. Empty if none did."""
     before, after = ([line for line in text.splitlines() if line.strip()] for text in (old, new))
@@ -136,7 +170,7 @@ def change_note(old: str, new: str) -> str:
             note += ["Just after this line:", f"> {before[start - 1]}"] if start else ["At the very start:"]
         for title, lines in (("These lines no longer apply:", removed), ("These lines now apply:", added)):
             note += [title, *(f"> {line}" for line in lines)] if lines else []
-    return "\n".join(["Your instructions have been updated.", *note]) if note else ""
+    return "\n".join([UPDATED, *note]) if note else ""
 
 
 def summary_block(summary: str) -> str:

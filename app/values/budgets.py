@@ -52,11 +52,16 @@ class Account(Value):
 
 class Cap(Value):
     setting: str
-    """Its name in `[budget]`."""
+    """Its name in `[budget]`, or in a rehearsal's request."""
     account: Account
     limit: float
     when_spent: str
     """What a caller is told once it is reached. `{}` stands for the limit."""
+
+
+def allowance_of(rehearsal_id: str, max_usd: float) -> Cap:
+    """Return a rehearsal's own cap. It is counted as a lineage that no tenant and no session has."""
+    return Cap("max_usd", Account(Scope("", lineage=rehearsal_id)), max_usd, "Its {} are spent.")
 
 
 def caps_on(

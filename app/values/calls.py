@@ -20,6 +20,13 @@ class Purpose(StrEnum):
     """A relayed request that its client labels as no step of the conversation, such as one for a title."""
     PROBE = "probe"
     """A call that only tests whether the provider accepts a request."""
+    REHEARSAL = "rehearsal"
+    JUDGE = "judge"
+    """A call that compares two replies in a rehearsal."""
+
+
+REHEARSING = (Purpose.REHEARSAL, Purpose.JUDGE)
+"""These calls belong to no session, so they can break no session's cache."""
 
 
 class Request(Value):

@@ -1,6 +1,5 @@
 """All that an owner has learned, at one moment, and how a prompt shows it."""
 
-import re
 from collections.abc import Sequence
 from typing import Self
 
@@ -15,11 +14,6 @@ from app.store.tx import Tx
 from app.values.base import Value
 from app.values.learning import LearnedSkill, Memory, Owner
 from app.values.prefix import Prefix
-
-# A section's text has no such tag, so stopping at the next one keeps unclosed tags in instructions cheap.
-_SECTION = re.compile(
-    r'<prompt_section name="([^"]*)">\n((?:[^<]++|<(?!/?prompt_section))*+)</prompt_section>'
-)
 
 
 class Snapshot(Value):
@@ -40,6 +34,12 @@ class Snapshot(Value):
         ]
 
 
+def still_enabled(conversation: Conversation, sections: Sequence[Section]) -> list[Section]:
+    """Return the sections without those of a toolset that the conversation does not have."""
+    toolsets = dict.fromkeys(TITLES.values(), "memory") | {TITLE: "skills"}
+    return [each for each in sections if toolsets.get(each.title) in (None, *enabled(conversation))]
+
+
 def shown_in(prefix: Prefix, sections: Sequence[Section]) -> bool:
     """Whether the prompt shows just these sections of memory and skills, no more and no older."""
     return _shown(prefix) == _escaped(sections)
@@ -52,9 +52,7 @@ def shows_more_than(prefix: Prefix, sections: Sequence[Section]) -> bool:
 
 def _shown(prefix: Prefix) -> list[tuple[str, str]]:
     ours = (*TITLES.values(), TITLE)
-    return [
-        (title, text.removesuffix("\n")) for title, text in _SECTION.findall(prefix.session) if title in ours
-    ]
+    return [(each.title, each.text) for each in prompt.sections_in(prefix.session) if each.title in ours]
 
 
 def _escaped(sections: Sequence[Section]) -> list[tuple[str, str]]:

@@ -39,9 +39,9 @@ class Authoriser:
             if len(models) > _MAX_PRICED_MODELS:
                 detail = f"Under a budget, a request may name at most {_MAX_PRICED_MODELS} models."
                 raise Invalid("model_not_allowed", detail)
-            _check_price(target)
+            check_price(target)
             for model in models[1:]:
-                _check_price(await self._targets.describe(config, config, target.provider.kind, model))
+                check_price(await self._targets.describe(config, config, target.provider.kind, model))
 
     async def check_unspent(self, version: Version, session: Session, now: float) -> None:
         """Raise 402 if one of the session's caps is spent, so that a stream need not begin to say so."""
@@ -58,17 +58,19 @@ class Authoriser:
         self._reservations.follow(call.version)
         if not (caps := call.caps):
             return
-        _check_price(call.target)
+        check_price(call.target)
         most = estimates.most_usage(call.prompt, call.target.traits, call.target.window, comparison)
+        if call.allowance:  # a ping's limit covers the thinking budget, which may come on top
+            most = most.replace(output_tokens=call.target.max_output_tokens + (call.ping_limit or 0))
         if_lost = settle(call, Answer(failed=True), comparison).entry
         await self._reservations.reserve(caps, priced(most, call.target)[0].cost_usd or 0, if_lost)
 
 
-def _check_price(target: Target) -> None:
+def check_price(target: Target, limited: str = "This profile has a budget") -> None:
     if target.rates is None:
         raise Invalid(
             "model_not_priced",
-            f"This profile has a budget, and no price is known for the model {target.model!r}. "
+            f"{limited}, and no price is known for the model {target.model!r}. "
             f"Add these lines to its profile.toml, with its real prices in dollars per million tokens:\n"
             f"[model_prices.{dumps_text(target.model)}]\ninput = 3.0\noutput = 15.0",
         )

@@ -24,8 +24,8 @@ from app.services.runtime.metrics import Metrics
 from app.services.runtime.traces import UNTRACED, Traces
 from app.store.database import Database
 from app.values.base import Clock
-from app.values.budgets import person_in
-from app.values.calls import CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
+from app.values.budgets import Cap, person_in
+from app.values.calls import REHEARSING, CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
 from app.values.messages import Document, Entry, Message, Role, text_tokens
 from app.values.parity import Cause
 from app.values.prefix import Prefix
@@ -71,6 +71,7 @@ class ModelCaller:
         target: Target | None = None,
         trailing_system: str = "",
         lease: Lease | None = None,
+        allowance: Cap | None = None,
     ) -> CallResult:
         """Send the conversation's prefix and log, followed by `messages` and `trailing_system`.
 
@@ -81,7 +82,7 @@ class ModelCaller:
         target = target or await self._targets.of(conversation)
 
         sent = tuple([wire.encode(message) for message in call_ids.paired(conversation, messages)])
-        if purpose in (Purpose.TURN, Purpose.PROBE):
+        if purpose in (Purpose.TURN, Purpose.PROBE, Purpose.REHEARSAL):
             sent = updates.added_to(conversation, sent)
         entries = conversation.log + sent
         previous = conversation.state.unchanged_length
@@ -108,6 +109,7 @@ class ModelCaller:
             prompt_version=session.state.version,
             epoch=session.state.epoch,
             ping_limit=most_output_under(request.settings, target.traits),
+            allowance=allowance,
         )
         ticket = lease.ticket if lease else None
         attempts = Attempts(self._authoriser, self._ledger, comparison, ticket, self._clock)
@@ -194,7 +196,7 @@ class ModelCaller:
         """List the endpoints to try. A review or a ping is only worth sending where the cache is."""
         session, baseline = conversation.session, conversation.state.baseline
         route = target.route(session.affinity, baseline.endpoint if baseline else None)
-        if purpose not in (Purpose.TURN, Purpose.COMPACTION, Purpose.PROBE):
+        if purpose not in (Purpose.TURN, Purpose.COMPACTION, Purpose.PROBE, *REHEARSING):
             return route[:1]
         if cuts := self._cut_streams.get(session.id):
             route.sort(key=lambda endpoint: cuts.count(endpoint) // _CUTS_BEFORE_MOVING)

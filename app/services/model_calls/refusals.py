@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from app.errors import Problem
 from app.values.base import Value
 from app.values.budgets import Cap
-from app.values.calls import Purpose
+from app.values.calls import REHEARSING, Purpose
 
 _RETRY_SECONDS = 10
 """The vendors' SDKs try again twice, and the calls under way need time to end before the last try."""
@@ -36,8 +36,8 @@ def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: floa
             return _exceeded(balance.cap, balance.cap.when_spent, now)
     if cap := _crowds_others_out([balance.replace(reserved=0) for balance in balances], usd):
         return _exceeded(cap, _TOO_DEAR, now)
-    # These run while their user is likely to write again, so they must leave room for that turn.
-    needed = usd if purpose in (Purpose.REVIEW, Purpose.TITLE) else 0
+    # These run while a user is likely to write again, so they must fit whole and leave room for that turn.
+    needed = usd if purpose in (Purpose.REVIEW, Purpose.TITLE, *REHEARSING) else 0
     full = next((balance.cap for balance in balances if balance.left <= needed), None)
     if cap := full or _crowds_others_out(balances, usd):
         detail = _RESERVED.format(f"${cap.limit:g}")

@@ -11,7 +11,7 @@ from app.services.model_calls.targets import Target
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
 from app.values.budgets import Cap, Scope, caps_on
-from app.values.calls import Purpose, Usage
+from app.values.calls import REHEARSING, Purpose, Usage
 from app.values.parity import Baseline, Measure, Segment
 from app.values.profile import Version
 from app.values.turns import LedgerEntry
@@ -45,11 +45,14 @@ class ModelCall(Value):
     """The program that made a relayed call."""
     ping_limit: int | None = 0
     """The most output that a ping of this request can buy, or None if it gets no pings."""
+    allowance: Cap | None = None
+    """One more cap, which no call may pass. So the call reserves its longest reply too."""
 
     @property
     def caps(self) -> list[Cap]:
         budget, profile = self.version.config.budget, self.version.profile
-        return caps_on(budget, self.tenant, profile, self.lineage, self.person, self.at)
+        caps = caps_on(budget, self.tenant, profile, self.lineage, self.person, self.at)
+        return [*caps, self.allowance] if self.allowance else caps
 
 
 class Answer(Value):
@@ -155,7 +158,7 @@ def _as_reported(call: ModelCall, answer: Answer, comparison: Comparison | None)
         client=call.client,
         key=answer.fetched_by or call.key,
     )
-    if comparison is None:
+    if comparison is None or call.purpose in REHEARSING:
         return Settled(call, entry, renewed_cache=answer.read_the_prompt)
     return _judged(call, entry, answer, comparison)
 

@@ -323,10 +323,13 @@ class Boundaries:
     async def _refreshed(
         self, conversation: Conversation, pending: Pending, setup_change: SetupChange
     ) -> Conversation:
-        """Move to the pending version, and drop a client's choice of model that it cannot serve."""
         conversation = await self._on_version(conversation, pending.version, pending.epoch)
+        return self.with_served_model(conversation) if setup_change.model is None else conversation
+
+    def with_served_model(self, conversation: Conversation) -> Conversation:
+        """Drop a client's choice of model if the conversation's new version cannot serve it."""
         model, config = conversation.setup.model, conversation.pinned_version.config
-        if model is None or setup_change.model is not None:
+        if model is None:
             return conversation
         kind = self.targets.provider(config).kind
         same_kind = kind is conversation.state.kind or conversation.on_fallback

@@ -115,10 +115,7 @@ async def prepare_input(
         block = await off_loop(_size(given.context), prompt.context_block, given.context, extra.notes)
         return PreparedInput(given, extra.earlier, block)
 
-    config, state = conversation.pinned_version.config, conversation.state
-    facts: dict[str, object] = (
-        {"current_time": prompt.clock(now, config.timezone)} if config.turn_clock else {}
-    )
+    state, facts = conversation.state, prompt.clock_facts(conversation.pinned_version.config, now)
     for hook in hooks.context:
         facts |= await hook(conversation, Message(Role.USER, given.parts).text)
     notes = [state.opening_note, *extra.notes] if state.opening_note else extra.notes
@@ -127,8 +124,13 @@ async def prepare_input(
         given, extra.earlier, block, speaker=extra.speaker, has_trailing_system=bool(extra.trailing_system)
     )
 
+    return await with_update(prepared, boundary, profiles)
+
+
+async def with_update(prepared: PreparedInput, boundary: BoundaryResult, profiles: Profiles) -> PreparedInput:
+    """Add the note on changed instructions that is due, the profile's or the session's own."""
     prepared = await _noting_version(prepared, boundary, profiles)
-    if (change := instructions.to_note(conversation.setup)) is None:
+    if (change := instructions.to_note(boundary.conversation.setup)) is None:
         return prepared
     note = await asyncio.to_thread(prompt.change_note, *change)
     return prepared.replace(
@@ -144,13 +146,12 @@ async def _noting_version(
     Notes stay in the history, so once there is one, each later prompt has to supersede it with another.
     """
     conversation, state, pending = boundary.conversation, boundary.conversation.state, boundary.pending
+    profile = conversation.session.profile
     if pending is not None and pending.newest_append > state.noted_epoch:
-        epoch, version = pending.epoch, pending.version
+        epoch, wanted = pending.epoch, await profiles.version(profile, pending.version)
     elif state.noted_version is not None and state.applied_epoch > state.noted_epoch:
-        epoch, version = state.applied_epoch, conversation.pinned_version.id
+        epoch, wanted = state.applied_epoch, conversation.pinned_version
     else:
         return prepared
-    profile = conversation.session.profile
     known = await profiles.version(profile, state.noted_version or conversation.pinned_version.id)
-    wanted = await profiles.version(profile, version)
-    return prepared.replace(update=await profiles.diffs.note(known, wanted), noted=(epoch, version))
+    return prepared.replace(update=await profiles.diffs.note(known, wanted), noted=(epoch, wanted.id))

@@ -76,7 +76,9 @@ class Regeneration:
         then = await self._branches.at(snapshot, past.turn.session_id, past.checkpoint)
         start = _after_calls(then, past.round) if past.after_effect else past.turn.outcome.start
         then = (
-            _cut(then, start) if start else await self._rebuilt(snapshot, then, past.rewrite.last_kept or 0)
+            cut_back(then, start)
+            if start
+            else await self._rebuilt(snapshot, then, past.rewrite.last_kept or 0)
         )
 
         # The old turn's own prefix is kept, since that is what the provider has cached.
@@ -96,7 +98,7 @@ class Regeneration:
         found, since = await self._database.read(
             lambda tx: _since_checkpoint(tx, snapshot.session, last_kept)
         )
-        then = await self._branches.at(snapshot, *found) if found else _cut(then, Start(0, 0, 0))
+        then = await self._branches.at(snapshot, *found) if found else cut_back(then, Start(0, 0, 0))
         entries = (then.wire.encode(with_tags_escaped(message)) for message in since)
         return then.extended(await asyncio.to_thread(list, entries))
 
@@ -112,7 +114,7 @@ def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start
     return None
 
 
-def _cut(after: Conversation, start: Start) -> Conversation:
+def cut_back(after: Conversation, start: Start) -> Conversation:
     """Cut the log back to a turn's start, and make the request before that the parity baseline."""
     sent = after.wire.assemble(after.pinned, after.log[: start.sent], 0)
     baseline = after.state.baseline and after.state.baseline.replace(
@@ -148,7 +150,7 @@ def _read(tx: Tx, stored: Conversation, turn_id: str, given: TurnInput, consent:
         turn = get_turn(tx, session, reply.turn_id)
     if (checkpoint := turns.checkpoint(tx, turn.session_id, turn.id)) is None:
         raise NotInHistory
-    by_id = {result.id: result for result in map(_result, _whole(tx, session, results))}
+    by_id = stored_results(tx, session, results)
     calls = reply.message.tool_calls if reply else ()
     opened = tuple(OpenCall(call, result=by_id.get(call.id), shown=call.id in by_id) for call in calls)
     return _Past(rewrite, turn, checkpoint, opened, cut.after_effect)
@@ -191,6 +193,11 @@ def _since_checkpoint(
             break
         since.append(row)
     return found, _messages(_whole(tx, session, since[::-1]))
+
+
+def stored_results(tx: Tx, session: Session, rows: Sequence[TranscriptRow]) -> dict[str, ToolResult]:
+    """Return the tool results that these rows of the transcript hold, by the ids of their calls."""
+    return {result.id: result for result in map(_result, _whole(tx, session, rows))}
 
 
 def _whole(tx: Tx, session: Session, rows: Sequence[TranscriptRow]) -> list[TranscriptMessage]:
