@@ -22,7 +22,19 @@ from app.routers.http.middleware import add_middleware
 from app.routers.http.openapi import describe
 from app.routers.http.problems import add_handlers
 from app.routers.http.tracing import RequestSpans
-from app.routers.native import advice, data, learning, messages, ops, refresh, sessions, tokens, turns, usage
+from app.routers.native import (
+    advice,
+    data,
+    learning,
+    messages,
+    ops,
+    refresh,
+    rehearsals,
+    sessions,
+    tokens,
+    turns,
+    usage,
+)
 from app.routers.relay import routes as relay
 from app.schemas.chat_completions.resent import Beginnings
 from app.services.container import Services
@@ -47,6 +59,7 @@ _ROUTERS = (
     tokens,
     learning,
     refresh,
+    rehearsals,
     usage,
     advice,
     ops,

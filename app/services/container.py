@@ -20,6 +20,7 @@ from app.services.learning import Learning
 from app.services.page_chats.service import PageChats
 from app.services.plugins import Plugins
 from app.services.refresh.service import Refreshes
+from app.services.rehearsals.service import Rehearsals
 from app.services.relay.savings import Savings
 from app.services.relay.service import Relay
 from app.services.titles.service import Titles
@@ -36,6 +37,7 @@ class Services(Core):
         self.attachments = Attachments(self.database, self.turns, self.settings)
         self.page_chats = PageChats(self, self.attachments)
         self.refreshes = Refreshes(self)
+        self.rehearsals = Rehearsals(self, self.refreshes)
         pings = Pings(self)
         self.idle = IdleSessions(self, pings)
         self.advisor = Advisor(self)

@@ -80,6 +80,11 @@ def renew(tx: Tx, job: Job, seconds: float) -> bool:
     return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(expires_at=NOW + seconds)))
 
 
+def note_progress(tx: Tx, job: Job) -> bool:
+    """Count a long job's attempts afresh, which also fences the transaction. False if the lease is lost."""
+    return bool(tx.orm.run(update(JobRow).filter_by(**_held(job)).values(attempts=1)))
+
+
 def finish(tx: Tx, job: Job) -> None:
     """Delete the job, unless it was scheduled again while it ran."""
     if not tx.orm.run(delete(JobRow).filter_by(id=job.id, **_held(job))):

@@ -105,9 +105,9 @@ def _backwards(tx: Tx, session_id: str, before: int, query: Query, *, rewound: b
         before, size = low, size * 2
 
 
-def whole(tx: Tx, session_id: str, number: int) -> TranscriptMessage | None:
-    """Return a message of the present history, with the content of its attachments."""
-    rows = _rows(tx, session_id, number, number + 1, 1, query=_WHOLE)
+def whole(tx: Tx, session_id: str, number: int, *, rewound: bool = False) -> TranscriptMessage | None:
+    """Return a message with the content of its attachments. With `rewound`, it may have left the history."""
+    rows = _rows(tx, session_id, number, number + 1, 1, rewound=rewound, query=_WHOLE)
     if not (rows := pieces.put_back(tx, rows, "attached")):
         return None
     message, contents = _decode(rows[0]["said"]), BytesIO(rows[0]["attached"] or b"")

@@ -208,7 +208,8 @@ def _whole(tx: Tx, session: Session, rows: Sequence[TranscriptRow]) -> list[Tran
         if message.images and not message.attachments:
             detail = "An earlier release stored this conversation's images, so it cannot be sent again."
             raise Conflict("turn_not_in_history", f"{detail} Rewind it and send a new turn.")
-        found.append((message.attachments and transcript.whole(tx, session.id, row.number)) or message)
+        filled = message.attachments and transcript.whole(tx, session.id, row.number, rewound=True)
+        found.append(filled or message)
     return found
 
 

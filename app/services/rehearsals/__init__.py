@@ -1,0 +1,1 @@
+"""Rehearsals: a version answers real past turns, with no effect on anything."""

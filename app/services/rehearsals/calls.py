@@ -1,0 +1,86 @@
+"""Sends a rehearsal's requests as no session's, and within `max_usd`."""
+
+from collections.abc import Sequence
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from app.errors import Invalid, NotFound, Problem
+from app.providers.pings import most_output_under
+from app.services.conversation.conversations import Conversation
+from app.services.core import Core
+from app.services.model_calls.authorise import check_price
+from app.services.model_calls.result import CallResult
+from app.services.model_calls.targets import Target
+from app.services.rehearsals.recordings import Recording, Skipped
+from app.store import sessions
+from app.values.budgets import Cap, allowance_of
+from app.values.calls import CallOptions, Purpose
+from app.values.messages import Message
+from app.values.profile import Kind
+from app.values.rehearsals import RehearsalOut
+
+_PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".svc", ".home.arpa")
+
+
+class Stopped(Exception):
+    """Ends a rehearsal before the end of its sample, and says why."""
+
+
+def check_priced(target: Target) -> None:
+    """Refuse a model whose calls `max_usd` could not bound. One on the operator's own network is free."""
+    hosts = [urlsplit(address).hostname or "" for address in target.endpoints.values()]
+    if target.provider.kind is not Kind.OPENAI_COMPATIBLE or not all(map(_is_private, hosts)):
+        check_price(target, "A rehearsal stays within max_usd")
+
+
+def _is_private(host: str) -> bool:
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_NAMES)
+
+
+class Calls:
+    def __init__(self, core: Core, rehearsal: RehearsalOut) -> None:
+        self._core = core
+        self._id = rehearsal.id
+        self.allowance: Cap = allowance_of(rehearsal.id, rehearsal.max_usd)
+
+    async def send(
+        self,
+        recording: Recording,
+        conversation: Conversation,
+        messages: Sequence[Message],
+        purpose: Purpose,
+        target: Target,
+    ) -> CallResult:
+        """Make one call about the recorded turn. Of the profile's budgets, only `daily_usd` counts it.
+
+        Raises `ProviderError`, `Skipped`, `Stopped`, or `NotFound` if the turn's session was erased.
+        """
+        real, session = recording.before, conversation.session
+        await self._core.database.read(lambda tx: sessions.get(tx, real.session.id, None))
+        if most_output_under(conversation.pinned.settings, target.traits) is None:
+            raise Skipped("The provider could run a tool of its own for its request.")
+        state = session.state.replace(affinity=session.affinity, version=None, applied_epoch=0, noted_epoch=0)
+        nobodys = session.replace(id=self._id, lineage="", user=None, had_token=False, state=state)
+        try:
+            check_priced(target)
+            return await self._core.caller.call(
+                # The budget is the one in force, and never a draft's.
+                conversation.replace(session=nobodys, current_version=real.current_version),
+                messages,
+                purpose,
+                CallOptions(),
+                target=target,
+                trailing_system=recording.trailing_system if purpose is Purpose.REHEARSAL else "",
+                allowance=self.allowance if target.rates else None,
+            )
+        except NotFound:
+            raise Skipped("The profile no longer admits its tenant.") from None
+        except Invalid:
+            raise Skipped("No price is known for its model.") from None
+        except Problem as problem:
+            if limit := problem.members.get("limit"):
+                raise Stopped(f"It stopped early, since the next call could have passed {limit}.") from None
+            raise
