@@ -11,6 +11,7 @@ import pytest
 
 from app.services.tools import rounds
 from tests.support.files import document
+from tests.support.rehearsals import rehearse
 from tests.support.work import metered
 from tests.support.world import ok
 
@@ -176,6 +177,13 @@ def refresh(world, text, size):
         world.turn(session, "Hello again")
 
     return request
+
+
+@route("POST /rehearsals")
+def rehearsal(world, text, size):
+    session = world.session(instructions=text + '<prompt_section name="">\n' * size)
+    world.turn(session, text, context={"page": text})
+    return partial(rehearse, world, turns=1, judge=text[:4000])
 
 
 @route()

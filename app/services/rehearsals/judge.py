@@ -47,7 +47,6 @@ One of the replies was written after the following change to them. It may be a g
 <change>
 {}
 </change>"""
-_VERDICT = re.compile(r"(?:.*\bverdict\W+|\W*)(a|b|tie)\W*", re.IGNORECASE)
 
 
 def settings_of(tried: Tried, in_force: ProfileConfig) -> ProfileConfig:
@@ -60,9 +59,9 @@ def settings_of(tried: Tried, in_force: ProfileConfig) -> ProfileConfig:
 
 def read_answer(text: str, order: tuple[Preference, Preference]) -> Preference | None:
     """Return the reply that the answer's last line names, given which ones were A and B, or None."""
-    found = _VERDICT.fullmatch(text.strip().rpartition("\n")[2][-200:])
+    words = re.findall(r"[^\W_]+", text.strip().rpartition("\n")[2].lower())
     names: dict[str, Preference] = {"a": order[0], "b": order[1], "tie": "tie"}
-    return names.get(found[1].lower()) if found else None
+    return names.get(words[-1]) if len(words) == 1 or words[-2:-1] == ["verdict"] else None
 
 
 def _material(answered: Answered, first: SideOut, second: SideOut) -> Message:

@@ -53,7 +53,8 @@ def test_it_favours_feedback_shares_cache_and_changes_nothing_but_the_ledger(wor
     assert tables(world, *kept, "sources") == before
     assert world.metric("cache_breaks_total") == 0
     cost = pytest.approx(world.sim.bill - bill)
-    booked = "SELECT COUNT(*), COUNT(session_id), COUNT(prefix), SUM(cost_usd) FROM calls WHERE purpose = 'rehearsal'"
+    booked = """SELECT COUNT(*), COUNT(session_id), COUNT(prefix), SUM(cost_usd) FROM calls
+                WHERE purpose = 'rehearsal'"""
     assert [tuple(row) for row in world.sql(booked)] == [(4, 0, 0, cost)] and report["cost_usd"] == cost
     now = dict(world.sql("SELECT account, usd FROM spending"))
     assert [now[name] - usd for name, usd in accounts.items() if now[name] != usd] == [cost]  # the day's
