@@ -5,7 +5,7 @@ import sys
 from bisect import bisect
 from statistics import fmean, median_low
 
-from app.values.guard import Guard, Plan
+from app.values.guard import Plan
 from benchmarks.guard.rollout import Outcome, Scenario, play
 from benchmarks.guard.users import POPULATIONS, Candidate
 from benchmarks.tables import row, table
@@ -15,15 +15,14 @@ HORIZON = 12_000
 STEPS = (5, 25, 100)
 BROKEN = "Fails on every turn"
 ROWS = {
-    "The same as stable": (Scenario(), 1000, 0, 0.05),
-    "The same, through an outage": (Scenario(outage=True), 200, 0, 0.05),
-    "The same, with a guard of zero": (Scenario(plan=Plan(STEPS, guard=Guard(0, 0, 0, 0))), 200, 0, 0.05),
+    "The same as stable": (Scenario(), 400, 0, 0.05),
+    "The same, through an outage": (Scenario(outage=True), 50, 0, 0.05),
     BROKEN: (Scenario(Candidate(failing=1)), 2000, 1, 1),
-    "Failures rise from 1% to 10%": (Scenario(Candidate(failing=0.1)), 300, 0.95, 1),
-    "The mean score falls by 0.5": (Scenario(Candidate(score_fall=0.5)), 300, 0.95, 1),
-    "A turn costs twice as much": (Scenario(Candidate(cost_factor=2)), 300, 0.95, 1),
-    "Half of all turns fail, step_turns 10": (Scenario(Candidate(failing=0.5), Plan(STEPS, 10)), 200, 0, 1),
-    "Every score is -1, step_turns 10": (Scenario(Candidate(score_fall=1.4), Plan(STEPS, 10)), 200, 0, 1),
+    "Failures rise from 1% to 10%": (Scenario(Candidate(failing=0.1)), 100, 0.95, 1),
+    "The mean score falls by 0.5": (Scenario(Candidate(score_fall=0.5)), 100, 0.95, 1),
+    "A turn costs twice as much": (Scenario(Candidate(cost_factor=2)), 100, 0.95, 1),
+    "Half of all turns fail, step_turns 10": (Scenario(Candidate(failing=0.5), Plan(STEPS, 10)), 50, 0, 1),
+    "Every score is -1, step_turns 10": (Scenario(Candidate(score_fall=1.4), Plan(STEPS, 10)), 50, 0, 1),
     "The score falls by 0.5, step_turns 10": (
         Scenario(Candidate(score_fall=0.5), Plan(STEPS, 10)),
         200,

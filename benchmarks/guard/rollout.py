@@ -8,7 +8,7 @@ from app.services.refresh.guard import decide, exceeds
 from app.values.guard import Plan, UnitSums
 from benchmarks.guard.users import Candidate, Population, User, traffic
 
-LONGEST = 100_000
+LONGEST = 400_000
 """After this many turns, a rollout counts as still waiting."""
 
 

@@ -28,6 +28,7 @@ class Population(NamedTuple):
 POPULATIONS = {
     "chat": Population(at_once=30, tail=1.5, shortest=2, returning=0.3, alike=5, spread=0.8),
     "regulars": Population(at_once=12, tail=1.3, shortest=3, returning=0.6, alike=2, spread=1.2),
+    "helpdesk": Population(at_once=20, tail=1.2, shortest=1, returning=0.45, alike=3, spread=1),
 }
 
 

@@ -13,9 +13,9 @@ from app.services.refresh.intervals import between_logs, between_shares
 from app.values.guard import Figure, FigureName, Plan, UnitSums, Verdict
 
 _RISK = 0.05
-"""The chance of rolling back a candidate that is within the guard, shared out among all steps and figures."""
-_DOUBT = 0.25
-"""The part of its interval that must lie beyond the guard for a figure to look worse: one standard error."""
+"""The chance of rolling back a candidate that is within the guard, shared out among all steps and tests."""
+_TESTS = 5
+"""One for each figure, and `_fails_for_all`."""
 _PATIENCE = 10
 """After this many times its turns, a step that is still in doubt looks for more users in the next one."""
 _FLOORS = {"cost": 1e-6, "latency": 200.0}
@@ -30,7 +30,6 @@ _WORDS: dict[FigureName, tuple[str, str, str]] = {
 
 def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> Verdict:
     """Judge a rollout that has been in `plan.steps[step]` for `elapsed` seconds, from every step's units."""
-    risk = _RISK / len(_WORDS) / max(1, sum(percent < 100 for percent in plan.steps))
     taken = [unit.turns for unit in units if unit.candidate and unit.step == step]
     most = ceil(plan.step_turns / 2)
     turns = sum(min(count, most) for count in taken)
@@ -39,10 +38,13 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
     for index in range(step + 1):  # earlier steps too, because scores come late
         candidates = [unit for unit in units if unit.step == index and unit.candidate]
         stables = [unit for unit in units if unit.step == index and not unit.candidate]
-        judged = [_judge(name, candidates, stables, getattr(plan.guard, name), risk) for name in _WORDS]
+        judged = [_judge(name, candidates, stables, plan) for name in _WORDS]
         figures = tuple(figure for figure, _ in judged)
         if worse := [figure for figure, finding in judged if finding == "worse"]:
             reason = f"The candidate is worse than the guard allows: {_describe(worse)}."
+            return Verdict("roll_back", reason, turns, figures)
+        if _fails_for_all(candidates, stables, plan.steps[index], plan):
+            reason = f"The candidate has failed on every turn: {_describe(figures[:1])}."
             return Verdict("roll_back", reason, turns, figures)
         for figure, finding in judged:
             if finding == "doubtful":
@@ -71,10 +73,31 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
     return Verdict(action, reason + _caveats(figures), turns, figures)
 
 
+def _risk(plan: Plan) -> float:
+    return _RISK / _TESTS / max(1, sum(percent < 100 for percent in plan.steps))
+
+
+def _fails_for_all(candidates: list[UnitSums], stables: list[UnitSums], percent: float, plan: Plan) -> bool:
+    """Tell whether the units that fail on every turn are exactly the candidate's, and too many for chance.
+
+    Each unit was drawn into the share at random, so this exact test needs fewer than an interval does.
+    """
+    margin = plan.guard.failures
+    return (
+        margin is not None
+        and margin < 1
+        and len(candidates) > 1
+        and (percent / 100) ** len(candidates) <= _risk(plan)
+        and {unit.failed == unit.turns for unit in candidates} == {True}
+        and {unit.failed == unit.turns for unit in stables} == {False}
+    )
+
+
 def _judge(
-    name: FigureName, candidates: list[UnitSums], stables: list[UnitSums], margin: float | None, risk: float
+    name: FigureName, candidates: list[UnitSums], stables: list[UnitSums], plan: Plan
 ) -> tuple[Figure, Literal["worse", "doubtful", "fine"]]:
     """Return one figure of one step, and whether it is surely worse than allowed or only looks so."""
+    margin, risk = getattr(plan.guard, name), _risk(plan)
     ones, others = _means(name, candidates), _means(name, stables)
     figure = _compare(name, ones, others, margin, risk)
     if others and not exceeds(figure, 0):
@@ -87,7 +110,8 @@ def _judge(
     tempered = _compare(name, ones, others or neutral, margin, risk)
     if several and exceeds(figure, 1) and exceeds(tempered, 1):
         return figure, "worse"
-    return figure, "doubtful" if exceeds(tempered, _DOUBT) else "fine"
+    # Short steps are noisy, so there a doubt takes up to a fifth of the interval: about one standard error.
+    return figure, "doubtful" if exceeds(tempered, min(plan.step_turns**-0.5, 0.2)) else "fine"
 
 
 def _means(name: FigureName, units: list[UnitSums]) -> list[float]:

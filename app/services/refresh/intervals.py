@@ -6,7 +6,7 @@ Sinha, Kennedy and Ramdas, "Time-uniform central limit theory and asymptotic con
 """
 
 from collections.abc import Sequence
-from math import dist, hypot, log, sqrt
+from math import dist, expm1, hypot, log, sqrt
 from statistics import fmean
 
 _PRIOR_UNITS = 0.25
@@ -34,7 +34,9 @@ def between_logs(ones: Sequence[float], others: Sequence[float], risk: float) ->
     # One made-up unit, off by a factor of e, keeps a few values that happen to agree from looking certain.
     variance = (squares + 1) / (len(ones) + len(others) - 1)
     error = sqrt(variance / len(ones) + variance / len(others))
-    reach = error * _standard_errors(len(ones), len(others), risk)
+    # A variance from few units may be far too small, so the boundary is widened as for Student's t.
+    freedom = len(ones) + len(others) + 3
+    reach = error * sqrt(freedom * expm1(_standard_errors(len(ones), len(others), risk) ** 2 / freedom))
     return one - other - reach, one - other + reach
 
 

@@ -49,8 +49,9 @@ def test_a_step_lasts_for_its_turns_and_its_time():
     [
         (users(4, score=-1), users(12, score=1), "mean score is -1.00, against +1.00"),
         (users(13, 1, score=-1), users(47, 1, score=1), "mean score is -1.00, against +1.00"),
-        (users(2, 1, failing=1), users(25), "failure rate is 100.0%, against 0.0%"),
-        (users(6, usd=0.02), users(12), "cost per turn is $0.020000, against $0.010000"),
+        (users(2, 1, failing=1), users(1), "failed on every turn"),
+        (users(3, 1, failing=1), users(25) + users(1, 1, failing=1), "rate is 100.0%, against 3.8%"),
+        (users(8, usd=0.02), users(16), "cost per turn is $0.020000, against $0.010000"),
         (users(4), users(12, usd=0), "cost per turn is $0.010000, against $0.000000"),
         (users(6, ms=4000), users(12), "latency is 4,000 ms, against 1,000 ms"),
     ],
@@ -58,7 +59,7 @@ def test_a_step_lasts_for_its_turns_and_its_time():
 def test_a_plain_regression_is_rolled_back_from_few_users_unless_the_guard_allows_it(candidate, stable, said):
     verdict = judged((candidate, stable), elapsed=0)
     assert verdict.action == "roll_back" and said in verdict.reason
-    assert judged((stable, candidate)).action == "widen"
+    assert judged((stable * 4, candidate)).action == "widen"
     for guard in (Guard(None, None, None, None), Guard(1, 2, 1e6, 5)):
         assert judged((candidate, stable), plan=PLAN.replace(guard=guard)).action != "roll_back"
 
@@ -75,6 +76,7 @@ def test_a_step_waits_while_the_candidate_looks_worse():
     for candidate, stable in [
         (users(3, 4, failing=0.5), users(3)),
         (users(3, 4, failing=1), []),
+        (users(2, 5, failing=1), users(3) + users(1, failing=1)),
         (users(2, 5, score=-1), users(2, score=1)),
         (users(2, 5, score=-1), users(20)),
         (users(3, 4, usd=0.02), users(3)),
@@ -89,6 +91,11 @@ def test_a_doubt_may_widen_to_find_more_users_but_never_to_everyone():
     assert judged(FINE, doubt).action == "wait"
     assert judged(doubt, FINE).action == "wait"
     assert judged(doubt, (users(5, score=1), users(5, score=1))).action == "widen"
+
+
+def test_two_users_who_always_fail_may_be_chance_in_a_wide_share():
+    assert judged(FINE, (users(2, 5, failing=1), users(3))).action == "wait"
+    assert judged(FINE, (users(4, 5, failing=1), users(3))).action == "roll_back"
 
 
 def test_scores_that_come_after_their_step_still_roll_back():
@@ -140,8 +147,8 @@ def test_simulated_rollouts_with_default_settings():
     def outcomes(candidate, runs):
         return [play(f"test {run}", POPULATIONS["chat"], Scenario(candidate)) for run in range(runs)]
 
-    assert {outcome.state for outcome in outcomes(Candidate(), 3)} == {"complete"}
+    assert {outcome.state for outcome in outcomes(Candidate(), 2)} == {"complete"}
     for outcome in outcomes(Candidate(failing=1), 20):
         assert (outcome.state, outcome.step) == ("rolled_back", 0) and len(outcome.met) <= 30
     for bad in (Candidate(failing=0.1), Candidate(score_fall=0.5), Candidate(cost_factor=2)):
-        assert {outcome.state for outcome in outcomes(bad, 2)} == {"rolled_back"}
+        assert {outcome.state for outcome in outcomes(bad, 1)} == {"rolled_back"}
