@@ -33,7 +33,7 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
 .PHONY: help run example tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
-	chaos chaos-short bench bench-cache bench-limits bench-promises bench-traces clean
+	chaos chaos-short bench bench-cache bench-guard bench-limits bench-promises bench-traces clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -87,6 +87,9 @@ bench: $(call env,test) ## Measure speed against a bare route, SMG, LiteLLM and 
 
 bench-cache: $(call env,test) ## Measure cache reuse and cost
 	$(call bin,test)/python -m benchmarks.cache $(ARGS)
+
+bench-guard: $(call env,test) ## Simulate how often a guarded rollout takes back good and bad versions
+	$(call bin,test)/python -m benchmarks.guard $(ARGS)
 
 bench-limits: $(call env,test) ## Measure what a request at each limit costs other tenants
 	$(call bin,test)/python -m benchmarks.limits $(ARGS)
