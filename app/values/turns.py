@@ -7,7 +7,7 @@ from msgspec import field
 
 from app.errors import Problem
 from app.values.base import Value
-from app.values.calls import Purpose, Usage
+from app.values.calls import Purpose, Sampling, Usage
 from app.values.messages import Part, ToolCall, ToolResult
 from app.values.parity import Excerpt, Verdict
 from app.values.sessions import Notice
@@ -148,6 +148,15 @@ class Start(Value, array_like=True):
     notes: Notes | None = None
 
 
+class Unlogged(Value):
+    """What a turn's requests held beside the prefix and the log. A rehearsal sends it again."""
+
+    sampling: Sampling = Sampling()
+    trailing_system: str = ""
+    forced_choice: str | dict[str, Any] | None = None
+    """The `tool_choice` of the turn's options, if it held only until a tool was called."""
+
+
 class Outcome(Value):
     """A turn's result so far. Its text is in the transcript."""
 
@@ -163,6 +172,7 @@ class Outcome(Value):
     approvals: tuple[ToolCall, ...] = ()
     start: Start | None = None
     """Where the turn began. It is None if the log was rewritten meanwhile, or the first release stored it."""
+    unlogged: Unlogged | None = None
 
 
 class TurnTiming(Value):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from app.errors import Invalid, NotFound, Problem
+from app.errors import NotFound, Problem
 from app.providers.pings import most_output_under
 from app.services.conversation.conversations import Conversation
 from app.services.core import Core
@@ -18,6 +18,7 @@ from app.values.calls import CallOptions, Purpose
 from app.values.messages import Message
 from app.values.profile import Kind
 from app.values.rehearsals import RehearsalOut
+from app.values.turns import Unlogged
 
 _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".svc", ".home.arpa")
 
@@ -64,6 +65,10 @@ class Calls:
             raise Skipped("The provider could run a tool of its own for its request.")
         state = session.state.replace(affinity=session.affinity, version=None, applied_epoch=0, noted_epoch=0)
         nobodys = session.replace(id=self._id, lineage="", user=None, had_token=False, state=state)
+        unlogged = recording.unlogged if purpose is Purpose.REHEARSAL else Unlogged()
+        target = target.replace(
+            max_output_tokens=unlogged.sampling.max_output_tokens or target.max_output_tokens
+        )
         try:
             check_priced(target)
             return await self._core.caller.call(
@@ -71,16 +76,16 @@ class Calls:
                 conversation.replace(session=nobodys, current_version=real.current_version),
                 messages,
                 purpose,
-                CallOptions(),
+                CallOptions(unlogged.sampling),
                 target=target,
-                trailing_system=recording.trailing_system if purpose is Purpose.REHEARSAL else "",
+                trailing_system=unlogged.trailing_system,
                 allowance=self.allowance if target.rates else None,
             )
         except NotFound:
             raise Skipped("The profile no longer admits its tenant.") from None
-        except Invalid:
-            raise Skipped("No price is known for its model.") from None
         except Problem as problem:
+            if problem.code == "model_not_priced":
+                raise Skipped("No price is known for its model.") from None
             if limit := problem.members.get("limit"):
                 raise Stopped(f"It stopped early, since the next call could have passed {limit}.") from None
             raise

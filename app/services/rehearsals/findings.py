@@ -160,6 +160,8 @@ def verdict(report: RehearsalOut) -> tuple[bool, str]:
     failed = f"It failed on {sums.after.failures} of {sums.compared} turns that were answered before."
     if sums.after.failures > sums.outages or sums.outages / sums.compared > sums.usual_outage_rate:
         return False, f"The version fails more often. {failed}"
+    if skipped := sum(sums.skipped.values()):
+        failed += f" It could not be tried on {skipped} more."
     if sums.outages:
         failed += " The provider was down or overloaded, but no more often than in real turns."
     if judge is None:

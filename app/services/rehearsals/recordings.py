@@ -17,7 +17,7 @@ from app.values.calls import Stop
 from app.values.messages import Role, Text, ToolResult
 from app.values.rehearsals import RehearsedUsageOut
 from app.values.sessions import State, TranscriptMessage
-from app.values.turns import Start, Turn, TurnInput
+from app.values.turns import Turn, TurnInput, Unlogged
 
 _LINES_BEFORE = 12
 
@@ -46,7 +46,10 @@ class Recording(Value):
     """The conversation as it stood before the input, with the prefix that it had then."""
     prepared: PreparedInput = PreparedInput()
     """The input, without any note on changed instructions, since that depends on the version."""
-    trailing_system: str = ""
+
+    @property
+    def unlogged(self) -> Unlogged:
+        return self.answered.turn.outcome.unlogged or Unlogged()
 
 
 async def load(core: Core, session_id: str, turn_id: str) -> Recording:
@@ -85,7 +88,7 @@ def _read(tx: Tx, session_id: str, turn_id: str) -> tuple[SessionSnapshot, Answe
 
 def _from_log(answered: Answered, after: Conversation) -> Recording | None:
     """Take the request from the log. None if that was rewritten during the turn, or withholds its input."""
-    start, log, wire = answered.turn.outcome.start, after.log, after.wire
+    start, log = answered.turn.outcome.start, after.log
     after = after.with_state(round=())
     withheld = answered.turn.outcome.stop_reason == Stop.REFUSAL and len(answered.replies) == 1
     if start is None or withheld:
@@ -98,17 +101,13 @@ def _from_log(answered: Answered, after: Conversation) -> Recording | None:
     if not said or log[said[-1]].role is not Role.USER:  # it began with tool results alone
         return Recording(answered, cut_back(after, start.replace(length=end)))
 
-    question = wire.decode(log[said[-1]])
+    question = after.wire.decode(log[said[-1]])
     first, parts, block = question.parts[0], question.parts, ""
     if isinstance(first, Text) and first.text.startswith(prompt.CONTEXT_TAG):
         block, parts = first.text, parts[1:]
-    prepared = PreparedInput(TurnInput(parts), block=_without_update(block, start), speaker=question.name)
-    trailing = [wire.decode(entry).text for entry in log[said[-1] : end] if wire.lasts_one_turn(entry)]
-    return Recording(answered, cut_back(after, start.replace(length=said[-1])), prepared, "".join(trailing))
-
-
-def _without_update(block: str, start: Start) -> str:
-    return block if start.notes is None else prompt.without_update(block)
+    block = block if start.notes is None else prompt.without_update(block)
+    prepared = PreparedInput(TurnInput(parts), block=block, speaker=question.name)
+    return Recording(answered, cut_back(after, start.replace(length=said[-1])), prepared)
 
 
 async def _from_transcript(core: Core, answered: Answered, after: Conversation) -> Recording:

@@ -48,7 +48,12 @@ class Replays:
 
     async def _answer(self, recording: Recording, made: list[CallResult]) -> None:
         """Call the model until it answers or parts from the recording. Each call is added to `made`."""
-        conversation = await self._on_version(recording.before)
+        conversation, forced = recording.before, recording.unlogged.forced_choice
+        choices = conversation.setup.choices
+        if forced:
+            setup = conversation.setup.replace(choices=choices.replace(tool_choice=forced))
+            conversation = conversation.replace(setup=setup)
+        conversation = await self._on_version(conversation)
         prepared = await self._input(recording, conversation)
         target = await self._core.targets.of(conversation)
         check_fits(conversation, target, 0)
@@ -68,6 +73,7 @@ class Replays:
                 conversation.wire, call.sent + call.hidden, call.reply, goes_on=True, withholds=False
             )
             conversation, prepared = conversation.extended(entries).with_state(round=results), PreparedInput()
+            conversation = self._core.prefixes.with_choices(conversation, choices)  # a forced call is made
 
     async def _on_version(self, old: Conversation) -> Conversation:
         """Move the conversation to the version as a refresh would, but with the memory that it had then."""
@@ -95,7 +101,7 @@ class Replays:
         then, now = (prompt.clock_facts(c.pinned_version.config, at) for c in (recording.before, moved))
         if prepared.input.parts and then != now:
             prepared = prepared.replace(block=prompt.with_clock(prepared.block, now))
-        prepared = prepared.replace(has_trailing_system=bool(recording.trailing_system))
+        prepared = prepared.replace(has_trailing_system=bool(recording.unlogged.trailing_system))
         return await with_update(prepared, BoundaryResult(moved), self._core.profiles)
 
     def _marked(self, conversation: Conversation) -> Conversation:

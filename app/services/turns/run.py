@@ -31,7 +31,7 @@ from app.values.calls import CallOptions, Delta, Purpose
 from app.values.events import StepStarted
 from app.values.messages import ToolCall
 from app.values.sessions import OpenCall, message_id
-from app.values.turns import Status, Turn
+from app.values.turns import Status, Turn, Unlogged
 
 
 class TurnRun:
@@ -109,6 +109,10 @@ class TurnRun:
         self.turn = self.turn.replace(version=version, newest_epoch=crossed.newest_epoch)
         if request.options:
             options.check_tools(crossed)
+        choices = crossed.setup.choices
+        forced = choices.tool_choice if request.options and options.forces_a_call(choices) else None
+        if (unlogged := Unlogged(request.sampling, request.extra.trailing_system, forced)) != Unlogged():
+            self.turn = self.turn.replace(outcome=self.turn.outcome.replace(unlogged=unlogged))
         check_fits(crossed, await steps.targets.of(crossed), incoming)
         prepared = await prepare_input(boundary, request, steps.hooks, steps.profiles, steps.clock())
         if prepared.noted is not None:

@@ -2,12 +2,12 @@
 
 import pytest
 
-from app.simulator import Call, Reply
-from tests.support.chat_client import Client, assistant, user
+from app.simulator import Call, Fault, Reply
+from tests.support.chat_client import Client, assistant, system, user
 from tests.support.files import document, image, text
 from tests.support.parity import MARKER
 from tests.support.rehearsals import rehearse, sent
-from tests.support.scenes import WEATHER, post, results
+from tests.support.scenes import WEATHER, post, results, window
 from tests.support.world import KINDS, SOUL, ok
 
 NEW_SOUL = SOUL.replace("Rule 7:", "Rule seven:")
@@ -46,7 +46,7 @@ def test_each_request_is_the_real_one_with_only_the_prompt_changed(world, kind):
     world.expect_break("a compaction")
     client = Client(world)
     client.send(user("Earlier."), assistant("Yes."), user("Hello.") | {"name": "kim"})
-    client.say("And then?")
+    client.send(user("And then?"), system("It is raining."), max_tokens=300)
     remember(world, "Was learned later")
     world.clock.advance(86_400)
     world.write("SOUL.md", NEW_SOUL)
@@ -109,6 +109,26 @@ def test_the_same_calls_get_the_recorded_results_and_other_calls_are_the_finding
     assert report["data"][1]["after"]["tool_calls"] == [{"name": "memory", "arguments": other.arguments}]
     assert report["summary"]["tool_calls_changed"] == 2
     assert world.sql("SELECT * FROM memories") == memories
+
+
+def test_a_forced_call_and_a_compaction_in_mid_turn_are_replayed(world):
+    window(world, 6000, kind="openai-compatible", toml=MEMORY)
+    session = world.session(user="ada")
+    steps = (Reply(calls=[Call("memory", REMEMBER, "call_1")]), Reply("Noted."))
+    world.sim.script(*steps)
+    world.turn(session, "Remember it.", options={"tool_choice": "required"})
+    world.sim.script(*steps)
+    rehearse(world)
+    assert list(map(plain, sent(world.sim))) == list(map(plain, sent(world.sim, "turn")))
+
+    world.turn(session, "Long. " * 500)
+    steps = (Reply(calls=[Call("memory", REMEMBER, "call_2")]), Reply("Again."))
+    world.sim.script(steps[0], Fault(400, code="context_length_exceeded"), Reply("A summary."), steps[1])
+    world.turn(session, "Once more.")
+    world.expect_break("the forced choice is lifted, and the compaction", 2)
+    world.sim.script(*steps)
+    assert rehearse(world, turns=1)["data"][0]["after"]["text"] == "Again."
+    assert list(map(plain, sent(world.sim)[-2:])) == list(map(plain, sent(world.sim, "turn")[-3:-1]))
 
 
 def test_a_versions_tools_are_sent_and_erased_memory_is_not(world):
