@@ -1,4 +1,4 @@
-"""The bodies that ask for a refresh or push a profile."""
+"""The bodies that ask for a refresh or a rollback, or push a profile."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.values.epochs import Mode
 from app.values.guard import STEP_TIME, STEP_TURNS, Guard
 from app.values.profile import parse_duration
-from app.values.rollouts import RefreshRequest
+from app.values.rollouts import RefreshRequest, RollbackRequest
 
 _Duration = Annotated[
     float,
@@ -70,6 +70,15 @@ class RefreshIn(Body):
     def request(self, idempotency_key: str | None = None) -> RefreshRequest:
         guard = self.guard and Guard(**dict(self.guard))
         return RefreshRequest(**dict(self) | {"guard": guard}, idempotency_key=idempotency_key)
+
+
+class RollbackIn(Body):
+    mode: Mode = Mode.NEXT_TURN
+    version: Name | None = Field(default=None, description="Default: the stable version before the epoch.")
+    dry_run: bool = False
+
+    def request(self) -> RollbackRequest:
+        return RollbackRequest(**dict(self))
 
 
 class PushIn(Body):

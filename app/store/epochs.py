@@ -1,9 +1,11 @@
 """Reads and writes epochs. Recording one changes no session."""
 
 import msgspec
+from sqlalchemy.orm import aliased
 from sqlmodel import col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from app.store import dues
 from app.store.orm import as_value, given
 from app.store.tables import CounterRow, EpochRow, SessionRow, VersionRow
 from app.store.tx import Row, Tx
@@ -15,6 +17,7 @@ def _from_row(row: EpochRow) -> Epoch:
     decoded = {
         "estimate": row.estimate and msgspec.json.decode(row.estimate),
         "kept_settings": msgspec.json.decode(row.kept_settings or "[]"),
+        "withdrawn": (row.withdrawn or "").split(),
     }
     return as_value(vars(row) | decoded, Epoch)
 
@@ -41,6 +44,7 @@ def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
         "mode": epoch.mode.value,
         "estimate": epoch.estimate and dumps_text(epoch.estimate),
         "kept_settings": dumps_text(epoch.kept_settings),
+        "withdrawn": " ".join(epoch.withdrawn) or None,
     }
     scope = epoch.session_id or _scope_of(epoch.profile)
     tx.orm.add(EpochRow(scope=scope, idempotency_key=key, **msgspec.structs.asdict(epoch) | encoded))
@@ -66,21 +70,36 @@ def by_key(tx: Tx, key: str) -> Epoch | None:
     return _first(tx, select(EpochRow).filter_by(idempotency_key=key))
 
 
-def last_for_all(tx: Tx, profile: str) -> Epoch | None:
-    """Return the newest epoch that set the profile's default version."""
-    query = select(EpochRow).filter_by(scope=_scope_of(profile), percent=100)
+def rollback_of(tx: Tx, first_epoch: int) -> Epoch | None:
+    """Return the rollback of the rollout that began with this epoch."""
+    return _first(tx, select(EpochRow).filter_by(rolls_back=first_epoch))
+
+
+def making_stable(tx: Tx, profile: str, version: str) -> Epoch | None:
+    """Return the newest refresh for everyone that put this version in the place of another."""
+    query = select(EpochRow).filter_by(
+        scope=_scope_of(profile), percent=100, rolls_back=None, version=version
+    )
+    query = query.where(col(EpochRow.previous_version).is_distinct_from(version))
     return _first(tx, query.order_by(col(EpochRow.number).desc()))
 
 
 def superseding(tx: Tx, epoch: Epoch) -> Epoch | None:
-    """Return the first later epoch that sends all of this epoch's sessions to another version."""
-    reaches = col(EpochRow.percent) >= epoch.percent
+    """Return the first later epoch that withdraws this one's version, or sends all its sessions elsewhere."""
+    reaches = col(EpochRow.rolls_back).is_(None) & (EpochRow.percent >= (epoch.share or 100))
     if epoch.session_id is not None:
-        bucket = select(SessionRow.bucket).filter_by(id=epoch.session_id).scalar_subquery()
-        reaches = col(EpochRow.percent) * 100 > bucket + 0.5
+        reaches = select(SessionRow.id).filter_by(id=epoch.session_id).where(dues.in_share(EpochRow)).exists()
+    newer = aliased(EpochRow)
+    undone = select(newer.number).where(
+        newer.scope == _scope_of(epoch.profile),
+        newer.number > EpochRow.number,
+        newer.version != EpochRow.version,
+        col(newer.withdrawn).contains(EpochRow.version),
+    )
     modes = [epoch.mode.value, "next_turn", "when_cold", "append"]
-    later = _of_scopes(epoch.profile, epoch.session_id, epoch.number)
-    return _first(tx, later.where(EpochRow.version != epoch.version, reaches, col(EpochRow.mode).in_(modes)))
+    replaces = reaches & col(EpochRow.mode).in_(modes) & ~undone.exists()
+    later = _of_scopes(epoch.profile, epoch.session_id, epoch.number).where(EpochRow.version != epoch.version)
+    return _first(tx, later.where(replaces | col(EpochRow.withdrawn).contains(epoch.version)))
 
 
 def page(tx: Tx, profile: str | None, before: int | None, limit: int) -> list[Epoch]:

@@ -9,11 +9,11 @@ from app.errors import NotFound
 from app.store.blocks import block_id
 from app.store.tables import ProfileRow, VersionRow
 from app.store.tx import Row, Tx
-from app.values.base import Value, dumps
-from app.values.epochs import Head, Standing
+from app.values.base import Value, dumps, dumps_text
+from app.values.epochs import Candidate, Head, Standing
 from app.values.profile import ProfileConfig, Skill, Version
 
-HEAD_COLUMNS = ("default_version", "default_epoch", "files_version", "settings_version", "trials")
+HEAD_COLUMNS = Head.__struct_fields__
 _HEAD = ", ".join(HEAD_COLUMNS)
 
 
@@ -65,10 +65,22 @@ def versions(tx: Tx, profile: str) -> list[tuple[str, float]]:
     return tx.orm.all(query.order_by(col(VersionRow.created_at).desc(), VersionRow.id))
 
 
+def versions_since(tx: Tx, profile: str, *names: str) -> list[Version]:
+    """Return the versions that were published with or after the oldest of those named."""
+    published = dict(versions(tx, profile))
+    start = min((published[name] for name in names if name in published), default=0)
+    return [get_version(tx, profile, name) for name, at in published.items() if at >= start]
+
+
 def head_from(row: Row) -> Head:
-    trials = tuple((row["trials"] or "").split())
     return Head(
-        row["default_version"], row["default_epoch"], row["files_version"], row["settings_version"], trials
+        row["default_version"],
+        row["default_epoch"],
+        row["files_version"],
+        row["settings_version"],
+        tuple((row["trials"] or "").split()),
+        row["stable_version"],
+        msgspec.json.decode(row["candidate"], type=Candidate) if row["candidate"] else None,
     )
 
 
@@ -93,8 +105,8 @@ def standing(tx: Tx, profile: str) -> Standing | None:
 
 
 def set_head(tx: Tx, profile: str, new: Head) -> None:
-    fields: Row = msgspec.structs.asdict(new) | {"trials": " ".join(new.trials)}
-    tx.orm.put(ProfileRow(name=profile, **fields))
+    encoded: Row = {"trials": " ".join(new.trials), "candidate": new.candidate and dumps_text(new.candidate)}
+    tx.orm.put(ProfileRow(name=profile, **msgspec.structs.asdict(new) | encoded))
 
 
 def set_retired(tx: Tx, profile: str, at: float | None) -> None:

@@ -2,13 +2,13 @@
 
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import aliased
-from sqlmodel import and_, case, col, func, select
+from sqlmodel import and_, col, func, or_, select
 
+from app.store import dues
 from app.store.comparison import CLOCK_SKEW
 from app.store.orm import given
-from app.store.tables import IS_OPEN, CallRow, EpochRow, SessionRow, UptakeRow
+from app.store.tables import IS_OPEN, CallRow, EpochRow, SessionRow
 from app.store.tx import Tx
-from app.store.uptakes import COVERS
 from app.values.base import Value
 from app.values.epochs import Epoch
 from app.values.rollouts import Cost
@@ -17,10 +17,14 @@ _PROMPTED = col(SessionRow.version).is_not(None)
 
 
 class Scope(Value):
+    """Sessions that an epoch sends to one version: its share, or those outside it that it returns."""
+
     profile: str
     session_id: str | None
     buckets: int
-    """The size of the cohort."""
+    """The size of the share."""
+    holding: tuple[str, ...] = ()
+    """If given, the scope is the sessions outside the share that have one of these versions."""
 
 
 class Group(Value):
@@ -31,19 +35,13 @@ class Group(Value):
     warm_tokens: int
 
 
-class Held(Value):
-    """Sessions whose model has one version, by its prompt or by a note."""
-
-    version: str
-    behind: int
-    """1 if they lack the epoch that was asked about."""
-    open: int
-    lately: int
-
-
 def _is_covered(scope: Scope) -> ColumnElement[bool]:
     """Return the condition that a session is in the scope, is open and has a prompt."""
-    within = and_(SessionRow.profile == scope.profile, SessionRow.bucket < scope.buckets)
+    chosen = col(SessionRow.bucket) < scope.buckets
+    if scope.holding:
+        held = (col(each).in_(scope.holding) for each in (SessionRow.version, SessionRow.noted))
+        chosen = and_(~chosen, or_(*held))
+    within = and_(SessionRow.profile == scope.profile, chosen)
     return and_(within if scope.session_id is None else SessionRow.id == scope.session_id, _PROMPTED, IS_OPEN)
 
 
@@ -77,51 +75,56 @@ def recent_calls(tx: Tx, scope: Scope, warm_since: float, since: float, sample: 
     return list(times.values())
 
 
-def versions_held(tx: Tx, profile: str, session_id: str | None, since: float, epoch: int) -> list[Held]:
-    """Group the sessions by the version that their model has, starting with the oldest session's group.
+def answered(tx: Tx, profile: str) -> set[str]:
+    """Return the versions that have answered turns, in a profile that was never refreshed as a whole.
 
-    Ended sessions form groups too, since they show that a version was once in use.
+    A session that was refreshed on its own counts for the version that it had before.
     """
-    noted = (
-        select(EpochRow.version)
-        .join(UptakeRow, col(UptakeRow.epoch) == EpochRow.number)
-        .where(UptakeRow.epoch == SessionRow.epoch, UptakeRow.session_id == SessionRow.id)
+    before = select(EpochRow.previous_version).where(EpochRow.scope == SessionRow.id)
+    version = func.coalesce(
+        before.order_by(col(EpochRow.number)).limit(1).scalar_subquery(), SessionRow.version
+    )
+    query = select(version).select_from(SessionRow).filter_by(profile=profile, kind="native").distinct()
+    return set(tx.orm.values(query.where(_PROMPTED, col(SessionRow.touched_at).is_not(None))))
+
+
+def held(tx: Tx, profile: str) -> dict[str, int]:
+    """Count the open sessions by the version that their model has, from a note or else from the prompt."""
+    version = func.coalesce(SessionRow.noted, SessionRow.version)
+    query = select(version, func.count()).where(SessionRow.profile == profile, _PROMPTED, IS_OPEN)
+    return {str(name): count for name, count in tx.orm.all(query.group_by(version).order_by(version))}
+
+
+def waiting(tx: Tx, epoch: Epoch) -> int:
+    """Count the open sessions that are due the epoch, and that no later one sends to another version."""
+    later = aliased(EpochRow)
+    overtaking = select(later.number).where(
+        later.number > epoch.number, dues.is_due(later), dues.target(later) != dues.target(EpochRow)
     )
     query = (
-        select(
-            func.coalesce(noted.scalar_subquery(), SessionRow.version).label("held"),
-            case((SessionRow.epoch < epoch, 1), else_=0).label("behind"),
-            func.count().filter(IS_OPEN),
-            func.count().filter(IS_OPEN, col(SessionRow.updated_at) >= since),
-        )
+        select(func.count())
         .select_from(SessionRow)
-        .filter_by(kind="native", **given(profile=profile, id=session_id))
-        .where(_PROMPTED)
+        .filter_by(**given(profile=epoch.profile, id=epoch.session_id))
+        .join(EpochRow, col(EpochRow.number) == epoch.number)
+        .where(_PROMPTED, IS_OPEN, dues.is_due(EpochRow), ~overtaking.correlate_except(later).exists())
     )
-    return [
-        Held(*row) for row in tx.orm.all(query.group_by("held", "behind").order_by(func.min(SessionRow.id)))
-    ]
-
-
-def waiting(tx: Tx, scope: Scope, epoch: Epoch) -> int:
-    """Count the open sessions that lack the epoch, and that no later one sends to another version."""
-    later = select(EpochRow.number).where(
-        COVERS, EpochRow.number > epoch.number, EpochRow.version != epoch.version
-    )
-    query = select(func.count()).where(_is_covered(scope), SessionRow.epoch < epoch.number, ~later.exists())
     return tx.orm.first(query) or 0
 
 
 def actual_cost(tx: Tx, epoch: Epoch) -> Cost:
     """Return the cost of the breaks on the calls with which sessions first sent the epoch's prompt."""
-    earlier, of_epoch = aliased(CallRow), {"epoch": epoch.number, "version": epoch.version}
-    before = select(earlier.id).filter_by(session_id=CallRow.session_id, **of_epoch)
+    earlier = aliased(CallRow)
+    before = select(earlier.id).filter_by(
+        session_id=CallRow.session_id, epoch=epoch.number, version=CallRow.version
+    )
+    versions = [epoch.version, epoch.returns_to] if epoch.withdrawn else [epoch.version]
     tokens, usd = col(CallRow.lost_tokens), col(CallRow.lost_usd)
     unpriced = func.count() - func.count().filter(usd.is_not(None) | (tokens == 0))
     [(unmeasured, all_tokens, unknown, all_usd)] = tx.orm.all(
         select(func.count() - func.count(tokens), func.sum(tokens), unpriced, func.sum(usd))
-        .filter_by(profile=epoch.profile, **of_epoch)
+        .filter_by(profile=epoch.profile, epoch=epoch.number)
         .where(
+            col(CallRow.version).in_(versions),
             CallRow.at >= epoch.created_at - CLOCK_SKEW,
             col(CallRow.cause).in_(["system_prompt_rebuild", "model_switch", "settings_change"]),
             ~before.where(earlier.id < CallRow.id, col(earlier.prefix).is_not(None)).exists(),
@@ -138,7 +141,7 @@ def overdue(tx: Tx, *, active_since: float, grace: float, default_deadline: floa
     late = (
         func.coalesce(EpochRow.due_at, EpochRow.created_at + default_deadline) + grace < SessionRow.updated_at
     )
-    lacks = select(EpochRow.number).where(COVERS, EpochRow.number > SessionRow.epoch, late).exists()
+    lacks = select(EpochRow.number).where(late, dues.is_due(EpochRow)).exists()
     query = select(SessionRow.profile, func.count()).group_by(SessionRow.profile)
     return dict(tx.orm.all(query.where(SessionRow.updated_at >= active_since, IS_OPEN, _PROMPTED, lacks)))
 

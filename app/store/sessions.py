@@ -35,6 +35,7 @@ def _state_columns(state: State) -> dict[str, Any]:
     return {
         "state": dumps_text(state),
         "version": state.version,
+        "noted": state.newest_note,
         "epoch": state.epoch,
         "tokens": state.baseline and state.baseline.input_tokens,
     }
@@ -46,10 +47,10 @@ def insert(tx: Tx, session: Session) -> bool:
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata, chat_id, kind, title_state, title)
+                   client_metadata, chat_id, kind, title_state, title, noted)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata, :chat_id, :kind, :title_state, :title)
+                   :state, :metadata, :chat_id, :kind, :title_state, :title, :noted)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
@@ -62,7 +63,7 @@ def save(tx: Tx, session: Session, fence: int) -> int | None:
     """Store the state and return the count of unread notices, or None if the lease or revision changed."""
     unread: int | None = tx.value(
         """UPDATE sessions SET state = :state, version = :version, epoch = :epoch, tokens = :tokens,
-               revision = :revision, updated_at = :updated_at
+               noted = :noted, revision = :revision, updated_at = :updated_at
            WHERE id = :id AND fence = :fence AND revision = :revision - 1 RETURNING unread""",
         id=session.id,
         fence=fence,

@@ -59,6 +59,9 @@ class ProfileRow(Table, table=True):
     trials: str | None = column(str)
     """Version ids, with spaces between them."""
     retired_at: float | None = column(float)
+    stable_version: str | None = column(str)
+    candidate: str | None = column(str)
+    """The `Candidate`, as JSON."""
 
 
 class SourceRow(Table, table=True):
@@ -103,6 +106,10 @@ class EpochRow(Table, table=True):
     sessions: int = column(int)
     estimate: str | None = column(str)
     kept_settings: str | None = column(str)
+    first_epoch: int = counter()
+    rolls_back: int | None = column(int, index=True)
+    withdrawn: str | None = column(str)
+    """Version ids, with spaces between them."""
     idempotency_key: str | None = column(str)
     request_digest: str | None = column(str)
 
@@ -184,9 +191,10 @@ class SessionRow(Table, table=True):
     unread: int = counter()
     """Notices that no turn has carried yet."""
     version: str | None = column(str)
+    noted: str | None = column(str)
     epoch: int = column(int)
     tokens: int | None = column(int)
-    """This, `version` and `epoch` repeat what `state` says, for queries over many sessions."""
+    """This and the three above repeat what `state` says, for queries over many sessions."""
     input_tokens: int | None = column(int)
     cached_tokens: int | None = column(int)
     cache_write_tokens: int | None = column(int)

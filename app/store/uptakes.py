@@ -1,33 +1,17 @@
 """Records which running sessions got each epoch, and what the notes that told them cost."""
 
-from sqlmodel import Double, and_, col, delete, func, literal, select, update
+from collections.abc import Iterable
 
-from app.store.tables import EpochRow, SessionRow, UptakeRow
+from sqlmodel import Double, col, delete, func, literal, select, update
+
+from app.store.tables import SessionRow, UptakeRow
 from app.store.tx import Tx
 from app.values.rollouts import Cost
 
-COVERS = and_(
-    col(EpochRow.scope).in_([SessionRow.id, "/" + SessionRow.profile]),
-    EpochRow.mode != "new_sessions",
-    SessionRow.bucket + 0.5 < EpochRow.percent * 100,
-)
-"""Whether a row of `epochs` is meant for a running session."""
 
-
-def record(tx: Tx, session_id: str, ticket: int, after: int, epoch: int) -> None:
-    """Record the epochs that a session crossed, except those that another version had overtaken."""
-    crossed = (COVERS, EpochRow.number > after, EpochRow.number <= epoch)
-    reached = select(EpochRow.version).filter_by(number=epoch).correlate(None).scalar_subquery()
-    overtaken = select(func.coalesce(func.max(EpochRow.number), 0)).where(
-        *crossed, reached != EpochRow.version
-    )
-    taken = select(EpochRow.number, SessionRow.id, literal(ticket)).where(
-        SessionRow.id == session_id,
-        *crossed,
-        overtaken.correlate(SessionRow).scalar_subquery() < EpochRow.number,
-    )
-    adding = tx.orm.insert(UptakeRow).from_select(["epoch", "session_id", "ticket"], taken)
-    tx.orm.run(adding.on_conflict_do_nothing())
+def record(tx: Tx, session_id: str, ticket: int, epochs: Iterable[int]) -> None:
+    if rows := [{"epoch": epoch, "session_id": session_id, "ticket": ticket} for epoch in epochs]:
+        tx.orm.run(tx.orm.insert(UptakeRow).values(rows).on_conflict_do_nothing())
 
 
 def take_back(tx: Tx, session_id: str, ticket: int) -> None:

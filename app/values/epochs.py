@@ -19,34 +19,75 @@ class Epoch(Value):
     session_id: str | None
     version: str
     previous_version: str | None
+    """The stable version before it, or its one session's version. None if that is unknown."""
     mode: Mode
     percent: float
     due_at: float | None
     """When the prompt is rebuilt at the latest; None if it may wait for ever."""
     requested_by: str
     created_at: float
-    sessions: int
+    sessions: int = 0
     estimate: dict[str, Any] | None = None
     kept_settings: tuple[str, ...] = ()
     """The keys of profile.toml that a rollback left as they were."""
     request_digest: str | None = None
     """The digest of the request that recorded it. Earlier releases kept none."""
+    first_epoch: int = 0
+    """The epoch that began its rollout. A canary's steps share it, up to the one for everyone."""
+    rolls_back: int | None = None
+    """For a rollback, the `first_epoch` of the rollout that it undoes."""
+    withdrawn: tuple[str, ...] = ()
+    """The versions that it takes from every session to which it does not itself give them."""
+
+    @property
+    def share(self) -> float:
+        """The percentage of sessions to which it gives its version. A rollback only withdraws."""
+        return self.percent if self.rolls_back is None else 0
+
+    @property
+    def returns_to(self) -> str:
+        """The version that takes the place of a withdrawn one."""
+        return (self.rolls_back is None and self.previous_version) or self.version
+
+
+class Candidate(Value):
+    """The version that a canary is trying."""
+
+    version: str
+    percent: float
+    epoch: int
+    """The canary's newest step."""
+    first_epoch: int
+    settings_version: str
+    """The version whose addresses, permissions and budgets apply to its sessions."""
+    withdrawn_with: tuple[str, ...] = ()
+    """The other versions that are withdrawn when it is."""
 
 
 class Head(Value):
     default_version: str
+    """What a new session gets outside a canary: stable, or an edit that `publish = "auto"` has published."""
     default_epoch: int
-    """The epoch that set the default. Canaries and single-session epochs up to it are outdated."""
+    """The newest epoch when a refresh or an edit set the default. A first prompt ignores those up to it."""
     files_version: str
-    """The files' version when they last set the default. A rollback holds until they give another."""
+    """The files' version when they were last published. A rollback holds until they give another."""
     settings_version: str | None = None
-    """After a rollback, the default version combined with the settings that the rollback kept."""
+    """The default version combined with newer settings, such as those that a rollback kept."""
     trials: tuple[str, ...] = ()
-    """Versions newer than the default that a cohort or a session is trying, with their own settings."""
+    """The versions that single sessions were refreshed to since then, which have their own settings."""
+    stable_version: str | None = None
+    """None until the profile's first refresh."""
+    candidate: Candidate | None = None
 
     @property
     def current_version(self) -> str:
         return self.settings_version or self.default_version
+
+    def settings_of(self, version: str) -> str:
+        """Return the version whose addresses, permissions and budgets apply to a session on `version`."""
+        if self.candidate is not None and version == self.candidate.version:
+            return self.candidate.settings_version
+        return version if version in self.trials else self.current_version
 
 
 class Standing(Value):

@@ -34,8 +34,6 @@ class RefreshRequest(Value):
     preview: Preview | None = None
     """An earlier dry run's result. Nothing is recorded if that is out of date."""
     idempotency_key: str | None = None
-    if_candidate: int | None = None
-    """Nothing is recorded unless this epoch is still the newest step of the profile's candidate."""
     steps: tuple[float, ...] | None = None
     """The shares of a guarded rollout. The three fields below go with it, and None means their default."""
     step_turns: int | None = None
@@ -62,8 +60,6 @@ class RollbackRequest(Value):
     version: str | None = None
     """The version to restore, in place of the recorded one."""
     dry_run: bool = False
-    if_candidate: int | None = None
-    """Nothing is recorded unless this epoch is still the newest step of the profile's candidate."""
 
 
 class Cost(Value):
@@ -109,8 +105,10 @@ class _EpochOut(Out):
     previous_version: str | None = Field(
         description="The stable version before it, or its one session's version. Null if that is unknown."
     )
-    rolls_back: int | None = Field(None, description="For a rollback, the `first_epoch` of what it undoes.")
-    withdrawn: tuple[str, ...] = Field((), description="The versions that it takes from sessions outside it.")
+    rolls_back: int | None = Field(description="For a rollback, the `first_epoch` of what it undoes.")
+    withdrawn: tuple[str, ...] = Field(
+        description="The versions that it takes away, such as an earlier candidate."
+    )
     mode: Mode
     percent: float
     due_at: datetime | None = Field(description="From then on, a session's next turn rebuilds its prompt.")
@@ -125,7 +123,7 @@ class RefreshOut(_EpochOut):
     estimate: CostOut
     estimates: dict[Mode, CostOut] = Field(description="Each mode's cost, if all warm sessions return.")
     other_versions: dict[str, int] = Field(
-        {}, description="How many open sessions hold each version other than this one and the previous one."
+        description="How many open sessions hold each version other than this one and the previous one."
     )
     warnings: tuple[str, ...] = Field(
         description="For example, skipped files or settings that a rollback keeps."
@@ -141,10 +139,10 @@ class RolloutOut(_EpochOut):
     estimate: CostOut | None
     superseded_by: int | None = Field(description="The epoch that sent its sessions to another version.")
     superseded_at: datetime | None
-    first_epoch: int = Field(0, description="The epoch that began its rollout. A canary's steps share it.")
-    can_roll_back: bool = False
+    first_epoch: int = Field(description="The epoch that began its rollout. A canary's steps share it.")
+    can_roll_back: bool
     rollback_version: str | None = Field(
-        None, description="What a rollback would restore. Null if it cannot be done, or must name a version."
+        description="What a rollback would restore. Null if it cannot be done, or must name a version."
     )
 
 
@@ -182,10 +180,8 @@ class CandidateOut(Out):
 class ProfileOut(Out):
     name: str
     version: str = Field(description="The version that a new session gets, unless it is in a canary.")
-    stable_version: str | None = Field(
-        None, description="The version of the last full refresh. Null if unknown."
-    )
-    candidate: CandidateOut | None = None
+    stable_version: str | None = Field(description="The version of the last full refresh. Null if unknown.")
+    candidate: CandidateOut | None
     provider: str
     model: str
     publish: str

@@ -168,6 +168,11 @@ class State(Value):
         return max(self.applied_epoch, self.noted_epoch)
 
     @property
+    def newest_note(self) -> str | None:
+        """The version that the model was told of by a note, unless its prompt is newer than that."""
+        return self.noted_version if self.noted_epoch >= self.applied_epoch else None
+
+    @property
     def will_break(self) -> bool:
         """Whether the next request will not extend the last committed one, or there is none."""
         last = self.baseline and (self.baseline.prefix, self.baseline.generation)

@@ -13,7 +13,7 @@ from app.routers.http.deps import (
 )
 from app.routers.http.routing import api_router
 from app.schemas.common import Page, page_of
-from app.schemas.refresh import PushIn, RefreshIn
+from app.schemas.refresh import PushIn, RefreshIn, RollbackIn
 from app.values.rollouts import ProfileOut, RefreshOut, RolloutDetailOut, RolloutOut, SourceOut, VersionOut
 
 router = api_router("refresh")
@@ -43,6 +43,14 @@ async def list_refreshes(
 async def get_refresh(epoch: int, services: ServicesDep, admin: AdminDep) -> RolloutDetailOut:
     """Get a refresh: who asked for it, what changed, its progress and cost, and how the versions compare."""
     return await services.refreshes.progress.of(epoch)
+
+
+@router.post("/refresh/{epoch}/rollback")
+async def roll_back(
+    epoch: int, services: ServicesDep, admin: AdminDep, body: RollbackIn | None = None
+) -> RefreshOut:
+    """Withdraw a canary or the last refresh for everyone. Only the sessions that have it move."""
+    return await services.refreshes.rollback(admin, epoch, (body or RollbackIn()).request())
 
 
 @router.get("/profiles", response_model=Page[ProfileOut])

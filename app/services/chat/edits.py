@@ -75,7 +75,7 @@ def rewrite(
     changed = _with_log(conversation, tuple(entries)).with_state(round=writer.round)
     if same < len(conversation.log):  # notes on a new prompt may have gone, and are then due again
         changed = changed.with_state(
-            noted_epoch=base.state.noted_epoch, noted_version=base.state.noted_version
+            noted_epoch=base.state.noted_epoch, noted_version=base.state.noted_version, checked_epoch=0
         )
 
     lines = [line for message in writer.shown for line in transcript_of(message)]

@@ -9,10 +9,12 @@ from xxhash import xxh3_64_hexdigest
 
 from app.errors import Conflict, SessionEnded, StoreUnavailable
 from app.providers import Wire, wire_of
+from app.services.profiles import epochs
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Lease, LeaseLost
 from app.services.runtime.metrics import Metrics
 from app.store import blocks, log, session_queue, sessions, uptakes
+from app.store import epochs as epoch_rows
 from app.store.database import Database
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
@@ -217,17 +219,20 @@ def write_changes(
     saved = put_blocks(tx, changed.replace(session=session), stored)
     if (unread := sessions.save(tx, saved.session, lease.ticket)) is None:
         raise LeaseLost
-    _write_uptakes(tx, lease, stored.state, saved.state)
+    _write_uptakes(tx, lease, stored, saved.state)
     _write_log(tx, stored, saved)
     return saved, unread
 
 
-def _write_uptakes(tx: Tx, lease: Lease, before: State, after: State) -> None:
+def _write_uptakes(tx: Tx, lease: Lease, stored: Conversation, after: State) -> None:
     """Record the epochs that a running session has got, or remove those that this lease has undone."""
+    session, before = stored.session, stored.state
     if after.epoch < before.epoch:
         uptakes.take_back(tx, lease.session_id, lease.ticket)
     elif after.epoch > before.epoch and before.version is not None:
-        uptakes.record(tx, lease.session_id, lease.ticket, before.epoch, after.epoch)
+        since = epoch_rows.between(tx, session.profile, session.id, before.epoch, stored.newest_epoch)
+        taken = epochs.taken(epochs.dues(since, session.bucket, before), before.epoch, after.epoch)
+        uptakes.record(tx, lease.session_id, lease.ticket, taken)
 
 
 def _write_log(tx: Tx, stored: Conversation, saved: Conversation) -> None:

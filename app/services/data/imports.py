@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from app.errors import NotFound
 from app.providers import wire_for
@@ -73,12 +74,12 @@ class Importer:
     ) -> Conversation:
         """Set the session's epoch, so that the refreshes recorded here after its version apply to it."""
         pinned_version, applied_epoch = conversation.pinned_version, conversation.head.default_epoch
-        if pinned_version.id != conversation.head.default_version:
+        noted = await self._known(pinned_version.profile, noted_version)
+        for held in {pinned_version.id, (noted or pinned_version).id} - {conversation.head.default_version}:
             reflected = await self._core.database.read(
-                lambda tx: epoch_rows.last_within(tx, pinned_version.profile, pinned_version.id)
+                partial(epoch_rows.last_within, profile=pinned_version.profile, version=held)
             )
             applied_epoch = min(applied_epoch, reflected)
-        noted = await self._known(pinned_version.profile, noted_version)
         return conversation.with_state(
             version=pinned_version.id,
             applied_epoch=applied_epoch,

@@ -129,7 +129,7 @@ class Boundaries:
         since = await self.database.read(
             lambda tx: epoch_rows.between(tx, session.profile, session.id, state.applied_epoch, newest)
         )
-        return epochs.fold(since, session.bucket)
+        return epochs.fold(epochs.dues(since, session.bucket, state))
 
     async def _first_prompt(
         self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int

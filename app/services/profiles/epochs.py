@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import takewhile
 
 from app.values.base import Value
 from app.values.epochs import Epoch, Head, Mode
 from app.values.parity import Timing
+from app.values.sessions import State
 
 BUCKETS = 10_000
 
@@ -35,28 +37,69 @@ def cohort_size(percent: float) -> int:
     return round(percent * BUCKETS / 100)
 
 
-def _in_cohort(epochs: Sequence[Epoch], bucket: int) -> list[Epoch]:
-    return [epoch for epoch in epochs if bucket < cohort_size(epoch.percent)]
+def _in_share(percent: float, bucket: int) -> bool:
+    return bucket < cohort_size(percent)
 
 
-def fold(epochs: Sequence[Epoch], bucket: int) -> Pending | None:
-    """Combine epochs into the newest version at the earliest due time, so that none delays an urgent one."""
-    covering = [epoch for epoch in _in_cohort(epochs, bucket) if epoch.mode is not Mode.NEW_SESSIONS]
-    if not covering:
+def dues(epochs: Sequence[Epoch], bucket: int, state: State) -> list[Epoch]:
+    """Return the epochs that move a session, oldest first, each with the version that it sends it to.
+
+    An epoch gives its version to its share. A session that has a version which it withdraws returns to
+    stable, and one that was only due that version forgets it. `store/dues.py` says the same in SQL.
+    """
+    gifts: list[Epoch] = []
+    returns: list[Epoch] = []
+    for epoch in epochs:
+        inside = _in_share(epoch.share, bucket)
+        gone = [version for version in epoch.withdrawn if not (inside and version == epoch.version)]
+        noted = state.newest_note if state.noted_epoch < epoch.number else None
+        returns = [due.replace(version=epoch.returns_to) if due.version in gone else due for due in returns]
+        if epoch.mode is Mode.NEW_SESSIONS:  # a note stands, so the prompt must still follow it
+            gifts = [
+                due
+                for due in gifts
+                if due.version not in gone or (due.version == noted and due.number <= state.noted_epoch)
+            ]
+            continue
+        gifts = [due for due in gifts if due.version not in gone]
+        returned_by_note = gone and not inside and state.noted_epoch == epoch.number
+        if state.version in gone or noted in gone or returned_by_note:
+            returns.append(epoch.replace(version=epoch.returns_to))
+        if inside:
+            gifts.append(epoch)
+    return sorted(returns + gifts, key=lambda due: due.number)
+
+
+def fold(due: Sequence[Epoch]) -> Pending | None:
+    """Combine dues into the newest version at the earliest due time, so that none delays an urgent one."""
+    if not due:
         return None
     return Pending(
-        epoch=covering[-1].number,
-        version=covering[-1].version,
-        due_at=min((epoch.due_at for epoch in covering if epoch.due_at is not None), default=None),
-        urgent=any(epoch.mode is Mode.NEXT_TURN for epoch in covering),
-        newest_append=max((epoch.number for epoch in covering if epoch.mode is Mode.APPEND), default=0),
+        epoch=due[-1].number,
+        version=due[-1].version,
+        due_at=min((epoch.due_at for epoch in due if epoch.due_at is not None), default=None),
+        urgent=any(epoch.mode is Mode.NEXT_TURN for epoch in due),
+        newest_append=max((epoch.number for epoch in due if epoch.mode is Mode.APPEND), default=0),
     )
 
 
+def taken(due: Sequence[Epoch], after: int, last: int) -> list[int]:
+    """Return the epochs that a session got by moving from `after` to `last`, less those overtaken."""
+    versions = {epoch.number: epoch.version for epoch in due if after < epoch.number <= last}
+    return list(takewhile(lambda number: versions[number] == versions.get(last), reversed(versions)))
+
+
 def first_version(head: Head, since_default: Sequence[Epoch], bucket: int) -> str:
-    """Return the version of a session's first prompt."""
-    covering = _in_cohort(since_default, bucket)
-    return covering[-1].version if covering else head.default_version
+    """Return the version of a session's first prompt: that of its share, unless it was refreshed alone."""
+    usual = version = head.default_version
+    if head.candidate is not None and _in_share(head.candidate.percent, bucket):
+        usual = version = head.candidate.version
+    for epoch in since_default:
+        if epoch.session_id is not None:
+            version = epoch.version
+        elif _in_share(epoch.share, bucket) or version in epoch.withdrawn:
+            version = usual
+    return version
 
 
 def timing(pending: Pending | None, now: float, *, free: bool) -> Timing | None:

@@ -3,74 +3,117 @@
 from app.services.profiles import settings
 from app.store import profiles
 from app.store.tx import Tx
-from app.values.epochs import Epoch, Head
+from app.values.epochs import Candidate, Epoch, Head
 from app.values.profile import ProfileConfig, Version
 
 
 def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
-    """Return whether the files still hold what a rollback took back."""
-    if head.files_version == head.default_version or files.id in (head.default_version, *head.trials):
+    """Return whether the model would see in the files what it did when another version was put over them."""
+    if head.candidate or head.files_version == head.default_version:
         return False
-    if files.id == head.files_version:
-        return True
+    if files.id in (head.default_version, *head.trials):
+        return False
     then = profiles.find_version(tx, files.profile, head.files_version)
     return then is not None and settings.same_to_the_model(then, files)
 
 
 def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, now: float) -> Head:
-    """Make the files the default for new sessions. While a rollback holds, take only their settings."""
+    """Make the files the default. During a canary or while a rollback holds, take only their settings."""
     profiles.put_version(tx, files, now)
-    if head is not None and is_withdrawn(tx, head, files):
-        default = profiles.get_version(tx, files.profile, head.default_version)
-        new = head.replace(files_version=files.id, settings_version=_store_merged(tx, default, files, now))
+    if head is not None and (head.candidate or is_withdrawn(tx, head, files)):
+        new = _with_settings_of(tx, head.replace(trials=()), files, now)
     else:
-        new = Head(files.id, newest_epoch, files.id)
+        new = Head(files.id, newest_epoch, files.id, stable_version=head.stable_version if head else None)
     profiles.set_head(tx, files.profile, new)
     return new
 
 
-def publish_epoch(tx: Tx, epoch: Epoch, version: Version, files_version: str | None) -> None:
-    """Move the head for a refresh. `files_version` is the source's version, or None if it is unreadable."""
-    profiles.put_version(tx, version, epoch.created_at)
-    head = profiles.head(tx, epoch.profile)
-    if head is None:
-        profiles.set_head(tx, epoch.profile, Head(version.id, epoch.number, version.id))
+def publish_epoch(tx: Tx, epoch: Epoch, version: Version, in_force: Version, *, from_files: bool) -> None:
+    """Move the head as the epoch says. `in_force` has the settings that go with its version."""
+    now = epoch.created_at
+    for each in (version, in_force):
+        profiles.put_version(tx, each, now)
+    standing = profiles.standing(tx, epoch.profile)
+    head = standing.head if standing else Head(version.id, epoch.number, version.id)
+
+    if epoch.session_id is not None:
+        if from_files and version.id not in (head.default_version, *head.trials):
+            head = head.replace(trials=(*head.trials, version.id))
+        profiles.set_head(tx, epoch.profile, head)
         return
 
-    is_rollback = version.id not in (files_version, *head.trials)
-    if epoch.session_id is None and epoch.percent == 100:
-        new = Head(version.id, epoch.number, head.files_version)
-        if files_version is not None and files_version in (version.id, *head.trials):
-            new = new.replace(files_version=files_version)
-        if is_rollback:
-            newest = profiles.get_version(tx, epoch.profile, head.current_version)
-            new = new.replace(settings_version=_store_merged(tx, version, newest, epoch.created_at))
-    elif not is_rollback and version.id != head.default_version:
-        new = head.replace(trials=tuple(dict.fromkeys((*head.trials, version.id))))
-    elif epoch.session_id is None and files_version is not None and files_version in head.trials:
-        new = head.replace(  # a canary is taken back from its cohort
-            files_version=files_version,
-            trials=tuple(trial for trial in head.trials if trial != files_version),
-        )
+    was_auto = profiles.get_version(tx, epoch.profile, head.current_version).config.publish == "auto"
+    head = head.replace(
+        files_version=version.id if from_files else head.files_version,
+        trials=tuple(trial for trial in head.trials if trial not in epoch.withdrawn),
+        candidate=None,
+    )
+    if epoch.share == 100:
+        head = _with_stable(head, version, in_force).replace(default_epoch=epoch.number, trials=())
     else:
-        return
-    profiles.set_head(tx, epoch.profile, new)
+        stable = profiles.get_version(tx, epoch.profile, epoch.returns_to)
+        kept = combined(tx, stable, profiles.get_version(tx, epoch.profile, head.current_version))
+        profiles.put_version(tx, kept, now)
+        head = _with_stable(head, stable, kept)
+        if version.id != stable.id:
+            twins = twins_of(tx, version, stable.id)
+            head = head.replace(
+                candidate=Candidate(
+                    version.id, epoch.percent, epoch.number, epoch.first_epoch, in_force.id, twins
+                )
+            )
+        if from_files and was_auto and standing and not standing.pushed:
+            head = _with_settings_of(tx, head, version, now)
+    profiles.set_head(tx, epoch.profile, head)
 
 
-def settings_after_rollback(tx: Tx, old: Version, newest: Version) -> ProfileConfig:
+def combined(tx: Tx, old: Version, newest: Version) -> Version:
+    """Return `old` with the newest settings that the model does not see. Nothing is stored."""
     since = []
     if settings.removed_servers(old.config, newest.config):
-        published = dict(profiles.versions(tx, old.profile))
-        later = (name for name, at in published.items() if at >= published.get(old.id, 0))
-        since = [profiles.get_version(tx, old.profile, name).config for name in later]
-    return settings.rolled_back(old.config, newest.config, since)
+        since = [each.config for each in profiles.versions_since(tx, old.profile, old.id)]
+    return _with_config(old, settings.rolled_back(old.config, newest.config, since))
 
 
-def _store_merged(tx: Tx, old: Version, newest: Version, now: float) -> str | None:
-    """Store `old` with the newest settings, and return that version's id, or None if nothing differs."""
-    config = settings_after_rollback(tx, old, newest)
-    if config == old.config:
-        return None
-    merged = profiles.version_of(old.profile, config, old.static, old.skills, listed=False)
-    profiles.put_version(tx, merged, now)
-    return merged.id
+def twins_of(tx: Tx, version: Version, stable: str) -> tuple[str, ...]:
+    """Return the recent versions that the model cannot tell from this one, unless stable is such a one."""
+    recent = profiles.versions_since(tx, version.profile, version.id, stable)
+    twins = [
+        each.id for each in recent if each.id != version.id and settings.same_to_the_model(each, version)
+    ]
+    return () if stable in twins else tuple(twins)
+
+
+def _with_stable(head: Head, stable: Version, in_force: Version) -> Head:
+    settings_version = None if in_force.id == stable.id else in_force.id
+    return head.replace(
+        stable_version=stable.id, default_version=stable.id, settings_version=settings_version
+    )
+
+
+def _with_config(version: Version, config: ProfileConfig) -> Version:
+    if config == version.config:
+        return version
+    return profiles.version_of(version.profile, config, version.static, version.skills, listed=False)
+
+
+def _with_settings_of(tx: Tx, head: Head, files: Version, now: float) -> Head:
+    """Give the default and the candidate what was edited in the files, short of what the model sees.
+
+    Taking the files' other settings too would let a canary's own, such as an address, out of its share.
+    """
+    before = profiles.get_version(tx, files.profile, head.files_version)
+
+    def follow(name: str) -> str:
+        version, in_force = (
+            profiles.get_version(tx, files.profile, each) for each in (name, head.settings_of(name))
+        )
+        old, new = (combined(tx, version, each).config for each in (before, files))
+        followed = _with_config(version, settings.edited(in_force.config, old, new))
+        profiles.put_version(tx, followed, now)
+        return followed.id
+
+    candidate = head.candidate and head.candidate.replace(settings_version=follow(head.candidate.version))
+    return head.replace(
+        files_version=files.id, settings_version=follow(head.default_version), candidate=candidate
+    )

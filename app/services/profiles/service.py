@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
 from cachetools import LRUCache
 
@@ -22,6 +23,8 @@ from app.values.profile import ProfileFiles, Version
 from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class Profiles:
@@ -47,9 +50,15 @@ class Profiles:
 
     async def in_force(self, pinned_version: Version, head: Head) -> Version:
         """Return the version whose addresses, permissions and budgets apply: the newest, or a canary."""
-        if pinned_version.id == head.current_version or pinned_version.id in head.trials:
+        if (name := head.settings_of(pinned_version.id)) == pinned_version.id:
             return pinned_version
-        return await self.version(pinned_version.profile, head.current_version)
+        return await self.version(pinned_version.profile, name)
+
+    async def publish(self, change: Callable[[Tx], T]) -> T:
+        """Run the transaction of an edit, a push or a refresh, and have copies of settings read again."""
+        result = await self._database.write(change)
+        self.publications += 1
+        return result
 
     async def read(self, profile: str) -> Version:
         """Return the version that the profile's source gives now, without storing it."""
@@ -135,9 +144,7 @@ class Profiles:
                 publishing.publish_edit(tx, now.head if now else None, version, newest_epoch, self._clock())
             )
 
-        standing = await self._database.write(publish)
-        self.publications += 1
-        return standing
+        return await self.publish(publish)
 
 
 def admits(version: Version, tenant: str) -> bool:

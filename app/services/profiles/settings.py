@@ -17,6 +17,7 @@ _VERSIONED = (
     "client_tools",
 )
 _VERSIONED_OF_PROVIDER = ("kind", "extra", "context_window", "max_output_tokens")
+_ACCESS = ("tenants", "users", "budget")
 
 
 def same_to_the_model(one: Version, other: Version) -> bool:
@@ -61,6 +62,25 @@ def rolled_back(old: ProfileConfig, newest: ProfileConfig, since: Sequence[Profi
         return ProfileConfig.model_validate(merged)
     except ValidationError:  # such as a [review] that needs a toolset which the old version lacks
         return newest
+
+
+def edited(in_force: ProfileConfig, before: ProfileConfig, after: ProfileConfig) -> ProfileConfig:
+    """Return the settings in force, with what an edit changed, and with the tenants, users and budgets."""
+    base, old, new = (each.model_dump(mode="json", exclude_unset=True) for each in (in_force, before, after))
+    try:
+        return ProfileConfig.model_validate(_with(_patched(base, old, new), new, _ACCESS))
+    except ValidationError:  # the edit builds on a setting that is not in force
+        return after
+
+
+def _patched(table: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Return `table` with each difference between `old` and `new`, at any depth."""
+    changed = tuple(name for name in {**old, **new} if old.get(name) != new.get(name))
+    return _with(table, new, changed) | {
+        name: _patched(table[name], old[name], new[name])
+        for name in changed
+        if all(isinstance(each.get(name), dict) for each in (table, old, new))
+    }
 
 
 def _guards(old: ProfileConfig, name: str, later: Sequence[ProfileConfig]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
 from app.values.messages import text_tokens
 from app.values.profile import ProfileConfig, ProfileFiles, Version
-from app.values.rollouts import Preview, RefreshOut, RefreshRequest
+from app.values.rollouts import Preview, RefreshRequest
 
 
 def check_request(request: RefreshRequest) -> None:
@@ -26,15 +26,6 @@ def check_request(request: RefreshRequest) -> None:
     ):
         if wrong:
             raise Invalid("invalid_request", detail)
-
-
-def check_staged(config: ProfileConfig) -> None:
-    if config.publish != "refresh":
-        raise Invalid(
-            "publish_is_auto",
-            'percent: with publish = "auto", every new session would get the edit. '
-            'Set publish = "refresh" in profile.toml, and refresh the whole profile once before the edit.',
-        )
 
 
 def check_not_emptied(profile: str, before: ProfileConfig, files: ProfileFiles) -> None:
@@ -56,22 +47,19 @@ async def check_fits(targets: Targets, version: Version) -> None:
         )
 
 
-def check_preview(tx: Tx, preview: Preview | None, report: RefreshOut) -> None:
+def check_preview(tx: Tx, preview: Preview | None, asked: Epoch) -> None:
     """Refuse an outdated dry run. Hold the epoch counter's lock, so that only one confirmation passes."""
     if preview is None:
         return
-    if preview.version != report.version:
+    if preview.version != asked.version:
         raise Conflict("preview_outdated", "The files changed after the dry run.")
-    if any(epoch.number > preview.newest_epoch for epoch in epochs.page(tx, report.profile, None, 1)):
+    if any(epoch.number > preview.newest_epoch for epoch in epochs.page(tx, asked.profile, None, 1)):
         raise Conflict("preview_outdated", "The profile was refreshed after the dry run.")
 
 
-def check_repeats(request: RefreshRequest, report: RefreshOut, earlier: Epoch) -> None:
+def check_repeats(asked: Epoch, earlier: Epoch) -> None:
     """Refuse a key that comes back with a request that differs in any field."""
-    if earlier.profile != report.profile or earlier.request_digest not in (
-        None,
-        request.digest(report.profile),
-    ):
+    if earlier.profile != asked.profile or earlier.request_digest not in (None, asked.request_digest):
         raise Invalid(
             "idempotency_key_reused", "This Idempotency-Key was used for another refresh. Use a new key."
         )

@@ -10,6 +10,7 @@ from app.services.cache_model.terms import Terms
 from app.services.core import Core
 from app.services.model_calls.parity import EXPIRY_MARGIN, is_cold
 from app.services.model_calls.targets import Target
+from app.services.profiles.epochs import cohort_size
 from app.services.refresh import changes
 from app.services.turns.notes import note_cost
 from app.store import openings, rollouts
@@ -17,7 +18,7 @@ from app.store.openings import Opening
 from app.store.rollouts import Group, Scope
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.epochs import Mode
+from app.values.epochs import Epoch, Mode
 from app.values.idle import Start, Trace, TracedRequest
 from app.values.messages import text_tokens
 from app.values.parity import Cause
@@ -30,8 +31,9 @@ _Sample = list[tuple[int, Opening]]
 
 
 class Survey(Value):
-    groups: dict[str, Group]
-    """The covered sessions, by the version that they are on."""
+    sessions: int
+    """How many sessions move."""
+    warm: int
     costs: dict[Mode, Cost]
 
 
@@ -39,12 +41,24 @@ class Estimator:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def survey(self, scope: Scope, new: Version, deadline: float | None) -> Survey:
+    async def survey(self, epoch: Epoch, new: Version, deadline: float | None) -> Survey:
+        """Count and price the epoch's share, and the sessions outside it that return to stable."""
+        scope, parts = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.share)), []
+        if epoch.share:
+            parts.append(await self._survey(scope, new, deadline))
+        if epoch.withdrawn and epoch.share < 100:
+            stable = await self._core.profiles.version(epoch.profile, epoch.returns_to)
+            parts.append(await self._survey(scope.replace(holding=epoch.withdrawn), stable, deadline))
+        costs = {mode: total([part.costs[mode] for part in parts]) for mode in Mode}
+        moving = [] if epoch.mode is Mode.NEW_SESSIONS else parts
+        return Survey(sum(part.sessions for part in moving), sum(part.warm for part in moving), costs)
+
+    async def _survey(self, scope: Scope, new: Version, deadline: float | None) -> Survey:
         now, target = self._core.clock(), await self._core.targets.of_profile(new.config)
         lifetime = target.traits.lifetime
         by_lifetime = {lifetime: await self._census(scope, now, lifetime)}
 
-        groups: dict[str, Group] = {}
+        groups: list[Group] = []
         sample, notes, stale_tokens = _Sample(), [], 0.0
         for version_id in by_lifetime[lifetime]:
             old = await self._core.profiles.version(scope.profile, version_id)
@@ -54,7 +68,7 @@ class Estimator:
                 old_lifetime = lifetime
             if old_lifetime not in by_lifetime:
                 by_lifetime[old_lifetime] = await self._census(scope, now, old_lifetime)
-            groups[version_id] = group = by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0))
+            groups.append(group := by_lifetime[old_lifetime].get(version_id, Group(0, 0, 0)))
             alters_all = changes.alters_prefix(old, new)
             alters_tools = changes.alters_client_tools(old, new, takes_updates=target.traits.takes_updates)
             if group.warm and (alters_all or alters_tools):
@@ -75,7 +89,7 @@ class Estimator:
             Mode.APPEND: total([*notes, forced]),
             Mode.NEW_SESSIONS: FREE,
         }
-        return Survey(groups, costs)
+        return Survey(sum(group.sessions for group in groups), sum(group.warm for group in groups), costs)
 
     async def _census(self, scope: Scope, now: float, lifetime: float | None) -> dict[str, Group]:
         since = _warm_since(now, lifetime)

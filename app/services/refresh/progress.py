@@ -4,13 +4,12 @@ import msgspec
 
 from app.errors import NotFound
 from app.services.core import Core
-from app.services.profiles.epochs import cohort_size
-from app.services.refresh import changes
+from app.services.refresh import changes, stable
 from app.services.refresh.estimate import total
 from app.store import comparison, epochs, profiles, rollouts, uptakes
-from app.store.rollouts import Scope
 from app.store.tx import Tx
-from app.values.epochs import Epoch, Mode
+from app.values.epochs import Epoch
+from app.values.profile import Version
 from app.values.rollouts import RolloutDetailOut, RolloutOut, VersionFigures
 
 _GRACE = 600
@@ -31,10 +30,14 @@ class Progress:
             "profile",
         )
 
-    async def of(self, number: int) -> RolloutDetailOut:
+    async def epoch(self, number: int) -> Epoch:
         read = self._core.database.read
         if not 0 < number < 2**63 or (epoch := await read(lambda tx: epochs.find(tx, number))) is None:
             raise NotFound("epoch", number)
+        return epoch
+
+    async def of(self, number: int) -> RolloutDetailOut:
+        read, epoch = self._core.database.read, await self.epoch(number)
         rollout = await self.rollout(epoch)  # first, so that the cost covers every session that it counts
         rebuilds, notes, figures = await read(
             lambda tx: (
@@ -70,23 +73,37 @@ class Progress:
     async def rollout(self, epoch: Epoch) -> RolloutOut:
         """Return an epoch's progress, without the figures that come from the ledger."""
 
-        def count(tx: Tx) -> tuple[int, int, Epoch | None]:
-            scope = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.percent))
+        def count(tx: Tx) -> dict[str, object]:
             # In this order, a session that moves on between the two is not missed.
-            waiting = 0 if epoch.mode is Mode.NEW_SESSIONS else rollouts.waiting(tx, scope, epoch)
+            waiting = rollouts.waiting(tx, epoch)
             applied, under_way = uptakes.count(tx, epoch.number)
-            return applied, waiting + under_way, epochs.superseding(tx, epoch)
+            later, head = epochs.superseding(tx, epoch), profiles.head(tx, epoch.profile)
+            can_roll_back = head is not None and stable.obstacle(tx, head, epoch) is None
+            return {
+                "applied": applied,
+                "pending": waiting + under_way,
+                "superseded_by": later.number if later else None,
+                "superseded_at": later.created_at if later else None,
+                "can_roll_back": can_roll_back,
+                "rollback_version": epoch.previous_version if can_roll_back else None,
+            }
 
-        applied, pending, later = await self._core.database.read(count)
+        progress = await self._core.database.read(count)
+        return RolloutOut.model_validate(await self.describe(epoch) | progress)
+
+    async def describe(self, epoch: Epoch, chosen: Version | None = None) -> dict[str, object]:
+        """Return the fields that every reply about an epoch has. `chosen` need not be stored yet."""
+        withdrawn = [name for name in epoch.withdrawn if name != epoch.version]
+        # An epoch that only ends a canary is compared with that canary.
+        replaced = next(
+            (name for name in (epoch.previous_version, *withdrawn) if name != epoch.version), None
+        )
         version = self._core.profiles.version
-        old = await version(epoch.profile, epoch.previous_version) if epoch.previous_version else None
-        new = await version(epoch.profile, epoch.version)
-        progress = {
+        old = await version(epoch.profile, replaced) if replaced else None
+        new = chosen if chosen and chosen.id == epoch.version else await version(epoch.profile, epoch.version)
+        change = await changes.between(self._core.profiles.diffs, old, new, epoch.kept_settings)
+        return msgspec.structs.asdict(epoch) | {
             "epoch": epoch.number,
-            "applied": applied,
-            "pending": pending,
-            "change": await changes.between(self._core.profiles.diffs, old, new, epoch.kept_settings),
-            "superseded_by": later.number if later else None,
-            "superseded_at": later.created_at if later else None,
+            "withdrawn": withdrawn,
+            "change": change,
         }
-        return RolloutOut.model_validate(msgspec.structs.asdict(epoch) | progress)

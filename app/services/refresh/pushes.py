@@ -82,8 +82,7 @@ class Pushes:
             sources.replace(tx, profile, Source(sources.digest_of(files), origin, folder, time.time()), files)
             profiles.set_retired(tx, profile, None)
 
-        await core.database.write(adopt)
-        core.profiles.publications += 1
+        await core.profiles.publish(adopt)
         warnings = files.warnings
         if core.targets.lacks_provider(files.config):
             warnings += (

@@ -1,50 +1,35 @@
 """Publishes a version and records an epoch. Sessions find it at their next boundary."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Callable
 
-from app.errors import BrokenProfile, Conflict, Invalid, NotFound
+import msgspec
+
+from app.errors import Conflict, Invalid, NotFound
 from app.services.core import Core
 from app.services.profiles import publishing
-from app.services.profiles.epochs import cohort_size
-from app.services.profiles.sources import Reading
-from app.services.refresh import changes, checks
+from app.services.refresh import changes, checks, choices, stable
 from app.services.refresh.catalogue import Catalogue
-from app.services.refresh.estimate import Estimator
-from app.services.refresh.previous import previous_version
+from app.services.refresh.choices import Choice
+from app.services.refresh.estimate import Estimator, Survey
 from app.services.refresh.progress import Progress
 from app.services.refresh.pushes import Pushes
-from app.store import epochs, profiles, sessions
-from app.store.rollouts import Scope
+from app.store import epochs, profiles, rollouts, sessions
 from app.store.tx import Tx
-from app.values.base import Value
-from app.values.epochs import Epoch, Head, Mode
+from app.values.epochs import Epoch, Head
 from app.values.profile import Version
-from app.values.replies import moment
-from app.values.rollouts import CostOut, RefreshOut, RefreshRequest
+from app.values.rollouts import RefreshOut, RefreshRequest, RollbackRequest
 from app.values.sessions import DEFAULT, Caller, Session
 from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
 
-_ROLLBACK_STANDS = "The files hold what a rollback took back, so that rollback stands for this session."
+Also = Callable[[Tx, Epoch], None]
+"""Runs in the transaction that records a new epoch, and undoes all of it by raising."""
+_Complete = Callable[[Tx, Head | None, Epoch], Epoch]
 _KEPT = "These settings are no part of what the model sees, and stay as they are: {}."
-_RECORDED = {"profile", "session_id", "version", "previous_version", "mode", "percent", "sessions"}
-"""The fields that an epoch takes from its refresh's report."""
-
-
-class _Choice(Value):
-    """The version that a refresh is to roll out."""
-
-    version: Version
-    reading: Reading | None
-    """The profile's present files, or None if they are broken, which does not prevent a rollback."""
-    warnings: tuple[str, ...] = ()
-    kept_settings: tuple[str, ...] = ()
-
-    @property
-    def files_version(self) -> str | None:
-        return self.reading.version.id if self.reading else None
+_NO_CANDIDATE = "This version is the stable one, so there is no candidate to try."
+_UNKNOWN = "Several versions have answered turns, so there is no diff, and a rollback must name a version."
 
 
 class Refreshes:
@@ -54,53 +39,47 @@ class Refreshes:
         self.progress = Progress(core)
         self.catalogue = Catalogue(core)
         self.pushes = Pushes(core)
+        self.recorded: list[Also] = []
+        """What runs for every new epoch, after the request's own `also`."""
 
-    async def refresh(self, caller: Caller, request: RefreshRequest) -> RefreshOut:
+    async def choose(self, profile: str, name: str | None) -> Choice:
+        """Return the named version, or else the one that a refresh would roll out. Nothing is stored."""
+        return await choices.choose(self._core, profile, name)
+
+    async def refresh(self, caller: Caller, request: RefreshRequest, also: Also | None = None) -> RefreshOut:
         checks.check_request(request)
-        core, mode = self._core, request.mode
         session = await self._session(caller, request)
         profile = session.profile if session else request.profile or DEFAULT
-        # Not `Profiles.standing`, which would publish an edit.
-        standing = await core.database.read(lambda tx: profiles.standing(tx, profile))
-        head = standing.head if standing else None
-        if request.version is None:
-            choice = await self._from_files(profile, head, one_session=session is not None)
-        else:
-            choice = await self._by_version_id(profile, head, request.version)
-        version = choice.version
-        if request.percent < 100 and not (standing and standing.pushed):
-            current = await core.profiles.version(profile, head.current_version) if head else version
-            checks.check_staged(current.config)
-        await checks.check_fits(core.targets, version)
+        choice = await choices.choose(self._core, profile, request.version, one_session=session is not None)
 
-        scope = Scope(profile, request.session_id, cohort_size(request.percent))
-        survey = await self._estimator.survey(scope, version, request.deadline)
-        previous = await self._previous(head, version, request.session_id) if head else None
-        covered = [] if mode is Mode.NEW_SESSIONS else list(survey.groups.values())
-        costs = {each: CostOut.model_validate(cost) for each, cost in survey.costs.items()}
-        now = core.clock()
-        report = RefreshOut(
-            epoch=None,
-            dry_run=request.dry_run,
-            profile=profile,
-            session_id=request.session_id,
-            version=version.id,
-            previous_version=previous.id if previous else None,
-            mode=mode,
-            percent=request.percent,
-            due_at=None if (due_at := request.due_at(now)) is None else moment(due_at),
-            sessions=sum(group.sessions for group in covered),
-            warm_sessions=sum(group.warm for group in covered),
-            change=await changes.between(core.profiles.diffs, previous, version, choice.kept_settings),
-            estimate=costs[mode],
-            estimates=costs,
-            warnings=choice.warnings,
+        def complete(tx: Tx, head: Head | None, epoch: Epoch) -> Epoch:
+            return stable.refresh(tx, head, epoch, choice.version)
+
+        return await self._roll_out(caller, request, choice, complete, also)
+
+    async def rollback(
+        self, caller: Caller, number: int, request: RollbackRequest, also: Also | None = None
+    ) -> RefreshOut:
+        """Withdraw the candidate or the stable version that this epoch brought, from those that have it."""
+        regretted = await self.progress.epoch(number)
+        profile, name = regretted.profile, request.version or regretted.previous_version
+
+        def choose(tx: Tx) -> Choice:
+            head = profiles.head(tx, profile)
+            assert head is not None
+            if (problem := stable.obstacle(tx, head, regretted)) is not None or name is None:
+                raise problem or stable.unknown(regretted)
+            version = profiles.get_version(tx, profile, name)
+            return Choice(version, version)
+
+        def complete(tx: Tx, head: Head | None, epoch: Epoch) -> Epoch:
+            assert head is not None
+            return stable.rollback(tx, head, regretted, epoch)
+
+        as_refresh = RefreshRequest(mode=request.mode, version=name, dry_run=request.dry_run)
+        return await self._roll_out(
+            caller, as_refresh, await self._core.database.read(choose), complete, also
         )
-        if request.dry_run:
-            return report
-        if request.version is not None:  # an edit that is still unseen must not undo the rollback afterwards
-            await core.profiles.standing(profile)
-        return await self._record(caller.admin or "anonymous", request, report, choice, now)
 
     async def _session(self, caller: Caller, request: RefreshRequest) -> Session | None:
         if (session_id := request.session_id) is None:
@@ -115,85 +94,85 @@ class Refreshes:
             raise Conflict("session_ended", "This session has ended, so it has no next turn to refresh.")
         return session
 
-    async def _from_files(self, profile: str, head: Head | None, *, one_session: bool) -> _Choice:
-        core = self._core
-        reading = await core.profiles.sources.read(profile, chosen=True)
-        if head is not None:
-            current = await core.profiles.version(profile, head.current_version)
-            checks.check_not_emptied(profile, current.config, reading.files)
-            if one_session and await core.database.read(
-                lambda tx: publishing.is_withdrawn(tx, head, reading.version)
-            ):
-                default = await core.profiles.version(profile, head.default_version)
-                return _Choice(default, reading, (_ROLLBACK_STANDS,))
-        return _Choice(reading.version, reading, reading.files.warnings)
-
-    async def _by_version_id(self, profile: str, head: Head | None, name: str) -> _Choice:
-        core, reading = self._core, None
-        with suppress(BrokenProfile, NotFound):
-            reading = await core.profiles.sources.read(profile)
-        if reading is not None and reading.version.id == name:
-            return _Choice(reading.version, reading, reading.files.warnings)
-        version = await core.profiles.version(profile, name)
-        if head is None or name in head.trials:
-            return _Choice(version, reading)
-        newest = await core.profiles.version(profile, head.current_version)
-        config = await core.database.read(lambda tx: publishing.settings_after_rollback(tx, version, newest))
-        kept = changes.differing_settings(version.config, config)
-        return _Choice(version, reading, (_KEPT.format(", ".join(kept)),) if kept else (), kept)
-
-    async def _previous(self, head: Head, new: Version, session_id: str | None) -> Version:
-        core = self._core
-        found = await core.database.read(
-            lambda tx: previous_version(tx, new.profile, session_id, head, new.id, core.clock())
-        )
-        return await core.profiles.version(new.profile, found)
-
-    async def _record(
-        self, who: str, request: RefreshRequest, report: RefreshOut, choice: _Choice, now: float
+    async def _roll_out(
+        self, caller: Caller, request: RefreshRequest, choice: Choice, complete: _Complete, also: Also | None
     ) -> RefreshOut:
-        core, key = self._core, request.idempotency_key
+        """Draft the epoch for the report. Then draft it again under the lock, and record that one."""
+        core, version, now = self._core, choice.version, self._core.clock()
+        profile, key = version.profile, request.idempotency_key
+        await checks.check_fits(core.targets, version)
+        asked = Epoch(
+            number=0,
+            profile=profile,
+            session_id=request.session_id,
+            version=version.id,
+            previous_version=None,
+            mode=request.mode,
+            percent=request.share,
+            due_at=request.due_at(now),
+            requested_by=caller.admin or "anonymous",
+            created_at=now,
+            request_digest=request.digest(profile),
+        )
 
-        def record(tx: Tx) -> tuple[Epoch, bool]:
-            if report.session_id is not None and sessions.lock(tx, report.session_id) is None:
-                raise NotFound("session", report.session_id)
+        def draft(tx: Tx) -> tuple[Epoch, Version]:
+            head = profiles.head(tx, profile)
+            epoch = complete(tx, head, asked)
+            settings = version if choice.reading else choices.settings_for(tx, head, version)
+            kept = changes.differing_settings(version.config, settings.config)
+            return epoch.replace(kept_settings=kept), settings
+
+        epoch, _ = await core.database.read(draft)
+        survey = await self._estimator.survey(epoch, version, request.deadline)
+        figures = {"sessions": survey.sessions, "estimate": msgspec.structs.asdict(survey.costs[epoch.mode])}
+        if request.dry_run:
+            return await self._report(epoch.replace(**figures), choice, survey)
+        if choice.reading is None:  # an edit that is still unseen must not undo this afterwards
+            await core.profiles.standing(profile)
+
+        def record(tx: Tx) -> Epoch:
+            if asked.session_id is not None and sessions.lock(tx, asked.session_id) is None:
+                raise NotFound("session", asked.session_id)
             epochs.advance(tx, by=0)
             if key is not None and (earlier := epochs.by_key(tx, key)):
-                return earlier, False
-            checks.check_preview(tx, request.preview, report)
-            epoch = Epoch(
-                **report.model_dump(include=_RECORDED),
-                number=epochs.advance(tx, by=1),
-                due_at=request.due_at(now),
-                requested_by=who,
-                created_at=now,
-                estimate=report.estimate.model_dump(),
-                kept_settings=choice.kept_settings,
-                request_digest=request.digest(report.profile),
-            )
-            if choice.reading and choice.files_version == epoch.version and epoch.session_id is None:
+                checks.check_repeats(asked, earlier)
+                return earlier  # whatever the files say by now
+            checks.check_preview(tx, request.preview, asked)
+            (epoch, settings), number = draft(tx), epochs.advance(tx, by=1)
+            epoch = epoch.replace(number=number, first_epoch=epoch.first_epoch or number, **figures)
+            if choice.reading and epoch.session_id is None:
                 core.profiles.sources.record(tx, choice.reading, Origin.REFRESH)
-            publishing.publish_epoch(tx, epoch, choice.version, choice.files_version)
+            publishing.publish_epoch(tx, epoch, version, settings, from_files=choice.reading is not None)
             epochs.insert(tx, epoch, key)
-            return epoch, True
+            for hook in filter(None, (also, *self.recorded)):
+                hook(tx, epoch)
+            return epoch
 
-        epoch, is_new = await core.database.write(record)
-        core.profiles.publications += 1
-        if not is_new:
-            return await self._repeated(request, report, epoch)
+        epoch = await core.profiles.publish(record)
+        verb = "restores" if epoch.rolls_back else "rolls out"
         logger.info(
-            "epoch %d: %s rolls %s out to profile %s (%s)",
-            epoch.number,
-            who,
-            epoch.version,
-            epoch.profile,
-            epoch.mode,
+            "epoch %d: %s %s %s in profile %s (%s)",
+            *(epoch.number, epoch.requested_by, verb, epoch.version, profile, epoch.mode),
         )
-        return report.model_copy(update={"epoch": epoch.number})
+        return await self._report(epoch, choice, survey)
 
-    async def _repeated(self, request: RefreshRequest, report: RefreshOut, earlier: Epoch) -> RefreshOut:
-        """Answer a retry with the epoch that the first attempt recorded, whatever the files say by now."""
-        checks.check_repeats(request, report, earlier)
-        rollout = await self.progress.rollout(earlier)
-        recorded = ("epoch", "version", "previous_version", "due_at", "sessions", "change", "estimate")
-        return report.model_copy(update={name: getattr(rollout, name) for name in recorded})
+    async def _report(self, epoch: Epoch, choice: Choice, survey: Survey) -> RefreshOut:
+        held = {}
+        if epoch.session_id is None:
+            held = await self._core.database.read(lambda tx: rollouts.held(tx, epoch.profile))
+        named = (epoch.version, epoch.previous_version)
+        others = {name: count for name, count in held.items() if name not in named}
+        warnings = (
+            (epoch.kept_settings, _KEPT.format(", ".join(epoch.kept_settings))),
+            (0 < epoch.share < 100 and epoch.returns_to == epoch.version, _NO_CANDIDATE),
+            (epoch.previous_version is None and others, _UNKNOWN),
+        )
+        figures = {
+            "epoch": epoch.number or None,
+            "dry_run": not epoch.number,
+            "warm_sessions": survey.warm,
+            "estimates": survey.costs,
+            "other_versions": others,
+            "warnings": [*choice.warnings, *(text for applies, text in warnings if applies)],
+        }
+        return RefreshOut.model_validate(await self.progress.describe(epoch, choice.version) | figures)

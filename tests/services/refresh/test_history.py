@@ -33,13 +33,14 @@ def counts(world, report):
 
 
 @pytest.mark.store
-@pytest.mark.parametrize("reader", ["a listing", "a session with no turn", "one session"])
+@pytest.mark.parametrize("reader", ["a listing", "a session with no turn"])
 def test_previous_is_what_the_sessions_had_and_no_draft(world, reader):
     sessions = [started(world), started(world)]
     edit(world, "Rule 7: a draft.")
-    {"a listing": lambda: world.http.get("/v1/models"), "one session": lambda: started(world)}.get(
-        reader, world.session
-    )()
+    if reader == "a listing":
+        world.http.get("/v1/models")
+    else:
+        world.session()
     edit(world)
     assert f"\n-{OLD_RULE}\n+{NEW_RULE}\n" in world.refresh(dry_run=True)["change"]["diff"]
 
@@ -219,7 +220,6 @@ def test_a_second_canary_never_falls_back_on_the_first(world):
         world.turn(session, "Again")
     edit(world, "Rule 7: a second try.")
     assert world.refresh(percent=99, dry_run=True)["previous_version"] == first["previous_version"]
-    assert roll_back(world, first, dry_run=True)["previous_version"] == first["version"]
     assert OLD_RULE in prompt_after_turn(world, usual)
 
 

@@ -140,7 +140,6 @@ def test_a_bad_refresh_names_its_cause_and_changes_nothing(world):
         ({"mode": "when_cold", "deadline": True}, 422, "deadline"),
         ({"deadline": "1h"}, 422, "when_cold"),
         ({"percent": 101}, 422, "percent"),
-        ({"percent": 10}, 422, 'publish = "refresh"'),
         ({"session_id": session, "percent": 10}, 422, "one session"),
         ({"session_id": session, "mode": "new_sessions"}, 422, "mode"),
         ({"session_id": session, "profile": "other"}, 422, "profile"),

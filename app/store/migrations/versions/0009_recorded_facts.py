@@ -1,6 +1,8 @@
 """Records facts that earlier releases did not keep."""
 
+import json
 import re
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -43,6 +45,7 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("mode", sa.Text))
     op.add_column("calls", sa.Column("shape", sa.LargeBinary))
     op.add_column("epochs", sa.Column("request_digest", sa.Text))
+    _add_stable_versions()
     _add_guarded_rollouts()
     _add_rehearsals()
     _add_budget_accounts()
@@ -55,6 +58,82 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text, primary_key=True),
         sa.Column("profile", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, nullable=False),
+    )
+
+
+def _add_stable_versions() -> None:
+    for table, name in (("profiles", "stable_version"), ("profiles", "candidate"), ("epochs", "withdrawn")):
+        op.add_column(table, sa.Column(name, sa.Text))
+    op.add_column("epochs", sa.Column("first_epoch", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("epochs", sa.Column("rolls_back", sa.BigInteger))
+    op.create_index("ix_epochs_rolls_back", "epochs", ["rolls_back"])
+    op.add_column("sessions", sa.Column("noted", sa.Text))
+
+    connection = op.get_bind()
+    with_notes = sa.text("SELECT id, state FROM sessions WHERE state LIKE '%noted_version%'")
+    for session_id, stored in connection.execute(with_notes).all():
+        state = json.loads(stored)
+        if state.get("noted_epoch", 0) >= state.get("stamp", 0):
+            _update("sessions", "id", session_id, noted=state.get("noted_version"))
+    op.execute("UPDATE epochs SET first_epoch = number")
+    for profile in connection.execute(sa.text("SELECT * FROM profiles")).all():
+        _replay_epochs(profile)
+
+
+def _replay_epochs(profile: sa.Row[Any]) -> None:
+    """Find a profile's stable version and candidate, and give each epoch the stable version before it."""
+    connection, scope = op.get_bind(), {"scope": f"/{profile.name}"}
+    epochs = connection.execute(
+        sa.text("SELECT * FROM epochs WHERE scope = :scope ORDER BY number"), scope
+    ).all()
+    if not epochs:
+        return
+    before_any = sa.text(
+        """SELECT DISTINCT calls.version FROM sessions JOIN calls ON calls.session_id = sessions.id
+           WHERE sessions.profile = :name AND kind = 'native'
+               AND calls.epoch = 0 AND calls.prefix IS NOT NULL"""
+    )
+    others = set(connection.scalars(before_any, {"name": profile.name})) - {epochs[0].version}
+    stable = None if len(others) > 1 else next(iter(others), epochs[0].previous_version)
+
+    candidate: dict[str, Any] = {}
+    tried: list[str] = []
+    for epoch in epochs:
+        if is_open := epoch.number > profile.default_epoch:
+            stable = profile.default_version
+        goes_on = candidate.get("version") == epoch.version
+        first = candidate["first_epoch"] if goes_on else epoch.number
+        _update("epochs", "number", epoch.number, previous_version=stable, first_epoch=first)
+        if epoch.percent == 100:
+            stable, candidate = epoch.version, {}
+        elif epoch.version != stable:
+            percent = max(
+                epoch.percent, candidate["percent"] if goes_on else 0
+            )  # a lower one took nothing back
+            candidate = {
+                "version": epoch.version,
+                "percent": percent,
+                "epoch": epoch.number,
+                "first_epoch": first,
+            }
+            tried += [epoch.version] if is_open else []
+        elif epoch.percent >= candidate.get("percent", 0):
+            candidate = {}
+
+    head, trials = {"stable_version": stable}, (profile.trials or "").split()
+    if candidate.get("epoch", 0) > profile.default_epoch:
+        # An earlier canary was not ended by a later one, so it ends with this one.
+        version, default = candidate["version"], profile.settings_version or profile.default_version
+        candidate["withdrawn_with"] = sorted(set(tried) - {version})
+        candidate["settings_version"] = version if version in trials else default
+        head |= {"candidate": json.dumps(candidate), "files_version": version}
+    _update("profiles", "name", profile.name, **head)
+
+
+def _update(table: str, key: str, value: object, **columns: object) -> None:
+    changes = ", ".join(f"{name} = :{name}" for name in columns)
+    op.get_bind().execute(
+        sa.text(f"UPDATE {table} SET {changes} WHERE {key} = :at"), {"at": value, **columns}
     )
 
 
