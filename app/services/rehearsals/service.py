@@ -38,10 +38,8 @@ class Rehearsals:
     async def start(self, caller: Caller, request: RehearsalRequest) -> RehearsalDetailOut:
         """Draw the sample and start the job. The version is kept with the rehearsal, and not published."""
         core, profile = self._core, request.profile or DEFAULT
-        version = await core.profiles.read(profile)
-        if request.version not in (None, version.id):
-            version = await core.profiles.version(profile, request.version or "")
-        tried = Tried(version, version)
+        choice = await self._refreshes.choose(profile, request.version)
+        version, tried = choice.version, Tried(choice.version, choice.settings)
         await checks.check_fits(core.targets, version)
         in_force, judge_sums = await self._in_force(version), None
         await self._priced_model(version.config, in_force)

@@ -69,6 +69,7 @@ def test_notes_and_another_provider_give_what_a_fork_sends_after_the_real_refres
     world.turn(session, "One.")
     world.write("SOUL.md", SOUL.replace("Rule 3:", "Rule three:"))
     world.refresh(mode="append")
+    ok(world.http.patch(f"/sessions/{session}", json={"instructions": "Speak Dutch.", "mode": "append"}))
     for said in ("Carries the note.", "Follows the note."):
         forks[said] = post(world, session, "fork", 201)["id"]
         world.turn(session, said)
@@ -81,7 +82,7 @@ def test_notes_and_another_provider_give_what_a_fork_sends_after_the_real_refres
         world.turn(fork, said)
         assert plain(request) == plain(world.last), said
     first, second = sent(world.sim)
-    assert b"Rule three" not in first.body and second.body.count(b"have been updated") == 2
+    assert b"Rule three" not in first.body and b"Rule three" in second.body
 
 
 def test_the_same_calls_get_the_recorded_results_and_other_calls_are_the_finding(world):

@@ -66,6 +66,18 @@ def test_it_favours_feedback_shares_cache_and_changes_nothing_but_the_ledger(wor
     assert ok(world.http.get("/rehearsals?profile=other"))["data"] == []
 
 
+def test_a_rehearsed_draft_is_not_published_and_an_older_version_can_be_named(world):
+    [[turn]] = chats(world, "ada")
+    world.write("SOUL.md", "A draft.")
+    draft = rehearse(world)["version"]
+    world.write("SOUL.md", NEW_SOUL)
+
+    assert world.refresh(percent=10)["previous_version"] == turn["version"]
+    assert draft not in world.http.get("/profiles/default/versions").text
+    assert rehearse(world, version=turn["version"])["passed"] and "Rule 0:" in world.last.system_text
+    assert ok(world.http.post("/rehearsals?tenant=other"), 202)["turns"] == 0
+
+
 def test_a_failure_counts_against_the_version_unless_real_turns_meet_outages_as_often(world):
     assert rehearse(world)["reason"] == "There is no answered turn to replay."
     chats(world, "ada", "bo", "cy")
