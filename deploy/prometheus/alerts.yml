@@ -122,3 +122,12 @@ groups:
         annotations:
           summary: "Active sessions of profile {{ $labels.profile }} without a refresh that is due: {{ $value }}."
           description: Refresh again with a deadline, or with mode next_turn.
+
+      # Every replica reads this time from the database, so the alert outlives the one that rolled back.
+      - alert: WarmprefixRolledBack
+        expr: time() - max by (profile) (warmprefix_last_automatic_rollback_timestamp_seconds) < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: The guard rolled back a new version of profile {{ $labels.profile }}.
+          description: The profile's page in the console gives the reason and the figures.

@@ -243,3 +243,32 @@ tests:
             exp_annotations:
               summary: "Active sessions of profile web without a refresh that is due: 3."
               description: Refresh again with a deadline, or with mode next_turn.
+
+  - name: an automatic rollback fires once for an hour, even if it is the first or its replica is gone
+    interval: 1m
+    input_series:
+      # In minute 70, and the replica that did it is never scraped again.
+      - series: warmprefix_last_automatic_rollback_timestamp_seconds{profile="web", instance="one"}
+        values: 0x69 stale
+      - series: warmprefix_last_automatic_rollback_timestamp_seconds{profile="web", instance="two"}
+        values: 0x69 4200x70
+      # A replica whose very first scrape comes after the rollback.
+      - series: warmprefix_last_automatic_rollback_timestamp_seconds{profile="web", instance="three"}
+        values: _x80 4200x60
+      - series: warmprefix_last_automatic_rollback_timestamp_seconds{profile="calm", instance="two"}
+        values: 0x140
+    alert_rule_test:
+      - alertname: WarmprefixRolledBack
+        eval_time: 69m
+      - alertname: WarmprefixRolledBack
+        eval_time: 70m
+        exp_alerts: &rolled_back
+          - exp_labels: {profile: web, severity: warning}
+            exp_annotations:
+              summary: The guard rolled back a new version of profile web.
+              description: The profile's page in the console gives the reason and the figures.
+      - alertname: WarmprefixRolledBack
+        eval_time: 129m
+        exp_alerts: *rolled_back
+      - alertname: WarmprefixRolledBack
+        eval_time: 131m
