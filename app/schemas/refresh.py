@@ -68,8 +68,8 @@ class RefreshIn(Body):
     guard: GuardIn | None = None
 
     def request(self, idempotency_key: str | None = None) -> RefreshRequest:
-        guard = self.guard and Guard(**dict(self.guard))
-        return RefreshRequest(**dict(self) | {"guard": guard}, idempotency_key=idempotency_key)
+        guard = None if self.guard is None else Guard(**dict(self.guard))
+        return RefreshRequest(**dict(self, guard=guard), idempotency_key=idempotency_key)
 
 
 class RollbackIn(Body):

@@ -19,6 +19,7 @@ from app.services.idle.service import IdleSessions
 from app.services.learning import Learning
 from app.services.page_chats.service import PageChats
 from app.services.plugins import Plugins
+from app.services.refresh.guarded.service import GuardedRollouts
 from app.services.refresh.service import Refreshes
 from app.services.rehearsals.service import Rehearsals
 from app.services.relay.savings import Savings
@@ -37,6 +38,7 @@ class Services(Core):
         self.attachments = Attachments(self.database, self.turns, self.settings)
         self.page_chats = PageChats(self, self.attachments)
         self.refreshes = Refreshes(self)
+        self.guarded = GuardedRollouts(self, self.refreshes)
         self.rehearsals = Rehearsals(self, self.refreshes)
         pings = Pings(self)
         self.idle = IdleSessions(self, pings)
@@ -90,6 +92,7 @@ class Services(Core):
                 for profile, epoch in (await self.database.read(insights.newest_epochs)).items():
                     self.metrics.add_profile(profile)
                     self.metrics.epoch.labels(profile).set(epoch)
+                await self.guarded.observe()
                 await self.refreshes.progress.observe()
 
     async def aclose(self) -> None:

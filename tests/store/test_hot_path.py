@@ -17,7 +17,7 @@ FEATURES = (
     "[budget]\ndaily_usd = 100\nsession_usd = 100\nuser_daily_usd = 100\n"
     "[cache]\nkeep_warm = 'fixed'\nkeep_warm_pings = 2"
 )
-ON_A_TIMER = {"due", "overdue", "renew", "asked_to_stop", "sessions_with_expired"}
+ON_A_TIMER = {"due", "running_profiles", "overdue", "renew", "asked_to_stop", "sessions_with_expired"}
 
 
 def calls_with_plain_sql():

@@ -135,7 +135,8 @@ class Replica:
         return sum(found) if found else None
 
     def settle(self):
-        """Run the background jobs that are due, and wait for them."""
+        """Run the background jobs that are due and one review of each guarded rollout, and wait for them."""
+        self.run(self.services.guarded.review())
         self.run(self.services.jobs.settle())
 
     def sql(self, statement, **parameters):

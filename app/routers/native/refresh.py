@@ -26,8 +26,8 @@ async def refresh(
     body: RefreshIn | None = None,
     idempotency_key: IdempotencyKey = None,
 ) -> RefreshOut:
-    """Publish a profile's files, or name an older version, and roll it out to live sessions."""
-    return await services.refreshes.refresh(admin, (body or RefreshIn()).request(idempotency_key))
+    """Publish a profile's files, or name an older version, and roll it out: at once, or in guarded steps."""
+    return await services.guarded.refresh(admin, (body or RefreshIn()).request(idempotency_key))
 
 
 @router.get("/refresh", response_model=Page[RolloutOut])

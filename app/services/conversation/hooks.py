@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from app.services.conversation.conversations import Conversation
 from app.services.prompt import Section
+from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.sessions import Session
 from app.values.turns import Turn
@@ -24,3 +25,5 @@ class Hooks:
     """Gets the id of any session that has been ended or erased, to drop what memory holds of it."""
     turn_finishing: list[Callable[[Tx, Conversation, Turn], None]] = field(default_factory=list)
     """Runs inside the last commit of a turn that is completed, requires action or was stopped."""
+    turn_ended: list[Callable[[SessionSnapshot, Turn], None]] = field(default_factory=list)
+    """Gets a turn, failed or not, once its ending is stored, with the session as the turn found it."""

@@ -6,6 +6,7 @@ from app.errors import NotFound
 from app.services.core import Core
 from app.services.refresh import changes, stable
 from app.services.refresh.estimate import total
+from app.services.refresh.guarded import readings
 from app.store import comparison, epochs, profiles, rollouts, uptakes
 from app.store.tx import Tx
 from app.values.epochs import Epoch
@@ -39,16 +40,17 @@ class Progress:
     async def of(self, number: int) -> RolloutDetailOut:
         read, epoch = self._core.database.read, await self.epoch(number)
         rollout = await self.rollout(epoch)  # first, so that the cost covers every session that it counts
-        rebuilds, notes, figures = await read(
+        rebuilds, notes, figures, guarded = await read(
             lambda tx: (
                 rollouts.actual_cost(tx, epoch),
                 uptakes.cost_of_notes(tx, number),
                 comparison.by_version(tx, epoch),
+                readings.report(tx, epoch, self._core.clock()),
             )
         )
         versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
         compared = [figures.get(version) or VersionFigures(version) for version in versions]
-        details = {"actual": total([rebuilds, notes]), "comparison": compared, "rollout": None}
+        details = {"actual": total([rebuilds, notes]), "comparison": compared, "rollout": guarded}
         return RolloutDetailOut.model_validate(dict(rollout) | details)
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[RolloutOut]:

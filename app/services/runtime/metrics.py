@@ -69,6 +69,12 @@ class Metrics:
         self.fallbacks = self.counter("fallbacks", "Moves of a session to its profile's fallback.", "profile")
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The profile's newest refresh epoch.", "profile")
+        self.automatic_rollbacks = self.counter(
+            "automatic_rollbacks", "Guarded rollouts that this replica rolled back.", "profile"
+        )
+        self.last_automatic_rollback = self.gauge(
+            "last_automatic_rollback_timestamp_seconds", "When the guard last rolled back, or 0.", "profile"
+        )
         self.running = self.gauge("turns_running", "Turns running or queued on this replica.", "profile")
         self.first_token = self._histogram(
             "time_to_first_token", "From a streamed call's start to its first output.", _FIRST_TOKEN_BUCKETS
@@ -96,7 +102,15 @@ class Metrics:
         self._profiles.add(profile)
         counters = (self.cost, self.overestimated, self.saved, self.invested, self.rebuilds, self.absorbed)
         of_the_relay = (self.relay_broken, self.key_refusals)
-        for metric in (*counters, *of_the_relay, self.running, self.first_token, self.overhead):
+        of_the_guard = (self.automatic_rollbacks, self.last_automatic_rollback)
+        for metric in (
+            *counters,
+            *of_the_relay,
+            *of_the_guard,
+            self.running,
+            self.first_token,
+            self.overhead,
+        ):
             metric.labels(profile)
         for result in ("hit", "miss"):
             self.lookups.labels(profile, result)

@@ -209,6 +209,8 @@ class Turns:
             turn, ours = await self._abandon(lease, run.turn.replace(timing=stopwatch.read()), error)
         if ours:
             self._steps.metrics.turns.labels(claim.session.profile, turn.status.value).inc()
+            for hook in self._steps.hooks.turn_ended:
+                hook(claim, turn)
         _log(claim.session.profile, turn)
         for notice in turn.outcome.notices:
             feed.emit(NoticeGiven(notice))
