@@ -11,7 +11,7 @@ from app.store.orm import as_value, given
 from app.store.tables import CallRow, JobRow, RehearsalRow, RehearsedTurnRow, SessionRow, TurnRow
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.profile import Version
+from app.values.profile import ProfileConfig, Version
 from app.values.rehearsals import PairOut, RehearsalOut, RehearsedUsageOut
 
 RECENT_SESSIONS = 2000
@@ -60,7 +60,7 @@ def sample(tx: Tx, profile: str, tenants: Sequence[str] | None, size: int) -> li
         .order_by(unscored, age, col(TurnRow.id).desc())
         .limit(size)
     )
-    return [Sampled(at, session, turn) for at, (_, session, _, turn) in enumerate(sorted(map(tuple, drawn)))]
+    return [Sampled(at, session, turn) for at, (_, session, _, turn) in enumerate(sorted(drawn))]
 
 
 def failure_rate(tx: Tx, profile: str, tenants: Sequence[str] | None, codes: Sequence[str]) -> float:
@@ -93,7 +93,9 @@ def insert(tx: Tx, report: RehearsalOut, tried: Tried, turns: Sequence[Sampled])
 
 def tried(tx: Tx, rehearsal_id: str) -> Tried:
     [stored] = tx.orm.all(select(RehearsalRow.version).filter_by(id=rehearsal_id))
-    return msgspec.json.decode(stored, type=Tried, dec_hook=lambda model, data: model.model_validate(data))
+    return msgspec.json.decode(
+        stored, type=Tried, dec_hook=lambda _, data: ProfileConfig.model_validate(data)
+    )
 
 
 def page(
@@ -115,7 +117,7 @@ def set_report(tx: Tx, report: RehearsalOut) -> None:
 def next_turn(tx: Tx, rehearsal_id: str) -> Sampled | None:
     left = select(RehearsedTurnRow).filter_by(rehearsal_id=rehearsal_id, done=0)
     row = tx.orm.first(left.order_by(col(RehearsedTurnRow.position)).limit(1))
-    return row and as_value(row, Sampled)
+    return None if row is None else as_value(row, Sampled)
 
 
 def set_pair(tx: Tx, rehearsal_id: str, position: int, pair: PairOut | None, *, done: bool) -> bool:

@@ -29,6 +29,7 @@ ROUTES = {}
 WITHOUT_TEXT = {"POST /sessions/{session_id}/" + name for name in ("fork", "rewind", "tokens")} | {
     "PATCH /users/{user}/skills/{skill}",
     "POST /users/{user}/tokens",
+    "POST /refresh/{epoch}/rollback",
 }
 
 
