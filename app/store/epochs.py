@@ -1,8 +1,7 @@
 """Reads and writes epochs. Recording one changes no session."""
 
 import msgspec
-from sqlalchemy.orm import aliased
-from sqlmodel import col, func, or_, select
+from sqlmodel import col, func, or_, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
 from app.store import dues
@@ -40,11 +39,17 @@ def advance(tx: Tx, by: int) -> int:
 
 
 def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
+    """Record an epoch, and narrow the earlier ones whose version it withdraws."""
+    for version in epoch.withdrawn:
+        left = epoch.share if version == epoch.version else 0
+        earlier = update(EpochRow).filter_by(profile=epoch.profile, version=version)
+        tx.orm.run(earlier.where(col(EpochRow.standing_percent) > left).values(standing_percent=left))
     encoded: Row = {
         "mode": epoch.mode.value,
         "estimate": epoch.estimate and dumps_text(epoch.estimate),
         "kept_settings": dumps_text(epoch.kept_settings),
         "withdrawn": " ".join(epoch.withdrawn) or None,
+        "standing_percent": epoch.share,
     }
     scope = epoch.session_id or _scope_of(epoch.profile)
     tx.orm.add(EpochRow(scope=scope, idempotency_key=key, **msgspec.structs.asdict(epoch) | encoded))
@@ -86,18 +91,10 @@ def making_stable(tx: Tx, profile: str, version: str) -> Epoch | None:
 
 def superseding(tx: Tx, epoch: Epoch) -> Epoch | None:
     """Return the first later epoch that withdraws this one's version, or sends all its sessions elsewhere."""
-    reaches = col(EpochRow.rolls_back).is_(None) & (EpochRow.percent >= (epoch.share or 100))
+    reaches = col(EpochRow.standing_percent) >= (epoch.share or 100)
     if epoch.session_id is not None:
-        reaches = select(SessionRow.id).filter_by(id=epoch.session_id).where(dues.in_share(EpochRow)).exists()
-    newer = aliased(EpochRow)
-    undone = select(newer.number).where(
-        newer.scope == _scope_of(epoch.profile),
-        newer.number > EpochRow.number,
-        newer.version != EpochRow.version,
-        col(newer.withdrawn).contains(EpochRow.version),
-    )
-    modes = [epoch.mode.value, "next_turn", "when_cold", "append"]
-    replaces = reaches & col(EpochRow.mode).in_(modes) & ~undone.exists()
+        reaches = select(SessionRow.id).filter_by(id=epoch.session_id).where(dues.gives(EpochRow)).exists()
+    replaces = reaches & col(EpochRow.mode).in_([epoch.mode.value, "next_turn", "when_cold", "append"])
     later = _of_scopes(epoch.profile, epoch.session_id, epoch.number).where(EpochRow.version != epoch.version)
     return _first(tx, later.where(replaces | col(EpochRow.withdrawn).contains(epoch.version)))
 

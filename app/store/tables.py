@@ -110,6 +110,8 @@ class EpochRow(Table, table=True):
     rolls_back: int | None = column(int, index=True)
     withdrawn: str | None = column(str)
     """Version ids, with spaces between them."""
+    standing_percent: float = column(float, sa_column_kwargs={"server_default": "0"})
+    """The part of its share from which no later epoch has withdrawn its version, kept for counting."""
     idempotency_key: str | None = column(str)
     request_digest: str | None = column(str)
 

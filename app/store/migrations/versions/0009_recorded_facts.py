@@ -65,6 +65,7 @@ def _add_stable_versions() -> None:
     for table, name in (("profiles", "stable_version"), ("profiles", "candidate"), ("epochs", "withdrawn")):
         op.add_column(table, sa.Column(name, sa.Text))
     op.add_column("epochs", sa.Column("first_epoch", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("epochs", sa.Column("standing_percent", sa.Double, nullable=False, server_default="0"))
     op.add_column("epochs", sa.Column("rolls_back", sa.BigInteger))
     op.create_index("ix_epochs_rolls_back", "epochs", ["rolls_back"])
     op.add_column("sessions", sa.Column("noted", sa.Text))
@@ -75,7 +76,7 @@ def _add_stable_versions() -> None:
         state = json.loads(stored)
         if state.get("noted_epoch", 0) >= state.get("stamp", 0):
             _update("sessions", "id", session_id, noted=state.get("noted_version"))
-    op.execute("UPDATE epochs SET first_epoch = number")
+    op.execute("UPDATE epochs SET first_epoch = number, standing_percent = percent")
     for profile in connection.execute(sa.text("SELECT * FROM profiles")).all():
         _replay_epochs(profile)
 
