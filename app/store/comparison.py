@@ -67,7 +67,7 @@ def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
             func.count(turn.warm_ms).label("timed"),
             _total(turn.warm_ms).label("latency_ms"),
         )
-        .outerjoin(SessionRow, SessionRow.id == turn.session_id)
+        .outerjoin(SessionRow, col(SessionRow.id) == turn.session_id)
         .where(turn.turns == 1, turn.version.in_([first.version, first.previous_version]))
         .group_by(*keys, *unit, case((turn.session_id.is_(None), turn.bucket)))
     )
@@ -100,7 +100,7 @@ def _turns_since(epoch: Epoch) -> sa.CTE:
         "failure_id": null(),
         "bucket": null(),
     }
-    of_a_failure = dict.fromkeys(columns, null()) | {
+    of_a_failure: dict[str, Any] = dict.fromkeys(columns, null()) | {
         "session_id": FailureRow.session_id,
         "version": FailureRow.version,
         "newest_epoch": FailureRow.newest_epoch,
@@ -111,9 +111,9 @@ def _turns_since(epoch: Epoch) -> sa.CTE:
     }
     # The sum and MATERIALIZED keep PostgreSQL from expecting that next to no turn matches, and scanning all.
     recent = col(TurnRow.newest_epoch) + 0 >= epoch.number
-    both = sa.union_all(
+    both: sa.CompoundSelect[*tuple[Any, ...]] = sa.union_all(
         sa.select(*(column.label(name) for name, column in columns.items()))
-        .where(TurnRow.session_id == calls.session_id, TurnRow.id == calls.turn_id)
+        .where(calls.session_id == TurnRow.session_id, calls.turn_id == TurnRow.id)
         .where(recent, col(TurnRow.status).in_([*_ANSWERED, "failed"])),
         sa.select(*of_a_failure.values())
         .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))

@@ -1,5 +1,7 @@
 """Lists the turns that have a score, with what was asked and answered."""
 
+from typing import Any
+
 import msgspec
 from sqlmodel import col, desc, select, tuple_
 
@@ -11,7 +13,7 @@ from app.values import pages
 from app.values.messages import Text
 from app.values.turns import BETWEEN_REPLIES, FeedbackQuery, Outcome, ScoredTurn, TurnInput
 
-_COLUMNS = (
+_COLUMNS: tuple[Any, ...] = (
     col(TurnRow.id).label("turn_id"),
     col(SessionRow.user_id).label("user"),
     *TurnRow.columns("session_id", "status", "version", "score", "comment", "created_at", "outcome", "input"),

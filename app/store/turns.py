@@ -164,7 +164,7 @@ def measure_abandoned(tx: Tx, turn: Turn) -> None:
     if turn.counts_as_failure and turn.version is not None:
         session = select(SessionRow.profile, SessionRow.bucket).filter_by(id=turn.session_id)
         for row in tx.orm.rows(session):
-            failed = {
+            failed: Row = {
                 "session_id": turn.session_id,
                 "version": turn.version,
                 "newest_epoch": turn.newest_epoch,

@@ -34,7 +34,7 @@ def base_cost(shared_tokens: int, usage: Usage, served: Target) -> float | None:
     versions compare fairly whether their sessions are long or new, warm, cold or just rebuilt.
     """
     counts = Usage(shared_tokens, shared_tokens, 0, usage.output_tokens, units=usage.units)
-    return served.rates and served.rates.cost(counts)
+    return served.rates.cost(counts) if served.rates else None
 
 
 def lost_cost(lost: int, prompt: Usage, served: Target) -> float | None:

@@ -13,7 +13,9 @@ ROUTES = [
     for method in operations
 ]
 PROBES = {"/healthz", "/readyz", "/metrics"}
-FOR_TENANTS = re.compile(r"/sessions(?!.*/prompt$).*|/turns|/usage|/breaks|/users/.*|/v1/.*|/ai-sdk/.*")
+FOR_TENANTS = re.compile(
+    r"/sessions(?!.*/prompt$).*|/turns|/feedback|/usage|/breaks|/users/.*|/v1/.*|/ai-sdk/.*"
+)
 """Every other route is for admins."""
 FOR_TOKENS = {
     "GET /sessions/{session_id}",
