@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import app
-from app.cli import advise, chat, profiles, push, refresh, serve, sessions, storage
+from app.cli import advise, chat, epochs, profiles, push, refresh, rehearse, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.values.base import replace_lone_surrogates
@@ -39,20 +39,13 @@ def commands() -> typer.Typer:
         callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
     for command in (
-        *(
-            serve.serve,
-            profiles.init,
-            profiles.check,
-            push.push,
-            refresh.refresh,
-            push.use_folder,
-            push.retire,
-        ),
+        *(serve.serve, profiles.init, profiles.check, profiles.profiles),
+        *(push.push, rehearse.rehearse, refresh.refresh, refresh.rollback, push.use_folder, push.retire),
         *(advise.advise, chat.chat, serve.simulate, storage.migrate, storage.backup),
     ):
         root.command()(command)
     root.add_typer(_group("sessions", "Read sessions.", sessions.list_sessions, sessions.show_session))
-    root.add_typer(_group("epochs", "Follow refreshes.", refresh.list_epochs, refresh.show_epoch))
+    root.add_typer(_group("epochs", "Follow refreshes.", epochs.list_epochs, epochs.show_epoch))
     return root
 
 

@@ -1,20 +1,27 @@
 """The HTTP client through which commands call the API."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
+from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.schemas.common import Page
 from app.values.addresses import is_loopback
 
 _TIMEOUT = httpx2.Timeout(60, connect=5)  # an idle stream still sends keep-alive comments
 _PAGE = 1000
+_POLL_SECONDS = (0.2, 0.5, 1.0, 2.0)
+"""The pauses between two readings. The last one repeats."""
+_PATIENCE = 600
+"""For how many seconds a command that waits goes on asking a service that does not answer."""
 
 M = TypeVar("M", bound=BaseModel)
 Query = Mapping[str, str | int | None]
@@ -26,8 +33,18 @@ class Resource(BaseModel, extra="allow"):
     id: str
 
 
+class NoAnswer(StartupError):
+    """The service could not be reached, or a proxy answered in its place."""
+
+
 class Client:
-    def __init__(self, url: str, key: str | None, transport: httpx2.BaseTransport | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        key: str | None,
+        transport: httpx2.BaseTransport | None = None,
+        pause: Callable[[float], None] = time.sleep,
+    ) -> None:
         try:
             address = httpx2.URL(url)
         except httpx2.InvalidURL:
@@ -36,6 +53,7 @@ class Client:
             raise StartupError("--url must be an address such as http://127.0.0.1:8000.")
         if key and not (key.isascii() and key.isprintable()):
             raise StartupError("--api-key holds characters that no key has.")
+        self._pause = pause
         self._place = f"{address.scheme}://{address.netloc.decode()}"
         self._http = httpx2.Client(
             base_url=address,
@@ -65,15 +83,38 @@ class Client:
 
     def listing(self, shape: type[M], path: Sequence[str], query: Query, limit: int | None) -> list[M]:
         """Return up to `limit` items, from as many pages as that takes."""
-        found: list[M] = []
+        return list(islice(self.items(shape, path, query, min(_PAGE, limit or _PAGE)), limit))
+
+    def items(self, shape: type[M], path: Sequence[str], query: Query, size: int) -> Iterator[M]:
+        """Yield a list's items, and ask for a page of `size` more only when they are wanted."""
         cursor = None
-        while limit is None or len(found) < limit:
-            size = _PAGE if limit is None else min(_PAGE, limit - len(found))
+        while True:
             page = self.ask(Page[shape], "GET", path, query={**query, "limit": size, "cursor": cursor})  # type: ignore[valid-type]
-            found += page.data
+            yield from page.data
             if (cursor := page.next_cursor) is None:
-                break
-        return found
+                return
+
+    def watch(self, shape: type[M], path: Sequence[str]) -> Iterator[M]:
+        """Read an object again and again. A service that is away for a while, as in a restart, is awaited."""
+        pauses, lost_at = iter(_POLL_SECONDS), None
+        while True:
+            began = time.monotonic()
+            try:
+                found = self.ask(shape, "GET", path)
+            except (NoAnswer, Problem) as error:
+                if isinstance(error, Problem) and error.status != 503:
+                    raise
+                if lost_at is None:
+                    lost_at = began
+                    complain(f"warning: {error} Trying again for {_PATIENCE // 60} minutes.")
+                elif began - lost_at >= _PATIENCE:
+                    raise
+                self._pause(next(pauses, _POLL_SECONDS[-1]))
+                continue
+            lost_at, took = None, time.monotonic() - began
+            yield found
+            # A reading that is much work for the service is asked for less often.
+            self._pause(max(next(pauses, _POLL_SECONDS[-1]), min(5 * took, 30)))
 
     def delete(self, path: Sequence[str]) -> None:
         with self._send("DELETE", path) as response:
@@ -112,12 +153,11 @@ class Client:
                 yield response
         except httpx2.RequestError as error:
             cause = str(error).rstrip(".") or type(error).__name__
-            raise StartupError(
-                f"No answer from {self._place}: {cause}. Is `warmprefix serve` running?"
-            ) from None
+            raise NoAnswer(f"No answer from {self._place}: {cause}. Is `warmprefix serve` running?") from None
 
     def _unexpected(self, response: httpx2.Response) -> StartupError:
-        return StartupError(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
+        kind = NoAnswer if response.is_server_error else StartupError
+        return kind(f"{self._place} answered {response.status_code}, but not as warmprefix does.")
 
 
 def _json_object(response: httpx2.Response) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The service, built inside the command's own process. It serves nobody else and runs no background work."""
+"""The service, built inside the command's own process. It serves nobody else and is no replica."""
 
 import asyncio
 import getpass
@@ -15,6 +15,7 @@ from app.providers import Transport
 from app.services.container import Services
 from app.settings import Settings
 from app.simulator import Simulator
+from app.values.calls import Purpose
 from app.values.sessions import Caller
 
 
@@ -38,6 +39,20 @@ def local_services() -> Iterator[tuple[Services, asyncio.Runner]]:
             runner.run(services.aclose())
 
 
+@contextmanager
+def running_rehearsals(services: Services, runner: asyncio.Runner) -> Iterator[None]:
+    """Run rehearsals, and no other job, whenever the loop runs. One that is left goes back to the queue."""
+    services.jobs.only_kind = Purpose.REHEARSAL.value
+    tasks = [runner.get_loop().create_task(work()) for work in (services.jobs.poll, services.ledger.keep_up)]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        runner.run(asyncio.wait(tasks))
+        runner.run(services.ledger.flush())
+
+
 def open_database(services: Services) -> None:
     """Open and migrate the database, but create none in a folder that is not a home."""
     home = services.settings.home
@@ -57,6 +72,10 @@ class LocalApi(httpx2.BaseTransport):
         services.access.keyless_caller = Caller(None, admin=_admin_name())
         self._api = httpx2.ASGITransport(create_api(services))
         self._runner = runner
+
+    def pause(self, seconds: float) -> None:
+        """Wait, and let the loop's tasks work meanwhile."""
+        self._runner.run(asyncio.sleep(seconds))
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         response = self._runner.run(self._api.handle_async_request(request))

@@ -1,11 +1,13 @@
-"""The commands that create a profile and check profiles."""
+"""The commands that create, check and list profiles."""
 
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.terminal import complain, dollars, say
+from app.cli import epochs, rollouts
+from app.cli.connection import AdminKey, Url, connect
+from app.cli.terminal import AsJson, complain, dollars, say, say_json, say_table
 from app.errors import Problem, StartupError
 
 if TYPE_CHECKING:
@@ -42,6 +44,25 @@ def check(
         passed = [runner.run(_passes(services, name, strict=strict, live=live)) for name in chosen]
     if not all(passed):
         raise typer.Exit(1)
+
+
+def profiles(url: Url = None, api_key: AdminKey = None, as_json: AsJson = False) -> None:
+    """List the profiles, each with its stable version, its candidate and that one's guarded rollout."""
+    from app.values.rollouts import ProfileOut, RolloutDetailOut
+
+    with connect(url, api_key) as client:
+        found = client.listing(ProfileOut, ["profiles"], {}, None)
+        if as_json:
+            say_json([profile.model_dump(mode="json") for profile in found])
+            return
+        rows = []
+        for profile in found:
+            rollout = None
+            if (tried := profile.candidate) is not None:
+                rollout = client.ask(RolloutDetailOut, "GET", ["refresh", str(tried.epoch)]).rollout
+            facts = (profile.name, profile.source, profile.model, profile.sessions)
+            rows.append((*facts, *epochs.standing(profile), rollout and rollouts.state_of(rollout)))
+    say_table(("Profile", "Source", "Model", "Sessions", "Stable", "Candidate", "Rollout"), rows)
 
 
 async def _passes(services: "Services", name: str, *, strict: bool, live: bool) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.table import Table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in the shape that the API gives.")]
@@ -48,17 +49,38 @@ def say_facts(facts: Mapping[str, object]) -> None:
     _print(Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2)), facts.items())
 
 
+def say_side_by_side(above: str, left: str, right: str) -> None:
+    """Print three texts in a frame, which keeps any line of theirs from passing for the command's own."""
+    from rich import box
+    from rich.console import Group
+    from rich.panel import Panel
+    from rich.rule import Rule
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    texts = [Text(visible(text), overflow="fold") for text in (above, left, right)]
+    columns = (Column(ratio=1, overflow="fold") for _ in range(2))
+    sides = Table(*columns, box=box.SQUARE, show_header=False, show_edge=False, pad_edge=False, expand=True)
+    sides.add_row(*texts[1:])
+    _draw(Panel(Group(texts[0], Rule(style="none"), sides), box.SQUARE), width_in_a_pipe=120)
+
+
 def _print(table: "Table", rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
     from rich.text import Text
 
     for row in rows:
         table.add_row(*(Text(visible(_cell(value))) for value in row))
+    _draw(table, width_in_a_pipe=1000)  # a pipe gets whole rows
+
+
+def _draw(thing: "RenderableType", *, width_in_a_pipe: int) -> None:
+    from rich.console import Console
+
     console = Console()
     if not console.is_terminal:
-        console.width = 1000  # a pipe gets whole rows
+        console.width = width_in_a_pipe
     with console.capture() as drawn:
-        console.print(table)
+        console.print(thing)
     typer.echo("\n".join(line.rstrip(" ") for line in drawn.get().split("\n")), nl=False)
 
 

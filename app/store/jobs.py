@@ -59,8 +59,9 @@ def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
     return bool(tx.orm.run(delete(JobRow).filter_by(session_id=session_id, id=job_id)))
 
 
-def due(tx: Tx, now: float, limit: int) -> list[tuple[str, str]]:
-    return [(row["session_id"], row["kind"]) for row in tx.orm.rows(_DUE, {"now": now, "limit": limit})]
+def due(tx: Tx, now: float, limit: int, kind: str | None) -> list[tuple[str, str]]:
+    query = _DUE if kind is None else _DUE.filter_by(kind=kind)
+    return [(row["session_id"], row["kind"]) for row in tx.orm.rows(query, {"now": now, "limit": limit})]
 
 
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:

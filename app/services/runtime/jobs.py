@@ -27,6 +27,8 @@ class Jobs:
     def __init__(self, database: Database, lease_seconds: float, clock: Clock) -> None:
         self.handlers: dict[str, Callable[[Job], Awaitable[None]]] = {}
         self.timers = Timers()
+        self.only_kind: str | None = None
+        """Set in a command's process, which leaves all other jobs to the service."""
         self._database = database
         self._seconds = lease_seconds
         self._clock = clock
@@ -49,7 +51,7 @@ class Jobs:
         while len(self._timed) < MAX_AT_ONCE and (due := self.timers.take_due(now)):
             self._timed.add(task := asyncio.create_task(_run_timer(*due)))
             task.add_done_callback(self._timed.discard)
-        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE)):
+        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE, self.only_kind)):
             if key not in self._running and len(self._running) < MAX_AT_ONCE:
                 self._running[key] = asyncio.create_task(self._claim_and_run(*key))
 
