@@ -1,6 +1,5 @@
 """The guide "Ship a prompt from CI", run as written against two replicas that share only PostgreSQL."""
 
-import json
 import os
 import re
 import subprocess
@@ -10,14 +9,15 @@ from pathlib import Path
 
 import httpx
 
-from app.services.profiles.epochs import bucket
 from app.simulator import Fault, Reply, Simulator
 from tests.support.process import ROOT, ServiceProcess
 from tests.support.servers import Server
+from tests.support.shares import users_in
 from tests.support.world import SOUL, ok
 
 GUIDE = (ROOT / "docs/guides/ci.md").read_text()
-OLD, BAD, GOOD = "Refunds take 5 days.", "Refunds take no time at all.", "Refunds take 10 days."
+RULES = OLD, BROKEN, SLY, GOOD = [f"Refunds take {days} days." for days in (5, 0, 7, 10)]
+"""`BROKEN` fails every call. `SLY` passes a rehearsal, and fails on real turns."""
 KEYS = {"admin_keys": "ci:admin-secret", "api_keys": "web:tenant-secret"}
 
 
@@ -28,65 +28,79 @@ class Job:
         self.checkout = checkout
         (checkout / "support").mkdir(parents=True)
         (checkout / "bin").mkdir()
+        short = '[ "$1" = refresh ] && set -- "$@" --step-turns 4 --step-time 0 --guard latency=off'
         (command := checkout / "bin/warmprefix").write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" -m app "$@"\n'
+            f'#!/bin/sh\n{short}\nexec "{sys.executable}" -m app "$@"\n'
         )
         command.chmod(0o755)
 
     def commit(self, rule):
         (self.checkout / "support/SOUL.md").write_text(SOUL + rule)
 
-    def run(self, heading, replica, block=0, status=0):
-        section = GUIDE.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    def run(self, block, replica, meanwhile=lambda line: None):
+        """Run one of the guide's blocks, and return its status and log. `meanwhile` gets each line."""
         environment = {
             "PATH": f"{self.checkout / 'bin'}:{os.environ['PATH']}",
             "PYTHONPATH": str(ROOT),
             "URL": replica.url,
             "WARMPREFIX_KEY": "admin-secret",
         }
-        script = re.findall(r"```sh\n(.*?)```", section, re.S)[block]
-        ran = subprocess.run(
-            ["bash", "-euo", "pipefail", "-c", script],
+        script, log = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)[block], ""
+        with subprocess.Popen(
+            ["timeout", "180", "bash", "-euo", "pipefail", "-c", script],
             cwd=self.checkout,
             env=environment,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
-            timeout=120,
-        )
-        assert (ran.returncode, ran.stderr) == (status, ""), ran.stdout
-        return ran.stdout
+        ) as job:
+            try:
+                for line in job.stdout:
+                    log += line
+                    meanwhile(line)
+            except BaseException:
+                job.terminate()
+                raise
+        return job.returncode, log
 
 
 class Users:
-    """Five sessions in the first fifth and five outside it, whose turns alternate between the replicas."""
+    """Users in the first step, in the second and in neither, whose turns alternate between the replicas."""
 
     def __init__(self, http, replicas, simulator):
         self._http, self._urls, self._simulator = http, [replica.url for replica in replicas], simulator
-        self.cohort, self.others = [], []
-        while min(len(self.cohort), len(self.others)) < 5:
-            session = ok(self._post("/sessions", {"profile": "support"}), 201)["id"]
-            (self.cohort if bucket(session) < 2000 else self.others).append(session)
-        del self.cohort[5:], self.others[5:]
+        self.first, self.second, self.rest = (
+            [self._session(user) for user in users_in(*share, "web")]
+            for share in ((0, 5, 12), (5, 25, 2), (25, 100, 12))
+        )
+        self.all = self.first + self.second + self.rest
 
     def talk(self, sessions):
-        """Each rule that the provider saw, with the status that the user got and the cause of any break."""
+        """Return the rules that the provider saw in a turn of each session."""
         found = set()
         for session in sessions:
-            response = self._post(f"/sessions/{session}/turns", {"input": "Where is my refund?"})
-            [rule] = [rule for rule in (OLD, BAD, GOOD) if rule in self._simulator.requests[-1].system_text]
-            found.add((rule, response.status_code, response.json().get("cache", {}).get("cause")))
+            self._post(f"/sessions/{session}/turns", {"input": "Where is my refund?"})
+            found |= {rule for rule in RULES if rule in self._simulator.requests[-1].system_text}
         return found
+
+    def _session(self, user):
+        return ok(self._post("/sessions", {"profile": "support", "user": user}), 201)["id"]
 
     def _post(self, path, body):
         self._urls.reverse()
         return self._http.post(self._urls[0] + path, json=body)
 
 
-def test_a_failing_canary_is_judged_and_taken_back_and_a_good_version_reaches_everyone(
-    loop, postgres, tmp_path
-):
+def answer(request):
+    if request.purpose == "judge":
+        return Reply("VERDICT: TIE")
+    fails = BROKEN in request.system_text or (SLY in request.system_text and request.purpose == "turn")
+    return Fault(400) if fails else Reply("Soon.")
+
+
+def test_bad_versions_are_stopped_and_a_good_one_reaches_everyone_through_a_restart(loop, postgres, tmp_path):
     simulator = Simulator()
-    simulator.responder = lambda request: Fault(400) if BAD in request.system_text else Reply("Soon.")
+    simulator.responder = answer
     provider = Server(loop, simulator.app)
     folder = Path(tmp_path, "one/profiles/support")
     folder.mkdir(parents=True)
@@ -103,40 +117,39 @@ def test_a_failing_canary_is_judged_and_taken_back_and_a_good_version_reaches_ev
             ServiceProcess(tmp_path / "two", tmp_path / "two.log", **settings) as two,
         ):
             users = Users(http, (one, two), simulator)
-            everyone = users.cohort + users.others
-            assert users.talk(everyone) == {(OLD, 200, None)}
+            assert users.talk(users.all) == {OLD}
 
-            job.commit(BAD)
-            assert f"\n-{OLD}\n+{BAD}\n" in job.run("Push the files", two)
-            assert users.talk(everyone) == {(OLD, 200, None)}
+            job.commit(BROKEN)
+            status, log = job.run(0, two)
+            assert (status, "fails more often" in log, "Recorded epoch" in log) == (1, True, False), log
 
-            job.run("Start a canary", one)
-            canary = json.loads((job.checkout / "canary.json").read_text())
-            assert {(rule, status >= 400) for rule, status, _ in users.talk(users.cohort)} == {(BAD, True)}
-            assert users.talk(users.others) == {(OLD, 200, None)}
+            def first_step(line):
+                if "Started at 5%" in line:
+                    assert users.talk(users.second + users.rest) == {OLD}
+                    assert SLY in users.talk(users.first)
 
-            table = job.run("Judge it", two)
-            assert re.search(rf"^{canary['version']} +5 +5 +5 \(100%\) ", table, re.M), table
-            assert re.search(rf"^{canary['previous_version']} +5 +5 +0 \(0%\) ", table, re.M), table
-            assert job.run("Judge it", one, block=1, status=1) == "false\n"
+            job.commit(SLY)
+            status, log = job.run(0, one, first_step)
+            assert (status, "was rolled back at 5%" in log) == (1, True), log
+            assert users.talk(users.all) == {OLD}
 
-            job.run("Roll back", two)
-            one.kill()
-            one.start()  # with its first files, and `publish = "auto"`
-            assert users.talk(everyone) == {(OLD, 200, None)}
+            def both_steps(line):
+                if "Started at 5%" in line:
+                    one.kill()
+                    one.start()  # with its first files, and `publish = "auto"`
+                    assert users.talk(users.second + users.rest[:2]) == {OLD}
+                    assert users.talk(users.first[:4]) == {GOOD}
+                elif "Widened to 25%" in line:
+                    assert users.talk(users.rest[:2]) == {OLD}
+                    assert users.talk(users.second + users.first[:2]) == {GOOD}
 
             job.commit(GOOD)
-            job.run("Push the files", one)
-            job.run("Start a canary", two)
-            assert users.talk(users.cohort) == {(GOOD, 200, "system_prompt_rebuild")}
-            assert users.talk(users.others) == {(OLD, 200, None)}
-            assert job.run("Judge it", one, block=1) == "true\n"
+            status, log = job.run(0, one, both_steps)
+            assert (status, "Completed at 100%" in log) == (0, True), log
+            assert users.talk(users.rest) == {GOOD}
 
-            job.run("Ship the better version", one)
-            assert users.talk(users.cohort) == {(GOOD, 200, None)}
-            assert users.talk(users.others) == {(GOOD, 200, "system_prompt_rebuild")}
-            newcomers = Users(http, (one, two), simulator)
-            assert newcomers.talk(newcomers.cohort + newcomers.others) == {(GOOD, 200, None)}
+            assert job.run(1, two)[0] == 0
+            assert users.talk(users.all) == {OLD}
             assert [
                 line for replica in (one, two) for line in replica.records if line["level"] == "ERROR"
             ] == []
