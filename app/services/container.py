@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -56,7 +55,7 @@ class Services(Core):
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Publish the profiles and run the background work. On the way out, let running turns finish."""
-        self.profiles.sources.serving_since = time.time()
+        self.profiles.sources.edits.serving = True
         versions = await self.profiles.defaults()
         for version in versions:
             if self.targets.lacks_provider(version.config):

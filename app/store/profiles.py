@@ -95,13 +95,13 @@ def heads(tx: Tx) -> dict[str, Head]:
 
 def standing(tx: Tx, profile: str) -> Standing | None:
     row = tx.one(
-        f"""SELECT {_HEAD}, retired_at, origin
+        f"""SELECT {_HEAD}, retired_at, current = 1 AND folder IS NULL AS pushed
             FROM profiles LEFT JOIN sources ON profile = name AND current = 1 WHERE name = :name""",
         name=profile,
     )
     if row is None:
         return None
-    return Standing(head_from(row), pushed=row["origin"] == "push", retired=row["retired_at"] is not None)
+    return Standing(head_from(row), pushed=bool(row["pushed"]), retired=row["retired_at"] is not None)
 
 
 def set_head(tx: Tx, profile: str, new: Head) -> None:

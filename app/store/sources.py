@@ -1,9 +1,9 @@
-"""Each profile's source, and the digests of its earlier ones."""
+"""Each profile's source, and the digests of the other files that it has had."""
 
 from typing import Any
 
 import msgspec
-from sqlmodel import select, update
+from sqlmodel import col, select, update
 
 from app.store.blocks import block_id
 from app.store.orm import as_value
@@ -31,7 +31,7 @@ def digest_of(files: ProfileFiles) -> str:
 
 
 def current(tx: Tx, profile: str) -> Source | None:
-    sql = "SELECT digest, origin, folder, recorded_at FROM sources WHERE profile = :profile AND current = 1"
+    sql = "SELECT digest, folder, number FROM sources WHERE profile = :profile AND current = 1"
     row = tx.one(sql, profile=profile)
     return None if row is None else as_value(row, Source)
 
@@ -45,8 +45,22 @@ def files(tx: Tx, profile: str) -> ProfileFiles:
     )
 
 
-def ever_had(tx: Tx, profile: str, digest: str) -> bool:
-    return tx.orm.exists(SourceRow, profile=profile, digest=digest)
+def newest(tx: Tx, profile: str, **columns: str) -> Source | None:
+    """Return the profile's newest files, published or not, among those with these values."""
+    query = select(*SourceRow.columns("digest", "folder", "number")).filter_by(profile=profile, **columns)
+    rows = tx.orm.rows(query.order_by(col(SourceRow.number).desc()).limit(1))
+    return as_value(rows[0], Source) if rows else None
+
+
+def next_number(tx: Tx, profile: str) -> int:
+    """Return the number for files that appear now. The epoch counter must be locked."""
+    last = newest(tx, profile)
+    return last.number + 1 if last else 1
+
+
+def put_seen(tx: Tx, profile: str, seen: Source) -> None:
+    """Record files that are not the current source."""
+    tx.orm.put(SourceRow(profile=profile, current=0, **msgspec.to_builtins(seen)))
 
 
 def replace(tx: Tx, profile: str, source: Source, content: ProfileFiles) -> None:

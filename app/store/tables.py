@@ -65,15 +65,14 @@ class ProfileRow(Table, table=True):
 
 
 class SourceRow(Table, table=True):
-    """Files that a profile has had. Only the current row keeps their text."""
+    """Files that a profile or one of its folders has had. Only the current row keeps their text."""
 
     __tablename__ = "sources"
     profile: str = primary(str)
     digest: str = primary(str)
     current: int = column(int)
-    origin: str = column(str)
     folder: str | None = column(str)
-    recorded_at: float = column(float)
+    number: int = counter()
     files: str | None = column(str)
 
 

@@ -1,6 +1,7 @@
 """The commands that work on the database, beside a service that uses it too."""
 
 import re
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -100,6 +101,22 @@ def test_a_refresh_from_the_wrong_home_publishes_no_starter(
     assert session in warmprefix("sessions", "list").ok
     assert "no profile 'default'" in warmprefix("refresh").error
     assert not (tmp_path / "wrong").exists()
+
+
+def test_a_command_publishes_its_folders_edits_and_reverts_but_no_old_copy(
+    warmprefix, world, session, tmp_path, monkeypatch
+):
+    def refresh(home, soul):
+        shutil.copytree(world.home / "profiles", tmp_path / home / "profiles", dirs_exist_ok=True)
+        (tmp_path / home / "profiles/default/SOUL.md").write_text(soul)
+        monkeypatch.setenv("WARMPREFIX_HOME", str(tmp_path / home))
+        return warmprefix("refresh", "--json").json
+
+    first, _, third = refresh("desk", "A."), refresh("desk", "B."), refresh("ci", "C.")
+    old = refresh("laptop", "A.")
+    assert old["version"] == third["version"] and "use-folder" in old["warnings"][0]
+    assert refresh("desk", "B.")["version"] == third["version"]
+    assert refresh("desk", "A.")["version"] == first["version"]
 
 
 def test_a_command_needs_no_key_and_is_no_replica(warmprefix, world, session, monkeypatch):

@@ -1,16 +1,15 @@
-"""Reads this machine's profile folders, and tells whether one is behind what was published elsewhere."""
+"""Reads this machine's profile folders."""
 
 import logging
 import socket
 from collections.abc import Collection, Hashable
 from pathlib import Path
 
-from app.services.profiles.files.layout import Layout, fingerprint, profile_names
+from app.services.profiles.files.layout import fingerprint, profile_names
 from app.services.profiles.files.reader import read_profile
 from app.store import sources
 from app.values.base import Value
 from app.values.profile import ProfileFiles
-from app.values.sources import Origin, Source
 
 logger = logging.getLogger(__name__)
 
@@ -44,26 +43,6 @@ class Folders:
         content = FolderContent(files, sources.digest_of(files))
         self._read[profile] = (signature, content)
         return content
-
-    def written_at(self, profile: str) -> float:
-        """Return when any of the files was last written, by ctime, which a copy cannot set back."""
-        try:
-            return max((path.stat().st_ctime for path in Layout(self._home, profile).paths()), default=0)
-        except OSError:
-            return 0
-
-
-def is_stale(source: Source, written_at: float, serving_since: float | None, *, seen_before: bool) -> bool:
-    """Return whether a folder is behind a source that came from another one, and so must not replace it.
-
-    `seen_before` says that the profile has had these very files. `serving_since` is None in a command,
-    whose operator chose the folder.
-    """
-    older = written_at <= source.recorded_at
-    if source.origin is Origin.EDIT or serving_since is None:
-        return seen_before and older
-    # A replica that starts with a fresh copy of old files has not reverted anything.
-    return older or (seen_before and written_at < serving_since)
 
 
 def half_saved(before: ProfileFiles, now: ProfileFiles) -> str | None:

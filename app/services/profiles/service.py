@@ -20,7 +20,6 @@ from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.epochs import Head, Standing
 from app.values.profile import ProfileFiles, Version
-from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +70,7 @@ class Profiles:
             return await self._publish(await self.sources.read(profile), None)
         current = await self.version(profile, found.head.current_version)
         if found.pushed or found.retired or current.config.publish != "auto":
+            await self.sources.edits.keep_up(profile, found.head)
             return found
         try:
             reading = await self.sources.read(profile)
@@ -137,7 +137,7 @@ class Profiles:
             # A refresh, a push or another session may have published while these files were being read.
             if now is not None and (now != found or self.sources.is_outdated(tx, reading)):
                 return now
-            self.sources.record(tx, reading, Origin.EDIT)
+            self.sources.record(tx, reading)
             if now is not None and now.head.files_version == version.id:
                 return now
             return Standing(

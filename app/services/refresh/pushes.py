@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
@@ -20,7 +19,7 @@ from app.store.tx import Tx
 from app.values.profile import ProfileConfig, ProfileFiles
 from app.values.rollouts import SourceOut
 from app.values.sessions import Caller
-from app.values.sources import Origin, Source
+from app.values.sources import Source
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +44,14 @@ class Pushes:
                 f"profile.toml: a push may not add or change {', '.join(keys)}. Leave profile.toml out, "
                 "change it in the server's folder, or start the server with WARMPREFIX_TRUST_PUSHES=true.",
             )
-        report = await self._set_source(profile, files, Origin.PUSH, None)
+        report = await self._set_source(profile, files, None)
         logger.info("%s pushed %s to profile %s", caller.admin or "anonymous", report.version, profile)
         return report
 
     async def use_folder(self, caller: Caller, profile: str) -> SourceOut:
         folders = self._core.profiles.sources.folders
         content = await asyncio.to_thread(folders.read, profile)
-        report = await self._set_source(profile, content.files, Origin.REFRESH, folders.id)
+        report = await self._set_source(profile, content.files, folders.id)
         logger.info("%s handed profile %s back to its folder", caller.admin or "anonymous", profile)
         return report
 
@@ -67,9 +66,7 @@ class Pushes:
         await self._core.database.write(retire)
         logger.info("%s retired profile %s", caller.admin or "anonymous", profile)
 
-    async def _set_source(
-        self, profile: str, files: ProfileFiles, origin: Origin, folder: str | None
-    ) -> SourceOut:
+    async def _set_source(self, profile: str, files: ProfileFiles, folder: str | None) -> SourceOut:
         core = self._core
         version = await core.profiles.sources.version_of(profile, files)
         await check_fits(core.targets, version)
@@ -79,7 +76,8 @@ class Pushes:
             profiles.put_version(tx, version, core.clock())
             if profiles.head(tx, profile) is None:
                 publishing.publish_edit(tx, None, version, newest_epoch, core.clock())
-            sources.replace(tx, profile, Source(sources.digest_of(files), origin, folder, time.time()), files)
+            given = Source(sources.digest_of(files), folder, sources.next_number(tx, profile))
+            sources.replace(tx, profile, given, files)
             profiles.set_retired(tx, profile, None)
 
         await core.profiles.publish(adopt)
@@ -88,7 +86,7 @@ class Pushes:
             warnings += (
                 "The profile has no provider, and neither has the server, so the simulator answers.",
             )
-        source: Literal["push", "folder"] = "push" if origin is Origin.PUSH else "folder"
+        source: Literal["push", "folder"] = "push" if folder is None else "folder"
         return SourceOut(profile=profile, source=source, version=version.id, warnings=warnings)
 
     async def _settings(self, profile: str) -> ProfileConfig:

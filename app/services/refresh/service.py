@@ -20,7 +20,6 @@ from app.values.epochs import Epoch, Head
 from app.values.profile import Version
 from app.values.rollouts import RefreshOut, RefreshRequest, RollbackRequest
 from app.values.sessions import DEFAULT, Caller, Session
-from app.values.sources import Origin
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +140,7 @@ class Refreshes:
             (epoch, settings), number = draft(tx), epochs.advance(tx, by=1)
             epoch = epoch.replace(number=number, first_epoch=epoch.first_epoch or number, **figures)
             if choice.reading and epoch.session_id is None:
-                core.profiles.sources.record(tx, choice.reading, Origin.REFRESH)
+                core.profiles.sources.record(tx, choice.reading)
             publishing.publish_epoch(tx, epoch, version, settings, from_files=choice.reading is not None)
             epochs.insert(tx, epoch, key)
             for hook in filter(None, (also, *self.recorded)):

@@ -1,64 +1,155 @@
 """A replica's folder undoes nothing that was published elsewhere, and a half-saved one publishes nothing."""
 
+import os
 import shutil
+import socket
 
 import pytest
 
-from tests.support.edits import NEW_RULE, OLD_RULE, edit, prompt_after_turn, settings_text, started
-from tests.support.world import SOUL, ok
+from tests.support.edits import OLD_RULE, edit, prompt_after_turn, push, settings_text, started
+from tests.support.world import ok
 
 
-def another_machine(world, home, rule=NEW_RULE):
-    """A replica with its own copy of the folder, which is edited there."""
-    shutil.copytree(world.home / "profiles", home / "profiles")
-    replica = world.replica(home=home)
-    (home / "profiles/default/SOUL.md").write_text(SOUL.replace(OLD_RULE, rule))
-    return replica
+class Machine:
+    """A replica with its own copy of the folder. A letter names what its SOUL.md says."""
+
+    def __init__(self, world, home, letter):
+        self.world, self.home = world, home
+        shutil.copytree(world.home / "profiles", home / "profiles")
+        self.write(letter)
+        self.replica = world.replica(home=home)
+
+    def write(self, letter):
+        (self.home / "profiles/default/SOUL.md").write_text(letter and f"Edition {letter}.")
+
+    def restart(self):
+        self.replica.stop()
+        self.replica = self.world.replica(home=self.home)
+
+    def serves(self):
+        """Return the letter that a new session is sent."""
+        self.replica.turn(self.replica.session(), "Hello")
+        return self.world.last.system_text.removeprefix("Edition ")[0]
+
+    def refresh(self):
+        """Return the letter that a refresh rolls out, and its warnings."""
+        warnings = self.replica.refresh()["warnings"]
+        return self.serves(), " ".join(warnings)
+
+    def publish(self, letter):
+        self.write(letter)
+        assert self.refresh() == (letter, "")
+
+
+@pytest.fixture
+def machine(world, tmp_path):
+    return lambda name, letter: Machine(world, tmp_path / name, letter)
 
 
 @pytest.mark.store
-def test_old_files_do_not_undo_a_refresh_from_another_machine(world, tmp_path):
-    session = started(world)
-    another_machine(world, tmp_path / "ci").refresh()
-    assert NEW_RULE in prompt_after_turn(world, world.session())
+def test_a_rolling_deploy_takes_effect_and_no_old_copy_undoes_it(machine, monkeypatch, caplog):
+    old, new = machine("old", "A"), machine("new", "B")
+    assert (old.serves(), new.serves(), old.serves()) == ("B", "B", "B")
 
-    world.write("SOUL.md", SOUL)  # as a new container has them: old text in a fresh file
-    world.restart()
-    assert NEW_RULE in prompt_after_turn(world, world.session())
-    assert "older" in world.refresh()["warnings"][0]
-    world.expect_break("the refresh")
-    assert NEW_RULE in prompt_after_turn(world, session)
+    old.write("")  # a tool writes the same text again, and is seen halfway
+    assert old.serves() == "B"
+    old.write("A")
+    os.utime(old.home / "profiles/default/SOUL.md", (4e9, 4e9))
+    assert old.serves() == "B"
+    old.restart()
+    assert old.serves() == "B"
 
-    edit(world, "Rule 7: edited here.")
-    assert "edited here" in prompt_after_turn(world, world.session())
+    caplog.clear()
+    monkeypatch.setattr(socket, "gethostname", lambda: "a-fresh-container")
+    old.restart()
+    letter, warning = old.refresh()
+    assert letter == "B"
+    assert "older files" in warning and "`warmprefix use-folder default`" in warning
+    assert caplog.messages.count(warning) == 1
+    ok(old.replica.http.post("/profiles/default/use-folder"))
+    assert (old.serves(), new.serves()) == ("A", "A")
+
+    new.write("C")
+    os.utime(new.home / "profiles/default/SOUL.md", (1, 1))
+    assert (new.serves(), old.serves()) == ("C", "C")
 
 
-def test_a_canary_from_another_machine_is_widened_and_not_replaced(world, tmp_path):
+@pytest.mark.parametrize("publish", ["auto", "refresh"])
+def test_a_folder_that_goes_back_is_obeyed_and_one_that_catches_up_is_not(world, machine, publish):
+    world.profile(toml=f'publish = "{publish}"')
+    one, two = machine("one", "A"), machine("two", "A")
+    one.publish("B")
+    one.publish("C")
+    two.write("B")
+    assert two.refresh()[0] == "C"
+
+    two.write("D")
+    one.publish("D")
+    assert two.serves() == "D"
+    two.publish("C")
+    assert one.refresh()[0] == "C"
+
+    two.write("B")  # unseen, in the folder that published last
+    two.restart()
+    assert two.refresh() == ("B", "")
+    one.write("A")  # unseen, as when a container that was edited starts again from its image
+    one.restart()
+    assert one.refresh()[0] == "B"
+
+
+@pytest.mark.store
+def test_an_unpublished_edit_counts_until_a_later_one_is_published(world, machine):
+    world.profile(toml='publish = "refresh"')
+    old, second, third = machine("old", "A"), machine("second", "B"), machine("third", "C")
+    letter, warning = old.refresh()
+    assert letter == "A"
+    assert f"newer files in {socket.gethostname()}:{third.home.as_uri()}" in warning
+    assert (second.refresh()[0], third.refresh()[0]) == ("B", "C")
+
+    third.write("D")
+    third.replica.refresh(dry_run=True)
+    old.publish("E")
+    third.restart()
+    letter, warning = third.refresh()
+    assert letter == "E" and "older files" in warning
+
+    for letter in "BE":  # a revert that is taken back leaves other copies of B old
+        old.write(letter)
+        old.replica.refresh(dry_run=True)
+    assert second.refresh()[0] == "E"
+
+
+def test_a_canary_from_another_machine_is_widened_and_not_replaced(world, machine):
     world.profile(toml='publish = "refresh"')
     started(world)
-    canary = another_machine(world, tmp_path / "ci").refresh(percent=20)
+    canary = machine("ci", "B").replica.refresh(percent=20)
     for percent in (50, 100):
         wider = world.refresh(percent=percent)
         assert (wider["version"], wider["previous_version"]) == (
             canary["version"],
             canary["previous_version"],
         )
-    assert NEW_RULE in prompt_after_turn(world, world.session())
+    assert prompt_after_turn(world, world.session()).startswith("Edition B.")
 
 
-def test_a_refresh_that_reaches_an_unchanged_replica_loses_no_edit_on_another(world, tmp_path):
-    started(world)
-    edited = another_machine(world, tmp_path / "other")
-    world.refresh()
-    assert NEW_RULE in edited.refresh()["change"]["diff"]
+def test_a_refresh_says_that_a_push_stands_in_for_an_edited_folder(world):
+    ok(push(world, {"SOUL.md": "Pushed."}))
+    assert world.refresh()["warnings"] == []
+    edit(world)
+    assert "last push stands in" in world.refresh()["warnings"][0]
+    assert prompt_after_turn(world, world.session()).startswith("Pushed.")
 
 
-def test_a_replica_without_the_folder_publishes_no_starter(world, tmp_path):
+def test_a_starter_profile_replaces_nothing(world, tmp_path):
     started(world)
     bare = world.replica(home=tmp_path / "empty")
-    bare.refresh()
+    assert "only the starter files" in bare.refresh()["warnings"][0]
     assert bare.turn(bare.session(), "Hello")["model"] == "claude-sonnet-5-5"
     assert OLD_RULE in world.last.system_text
+
+    shutil.rmtree(world.home / "profiles")  # the machine that published last loses its disk
+    world.restart()
+    assert OLD_RULE in prompt_after_turn(world, world.session())
 
 
 @pytest.mark.parametrize(

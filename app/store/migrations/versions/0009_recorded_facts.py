@@ -51,6 +51,7 @@ def upgrade() -> None:
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
+    _number_sources()
     _add_figures_of_versions()
     op.create_table(
         "erasures",
@@ -295,3 +296,16 @@ def _name_claude_code_users() -> None:
     ]
     if renamed:
         op.get_bind().execute(sa.text("UPDATE sessions SET user_id = :user WHERE id = :id"), renamed)
+
+
+def _number_sources() -> None:
+    """The current source comes last whatever the clocks said. A push is a source without a folder."""
+    op.add_column("sources", sa.Column("number", sa.BigInteger, nullable=False, server_default="0"))
+    op.execute(
+        """UPDATE sources SET number = (
+               SELECT COUNT(*) FROM sources AS other WHERE other.profile = sources.profile
+                   AND (other.current, other.recorded_at) <= (sources.current, sources.recorded_at))"""
+    )
+    with op.batch_alter_table("sources") as sources:
+        sources.drop_column("origin")
+        sources.drop_column("recorded_at")
