@@ -14,7 +14,7 @@ from app.store.tables import EpochRow, SessionRow
 
 def gives(epoch: type[EpochRow]) -> ColumnElement[bool]:
     """Return the condition that the epoch gives the session its version, and no later one withdraws it."""
-    return _in_share(col(epoch.standing_percent))
+    return _in_share(epoch, col(epoch.standing_percent))
 
 
 def is_due(epoch: type[EpochRow]) -> ColumnElement[bool]:
@@ -35,9 +35,10 @@ def target(epoch: type[EpochRow]) -> ColumnElement[Any]:
 
 
 def _withdraws(epoch: type[EpochRow], version: str | None) -> ColumnElement[bool]:
-    keeps = and_(epoch.version == version, _in_share(col(epoch.percent)))
+    keeps = and_(epoch.version == version, _in_share(epoch, col(epoch.percent)))
     return and_(col(epoch.withdrawn).contains(version), ~keeps)
 
 
-def _in_share(percent: Any) -> ColumnElement[bool]:
-    return col(SessionRow.bucket) + 0.5 < percent * 100
+def _in_share(epoch: type[EpochRow], percent: Any) -> ColumnElement[bool]:
+    bucket = case((col(epoch.by_lineage) == 1, SessionRow.lineage_bucket), else_=SessionRow.bucket)
+    return bucket + 0.5 < percent * 100

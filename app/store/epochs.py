@@ -46,6 +46,7 @@ def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
         tx.orm.run(earlier.where(col(EpochRow.standing_percent) > left).values(standing_percent=left))
     encoded: Row = {
         "mode": epoch.mode.value,
+        "by_lineage": int(epoch.by_lineage),
         "estimate": epoch.estimate and dumps_text(epoch.estimate),
         "kept_settings": dumps_text(epoch.kept_settings),
         "withdrawn": " ".join(epoch.withdrawn) or None,

@@ -23,6 +23,7 @@ class Scope(Value):
     session_id: str | None
     buckets: int
     """The size of the share."""
+    by_lineage: bool
     holding: tuple[str, ...] = ()
     """If given, the scope is the sessions outside the share that have one of these versions."""
 
@@ -37,7 +38,7 @@ class Group(Value):
 
 def _is_covered(scope: Scope) -> ColumnElement[bool]:
     """Return the condition that a session is in the scope, is open and has a prompt."""
-    chosen = col(SessionRow.bucket) < scope.buckets
+    chosen = col(SessionRow.lineage_bucket if scope.by_lineage else SessionRow.bucket) < scope.buckets
     if scope.holding:
         held = (col(each).in_(scope.holding) for each in (SessionRow.version, SessionRow.noted))
         chosen = and_(~chosen, or_(*held))

@@ -12,6 +12,7 @@ from app.store.tables import IS_OPEN, JobRow, RelayedRow, SessionRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.calls import Usage
+from app.values.epochs import bucket
 from app.values.sessions import Session, State
 
 COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, bucket, parent_id, status, client_metadata,
@@ -47,14 +48,14 @@ def insert(tx: Tx, session: Session) -> bool:
         tx.run(
             """INSERT INTO sessions (id, tenant, profile, user_id, key, lineage, bucket, parent_id, status,
                    created_at, started_at, updated_at, touched_at, revision, version, epoch, tokens, state,
-                   client_metadata, chat_id, kind, title_state, title, noted)
+                   client_metadata, chat_id, kind, title_state, title, lineage_bucket, noted)
                VALUES (:id, :tenant, :profile, :user, :key, :lineage, :bucket, :parent_id, :status,
                    :created_at, :started_at, :updated_at, :touched_at, :revision, :version, :epoch, :tokens,
-                   :state, :metadata, :chat_id, :kind, :title_state, :title, :noted)
+                   :state, :metadata, :chat_id, :kind, :title_state, :title, :lineage_bucket, :noted)
                ON CONFLICT DO NOTHING""",
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
-            | {"metadata": dumps_text(session.metadata)},
+            | {"metadata": dumps_text(session.metadata), "lineage_bucket": bucket(session.lineage)},
         )
     )
 

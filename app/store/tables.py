@@ -106,6 +106,7 @@ class EpochRow(Table, table=True):
     estimate: str | None = column(str)
     kept_settings: str | None = column(str)
     first_epoch: int = counter()
+    by_lineage: int = counter()
     rolls_back: int | None = column(int, index=True)
     withdrawn: str | None = column(str)
     """Version ids, with spaces between them."""
@@ -178,7 +179,9 @@ class SessionRow(Table, table=True):
     """The `EarlyAnswers` that a page sent last, as JSON."""
     lineage: str = column(str)
     bucket: int = column(int)
-    """The lineage's place among cohorts, from 0 to 9,999."""
+    """Its place among a canary's shares, from 0 to 9,999: that of its user, or else of its lineage."""
+    lineage_bucket: int = counter()
+    """Its place in an epoch that has `by_lineage`."""
     parent_id: str | None = column(str)
     status: str = column(str)
     created_at: float = column(float)

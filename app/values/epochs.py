@@ -1,9 +1,17 @@
 """Refresh epochs, and which version of a profile is current."""
 
+import hashlib
 from enum import StrEnum
 from typing import Any
 
 from app.values.base import Value
+
+BUCKETS = 10_000
+
+
+def bucket(name: str) -> int:
+    """Return the place of a user or a lineage among a canary's shares."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % BUCKETS
 
 
 class Mode(StrEnum):
@@ -38,6 +46,8 @@ class Epoch(Value):
     """For a rollback, the `first_epoch` of the rollout that it undoes."""
     withdrawn: tuple[str, ...] = ()
     """The versions that it takes from every session to which it does not itself give them."""
+    by_lineage: bool = False
+    """Whether its share ignores users. A canary that an earlier release began is drawn so until it ends."""
 
     @property
     def share(self) -> float:
@@ -62,6 +72,7 @@ class Candidate(Value):
     """The version whose addresses, permissions and budgets apply to its sessions."""
     withdrawn_with: tuple[str, ...] = ()
     """The other versions that are withdrawn when it is."""
+    by_lineage: bool = False
 
 
 class Head(Value):

@@ -205,7 +205,7 @@ class Session(Value, kw_only=True):
     """The id that a page gave it, which is unique among its user's sessions on the profile."""
     lineage: str
     bucket: int
-    """Its place among a canary's shares, from 0 to 9,999. A fork inherits it."""
+    """Its place among a canary's shares, from 0 to 9,999: that of its user, or else of its lineage."""
     parent_id: str | None = None
     status: Literal["open", "ended"] = "open"
     metadata: dict[str, Any]

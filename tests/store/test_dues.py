@@ -44,8 +44,9 @@ def test_pending_and_overdue_count_the_sessions_that_move(world):
         like = sessions.get(tx, original, None).replace(profile=profile)
         for bucket, version, noted in product((0, 4000, 9000), VERSIONS, (None, "ver_b")):
             state = State(like.state.setup, version=version, noted_version=noted)
-            sessions.insert(tx, like.replace(id=f"{seed}-{len(moving)}", bucket=bucket, state=state))
-            due = dues(recorded, bucket, state)
+            session = like.replace(id=f"{seed}-{len(moving)}", bucket=bucket, state=state)
+            sessions.insert(tx, session)
+            due = dues(recorded, session)
             moving.append(taken(due, 0, due[-1].number) if due else [])
         counted = [rollouts.waiting(tx, epoch) for epoch in recorded]
         late = rollouts.overdue(tx, active_since=0, grace=0, default_deadline=0).get(profile, 0)

@@ -231,7 +231,7 @@ def _write_uptakes(tx: Tx, lease: Lease, stored: Conversation, after: State) -> 
         uptakes.take_back(tx, lease.session_id, lease.ticket)
     elif after.epoch > before.epoch and before.version is not None:
         since = epoch_rows.between(tx, session.profile, session.id, before.epoch, stored.newest_epoch)
-        taken = epochs.taken(epochs.dues(since, session.bucket, before), before.epoch, after.epoch)
+        taken = epochs.taken(epochs.dues(since, session), before.epoch, after.epoch)
         uptakes.record(tx, lease.session_id, lease.ticket, taken)
 
 

@@ -129,7 +129,7 @@ class Boundaries:
         since = await self.database.read(
             lambda tx: epoch_rows.between(tx, session.profile, session.id, state.applied_epoch, newest)
         )
-        return epochs.fold(epochs.dues(since, session.bucket, state))
+        return epochs.fold(epochs.dues(since, session))
 
     async def _first_prompt(
         self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
@@ -143,7 +143,7 @@ class Boundaries:
             )
         conversation = instructions.taken(setup_changes.applied(stored, setup_change)).replace(head=head)
         conversation = await self._on_version(
-            conversation, epochs.first_version(head, since, session.bucket), newest
+            conversation, epochs.first_version(head, since, session), newest
         )
         tools = await lease.unless_stopped(current_tools(self.toolsets, conversation, DISCOVERY_SECONDS))
         conversation = await self.prefixes.rebuild(conversation, tools, refreshed=True)

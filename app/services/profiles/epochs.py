@@ -1,15 +1,12 @@
 """Decides which epochs cover a session, and when they apply. Pure functions."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import takewhile
 
 from app.values.base import Value
-from app.values.epochs import Epoch, Head, Mode
+from app.values.epochs import BUCKETS, Candidate, Epoch, Head, Mode, bucket
 from app.values.parity import Timing
-from app.values.sessions import State
-
-BUCKETS = 10_000
+from app.values.sessions import Session
 
 
 class Pending(Value):
@@ -23,10 +20,6 @@ class Pending(Value):
     """The newest epoch in mode `append`, or 0."""
 
 
-def bucket(lineage: str) -> int:
-    return int.from_bytes(hashlib.sha256(lineage.encode()).digest()[:8]) % BUCKETS
-
-
 def bucket_of(tenant: str, user: str | None, lineage: str) -> int:
     """Draw a session's bucket: by its user if it has one, so that one person meets one prompt."""
     return bucket(f"{tenant}\n{user}" if user else lineage)
@@ -37,20 +30,22 @@ def cohort_size(percent: float) -> int:
     return round(percent * BUCKETS / 100)
 
 
-def _in_share(percent: float, bucket: int) -> bool:
-    return bucket < cohort_size(percent)
+def _in_share(canary: Epoch | Candidate, session: Session) -> bool:
+    place = bucket(session.lineage) if canary.by_lineage else session.bucket
+    return place < cohort_size(canary.share if isinstance(canary, Epoch) else canary.percent)
 
 
-def dues(epochs: Sequence[Epoch], bucket: int, state: State) -> list[Epoch]:
+def dues(epochs: Sequence[Epoch], session: Session) -> list[Epoch]:
     """Return the epochs that move a session, oldest first, each with the version that it sends it to.
 
     An epoch gives its version to its share. A session that has a version which it withdraws returns to
     stable, and one that was only due that version forgets it. `store/dues.py` says the same in SQL.
     """
+    state = session.state
     gifts: list[Epoch] = []
     returns: list[Epoch] = []
     for epoch in epochs:
-        inside = _in_share(epoch.share, bucket)
+        inside = _in_share(epoch, session)
         gone = [version for version in epoch.withdrawn if not (inside and version == epoch.version)]
         noted = state.newest_note if state.noted_epoch < epoch.number else None
         returns = [due.replace(version=epoch.returns_to) if due.version in gone else due for due in returns]
@@ -89,15 +84,15 @@ def taken(due: Sequence[Epoch], after: int, last: int) -> list[int]:
     return list(takewhile(lambda number: versions[number] == versions.get(last), reversed(versions)))
 
 
-def first_version(head: Head, since_default: Sequence[Epoch], bucket: int) -> str:
+def first_version(head: Head, since_default: Sequence[Epoch], session: Session) -> str:
     """Return the version of a session's first prompt: that of its share, unless it was refreshed alone."""
     usual = version = head.default_version
-    if head.candidate is not None and _in_share(head.candidate.percent, bucket):
+    if head.candidate is not None and _in_share(head.candidate, session):
         usual = version = head.candidate.version
     for epoch in since_default:
         if epoch.session_id is not None:
             version = epoch.version
-        elif _in_share(epoch.share, bucket) or version in epoch.withdrawn:
+        elif _in_share(epoch, session) or version in epoch.withdrawn:
             version = usual
     return version
 

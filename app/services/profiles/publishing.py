@@ -59,7 +59,13 @@ def publish_epoch(tx: Tx, epoch: Epoch, version: Version, in_force: Version, *, 
             twins = twins_of(tx, version, stable.id)
             head = head.replace(
                 candidate=Candidate(
-                    version.id, epoch.percent, epoch.number, epoch.first_epoch, in_force.id, twins
+                    version.id,
+                    epoch.percent,
+                    epoch.number,
+                    epoch.first_epoch,
+                    in_force.id,
+                    twins,
+                    epoch.by_lineage,
                 )
             )
         if from_files and was_auto and standing and not standing.pushed:

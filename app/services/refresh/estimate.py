@@ -43,7 +43,7 @@ class Estimator:
 
     async def survey(self, epoch: Epoch, new: Version, deadline: float | None) -> Survey:
         """Count and price the epoch's share, and the sessions outside it that return to stable."""
-        scope, parts = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.share)), []
+        scope, parts = Scope(epoch.profile, epoch.session_id, cohort_size(epoch.share), epoch.by_lineage), []
         if epoch.share:
             parts.append(await self._survey(scope, new, deadline))
         if epoch.withdrawn and epoch.share < 100:

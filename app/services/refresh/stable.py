@@ -45,6 +45,7 @@ def refresh(tx: Tx, head: Head | None, epoch: Epoch, version: Version) -> Epoch:
     return epoch.replace(
         previous_version=stable,
         first_epoch=goes_on.first_epoch if goes_on else 0,
+        by_lineage=goes_on is not None and goes_on.by_lineage,
         withdrawn=_without(withdrawn, stable, version.id if epoch.percent == 100 else None),
     )
 

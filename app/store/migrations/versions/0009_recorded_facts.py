@@ -1,5 +1,6 @@
 """Records facts that earlier releases did not keep."""
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -51,6 +52,7 @@ def upgrade() -> None:
     _add_budget_accounts()
     _add_limits_for_each_person()
     _name_claude_code_users()
+    _draw_shares_by_user()
     _number_sources()
     _add_figures_of_versions()
     op.create_table(
@@ -126,6 +128,7 @@ def _replay_epochs(profile: sa.Row[Any]) -> None:
     if candidate.get("epoch", 0) > profile.default_epoch:
         # An earlier canary was not ended by a later one, so it ends with this one.
         version, default = candidate["version"], profile.settings_version or profile.default_version
+        candidate["by_lineage"] = True
         candidate["withdrawn_with"] = sorted(set(tried) - {version})
         candidate["settings_version"] = version if version in trials else default
         head |= {"candidate": json.dumps(candidate), "files_version": version}
@@ -296,6 +299,21 @@ def _name_claude_code_users() -> None:
     ]
     if renamed:
         op.get_bind().execute(sa.text("UPDATE sessions SET user_id = :user WHERE id = :id"), renamed)
+
+
+def _draw_shares_by_user() -> None:
+    """The epochs so far keep the sessions that they have, and later canaries go by each session's user."""
+    op.add_column("epochs", sa.Column("by_lineage", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("sessions", sa.Column("lineage_bucket", sa.BigInteger, nullable=False, server_default="0"))
+    op.execute("UPDATE epochs SET by_lineage = 1")
+    op.execute("UPDATE sessions SET lineage_bucket = bucket")
+
+    def bucket(tenant: str, user: str) -> int:
+        return int.from_bytes(hashlib.sha256(f"{tenant}\n{user}".encode()).digest()[:8]) % 10_000
+
+    stored = op.get_bind().execute(sa.text("SELECT id, tenant, user_id FROM sessions WHERE user_id <> ''"))
+    if drawn := [{"id": name, "bucket": bucket(tenant, user)} for name, tenant, user in stored]:
+        op.get_bind().execute(sa.text("UPDATE sessions SET bucket = :bucket WHERE id = :id"), drawn)
 
 
 def _number_sources() -> None:
