@@ -90,8 +90,8 @@ def say_refresh(done: "RefreshOut") -> None:
     """Print what a refresh or a rollback has recorded, or would record."""
     say("Dry run: nothing was published." if done.dry_run else f"Recorded epoch {done.epoch}.")
     facts = _facts(done) | {"Sessions": f"{done.sessions:,}, of which {done.warm_sessions:,} warm"}
-    if done.other_versions:
-        facts["Also held"] = ", ".join(f"{version} by {n:,}" for version, n in done.other_versions.items())
+    if held := [f"{name} by {n:,}" for name, n in done.other_versions.items() if name not in done.withdrawn]:
+        facts["Also held"] = ", ".join(held)
     say_facts(facts if done.dry_run else facts | {"Estimate": _cost(done.estimate)})
     if done.dry_run:
         say()

@@ -41,7 +41,7 @@ def rehearse(
     with connect(url, api_key, rehearses=True) as client:
         found = client.ask(RehearsalDetailOut, "POST", ["rehearsals"], body)
         if not as_json:
-            sample = f"{found.turns:,} turns of profile {found.profile}"
+            sample = f"{found.turns:,} turn{'s' * (found.turns != 1)} of profile {found.profile}"
             say(f"Rehearsal {found.id} tries {found.version} on {sample}, for at most ${found.max_usd:g}.")
         advice = f"A running service finishes the rehearsal, and shows it at GET /rehearsals/{found.id}."
         with leaving(advice), _progress(lines=not as_json) as show:
