@@ -69,7 +69,7 @@ class RefreshIn(Body):
 
     def request(self, idempotency_key: str | None = None) -> RefreshRequest:
         guard = None if self.guard is None else Guard(**dict(self.guard))
-        return RefreshRequest(**dict(self, guard=guard), idempotency_key=idempotency_key)
+        return RefreshRequest(**dict(self), idempotency_key=idempotency_key).replace(guard=guard)
 
 
 class RollbackIn(Body):

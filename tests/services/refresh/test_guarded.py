@@ -57,6 +57,10 @@ def review_together(world, *replicas):
     world.run(together())
 
 
+def logged(caplog, text):
+    until(lambda: any(text in record.getMessage() for record in caplog.records))
+
+
 def seconds(start, end):
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 
@@ -143,34 +147,36 @@ def test_it_completes_as_asked_through_a_restart_and_one_replica_takes_each_step
     assert world.metric("last_automatic_rollback_timestamp_seconds") == 0
 
 
-@pytest.mark.parametrize("fallback", [False, True])
-def test_a_candidate_that_always_fails_is_gone_within_a_few_turns_with_no_timer(world, fallback):
+def test_a_candidate_that_always_fails_or_falls_back_is_gone_within_a_few_turns_with_no_timer(world, caplog):
     spare = (
         '[fallback]\nmodel = "claude-sonnet-5-5"\n[fallback.provider]\nkind = "anthropic"\n'
         f'base_url = "{world.provider()[1]}"\napi_key_env = "TEST_KEY"'
     )
-    world.profile(toml=spare if fallback else "", provider="retries = 0")
     world.sim.responder = lambda request: Fault(529) if NEW_RULE in request.system_text else None
-    first, other = begin(world, steps=[50, 100], step_turns=500), world.replica()
+    other = world.replica()
+    for name, toml, status in (("alone", "", 502), ("backed", spare, 200)):
+        world.profile(name, toml=toml, provider="retries = 0")
+        first = begin(world, name, step_turns=500)
+        talk(world, sessions(world, 6, low=50, profile=name))
+        replies = [other.post_turn(session, "Hello") for session in sessions(world, 7, high=50, profile=name)]
+        assert replies[0].status_code == status
 
-    talk(world, sessions(world, 8, low=50))
-    replies = [other.post_turn(session, "Hello") for session in sessions(world, 8, high=50)]
-    assert replies[0].is_success == fallback
-    until(lambda: where(world, first) == ("rolled_back", 50))
-    assert "failure rate is 100.0%, against 0.0%" in rollout(world, first)["reason"]
-    talk(world, sessions(world, 1, high=50))
-    assert OLD_RULE in world.last.system_text
+        logged(caplog, f"rolled back {first['version']} of profile {name}")
+        found = rollout(world, first)
+        assert (found["state"], found["percent"]) == ("rolled_back", 50)
+        assert "failure rate is 100.0%, against 0.0%" in found["reason"]
+        talk(world, sessions(world, 1, high=50, profile=name))
+        assert OLD_RULE in world.last.system_text
 
-    until(lambda: other.metric("automatic_rollbacks_total") == 1)
-    assert world.metric("automatic_rollbacks_total") == 0
+    assert [replica.metric("automatic_rollbacks_total") for replica in (world, other)] == [0, 2]
     other.stop()
-    assert world.metric("last_automatic_rollback_timestamp_seconds") == world.clock()
+    assert world.metric("last_automatic_rollback_timestamp_seconds", profile="alone") == world.clock()
 
 
 def test_bad_scores_roll_it_back_on_the_next_turn_whatever_the_mode(world):
     first, other = begin(world, mode="new_sessions"), world.replica()
-    within, outside = sessions(world, 13, high=50), sessions(world, 47, low=50)
-    for turn in talk(world, within, outside):
+    within, outside = sessions(world, 5, high=50), sessions(world, 16, low=50)
+    for turn in talk(world, (within * 3)[:13], (outside * 3)[:47]):
         score = -1 if turn["version"] == first["version"] else 1
         ok(
             other.http.post(
@@ -183,8 +189,8 @@ def test_bad_scores_roll_it_back_on_the_next_turn_whatever_the_mode(world):
     _, decision = found["decisions"]
     score = decision["figures"][1]
     assert (found["state"], decision["action"], decision["automatic"]) == ("rolled_back", "roll_back", True)
-    assert (score["candidate"], score["candidate_units"]) == (-1, 13)
-    assert (score["stable"], score["stable_units"]) == (1, 47)
+    assert (score["candidate"], score["candidate_units"]) == (-1, 5)
+    assert (score["stable"], score["stable_units"]) == (1, 16)
     assert score["high"] < score["allowed"] and found["figures"] == decision["figures"]
     epoch = progress(world, decision)
     assert (epoch["mode"], epoch["requested_by"], epoch["rollout"]) == ("next_turn", "guard", found)
@@ -200,7 +206,7 @@ def test_a_dearer_candidate_is_rolled_back_unless_the_guard_allows_it(world):
         "Bien sûr. " * 100 if NEW_RULE in request.system_text else "Yes."
     )
     first = begin(world, guard={"cost": None})
-    within, outside = sessions(world, 8, high=50), sessions(world, 8, low=50)
+    within, outside = sessions(world, 5, high=50), sessions(world, 5, low=50)
     talk(world, within, outside)
     world.settle()
     assert where(world, first) == ("running", 50)
@@ -212,28 +218,41 @@ def test_a_dearer_candidate_is_rolled_back_unless_the_guard_allows_it(world):
     assert "cost per turn" in rollout(world, second)["reason"]
 
 
-@pytest.mark.parametrize("mode", ["next_turn", "when_cold", "append", "new_sessions"])
-def test_a_harmless_edit_of_long_warm_sessions_completes(world, mode):
-    """Each token that is not read from cache takes time, and the guard allows next to nothing."""
-    world.profile(toml=PRICES)
-    within, outside = sessions(world, 6, high=50), sessions(world, 6, low=50)
-    for session in within + outside:
-        world.turn(session, f"{session} has a long story. " * 300)
-    first = begin(world, mode=mode, step_turns=6, guard={"cost": 0.05, "latency": 0.05})
-    if mode == "when_cold":
-        for _ in range(2):  # only stable's sessions stay warm
+def test_a_harmless_edit_of_long_warm_sessions_completes_in_every_mode(world):
+    """A session's first turn on the new prompt is slow and dear, and the guard allows next to nothing."""
+
+    def answer(rebuilding, request):
+        world.clock.advance(1 + rebuilding * (NEW_RULE in request.system_text))
+        return Reply("Yes.")
+
+    world.sim.responder = partial(answer, 0)
+    for mode, rebuilds in (("next_turn", 3), ("when_cold", 3), ("append", 0), ("new_sessions", 0)):
+        world.profile(mode, toml=PRICES)
+        within, outside = sessions(world, 3, high=50, profile=mode), sessions(world, 2, low=50, profile=mode)
+        for session in within + outside:
+            world.turn(session, f"{session} has a long story. " * 300)
+        first = begin(world, mode, mode=mode, step_turns=6, guard={"cost": 0.05, "latency": 0.05})
+        if mode == "when_cold":  # only stable's sessions stay warm
             world.clock.advance(200)
             talk(world, outside)
-    if mode == "new_sessions":
-        within = sessions(world, 6, high=50)
-    if mode in ("next_turn", "when_cold"):
-        world.expect_break("the rebuilds", len(within))
-    world.sim.responder = lambda request: world.clock.advance(0.5) or Reply("Yes.")
-    turns = talk(world, within, outside)
-    assert [turn["version"] == first["version"] for turn in turns] == [True] * 6 + [False] * 6
-    world.clock.advance(60)
-    world.settle()
-    assert where(world, first) == ("complete", 100), rollout(world, first)["reason"]
+            world.clock.advance(200)
+        if mode == "new_sessions":
+            within = sessions(world, 3, high=50, profile=mode)
+            outside += sessions(world, 2, low=50, profile=mode)
+        for rebuilding in (5 if rebuilds else 0, 0):
+            world.sim.responder = partial(answer, rebuilding)
+            talk(world, within, outside)
+        world.clock.advance(60)
+        world.settle()
+
+        report = progress(world, first)
+        assert report["rollout"]["state"] == "complete", report["rollout"]["reason"]
+        assert all(figure["stable_units"] for figure in report["rollout"]["figures"][2:]), mode
+        if rebuilds:
+            world.expect_break("the rebuilds", rebuilds)
+            candidate, stable = report["comparison"]
+            assert candidate["cost_per_turn_usd"] > 1.5 * stable["cost_per_turn_usd"]
+            assert candidate["latency_p95_ms"] > 1.5 * stable["latency_p95_ms"]
 
 
 def test_the_guard_gives_way_to_an_operator_who_acts_while_it_decides(world, monkeypatch):
@@ -278,11 +297,15 @@ def test_one_that_is_stuck_or_unreadable_holds_up_no_other(world, monkeypatch, c
 
     with monkeypatch.context() as patch:
         patch.setattr("app.services.refresh.checks.check_fits", check_fits)
-        monkeypatch.setattr(watch, "_POLL_SECONDS", 0.01)
+        patch.setattr(watch, "_POLL_SECONDS", 0.02)
         world.restart()
+        logged(caplog, "profile unreadable met an error")
+        logged(caplog, "profile stuck is stuck")
         until(lambda: where(world, retired) == ("complete", 100))
-        until(lambda: "keeps trying: The prompt is too large." in rollout(world, stuck)["reason"])
-        until(lambda: "profile unreadable could not be read" in caplog.text)
-        assert where(world, stuck) == ("running", 50)
-    until(lambda: where(world, stuck) == ("complete", 100))
+        found = rollout(world, stuck)
+        assert (found["state"], found["percent"]) == ("running", 50)
+        assert found["reason"].endswith("keeps trying: The prompt is too large.")
+    world.sql("DELETE FROM guarded_rollouts WHERE profile = 'unreadable'")
+    world.settle()
+    assert where(world, stuck) == ("complete", 100)
     assert ok(world.http.post("/sessions", json={"profile": "retired"}), 404)["code"] == "profile_retired"

@@ -63,7 +63,7 @@ class GuardedRollouts:
 
         def read_running(tx: Tx) -> Reading | None:
             rollout = guarded.newest(tx, profile, state="running")
-            return rollout and read(tx, rollout, self._core.clock())
+            return None if rollout is None else read(tx, rollout, self._core.clock())
 
         reading = await self._core.database.read(read_running)
         if reading is not None and reading.verdict.action != "wait":
@@ -73,6 +73,9 @@ class GuardedRollouts:
                 raise
             except Problem as problem:
                 await self._note_obstacle(reading.rollout, problem.detail)
+            except Exception:
+                await self._note_obstacle(reading.rollout, "It met an internal error, which the log has.")
+                raise
         return reading
 
     async def _apply(self, seen: GuardedRollout, verdict: Verdict) -> None:

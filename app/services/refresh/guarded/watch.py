@@ -67,7 +67,7 @@ class Watch:
                             tasks.create_task(self._follow(profile, pace))
 
     async def _follow(self, profile: str, pace: _Pace) -> None:
-        """Review the profile for as long as it has a rollout. After an error, the next poll starts again."""
+        """Review the profile for as long as it has a rollout. After an error, a later poll starts again."""
         took = 0.0
         try:
             while True:
@@ -81,7 +81,8 @@ class Watch:
         except StoreUnavailable:
             pass
         except Exception:
-            logger.exception("the guarded rollout of profile %s could not be read", profile)
+            logger.exception("the guarded rollout of profile %s met an error", profile)
+            await asyncio.sleep(_REST * _POLL_SECONDS)
         finally:
             del self._paces[profile]
 
