@@ -29,9 +29,7 @@ def is_due(epoch: type[EpochRow]) -> ColumnElement[bool]:
 
 def target(epoch: type[EpochRow]) -> ColumnElement[Any]:
     """Return the version to which an epoch that is due sends the session."""
-    return case(
-        (col(epoch.rolls_back).is_not(None) | gives(epoch), epoch.version), else_=epoch.previous_version
-    )
+    return case((gives(epoch), epoch.version), else_=epoch.returns_to)
 
 
 def _withdraws(epoch: type[EpochRow], version: str | None) -> ColumnElement[bool]:
@@ -41,4 +39,5 @@ def _withdraws(epoch: type[EpochRow], version: str | None) -> ColumnElement[bool
 
 def _in_share(epoch: type[EpochRow], percent: Any) -> ColumnElement[bool]:
     bucket = case((col(epoch.by_lineage) == 1, SessionRow.lineage_bucket), else_=SessionRow.bucket)
-    return bucket + 0.5 < percent * 100
+    inside: ColumnElement[bool] = bucket + 0.5 < percent * 100
+    return inside

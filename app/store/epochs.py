@@ -39,11 +39,13 @@ def advance(tx: Tx, by: int) -> int:
 
 
 def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
-    """Record an epoch, and narrow the earlier ones whose version it withdraws."""
+    """Record an epoch, and take what it withdraws out of the columns by which earlier ones are counted."""
     for version in epoch.withdrawn:
         left = epoch.share if version == epoch.version else 0
         earlier = update(EpochRow).filter_by(profile=epoch.profile, version=version)
         tx.orm.run(earlier.where(col(EpochRow.standing_percent) > left).values(standing_percent=left))
+        returning = update(EpochRow).filter_by(profile=epoch.profile, returns_to=version)
+        tx.orm.run(returning.values(returns_to=epoch.returns_to))
     encoded: Row = {
         "mode": epoch.mode.value,
         "by_lineage": int(epoch.by_lineage),
@@ -51,6 +53,7 @@ def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
         "kept_settings": dumps_text(epoch.kept_settings),
         "withdrawn": " ".join(epoch.withdrawn) or None,
         "standing_percent": epoch.share,
+        "returns_to": epoch.returns_to if epoch.withdrawn else None,
     }
     scope = epoch.session_id or _scope_of(epoch.profile)
     tx.orm.add(EpochRow(scope=scope, idempotency_key=key, **msgspec.structs.asdict(epoch) | encoded))

@@ -112,6 +112,8 @@ class EpochRow(Table, table=True):
     """Version ids, with spaces between them."""
     standing_percent: float = column(float, sa_column_kwargs={"server_default": "0"})
     """The part of its share from which no later epoch has withdrawn its version, kept for counting."""
+    returns_to: str | None = column(str)
+    """Where the sessions that it returns end up after later withdrawals, also kept for counting."""
     idempotency_key: str | None = column(str)
     request_digest: str | None = column(str)
 

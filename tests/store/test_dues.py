@@ -15,17 +15,18 @@ VERSIONS = ("ver_a", "ver_b", "ver_c", "ver_d")
 
 
 def history(draw, profile, first):
-    """Six canaries, refreshes for everyone and rollbacks of canaries, as the service would record them."""
-    stable, candidate, unused = VERSIONS[0], (), list(VERSIONS)
+    """Six canaries, refreshes for everyone and rollbacks of either, as the service would record them."""
+    stable, candidate = VERSIONS[0], ()
     for number in range(first, first + 6):
-        version, percent = draw.choice(unused), draw.choice([20, 60, 60, 100])
+        version, percent = draw.choice(VERSIONS), draw.choice([20, 60, 60, 100])
         epoch = Epoch(number, profile, None, version, stable, draw.choice(list(Mode)), percent, 0, "maria", 0)
-        if candidate and draw.random() < 0.4:
-            yield epoch.replace(version=stable, rolls_back=number - 1, withdrawn=candidate)
-            candidate = ()
+        if draw.random() < 0.4:
+            version = stable if candidate and percent < 100 else version
+            withdrawn = tuple({stable, *candidate} - {version})
+            yield epoch.replace(version=version, rolls_back=number - 1, withdrawn=withdrawn)
+            stable, candidate = version, ()
         elif percent == 100:
             yield epoch.replace(withdrawn=tuple({*candidate} - {version}))
-            unused = [each for each in unused if each != stable or each == version]
             stable, candidate = version, ()
         else:
             yield epoch.replace(withdrawn=tuple({*candidate, version} - {stable}))
@@ -53,5 +54,5 @@ def test_pending_and_overdue_count_the_sessions_that_move(world):
         assert counted == [sum(epoch.number in got for got in moving) for epoch in recorded], recorded
         assert late == sum(map(bool, moving)), recorded
 
-    for seed in range(6):
+    for seed in range(8):
         world.run(world.services.database.write(lambda tx, seed=seed: compare(tx, seed)))

@@ -48,7 +48,10 @@ def dues(epochs: Sequence[Epoch], session: Session) -> list[Epoch]:
         inside = _in_share(epoch, session)
         gone = [version for version in epoch.withdrawn if not (inside and version == epoch.version)]
         noted = state.newest_note if state.noted_epoch < epoch.number else None
-        returns = [due.replace(version=epoch.returns_to) if due.version in gone else due for due in returns]
+        returns = [
+            due.replace(version=epoch.returns_to) if due.version in epoch.withdrawn else due
+            for due in returns
+        ]
         if epoch.mode is Mode.NEW_SESSIONS:  # a note stands, so the prompt must still follow it
             gifts = [
                 due

@@ -69,6 +69,7 @@ def _add_stable_versions() -> None:
         op.add_column(table, sa.Column(name, sa.Text))
     op.add_column("epochs", sa.Column("first_epoch", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("epochs", sa.Column("standing_percent", sa.Double, nullable=False, server_default="0"))
+    op.add_column("epochs", sa.Column("returns_to", sa.Text))
     op.add_column("epochs", sa.Column("rolls_back", sa.BigInteger))
     op.create_index("ix_epochs_rolls_back", "epochs", ["rolls_back"])
     op.add_column("sessions", sa.Column("noted", sa.Text))
