@@ -13,12 +13,14 @@ from app.values.profile import Version
 def stable_version(tx: Tx, profile: str, head: Head, new: str) -> str | None:
     """Return the stable version as a refresh to `new` finds it, or None if it is unknown.
 
-    Until a refresh has recorded it, it is the one other version that has answered turns.
+    Until a refresh has recorded it, it is the one other version that has answered turns. Failing that it is
+    `new` itself if that has, since a draft that nobody has met is nothing to return to.
     """
     if head.stable_version is not None:
         return head.stable_version
-    others = rollouts.answered(tx, profile) - {new}
-    return None if len(others) > 1 else next(iter(others), head.default_version)
+    answered = rollouts.answered(tx, profile)
+    found = answered - {new} or answered or {head.default_version}
+    return found.pop() if len(found) == 1 else None
 
 
 def refresh(tx: Tx, head: Head | None, epoch: Epoch, version: Version) -> Epoch:

@@ -9,8 +9,6 @@ from app.services.profiles.epochs import bucket_of
 from tests.support.edits import EXPIRED, editions, progress
 from tests.support.world import SOUL, ok
 
-pytestmark = pytest.mark.store
-
 
 def user_at(percent):
     """A user whom a canary reaches once it is ten points wider than `percent`."""
@@ -56,6 +54,7 @@ def standing(world):
     return profile["stable_version"], profile["candidate"]
 
 
+@pytest.mark.store
 def test_a_rollback_of_a_canary_leaves_an_earlier_refresh_that_nobody_has_taken_yet(world):
     write(world, 1)
     has, noted, due = (start(world, INSIDE) for _ in range(3))
@@ -112,6 +111,7 @@ def test_each_canary_returns_the_sessions_outside_its_share_to_stable(world):
     world.expect_break("each session on edition 3 returns to stable", 3)
 
 
+@pytest.mark.store
 def test_a_rollback_undoes_the_rollout_that_it_names_or_nothing(world):
     write(world, 1)
     session = start(world)
@@ -152,11 +152,14 @@ def test_a_rollback_undoes_the_rollout_that_it_names_or_nothing(world):
     world.expect_break("the canary, the first rollback in two sessions, and the second", 4)
 
 
+@pytest.mark.store
 def test_an_unknown_stable_version_is_asked_for(world):
     write(world, 1)
     session = start(world)
     [first] = (each["id"] for each in ok(world.http.get("/profiles/default/versions"))["data"])
     write(world, 2)
+    world.session()
+    assert world.refresh(version=first, dry_run=True)["previous_version"] == first
     start(world)
     assert standing(world) == (first, None)
     write(world, 3)
