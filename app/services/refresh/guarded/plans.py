@@ -3,7 +3,8 @@
 from itertools import pairwise
 
 from app.errors import InvalidField
-from app.services.profiles.epochs import BUCKETS, cohort_size
+from app.services.profiles.epochs import cohort_size
+from app.values.epochs import BUCKETS
 from app.values.guard import Plan
 from app.values.rollouts import RefreshRequest
 
