@@ -1,14 +1,18 @@
 """The console's forms. A browser sends every field as text, and an unfilled one as empty text."""
 
+import re
+from contextlib import suppress
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field, Json
+from pydantic import BaseModel, Field, Json, field_validator, model_validator
 
 from app.schemas.common import Name
-from app.values.epochs import Mode
-from app.values.profile import Seconds
-from app.values.rollouts import Preview, RefreshRequest
+from app.schemas.refresh import GuardIn, RefreshIn
+from app.schemas.rehearsals import RehearsalIn
+from app.values.rollouts import Preview
 from app.values.sessions import DEFAULT
+
+MARGINS = tuple(GuardIn.model_fields)
 
 
 class ChatForm(BaseModel):
@@ -19,16 +23,40 @@ class ChatForm(BaseModel):
     """A random value, by which a form that is sent twice runs only once."""
 
 
-class RefreshForm(BaseModel):
-    profile: Name | None = None
-    session_id: Name | None = None
-    mode: Mode = Mode.NEXT_TURN
-    deadline: Seconds | None = None
-    percent: Annotated[float, BeforeValidator(lambda text: text.removesuffix("%").strip())] = 100
-    version: Name | None = None
+def _percent(text: str) -> str:
+    return text.removesuffix("%").strip()
 
-    def request(self) -> RefreshRequest:
-        return RefreshRequest(**self.model_dump())
+
+def _margin(name: str, text: str) -> float | str | None:
+    """Read a margin of the guard. People type each but the score's as a percentage."""
+    if text.lower() == "off":
+        return None
+    with suppress(ValueError):
+        return float(text) if name == "score" else float(_percent(text)) / 100
+    return text
+
+
+class RefreshForm(RefreshIn):
+    """The body of `POST /refresh` as people type it, with each margin of the guard as a field of its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, typed: dict[str, str]) -> dict[str, object]:
+        fields: dict[str, object] = {name: text for name, text in typed.items() if name not in MARGINS}
+        if "percent" in typed:
+            fields["percent"] = _percent(typed["percent"])
+        if "steps" in typed:
+            fields["steps"] = re.findall(r"[^\s,%]+", typed["steps"])
+        if guard := {name: _margin(name, typed[name]) for name in MARGINS if name in typed}:
+            fields["guard"] = guard
+        return fields
+
+
+class RehearsalForm(RehearsalIn):
+    @field_validator("max_usd", mode="before")
+    @classmethod
+    def _without_its_sign(cls, text: str) -> str:
+        return text.removeprefix("$")
 
 
 class DryRun(BaseModel):
@@ -40,6 +68,14 @@ class DryRun(BaseModel):
 
     def preview(self) -> Preview:
         return Preview(self.version, self.newest_epoch)
+
+
+class RollbackForm(BaseModel):
+    """What the button said that it would do."""
+
+    version: Name
+    withdrawn: str = ""
+    """The ids of the versions that it takes back, with spaces between them."""
 
 
 class ConfirmForm(BaseModel):

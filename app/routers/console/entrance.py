@@ -23,7 +23,8 @@ from app.services.console.sign_ins import LIFETIME, SignIns
 router = page_router(OpenRoute)
 
 _FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_OWN_PAGE = re.compile(r"/(console/(sessions|usage|breaks|advice|refresh|chat)[\w/]*)?(\?[!-~]*)?", re.ASCII)
+_SECTIONS = r"(sessions|usage|breaks|advice|refresh|rehearsals|chat)[\w/]*|profiles(/[\w%][\w%.-]*)?"
+_OWN_PAGE = re.compile(rf"/(console/({_SECTIONS}))?(\?[!-~]*)?", re.ASCII)
 
 
 @router.get("/console")

@@ -11,16 +11,23 @@ from app.errors import Invalid
 from app.routers.http.bodies import read_body
 from app.routers.http.deps import ServicesDep
 from app.settings import MIB
+from app.values.rehearsals import MAX_TURNS
 
 Form = TypeVar("Form", bound=BaseModel)
 
-MAX_FIELDS = 20
+MAX_FIELDS = 30
 MAX_FORM_BYTES = MIB
 
 _NAME = "must be one line of at most 256 characters."
 _EXPECTED = {
     "message": "type something to send.",
-    "percent": "must be a number, such as 20.",
+    "percent": "must be a number, such as 20, above 0 and at most 100.",
+    "steps": "must be up to 20 rising percentages, such as 5, 25, 100.",
+    "step_turns": "must be a whole number above 0, such as 500.",
+    **dict.fromkeys(("failures", "cost", "latency"), "must be a percentage, such as 5, or off."),
+    "score": "must be a number from 0 to 2, such as 0.1, or off.",
+    "turns": f"must be a whole number from 1 to {MAX_TURNS}.",
+    "max_usd": "must be an amount of dollars above 0, such as 2.50.",
     "mode": "choose one of the modes on the form.",
     "span": "must be 1h, 24h, 7d or 30d.",
     "since": "must be a date or a time, such as 2026-12-25.",
@@ -44,14 +51,14 @@ Typed = Annotated[dict[str, str], Depends(read_form)]
 
 def checked(form: type[Form], typed: Mapping[str, str]) -> Form:
     try:
-        return form.model_validate({name: value for name, value in typed.items() if value})
+        return form.model_validate({name: value for name, value in typed.items() if value}, strict=False)
     except ValidationError as error:
         raise invalid(error.errors()) from None
 
 
 def invalid(errors: Sequence[Any]) -> Invalid:
     def cause(error: Any) -> str:
-        name = error["loc"][-1]
+        name = next(part for part in reversed(error["loc"]) if isinstance(part, str))
         return f"{name}: {_EXPECTED.get(name) or error['msg'].removeprefix('Value error, ')}"
 
     return Invalid("invalid_request", " ".join(map(cause, errors)))

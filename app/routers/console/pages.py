@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
 from app.errors import Problem
-from app.routers.console import wording
+from app.routers.console import figures, wording
 from app.routers.console.forms import invalid, read_form
 from app.routers.http.routing import Handler, acting_as, bearer
 from app.services.console.sign_ins import SignIns
@@ -144,7 +144,7 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals["wording"] = wording
+    templates.globals |= {"wording": wording, "comparison": figures}
     templates.filters |= {
         name: function
         for name, function in inspect.getmembers(wording, inspect.isfunction)

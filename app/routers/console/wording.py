@@ -10,10 +10,13 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 from itertools import cycle
-from urllib.parse import urlencode
+from typing import get_args
+from urllib.parse import quote, urlencode
 
 from app.values.calls import Purpose
 from app.values.epochs import Mode
+from app.values.guard import FigureName, Guard
+from app.values.guarded import GuardOut
 from app.values.parity import Cause
 from app.values.profile import Repair, format_duration
 from app.values.rollouts import RolloutOut
@@ -59,6 +62,8 @@ PURPOSES = {
     Purpose.TITLE: "Titles",
     Purpose.AUXILIARY: "Side requests",
     Purpose.PROBE: "Probes",
+    Purpose.REHEARSAL: "Rehearsals",
+    Purpose.JUDGE: "Judging of rehearsals",
 }
 
 RANKS = {
@@ -74,6 +79,31 @@ MODES = {
     Mode.WHEN_COLD: "Each session waits until its cache is lost anyway.",
     Mode.APPEND: "Changed lines are appended as a note. The cache stays.",
     Mode.NEW_SESSIONS: "Running sessions keep the prompt that they have.",
+}
+
+GUARDED = {"steps": "5, 25, 100"}
+"""What the form of a guarded rollout starts with."""
+
+STATES = {
+    "running": ("Running", "open"),
+    "complete": ("Complete", "good"),
+    "rolled_back": ("Rolled back", "bad"),
+    "superseded": ("Superseded", ""),
+}
+
+ACTIONS = {
+    "start": "Started at {:g}%",
+    "widen": "Widened to {:g}%",
+    "complete": "Completed",
+    "roll_back": "Rolled back from {:g}%",
+    "supersede": "Superseded at {:g}%",
+}
+
+VERDICTS = {
+    "after": ("Better", "good"),
+    "before": ("Worse", "bad"),
+    "tie": ("The same", ""),
+    None: ("No verdict", ""),
 }
 
 
@@ -119,17 +149,34 @@ def score(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:+.2f}".replace("-", "\N{MINUS SIGN}")
 
 
-def duration(ms: int | None) -> str:
+def duration(ms: float | None) -> str:
     if ms is None:
         return UNKNOWN
-    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def period(seconds: float) -> str:
+    return format_duration(seconds)
+
+
+def share(percent: float) -> str:
+    return f"{percent:g}%"
+
+
+def margins(guard: Guard | GuardOut) -> dict[str, str]:
+    """Write a guard's margins as the form takes them."""
+
+    def write(name: str, margin: float | None) -> str:
+        return "off" if margin is None else f"{margin:g}" if name == "score" else share(100 * margin)
+
+    return {name: write(name, getattr(guard, name)) for name in get_args(FigureName)}
 
 
 def deadline(rollout: RolloutOut) -> str:
     """Return the deadline that a refresh was given, or nothing."""
     if rollout.due_at is None or rollout.mode is Mode.NEXT_TURN:
         return ""
-    return format_duration((rollout.due_at - rollout.created_at).total_seconds())
+    return period((rollout.due_at - rollout.created_at).total_seconds())
 
 
 def timed(timing: TurnTiming) -> str:
@@ -162,6 +209,10 @@ def with_query(path: str, fields: Mapping[str, object] | None = None, **more: ob
     """Add a query string to a path, without the fields that are None or empty."""
     given = {name: value for name, value in {**(fields or {}), **more}.items() if value}
     return f"{path}?{urlencode(given, safe=':')}"
+
+
+def profile_path(name: str) -> str:
+    return f"/console/profiles/{quote(name, safe='')}"
 
 
 def parameters(query: UsageQuery) -> dict[str, str]:

@@ -23,7 +23,6 @@ _SETTLING = _HOUR
 
 _LISTED = 6
 _CLIENTS_LISTED = 12
-_EPOCHS_LISTED = 10
 _GROUPS = (Dimension.PROFILE, Dimension.PURPOSE, Dimension.CAUSE)
 
 
@@ -90,14 +89,6 @@ class Insights:
             return {name: standing is not None and standing.retired for name, standing in found.items()}
 
         return await self._database.read(read)
-
-    async def epochs(self) -> list[tuple[Epoch, Epoch | None]]:
-        """Return the newest epochs, each with the one that superseded it."""
-        return await self._database.read(
-            lambda tx: [
-                (one, epochs.superseding(tx, one)) for one in epochs.page(tx, None, None, _EPOCHS_LISTED)
-            ]
-        )
 
     async def sessions(
         self, text: str, before: str | None, limit: int, **filters: str | None

@@ -2,7 +2,7 @@
 
 from app.errors import Conflict
 from app.services.core import Core
-from app.services.refresh.service import Refreshes
+from app.services.refresh.guarded.service import GuardedRollouts
 from app.store import epochs
 from app.values.epochs import Epoch
 from app.values.rollouts import Preview, RefreshOut, RefreshRequest
@@ -10,7 +10,7 @@ from app.values.sessions import Caller
 
 
 class Previews:
-    def __init__(self, core: Core, refreshes: Refreshes) -> None:
+    def __init__(self, core: Core, refreshes: GuardedRollouts) -> None:
         self._database = core.database
         self._refreshes = refreshes
 
@@ -18,6 +18,11 @@ class Previews:
         report = await self._refreshes.refresh(caller, request.replace(dry_run=True))
         newest = await self._newest(report.profile)
         return report, Preview(report.version, newest.number if newest else 0)
+
+    async def all_steps(self, caller: Caller, request: RefreshRequest) -> RefreshOut:
+        """Price a guarded rollout to its end, which is as if it took every session now."""
+        whole = request.replace(steps=None, step_turns=None, step_time=None, guard=None, dry_run=True)
+        return await self._refreshes.refresh(caller, whole)
 
     async def confirm(self, caller: Caller, request: RefreshRequest, preview: Preview) -> int | None:
         """Record the previewed refresh and return its epoch. A repeated confirmation gets the same one."""

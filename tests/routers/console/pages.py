@@ -2,6 +2,11 @@
 
 import html
 import re
+from itertools import count, islice
+
+from app.services.profiles.epochs import bucket_of, cohort_size
+from tests.support.edits import started
+from tests.support.world import ok
 
 
 def text_of(markup):
@@ -19,7 +24,9 @@ def tiles(page):
 
 def rows(page, table):
     body = re.search(rf'role="region" aria-label="{table}".*?<tbody>(.*?)</tbody>', page, re.S)[1]
-    return [list(map(text_of, re.findall(r"<td.*?</td>", row, re.S))) for row in body.split("<tr>")[1:]]
+    return [
+        list(map(text_of, re.findall(r"<td.*?</td>", row, re.S))) for row in re.split("<tr[ >]", body)[1:]
+    ]
 
 
 def marked(page, tag):
@@ -53,3 +60,29 @@ def page_of(world, session):
 
 def sign_in(world, key="admin-key", **fields):
     return world.http.post("/console/sign-in", data={"key": key, **fields})
+
+
+def users(number, low):
+    """Return users whom a canary reaches after `low` percent, and within five more."""
+    names = (f"user-{each}" for each in count())
+    within = (
+        name for name in names if 0 <= bucket_of("default", name, "") - cohort_size(low) < cohort_size(5)
+    )
+    return islice(within, number)
+
+
+def customers(world, number, low):
+    return [started(world, user=name) for name in users(number, low)]
+
+
+def downvote(world, session, comment, score=-1):
+    path = f"/sessions/{session}/turns/{world.turn(session, 'Again')['id']}/feedback"
+    ok(world.http.post(path, json={"score": score, "comment": comment}))
+
+
+def submit(world, page, name):
+    """Post the hidden fields of the form with this id."""
+    action, inner = re.search(
+        rf'<form [^>]*id="{name}"[^>]*? action="(.*?)"(.*?)</form>', page, re.S
+    ).groups()
+    return world.http.post(html.unescape(action), data=hidden(inner), follow_redirects=True)

@@ -45,5 +45,5 @@ def test_forms_take_what_people_really_type(world):
     ):
         assert said in shown(world.http.post(f"/console/{path}", data=fields), 422)
     world.profile("brand-new")
-    for path in ("refresh", "chat"):
-        assert ">brand-new</option>" in shown(world.http.get(f"/console/{path}"))
+    for path in ("profiles/default", "profiles/brand-new", "chat"):
+        assert ">brand-new</" in shown(world.http.get(f"/console/{path}"))

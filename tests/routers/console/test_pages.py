@@ -68,6 +68,7 @@ def test_users_text_stays_text_under_a_strict_policy(world):
         (f"/console/sessions/{session}", None),
         ("/console/refresh", {"version": markup}),
         ("/console/refresh/1", None),
+        ("/console/profiles/default", None),
         ("/", {"profile": markup}),
     ):
         response = world.http.get(path, params=params)

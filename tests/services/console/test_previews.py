@@ -23,7 +23,7 @@ def test_a_refresh_is_recorded_only_after_its_dry_run_and_then_shows_progress(wo
     assert b"Be warm." in world.last.body
     page = shown(world.http.get(progress))
     assert (tiles(page)["Applied"], tiles(page)["Pending"]) == ("1", "1") and f"{lost:,} tokens" in page
-    assert rows(shown(world.http.get("/console/refresh")), "Newest refreshes")[0][0] == "Refresh 1"
+    assert rows(page, "Newest refreshes")[0][0].startswith("Refresh 1")
 
 
 def test_the_options_of_the_dry_run_are_the_ones_recorded(world):
@@ -57,7 +57,7 @@ def test_a_confirmation_that_reaches_two_replicas_at_once_records_one_epoch(worl
     confirmation, replicas = hidden(dry_run(world)), [world, world.replica()] * 2
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda one: one.http.post("/console/refresh", data=confirmation), replicas))
-    assert [answer.headers["location"] for answer in answers] == ["/console/refresh/1"] * 4
+    assert [answer.headers["location"] for answer in answers] == ["/console/profiles/default"] * 4
     assert world.sql("SELECT number FROM epochs") == [(1,)]
     assert world.refresh(mode="append")["epoch"] == 2
     assert "was refreshed after" in shown(world.http.post("/console/refresh", data=confirmation), 409)

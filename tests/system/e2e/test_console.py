@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 
 from app.routers.console.wording import dollars, percent
 from app.simulator import Reply
+from tests.routers.console.pages import customers, downvote
 from tests.support.browser import chromium
-from tests.support.edits import PRICES, edit, started
+from tests.support.edits import NEW_RULE, OLD_RULE, PRICES, edit, prompt_after_turn, started
 from tests.support.idle import idle_profile, pause
 from tests.support.servers import Server
 from tests.support.world import SOUL, ok, until
@@ -30,6 +31,7 @@ def page(browser):
     """Fails the test if a page breaks its own policy, throws, or asks another host for anything."""
     faults = []
     with browser.new_context() as context:
+        context.clock.install()
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -55,6 +57,18 @@ def tile(page, name):
     return page.locator(".tiles > div").filter(has=page.get_by_text(name, exact=True)).locator("b")
 
 
+def fits_a_phone(page):
+    page.set_viewport_size({"width": 340, "height": 700})
+    frames = page.locator("html, .scroll")
+    return frames.evaluate_all("all => all.every(frame => frame.scrollWidth <= frame.clientWidth)")
+
+
+def soon(locator):
+    """Skip the page's pause before its next update, and expect something of the result."""
+    locator.page.clock.fast_forward(3000)
+    return expect(locator)
+
+
 def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
     world.settings["admin_keys"] = "ops:admin-key"
     world.expect_break("the refresh")
@@ -67,8 +81,9 @@ def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
     expect(tile(page, "Breaks")).to_have_text("0")
     assert b"warmly" not in world.last.body
 
-    page.get_by_role("link", name="Refresh", exact=True).click()
-    page.get_by_role("button", name="Dry run").click()
+    page.get_by_role("link", name="Profiles").click()
+    page.get_by_role("textbox", name="Steps").clear()
+    page.get_by_role("button", name="Show the price").click()
     expect(page.locator("#dry-run ins")).to_contain_text("answer warmly")
     assert world.sql("SELECT number FROM epochs") == []
     page.get_by_role("button", name="Refresh with next_turn").click()
@@ -84,11 +99,95 @@ def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
     expect(chat.locator(".break ins")).to_have_text("warmly")
 
     page.bring_to_front()
-    expect(tile(page, "Applied")).to_have_text("1", timeout=15_000)
+    soon(tile(page, "Applied")).to_have_text("1", timeout=15_000)
     page.get_by_role("link", name="Overview").click()
     expect(tile(page, "Breaks")).to_have_text("1")
     page.get_by_role("region", name="Newest breaks").get_by_role("link").click()
     expect(page.locator(".break:target")).to_be_in_viewport()
+
+
+def test_an_operator_rehearses_a_change_rolls_it_out_in_steps_and_takes_it_back(world, page):
+    def respond(request):
+        if "VERDICT" in request.system_text:
+            a_is_new = request.body.find(b"Bonjour") < request.body.find(b"Good day")
+            return Reply(f"{MARKUP}\nVERDICT: {'A' if a_is_new else 'B'}")
+        return Reply(f"Bonjour {MARKUP}" if NEW_RULE in request.system_text else "Good day")
+
+    world.profile(toml=PRICES)
+    world.sim.responder = respond
+    world.expect_break("two steps and the rollback", 6)
+    first, second, last = (customers(world, 2, low) for low in (0, 25, 50))
+    page.goto(f"{world.url}/console/profiles")
+    expect(tile(page, "Not rolled out")).to_have_text("Nothing")
+    stable = tile(page, "Stable").inner_text()
+    edit(world)
+    soon(page.locator("#change ins")).to_have_text(f"+{NEW_RULE}", timeout=15_000)
+
+    page.get_by_label("Question for the judge").fill("Which reply is in French?")
+    page.get_by_label("Spend at most").fill("$5")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Rehearsal of")).to_be_visible()
+    world.settle()
+    soon(page.get_by_text("Passed", exact=True)).to_be_visible(timeout=15_000)
+    expect(page.get_by_text("Better · model-labelled")).to_have_count(6)
+    before, after = page.locator(".pair").first.locator(".answer p").all()[:2]
+    assert (before.inner_text(), after.inner_text()) == ("Good day", f"Bonjour {MARKUP}")
+    assert before.bounding_box()["y"] == after.bounding_box()["y"] and fits_a_phone(page)
+
+    page.get_by_role("link", name="Roll it out").click()
+    page.get_by_role("textbox", name="Steps").fill("25%, 50%, 100%")
+    page.get_by_text("Each step").click()
+    page.get_by_label("Turns in a step").fill("2")
+    for margin in ("Cost", "Latency"):
+        page.get_by_role("textbox", name=margin).fill("off")
+    page.get_by_role("button", name="Dry run").click()
+    whole = world.refresh(dry_run=True)["estimate"]["usd"]
+    expect(tile(page, "Extra cost")).to_have_text(dollars(whole))
+    assert whole > 0 and world.sql("SELECT number FROM epochs") == [] and fits_a_phone(page)
+    page.get_by_role("button", name="Start the rollout").click()
+    expect(page.locator("#reason")).to_contain_text("0 of the 2 turns")
+
+    assert all(NEW_RULE in prompt_after_turn(world, session) for session in first)
+    assert all(OLD_RULE in prompt_after_turn(world, session) for session in last)
+    soon(page.locator("#reason")).to_contain_text("waits until it has lasted", timeout=15_000)
+    failures = page.get_by_role("region", name="Comparison").get_by_role("row", name="Failed turns")
+    expect(failures).to_contain_text(re.compile(r"[\d.]+% to \+[\d.]+%\s*\+1.0%"))
+
+    # The reader is in the middle of several things while the guard widens and a user complains.
+    page.get_by_role("link", name=stable).first.click()
+    page.get_by_text("Refresh 1 changed").click()
+    (question := page.get_by_label("Question for the judge")).fill("Half a ques")
+    start = page.locator("#decision-1-start p")
+    start.evaluate("said => { getSelection().selectAllChildren(said); said.scrollIntoView() }")
+    place = start.bounding_box()
+    world.clock.advance(600)
+    world.run(world.services.guarded.review())
+    downvote(world, second[0], MARKUP)
+    soon(page.get_by_role("list", name="Down-voted turns")).to_contain_text(MARKUP, timeout=15_000)
+    expect(page.locator("[aria-current=step] b")).to_have_text("50%")
+    expect(page.get_by_role("list", name="Decisions")).to_contain_text("Widened to 50%")
+    expect(page.get_by_role("region", name="Diff of Refresh 1")).to_be_visible()
+    expect(question).to_have_value("Half a ques")
+    expect(question).to_be_focused()
+    assert "started it" in page.evaluate("getSelection().toString()")
+    assert start.bounding_box()["y"] == pytest.approx(place["y"], abs=2)
+    assert fits_a_phone(page) and page.locator("main img, main script").count() == 0
+
+    roll_back = page.get_by_role("button", name="Roll back")
+    expect(roll_back).to_have_text(f"Roll back to {stable} · 3 sessions move")  # one is due it, but idle
+    roll_back.press("Enter")
+    expect(page.get_by_role("list", name="Decisions")).to_contain_text("Rolled back from 50%")
+    expect(roll_back).to_have_count(0)
+    expect(page.get_by_text("rolled back, and still in the folder")).to_be_visible()
+    assert all(OLD_RULE in prompt_after_turn(world, session) for session in (*first, *second))
+
+    # A button that would now do something else is disabled, and not changed under the pointer.
+    world.refresh()
+    soon(roll_back).to_be_enabled(timeout=15_000)
+    edit(world, "Rule 7: answer in German.")
+    world.refresh()
+    soon(roll_back).to_be_disabled(timeout=15_000)
+    expect(page.get_by_role("link", name="Look again")).to_be_visible()
 
 
 def test_the_keyboard_alone_causes_a_break_and_markup_stays_text(world, page):
@@ -115,11 +214,11 @@ def test_no_page_or_table_is_wider_than_a_phone_and_each_follows_the_colour_sche
     world.write("SOUL.md", "x" * 300 + SOUL)
     world.refresh()
     world.turn(session, "Again")
-    page.set_viewport_size({"width": 340, "height": 700})
     for path in (
         "",
         "/sessions",
         f"/sessions/{session}",
+        "/profiles",
         "/refresh",
         "/refresh/1",
         "/chat",
@@ -129,10 +228,7 @@ def test_no_page_or_table_is_wider_than_a_phone_and_each_follows_the_colour_sche
         "/advice",
     ):
         assert page.goto(f"{world.url}/console{path}").ok
-        assert page.evaluate("document.documentElement.scrollWidth") == 340, path
-        assert page.locator(".scroll").evaluate_all(
-            "all => all.every(e => e.scrollWidth <= e.clientWidth)"
-        ), path
+        assert fits_a_phone(page), path
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             red = re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0]
@@ -206,20 +302,21 @@ def test_a_rollouts_page_ends_on_the_true_cost_of_a_slow_provider_and_says_when_
         try:
             until(lambda: len(world.sim.requests) == 2)
             for _ in range(2):  # the page looks twice while the provider is still at work
-                page.wait_for_event("response")
-            expect(page.get_by_role("heading", name="Rolling out")).to_be_visible()
+                with page.expect_response(page.url):
+                    page.clock.fast_forward(3000)
+            expect(page.get_by_text("Rolling out")).to_be_visible()
         finally:
             gate.set()
     cost = turn.result()["cache"]["lost_tokens"] * (3.75 - 0.3) / 1e6
     assert cost > 0.05 and ok(world.http.get("/refresh/1"))["actual"]["usd"] == pytest.approx(cost)
-    expect(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
-    expect(page.get_by_role("heading", name="Complete")).to_be_visible(timeout=15_000)
+    soon(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
+    soon(page.get_by_text("Complete", exact=True)).to_be_visible(timeout=15_000)
 
     expect(page.get_by_role("alert")).to_have_count(0)
     world.clock.advance(12 * 3600)
-    expect(page.get_by_role("alert")).to_contain_text("Your sign-in has ended", timeout=15_000)
+    soon(page.get_by_role("alert")).to_contain_text("Your sign-in has ended", timeout=15_000)
     world.stop()
-    expect(page.get_by_role("alert")).to_contain_text("does not answer", timeout=15_000)
+    soon(page.get_by_role("alert")).to_contain_text("does not answer", timeout=15_000)
 
 
 def test_a_percent_typed_after_the_dry_run_counts_and_a_double_click_records_once(world, page):
@@ -228,13 +325,13 @@ def test_a_percent_typed_after_the_dry_run_counts_and_a_double_click_records_onc
     edit(world)
     page.goto(f"{world.url}/console/refresh")
     page.get_by_role("button", name="Dry run").click()
-    page.get_by_text("Deadline, cohort").click()
-    page.get_by_label("Percent").fill("20%")
+    page.get_by_text("A canary, another").click()
+    page.get_by_role("textbox", name="Percent").fill("20%")
     confirm = page.get_by_role("button", name="Refresh with next_turn")
     confirm.click()
     expect(page.locator("#dry-run")).to_contain_text("20% of the sessions")
     confirm.dblclick(delay=5)
-    expect(page.get_by_role("heading", name="Refresh 1")).to_be_visible()
+    expect(page.get_by_role("heading", name="Canary of")).to_be_visible()
     assert world.sql("SELECT percent FROM epochs") == [(20,)]
 
 
@@ -246,7 +343,7 @@ def test_an_append_rollouts_page_counts_the_cost_of_its_notes(world, page):
     assert world.turn(session, "Again")["cache"]["cause"] is None
     cost = ok(world.http.get("/refresh/1"))["actual"]["usd"]
     assert cost > 0
-    expect(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
+    soon(tile(page, "Cost so far")).to_have_text(dollars(cost), timeout=15_000)
 
 
 def test_a_message_sent_after_the_sign_in_has_ended_is_not_lost(world, page):

@@ -9,6 +9,7 @@ function update(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
   }
+  if (node.matches("input:not([type=hidden]), select, textarea")) return;
   // A button must not turn into another action while somebody reaches for it.
   if (node.dataset.action !== fresh.dataset.action) {
     node.classList.add("outdated");
