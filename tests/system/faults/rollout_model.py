@@ -35,8 +35,6 @@ class Move:
     edition: int
     returns: bool = False
     """Whether it takes the session off an edition that is withdrawn."""
-    redirected: bool = False
-    """Whether the edition to which it returned the session has been withdrawn in its turn."""
     told: bool = False
 
 
@@ -54,6 +52,12 @@ class Session:
 
     def has(self, editions):
         return self.prompt in editions or self.told in editions
+
+    def redirect(self, withdrawn, stable):
+        """Send it to stable if it was to return to an edition that has been withdrawn in its turn."""
+        for move in self.due:
+            if move.returns and move.edition in withdrawn:
+                move.edition = stable
 
     def take_turn(self):
         """Make the moves that are due, as their modes say, and return whether the prompt is rebuilt."""
@@ -90,7 +94,7 @@ class Profile:
     sessions: list = field(default_factory=list)
     epochs: list = field(default_factory=list)
     reached: set = field(default_factory=set)
-    """The rows of the table that have moved a session."""
+    """The rows of the table, and the rarer cases, that have had an effect."""
 
     def refresh_everyone(self, epoch):
         old = self.record(epoch, stable=epoch.edition, candidate=None)
@@ -107,6 +111,8 @@ class Profile:
         share = [session for session in self.sessions if session.place < epoch.percent]
         others = [session for session in self.sessions if session not in share]
         self.withdraw(epoch, old - {epoch.edition}, share)
+        for session in share:
+            session.redirect({epoch.edition}, stable)
         returning = self.withdraw(epoch, (old | {epoch.edition}) - {stable}, others)
         self.move(epoch, share)
         epoch.moved += returning
@@ -147,10 +153,7 @@ class Profile:
         return self.candidate.edition if self.candidate and place < self.candidate.percent else self.published
 
     def pending(self, epoch):
-        """Return the counts that the service may show. Its query does not follow a redirected return."""
-        sure = [each for each in self.sessions if not any(m.redirected and not m.told for m in each.due)]
-        least = sum(epoch in session.awaited() for session in sure)
-        return range(least, least + len(self.sessions) - len(sure) + 1)
+        return sum(epoch in session.awaited() for session in self.sessions)
 
     def reach(self, row, moved):
         if moved:
@@ -178,9 +181,8 @@ class Profile:
         holders = [session for session in sessions if session.has(editions) and epoch.mode != "new_sessions"]
         for session in sessions:
             session.due = [m for m in session.due if m.edition not in editions or m.returns or m.told]
-            for move in session.due:
-                if move.returns and move.edition in editions:
-                    move.edition, move.redirected = self.stable(), True
+            session.redirect(editions, self.stable())
         for session in holders:
             session.due.append(Move(epoch, self.stable(), returns=True))
+            self.reach("a note is taken back", session.prompt not in editions)
         return len(holders)

@@ -20,9 +20,9 @@ PLACES = (0, 30, 70)
 STEP_TIME = 5
 CROWD = 8
 """So many users on each side, all of one mind, convince the guard."""
-SEEDS = (330, 517, 1590)
+SEEDS = (2566, 5276, 5888)
 """These sequences run by default. Between them, they must reach all of `ROWS`."""
-LENGTH = 16
+LENGTH = 14
 ROWS = {
     "a refresh for everyone",
     "a canary",
@@ -34,6 +34,8 @@ ROWS = {
     "an automatic step to 70%",
     "an automatic step to 100%",
     "an automatic rollback",
+    "a note is taken back",
+    "an edit waits behind a candidate",
 }
 
 ARGUMENTS = {
@@ -259,7 +261,9 @@ class Rollouts:
         """With `publish = "auto"`, using the profile reads an edit. A candidate keeps it unpublished."""
         if self.auto and not self.pushed:
             self.source = self.files(here)
-            if self.source != self.last_read and not self.model.candidate:
+            if self.source != self.last_read and self.model.candidate:
+                self.model.reach("an edit waits behind a candidate", True)
+            elif self.source != self.last_read:
                 self.model.published = self.source
             self.last_read = self.source
 
@@ -373,15 +377,15 @@ class Rollouts:
             assert reply["previous_version"] == self.versions.get(epoch.previous)
 
     def check_recorded(self, epoch):
-        self.check_reply(epoch, self.listed_epochs()[0])
+        self.check_reply(epoch, self.listed_epochs(limit=1)[0])
 
     def check_progress(self):
         for epoch, shown in zip(reversed(self.model.epochs), self.listed_epochs(), strict=True):
             assert (shown["epoch"], shown["applied"]) == (epoch.number, epoch.applied)
-            assert shown["pending"] in self.model.pending(epoch)
+            assert shown["pending"] == self.model.pending(epoch)
 
-    def listed_epochs(self):
-        return ok(self.world.http.get("/refresh", params={"profile": self.name, "limit": 100}))["data"]
+    def listed_epochs(self, limit=100):
+        return ok(self.world.http.get("/refresh", params={"profile": self.name, "limit": limit}))["data"]
 
 
 @pytest.mark.store
