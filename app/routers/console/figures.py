@@ -45,7 +45,10 @@ def guarded(figures: Sequence[FigureOut]) -> list[Row]:
 
 def roles(rollout: RolloutOut, versions: Sequence[VersionFiguresOut]) -> list[str]:
     """Return a heading for each version's column."""
-    named = {rollout.previous_version: "Before", rollout.version: "After"}
+    named = {
+        rollout.previous_version: "Previous",
+        rollout.version: "Restored" if rollout.rolls_back else "New",
+    }
     return [f"{named.get(each.version, 'Other')}: {short(each.version)}" for each in versions]
 
 
