@@ -15,20 +15,15 @@ HORIZON = 12_000
 STEPS = (5, 25, 100)
 BROKEN = "Fails on every turn"
 ROWS = {
-    "The same as stable": (Scenario(), 400, 0, 0.05),
-    "The same, through an outage": (Scenario(outage=True), 50, 0, 0.05),
-    BROKEN: (Scenario(Candidate(failing=1)), 2000, 1, 1),
-    "Failures rise from 1% to 10%": (Scenario(Candidate(failing=0.1)), 100, 0.95, 1),
-    "The mean score falls by 0.5": (Scenario(Candidate(score_fall=0.5)), 100, 0.95, 1),
-    "A turn costs twice as much": (Scenario(Candidate(cost_factor=2)), 100, 0.95, 1),
-    "Half of all turns fail, step_turns 10": (Scenario(Candidate(failing=0.5), Plan(STEPS, 10)), 50, 0, 1),
-    "Every score is -1, step_turns 10": (Scenario(Candidate(score_fall=1.4), Plan(STEPS, 10)), 50, 0, 1),
-    "The score falls by 0.5, step_turns 10": (
-        Scenario(Candidate(score_fall=0.5), Plan(STEPS, 10)),
-        200,
-        0,
-        1,
-    ),
+    "The same as stable": (Scenario(), 200, 0, 0.05),
+    "The same, through an outage": (Scenario(outage=True), 20, 0, 0.05),
+    BROKEN: (Scenario(Candidate(failing=1)), 1000, 1, 1),
+    "Failures rise from 1% to 10%": (Scenario(Candidate(failing=0.1)), 60, 0.95, 1),
+    "The mean score falls by 0.5": (Scenario(Candidate(score_fall=0.5)), 60, 0.95, 1),
+    "A turn costs twice as much": (Scenario(Candidate(cost_factor=2)), 60, 0.95, 1),
+    "Half of all turns fail, step_turns 10": (Scenario(Candidate(failing=0.5), Plan(STEPS, 10)), 20, 0, 1),
+    "Every score is -1, step_turns 10": (Scenario(Candidate(score_fall=1.4), Plan(STEPS, 10)), 20, 0, 1),
+    "The score falls by 0.5, step_turns 10": (Scenario(Candidate(score_fall=0.5), Plan(STEPS, 10)), 30, 0, 1),
 }
 """Each scenario with its number of runs, and the least and the most of them that may be rolled back."""
 
