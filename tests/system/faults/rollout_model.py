@@ -91,6 +91,7 @@ class Profile:
     """Those that changed the stable version and have not been rolled back."""
     recorded_stable: int | None = None
     answered: set = field(default_factory=set)
+    """The editions on which sessions began. A trial in one session does not make stable unknown."""
     sessions: list = field(default_factory=list)
     epochs: list = field(default_factory=list)
     reached: set = field(default_factory=set)

@@ -334,6 +334,7 @@ class Rollouts:
         self.read_folder(here)
         edition = self.model.first_edition(place)
         self.model.sessions.append(session := Session(id, place, edition, edition))
+        self.model.answered.add(edition)
         return session, self.turn(here, session)
 
     def turn(self, here, session):
@@ -343,7 +344,6 @@ class Rollouts:
         assert editions(self.world.last) == (session.prompt, session.told)
         assert turn["cache"]["rebuilt"] == rebuilt
         assert self.versions.setdefault(session.told, turn["version"]) == turn["version"]
-        self.model.answered.add(session.told)
         if self.running and self.running.step.edition == session.told:
             self.running.tried = True
         return turn
