@@ -11,17 +11,18 @@ from app.store.calls import FIGURES, decode_detail
 from app.store.orm import Query, as_value, given
 from app.store.tables import CallRow, SessionRow
 from app.store.tx import Row, Tx
-from app.values.calls import Usage
+from app.values.calls import REHEARSING, Usage
 from app.values.insights import Booking
 from app.values.usage import UPKEEP, BreakOrder, Dimension, Rank, Sums, UsageQuery
 
 _CALLS = inspect(CallRow, raiseerr=True).c
 _ESTIMATED = _CALLS.estimated == sa.literal_column("1")  # written out, for its partial index
-_REPORTED = ~_ESTIMATED & _CALLS.cached_tokens.is_not(None)
-# `Metrics.count_call` has the same rule: an estimate claims no saving.
+_CLAIMS_NOTHING = _ESTIMATED | _CALLS.purpose.in_([each.value for each in REHEARSING])
+"""An estimate or a rehearsal's call counts in no hit rate and no saving. `Metrics` has the same rule."""
+_REPORTED = ~_CLAIMS_NOTHING & _CALLS.cached_tokens.is_not(None)
 _UNCACHED = case(
     (_CALLS.purpose.in_([each.value for each in UPKEEP]), 0 * _CALLS.cost_usd),
-    (_ESTIMATED, _CALLS.cost_usd),
+    (_CLAIMS_NOTHING, _CALLS.cost_usd),
     else_=_CALLS.uncached_cost_usd,
 )
 _SUMS: dict[str, Any] = {name: func.sum(_CALLS[name]) for name in (*FIGURES, "lost_tokens", "lost_usd")} | {

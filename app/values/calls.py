@@ -26,7 +26,7 @@ class Purpose(StrEnum):
 
 
 REHEARSING = (Purpose.REHEARSAL, Purpose.JUDGE)
-"""These calls belong to no session, so they can break no session's cache."""
+"""These calls belong to no session, so they count in no break, hit rate or saving."""
 
 
 class Request(Value):

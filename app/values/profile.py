@@ -164,6 +164,13 @@ class ReviewConfig(Section):
     max_steps: int = Field(default=8, gt=0)
 
 
+class JudgeConfig(Section):
+    """The model that compares replies in a rehearsal. A setting that is None is taken from the profile."""
+
+    model: Name | None = None
+    provider: ProviderConfig | None = None
+
+
 class ResetConfig(Section):
     idle: Seconds | None = None
     daily_at: Annotated[str, BeforeValidator(checks.time_of_day)] | None = None
@@ -315,6 +322,7 @@ class ProfileConfig(Section):
     cache: CacheConfig = CacheConfig()
     compaction: CompactionConfig = CompactionConfig()
     review: ReviewConfig | None = None
+    judge: JudgeConfig | None = None
     reset: ResetConfig | None = None
     mcp: dict[ServerName, McpConfig] = Field(default_factory=dict)
     client_tools: dict[ToolName, ClientToolConfig] = Field(default_factory=dict)
@@ -349,7 +357,7 @@ class ProfileConfig(Section):
     @field_validator("mcp")
     @classmethod
     def _keeps_provider_keys(cls, mcp: dict[str, McpConfig], info: ValidationInfo) -> dict[str, McpConfig]:
-        others = (info.data.get("review"), info.data.get("fallback"))
+        others = [info.data.get(table) for table in ("review", "judge", "fallback")]
         providers = (info.data.get("provider"), *(other.provider for other in others if other))
         keys = {provider.api_key_env for provider in providers if provider and provider.api_key_env}
         if any(keys & {*server.pass_env, server.token_env} for server in mcp.values()):

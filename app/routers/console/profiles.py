@@ -45,14 +45,11 @@ async def rehearse(
 ) -> Response:
     fields = {field: typed.get(field, "").strip() for field in RehearsalForm.model_fields} | {"profile": name}
     try:
-        started = await _pages(services).rehearse(caller, checked(RehearsalForm, fields).request())
+        asked = checked(RehearsalForm, fields).request()
+        started = await services.rehearsals.start(caller, asked, unless_running=True)
     except Problem as problem:
         return await _page(request, services, caller, name, Asked(version), fields, problem)
-    return redirect(request, f"/console/rehearsals/{started}")
-
-
-def _pages(services: Services) -> ProfilePages:
-    return ProfilePages(services, services.refreshes, services.rehearsals)
+    return redirect(request, f"/console/rehearsals/{started.id}")
 
 
 async def _page(
@@ -71,7 +68,7 @@ async def _page(
         request,
         "profile.html",
         problem=problem,
-        page=await _pages(services).page(caller, name, asked),
+        page=await ProfilePages(services, services.refreshes, services.rehearsals).page(caller, name, asked),
         profiles=profiles,
         asked=asdict(asked),
         form=typed,

@@ -13,7 +13,7 @@ from app.values.base import Value
 from app.values.epochs import Epoch
 from app.values.pages import split
 from app.values.profile import Version
-from app.values.rehearsals import RehearsalOut, RehearsalRequest
+from app.values.rehearsals import RehearsalOut
 from app.values.rollouts import ChangeOut, ProfileOut, VersionOut
 from app.values.sessions import Caller
 from app.values.turns import FeedbackQuery, ScoredTurn
@@ -106,18 +106,6 @@ class ProfilePages:
             down_voted=list(votes),
             more_votes=more,
         )
-
-    async def rehearse(self, caller: Caller, request: RehearsalRequest) -> str:
-        """Start a rehearsal and return its id. If the same one is running, it is not paid for twice."""
-        for each in await self._rehearsals.page(request.profile, None, _LISTED):
-            same = (each.version, each.judge, each.max_usd) == (
-                request.version,
-                request.judge,
-                request.max_usd,
-            )
-            if same and each.status == "running":
-                return each.id
-        return (await self._rehearsals.start(caller, request)).id
 
     async def _compared(
         self,

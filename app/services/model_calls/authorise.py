@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from app.errors import Invalid
-from app.services.model_calls import estimates
 from app.services.model_calls.parity import Comparison
 from app.services.model_calls.pricing import priced
 from app.services.model_calls.reservations import Reservations
-from app.services.model_calls.settle import Answer, ModelCall, settle
+from app.services.model_calls.settle import Answer, ModelCall, dearest_usage, settle
 from app.services.model_calls.targets import Target, Targets
 from app.services.profiles.service import check_tenant
 from app.values.base import dumps_text
@@ -59,9 +58,7 @@ class Authoriser:
         if not (caps := call.caps):
             return
         check_price(call.target)
-        most = estimates.most_usage(call.prompt, call.target.traits, call.target.window, comparison)
-        if call.allowance:  # a ping's limit covers the thinking budget, which may come on top
-            most = most.replace(output_tokens=call.target.max_output_tokens + (call.ping_limit or 0))
+        most = dearest_usage(call, comparison)
         if_lost = settle(call, Answer(failed=True), comparison).entry
         await self._reservations.reserve(caps, priced(most, call.target)[0].cost_usd or 0, if_lost)
 

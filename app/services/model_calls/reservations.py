@@ -14,7 +14,7 @@ from app.store import calls, spending
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.budgets import Cap
-from app.values.calls import Purpose
+from app.values.calls import REHEARSING, Purpose
 from app.values.profile import Budget, Version
 from app.values.turns import LedgerEntry
 
@@ -75,6 +75,8 @@ class Reservations:
         self._counted.update(dict.fromkeys(by_id, True))
         if problem is not None:
             del self._live[if_lost.key]
+            if if_lost.purpose in REHEARSING:  # no user is turned away, so the metric leaves it out
+                raise problem
             self._refuse(if_lost.profile, problem)
         self._live[if_lost.key] = True
 

@@ -46,7 +46,7 @@ class ModelCall(Value):
     ping_limit: int | None = 0
     """The most output that a ping of this request can buy, or None if it gets no pings."""
     allowance: Cap | None = None
-    """One more cap, which no call may pass. So the call reserves its longest reply too."""
+    """One more cap, which must never be passed. Until its usage is known, the call counts at its dearest."""
 
     @property
     def caps(self) -> list[Cap]:
@@ -91,6 +91,15 @@ class Settled(Value):
         return Settled(self.call, entry, renewed_cache=False)
 
 
+def dearest_usage(call: ModelCall, comparison: Comparison | None) -> Usage:
+    """Return the most that the call's prompt can be billed as, and under an allowance its reply too."""
+    most = estimates.most_usage(call.prompt, call.target.traits, call.target.window, comparison)
+    if call.allowance is None:
+        return most
+    # A ping's limit covers the thinking budget, which may come on top.
+    return most.replace(output_tokens=call.target.max_output_tokens + (call.ping_limit or 0))
+
+
 def settle(call: ModelCall, answer: Answer, comparison: Comparison | None = None) -> Settled:
     """Price the call, and judge it if it was compared with its session's last turn.
 
@@ -101,6 +110,9 @@ def settle(call: ModelCall, answer: Answer, comparison: Comparison | None = None
     tokens = usage.prompt.input_tokens
     if tokens is None or usage.output_tokens is None:
         guess = estimates.prompt_usage(call.prompt, call.target.traits, call.endpoint, comparison)
+        if call.allowance and answer.failed:  # the provider may have finished it, and billed all of it
+            guess = dearest_usage(call, comparison)
+            answer = answer.replace(seen_tokens=guess.output_tokens or 0)
         tokens = tokens or guess.input_tokens or 0
         if usage.input_tokens is None or usage.output_tokens is None:
             settled = settled.replace(entry=_estimated(settled.entry, call.target, answer, guess))

@@ -169,6 +169,8 @@ def verdict(report: RehearsalOut) -> tuple[bool, str]:
     if not judge.better + judge.worse + judge.ties + judge.disagreed:
         return False, "The judge gave no readable answer on any pair."
     counted = f"The judge found {judge.better} better and {judge.worse} worse (model-labelled)."
+    if undecided := judge.disagreed + judge.unreadable:
+        counted += f" It gave no verdict on {undecided}."
     if judge.worse > judge.better:
         return False, f"The version is judged worse. {counted}"
     return True, f"The version does not fail more often, and is not judged worse. {failed} {counted}"

@@ -1,5 +1,6 @@
-"""Has the profile's review model compare a pair of replies, once in each order."""
+"""Has a model compare a pair of replies, once in each order."""
 
+import asyncio
 import re
 
 from app.providers import ProviderError
@@ -9,6 +10,7 @@ from app.services.conversation.hooks import Hooks
 from app.services.core import Core
 from app.services.model_calls.targets import with_fallback
 from app.services.prefix.builder import Prefixes
+from app.services.profiles.files.skills import render_skill
 from app.services.rehearsals.calls import Calls
 from app.services.rehearsals.recordings import Answered, Recording, Skipped
 from app.services.tools.rounds import capped
@@ -16,13 +18,16 @@ from app.store import profiles
 from app.store.rehearsals import Tried
 from app.values.base import dumps_text
 from app.values.calls import Purpose, Stop
+from app.values.diff import unified_diff
 from app.values.messages import Message, Role
 from app.values.profile import FallbackConfig, ProfileConfig, Version
 from app.values.rehearsals import JudgementOut, PairOut, Preference, RehearsalOut, SideOut
 from app.values.sessions import Setup, State
 
-_OUTPUT_TOKENS = 2048
 _LINE_CHARS = 4000
+_SKILL_EDIT_CHARS = 20_000
+_LABEL = "(?:final )?verdict (?:is )?"
+_CHOICE = "(?:reply |response |a (?=tie))?(a|b|tie)"
 _TASK = """You compare two replies that an assistant could give at one point of a conversation.
 
 You get a JSON object with the end of the conversation, the results of tools that ran during the reply, and \
@@ -50,18 +55,40 @@ One of the replies was written after the following change to them. It may be a g
 
 
 def settings_of(tried: Tried, in_force: ProfileConfig) -> ProfileConfig:
-    """Return the settings with the judge as their model: `[review]`'s, or else the model now in force."""
+    """Return the settings with the judge as their model: `[judge]`'s, `[review]`'s, or the one in force."""
     for config in (tried.settings.config, in_force):
-        if (review := config.review) and (review.model or review.provider):
-            return with_fallback(config, FallbackConfig(model=review.model, provider=review.provider))
+        for chosen in (config.judge, config.review):
+            if chosen and (chosen.model or chosen.provider):
+                return with_fallback(config, FallbackConfig(model=chosen.model, provider=chosen.provider))
     return in_force
 
 
 def read_answer(text: str, order: tuple[Preference, Preference]) -> Preference | None:
-    """Return the reply that the answer's last line names, given which ones were A and B, or None."""
-    words = re.findall(r"[^\W_]+", text.strip().rpartition("\n")[2].lower())
+    """Return the reply that the judge prefers, given which ones were A and B, or None if that is unclear.
+
+    The verdict ends the answer, or else has a line to itself. Markup and punctuation do not count.
+    """
+    lines = [" ".join(words) for line in text.lower().splitlines() if (words := re.findall(r"[^\W_]+", line))]
+    found = [re.fullmatch(f"(?:(?:.* )?{_LABEL})?{_CHOICE}", line) for line in lines[-1:]]
+    if not any(found):
+        found = [re.fullmatch(_LABEL + _CHOICE, line) for line in lines]
     names: dict[str, Preference] = {"a": order[0], "b": order[1], "tie": "tie"}
-    return names.get(words[-1]) if len(words) == 1 or words[-2:-1] == ["verdict"] else None
+    answers = {names[match[1]] for match in found if match}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def _skill_edits(old: Version, new: Version) -> list[str]:
+    """Return a diff for each skill's file that differs. Without it, the judge would go by the old text."""
+    then, now = (
+        {
+            f"skills/{skill.name}/{path}": text
+            for skill in version.skills
+            for path, text in {"SKILL.md": render_skill(skill), **skill.files}.items()
+        }
+        for version in (old, new)
+    )
+    edited = [path for path in now if then.get(path, now[path]) != now[path]]
+    return [unified_diff(then[path], now[path], path, path) for path in edited]
 
 
 def _material(answered: Answered, first: SideOut, second: SideOut) -> Message:
@@ -92,9 +119,8 @@ class Judge:
 
     async def compare(self, recording: Recording, pair: PairOut) -> JudgementOut:
         """Ask in both orders, since models favour a position. Only two answers that agree are a verdict."""
-        blank = await self._blank(recording.before, pair.version)
+        blank = await self._empty_conversation(recording.before, pair.version)
         target = await self._core.targets.of(blank)
-        target = target.replace(max_output_tokens=min(target.max_output_tokens, _OUTPUT_TOKENS))
         orders: tuple[tuple[Preference, Preference], ...] = (("before", "after"), ("after", "before"))
         answers, reasons = [], []
         for order in orders:
@@ -113,13 +139,15 @@ class Judge:
             model=target.model, verdict=verdict, answers=tuple(answers), reasons=tuple(reasons)
         )
 
-    async def _blank(self, real: Conversation, old_version: str) -> Conversation:
+    async def _empty_conversation(self, real: Conversation, old_version: str) -> Conversation:
         """Return an empty conversation on the judge's model. Pairs of one old version share its prompt."""
         core, rehearsal = self._core, self._rehearsal
         old = await core.profiles.version(rehearsal.profile, old_version)
         task = _TASK.format(question=rehearsal.judge, instructions=old.static)
-        if change := await core.profiles.diffs.note(old, self._version):
-            task += _CHANGE.format(change.removeprefix(prompt.UPDATED).strip())
+        note = (await core.profiles.diffs.note(old, self._version)).removeprefix(prompt.UPDATED)
+        edits = "\n".join(await asyncio.to_thread(_skill_edits, old, self._version))
+        if change := f"{note}\n{capped(edits, _SKILL_EDIT_CHARS)}".strip():
+            task += _CHANGE.format(change)
         version = profiles.version_of(rehearsal.profile, self._config, task, (), listed=False)
         session = real.session.replace(
             id=rehearsal.id,

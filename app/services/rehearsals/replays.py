@@ -17,12 +17,17 @@ from app.services.rehearsals.calls import Calls
 from app.services.rehearsals.recordings import Recording, Skipped
 from app.services.runtime.heavy import off_loop
 from app.services.tools.pin import DISCOVERY_SECONDS, current_tools, with_skill_view
+from app.services.tools.rounds import capped, pinned_tools
+from app.services.tools.toolsets import ToolUse
 from app.services.turns import endings
 from app.services.turns.prepared_input import PreparedInput, with_update
 from app.store.rehearsals import Tried
+from app.values.base import loads
 from app.values.calls import Purpose, Stop
-from app.values.messages import Entry, Tool
+from app.values.json_access import member
+from app.values.messages import SKILL_VIEW, Entry, Tool, ToolResult
 from app.values.rehearsals import PairOut
+from app.values.sessions import OpenCall
 
 
 class Replays:
@@ -61,7 +66,7 @@ class Replays:
             messages = await off_loop(
                 prepared.work, prepared.messages, conversation, system_messages=target.traits.system_messages
             )
-            marked = self._marked(conversation)
+            marked = self._with_cache_marker(conversation)
             made.append(
                 call := await self._calls.send(recording, marked, messages, Purpose.REHEARSAL, target)
             )
@@ -72,8 +77,30 @@ class Replays:
             entries = endings.exchange(
                 conversation.wire, call.sent + call.hidden, call.reply, goes_on=True, withholds=False
             )
+            results = tuple([await self._with_own_skill(recording, conversation, each) for each in results])
             conversation, prepared = conversation.extended(entries).with_state(round=results), PreparedInput()
             conversation = self._core.prefixes.with_choices(conversation, choices)  # a forced call is made
+
+    async def _with_own_skill(self, recording: Recording, moved: Conversation, done: OpenCall) -> OpenCall:
+        """Answer a call that loads one of the profile's skills with the version's text, and not the old.
+
+        That text is part of the version, so reading it runs nothing. Any other call keeps its result.
+        """
+        call, tool = done.call, pinned_tools(moved).get(done.call.name)
+        if tool is None or tool.source != SKILL_VIEW:
+            return done
+        try:
+            arguments = loads(call.arguments)
+        except ValueError:
+            return done
+        skills = (*recording.before.pinned_version.skills, *self._tried.version.skills)
+        if member(arguments, "name") not in [skill.name for skill in skills]:
+            return done
+        use = ToolUse(moved, recording.answered.turn.id, call.name, arguments)
+        text, is_error = await self._core.toolsets.always_on[SKILL_VIEW].call(use)
+        assert isinstance(text, str)
+        text = capped(text, moved.current_version.config.max_result_chars)
+        return done.replace(result=ToolResult(call.id, text, is_error=is_error))
 
     async def _on_version(self, old: Conversation) -> Conversation:
         """Move the conversation to the version as a refresh would, but with the memory that it had then."""
@@ -104,7 +131,7 @@ class Replays:
         prepared = prepared.replace(has_trailing_system=bool(recording.unlogged.trailing_system))
         return await with_update(prepared, BoundaryResult(moved), self._core.profiles)
 
-    def _marked(self, conversation: Conversation) -> Conversation:
+    def _with_cache_marker(self, conversation: Conversation) -> Conversation:
         """Have a cache marker put where the rehearsal's last request ended, if this one goes on from it."""
         shared = 0
         for one, other in zip(self._last_sent, conversation.log, strict=False):

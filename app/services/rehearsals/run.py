@@ -9,7 +9,7 @@ from app.services.rehearsals.calls import Calls, Stopped
 from app.services.rehearsals.judge import Judge
 from app.services.rehearsals.recordings import Skipped
 from app.services.rehearsals.replays import Replays
-from app.store import jobs, rehearsals, spending
+from app.store import jobs, rehearsals
 from app.store.jobs import Job
 from app.store.rehearsals import Sampled, Tried
 from app.store.tx import Tx
@@ -51,6 +51,7 @@ class Run:
             await database.write(lambda tx: self._write(tx, self._report.model_copy(update=ended)))
 
     async def _deal_with(self, sampled: Sampled) -> None:
+        """Replay and judge one turn. Its pair is stored in between, so that no restart pays for it twice."""
         pair = PairOut.model_validate_json(sampled.pair) if sampled.pair else None
         try:
             recording = await recordings.load(self._core, sampled.session_id, sampled.turn_id)
@@ -87,8 +88,9 @@ class Run:
         self._report = await self._core.database.write(write)
 
     def _write(self, tx: Tx, report: RehearsalOut) -> RehearsalOut:
+        """Store the report with what has been spent, unless another replica has taken the job over."""
         if not jobs.note_progress(tx, self._job):
             raise _TakenOver
-        report = report.model_copy(update={"cost_usd": spending.spent(tx, self._calls.allowance.account.id)})
+        report = report.model_copy(update={"cost_usd": self._calls.spent(tx)})
         rehearsals.set_report(tx, report)
         return report

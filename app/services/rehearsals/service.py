@@ -1,5 +1,7 @@
 """Starts rehearsals as durable jobs, and reports on them."""
 
+from operator import attrgetter
+
 from app.errors import NotFound
 from app.services.core import Core
 from app.services.model_calls.authorise import check_price
@@ -8,7 +10,7 @@ from app.services.refresh.service import Refreshes
 from app.services.rehearsals import findings, judge
 from app.services.rehearsals.calls import check_priced
 from app.services.rehearsals.run import Run
-from app.store import jobs, profiles, rehearsals
+from app.store import epochs, jobs, profiles, rehearsals
 from app.store.jobs import Job
 from app.store.rehearsals import Tried
 from app.store.tx import Tx
@@ -26,6 +28,8 @@ from app.values.replies import moment
 from app.values.sessions import DEFAULT, Caller
 
 _JOB = Purpose.REHEARSAL.value
+_NEWEST = 20
+_ASKED = attrgetter("version", "turns", "max_usd", "judge")
 _BROKE_OFF = {"status": "failed", "passed": False, "reason": "It broke off. The service's log has the cause."}
 
 
@@ -35,8 +39,13 @@ class Rehearsals:
         self._refreshes = refreshes
         core.jobs.handlers[_JOB] = self._run
 
-    async def start(self, caller: Caller, request: RehearsalRequest) -> RehearsalDetailOut:
-        """Draw the sample and start the job. The version is kept with the rehearsal, and not published."""
+    async def start(
+        self, caller: Caller, request: RehearsalRequest, *, unless_running: bool = False
+    ) -> RehearsalDetailOut:
+        """Draw the sample and start the job. The version is kept with the rehearsal, and not published.
+
+        With `unless_running`, a running rehearsal that was asked the same is returned in place of a new one.
+        """
         core, profile = self._core, request.profile or DEFAULT
         choice = await self._refreshes.choose(profile, request.version)
         version, tried = choice.version, Tried(choice.version, choice.settings)
@@ -71,13 +80,16 @@ class Rehearsals:
             summary=RehearsalSummaryOut(usual_outage_rate=usual, judge=judge_sums),
         )
 
-        def insert(tx: Tx) -> None:
+        def insert(tx: Tx) -> RehearsalOut:
+            if unless_running and (running := _running_like(tx, report)):
+                return running
             rehearsals.insert(tx, report, tried, drawn)
             jobs.schedule(tx, report.id, _JOB, now)
+            return report
 
-        await core.database.write(insert)
+        started = await core.database.write(insert)
         await core.jobs.start_due()
-        return RehearsalDetailOut(**dict(report), data=())
+        return RehearsalDetailOut(**dict(started), data=())
 
     async def get(self, rehearsal_id: str) -> RehearsalDetailOut:
         def read(tx: Tx) -> RehearsalDetailOut:
@@ -114,6 +126,13 @@ class Rehearsals:
         if in_force.budget.daily_usd is not None:
             check_price(target)
         return target.model
+
+
+def _running_like(tx: Tx, new: RehearsalOut) -> RehearsalOut | None:
+    """Return a running rehearsal that was asked the same as `new`. Its lock lasts until the commit."""
+    epochs.advance(tx, by=0)
+    newest = (_as_it_stands(*each) for each in rehearsals.page(tx, _NEWEST, profile=new.profile))
+    return next((each for each in newest if each.status == "running" and _ASKED(each) == _ASKED(new)), None)
 
 
 def _report(tx: Tx, rehearsal_id: str) -> RehearsalOut:

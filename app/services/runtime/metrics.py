@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from app.values.calls import REHEARSING
 from app.values.parity import Cause
 from app.values.turns import LedgerEntry, Status
 from app.values.usage import UPKEEP
@@ -171,7 +172,7 @@ class Metrics:
 
 def _saving(call: LedgerEntry) -> float:
     """Return the call's part of `saved_usd`, by the rule that `store.usage` applies to the ledger's rows."""
-    if (cost := call.usage.cost_usd) is None:
+    if (cost := call.usage.cost_usd) is None or call.purpose in REHEARSING:
         return 0
     if call.purpose in UPKEEP:
         return -cost

@@ -2,6 +2,9 @@
 
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from app.routers.console.wording import short
 from app.simulator import Call, Reply
@@ -72,6 +75,7 @@ def test_only_down_voted_turns_are_listed_by_version_and_page(world, monkeypatch
     assert comments(shown(world.http.get(link(page, "Stable")))) == ["Rude"]
 
 
+@pytest.mark.store
 def test_a_rehearsal_is_started_once_and_its_findings_can_be_picked_out(world):
     world.profile(toml=PRICES)
     for text in ("One", "Two"):
@@ -84,7 +88,8 @@ def test_a_rehearsal_is_started_once_and_its_findings_can_be_picked_out(world):
 
     gate = threading.Event()
     world.sim.script(Reply("Fine", gate=gate), Reply(calls=[Call("refund", '{"note": "<b>all"}')]))
-    path, again = (world.http.post(PAGE, data=form).headers["location"] for _ in range(2))
+    with ThreadPoolExecutor() as clicks:
+        path, again = clicks.map(lambda _: world.http.post(PAGE, data=form).headers["location"], range(2))
     assert path == again and "data-live" in shown(world.http.get(path))
     gate.set()
     world.settle()

@@ -99,6 +99,7 @@ def test_a_push_cannot_set_what_the_server_runs_calls_or_reveals(world):
         (good.replace(SERVER, f'{SERVER}env = {{ A = "b" }}\n'), "mcp.clock.env"),
         (f'{good}[mcp.web]\nurl = "{world.sim_url}"', "mcp.web.url"),
         (f'toolsets = ["memory"]\n{good}{reviewer}', "review.provider.base_url"),
+        (good + reviewer.replace("review", "judge"), "judge.provider.base_url"),
         (good + reviewer.replace("review", "fallback"), "fallback.provider.base_url"),
         (f'{good}[fallback.provider]\nkind = "anthropic"', "fallback.provider.kind"),
     ):

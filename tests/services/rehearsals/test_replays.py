@@ -145,3 +145,18 @@ def test_a_versions_tools_are_sent_and_erased_memory_is_not(world):
     report = rehearse(world)
     assert (report["passed"], len(sent(world.sim))) == (False, 1)
     assert report["summary"]["skipped"] == {"Its prompt shows something that has been erased since.": 1}
+
+
+def test_a_skill_is_read_from_the_version_and_the_judge_is_shown_its_edit(world):
+    skill = "---\nname: refunds\ndescription: Refund an order.\n---\n\nRefunds take {} days."
+    world.write("skills/refunds/SKILL.md", skill.format(10))
+    steps = (Reply(calls=[Call("skill_view", '{"name": "refunds"}')]), Reply("Done."))
+    world.sim.script(*steps, *steps)
+    world.turn(world.session(), "How long?")
+    world.write("skills/refunds/SKILL.md", skill.format(30))
+
+    rehearse(world, judge="Which?")
+
+    [result] = sent(world.sim)[1].messages[-1]["content"]
+    assert "take 30 days" in str(result) and "take 10 days" not in str(result)
+    assert "-Refunds take 10 days.\n+Refunds take 30 days." in sent(world.sim, "judge")[0].system_text

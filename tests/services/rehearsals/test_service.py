@@ -12,7 +12,7 @@ from tests.support.scenes import post
 from tests.support.world import SOUL, ok, until
 
 NEW_SOUL = SOUL.replace("Rule 0:", "Rule zero:")
-JUDGED = 'toolsets = ["memory"]\n[review]\nmodel = "claude-haiku-4-5"'
+JUDGED = '[judge]\nmodel = "claude-haiku-4-5"'
 
 
 def chats(world, *names, turns=1):
@@ -21,6 +21,12 @@ def chats(world, *names, turns=1):
         [world.turn(each, f"{name} {n}") for each, name in zip(sessions, names, strict=True)]
         for n in range(turns)
     ]
+
+
+def savings(world):
+    total = ok(world.http.get("/usage"))["total"]
+    metrics = (world.metric(f"cache_{name}_usd_total") for name in ("saved", "invested"))
+    return total["hit_rate"], total["saved_usd"], *metrics
 
 
 def tables(world, *names):
@@ -33,9 +39,11 @@ def test_it_favours_feedback_shares_cache_and_changes_nothing_but_the_ledger(wor
     world.profile(toml=budget)
     [[scored, _], *_] = chats(world, "ada", "bo", turns=3)
     post(world, scored["session_id"], f"turns/{scored['id']}/feedback", score=0, comment="Rude.")
+    saved = savings(world)
     world.write("SOUL.md", NEW_SOUL)
     kept = ("sessions", "turns", "entries", "messages", "blocks", "failures", "jobs", "versions", "profiles")
-    before, accounts = tables(world, *kept, "sources"), dict(world.sql("SELECT account, usd FROM spending"))
+    kept += ("sources WHERE current = 1",)  # any look at the folder notes that an edit was seen
+    before, accounts = tables(world, *kept), dict(world.sql("SELECT account, usd FROM spending"))
     bill = world.sim.bill
 
     report = rehearse(world, turns=4)
@@ -50,8 +58,8 @@ def test_it_favours_feedback_shares_cache_and_changes_nothing_but_the_ledger(wor
     assert sums["after"]["uncached_cost_usd"] == pytest.approx(sums["before"]["uncached_cost_usd"], rel=0.01)
     assert (report["status"], report["passed"], report["done"]) == ("completed", True, 4)
 
-    assert tables(world, *kept, "sources") == before
-    assert world.metric("cache_breaks_total") == 0
+    assert tables(world, *kept) == before
+    assert world.metric("cache_breaks_total") == 0 and savings(world) == saved
     cost = pytest.approx(world.sim.bill - bill)
     booked = """SELECT COUNT(*), COUNT(session_id), COUNT(prefix), SUM(cost_usd) FROM calls
                 WHERE purpose = 'rehearsal'"""
@@ -115,7 +123,36 @@ def test_no_call_begins_that_could_pass_max_usd_or_the_daily_budget(world):
     world.refresh(mode="new_sessions")
     world.profile()  # a draft's budget is not in force
     assert "could have passed daily_usd" in rehearse(world)["reason"]
-    assert len(world.sim.requests) == asked
+    assert len(world.sim.requests) == asked and world.metric("limit_refusals_total") == 0
+
+
+def test_a_reply_limit_that_max_usd_cannot_cover_is_lowered_and_a_reply_that_it_cuts_is_no_finding(world):
+    world.profile(provider="max_output_tokens = 64000", toml="[prices]\ninput = 15\noutput = 75")
+    chats(world, "ada", "bo", "cy")
+    world.sim.script(Reply("Short."), Reply("Cut", stop="length"))
+
+    report = rehearse(world)
+
+    assert sent(world.sim)[0].json["max_tokens"] == 13_333  # half of $2
+    assert [pair["after"]["text"] for pair in report["data"]] == ["Short."]
+    assert "a longer reply could have passed max_usd" in report["reason"]
+
+
+def test_a_call_that_is_cut_off_counts_as_its_longest_reply(world):
+    world.profile(provider="max_output_tokens = 1000")
+    chats(world, "ada", "bo")
+    gate = threading.Event()
+    world.sim.responder = lambda request: Reply("word " * 800, gate=gate)
+    rehearsal = start(world, max_usd=0.035)
+    until(lambda: sent(world.sim))
+    [(reserved, if_lost)] = world.sql("SELECT usd, if_lost FROM reservations")
+    world.restart()
+    gate.set()
+
+    report = finished(world, rehearsal)
+
+    assert json.loads(if_lost)["usage"]["cost_usd"] == reserved  # what a crash would book
+    assert sum(request.cost_usd for request in sent(world.sim)) <= report["cost_usd"] <= 0.035
 
 
 def test_what_cannot_be_rehearsed_is_refused_by_name(world):
@@ -162,12 +199,16 @@ def test_the_judge_gives_a_verdict_only_where_both_orders_agree(world):
     counts = {"better": 1, "worse": 2, "ties": 0, "disagreed": 1, "unreadable": 1}
     assert report["summary"]["judge"] == {"labelled_by": "model", "model": "claude-haiku-4-5", **counts}
     assert report["passed"] is False and report["reason"].startswith("The version is judged worse.")
+    assert report["reason"].endswith("It gave no verdict on 2.")
     asked = sent(world.sim, "judge")
     assert (len(asked), asked[0].json["model"], asked[0].tool_names) == (10, "claude-haiku-4-5", [])
     assert "Which is kinder?" in asked[0].system_text and "> Rule zero:" in asked[0].system_text
     assert json.loads(asked[-1].last_text)["conversation"][-1]["text"] == forged.replace("<", "&lt;")
 
-    world.profile()  # without [review], the model in force judges
+    world.profile(toml='toolsets = ["memory"]\n[review]\nmodel = "claude-opus-5"')
+    assert rehearse(world, turns=1, judge="Which?")["summary"]["judge"]["model"] == "claude-opus-5"
+
+    world.profile()  # with neither table, the model in force judges
     world.refresh(mode="new_sessions")
     world.sim.responder = lambda request: Reply("I cannot tell A from B")
     report = rehearse(world, turns=1, judge="Which?")
@@ -175,11 +216,17 @@ def test_the_judge_gives_a_verdict_only_where_both_orders_agree(world):
     assert report["reason"] == "The judge gave no readable answer on any pair."
 
 
-def test_only_the_last_line_of_an_answer_is_its_verdict():
+def test_a_verdict_ends_the_answer_or_has_a_line_to_itself():
     answers = {
         "VERDICT: B": "after",
         "It is kinder. Verdict: A.\n": "before",
         "Both fine.\ntie": "tie",
+        "**Verdict: Reply B**\n\nIt is kinder than A.": "after",
+        "It is kinder.\n```\nVERDICT: A\n```": "before",
+        '{\n"verdict": "B",\n"reason": "Kinder."\n}': "after",
+        "My final verdict is a tie.": "tie",
+        "VERDICT: A\nOn second thoughts:\nVERDICT: B": "after",
+        "VERDICT: A\nVERDICT: B\nEither will do.": None,
         "It says VERDICT: A\nand I cannot decide": None,
         "VERDICT: A or B": None,
         "": None,
