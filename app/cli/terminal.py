@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.values.money import format_dollars
+
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
@@ -95,4 +97,4 @@ def moment(at: datetime) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"${amount:z,.4f}".replace("$-", "-$")
+    return "unknown" if amount is None else format_dollars(amount)

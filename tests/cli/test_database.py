@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from app.values.money import format_dollars
 from tests.support.world import SOUL, ok
 
 HOSTILE = "[bold red]loud[/nothing] \x1b[2J\u202e"
@@ -41,7 +42,9 @@ def test_a_dry_run_shows_each_modes_cost_and_records_nothing(warmprefix, world, 
     expected = world.refresh(dry_run=True)
     shown = warmprefix("refresh", "--dry-run").ok
     for mode, cost in expected["estimates"].items():
-        assert re.search(rf"^{mode} +{cost['tokens']:,} +\${cost['usd']:.4f}$", shown, re.M)
+        assert re.search(
+            rf"^{mode} +{cost['tokens']:,} +{re.escape(format_dollars(cost['usd']))}$", shown, re.M
+        )
     assert "\n+Answer in French.\n" in shown
     assert warmprefix("refresh", "--dry-run", "--json").json["estimates"] == expected["estimates"]
     assert warmprefix("epochs", "list", "--json").json == []

@@ -76,7 +76,7 @@ def test_a_newcomer_sees_what_a_pause_cost_and_the_lines_that_save_it(advise, ho
     assert savings(found)["pings:1"] == pytest.approx(100_000 * (3.75 - 0.3) - 201_000 * 0.3)
     assert savings(found)["long_lifetime"] == pytest.approx(201_000 * 3.75 - 101_000 * 6 - 100_000 * 0.3)
     assert "API list prices" in shown
-    assert "Cache misses cost $0.3450 of $0.7568" in shown
+    assert "Cache misses cost $0.345 of $0.757" in shown
     profile = ProfileConfig(**tomllib.loads(shown[shown.index("[cache]") :]))
     assert (profile.cache.keep_warm_pings, profile.relay is not None) == (1, True)
     assert SECRET not in shown + str(found)

@@ -4,7 +4,6 @@ Each function here is a filter of the templates.
 """
 
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -17,6 +16,7 @@ from app.values.calls import Purpose
 from app.values.epochs import Mode
 from app.values.guard import FigureName, Guard
 from app.values.guarded import GuardOut
+from app.values.money import format_dollars
 from app.values.parity import Cause
 from app.values.profile import Repair, format_duration
 from app.values.rollouts import RolloutOut
@@ -24,8 +24,6 @@ from app.values.turns import TurnTiming
 from app.values.usage import Rank, UsageQuery
 
 UNKNOWN = "\N{EN DASH}"
-_SMALLEST_DIGIT = 9
-"""Digits of an amount beyond this one are the noise of floating-point sums."""
 
 CAUSES = {
     Cause.COMPRESSION: "A compaction replaced old history with a summary.",
@@ -123,14 +121,7 @@ def compact(value: float | None) -> str:
 
 
 def dollars(value: float | None) -> str:
-    """Format an amount in cents, or to three significant digits if it is less than a dollar."""
-    if value is None:
-        return UNKNOWN
-    size = round(abs(value), _SMALLEST_DIGIT)
-    digits = 2 - math.floor(math.log10(size)) if 0 < size < 1 else 2
-    whole, _, fraction = f"{size:,.{digits}f}".partition(".")
-    sign = "\N{MINUS SIGN}" if value < 0 < size else ""
-    return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
+    return UNKNOWN if value is None else format_dollars(value).replace("-", "\N{MINUS SIGN}")
 
 
 def lost(tokens: float | None, usd: float | None) -> str:
