@@ -12,6 +12,8 @@ from typing import Literal
 from app.services.refresh.intervals import between_logs, between_shares
 from app.values.guard import Figure, FigureName, Plan, UnitSums, Verdict
 
+FAILED_STARTS = 20
+"""A candidate that has never answered is rolled back after this many turns, even if they are one user's."""
 _RISK = 0.05
 """The chance of rolling back a candidate that is within the guard, shared out among all steps and tests."""
 _TESTS = 5
@@ -33,6 +35,9 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
     taken = [unit.turns for unit in units if unit.candidate and unit.step == step]
     most = ceil(plan.step_turns / 2)
     turns = sum(min(count, most) for count in taken)
+    tried = [unit for unit in units if unit.candidate]
+    never_answered = all(unit.failed == unit.turns for unit in tried)
+    broken = never_answered and sum(unit.turns for unit in tried) >= FAILED_STARTS
 
     doubtful: dict[FigureName, Figure] = {}
     for index in range(step + 1):  # earlier steps too, because scores come late
@@ -43,7 +48,9 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
         if worse := [figure for figure, finding in judged if finding == "worse"]:
             reason = f"The candidate is worse than the guard allows: {_describe(worse)}."
             return Verdict("roll_back", reason, turns, figures)
-        if _fails_for_all(candidates, stables, plan.steps[index], plan):
+        if _fails_for_all(candidates, stables, plan.steps[index], plan) or (
+            broken and _stable_answers(figures[0])
+        ):
             reason = f"The candidate has failed on every turn: {_describe(figures[:1])}."
             return Verdict("roll_back", reason, turns, figures)
         for figure, finding in judged:
@@ -59,7 +66,7 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
         reason = f"The candidate has taken {turns} of the {plan.step_turns} turns that this step needs."
         if turns < sum(taken):
             reason += f" One user or session counts for at most {most}."
-    elif doubts and (last or sum(taken) < _PATIENCE * plan.step_turns):
+    elif doubts and (last or never_answered or sum(taken) < _PATIENCE * plan.step_turns):
         reason = (
             f"The candidate looks worse, but it takes more users to tell: {doubts}."
             " The step waits for them, or for you to refresh everyone or roll back."
@@ -91,6 +98,11 @@ def _fails_for_all(candidates: list[UnitSums], stables: list[UnitSums], percent:
         and {unit.failed == unit.turns for unit in candidates} == {True}
         and {unit.failed == unit.turns for unit in stables} == {False}
     )
+
+
+def _stable_answers(failures: Figure) -> bool:
+    """Tell whether stable answers most turns, so that no outage explains a candidate that answers none."""
+    return exceeds(failures, 0) and failures.stable is not None and failures.stable < 0.5
 
 
 def _judge(

@@ -64,8 +64,26 @@ def test_a_plain_regression_is_rolled_back_from_few_users_unless_the_guard_allow
         assert judged((candidate, stable), plan=PLAN.replace(guard=guard)).action != "roll_back"
 
 
+def test_a_candidate_that_has_never_answered_goes_after_twenty_turns_even_of_one_user():
+    broken = users(1, 20, failing=1)
+    verdict = judged((broken, users(1, 1)))
+    assert verdict.action == "roll_back" and "failed on every turn" in verdict.reason
+    assert judged((users(2, 10, failing=1), users(5) + users(1, failing=1))).action == "roll_back"
+    assert judged((users(1, 19, failing=1), users(50)), plan=PLAN.replace(step_turns=1)).action == "wait"
+
+    for steps in (
+        [(broken + users(1, 1), users(50))],
+        [FINE, (broken, users(50))],
+        [(broken, [])],
+        [(broken, users(5, 20, failing=0.9))],  # an outage
+    ):
+        assert judged(*steps).action != "roll_back"
+    for allowed in (None, 1):
+        assert judged((broken, users(50)), plan=PLAN.replace(guard=Guard(allowed))).action == "wait"
+
+
 def test_one_user_neither_rolls_back_nor_carries_a_step():
-    for odd in (users(1, 1000, failing=1), users(1, 1000, score=-1), users(1, 1000, usd=1e4, ms=1e7)):
+    for odd in (users(1, 1000, failing=0.999), users(1, 1000, score=-1), users(1, 1000, usd=1e4, ms=1e7)):
         for plan in (PLAN, PLAN.replace(guard=Guard(0, 0, 0, 0))):
             alone = judged((odd, users(5000, score=1)), plan=plan)
             assert alone.action == "wait" and "One user or session counts for at most 5." in alone.reason
@@ -148,7 +166,10 @@ def test_simulated_rollouts_with_default_settings():
         return [play(f"test {run}", POPULATIONS["chat"], Scenario(candidate)) for run in range(runs)]
 
     assert {outcome.state for outcome in outcomes(Candidate(), 2)} == {"complete"}
-    for outcome in outcomes(Candidate(failing=1), 20):
+    regulars = (
+        play(f"test {run}", POPULATIONS["regulars"], Scenario(Candidate(failing=1))) for run in range(30)
+    )
+    for outcome in regulars:
         assert (outcome.state, outcome.step) == ("rolled_back", 0) and len(outcome.met) <= 30
     for bad in (Candidate(failing=0.1), Candidate(score_fall=0.5), Candidate(cost_factor=2)):
         assert {outcome.state for outcome in outcomes(bad, 1)} == {"rolled_back"}

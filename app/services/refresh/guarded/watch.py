@@ -9,6 +9,7 @@ from time import monotonic
 
 from app.errors import StoreUnavailable
 from app.services.core import Core
+from app.services.refresh.guard import FAILED_STARTS
 from app.services.refresh.guarded.readings import Reading
 from app.store import guarded
 from app.store.session_queue import SessionSnapshot
@@ -20,7 +21,7 @@ _POLL_SECONDS = 1.0
 _REST = 20
 """The pause after a reading is this many times its duration, so a busy profile is read less often."""
 _GROWTH = 8
-"""Failures cut the pause short once they have added an eighth to those that were read."""
+"""Each of the first failures cuts the pause short. Later ones must add an eighth to those that were read."""
 
 
 @dataclass
@@ -32,7 +33,7 @@ class _Pace:
     def count_failure(self, version: str) -> None:
         self.unread_failures += 1
         known = self.last.failed if self.last and self.last.rollout.version == version else 0
-        if self.unread_failures * _GROWTH >= known:
+        if known < FAILED_STARTS or self.unread_failures * _GROWTH >= known:
             self.woken.set()
 
 
