@@ -28,7 +28,7 @@ _DECIDED = {
 _FIGURES = {
     "failures": ("Failed turns", "{:{}.1%}"),
     "score": ("Mean score", "{:{}.2f}"),
-    "cost": ("Base cost, $", "{:{}.6f}"),
+    "cost": ("Cost a turn, $", "{:{}.6f}"),
     "latency": ("Latency, ms", "{:{},.0f}"),
 }
 

@@ -12,9 +12,12 @@ from sqlmodel import Double, Text, and_, case, cast, col, distinct, func, litera
 from app.store.orm import as_value, given
 from app.store.tables import CallRow, FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
+from app.values.calls import Purpose
 from app.values.epochs import Epoch, Mode
-from app.values.guard import UnitSums
+from app.values.guard import CostBasis, UnitSums
+from app.values.parity import Cause
 from app.values.rollouts import VersionFigures
+from app.values.usage import UPKEEP
 
 CLOCK_SKEW = 60
 """Seconds by which replicas' clocks may differ."""
@@ -45,13 +48,13 @@ def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
     return {row["version"]: _figures(row, latencies[row["version"]]) for row in tx.orm.rows(totals)}
 
 
-def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
+def by_unit(tx: Tx, steps: Sequence[Epoch], basis: CostBasis) -> list[UnitSums]:
     """Return the sums of each unit, step and version. `steps` are a rollout's epochs so far, in order.
 
     A unit is a tenant's user, or else a lineage. Failures whose sessions are gone are grouped by bucket.
     """
     first = steps[0]
-    turn = _turns_since(first).c
+    turn = _turns_since(first, basis).c
     step = sum((case((turn.newest_epoch >= later.number, 1), else_=0) for later in steps[1:]), literal(0))
     keys = (step.label("step"), case((turn.version == first.version, 1), else_=0).label("candidate"))
     unit = (SessionRow.tenant, func.coalesce(SessionRow.user_id, SessionRow.lineage))
@@ -62,8 +65,8 @@ def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
             func.count().filter(turn.failed == 1).label("failed"),
             func.count(turn.score).label("scored"),
             _total(turn.score).label("score"),
-            func.count(turn.base_cost_usd).label("priced"),
-            _total(turn.base_cost_usd).label("cost_usd"),
+            func.count(turn.compared_usd).label("priced"),
+            _total(turn.compared_usd).label("cost_usd"),
             func.count(turn.warm_ms).label("timed"),
             _total(turn.warm_ms).label("latency_ms"),
         )
@@ -76,13 +79,14 @@ def by_unit(tx: Tx, steps: Sequence[Epoch]) -> list[UnitSums]:
     return [as_value(row, UnitSums) for row in tx.orm.rows(query)]
 
 
-def _turns_since(epoch: Epoch) -> sa.CTE:
+def _turns_since(epoch: Epoch, basis: CostBasis = "base") -> sa.CTE:
     """Select the turns that began after the epoch, in its profile or session, and were answered or failed.
 
     They are found through the ledger's index of time, so earlier turns cost nothing. A failed turn counts by
     its row of `failures`, which outlives a withdrawn session. Its calls make a second row, with no `turns`.
     """
-    calls = _calls_by_turn(epoch).c
+    calls = _calls_by_turn(epoch, basis).c
+    by_note = calls.version != TurnRow.version
     answered = col(TurnRow.status).in_(_ANSWERED)
     by_own_model = and_(answered, col(TurnRow.fell_back) == 0)
     columns: dict[str, Any] = {
@@ -95,7 +99,7 @@ def _turns_since(epoch: Epoch) -> sa.CTE:
         "score": case((answered, TurnRow.score)),
         "total_ms": case((answered, TurnRow.total_ms)),
         "warm_ms": case((and_(by_own_model, calls.cold == 0), col(TurnRow.total_ms) - TurnRow.queued_ms)),
-        "base_cost_usd": case((by_own_model, calls.base_cost_usd)),
+        "compared_usd": case((by_own_model, case((by_note, calls.base_usd), else_=calls.compared_usd))),
         **{name: calls[name] for name in ("cached_tokens", "reported_tokens", "cost_usd", "unpriced")},
         "failure_id": null(),
         "bucket": null(),
@@ -122,23 +126,61 @@ def _turns_since(epoch: Epoch) -> sa.CTE:
     return both.cte().prefix_with("MATERIALIZED")
 
 
-def _calls_by_turn(epoch: Epoch) -> sa.Subquery:
-    """Sum each turn's own calls. A call is `cold` if it lost cache, or was a first one that found none."""
-    cached, cause = case((col(CallRow.estimated) == 0, CallRow.cached_tokens)), col(CallRow.cause)
-    found_none = and_(col(CallRow.prefix) != "extended", func.coalesce(cached, 0) == 0)
+def _calls_by_turn(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
+    """Sum each turn's calls. A call is `cold` if it lost cache, or was a first one that found none."""
+    call = _calls_since(epoch, basis).c
+    own, cached = call.purpose == Purpose.TURN.value, case((call.estimated == 0, call.cached_tokens))
+    found_none = and_(call.prefix != "extended", func.coalesce(cached, 0) == 0)
     return (
         sa.select(
-            *CallRow.columns("turn_id", "session_id"),
+            call.turn_id,
+            call.session_id,
+            func.max(call.version).label("version"),
             func.sum(cached).label("cached_tokens"),
-            func.sum(CallRow.input_tokens).filter(cached.is_not(None)).label("reported_tokens"),
-            func.sum(CallRow.cost_usd).label("cost_usd"),
-            func.count().filter(col(CallRow.cost_usd).is_(None)).label("unpriced"),
-            func.sum(CallRow.base_cost_usd).label("base_cost_usd"),
-            func.count().filter(or_(cause.is_not(None), found_none)).label("cold"),
+            func.sum(call.input_tokens).filter(cached.is_not(None)).label("reported_tokens"),
+            func.sum(call.cost_usd).label("cost_usd"),
+            func.count().filter(call.cost_usd.is_(None)).label("unpriced"),
+            func.sum(call.base_cost_usd).label("base_usd"),
+            func.sum(call.compared_usd).label("compared_usd"),
+            func.count().filter(own, or_(call.cause.is_not(None), found_none)).label("cold"),
         )
-        .filter_by(profile=epoch.profile, purpose="turn", **given(session_id=epoch.session_id))
-        .where(col(CallRow.at) >= epoch.created_at - CLOCK_SKEW, col(CallRow.turn_id).is_not(None))
-        .group_by(*CallRow.columns("turn_id", "session_id"))
+        .where(call.turn_id.is_not(None))
+        .group_by(call.turn_id, call.session_id)
+        .subquery()
+    )
+
+
+def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
+    """Select the calls that count on this basis, each with its turn and the part of its cost to compare."""
+    own = col(CallRow.purpose) == Purpose.TURN.value
+    turn_id: Any = CallRow.turn_id
+    purposes, paid_for = [Purpose.TURN], col(CallRow.cause) == Cause.PROVIDER_REPORTED_MISS.value
+    if basis == "whole":
+        # A summary or a ping counts with the turn before it. What a session's first call on a version lost,
+        # and a summary before that call, are the one-time cost of the change.
+        so_far: dict[str, Any] = {
+            "partition_by": CallRow.columns("session_id", "version"),
+            "order_by": CallRow.id,
+        }
+        turn_id = case((own, turn_id), else_=func.max(turn_id).filter(own).over(**so_far))
+        recurring = col(CallRow.cause).in_([Cause.CACHE_EXPIRED.value, Cause.COMPRESSION.value])
+        paid_for = or_(paid_for, and_(recurring, func.count().filter(own).over(**so_far) > 1))
+        purposes += [Purpose.COMPACTION, *UPKEEP]
+    real = case(
+        (col(CallRow.prefix) == "new", CallRow.base_cost_usd),  # It may have had to write the shared prompt.
+        (paid_for, CallRow.cost_usd),
+        else_=col(CallRow.cost_usd) - func.coalesce(CallRow.lost_usd, 0),
+    )
+    return (
+        sa.select(
+            turn_id.label("turn_id"),
+            (col(CallRow.base_cost_usd) if basis == "base" else real).label("compared_usd"),
+            *CallRow.columns("session_id", "version", "purpose", "prefix", "cause", "estimated"),
+            *CallRow.columns("input_tokens", "cached_tokens", "cost_usd", "base_cost_usd"),
+        )
+        .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
+        .where(col(CallRow.purpose).in_([purpose.value for purpose in purposes]))
+        .where(col(CallRow.at) >= epoch.created_at - CLOCK_SKEW)
         .subquery()
     )
 

@@ -8,6 +8,12 @@ STEP_TURNS = 500
 STEP_TIME = 600.0
 
 FigureName = Literal["failures", "score", "cost", "latency"]
+CostBasis = Literal["base", "warm", "whole"]
+"""Which of a turn's costs are compared: those that the difference between the two versions can move.
+
+`base` is `pricing.base_cost`. `warm` is what the turn's calls cost, less what they lost to a rebuild or an
+expiry. `whole` also has the expiries, the summaries and the pings.
+"""
 
 
 class Guard(Value):
@@ -51,7 +57,7 @@ class UnitSums(Value):
     priced: int = 0
     """The turns that the version's own model answered, at a known price."""
     cost_usd: float = 0
-    """The sum over the `priced` turns of their base cost, which leaves out the history and cache misses."""
+    """The sum over the `priced` turns of their cost, on the rollout's `CostBasis`."""
     timed: int = 0
     """The turns that the version's own model answered from a warm cache."""
     latency_ms: float = 0

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from app.values.base import Value
 from app.values.epochs import Mode
-from app.values.guard import Figure, FigureName, Plan
+from app.values.guard import CostBasis, Figure, FigureName, Plan
 from app.values.replies import Out
 
 State = Literal["running", "complete", "rolled_back", "superseded"]
@@ -45,6 +45,7 @@ class GuardedRollout(Value):
     deadline: float | None
     """The longest that sessions may wait for each step, in seconds from its start."""
     plan: Plan
+    cost_basis: CostBasis
     decisions: tuple[Decision, ...]
     obstacle: str | None = None
     """Why the guard could not apply its latest verdict."""

@@ -76,11 +76,11 @@ def test_a_model_without_a_price_has_no_cost(world):
     assert (row["turns"], row["cost_per_turn_usd"]) == (1, None)
 
 
-def units(world, *reports):
+def units(world, *reports, basis="base"):
     """Return the guard's sums for the rollout whose steps these refreshes are, stable's first."""
 
     def read(tx):
-        return comparison.by_unit(tx, [epochs.find(tx, report["epoch"]) for report in reports])
+        return comparison.by_unit(tx, [epochs.find(tx, report["epoch"]) for report in reports], basis)
 
     found = world.run(world.services.database.read(read))
     return sorted(found, key=lambda unit: (unit.candidate, unit.step, unit.turns, unit.failed))
@@ -158,3 +158,26 @@ def test_the_guard_sees_what_a_version_costs_and_not_its_rebuild_its_history_or_
     answer(world.session())
     [new] = units(world, dearer)
     assert new.cost_usd == pytest.approx(2 * stable.cost_usd, rel=0.01)
+
+
+@pytest.mark.store
+def test_after_a_change_of_settings_the_guard_sees_the_ledger_less_the_rebuild(world):
+    world.profile(toml=PRICES)
+    world.sim.responder = lambda request: Reply("Yes.")
+    session = started(world, "A long history. " * 2000)
+    world.profile(toml=f"{PRICES}\n[cache]\nkeep_warm_pings = 1", soul=NEW_RULE)
+    report = world.refresh()
+    world.expect_break("the refresh")
+    rebuilt, warm = (world.turn(session, "Again")["usage"]["cost_usd"] for _ in range(2))
+    world.clock.advance(280)
+    world.settle()
+    [(ping,)] = world.sql("SELECT cost_usd FROM calls WHERE purpose = 'keep_warm'")
+    world.clock.advance(EXPIRED)
+    expired = world.turn(session, "Again")["usage"]["cost_usd"]
+    assert min(rebuilt, expired) > 10 * warm
+
+    [base], [as_if_warm], [whole] = (units(world, report, basis=name) for name in ("base", "warm", "whole"))
+    assert base.cost_usd < warm
+    assert as_if_warm.cost_usd == pytest.approx(3 * warm, rel=0.03)
+    assert whole.cost_usd == pytest.approx(2 * warm + ping + expired, rel=0.003)
+    assert (whole.priced, whole.timed) == (3, 1)

@@ -154,18 +154,18 @@ def test_a_candidate_that_always_fails_or_falls_back_is_gone_within_a_few_turns_
     )
     world.sim.responder = lambda request: Fault(529) if NEW_RULE in request.system_text else None
     other = world.replica()
-    for name, toml, status in (("alone", "", 502), ("backed", spare, 200)):
+    for name, toml, status, users, turns in (("alone", "", 502, 1, 20), ("backed", spare, 200, 2, 1)):
         world.profile(name, toml=toml, provider="retries = 0")
-        first = begin(world, name, step_turns=500)
-        talk(world, sessions(world, 6, low=50, profile=name))
-        replies = [other.post_turn(session, "Hello") for session in sessions(world, 7, high=50, profile=name)]
-        assert replies[0].status_code == status
+        first = begin(world, name, steps=[5, 100], step_turns=500)
+        talk(world, sessions(world, 1, low=5, profile=name))
+        for session in sessions(world, users, high=5, profile=name) * turns:
+            assert other.post_turn(session, "Hello").status_code == status
 
         logged(caplog, f"rolled back {first['version']} of profile {name}")
         found = rollout(world, first)
-        assert (found["state"], found["percent"]) == ("rolled_back", 50)
+        assert (found["state"], found["percent"]) == ("rolled_back", 5)
         assert "failure rate is 100.0%, against 0.0%" in found["reason"]
-        talk(world, sessions(world, 1, high=50, profile=name))
+        talk(world, sessions(world, 1, high=5, profile=name))
         assert OLD_RULE in world.last.system_text
 
     assert [replica.metric("automatic_rollbacks_total") for replica in (world, other)] == [0, 2]
@@ -175,8 +175,8 @@ def test_a_candidate_that_always_fails_or_falls_back_is_gone_within_a_few_turns_
 
 def test_bad_scores_roll_it_back_on_the_next_turn_whatever_the_mode(world):
     first, other = begin(world, mode="new_sessions"), world.replica()
-    within, outside = sessions(world, 5, high=50), sessions(world, 16, low=50)
-    for turn in talk(world, (within * 3)[:13], (outside * 3)[:47]):
+    within, outside = sessions(world, 5, high=50), sessions(world, 6, low=50)
+    for turn in talk(world, within, outside):
         score = -1 if turn["version"] == first["version"] else 1
         ok(
             other.http.post(
@@ -190,7 +190,7 @@ def test_bad_scores_roll_it_back_on_the_next_turn_whatever_the_mode(world):
     score = decision["figures"][1]
     assert (found["state"], decision["action"], decision["automatic"]) == ("rolled_back", "roll_back", True)
     assert (score["candidate"], score["candidate_units"]) == (-1, 5)
-    assert (score["stable"], score["stable_units"]) == (1, 16)
+    assert (score["stable"], score["stable_units"]) == (1, 6)
     assert score["high"] < score["allowed"] and found["figures"] == decision["figures"]
     epoch = progress(world, decision)
     assert (epoch["mode"], epoch["requested_by"], epoch["rollout"]) == ("next_turn", "guard", found)
@@ -203,10 +203,10 @@ def test_bad_scores_roll_it_back_on_the_next_turn_whatever_the_mode(world):
 def test_a_dearer_candidate_is_rolled_back_unless_the_guard_allows_it(world):
     world.profile(toml=PRICES)
     world.sim.responder = lambda request: Reply(
-        "Bien sûr. " * 100 if NEW_RULE in request.system_text else "Yes."
+        "Bien sûr. " * 600 if NEW_RULE in request.system_text else "Yes."
     )
     first = begin(world, guard={"cost": None})
-    within, outside = sessions(world, 5, high=50), sessions(world, 5, low=50)
+    within, outside = sessions(world, 3, high=50), sessions(world, 2, low=50)
     talk(world, within, outside)
     world.settle()
     assert where(world, first) == ("running", 50)
@@ -218,6 +218,23 @@ def test_a_dearer_candidate_is_rolled_back_unless_the_guard_allows_it(world):
     assert "cost per turn" in rollout(world, second)["reason"]
 
 
+def test_settings_that_make_a_long_history_dear_show_in_the_cost(world):
+    world.sim.responder = lambda request: Reply("Yes.")
+    world.profile(toml=PRICES)
+    both = sessions(world, 1, high=50) + sessions(world, 1, low=50)
+    for session in both:
+        world.turn(session, "A long story. " * 5000)
+    for toml, turns, least, most in (
+        (PRICES.replace("cached = 0.3", "cached = 0.6"), 1, 1.9, 2.1),
+        (f"{PRICES}\n[cache]\nmarkers = false", 2, 5, 10),
+    ):
+        world.profile(toml=toml)
+        first = world.refresh(**QUICK)
+        talk(world, both * turns)
+        cost = rollout(world, first)["figures"][2]
+        assert least < cost["candidate"] / cost["stable"] < most
+
+
 def test_a_harmless_edit_of_long_warm_sessions_completes_in_every_mode(world):
     """A session's first turn on the new prompt is slow and dear, and the guard allows next to nothing."""
 
@@ -226,19 +243,19 @@ def test_a_harmless_edit_of_long_warm_sessions_completes_in_every_mode(world):
         return Reply("Yes.")
 
     world.sim.responder = partial(answer, 0)
-    for mode, rebuilds in (("next_turn", 3), ("when_cold", 3), ("append", 0), ("new_sessions", 0)):
+    for mode, rebuilds in (("next_turn", 1), ("when_cold", 1), ("append", 0), ("new_sessions", 0)):
         world.profile(mode, toml=PRICES)
-        within, outside = sessions(world, 3, high=50, profile=mode), sessions(world, 2, low=50, profile=mode)
+        within, outside = sessions(world, 1, high=50, profile=mode), sessions(world, 1, low=50, profile=mode)
         for session in within + outside:
             world.turn(session, f"{session} has a long story. " * 300)
-        first = begin(world, mode, mode=mode, step_turns=6, guard={"cost": 0.05, "latency": 0.05})
+        first = begin(world, mode, mode=mode, step_turns=1, guard={"cost": 0.05, "latency": 0.05})
         if mode == "when_cold":  # only stable's sessions stay warm
             world.clock.advance(200)
             talk(world, outside)
             world.clock.advance(200)
         if mode == "new_sessions":
-            within = sessions(world, 3, high=50, profile=mode)
-            outside += sessions(world, 2, low=50, profile=mode)
+            within = sessions(world, 1, high=50, profile=mode)
+            outside += sessions(world, 1, low=50, profile=mode)
         for rebuilding in (5 if rebuilds else 0, 0):
             world.sim.responder = partial(answer, rebuilding)
             talk(world, within, outside)
@@ -247,7 +264,8 @@ def test_a_harmless_edit_of_long_warm_sessions_completes_in_every_mode(world):
 
         report = progress(world, first)
         assert report["rollout"]["state"] == "complete", report["rollout"]["reason"]
-        assert all(figure["stable_units"] for figure in report["rollout"]["figures"][2:]), mode
+        for figure in report["rollout"]["figures"][2:]:
+            assert figure["candidate"] == pytest.approx(figure["stable"], rel=0.05), mode
         if rebuilds:
             world.expect_break("the rebuilds", rebuilds)
             candidate, stable = report["comparison"]
@@ -271,8 +289,8 @@ def test_the_guard_gives_way_to_an_operator_who_acts_while_it_decides(world, mon
         (lambda _, session: other.refresh(session_id=session), "complete", 2),
     )
     for number, (act, state, epochs) in enumerate(acts):
-        first = begin(world, rule=f"Rule 7: try number {number}.")
-        talk(world, within := sessions(world, 2, high=50))
+        first = begin(world, rule=f"Rule 7: try number {number}.", step_turns=1)
+        talk(world, within := sessions(world, 1, high=50))
         world.clock.advance(60)
         pending.append(partial(act, first, within[0]))
         world.settle()

@@ -20,7 +20,7 @@ class Reading(Value):
 def read(tx: Tx, rollout: GuardedRollout, now: float) -> Reading:
     """Judge a running rollout by its turns so far."""
     steps = [epoch for step in rollout.steps_taken if (epoch := epochs.find(tx, step.epoch))]
-    units, step = comparison.by_unit(tx, steps), len(steps) - 1
+    units, step = comparison.by_unit(tx, steps, rollout.cost_basis), len(steps) - 1
     # Another replica's clock may be ahead of this one's.
     verdict = decide(rollout.plan, step, max(now - rollout.latest.at, 0), units)
     return Reading(

@@ -4,11 +4,11 @@ import logging
 
 from app.errors import Conflict, InvalidField, Problem, StoreUnavailable
 from app.services.core import Core
-from app.services.refresh.guarded.plans import plan_of
+from app.services.refresh.guarded.plans import cost_basis, plan_of
 from app.services.refresh.guarded.readings import Reading, read
 from app.services.refresh.guarded.watch import Watch
 from app.services.refresh.service import Refreshes
-from app.store import epochs, guarded
+from app.store import epochs, guarded, profiles
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
 from app.values.guard import Verdict
@@ -36,10 +36,12 @@ class GuardedRollouts:
         def start(tx: Tx, epoch: Epoch) -> None:
             stable = _check_differs(epoch)
             _yield_to(tx, epoch)
-            reason = f"{epoch.requested_by} started it."
+            reason = f"An operator ({epoch.requested_by}) started it."
             first = Decision("start", epoch.number, epoch.created_at, epoch.percent, reason)
+            old, new = (profiles.get_version(tx, epoch.profile, name) for name in (stable, epoch.version))
+            basis = cost_basis(old.config, new.config)
             rollout = GuardedRollout(
-                epoch.profile, epoch.version, stable, request.mode, request.deadline, plan, (first,)
+                epoch.profile, epoch.version, stable, request.mode, request.deadline, plan, basis, (first,)
             )
             guarded.put(tx, rollout)
 
@@ -137,7 +139,7 @@ def _yield_to(tx: Tx, epoch: Epoch) -> None:
         return
     action: Action = "roll_back" if epoch.rolls_back else "supersede"
     did = "rolled it back" if epoch.rolls_back else "refreshed the profile"
-    reason = f"{epoch.requested_by} {did} in epoch {epoch.number}."
+    reason = f"An operator ({epoch.requested_by}) {did} in epoch {epoch.number}."
     ended = [guarded.newest(tx, epoch.profile, state="running")]
     complete = guarded.newest(tx, epoch.profile, state="complete") if epoch.rolls_back else None
     if complete is not None and complete.version in epoch.withdrawn:
