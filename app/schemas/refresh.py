@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from app.schemas.common import Body, Name
 from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.values.epochs import Mode
-from app.values.guard import STEP_TIME, STEP_TURNS, Guard
+from app.values.guarded import STEP_TIME, STEP_TURNS, Guard
 from app.values.profile import parse_duration
 from app.values.rollouts import RefreshRequest, RollbackRequest
 

@@ -14,7 +14,7 @@ from app.store.tables import CallRow, FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
 from app.values.calls import Purpose
 from app.values.epochs import Epoch, Mode
-from app.values.guard import CostBasis, UnitSums
+from app.values.guarded import CostBasis, UnitSums
 from app.values.parity import Cause
 from app.values.rollouts import VersionFigures
 from app.values.usage import UPKEEP

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from app.values.base import Value, dumps
 from app.values.epochs import Mode
-from app.values.guard import Guard
-from app.values.guarded import GuardedRolloutOut
+from app.values.guarded import Guard, GuardedRolloutOut
 from app.values.replies import Out
 
 

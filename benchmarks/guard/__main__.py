@@ -5,7 +5,7 @@ import sys
 from bisect import bisect
 from statistics import fmean, median_low
 
-from app.values.guard import Plan
+from app.values.guarded import Plan
 from benchmarks.guard.rollout import Outcome, Scenario, play
 from benchmarks.guard.users import POPULATIONS, Candidate
 from benchmarks.tables import row, table

@@ -4,8 +4,8 @@ from itertools import islice
 from random import Random
 from typing import NamedTuple
 
-from app.services.refresh.guard import decide, exceeds
-from app.values.guard import Plan, UnitSums
+from app.services.refresh.guarded.verdict import decide, exceeds
+from app.values.guarded import Plan, UnitSums
 from benchmarks.guard.users import Candidate, Population, User, traffic
 
 LONGEST = 400_000

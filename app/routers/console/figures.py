@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 from app.routers.console.wording import UNKNOWN, count, counted, dollars, duration, percent, score, short
 from app.values.base import Value
-from app.values.guard import FigureName
-from app.values.guarded import FigureOut
+from app.values.guarded import FigureName, FigureOut
 from app.values.rollouts import RolloutOut, VersionFiguresOut
 
 _Format = Callable[[float | None], str]

@@ -15,7 +15,7 @@ from app.services.console.rollouts import Rollouts
 from app.services.container import Services
 from app.services.refresh.guarded.plans import plan_of
 from app.values.epochs import Mode
-from app.values.guard import Plan
+from app.values.guarded import Plan
 from app.values.rollouts import RefreshRequest
 from app.values.sessions import DEFAULT
 

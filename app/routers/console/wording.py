@@ -14,8 +14,7 @@ from urllib.parse import quote, urlencode
 
 from app.values.calls import Purpose
 from app.values.epochs import Mode
-from app.values.guard import FigureName, Guard
-from app.values.guarded import GuardOut
+from app.values.guarded import FigureName, Guard, GuardOut
 from app.values.money import format_dollars
 from app.values.parity import Cause
 from app.values.profile import Repair, format_duration

@@ -5,7 +5,7 @@ from itertools import pairwise
 from app.errors import InvalidField
 from app.services.profiles.epochs import cohort_size
 from app.values.epochs import BUCKETS
-from app.values.guard import CostBasis, Plan
+from app.values.guarded import CostBasis, Plan
 from app.values.profile import ProfileConfig
 from app.values.rollouts import RefreshRequest
 
@@ -36,8 +36,8 @@ def plan_of(request: RefreshRequest) -> Plan | None:
 def cost_basis(stable: ProfileConfig, candidate: ProfileConfig) -> CostBasis:
     """Choose the narrowest cost that holds all that the change can move.
 
-    A wider one is less fair. Histories differ by chance, a note lengthens them, `when_cold` picks the sessions
-    that pause, and a small share finds its prompt cold more often.
+    A wider one is less fair. Histories differ by chance, a note lengthens them, `when_cold` picks the
+    sessions that pause, and a small share finds its prompt cold more often.
     """
     if (candidate.cache, candidate.compaction) != (stable.cache, stable.compaction):
         return "whole"

@@ -1,12 +1,11 @@
 """Reads a guarded rollout's figures, for the guard and for the API."""
 
-from app.services.refresh.guard import decide
+from app.services.refresh.guarded.verdict import decide
 from app.store import comparison, epochs, guarded
 from app.store.tx import Tx
 from app.values.base import Value
 from app.values.epochs import Epoch
-from app.values.guard import Verdict
-from app.values.guarded import GuardedRollout, GuardedRolloutOut
+from app.values.guarded import GuardedRollout, GuardedRolloutOut, Verdict
 from app.values.replies import moment
 
 

@@ -11,8 +11,7 @@ from app.services.refresh.service import Refreshes
 from app.store import epochs, guarded, profiles
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
-from app.values.guard import Verdict
-from app.values.guarded import Action, Decision, GuardedRollout
+from app.values.guarded import Action, Decision, GuardedRollout, Verdict
 from app.values.rollouts import RefreshOut, RefreshRequest, RollbackRequest
 from app.values.sessions import Caller
 

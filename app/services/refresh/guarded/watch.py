@@ -9,8 +9,8 @@ from time import monotonic
 
 from app.errors import StoreUnavailable
 from app.services.core import Core
-from app.services.refresh.guard import FAILED_STARTS
 from app.services.refresh.guarded.readings import Reading
+from app.services.refresh.guarded.verdict import FAILED_STARTS
 from app.store import guarded
 from app.store.session_queue import SessionSnapshot
 from app.values.turns import Turn

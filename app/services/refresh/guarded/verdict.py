@@ -4,13 +4,14 @@ The versions are compared within one step, where both met the same hours at one 
 by the mean of its turns, since one person's turns are alike.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import ceil, exp, log
 from statistics import fmean
 from typing import Literal
 
-from app.services.refresh.intervals import between_logs, between_shares
-from app.values.guard import Figure, FigureName, Plan, UnitSums, Verdict
+from app.services.refresh.guarded.intervals import between_logs, between_shares
+from app.values.guarded import Figure, FigureName, Plan, UnitSums, Verdict
+from app.values.money import format_dollars
 
 FAILED_STARTS = 20
 """A candidate that has never answered is rolled back after this many turns, even if they are one user's."""
@@ -22,11 +23,11 @@ _PATIENCE = 10
 """After this many times its turns, a step that is still in doubt looks for more users in the next one."""
 _FLOORS = {"cost": 1e-6, "latency": 200.0}
 """Added to amounts before their ratio is taken, so that zero has a logarithm and jitter is no regression."""
-_WORDS: dict[FigureName, tuple[str, str, str]] = {
-    "failures": ("failure rate", "{:.1%}", "turns"),
-    "score": ("mean score", "{:+.2f}", "scores"),
-    "cost": ("cost per turn", "${:.6f}", "priced turns"),
-    "latency": ("latency", "{:,.0f} ms", "timed turns"),
+_WORDS: dict[FigureName, tuple[str, Callable[[float], str], str]] = {
+    "failures": ("failure rate", "{:.1%}".format, "turns"),
+    "score": ("mean score", "{:+.2f}".format, "scores"),
+    "cost": ("cost per turn", format_dollars, "priced turns"),
+    "latency": ("latency", "{:,.0f} ms".format, "timed turns"),
 }
 
 
@@ -174,9 +175,11 @@ def exceeds(figure: Figure, part: float) -> bool:
 def _describe(figures: Iterable[Figure]) -> str:
     def clause(figure: Figure) -> str:
         label, form, _ = _WORDS[figure.name]
-        stable = "none" if figure.stable is None else form.format(figure.stable)
+        candidate, stable = (
+            "none" if one is None else form(one) for one in (figure.candidate, figure.stable)
+        )
         sizes = f"users or sessions: {figure.candidate_units} and {figure.stable_units}"
-        return f"its {label} is {form.format(figure.candidate)}, against {stable} on stable ({sizes})"
+        return f"its {label} is {candidate}, against {stable} on stable ({sizes})"
 
     return " and ".join(map(clause, figures))
 

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from app.services.refresh.guard import decide
-from app.services.refresh.intervals import between_logs, between_shares
-from app.values.guard import Guard, Plan, UnitSums, Verdict
+from app.services.refresh.guarded.intervals import between_logs, between_shares
+from app.services.refresh.guarded.verdict import decide
+from app.values.guarded import Guard, Plan, UnitSums, Verdict
 from benchmarks.guard.rollout import Scenario, play
 from benchmarks.guard.users import POPULATIONS, Candidate
 
@@ -51,8 +51,8 @@ def test_a_step_lasts_for_its_turns_and_its_time():
         (users(13, 1, score=-1), users(47, 1, score=1), "mean score is -1.00, against +1.00"),
         (users(2, 1, failing=1), users(1), "failed on every turn"),
         (users(3, 1, failing=1), users(25) + users(1, 1, failing=1), "rate is 100.0%, against 3.8%"),
-        (users(8, usd=0.02), users(16), "cost per turn is $0.020000, against $0.010000"),
-        (users(4), users(12, usd=0), "cost per turn is $0.010000, against $0.000000"),
+        (users(8, usd=0.02), users(16), "cost per turn is $0.02, against $0.01 "),
+        (users(4), users(12, usd=0), "cost per turn is $0.01, against $0.00 "),
         (users(6, ms=4000), users(12), "latency is 4,000 ms, against 1,000 ms"),
     ],
 )
