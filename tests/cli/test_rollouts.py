@@ -52,7 +52,8 @@ def test_waiting_outlasts_a_restart_and_ends_with_the_rollout(remote, world, pau
 
         monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", away)
 
-    pauses += [restart, lambda: None, traffic(world, users_in(0, 50, 2) + users_in(50, 100, 2))]
+    # Stable's users go first, since the guard's timer may end the step right after the candidate's.
+    pauses += [restart, lambda: None, traffic(world, users_in(50, 100, 2) + users_in(0, 50, 2))]
     ran = remote("refresh", *STEPS, "--guard", "latency=off,cost=0.5", "--wait")
     assert (ran.status, ran.err.count("Trying again")) == (0, 1)
     told = r"Started at 50%.*Waiting at 50%.* 0 of the 2 turns.*Completed at 100%.*Failed turns +0\.0% +0\.0%"
