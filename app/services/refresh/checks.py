@@ -1,5 +1,7 @@
 """The checks that refuse a refresh or a push before anything is stored."""
 
+from operator import attrgetter
+
 from app.errors import BrokenProfile, Conflict, Invalid
 from app.services.model_calls.targets import Targets
 from app.services.prefix.compaction import threshold
@@ -57,9 +59,14 @@ def check_preview(tx: Tx, preview: Preview | None, asked: Epoch) -> None:
         raise Conflict("preview_outdated", "The profile was refreshed after the dry run.")
 
 
-def check_repeats(asked: Epoch, earlier: Epoch) -> None:
+def check_repeats(request: RefreshRequest, asked: Epoch, earlier: Epoch) -> None:
     """Refuse a key that comes back with a request that differs in any field."""
-    if earlier.profile != asked.profile or earlier.request_digest not in (None, asked.request_digest):
+    same = earlier.request_digest == asked.request_digest
+    if earlier.request_digest is None:  # an earlier release recorded it, so only its own fields are known
+        fields = attrgetter("profile", "session_id", "mode", "percent")
+        same = fields(earlier) == fields(asked) and request.version in (None, earlier.version)
+        same = same and not request.steps
+    if not same:
         raise Invalid(
             "idempotency_key_reused", "This Idempotency-Key was used for another refresh. Use a new key."
         )

@@ -134,7 +134,7 @@ class Refreshes:
                 raise NotFound("session", asked.session_id)
             epochs.advance(tx, by=0)
             if key is not None and (earlier := epochs.by_key(tx, key)):
-                checks.check_repeats(asked, earlier)
+                checks.check_repeats(request, asked, earlier)
                 return earlier  # whatever the files say by now
             checks.check_preview(tx, request.preview, asked)
             (epoch, settings), number = draft(tx), epochs.advance(tx, by=1)

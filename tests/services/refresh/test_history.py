@@ -207,6 +207,11 @@ def test_a_refresh_that_is_sent_twice_with_one_key_records_one_epoch(world):
     assert ok(send(world, profile="default", percent=100, deadline=3600))["epoch"] == 1
     for other in ({"mode": "append"}, {"deadline": "2h"}, {"deadline": None}, {"version": first["version"]}):
         assert ok(send(world, **other), 422)["code"] == "idempotency_key_reused"
+
+    world.sql("UPDATE epochs SET request_digest = NULL")  # as earlier releases left it
+    assert ok(send(world))["epoch"] == 1
+    for other in ({"mode": "append"}, {"percent": 5}, {"version": first["previous_version"]}):
+        assert ok(send(world, **other), 422)["code"] == "idempotency_key_reused"
     assert [each["epoch"] for each in ok(world.http.get("/refresh"))["data"]] == [1]
 
 
