@@ -3,6 +3,7 @@
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import aliased
 from sqlmodel import and_, col, func, or_, select
+from sqlmodel.sql.expression import Select
 
 from app.store import dues
 from app.store.comparison import CLOCK_SKEW
@@ -34,6 +35,8 @@ class Group(Value):
     sessions: int
     warm: int
     warm_tokens: int
+    noted: tuple[tuple[str, int], ...] = ()
+    """The versions that notes have told its warm sessions of, each with the number of those sessions."""
 
 
 def _is_covered(scope: Scope) -> ColumnElement[bool]:
@@ -47,12 +50,22 @@ def _is_covered(scope: Scope) -> ColumnElement[bool]:
 
 
 def census(tx: Tx, scope: Scope, warm_since: float) -> dict[str, Group]:
+    """Count the covered sessions by the version of their prompt."""
     warm = col(SessionRow.touched_at) >= warm_since
+    versions = col(SessionRow.version), col(SessionRow.noted)
     figures = func.count(), func.count().filter(warm), func.sum(SessionRow.tokens).filter(warm)
-    rows = tx.orm.all(
-        select(SessionRow.version, *figures).where(_is_covered(scope)).group_by(SessionRow.version)
-    )
-    return {str(version): Group(count, warm, int(tokens or 0)) for version, count, warm, tokens in rows}
+    query: Select[str, str | None, int, int, int | None] = Select(*versions, *figures)
+    groups: dict[str, Group] = {}
+    rows = tx.orm.all(query.where(_is_covered(scope)).group_by(*versions))
+    for version, noted, count, warm_count, tokens in rows:
+        so_far = groups.get(version, Group(0, 0, 0))
+        groups[version] = Group(
+            so_far.sessions + count,
+            so_far.warm + warm_count,
+            so_far.warm_tokens + int(tokens or 0),
+            so_far.noted if noted is None else (*so_far.noted, (noted, warm_count)),
+        )
+    return groups
 
 
 def warm_sizes(tx: Tx, scope: Scope, version: str, warm_since: float, sample: int) -> dict[str, int]:

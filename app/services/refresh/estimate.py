@@ -59,7 +59,7 @@ class Estimator:
         by_lifetime = {lifetime: await self._census(scope, now, lifetime)}
 
         groups: list[Group] = []
-        sample, notes, stale_tokens = _Sample(), [], 0.0
+        sample, notes, corrections, stale_tokens = _Sample(), [], [], 0.0
         for version_id in by_lifetime[lifetime]:
             old = await self._core.profiles.version(scope.profile, version_id)
             try:
@@ -76,20 +76,27 @@ class Estimator:
                 broken, share = await self._sample(scope, version_id, since, only_frontends=not alters_all)
                 sample += broken
                 stale_tokens += group.warm_tokens * share
-                note = note_cost(target, await self._core.profiles.diffs.note(old, new))
-                notes.append(_scaled(note, group.warm * share))
+                without_note = group.warm - sum(count for _, count in group.noted)
+                notes.append(_scaled(await self._note_cost(target, old.id, new), without_note * share))
+            # A note stays in the history, so it takes another to correct it, even after a rebuild.
+            for noted, count in group.noted:
+                corrections.append(_scaled(await self._note_cost(target, noted, new), count))
 
         sampled_tokens = max(sum(size for size, _ in sample), 1)
         rewrite = _scaled(_rebuild_cost(target, new, sample), stale_tokens / sampled_tokens)
         waits = target.traits.longest_lifetime
         forced = _scaled(rewrite, await self._share_forced(scope, now, waits, deadline) if sample else 0)
         costs = {
-            Mode.NEXT_TURN: rewrite,
-            Mode.WHEN_COLD: forced,
-            Mode.APPEND: total([*notes, forced]),
+            Mode.NEXT_TURN: total([rewrite, *corrections]),
+            Mode.WHEN_COLD: total([forced, *corrections]),
+            Mode.APPEND: total([forced, *corrections, *notes]),
             Mode.NEW_SESSIONS: FREE,
         }
         return Survey(sum(group.sessions for group in groups), sum(group.warm for group in groups), costs)
+
+    async def _note_cost(self, target: Target, known: str, new: Version) -> Cost:
+        profiles = self._core.profiles
+        return note_cost(target, await profiles.diffs.note(await profiles.version(new.profile, known), new))
 
     async def _census(self, scope: Scope, now: float, lifetime: float | None) -> dict[str, Group]:
         since = _warm_since(now, lifetime)
