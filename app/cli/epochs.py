@@ -127,7 +127,7 @@ def _facts(epoch: "RefreshOut | RolloutOut") -> dict[str, object]:
         "Profile": epoch.profile,
         "Session": epoch.session_id,
         "Version": f"{epoch.previous_version} -> {epoch.version}" if replaces else epoch.version,
-        "Rolls back": epoch.rolls_back and f"epoch {epoch.rolls_back}",
+        "Rolls back": epoch.rolls_back and f"the rollout that began with epoch {epoch.rolls_back}",
         "Withdraws": ", ".join(epoch.withdrawn) or None,
         "Mode": epoch.mode.value,
         "Cohort": f"{epoch.percent:g}%" if epoch.percent < 100 else None,

@@ -49,6 +49,7 @@ def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:
     encoded: Row = {
         "mode": epoch.mode.value,
         "by_lineage": int(epoch.by_lineage),
+        "spares_holders": int(epoch.spares_holders),
         "estimate": epoch.estimate and dumps_text(epoch.estimate),
         "kept_settings": dumps_text(epoch.kept_settings),
         "withdrawn": " ".join(epoch.withdrawn) or None,

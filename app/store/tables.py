@@ -107,6 +107,7 @@ class EpochRow(Table, table=True):
     kept_settings: str | None = column(str)
     first_epoch: int = counter()
     by_lineage: int = counter()
+    spares_holders: int = counter()
     rolls_back: int | None = column(int, index=True)
     withdrawn: str | None = column(str)
     """Version ids, with spaces between them."""

@@ -48,6 +48,12 @@ class Epoch(Value):
     """The versions that it takes from every session to which it does not itself give them."""
     by_lineage: bool = False
     """Whether its share ignores users. A canary that an earlier release began is drawn so until it ends."""
+    spares_holders: bool = False
+    """Whether a session whose prompt is from the right version already takes it without a rebuild.
+
+    That is so for a rollback, and for whatever changes the candidate or its share. Any other refresh has even
+    those sessions read memory again.
+    """
 
     @property
     def share(self) -> float:

@@ -129,7 +129,7 @@ class Boundaries:
         since = await self.database.read(
             lambda tx: epoch_rows.between(tx, session.profile, session.id, state.applied_epoch, newest)
         )
-        return epochs.fold(epochs.dues(since, session))
+        return epochs.pending(since, session)
 
     async def _first_prompt(
         self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
@@ -211,6 +211,8 @@ class Boundaries:
             situation = situation.replace(moving=any(await self.cache_outlook(stored)))
         if situation.takes_epochs or changes_provider:
             pending = await self.pending(conversation)
+            if pending is not None and not pending.needs_rebuild:
+                conversation, pending = conversation.with_state(applied_epoch=pending.last_epoch), None
             if pending is None and conversation.newest_epoch > conversation.state.checked_epoch:
                 conversation = conversation.with_state(checked_epoch=conversation.newest_epoch)
 
@@ -323,7 +325,7 @@ class Boundaries:
     async def _refreshed(
         self, conversation: Conversation, pending: Pending, setup_change: SetupChange
     ) -> Conversation:
-        conversation = await self._on_version(conversation, pending.version, pending.epoch)
+        conversation = await self._on_version(conversation, pending.version, pending.last_epoch)
         return self.with_served_model(conversation) if setup_change.model is None else conversation
 
     def with_served_model(self, conversation: Conversation) -> Conversation:

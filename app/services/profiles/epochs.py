@@ -18,6 +18,10 @@ class Pending(Value):
     urgent: bool
     newest_append: int
     """The newest epoch in mode `append`, or 0."""
+    last_epoch: int
+    """The epoch to record as applied: `epoch`, or a later one that withdrew `version` before it came back."""
+    needs_rebuild: bool
+    """False if the session has the version already, and no epoch asks it to read memory again."""
 
 
 def bucket_of(tenant: str, user: str | None, lineage: str) -> int:
@@ -68,23 +72,28 @@ def dues(epochs: Sequence[Epoch], session: Session) -> list[Epoch]:
     return sorted(returns + gifts, key=lambda due: due.number)
 
 
-def fold(due: Sequence[Epoch]) -> Pending | None:
-    """Combine dues into the newest version at the earliest due time, so that none delays an urgent one."""
-    if not due:
+def pending(epochs: Sequence[Epoch], session: Session) -> Pending | None:
+    """Combine a session's dues: the newest version at the earliest time, so none delays an urgent one."""
+    if not (due := dues(epochs, session)):
         return None
+    state, version = session.state, due[-1].version
+    withdrawals = [e.number for e in epochs if version in e.withdrawn and e.mode is not Mode.NEW_SESSIONS]
+    has_it = state.version == version and state.newest_note in (None, version)
     return Pending(
         epoch=due[-1].number,
-        version=due[-1].version,
+        version=version,
         due_at=min((epoch.due_at for epoch in due if epoch.due_at is not None), default=None),
         urgent=any(epoch.mode is Mode.NEXT_TURN for epoch in due),
         newest_append=max((epoch.number for epoch in due if epoch.mode is Mode.APPEND), default=0),
+        last_epoch=max([due[-1].number, *withdrawals]),
+        needs_rebuild=not (has_it and all(epoch.spares_holders for epoch in due)),
     )
 
 
 def taken(due: Sequence[Epoch], after: int, last: int) -> list[int]:
     """Return the epochs that a session got by moving from `after` to `last`, less those overtaken."""
-    versions = {epoch.number: epoch.version for epoch in due if after < epoch.number <= last}
-    return list(takewhile(lambda number: versions[number] == versions.get(last), reversed(versions)))
+    passed = [epoch for epoch in reversed(due) if after < epoch.number <= last]
+    return [epoch.number for epoch in takewhile(lambda epoch: epoch.version == passed[0].version, passed)]
 
 
 def first_version(head: Head, since_default: Sequence[Epoch], session: Session) -> str:

@@ -44,8 +44,11 @@ def refresh(tx: Tx, head: Head | None, epoch: Epoch, version: Version) -> Epoch:
         if version.id != stable:
             withdrawn = (*withdrawn, version.id, *publishing.twins_of(tx, version, stable))
     goes_on = head.candidate if head.candidate and head.candidate.version == epoch.version else None
+    before = head.candidate and (head.candidate.version, head.candidate.percent)
+    after = (version.id, epoch.percent) if epoch.percent < 100 and version.id != stable else None
     return epoch.replace(
         previous_version=stable,
+        spares_holders=before != after,
         first_epoch=goes_on.first_epoch if goes_on else 0,
         by_lineage=goes_on is not None and goes_on.by_lineage,
         withdrawn=_without(withdrawn, stable, version.id if epoch.percent == 100 else None),
@@ -72,6 +75,7 @@ def rollback(tx: Tx, head: Head, regretted: Epoch, epoch: Epoch) -> Epoch:
         previous_version=head.stable_version,
         percent=percent,
         rolls_back=regretted.first_epoch,
+        spares_holders=True,
         withdrawn=_without(withdrawn, epoch.version),
     )
 

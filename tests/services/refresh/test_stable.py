@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from app.services.profiles.epochs import bucket_of
-from tests.support.edits import EXPIRED, editions, progress
+from tests.support.edits import EXPIRED, PRICES, editions, progress
 from tests.support.world import SOUL, ok
 
 
@@ -98,7 +98,7 @@ def test_each_canary_returns_the_sessions_outside_its_share_to_stable(world):
     early, between, inside = start(world), start(world, BETWEEN), start(world, INSIDE)
 
     assert world.refresh(percent=50)["sessions"] == 3
-    assert [told(world, each) for each in (left, early, between)] == [(1, False), (2, True), (3, True)]
+    assert [told(world, each) for each in (left, early, between)] == [(1, False), (2, True), (3, False)]
     assert [new_session_gets(world, user) for user in (INSIDE, OUTSIDE)] == [3, 2]
     world.refresh(percent=10, mode="append")
     assert told(world, between) == (2, False)
@@ -220,10 +220,59 @@ def test_forks_and_imports_of_a_withdrawn_version_return_to_stable(world):
 
 def test_a_refresh_to_the_previous_version_ends_a_canary(world):
     write(world, 1)
-    session = start(world, INSIDE)
+    session, outside = start(world, INSIDE), start(world)
     canary = roll_out(world, 2, percent=10)
     assert told(world, session) == (2, True)
     ended = world.refresh(version=canary["previous_version"])
     assert (ended["withdrawn"], standing(world)) == ([canary["version"]], (ended["version"], None))
     assert (told(world, session), new_session_gets(world, INSIDE)) == ((1, True), 1)
+    assert told(world, outside) == (1, False)
     world.expect_break("the canary and its end", 2)
+
+
+def test_only_a_plain_refresh_makes_those_that_have_its_version_read_memory_again(world):
+    write(world, 1, toml='toolsets = ["memory"]')
+    session = start(world, INSIDE)
+    write(world, 2, toml='toolsets = ["memory"]')
+    world.refresh(percent=10)
+    assert told(world, session) == (2, True)
+    learnt = {"target": "user", "operations": [{"action": "add", "content": "Lives in Oslo."}]}
+    ok(world.http.patch(f"/users/{INSIDE}/memory", json=learnt))
+
+    for step in ({"percent": 50}, {"percent": 20, "mode": "when_cold"}, {}):
+        report = world.refresh(**step)
+        assert (told(world, session), "Oslo" in world.last.system_text) == ((2, False), False)
+        assert [progress(world, report)[name] for name in ("applied", "pending")] == [1, 0]
+    world.refresh()
+    assert (told(world, session), "Oslo" in world.last.system_text) == ((2, True), True)
+    world.expect_break("the canary, and the new memory", 2)
+
+
+def test_a_version_that_was_withdrawn_and_then_restored_is_taken_once(world):
+    write(world, 1)
+    session = start(world, BETWEEN)
+    second = roll_out(world, 2)
+    roll_out(world, 3, percent=50)
+    assert told(world, session) == (3, True)
+    roll_back(world, world.refresh(version=second["previous_version"], percent=10))
+    roll_back(world, second)
+
+    assert told(world, session) == (1, True)
+    assert not any(each["pending"] for each in ok(world.http.get("/refresh"))["data"])
+    world.expect_break("the canary, and the return from it", 2)
+
+
+@pytest.mark.parametrize("mode", ["append", "next_turn"])
+def test_the_estimate_of_a_rollback_has_the_note_that_corrects_a_note(world, mode):
+    write(world, 1, toml=PRICES)
+    session = start(world, INSIDE)
+    write(world, 2, toml=PRICES)
+    canary = world.refresh(percent=10, mode="append")
+    assert told(world, session) == (2, False)
+
+    back = roll_back(world, canary, mode=mode)
+    assert told(world, session)[0] == 1
+    assert (
+        back["estimates"]["when_cold"] == back["estimate"] == pytest.approx(progress(world, back)["actual"])
+    )
+    assert back["estimate"]["usd"] > 0

@@ -25,6 +25,8 @@ class Epoch:
     """What was stable before it."""
     steps: list = field(default_factory=list)
     """The epochs that one rollback takes back with it: a candidate's steps, up to 100%."""
+    plain: bool = True
+    """Whether it is no rollback and leaves the canary as it is. It then rebuilds an up-to-date prompt too."""
     moved: int = 0
     applied: int = 0
 
@@ -61,14 +63,18 @@ class Session:
 
     def take_turn(self):
         """Make the moves that are due, as their modes say, and return whether the prompt is rebuilt."""
-        rebuilds = bool(self.due) and (self.cold or any(move.epoch.mode == "next_turn" for move in self.due))
-        if rebuilds or any(move.epoch.mode == "append" and not move.told for move in self.due):
+        if not self.due:
+            self.cold = False
+            return False
+        there = self.prompt == self.told == self.due[-1].edition and not any(m.epoch.plain for m in self.due)
+        rebuilds = not there and (self.cold or any(move.epoch.mode == "next_turn" for move in self.due))
+        if there or rebuilds or any(move.epoch.mode == "append" and not move.told for move in self.due):
             self.told = self.due[-1].edition
             for epoch in self.awaited():
                 epoch.applied += 1
             for move in self.due:
                 move.told = True
-        if rebuilds:
+        if there or rebuilds:
             self.prompt, self.due = self.told, []
         self.cold = False
         return rebuilds
@@ -133,7 +139,7 @@ class Profile:
         return epoch
 
     def roll_back_full_refresh(self, mode, before):
-        regretted, epoch = self.full_refreshes.pop(), Epoch(before, mode)
+        regretted, epoch = self.full_refreshes.pop(), Epoch(before, mode, plain=False)
         old = self.record(epoch, stable=before, candidate=None)
         epoch.moved = self.withdraw(epoch, (old | {regretted.edition}) - {before}, self.sessions)
         self.reach("rollback of the last full refresh", epoch.moved)
@@ -165,6 +171,8 @@ class Profile:
         old, epoch.previous = self.candidate, self.stable(beside=epoch.edition)
         if old and old.edition == epoch.edition:
             epoch.steps = old.steps
+        before, after = (each and (each.edition, each.percent) for each in (old, candidate))
+        epoch.plain = epoch.plain and before == after
         epoch.steps.append(epoch)
         self.epochs.append(epoch)
         self.recorded_stable = self.published = stable

@@ -67,7 +67,8 @@ def upgrade() -> None:
 def _add_stable_versions() -> None:
     for table, name in (("profiles", "stable_version"), ("profiles", "candidate"), ("epochs", "withdrawn")):
         op.add_column(table, sa.Column(name, sa.Text))
-    op.add_column("epochs", sa.Column("first_epoch", sa.BigInteger, nullable=False, server_default="0"))
+    for name in ("first_epoch", "spares_holders"):
+        op.add_column("epochs", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("epochs", sa.Column("standing_percent", sa.Double, nullable=False, server_default="0"))
     op.add_column("epochs", sa.Column("returns_to", sa.Text))
     op.add_column("epochs", sa.Column("rolls_back", sa.BigInteger))
