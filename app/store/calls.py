@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from sqlmodel import col, delete, literal_column, select, update
+from sqlmodel import col, delete, func, literal_column, select, update
 
 from app.store.tables import CallRow
 from app.store.tx import Tx
@@ -73,6 +73,12 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool) -> None:
         lost_tokens=verdict and verdict.lost_tokens,
         detail=dumps_text(Detail(verdict, call.excerpt, call.diagnostics)) if eventful else None,
     )
+
+
+def count_since(tx: Tx, at: float, most: int) -> int:
+    """Count all profiles' calls since then, up to `most`. This reads only the index of times."""
+    recent = select(CallRow.at).where(CallRow.at >= at).limit(most).subquery()
+    return tx.orm.first(select(func.count()).select_from(recent)) or 0
 
 
 def is_booked(tx: Tx, call: LedgerEntry) -> bool:

@@ -87,7 +87,7 @@ class ProfilePages:
         )
         query = FeedbackQuery(name, asked.votes, _BELOW_ZERO)
         votes, more = split(await core.turn_records.scored(caller, query, asked.after, _LISTED + 1), _LISTED)
-        latest = await Rollouts(core, self._refreshes).view(caller, newest) if newest else None
+        latest = await Rollouts(core, self._refreshes).view(caller, newest, quick=True) if newest else None
         version = files.id if files else None
         standing = _standing(version, profile, latest)
         shown = asked.version or (version if standing == "new" else None)

@@ -7,6 +7,7 @@ from app.services.core import Core
 from app.services.refresh import changes, stable
 from app.services.refresh.estimate import total
 from app.services.refresh.guarded import readings
+from app.services.refresh.kept_figures import KeptFigures
 from app.store import comparison, epochs, profiles, rollouts, uptakes
 from app.store.tx import Tx
 from app.values.epochs import Epoch
@@ -24,6 +25,7 @@ _RECOUNT_AFTER = 60
 class Progress:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self.kept = KeptFigures(core)
         self._counted_at: float | None = None
         self._overdue = core.metrics.gauge(
             "rollout_overdue_sessions",
@@ -37,20 +39,21 @@ class Progress:
             raise NotFound("epoch", number)
         return epoch
 
-    async def of(self, number: int) -> RolloutDetailOut:
-        read, epoch = self._core.database.read, await self.epoch(number)
+    async def of(self, number: int, *, quick: bool = False) -> RolloutDetailOut:
+        """Return an epoch's progress and figures. `quick` leaves `comparison` empty if it is slow to read."""
+        epoch = await self.epoch(number)
         rollout = await self.rollout(epoch)  # first, so that the cost covers every session that it counts
-        rebuilds, notes, figures, guarded = await read(
-            lambda tx: (
-                rollouts.actual_cost(tx, epoch),
-                uptakes.cost_of_notes(tx, number),
-                comparison.by_version(tx, epoch),
-                readings.report(tx, epoch, self._core.clock()),
-            )
-        )
-        versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
-        compared = [figures.get(version) or VersionFigures(version) for version in versions]
-        details = {"actual": total([rebuilds, notes]), "comparison": compared, "rollout": guarded}
+        compares = not (quick and await self.kept.is_slow(epoch))
+
+        def figures(tx: Tx) -> dict[str, object]:
+            return {
+                "actual": total([rollouts.actual_cost(tx, epoch), uptakes.cost_of_notes(tx, number)]),
+                "comparison": _compared(tx, epoch) if compares else [],
+                "rollout": readings.report(tx, epoch, self._core.clock()),
+            }
+
+        name = "all figures" if compares else "quick figures"
+        details = await self.kept.get(name, epoch, lambda: self._core.database.read(figures))
         return RolloutDetailOut.model_validate(dict(rollout) | details)
 
     async def page(self, profile: str | None, before: int | None, limit: int) -> list[RolloutOut]:
@@ -109,3 +112,9 @@ class Progress:
             "withdrawn": withdrawn,
             "change": change,
         }
+
+
+def _compared(tx: Tx, epoch: Epoch) -> list[VersionFigures]:
+    figures = comparison.by_version(tx, epoch)
+    versions = dict.fromkeys(filter(None, (epoch.version, epoch.previous_version, *sorted(figures))))
+    return [figures.get(version) or VersionFigures(version) for version in versions]

@@ -44,13 +44,16 @@ def test_a_canary_is_compared_with_its_sample_and_rolled_back_once(world):
     ok(world.post_turn(inside, "Again"), 502)
 
     page = shown(world.http.get(PAGE))
-    table = {name: cells for name, *cells in rows(page, "Comparison")}
+    _, stable, candidate, interval, margin, _, standing = rows(page, "Comparison")[0]
+    assert (stable, candidate, margin, standing) == ("0.0% 1 user", "50.0% 1 user", "+1.0%", "Not sure")
+    assert " to +" in interval
+    table = {name: cells for name, *cells in rows(page, "Totals")}
     new, old = progress(world, report)["comparison"]
     assert table["Failed turns"] == ["0.0% 0 turns", "50.0% 1 turn"]
     assert table["Hit rate"] == [percent(old["hit_rate"]), percent(new["hit_rate"])]
     assert table["Cost a turn"] == [dollars(old["cost_per_turn_usd"]), dollars(new["cost_per_turn_usd"])]
     assert table["Latency"][1].startswith(duration(new["latency_p50_ms"]))
-    assert rows(shown(world.http.get("/console/refresh/1")), "Comparison") == rows(page, "Comparison")
+    assert rows(shown(world.http.get("/console/refresh/1")), "Totals") == rows(page, "Totals")
     assert f"Roll back to {short(report['previous_version'])} · 1 session moves" in text_of(page)
 
     after = shown(submit(world, page, "roll-back"))
@@ -59,6 +62,26 @@ def test_a_canary_is_compared_with_its_sample_and_rolled_back_once(world):
     page = shown(world.http.get("/console/refresh/1"))
     assert link(page, "Refresh 2") == "/console/refresh/2" and "Widen" not in page and "Roll back" not in page
     assert world.sql("SELECT number FROM epochs") == [(1,), (2,)]
+
+
+def test_figures_of_many_calls_are_kept_for_a_while_or_until_the_next_epoch(world, monkeypatch):
+    monkeypatch.setattr("app.services.refresh.kept_figures.MANY_CALLS", 1)
+    world.profile(toml=PRICES)
+    started(world)
+    edit(world)
+    report = world.refresh(percent=20)
+
+    def after_a_turn():
+        customers(world, 1, 50)
+        page = shown(world.http.get(PAGE))
+        assert "the totals are on the page of" in page
+        return progress(world, report)["comparison"][1]["turns"], rows(page, "Comparison")[0][1]
+
+    assert after_a_turn() == after_a_turn() == (1, "0.0% 1 user")
+    world.clock.advance(1)
+    assert after_a_turn()[0] == after_a_turn()[0] == 3
+    world.refresh(percent=30)
+    assert progress(world, report)["comparison"][1]["turns"] == 4
 
 
 def test_a_stale_page_rolls_back_nothing_else(world):
