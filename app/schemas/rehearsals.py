@@ -23,7 +23,7 @@ class RehearsalIn(Body):
         default=None,
         max_length=MAX_QUESTION_CHARS,
         pattern=r"\S",
-        description="A question by which the profile's review model compares each pair of replies.",
+        description="A question by which the profile's judge compares each pair of replies.",
     )
 
     def request(self) -> RehearsalRequest:
