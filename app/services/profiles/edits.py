@@ -56,8 +56,11 @@ class Edits:
                 self._held[profile] = content
         return content
 
-    async def keep_up(self, profile: str, head: Head) -> None:
-        """Look once for each head at a folder that does not publish itself, to know a later change to it."""
+    async def look_once(self, profile: str, head: Head) -> None:
+        """Read a folder that does not publish itself, once after each change of the profile's head.
+
+        The replica then knows what the folder held, and can tell a later revert from an old copy.
+        """
         if not self.serving or self._looked_under.get(profile) == head:
             return
         self._looked_under[profile] = head

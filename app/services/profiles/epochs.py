@@ -46,30 +46,31 @@ def dues(epochs: Sequence[Epoch], session: Session) -> list[Epoch]:
     stable, and one that was only due that version forgets it. `store/dues.py` says the same in SQL.
     """
     state = session.state
-    gifts: list[Epoch] = []
+    in_share: list[Epoch] = []
     returns: list[Epoch] = []
     for epoch in epochs:
         inside = _in_share(epoch, session)
-        gone = [version for version in epoch.withdrawn if not (inside and version == epoch.version)]
+        withdrawn = [version for version in epoch.withdrawn if not (inside and version == epoch.version)]
         noted = state.newest_note if state.noted_epoch < epoch.number else None
+        # Nobody returns to a version that has been withdrawn in its turn.
         returns = [
             due.replace(version=epoch.returns_to) if due.version in epoch.withdrawn else due
             for due in returns
         ]
-        if epoch.mode is Mode.NEW_SESSIONS:  # a note stands, so the prompt must still follow it
-            gifts = [
+        if epoch.mode is Mode.NEW_SESSIONS:  # it corrects no note, so the prompt must still follow one
+            in_share = [
                 due
-                for due in gifts
-                if due.version not in gone or (due.version == noted and due.number <= state.noted_epoch)
+                for due in in_share
+                if due.version not in withdrawn or (due.version == noted and due.number <= state.noted_epoch)
             ]
             continue
-        gifts = [due for due in gifts if due.version not in gone]
-        returned_by_note = gone and not inside and state.noted_epoch == epoch.number
-        if state.version in gone or noted in gone or returned_by_note:
+        in_share = [due for due in in_share if due.version not in withdrawn]
+        returned_by_note = withdrawn and not inside and state.noted_epoch == epoch.number
+        if state.version in withdrawn or noted in withdrawn or returned_by_note:
             returns.append(epoch.replace(version=epoch.returns_to))
         if inside:
-            gifts.append(epoch)
-    return sorted(returns + gifts, key=lambda due: due.number)
+            in_share.append(epoch)
+    return sorted(returns + in_share, key=lambda due: due.number)
 
 
 def pending(epochs: Sequence[Epoch], session: Session) -> Pending | None:

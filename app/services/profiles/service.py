@@ -70,7 +70,7 @@ class Profiles:
             return await self._publish(await self.sources.read(profile), None)
         current = await self.version(profile, found.head.current_version)
         if found.pushed or found.retired or current.config.publish != "auto":
-            await self.sources.edits.keep_up(profile, found.head)
+            await self.sources.edits.look_once(profile, found.head)
             return found
         try:
             reading = await self.sources.read(profile)
