@@ -7,8 +7,11 @@ from app.values.epochs import Candidate, Epoch, Head
 from app.values.profile import ProfileConfig, Version
 
 
-def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
-    """Return whether the model would see in the files what it did when another version was put over them."""
+def rollback_holds(tx: Tx, head: Head, files: Version) -> bool:
+    """Return whether a rollback or a refresh by name has overruled these files.
+
+    That lasts until they change in what the model sees.
+    """
     if head.candidate or head.files_version == head.default_version:
         return False
     if files.id in (head.default_version, *head.trials):
@@ -20,7 +23,7 @@ def is_withdrawn(tx: Tx, head: Head, files: Version) -> bool:
 def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, now: float) -> Head:
     """Make the files the default. During a canary or while a rollback holds, take only their settings."""
     profiles.put_version(tx, files, now)
-    if head is not None and (head.candidate or is_withdrawn(tx, head, files)):
+    if head is not None and (head.candidate or rollback_holds(tx, head, files)):
         new = _with_settings_of(tx, head.replace(trials=()), files, now)
     else:
         new = Head(files.id, newest_epoch, files.id, stable_version=head.stable_version if head else None)
@@ -88,6 +91,15 @@ def twins_of(tx: Tx, version: Version, stable: str) -> tuple[str, ...]:
         each.id for each in recent if each.id != version.id and settings.same_to_the_model(each, version)
     ]
     return () if stable in twins else tuple(twins)
+
+
+def unrefreshed_edit(tx: Tx, profile: str, head: Head) -> str | None:
+    """Return the version that new sessions get, if it is an edit that the model can tell from stable."""
+    if head.stable_version is None or head.stable_version == head.default_version:
+        return None
+    stable = profiles.get_version(tx, profile, head.stable_version)
+    default = profiles.get_version(tx, profile, head.default_version)
+    return None if settings.same_to_the_model(stable, default) else default.id
 
 
 def _with_stable(head: Head, stable: Version, in_force: Version) -> Head:

@@ -36,7 +36,7 @@ async def choose(core: Core, profile: str, name: str | None, *, one_session: boo
         current = await core.profiles.version(profile, head.current_version)
         checks.check_not_emptied(profile, current.config, reading.files)
         if one_session and await core.database.read(
-            lambda tx: publishing.is_withdrawn(tx, head, reading.version)
+            lambda tx: publishing.rollback_holds(tx, head, reading.version)
         ):
             default = await core.profiles.version(profile, head.default_version)
             return Choice(default, current, warnings=(_ROLLBACK_STANDS,))

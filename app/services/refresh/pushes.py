@@ -97,7 +97,7 @@ class Pushes:
         with suppress(BrokenProfile, NotFound):
             reading = await core.profiles.sources.read(profile)
             withdrawn = head is not None and await core.database.read(
-                lambda tx: publishing.is_withdrawn(tx, head, reading.version)
+                lambda tx: publishing.rollback_holds(tx, head, reading.version)
             )
             if not withdrawn and not half_saved(ProfileFiles(in_force, "", {}, ()), reading.files):
                 return reading.files.config

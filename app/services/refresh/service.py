@@ -28,6 +28,10 @@ Also = Callable[[Tx, Epoch], None]
 _Complete = Callable[[Tx, Head | None, Epoch], Epoch]
 _KEPT = "These settings are no part of what the model sees, and stay as they are: {}."
 _NO_CANDIDATE = "This version is the stable one, so there is no candidate to try."
+_PASSED_OVER = (
+    "New sessions have been getting {}, an edit that no refresh has made stable, and this takes them back "
+    "to {}. To keep the edit, refresh to its version with mode new_sessions."
+)
 _UNKNOWN = "Several versions have answered turns, so there is no diff, and a rollback must name a version."
 
 
@@ -122,6 +126,7 @@ class Refreshes:
             return epoch.replace(kept_settings=kept), settings
 
         epoch, _ = await core.database.read(draft)
+        choice = choice.replace(warnings=choice.warnings + await self._passed_over(epoch))
         survey = await self._estimator.survey(epoch, version, request.deadline)
         figures = {"sessions": survey.sessions, "estimate": msgspec.structs.asdict(survey.costs[epoch.mode])}
         if request.dry_run:
@@ -154,6 +159,16 @@ class Refreshes:
             *(epoch.number, epoch.requested_by, verb, epoch.version, profile, epoch.mode),
         )
         return await self._report(epoch, choice, survey)
+
+    async def _passed_over(self, epoch: Epoch) -> tuple[str, ...]:
+        """Warn if a canary or a rollback takes from new sessions an edit that published itself."""
+
+        def find(tx: Tx) -> str | None:
+            head = profiles.head(tx, epoch.profile)
+            return publishing.unrefreshed_edit(tx, epoch.profile, head) if head else None
+
+        edit = await self._core.database.read(find) if epoch.share < 100 else None
+        return () if edit in (None, epoch.version) else (_PASSED_OVER.format(edit, epoch.returns_to),)
 
     async def _report(self, epoch: Epoch, choice: Choice, survey: Survey) -> RefreshOut:
         held = {}

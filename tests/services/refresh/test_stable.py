@@ -248,6 +248,20 @@ def test_only_a_plain_refresh_makes_those_that_have_its_version_read_memory_agai
     world.expect_break("the canary, and the new memory", 2)
 
 
+def test_a_canary_warns_that_new_sessions_lose_an_edit_that_was_never_refreshed(world):
+    write(world, 1)
+    stable = world.refresh()["version"]
+    for edition, toml, warned in ((1, "[budget]\nsession_usd = 5", False), (2, "", True)):
+        write(world, edition, toml=toml)
+        edit = ok(world.http.get(f"/sessions/{start(world)}"))["version"]
+        assert world.refresh(percent=10, dry_run=True)["warnings"] == []
+        warnings = "".join(roll_out(world, 3, percent=10, dry_run=True)["warnings"])
+        assert (edit in warnings and stable in warnings) is warned
+
+    world.refresh(version=edit, mode="new_sessions")
+    assert (world.refresh(percent=10)["warnings"], new_session_gets(world)) == ([], 2)
+
+
 def test_a_version_that_was_withdrawn_and_then_restored_is_taken_once(world):
     write(world, 1)
     session = start(world, BETWEEN)
