@@ -166,10 +166,15 @@ def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
         recurring = col(CallRow.cause).in_([Cause.CACHE_EXPIRED.value, Cause.COMPRESSION.value])
         paid_for = or_(paid_for, and_(recurring, func.count().filter(own).over(**so_far) > 1))
         purposes += [Purpose.COMPACTION, *UPKEEP]
+    # A rebuild also writes what the new prompt adds, at the same price as the tokens that it lost.
+    lost_usd = col(CallRow.lost_usd)
+    unread = func.coalesce(CallRow.prompt_tokens, CallRow.input_tokens) - CallRow.cached_tokens
+    rewritten_usd = lost_usd * unread / func.nullif(CallRow.lost_tokens, 0)
+    excused = case((col(CallRow.prefix) == "changed", rewritten_usd), else_=lost_usd)
     real = case(
         (col(CallRow.prefix) == "new", CallRow.base_cost_usd),  # It may have had to write the shared prompt.
         (paid_for, CallRow.cost_usd),
-        else_=col(CallRow.cost_usd) - func.coalesce(CallRow.lost_usd, 0),
+        else_=col(CallRow.cost_usd) - func.coalesce(excused, 0),
     )
     return (
         sa.select(

@@ -165,7 +165,7 @@ def test_after_a_change_of_settings_the_guard_sees_the_ledger_less_the_rebuild(w
     world.profile(toml=PRICES)
     world.sim.responder = lambda request: Reply("Yes.")
     session = started(world, "A long history. " * 2000)
-    world.profile(toml=f"{PRICES}\n[cache]\nkeep_warm_pings = 1", soul=NEW_RULE)
+    world.profile(toml=f"{PRICES}\n[cache]\nkeep_warm_pings = 1", soul="A longer prompt. " * 1000)
     report = world.refresh()
     world.expect_break("the refresh")
     rebuilt, warm = (world.turn(session, "Again")["usage"]["cost_usd"] for _ in range(2))
@@ -177,7 +177,7 @@ def test_after_a_change_of_settings_the_guard_sees_the_ledger_less_the_rebuild(w
     assert min(rebuilt, expired) > 10 * warm
 
     [base], [as_if_warm], [whole] = (units(world, report, basis=name) for name in ("base", "warm", "whole"))
-    assert base.cost_usd < warm
+    assert base.cost_usd < as_if_warm.cost_usd / 2
     assert as_if_warm.cost_usd == pytest.approx(3 * warm, rel=0.03)
-    assert whole.cost_usd == pytest.approx(2 * warm + ping + expired, rel=0.003)
+    assert whole.cost_usd == pytest.approx(2 * warm + ping + expired, rel=0.005)
     assert (whole.priced, whole.timed) == (3, 1)
