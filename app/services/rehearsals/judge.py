@@ -26,8 +26,7 @@ from app.values.sessions import Setup, State
 
 _LINE_CHARS = 4000
 _SKILL_EDIT_CHARS = 20_000
-_LABEL = "(?:final )?verdict (?:is )?"
-_CHOICE = "(?:reply |response |a (?=tie))?(a|b|tie)"
+_CHOICE = "(?:is )?(?:reply |response |a (?=tie))?(a|b|tie)"
 _TASK = """You compare two replies that an assistant could give at one point of a conversation.
 
 You get a JSON object with the end of the conversation, the results of tools that ran during the reply, and \
@@ -69,9 +68,9 @@ def read_answer(text: str, order: tuple[Preference, Preference]) -> Preference |
     The verdict ends the answer, or else has a line to itself. Markup and punctuation do not count.
     """
     lines = [" ".join(words) for line in text.lower().splitlines() if (words := re.findall(r"[^\W_]+", line))]
-    found = [re.fullmatch(f"(?:(?:.* )?{_LABEL})?{_CHOICE}", line) for line in lines[-1:]]
+    found = [re.fullmatch(_CHOICE, line.rpartition("verdict ")[2]) for line in lines[-1:]]
     if not any(found):
-        found = [re.fullmatch(_LABEL + _CHOICE, line) for line in lines]
+        found = [re.fullmatch(f"(?:final )?verdict {_CHOICE}", line) for line in lines]
     names: dict[str, Preference] = {"a": order[0], "b": order[1], "tie": "tie"}
     answers = {names[match[1]] for match in found if match}
     return answers.pop() if len(answers) == 1 else None
