@@ -50,7 +50,7 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
             reason = f"The candidate is worse than the guard allows: {_describe(worse)}."
             return Verdict("roll_back", reason, turns, figures)
         if _fails_for_all(candidates, stables, plan.steps[index], plan) or (
-            broken and _stable_answers(figures[0])
+            broken and _no_outage(figures[0], plan)
         ):
             reason = f"The candidate has failed on every turn: {_describe(figures[:1])}."
             return Verdict("roll_back", reason, turns, figures)
@@ -101,9 +101,10 @@ def _fails_for_all(candidates: list[UnitSums], stables: list[UnitSums], percent:
     )
 
 
-def _stable_answers(failures: Figure) -> bool:
-    """Tell whether stable answers most turns, so that no outage explains a candidate that answers none."""
-    return exceeds(failures, 0) and failures.stable is not None and failures.stable < 0.5
+def _no_outage(failures: Figure, plan: Plan) -> bool:
+    """Tell whether failing on every turn is beyond the guard, and stable's turns show no outage."""
+    margin = plan.guard.failures
+    return margin is not None and 1 - (failures.stable or 0) > max(margin, 0.5)
 
 
 def _judge(

@@ -68,13 +68,13 @@ def test_a_candidate_that_has_never_answered_goes_after_twenty_turns_even_of_one
     broken = users(1, 20, failing=1)
     verdict = judged((broken, users(1, 1)))
     assert verdict.action == "roll_back" and "failed on every turn" in verdict.reason
+    assert judged((broken, [])).action == "roll_back"
     assert judged((users(2, 10, failing=1), users(5) + users(1, failing=1))).action == "roll_back"
     assert judged((users(1, 19, failing=1), users(50)), plan=PLAN.replace(step_turns=1)).action == "wait"
 
     for steps in (
         [(broken + users(1, 1), users(50))],
         [FINE, (broken, users(50))],
-        [(broken, [])],
         [(broken, users(5, 20, failing=0.9))],  # an outage
     ):
         assert judged(*steps).action != "roll_back"
