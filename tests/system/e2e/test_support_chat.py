@@ -228,7 +228,8 @@ def test_a_customer_attaches_edits_picks_a_day_approves_and_scores(browsers, dem
     assert ada.page.locator("#messages").aria_snapshot() == shown
     notes = ["1 March 2100", "did not approve the refund of order 7", "Refunded order 81"]
     expect(ada.page.locator(".note")).to_contain_text(notes)
-    expect(ada.page.get_by_role("img", name="spade.png")).to_have_js_property("naturalWidth", 1)
+    photo = ada.page.get_by_role("img", name="spade.png")
+    expect(photo).to_have_js_property("naturalWidth", 1)
     with ada.page.expect_download() as download:
         ada.press("Download invoice.pdf")
     assert download.value.path().read_bytes() == PDF
@@ -244,6 +245,7 @@ def test_a_customer_attaches_edits_picks_a_day_approves_and_scores(browsers, dem
     ada.press("Your chats")
     ada.page.get_by_role("link", name=MARKUP[:90]).click()
     expect(ada.questions).to_have_count(4)
+    expect(photo).to_have_js_property("naturalWidth", 1)  # or the erasure could overtake its download
     ada.press("Erase chat")
     ada.press("Erase")
     expect(ada.questions).to_have_count(0)
