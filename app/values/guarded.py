@@ -93,7 +93,7 @@ class Figure(Value):
     stable: float | None = None
     low: float | None = None
     high: float | None = None
-    """The candidate's amount less stable's lies between `low` and `high`."""
+    """The candidate's figure minus stable's lies between `low` and `high`."""
     allowed: float | None = None
     """The worst difference that the guard accepts, which is negative for the score. None if it is off."""
 
@@ -173,7 +173,7 @@ class FigureOut(Out):
     stable: float | None
     candidate_units: int = Field(description="The users, and sessions without one, that it rests on.")
     stable_units: int
-    low: float | None = Field(description="The candidate's amount less stable's is from `low` to `high`.")
+    low: float | None = Field(description="The candidate's figure minus stable's is from `low` to `high`.")
     high: float | None
     allowed: float | None = Field(description="The worst difference that the guard accepts.")
 
