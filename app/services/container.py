@@ -38,7 +38,7 @@ class Services(Core):
         self.page_chats = PageChats(self, self.attachments)
         self.refreshes = Refreshes(self)
         self.guarded = GuardedRollouts(self, self.refreshes)
-        self.rehearsals = Rehearsals(self, self.refreshes)
+        self.rehearsals = Rehearsals(self)
         pings = Pings(self)
         self.idle = IdleSessions(self, pings)
         self.advisor = Advisor(self)

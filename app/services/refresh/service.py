@@ -45,10 +45,6 @@ class Refreshes:
         self.recorded: list[Also] = []
         """What runs for every new epoch, after the request's own `also`."""
 
-    async def choose(self, profile: str, name: str | None) -> Choice:
-        """Return the named version, or else the one that a refresh would roll out. Nothing is stored."""
-        return await choices.choose(self._core, profile, name)
-
     async def refresh(self, caller: Caller, request: RefreshRequest, also: Also | None = None) -> RefreshOut:
         checks.check_request(request)
         session = await self._session(caller, request)
@@ -72,8 +68,7 @@ class Refreshes:
             assert head is not None
             if (problem := stable.obstacle(tx, head, regretted)) is not None or name is None:
                 raise problem or stable.unknown(regretted)
-            version = profiles.get_version(tx, profile, name)
-            return Choice(version, version)
+            return Choice(profiles.get_version(tx, profile, name))
 
         def complete(tx: Tx, head: Head | None, epoch: Epoch) -> Epoch:
             assert head is not None
@@ -121,7 +116,7 @@ class Refreshes:
         def draft(tx: Tx) -> tuple[Epoch, Version]:
             head = profiles.head(tx, profile)
             epoch = complete(tx, head, asked)
-            settings = version if choice.reading else choices.settings_for(tx, head, version)
+            settings = choices.settings_for(tx, head, choice)
             kept = changes.differing_settings(version.config, settings.config)
             return epoch.replace(kept_settings=kept), settings
 

@@ -5,8 +5,7 @@ from operator import attrgetter
 from app.errors import NotFound
 from app.services.core import Core
 from app.services.model_calls.authorise import check_price
-from app.services.refresh import checks
-from app.services.refresh.service import Refreshes
+from app.services.refresh import checks, choices
 from app.services.rehearsals import findings, judge
 from app.services.rehearsals.calls import check_priced
 from app.services.rehearsals.run import Run
@@ -34,9 +33,8 @@ _BROKE_OFF = {"status": "failed", "passed": False, "reason": "It broke off. The 
 
 
 class Rehearsals:
-    def __init__(self, core: Core, refreshes: Refreshes) -> None:
+    def __init__(self, core: Core) -> None:
         self._core = core
-        self._refreshes = refreshes
         core.jobs.handlers[_JOB] = self._run
 
     async def start(
@@ -47,8 +45,11 @@ class Rehearsals:
         With `unless_running`, a running rehearsal that was asked the same is returned in place of a new one.
         """
         core, profile = self._core, request.profile or DEFAULT
-        choice = await self._refreshes.choose(profile, request.version)
-        version, tried = choice.version, Tried(choice.version, choice.settings)
+        choice = await choices.choose(core, profile, request.version)
+        settings = await core.database.read(
+            lambda tx: choices.settings_for(tx, profiles.head(tx, profile), choice)
+        )
+        version, tried = choice.version, Tried(choice.version, settings)
         await checks.check_fits(core.targets, version)
         in_force, judge_sums = await self._in_force(version), None
         await self._priced_model(version.config, in_force)
