@@ -21,7 +21,7 @@ from app.values.usage import UPKEEP
 
 CLOCK_SKEW = 60
 """Seconds by which replicas' clocks may differ."""
-_ANSWERED = ("completed", "requires_action")
+ANSWERED = ("completed", "requires_action")
 
 
 def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
@@ -87,7 +87,7 @@ def _turns_since(epoch: Epoch, basis: CostBasis = "base") -> sa.CTE:
     """
     calls = _calls_by_turn(epoch, basis).c
     by_note = calls.version != TurnRow.version
-    answered = col(TurnRow.status).in_(_ANSWERED)
+    answered = col(TurnRow.status).in_(ANSWERED)
     by_own_model = and_(answered, col(TurnRow.fell_back) == 0)
     columns: dict[str, Any] = {
         "session_id": TurnRow.session_id,
@@ -118,7 +118,7 @@ def _turns_since(epoch: Epoch, basis: CostBasis = "base") -> sa.CTE:
     both: sa.CompoundSelect[*tuple[Any, ...]] = sa.union_all(
         sa.select(*(column.label(name) for name, column in columns.items()))
         .where(calls.session_id == TurnRow.session_id, calls.turn_id == TurnRow.id)
-        .where(recent, col(TurnRow.status).in_([*_ANSWERED, "failed"])),
+        .where(recent, col(TurnRow.status).in_([*ANSWERED, "failed"])),
         sa.select(*of_a_failure.values())
         .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
         .where(col(FailureRow.newest_epoch) >= epoch.number),

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 from sqlmodel import col, func, or_, select, update
 
+from app.store.comparison import ANSWERED
 from app.store.orm import as_value, given
 from app.store.tables import CallRow, JobRow, RehearsalRow, RehearsedTurnRow, SessionRow, TurnRow
 from app.store.tx import Tx
@@ -15,7 +16,7 @@ from app.values.profile import ProfileConfig, Version
 from app.values.rehearsals import PairOut, RehearsalOut, RehearsedUsageOut
 
 RECENT_SESSIONS = 2000
-_ANSWERED = col(TurnRow.status).in_(["completed", "requires_action"])
+_ANSWERED = col(TurnRow.status).in_(ANSWERED)
 
 
 class Tried(Value):

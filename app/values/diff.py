@@ -61,3 +61,11 @@ def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
 def _span(start: int, end: int) -> str:
     """Format a hunk's range of lines. No range is empty, since even an empty text has one line."""
     return str(end) if end - start == 1 else f"{start + 1},{end - start}"
+
+
+def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    """Return how many items the two have in common at their start."""
+    if new[: len(old)] == old:
+        return len(old)
+    differences = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a is not b and a != b)
+    return next(differences, min(len(old), len(new)))

@@ -21,6 +21,7 @@ from app.store import log, transcript
 from app.store.history_index import HistoryIndexEntry
 from app.store.tx import Tx
 from app.values.base import Value
+from app.values.diff import shared_length
 from app.values.messages import Entry, Message, Role, Text, ToolCall, ToolResult
 from app.values.parity import Cause, Declared, Timing
 from app.values.sessions import OpenCall, Session, State, TranscriptRow
@@ -69,7 +70,7 @@ def rewrite(
     for message in history[base.length :]:
         writer.add(message)
 
-    entries, same = writer.entries, _shared_length(writer.entries, conversation.log)
+    entries, same = writer.entries, shared_length(writer.entries, conversation.log)
     if traits.binds_reasoning:
         entries[same:] = map(wire.without_reasoning, entries[same:])
     changed = _with_log(conversation, tuple(entries)).with_state(round=writer.round)
@@ -80,7 +81,7 @@ def rewrite(
 
     lines = [line for message in writer.shown for line in transcript_of(message)]
     later = [row for row in base.later if row.number <= conversation.state.last_message_number]  # in a fork
-    kept = _shared_length([canonical_line(row.message) for row in later], list(map(canonical_line, lines)))
+    kept = shared_length([canonical_line(row.message) for row in later], list(map(canonical_line, lines)))
     last_kept = later[kept].number - 1 if kept < len(later) else None
     return Rewrite(changed, last_kept, tuple(lines[kept:]))
 
@@ -166,7 +167,7 @@ class _Writer:
 
 def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Conversation:
     """Replace the log, and declare a `history_edit` if that changes bytes that the last request sent."""
-    state, same = conversation.state, _shared_length(entries, conversation.log)
+    state, same = conversation.state, shared_length(entries, conversation.log)
     if same == len(conversation.log):
         return conversation.extended(entries[same:])
     changed, baseline = conversation.rewritten(entries), state.baseline
@@ -181,8 +182,3 @@ def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Convers
         shorter = baseline.fingerprint.replace(messages=now.messages, size=now.size)
         baseline = baseline.replace(fingerprint=shorter, length=same, input_tokens=None, held_tokens=0)
     return changed.with_state(baseline=baseline.replace(generation=changed.state.generation))
-
-
-def _shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a is not b and a != b)
-    return next(differing, min(len(one), len(other)))

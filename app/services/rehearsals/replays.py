@@ -24,6 +24,7 @@ from app.services.turns.prepared_input import PreparedInput, with_update
 from app.store.rehearsals import Tried
 from app.values.base import loads
 from app.values.calls import Purpose, Stop
+from app.values.diff import shared_length
 from app.values.json_access import member
 from app.values.messages import SKILL_VIEW, Entry, Tool, ToolResult
 from app.values.rehearsals import PairOut
@@ -133,11 +134,7 @@ class Replays:
 
     def _with_cache_marker(self, conversation: Conversation) -> Conversation:
         """Have a cache marker put where the rehearsal's last request ended, if this one goes on from it."""
-        shared = 0
-        for one, other in zip(self._last_sent, conversation.log, strict=False):
-            if one != other:
-                break
-            shared += 1
+        shared = shared_length(self._last_sent, conversation.log)
         # The baseline stays for the size that the provider counted, which a reservation builds on.
         baseline = conversation.state.baseline and conversation.state.baseline.replace(generation=-1)
         return conversation.with_state(baseline=baseline, cached_length=shared)

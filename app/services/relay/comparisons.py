@@ -6,9 +6,10 @@ from app.services.model_calls import parity
 from app.services.model_calls.parity import Comparison
 from app.services.relay import settings
 from app.services.relay.items import canonical, parsed, split_billing_line
-from app.services.relay.matching import Link, shared_length
+from app.services.relay.matching import Link
 from app.services.relay.outline import Outline, combined, segment_text
 from app.values.base import dumps
+from app.values.diff import shared_length
 from app.values.parity import Cause, Divergence, Excerpt, Fingerprint, Segment
 from app.values.relay import Head, LastRequest
 

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from app.services.relay.outline import Outline, combined
 from app.values.base import Value
+from app.values.diff import shared_length
 from app.values.relay import Head, Keys, LastRequest
 
 _TURNS_SEARCHED = 8
@@ -46,13 +47,6 @@ class Scope(Value):
 
     def response_key(self, response_id: str) -> int:
         return self.key(xxh3_64_intdigest(response_id.encode()))
-
-
-def shared_length(old: tuple[int, ...], new: tuple[int, ...]) -> int:
-    """Return how many digests the two have in common at their start."""
-    if new[: len(old)] == old:
-        return len(old)
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
 
 
 def link(last: LastRequest, request: Outline, scope: Scope) -> Link | None:

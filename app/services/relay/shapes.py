@@ -6,9 +6,10 @@ from app.providers.models import CLAUDE_LIFETIME, LIFETIMES
 from app.services.model_calls.targets import Target
 from app.services.relay.items import Clock, Item
 from app.services.relay.lifetimes import asked_lifetime
-from app.services.relay.matching import Link, shared_length, turn_starts
+from app.services.relay.matching import Link, turn_starts
 from app.services.relay.outline import Outline, combined
 from app.services.relay.repairs import billing_line, clock, markers
+from app.values.diff import shared_length
 from app.values.profile import Repair
 from app.values.relay import LastRequest
 from app.values.shapes import Point, Shape
