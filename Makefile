@@ -24,7 +24,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(TOOLS)/llama/bin/llama-server)
 TEST_MODEL ?= $(TOOLS)/smol.gguf
-export LLAMA_SERVER TEST_MODEL
+THIN_MODEL ?= $(TOOLS)/smol-thin.gguf
+export LLAMA_SERVER TEST_MODEL THIN_MODEL
 
 # These have targets of their own.
 SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
@@ -61,7 +62,7 @@ lint-docker: $(TOOLS)/hadolint/bin/hadolint ## Check the Dockerfile
 openapi: $(call env,lint) ## Rewrite openapi/openapi.json
 	$(call bin,lint)/python scripts/openapi.py
 
-test-model: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) ## Test against llama.cpp and a small real model
+test-model: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) $(THIN_MODEL) ## Test against llama.cpp and a small real model
 	$(call bin,test)/python -m pytest tests/system/model $(ARGS)
 
 test-postgres: $(call env,test) ## Run the store and concurrency tests on PostgreSQL
@@ -100,7 +101,7 @@ bench-promises: $(call env,test) ## Set promised savings beside the simulator's 
 bench-traces: $(call env,test) ## Compare the idle policies on recorded conversations: TRACES=FILE
 	$(call bin,test)/python -m benchmarks.traces "$(or $(TRACES),$(error Give a CSV file as TRACES=FILE))" $(ARGS)
 
-tools: $(LLAMA_SERVER) $(TEST_MODEL) $(TOOLS)/hadolint/bin/hadolint ## Fetch llama.cpp, the test model and hadolint
+tools: $(LLAMA_SERVER) $(TEST_MODEL) $(THIN_MODEL) $(TOOLS)/hadolint/bin/hadolint ## Fetch llama.cpp, the test models and hadolint
 
 clean: ## Remove the environments and downloaded tools
 	rm -rf .venv-run .venv-test .venv-lint .venv-e2e .venv-all .tools
@@ -135,3 +136,7 @@ $(TOOLS)/smol.gguf:
 	$(TOOLS)/convert/bin/python -m pip install --quiet --constraint constraints.txt \
 		gguf huggingface-hub ml-dtypes numpy safetensors
 	$(TOOLS)/convert/bin/python scripts/make_test_model.py $@
+
+# The rule above installs the converter and downloads the weights.
+$(TOOLS)/smol-thin.gguf: | $(TOOLS)/smol.gguf
+	$(TOOLS)/convert/bin/python scripts/make_test_model.py --thin $@

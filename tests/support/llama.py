@@ -13,20 +13,25 @@ import httpx
 from tests.support.ports import free_port
 
 START_SECONDS = 120
-# On a CPU, the few new tokens of a continued prompt are read several times faster than with 16 bits.
-EIGHT_BIT_CACHE = ("--cache-type-k", "q8_0", "--cache-type-v", "q8_0")
+# conda-forge's build uses nothing newer than SSE3, which makes 16-bit numbers very slow. Of the settings
+# that avoid them, these read both a whole prompt and the few new tokens of a continued one fastest.
+FAST_CACHE = ("--flash-attn", "off", "--cache-type-k", "q8_0", "--cache-type-v", "f32")
 
 
 @contextmanager
-def llama_server() -> Iterator[str]:
-    """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache."""
-    program, model = _file_named_by("LLAMA_SERVER"), _file_named_by("TEST_MODEL")
+def llama_server(*, thin: bool = False) -> Iterator[str]:
+    """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache.
+
+    The thin model has one layer of the thirty. Use it to count tokens, and never to time a model. It writes
+    meaningless words until it reaches the output limit, so a reply that must end needs a `grammar`.
+    """
+    program, model = _file_named_by("LLAMA_SERVER"), _file_named_by("THIN_MODEL" if thin else "TEST_MODEL")
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
     with (
         tempfile.NamedTemporaryFile(prefix="llama-server-") as log,
-        subprocess.Popen([*command, *EIGHT_BIT_CACHE], stdout=log, stderr=log) as process,
+        subprocess.Popen([*command, *FAST_CACHE], stdout=log, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + START_SECONDS

@@ -27,7 +27,7 @@ def converse(http, model):
 
 def test_a_clock_breaks_the_cache_directly_but_not_through_warmprefix(world, monkeypatch):
     monkeypatch.setenv("LLAMA_SERVER_SLOTS_DEBUG", "1")  # makes /slots show the prompt that the model read
-    with llama_server() as llama, httpx.Client(base_url=llama, trust_env=False) as http:
+    with llama_server(thin=True) as llama, httpx.Client(base_url=llama, trust_env=False) as http:
         world.profile(kind="openai-compatible", url=f"{llama}/v1", soul="", toml="turn_clock = false")
         through = []
         for time, reused, previous in converse(world.http, "default"):

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from tests.support.llama import llama_server
 from tests.support.process import ServiceProcess
 from tests.support.world import KINDS, ok
 
@@ -12,6 +13,13 @@ QUESTIONS = (
     *("Name a fruit.", "Name a colour.", "Name a river.", "Name a bird.", "Name a metal."),
     *("Name a tree.", "Name a city.", "Name a fish."),
 )
+
+
+@pytest.fixture(scope="module")
+def llama():
+    """The whole model, so that the history holds replies that a real model wrote."""
+    with llama_server() as url:
+        yield url
 
 
 def write_profile(home, kind, llama):

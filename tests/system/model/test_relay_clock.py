@@ -15,7 +15,7 @@ QUESTIONS = ("Do you sell tea?", "What does it cost?", "When would it arrive?", 
 def server():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_SERVER_SLOTS_DEBUG", "1")  # makes /slots show the prompt that the model read
-        with llama_server() as url:
+        with llama_server(thin=True) as url:
             yield url
 
 
