@@ -34,6 +34,7 @@ from app.routers.native import (
     tokens,
     turns,
     usage,
+    warming,
 )
 from app.routers.relay import routes as relay
 from app.schemas.chat_completions.resent import Beginnings
@@ -53,6 +54,7 @@ _ROUTERS = (
     relay,
     chat_completions,
     ai_sdk,
+    warming,
     data,
     sessions,
     messages,

@@ -13,8 +13,10 @@ from app.schemas.common import Page
 from app.schemas.messages import MessageOut
 from app.schemas.sessions import SessionOut
 from app.schemas.turns import NoticeOut, TurnOut
+from app.schemas.warming import WarmOut
 from app.values import events
 from app.values.turns import Status
+from app.values.warming import Reason
 
 
 class BrowserToolCall(BaseModel):
@@ -96,6 +98,14 @@ class BrowserTurn(BaseModel):
     feedback: BrowserFeedback | None
     replaced_by: str | None = Field(description="The turn that took its place in the history.")
     created_at: datetime
+
+
+class BrowserWarming(BaseModel):
+    """What a browser reads of a warming."""
+
+    session_id: str
+    warmed: bool
+    reason: Reason | None = Field(description="Why there was nothing to do.")
 
 
 class BrowserAttachment(BaseModel):
@@ -182,6 +192,7 @@ class BrowserToolAnswered(BrowserToolResult):
 REPLIES: dict[type[BaseModel], type[BaseModel]] = {
     SessionOut: BrowserSession,
     TurnOut: BrowserTurn,
+    WarmOut: BrowserWarming,
     Page[SessionOut]: BrowserSessions,
     Page[TurnOut]: BrowserTurns,
     Page[MessageOut]: BrowserMessages,

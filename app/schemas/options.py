@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from app.schemas.common import Body, Name
+from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.options import forces_a_call
 from app.services.turns.request import TurnRequest
 from app.values.calls import Sampling
@@ -45,13 +46,16 @@ class OptionsIn(Body):
 
     def applied_to(self, request: TurnRequest) -> TurnRequest:
         stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
-        choices, change = self._choices(), request.setup_change
         return request.replace(
             options=tuple(name for name, value in self if value not in (None, [])),
             sampling=Sampling(self.max_output_tokens, self.temperature, self.top_p, stop, self.seed),
-            # A tool that the model must call cannot wait for the pin's next update.
-            setup_change=change.replace(choices=choices, tools_now=forces_a_call(choices)),
+            setup_change=self.added_to(request.setup_change),
         )
+
+    def added_to(self, change: SetupChange) -> SetupChange:
+        choices = self._choices()
+        # A tool that the model must call cannot wait for the pin's next update.
+        return change.replace(choices=choices, tools_now=forces_a_call(choices))
 
     def _choices(self) -> Choices:
         """Return the options in the cache key. A stated default is dropped, so that it breaks no cache."""

@@ -26,6 +26,7 @@ from app.values.turns import Feedback, Status, Turn, TurnInput
 
 _NO_CHOICES = Choices()
 """A turn always states its choices, so that those of an earlier one never stick."""
+_METADATA = "Stored and shown. The model never sees it."
 _UNTIL_ANSWERED = "What the turn was sent. Null once that has joined the history."
 
 
@@ -39,9 +40,7 @@ class _TurnBody(Body):
         description="Facts for this turn. The model sees them, and the transcript's text does not.",
     )
     options: OptionsIn | None = None
-    metadata: dict[str, Any] | None = Field(
-        default=None, description="Stored and shown. The model never sees it."
-    )
+    metadata: dict[str, Any] | None = Field(default=None, description=_METADATA)
     stream: bool = False
     on_busy: OnBusy = "queue"
 
@@ -60,13 +59,44 @@ class _TurnBody(Body):
         return self.options.applied_to(request) if self.options else request
 
 
-class TurnIn(_TurnBody):
-    tool_results: list[ToolResultIn] | None = None
-    approvals: list[ApprovalIn] | None = None
+class SetupIn(Body):
+    """What a turn, or the warming before it, may change in its session."""
+
     model: Name | None = Field(default=None, description="The model for this turn and later ones.")
     tools: ToolsIn | None = Field(
         default=None, description="Replaces the client's tools at the pin's next update."
     )
+
+    def _setup_change(self) -> SetupChange:
+        return SetupChange(model=self.model, tools=tools_of(self.tools))
+
+
+class KeyIn(SetupIn):
+    """Names a conversation key, and describes the session that it gets if it has none."""
+
+    key: Name = Field(description="The conversation's name in the frontend, such as a chat's id.")
+    profile: Name = DEFAULT
+    user: Name | None = None
+    instructions: str | None = Field(
+        default=None, description="Kept for later turns. A change causes no break."
+    )
+    toolsets: list[Name] | None = Field(
+        default=None, description="Kept for later turns, and pinned like `tools`."
+    )
+    metadata: dict[str, Any] | None = Field(default=None, description=_METADATA)
+
+    def new(self) -> NewSession:
+        setup = Setup(self.instructions or "", toolsets=self._setup_change().toolsets)
+        return NewSession(self.profile, self.user, setup, self.metadata or {}, self.key)
+
+    def _setup_change(self) -> SetupChange:
+        toolsets = None if self.toolsets is None else tuple(self.toolsets)
+        return super()._setup_change().replace(appended_instructions=self.instructions, toolsets=toolsets)
+
+
+class TurnIn(SetupIn, _TurnBody):
+    tool_results: list[ToolResultIn] | None = None
+    approvals: list[ApprovalIn] | None = None
 
     def request(self, scope: str, idempotency_key: str | None) -> TurnRequest:
         results = tuple(result.value() for result in self.tool_results or ())
@@ -78,32 +108,11 @@ class TurnIn(_TurnBody):
             raise Invalid("empty_turn", "input is empty. Send input, tool_results or approvals.")
         if self.client_id and not given.parts:
             raise Invalid("empty_turn", "client_id names the turn's input, and there is none.")
-        return self._request(given, self._setup_change(), scope, idempotency_key)
-
-    def _setup_change(self) -> SetupChange:
-        return SetupChange(model=self.model, tools=tools_of(self.tools), choices=_NO_CHOICES)
+        return self._request(given, self._setup_change().replace(choices=_NO_CHOICES), scope, idempotency_key)
 
 
-class KeyedTurnIn(TurnIn):
+class KeyedTurnIn(KeyIn, TurnIn):
     """A turn for a conversation key. A session that this turn starts takes its `metadata` too."""
-
-    key: Name = Field(description="The conversation's name in the frontend, such as a chat's id.")
-    profile: Name = DEFAULT
-    user: Name | None = None
-    instructions: str | None = Field(
-        default=None, description="Kept for later turns. A change causes no break."
-    )
-    toolsets: list[Name] | None = Field(
-        default=None, description="Kept for later turns, and pinned like `tools`."
-    )
-
-    def new(self) -> NewSession:
-        setup = Setup(self.instructions or "", toolsets=self._setup_change().toolsets)
-        return NewSession(self.profile, self.user, setup, self.metadata or {}, self.key)
-
-    def _setup_change(self) -> SetupChange:
-        toolsets = None if self.toolsets is None else tuple(self.toolsets)
-        return super()._setup_change().replace(appended_instructions=self.instructions, toolsets=toolsets)
 
 
 class RegenerateIn(_TurnBody):

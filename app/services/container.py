@@ -25,6 +25,7 @@ from app.services.relay.savings import Savings
 from app.services.relay.service import Relay
 from app.services.titles.service import Titles
 from app.services.turns.attachments import Attachments
+from app.services.warming.service import Warmings
 from app.store import insights
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Services(Core):
         super().__post_init__()
         self.access = Access(self)
         self.attachments = Attachments(self.database, self.turns, self.settings)
+        self.warmings = Warmings(self)
         self.page_chats = PageChats(self, self.attachments)
         self.refreshes = Refreshes(self)
         self.guarded = GuardedRollouts(self, self.refreshes)
@@ -77,7 +79,7 @@ class Services(Core):
             await self.ledger.flush()
 
     async def drain(self) -> None:
-        await asyncio.gather(self.turns.drain(), self.relay.drain())
+        await asyncio.gather(self.turns.drain(), self.warmings.drain(), self.relay.drain())
 
     async def check_ready(self) -> None:
         if self.turns.draining:

@@ -75,6 +75,11 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool) -> None:
     )
 
 
+def credit(tx: Tx, session_id: str, key: int, turn_id: str) -> None:
+    """Give the warming with this key the turn that followed it."""
+    tx.orm.run(update(CallRow).filter_by(session_id=session_id, key=key).values(turn_id=turn_id))
+
+
 def count_since(tx: Tx, at: float, most: int) -> int:
     """Count all profiles' calls since then, up to `most`. This reads only the index of times."""
     recent = select(CallRow.at).where(CallRow.at >= at).limit(most).subquery()

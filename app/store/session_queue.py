@@ -76,6 +76,12 @@ def ahead(tx: Tx, session_id: str, ticket: int) -> list[str]:
     return tx.orm.all(select(HoldRow.id).where(HoldRow.session_id == session_id, HoldRow.ticket < ticket))
 
 
+def is_awaited(tx: Tx, session_id: str, ticket: int) -> bool:
+    """Return whether any request waits behind this ticket."""
+    behind = select(HoldRow.id).where(HoldRow.session_id == session_id, HoldRow.ticket > ticket)
+    return tx.orm.first(behind.limit(1)) is not None
+
+
 def release(tx: Tx, session_id: str, ticket: int) -> None:
     """Remove a ticket and give the lease to the next. The session's row must be locked."""
     tx.run("DELETE FROM holds WHERE session_id = :id AND ticket = :ticket", id=session_id, ticket=ticket)

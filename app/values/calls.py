@@ -14,6 +14,8 @@ class Purpose(StrEnum):
     COMPACTION = "compaction"
     REVIEW = "review"
     KEEP_WARM = "keep_warm"
+    WARM = "warm"
+    """A call that has the next turn's prompt read ahead, while the person types."""
     IDLE_SUMMARY = "idle_summary"
     TITLE = "title"
     AUXILIARY = "auxiliary"
@@ -25,6 +27,8 @@ class Purpose(StrEnum):
     """A call that compares two replies in a rehearsal."""
 
 
+COMMITTED = (Purpose.TURN, Purpose.WARM)
+"""The session's next request extends such a call, which is booked by the commit that records this."""
 REHEARSING = (Purpose.REHEARSAL, Purpose.JUDGE)
 """These calls belong to no session, so they count in no break, hit rate or saving."""
 
@@ -40,7 +44,7 @@ class Request(Value):
     """The entries' fragments, joined by commas."""
     breakpoints: tuple[int, ...] = ()
     """Offsets in `history` at which an entry ends that gets a cache marker, ascending."""
-    trailing_system: bytes = b""
+    trailing: bytes = b""
     """A fragment for this call alone. It follows the last marker, so no cache depends on it."""
 
 

@@ -65,7 +65,7 @@ class Measure(Value, array_like=True):
 
 
 class Baseline(Value, array_like=True):
-    """The last request whose reply was committed."""
+    """The last request that was committed: a turn's, with its reply, or a warming."""
 
     fingerprint: Fingerprint
     prefix: str

@@ -13,6 +13,7 @@ from app.values.messages import Role, Tool, ToolCall, ToolResult
 from app.values.parity import Baseline, Declared
 from app.values.prefix import Choices
 from app.values.profile import Kind
+from app.values.warming import Warming
 
 DEFAULT = "default"
 """The name of the tenant and of the profile that a request means when it names none."""
@@ -161,6 +162,8 @@ class State(Value):
     """The log length before which no automatic compaction is tried, after one has failed."""
     checked_erasure: str | None = None
     """The latest erasure that the prompt is known to respect."""
+    warming: Warming | None = None
+    """The newest warming, until a reply follows it."""
 
     @property
     def epoch(self) -> int:
@@ -183,6 +186,11 @@ class State(Value):
         """How many entries the log shares with the last committed request, as far as that is known."""
         baseline = self.baseline
         return baseline.length if baseline and baseline.generation == self.generation else self.cached_length
+
+    @property
+    def awaits_client(self) -> bool:
+        """Whether a tool's result or a person's decision has yet to be sent."""
+        return bool(self.awaited or self.approvals)
 
     @property
     def awaited(self) -> tuple[ToolCall, ...]:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from app.values.base import Value
 from app.values.calls import Purpose
 
-UPKEEP = (Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY)
+UPKEEP = (Purpose.KEEP_WARM, Purpose.WARM, Purpose.IDLE_SUMMARY)
 """Without a cache there would be no such calls, so all that they cost comes off its saving."""
 
 

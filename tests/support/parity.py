@@ -82,7 +82,7 @@ def divergence(earlier, later):
     for name in old_head | new_head:
         if found := _difference(name, old_head.get(name, b""), new_head.get(name, b"")):
             return found
-    if old_messages and _is_inline_system(old_messages[-1]):
+    if old_messages and (_is_inline_system(old_messages[-1]) or _is_placeholder(earlier, old_messages[-1])):
         old_messages.pop()
     for index, old in enumerate(old_messages):
         if index == len(new_messages):
@@ -93,7 +93,7 @@ def divergence(earlier, later):
 
 
 def breaks(requests, uncommitted=frozenset()):
-    """Return each request that does not extend its session's last answered turn request, with the reason.
+    """Return each request that does not extend its session's last answered turn or warming, with the reason.
 
     `uncommitted` names turns that the provider answered but the service never stored.
     """
@@ -114,10 +114,14 @@ def breaks(requests, uncommitted=frozenset()):
             found.append((request, reason))
         if reason and not request.answered:
             unanswered_break[session] = (request, reason)
-        if request.answered and request.purpose == "turn":
+        if (request.purpose == "turn" and request.answered) or _warmed(request):
             answered[session].append(request)
             unanswered_break.pop(session, None)
     return found
+
+
+def _warmed(request):
+    return request.purpose == "warm" and request.status == 200 and request.error is None
 
 
 def _segment(reason):
@@ -182,6 +186,11 @@ def _is_inline_system(raw):
         _is_system(raw)
         or re.search(rb'"<turn_context>\\n<turn_note>[^"]*</turn_context>"\}(\]\})?\Z', raw) is not None
     )
+
+
+def _is_placeholder(request, raw):
+    """Return whether this is the unmarked full stop that stands in for a warming's input."""
+    return request.purpose == "warm" and re.search(rb'"(text|content)":"\."\}(\]\})?\Z', raw) is not None
 
 
 def _difference(name, old, new):

@@ -113,6 +113,9 @@ class Replica:
         assert (name, turn["error"]) == ("turn.finished", None)
         return turn
 
+    def warm(self, session, **body):
+        return ok(self.http.post(f"/sessions/{session}/warm", json=body))
+
     def messages(self, session):
         return ok(self.http.get(f"/sessions/{session}/messages?limit=1000"))["data"]
 

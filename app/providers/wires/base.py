@@ -115,6 +115,12 @@ class Wire(ABC):
         """Mark a system message so that the provider hides it after its turn, if the format can."""
         return entry
 
+    def placeholder(self, entries: Sequence[Entry], traits: Traits) -> bytes:
+        """Return what must follow the entries in a request with no input, since it needs a last question."""
+        if entries and entries[-1].role is not Role.ASSISTANT:
+            return b""
+        return self.encode(Message.of(Role.USER, ".")).fragment
+
     def lasts_one_turn(self, entry: Entry) -> bool:
         return False
 
@@ -222,12 +228,8 @@ class Wire(ABC):
             tail["stream"] = True
         else:
             tail.pop("stream_options", None)
-        pieces += (
-            history[start:],
-            request.trailing_system and b"," + request.trailing_system,
-            b"],",
-            dumps(tail)[1:],
-        )
+        pieces += history[start:], request.trailing and b"," * bool(history) + request.trailing
+        pieces += b"],", dumps(tail)[1:]
         return b"".join(pieces)
 
     @abstractmethod
@@ -246,7 +248,8 @@ class Wire(ABC):
     def _opening(self, request: Request, marker: bytes) -> list[bytes]:
         """Return the body's pieces from the system prompt up to the first entry."""
         blocks = marked_system(request, marker, len(_MARKABLE))
-        return [b',"', self._history_key, b'":[', b",".join([*blocks, b""] if request.history else blocks)]
+        more = [b""] if request.history or request.trailing else []
+        return [b',"', self._history_key, b'":[', b",".join([*blocks, *more])]
 
     def _marker(self, traits: Traits) -> str:
         is_long = (traits.lifetime or 0) > CLAUDE_LIFETIME

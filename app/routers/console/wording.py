@@ -55,6 +55,7 @@ PURPOSES = {
     Purpose.COMPACTION: "Compactions",
     Purpose.REVIEW: "Reviews",
     Purpose.KEEP_WARM: "Pings",
+    Purpose.WARM: "Warmings",
     Purpose.IDLE_SUMMARY: "Idle summaries",
     Purpose.TITLE: "Titles",
     Purpose.AUXILIARY: "Side requests",

@@ -9,6 +9,7 @@ from fastapi import Request
 from app.errors import InvalidToken, Problem
 from app.schemas.sessions import SessionIn, SessionPatch
 from app.schemas.turns import FeedbackIn, RegenerateIn, TurnIn
+from app.schemas.warming import WarmIn
 from app.services.access import Access
 from app.values.base import dumps
 from app.values.sessions import Browser, Caller
@@ -18,6 +19,7 @@ _FIELDS: dict[object, tuple[str, ...]] = {
     SessionPatch: ("title",),
     TurnIn: ("approvals", "client_id", "input", "on_busy", "stream", "tool_results"),
     RegenerateIn: ("client_id", "discard_later", "input", "on_busy", "stream"),
+    WarmIn: ("input",),
     FeedbackIn: ("comment", "score"),
 }
 """What a browser may set in each body. The rest is for the application to decide."""

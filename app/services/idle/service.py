@@ -93,14 +93,14 @@ class IdleSessions:
         core, session, state = self._core, conversation.session, conversation.state
         if session.status != "open" or not admits(conversation.current_version, session.tenant):
             return Skip.ENDED
-        if not baseline.held_tokens or conversation.prefix is None:
+        if not (baseline.held_tokens and baseline.length) or conversation.prefix is None:
             return Skip.NOT_CACHED
         if state.will_break:
             return Skip.WILL_BREAK
         if await core.prefixes.shows_erased(conversation):
             return Skip.WILL_BREAK
         # Tool results and approvals are no boundary, so they will read the cache whatever is pending.
-        if not (state.awaited or state.approvals) and await self._is_due_a_rebuild(conversation):
+        if not state.awaits_client and await self._is_due_a_rebuild(conversation):
             return Skip.WILL_BREAK
         has_moved = baseline.endpoint not in (await core.targets.of(conversation)).endpoints
         return Skip.WILL_BREAK if has_moved else None

@@ -25,7 +25,7 @@ from app.services.runtime.traces import UNTRACED, Traces
 from app.store.database import Database
 from app.values.base import Clock
 from app.values.budgets import Cap, person_in
-from app.values.calls import REHEARSING, CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
+from app.values.calls import COMMITTED, REHEARSING, CallOptions, Delta, Purpose, Reply, Request, Stop, Usage
 from app.values.messages import Document, Entry, Message, Role, text_tokens
 from app.values.parity import Cause
 from app.values.prefix import Prefix
@@ -75,7 +75,7 @@ class ModelCaller:
     ) -> CallResult:
         """Send the conversation's prefix and log, followed by `messages` and `trailing_system`.
 
-        A turn's call is booked by the commit that stores its reply, and any other call is booked here.
+        A turn's call or a warming is booked by the commit that follows it, and any other call here.
         Stopping the `lease` ends the call. If a client did that in mid-stream, the text so far is the reply.
         """
         session, wire = conversation.session, conversation.wire
@@ -88,7 +88,9 @@ class ModelCaller:
         previous = conversation.state.unchanged_length
         request = wire.assemble(conversation.pinned, entries, previous if previous <= len(entries) else 0)
         if trailing := trailing_system and inline_system.for_one_call(wire, target.traits, trailing_system):
-            request = request.replace(trailing_system=trailing.fragment)
+            request = request.replace(trailing=trailing.fragment)
+        elif purpose is Purpose.WARM:
+            request = request.replace(trailing=wire.placeholder(entries, target.traits))
 
         prompt = _prompt(conversation.pinned, entries, previous, target.traits, options)
         comparison = comparisons.compare(conversation, request, len(entries), purpose, self._clock())
@@ -129,7 +131,7 @@ class ModelCaller:
             async with self._ledger.booking(settled):
                 comparison = await comparisons.located(self._database, session.id, request, comparison)
             settled = settle(call, answer, comparison)
-        if purpose is not Purpose.TURN:
+        if purpose not in COMMITTED:
             await self._ledger.book(settled)
         hidden: tuple[Entry, ...] = ()
         if trailing:

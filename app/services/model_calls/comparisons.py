@@ -7,7 +7,7 @@ from app.services.model_calls.parity import Comparison
 from app.services.model_calls.settings import share_a_cache
 from app.store import blocks, calls, log
 from app.store.database import Database
-from app.values.calls import Purpose, Request
+from app.values.calls import COMMITTED, Purpose, Request
 from app.values.parity import Divergence, Segment
 
 
@@ -21,9 +21,9 @@ def compare(
         last=last,
         declared=state.declared,
         # A summary or a review may change the request for itself, such as by lifting a forced tool.
-        undeclared={} if purpose is Purpose.TURN else parity.PLAIN_CAUSES,
+        undeclared={} if purpose in COMMITTED else parity.PLAIN_CAUSES,
         idle=now - (conversation.session.touched_at or now),
-        transient_tokens=len(request.trailing_system) // 2,  # few tokens are shorter than two bytes
+        transient_tokens=len(request.trailing) // 2,  # few tokens are shorter than two bytes
         rebuilt=state.rebuilt,
         prefix=state.prefix or "",
         generation=state.generation,

@@ -37,7 +37,7 @@ def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: floa
     if cap := _crowds_others_out([balance.replace(reserved=0) for balance in balances], usd):
         return _exceeded(cap, _TOO_DEAR, now)
     # These run while a user is likely to write again, so they must fit whole and leave room for that turn.
-    needed = usd if purpose in (Purpose.REVIEW, Purpose.TITLE, *REHEARSING) else 0
+    needed = usd if purpose in (Purpose.REVIEW, Purpose.TITLE, Purpose.WARM, *REHEARSING) else 0
     full = next((balance.cap for balance in balances if balance.left <= needed), None)
     if cap := full or _crowds_others_out(balances, usd):
         detail = _RESERVED.format(f"${cap.limit:g}")

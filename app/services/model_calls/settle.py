@@ -11,7 +11,7 @@ from app.services.model_calls.targets import Target
 from app.services.runtime.traces import CallSpan
 from app.values.base import Value
 from app.values.budgets import Cap, Scope, caps_on
-from app.values.calls import REHEARSING, Purpose, Usage
+from app.values.calls import COMMITTED, REHEARSING, Purpose, Usage
 from app.values.parity import Baseline, Measure, Segment
 from app.values.profile import Version
 from app.values.turns import LedgerEntry
@@ -83,7 +83,7 @@ class Settled(Value):
     renewed_cache: bool
     """Whether the call restarted the lifetime of the cache that its session will read next."""
     baseline: Baseline | None = None
-    """What the session's next request is compared with. Only a turn's call has one."""
+    """What the session's next request is compared with. Only a turn's call and a warming have one."""
 
     def without_verdict(self) -> "Settled":
         """Return the call as a cost alone, which says nothing of its session's cache."""
@@ -191,7 +191,7 @@ def _judged(call: ModelCall, entry: LedgerEntry, answer: Answer, comparison: Com
         lost_usd=lost_cost(lost, sent, target) if lost else None,
         excerpt=comparison.excerpt or (named if missed else None),
     )
-    if answer.failed or call.purpose is not Purpose.TURN:
+    if answer.failed or call.purpose not in COMMITTED:
         # A probe tries out a change, which counts on the turn that keeps it.
         if missed and not (changed and call.purpose is Purpose.PROBE):
             entry = judged.replace(verdict=verdict.replace(prefix_digest=comparison.prefix_digest))
@@ -200,6 +200,8 @@ def _judged(call: ModelCall, entry: LedgerEntry, answer: Answer, comparison: Com
         renewed = same_cache or call.purpose is Purpose.COMPACTION
         return Settled(call, entry, renewed_cache=renewed and answer.read_the_prompt)
     extended = None if changed or moved else last
+    if call.purpose is Purpose.WARM:  # a regeneration goes back behind it, and so meets its break again
+        judged = judged.replace(verdict=verdict.replace(prefix_digest=comparison.prefix_digest))
     baseline = Baseline(
         fingerprint=comparison.fingerprint,
         prefix=comparison.prefix,
@@ -211,7 +213,7 @@ def _judged(call: ModelCall, entry: LedgerEntry, answer: Answer, comparison: Com
         held_tokens=parity.held_tokens(
             entry.usage.context, target.traits, extended, comparison.transient_tokens
         ),
-        response_id=entry.response_id,
+        response_id=entry.response_id if call.purpose is Purpose.TURN else None,
         lifetime=target.traits.lifetime,
         conditions=now,
     )

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 PromptState = Literal["present", "missing", "null", "empty"]
 _RETRY_COMPACTION_AFTER = 4
 """After a failed compaction, the log grows by this many entries before the next try."""
+_FIRST_PROMPT_SECONDS = 900
+"""How long a first prompt that was warmed waits for its turn, where the cache has no lifetime."""
 
 
 class BoundaryResult(Value):
@@ -47,6 +49,16 @@ def prompt_state(conversation: Conversation) -> PromptState:
     if prefix is None or state.prefix is None:
         return "missing" if state.baseline is None else "null"
     return "present" if prefix.static.strip() and prefix.session.strip() else "empty"
+
+
+def _without_stale_first_prompt(stored: Conversation, now: float) -> Conversation:
+    """Drop a first prompt that a warming built and no cache holds, so that no turn starts out of date."""
+    warming, last = stored.state.warming, stored.state.baseline
+    if warming is None or not warming.first:
+        return stored
+    if last is not None and not parity.is_cold(now - last.at, last.lifetime or _FIRST_PROMPT_SECONDS):
+        return stored
+    return stored.replace(prefix=None).with_state(prefix=None, baseline=None)
 
 
 def _declares_other_tools(before: Conversation, after: Conversation) -> bool:
@@ -79,6 +91,7 @@ class Boundaries:
         boundary_kind: BoundaryKind,
     ) -> BoundaryResult:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
+        stored = _without_stale_first_prompt(stored, self.clock())
         found = prompt_state(stored)
         self.metrics.restores.labels(found).inc()
         if found == "missing":
@@ -94,6 +107,15 @@ class Boundaries:
         elif boundary_kind is BoundaryKind.TURN:
             conversation = await self._compact_if_due(lease, stored, incoming)
         return await self._cross(lease, stored, conversation, setup_change, boundary_kind)
+
+    async def will_change(self, stored: Conversation, setup_change: SetupChange) -> bool:
+        """Return whether a turn's boundary would build the prefix anew now. This stores nothing."""
+        if prompt_state(stored) != "present" or await self.prefixes.shows_erased(stored):
+            return True
+        situation, _ = await self._survey(stored, stored, setup_change, BoundaryKind.TURN)
+        pending = await self.pending(stored)
+        decided = plan(situation, pending if pending and pending.needs_rebuild else None, self.clock())
+        return bool(decided.declared) or situation.tools_differ
 
     async def compact(
         self,

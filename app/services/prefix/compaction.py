@@ -92,7 +92,10 @@ def is_due(conversation: Conversation, target: Target, incoming: int) -> bool:
 
 
 def just_compacted(conversation: Conversation) -> bool:
-    return any(declared.cause is Cause.COMPRESSION for declared in conversation.state.declared)
+    """Return whether no reply has been committed since the last compaction."""
+    state = conversation.state
+    declared = any(declared.cause is Cause.COMPRESSION for declared in state.declared)
+    return declared or (state.warming is not None and state.warming.compacted)
 
 
 def idle_tail_start(conversation: Conversation, when_idle: int) -> int:

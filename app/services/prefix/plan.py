@@ -8,6 +8,7 @@ from app.services.profiles import epochs
 from app.services.profiles.epochs import Pending
 from app.values.base import Value
 from app.values.parity import Cause, Declared, Timing
+from app.values.sessions import State
 
 OF_A_REBUILD = (Cause.MODEL_SWITCH, Cause.SYSTEM_PROMPT_REBUILD, Cause.SETTINGS_CHANGE)
 """What a rebuild may change. The verdict keeps those that the bytes bear out."""
@@ -74,6 +75,11 @@ class Plan(Value):
     """The cause to declare as well, if the tools turn out to differ."""
 
 
+def tools_are_unpaid(state: State) -> bool:
+    """Return whether a free moment for the tools is still open. A warming does not end one, a reply does."""
+    return any(d.cause in _REPINS for d in state.declared) or bool(state.warming and state.warming.tools_free)
+
+
 def plan(situation: Situation, pending: Pending | None, now: float) -> Plan:
     forced, state = situation.forced, situation.conversation.state
     declared = [Declared(cause) for cause in forced]
@@ -87,7 +93,7 @@ def plan(situation: Situation, pending: Pending | None, now: float) -> Plan:
     if timing is not None:
         declared += [Declared(cause, timing) for cause in OF_A_REBUILD]
 
-    unpaid = situation.kind is not BoundaryKind.TOOL_ROUND and any(d.cause in _REPINS for d in state.declared)
+    unpaid = situation.kind is not BoundaryKind.TOOL_ROUND and tools_are_unpaid(state)
     if (situation.cold or unpaid) and not situation.tools_listed:
         tools = ToolsStep.LIST
     else:

@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from itertools import groupby
 from typing import TypeVar
 
 from app import logs
@@ -23,6 +24,9 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 MAX_DISOWNED = 4096
+_WARMING = "warm"
+_WARMING_SECONDS = 5
+"""A warming has nothing to lose, so its lease is short, and a turn soon passes one whose replica has died."""
 
 
 class Cancelled(Exception):
@@ -35,11 +39,20 @@ class LeaseLost(Problem):
         super().__init__(503, "lease_lost", detail, retry_after=1)
 
 
+class Taken(Exception):
+    """Another request holds the session."""
+
+
 class QueuePosition(Value):
     snapshot: SessionSnapshot
     ahead: tuple[str, ...] = ()
     died: int = 0
     """How many turns of dead replicas were cleared away."""
+
+    @property
+    def rivals(self) -> list[str]:
+        """The requests ahead. A warming is not among them, since it only does work for the next one."""
+        return [hold_id for hold_id in self.ahead if not hold_id.startswith(_WARMING)]
 
 
 class Lease:
@@ -80,6 +93,9 @@ class Lease:
             self._wait = None
 
 
+Holding = AbstractAsyncContextManager[tuple[Lease, SessionSnapshot]]
+
+
 class Leases:
     def __init__(self, database: Database, settings: Settings, metrics: Metrics) -> None:
         self._database = database
@@ -93,7 +109,7 @@ class Leases:
     def arrive(self, tx: Tx, hold_id: str, session_id: str, tenant: str | None) -> QueuePosition:
         """Join the session's queue. An error later in the same transaction undoes that."""
         snapshot = session_queue.take_ticket(tx, session_id, tenant)
-        session_queue.insert(tx, session_id, snapshot.tickets, hold_id, self._seconds)
+        session_queue.insert(tx, session_id, snapshot.tickets, hold_id, self._lifetime(hold_id))
         if snapshot.fence == snapshot.tickets:
             return QueuePosition(snapshot)
         died = _clear_dead(tx, session_id)
@@ -104,15 +120,17 @@ class Leases:
         )
 
     def check_room(self, position: QueuePosition) -> None:
-        if len(position.ahead) > self._longest_queue:
+        if len(position.rivals) > self._longest_queue:
             detail = f"{self._longest_queue} requests are already waiting for this session."
             raise Problem(429, "queue_full", detail, retry_after=1)
 
-    def interrupt(self, tx: Tx, session_id: str, position: QueuePosition) -> list[str]:
-        """Ask every turn ahead to stop. Pass the result to `cancel_here` after the commit."""
-        turn_ids = [hold_id for hold_id in position.ahead if hold_id.startswith("turn_")]
-        session_queue.cancel(tx, session_id, turn_ids)
-        return turn_ids
+    def interrupt(
+        self, tx: Tx, session_id: str, position: QueuePosition, kinds: tuple[str, ...] = ("turn",)
+    ) -> list[str]:
+        """Ask the holds ahead of these kinds to stop. Pass the result to `cancel_here` after the commit."""
+        hold_ids = [hold_id for hold_id in position.ahead if hold_id.startswith(kinds)]
+        session_queue.cancel(tx, session_id, hold_ids)
+        return hold_ids
 
     def cancel_here(self, session_id: str, turn_ids: list[str]) -> None:
         """Stop those of the turns that run on this replica. Others learn of it with their next heartbeat."""
@@ -150,20 +168,43 @@ class Leases:
                 await lease.unless_stopped(asyncio.wait([lease.woken], timeout=pause))
         return snapshot
 
-    @asynccontextmanager
-    async def hold(
-        self, session_id: str, tenant: str | None, *, interrupt: bool = False
-    ) -> AsyncIterator[tuple[Lease, SessionSnapshot]]:
+    def hold(self, session_id: str, tenant: str | None, *, interrupt: bool = False) -> Holding:
         """Take the lease for something other than a turn."""
-        hold_id = new_id("hold")
+
+        def enter(tx: Tx, position: QueuePosition) -> list[str]:
+            if interrupt:
+                return self.interrupt(tx, session_id, position, ("turn", _WARMING))
+            self.check_room(position)
+            return []
+
+        return self._holding(new_id("hold"), session_id, tenant, enter)
+
+    def hold_to_warm(self, session_id: str, admit: Callable[[Tx, SessionSnapshot, str], None]) -> Holding:
+        """Take the lease at once, or raise `Taken`. `admit` gets the hold's id, and may refuse it."""
+        hold_id = new_id(_WARMING)
+
+        def enter(tx: Tx, position: QueuePosition) -> list[str]:
+            if position.ahead:
+                raise Taken
+            admit(tx, position.snapshot, hold_id)
+            return []
+
+        return self._holding(hold_id, session_id, None, enter)
+
+    @asynccontextmanager
+    async def _holding(
+        self,
+        hold_id: str,
+        session_id: str,
+        tenant: str | None,
+        on_arrival: Callable[[Tx, QueuePosition], list[str]],
+    ) -> AsyncIterator[tuple[Lease, SessionSnapshot]]:
+        """Join the queue and wait for the lease. `on_arrival` returns the holds that it has interrupted."""
         logs.session_id.set(session_id)
 
         def enter(tx: Tx) -> tuple[QueuePosition, list[str]]:
             position = self.arrive(tx, hold_id, session_id, tenant)
-            if interrupt:
-                return position, self.interrupt(tx, session_id, position)
-            self.check_room(position)
-            return position, []
+            return position, on_arrival(tx, position)
 
         try:
             position, interrupted = await self._database.write(enter)
@@ -220,6 +261,9 @@ class Leases:
                     await self._reap(session_id)
             suspects = expired
 
+    def _lifetime(self, hold_id: str) -> float:
+        return min(self._seconds, _WARMING_SECONDS) if hold_id.startswith(_WARMING) else self._seconds
+
     def _leases(self) -> list[Lease]:
         return [lease for of_session in self._held.values() for lease in of_session.values()]
 
@@ -227,10 +271,11 @@ class Leases:
         leases, disowned = self._leases(), list(self._disowned)
         if not leases and not disowned:
             return
-        hold_ids = [lease.id for lease in leases]
+        hold_ids = sorted([lease.id for lease in leases], key=self._lifetime)
 
         def beat(tx: Tx) -> dict[str, bool]:
-            session_queue.renew(tx, hold_ids, self._seconds)
+            for seconds, alike in groupby(hold_ids, self._lifetime):
+                session_queue.renew(tx, list(alike), seconds)
             if disowned:
                 session_queue.renew(tx, disowned, -1)
             return session_queue.asked_to_stop(tx, hold_ids)

@@ -10,7 +10,10 @@ from app.values.usage import UPKEEP
 _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
 _USUAL_STATUSES = (200, 502)
-_LIMITS = ("turns_per_minute", "sessions_per_minute", "session_usd", "user_daily_usd", "daily_usd")
+_LIMITS = (
+    *("turns_per_minute", "sessions_per_minute", "warmings_per_minute"),
+    *("session_usd", "user_daily_usd", "daily_usd"),
+)
 _FIRST_TOKEN_BUCKETS = (0.05, 0.25, 1, 2.5, 10, 60)
 _OVERHEAD_BUCKETS = (0.002, 0.005, 0.01, 0.05, 0.25, 1)
 

@@ -61,6 +61,12 @@ class Rates:
             self._turns_per_minute[session.profile] = current, most
         return Rate("turns_per_minute", _person(session), most, "You are sending messages too quickly.")
 
+    def on_warmings(self, tx: Tx, snapshot: SessionSnapshot) -> Rate:
+        """Return the rate on a browser's warmings, which has a count of its own and so uses up no turn."""
+        return self.on_turns(tx, snapshot).replace(
+            name="warmings_per_minute", when_reached="You are opening chats too quickly."
+        )
+
     def admit_session(self, tx: Tx, session: Session, config: ProfileConfig) -> None:
         """Count a session that a browser starts."""
         most = config.users.turns_per_minute + _SPARE_SESSIONS

@@ -9,14 +9,13 @@ from app.services.turns import options
 from app.services.turns.request import TurnRequest
 
 
-def check_session(stored: Conversation, request: TurnRequest, targets: Targets) -> None:
+def check_session(stored: Conversation, model: str | None, targets: Targets) -> None:
+    """Refuse a session that takes no turns, or a `model` that it may not change to."""
     session, config = stored.session, stored.current_version.config
-    if request.callbacks.guard is not None:
-        request.callbacks.guard(stored)
     if session.status != "open":
         raise SessionEnded
     check_tenant(stored.current_version, session.tenant)
-    if (model := request.setup_change.model) is not None:
+    if model is not None:
         targets.check_model(config, session.state.kind or targets.provider(config).kind, model)
 
 

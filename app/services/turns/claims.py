@@ -37,7 +37,7 @@ def claim(
 
     interrupted = []
     if position.ahead:
-        if request.on_busy == "reject":
+        if request.on_busy == "reject" and position.rivals:
             detail = 'Another request holds this session. Wait, or send on_busy "queue" or "interrupt".'
             raise Conflict("session_busy", detail, retry_after=1)
         if request.on_busy == "interrupt":

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from app.services.conversation.conversations import Conversation, Conversations, write_changes
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls.ledger import Ledger
+from app.services.model_calls.parity import is_cold
 from app.services.runtime.leases import Lease
 from app.services.turns.progress import Progress, settled
-from app.store import blocks, notices, session_queue, transcript, turns, uptakes
+from app.store import blocks, calls, notices, session_queue, transcript, turns, uptakes
 from app.store.database import Database
 from app.store.tx import Tx
-from app.values.turns import Turn
+from app.values.sessions import State
+from app.values.turns import LedgerEntry, Turn
 
 Finishing = Callable[[Tx, Conversation, Turn], None]
 
@@ -74,6 +76,8 @@ class Commits:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:
             self.ledger.write(tx, progress.call)
+            if (warming := _warming_read(stored.state, progress.call.entry)) is not None:
+                calls.credit(tx, turn.session_id, warming, turn.id)
         if progress.note is not None:
             uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:
@@ -82,3 +86,11 @@ class Commits:
                     hook(tx, saved, turn)
             session_queue.release(tx, turn.session_id, lease.ticket)
         return saved, turn
+
+
+def _warming_read(before: State, call: LedgerEntry) -> int | None:
+    """Return the key of the warming that a turn's call has followed in time and without a break, if any."""
+    warming, last, verdict = before.warming, before.baseline, call.verdict
+    if warming is None or last is None or verdict is None or verdict.prefix == "new" or verdict.cause:
+        return None
+    return None if is_cold(call.at - last.at, last.lifetime) else warming.key

@@ -1,11 +1,14 @@
 """Conversation keys: a chat bot names a conversation, and gets its current session."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from app.errors import Conflict, NotFound, Problem
 from app.services.prefix import instructions
+from app.services.prefix.setup_changes import SetupChange
 from app.services.profiles.service import Profiles
 from app.services.runtime.leases import Leases
 from app.services.sessions.service import NewSession, Sessions
@@ -18,6 +21,8 @@ from app.store.tx import Tx
 from app.values.base import Clock
 from app.values.profile import ProfileConfig
 from app.values.sessions import Caller, Session, Setup
+
+T = TypeVar("T")
 
 _ATTEMPTS = 3
 
@@ -36,10 +41,10 @@ def reset_reason(config: ProfileConfig, last_turn_at: float, now: float) -> str 
     return None
 
 
-def _with_rules_of(old: Setup, new: NewSession, request: TurnRequest, config: ProfileConfig) -> NewSession:
+def _with_rules_of(old: Setup, new: NewSession, change: SetupChange, config: ProfileConfig) -> NewSession:
     """Keep the old instructions and the limit on toolsets through a reset, unless the turn has others."""
     setup = new.setup
-    if request.setup_change.appended_instructions is None:
+    if change.appended_instructions is None:
         setup = setup.replace(instructions=instructions.wanted(old))
     if setup.toolsets is None and old.toolsets is not None:
         setup = setup.replace(toolsets=tuple(name for name in old.toolsets if name in config.toolsets))
@@ -59,17 +64,39 @@ class ConversationKeys:
         """Submit a turn to the key's session. `new` names the key, and describes a new session for it."""
         if feed := await self.turns.repeated(caller.own_tenant, request.idempotency):
             return feed
-        await self.sessions.check_toolsets(caller, new.profile, request.setup_change.toolsets)
+        may_start = not (request.input.results or request.input.approvals)
+
+        async def submit(session: Session) -> Feed:
+            return await self.turns.submit(caller, session.id, request)
+
+        return await self.with_session(caller, new, request.setup_change, submit, lambda _: may_start)
+
+    async def with_session(
+        self,
+        caller: Caller,
+        new: NewSession,
+        change: SetupChange,
+        act: Callable[[Session], Awaitable[T]],
+        may_start: Callable[[Session | None], bool],
+    ) -> T:
+        """Act on the key's session. `may_start` says whether a new one may follow the one that it has."""
+        await self.sessions.check_toolsets(caller, new.profile, change.toolsets)
         for _ in range(_ATTEMPTS):
             try:
-                if session := await self._current(caller, new, request):
-                    return await self.turns.submit(caller, session.id, request)
+                if session := await self._current(caller, new, change, may_start):
+                    return await act(session)
             except Problem as problem:
                 if problem.code not in ("session_ended", "session_not_found"):
                     raise
         raise Conflict("session_busy", "This key's session keeps being replaced. Try again.", retry_after=1)
 
-    async def _current(self, caller: Caller, new: NewSession, request: TurnRequest) -> Session | None:
+    async def _current(
+        self,
+        caller: Caller,
+        new: NewSession,
+        change: SetupChange,
+        may_start: Callable[[Session | None], bool],
+    ) -> Session | None:
         """Return the key's session, started or reset if need be. None if another request got there first."""
 
         def read(tx: Tx) -> tuple[Session | None, str | None]:
@@ -77,12 +104,11 @@ class ConversationKeys:
             session = sessions.by_key(tx, caller.own_tenant, new.profile, new.key or "")
             return session, head.current_version if head else None
 
-        may_start = not (request.input.results or request.input.approvals)
         session, version = await self.database.read(read)
         if session is None or version is None:
-            if not may_start:
+            if not may_start(None):
                 raise NotFound("key", new.key)
-            await self.sessions.check_model(caller, new.profile, request.setup_change.model)
+            await self.sessions.check_model(caller, new.profile, change.model)
             draft = await self.sessions.draft(caller, new)
             return draft.session if await self.database.write(draft.insert) else None
         if new.user not in (None, session.user):
@@ -90,13 +116,14 @@ class ConversationKeys:
                 "key_has_another_user", "user: this key's session has another user. Use another key."
             )
         config = (await self.profiles.version(new.profile, version)).config
-        if may_start and session.state.length and reset_reason(config, session.updated_at, self.clock()):
-            await self.sessions.check_model(caller, new.profile, request.setup_change.model)
-            return await self._reset(caller, session, new.replace(user=session.user), request, config)
+        is_due = session.state.length and reset_reason(config, session.updated_at, self.clock())
+        if is_due and may_start(session):
+            await self.sessions.check_model(caller, new.profile, change.model)
+            return await self._reset(caller, session, new.replace(user=session.user), change, config)
         return session
 
     async def _reset(
-        self, caller: Caller, old: Session, new: NewSession, request: TurnRequest, config: ProfileConfig
+        self, caller: Caller, old: Session, new: NewSession, change: SetupChange, config: ProfileConfig
     ) -> Session | None:
         async with self.leases.hold(old.id, caller.tenant) as (lease, snapshot):
             old = snapshot.session
@@ -105,7 +132,7 @@ class ConversationKeys:
                 return None
             note = f"The previous conversation was reset {reason}. This is a new one, without its messages."
             before = await self.database.read(lambda tx: blocks.get_setup(tx, old.state.setup))
-            draft = await self.sessions.draft(caller, _with_rules_of(before, new, request, config))
+            draft = await self.sessions.draft(caller, _with_rules_of(before, new, change, config))
             draft = draft.replace(
                 session=draft.session.replace(state=draft.session.state.replace(opening_note=note))
             )

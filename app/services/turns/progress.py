@@ -85,6 +85,7 @@ def after_reply(
         declared=(),
         rebuilt=False,
         cached_length=0,
+        warming=None,
         round=calls,
         last_message_number=rows[-1].number,
         last_turn=turn.id,
@@ -140,7 +141,7 @@ def settled(progress: Progress) -> Progress:
         return progress
     if not state.round and turn.outcome.stop_reason != Stop.PAUSED:
         turn = turn.replace(status=Status.COMPLETED)
-    elif (state.awaited or state.approvals) and not any(opened.runs_now for opened in state.round):
+    elif state.awaits_client and not any(opened.runs_now for opened in state.round):
         outcome = turn.outcome.replace(tool_calls=state.awaited, approvals=state.approvals)
         turn = turn.replace(status=Status.REQUIRES_ACTION, outcome=outcome)
     if turn.status is Status.COMPLETED:

@@ -76,7 +76,9 @@ class TurnRun:
 
     async def _check(self) -> None:
         stored, request, targets = self._conversation, self._request, self._steps.targets
-        checks.check_session(stored, request, targets)
+        if request.callbacks.guard is not None:
+            request.callbacks.guard(stored)
+        checks.check_session(stored, request.setup_change.model, targets)
         if request.callbacks.rewrite is not None:
             self._rewrite = rewrite = await request.callbacks.rewrite(stored)
             if rewrite.conversation is not stored:

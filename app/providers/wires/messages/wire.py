@@ -50,11 +50,7 @@ class MessagesWire(Wire):
 
     def headers(self, request: Request) -> dict[str, str]:
         headers = request.settings.headers
-        betas = [
-            beta
-            for sign, beta in _BETAS.items()
-            if sign in request.trailing_system or sign in request.history
-        ]
+        betas = [beta for sign, beta in _BETAS.items() if sign in request.trailing or sign in request.history]
         betas += [BETAS[kind] for kind in request.settings.appends]
         if not betas:
             return headers

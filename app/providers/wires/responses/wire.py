@@ -1,7 +1,7 @@
 """Writes requests in OpenAI's Responses format, without using its server-side state."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from app.providers.models import GPT_LIFETIME, Traits, gpt_traits
@@ -46,6 +46,10 @@ class ResponsesWire(Wire):
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return ResponsesReader(self._unusable(taken))
+
+    def placeholder(self, entries: Sequence[Entry], traits: Traits) -> bytes:
+        # A model that takes markers takes `prewarm` too, for which the system prompt alone will do.
+        return b"" if traits.markers else super().placeholder(entries, traits)
 
     def stop(
         self, reply: Reply, settings: RequestSettings, options: CallOptions, max_output_tokens: int

@@ -1,0 +1,1 @@
+"""Has a session's next prompt read ahead, while the person types."""
