@@ -11,6 +11,7 @@ from app.store.orm import given
 from app.store.tables import IS_OPEN, CallRow, EpochRow, SessionRow
 from app.store.tx import Tx
 from app.values.base import Value
+from app.values.calls import Purpose
 from app.values.epochs import Epoch
 from app.values.rollouts import Cost
 
@@ -98,8 +99,14 @@ def answered(tx: Tx, profile: str) -> set[str]:
     version = func.coalesce(
         before.order_by(col(EpochRow.number)).limit(1).scalar_subquery(), SessionRow.version
     )
+    turned, warmed = (
+        select(CallRow.id).filter_by(session_id=SessionRow.id, purpose=purpose.value).exists()
+        for purpose in (Purpose.TURN, Purpose.WARM)
+    )
+    # A warming touches the cache too. A fork or an import has been answered without a call of its own.
+    was_answered = and_(col(SessionRow.touched_at).is_not(None), or_(turned, ~warmed))
     query = select(version).select_from(SessionRow).filter_by(profile=profile, kind="native").distinct()
-    return set(tx.orm.values(query.where(_PROMPTED, col(SessionRow.touched_at).is_not(None))))
+    return set(tx.orm.values(query.where(_PROMPTED, was_answered)))
 
 
 def held(tx: Tx, profile: str) -> dict[str, int]:
