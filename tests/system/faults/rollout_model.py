@@ -27,6 +27,8 @@ class Epoch:
     """The epochs that one rollback takes back with it: a candidate's steps, up to 100%."""
     plain: bool = True
     """Whether it is no rollback and leaves the canary as it is. It then rebuilds an up-to-date prompt too."""
+    alone: bool = False
+    """Whether it refreshes one session."""
     moved: int = 0
     applied: int = 0
 
@@ -51,6 +53,14 @@ class Session:
     due: list = field(default_factory=list)
     """The moves that its prompt has yet to make."""
     cold: bool = False
+    rebuilt: bool = False
+    """Whether its prompt has been rebuilt, and no call has reported that yet."""
+    answered: bool = True
+    """False while it has only the first prompt that a warming built, which is dropped once it is cold."""
+    began_on: int | None = None
+    """The edition that it had before it was first refreshed alone."""
+    warmed: bool = False
+    """Whether it has been warmed since its last turn, so that it may have to wait for the next warming."""
 
     def has(self, editions):
         return self.prompt in editions or self.told in editions
@@ -61,14 +71,16 @@ class Session:
             if move.returns and move.edition in withdrawn:
                 move.edition = stable
 
-    def take_turn(self):
-        """Make the moves that are due, as their modes say, and return whether the prompt is rebuilt."""
+    def take_turn(self, notes=True):
+        """Make the moves that are due, as their modes say, and return whether the prompt is rebuilt.
+
+        A warming takes no `notes`, since it adds nothing to the history.
+        """
         if not self.due:
             self.cold = False
             return False
-        there = self.prompt == self.told == self.due[-1].edition and not any(m.epoch.plain for m in self.due)
-        rebuilds = not there and (self.cold or any(move.epoch.mode == "next_turn" for move in self.due))
-        if there or rebuilds or any(move.epoch.mode == "append" and not move.told for move in self.due):
+        there, rebuilds = self.is_there(), self.will_rebuild()
+        if there or rebuilds or (notes and any(m.epoch.mode == "append" and not m.told for m in self.due)):
             self.told = self.due[-1].edition
             for epoch in self.awaited():
                 epoch.applied += 1
@@ -78,6 +90,19 @@ class Session:
             self.prompt, self.due = self.told, []
         self.cold = False
         return rebuilds
+
+    def is_there(self):
+        return self.prompt == self.told == self.due[-1].edition and not any(m.epoch.plain for m in self.due)
+
+    def will_rebuild(self):
+        urgent = self.cold or any(move.epoch.mode == "next_turn" for move in self.due)
+        return bool(self.due) and urgent and not self.is_there()
+
+    def start_again(self, edition):
+        """Replace a first prompt that has gone cold with the one that a new session would get."""
+        for epoch in self.awaited():
+            epoch.applied += 1
+        self.prompt, self.told, self.due = edition, edition, []
 
     def awaited(self):
         """Return the epochs that count it as pending, because no later one has sent it elsewhere."""
@@ -146,6 +171,8 @@ class Profile:
         return epoch
 
     def refresh_one_session(self, epoch, session):
+        epoch.alone = True
+        session.began_on = session.told if session.began_on is None else session.began_on
         self.epochs.append(epoch)
         self.move(epoch, [session])
 

@@ -36,6 +36,8 @@ ROWS = {
     "an automatic rollback",
     "a note is taken back",
     "an edit waits behind a candidate",
+    "a warming takes an epoch",
+    "an epoch moves a session that was only warmed",
 }
 
 ARGUMENTS = {
@@ -86,7 +88,8 @@ class Rollouts:
         self.folder = self.source = self.last_read = 0
         self.pushed = False
 
-    def run(self, draw):
+    def run(self, draw, typing):
+        """`draw` picks the actions, and `typing` the warmings between them."""
         self.begin(draw.choice(["auto", "refresh"]))
         for _ in range(LENGTH):
             methods, weights = zip(
@@ -97,13 +100,18 @@ class Rollouts:
             arguments = {name: draw.choice(ARGUMENTS[name]) for name in names}
             print(method.__name__, arguments)
             method(self, **arguments)
+            self.maybe_warm(typing)
             self.check_stable_and_candidate()
             self.world.clock.advance(0.01)
         self.end()
 
     def begin(self, publish):
         self.auto = publish == "auto"
-        self.world.profile(self.name, soul="Edition 0.", toml=f'publish = "{publish}"\ntoolsets = []')
+        self.world.profile(
+            self.name,
+            soul="Edition 0.",
+            toml=f'publish = "{publish}"\ntoolsets = []\n[cache]\nmin_tokens = 0',
+        )
         folder = f"profiles/{self.name}"
         shutil.copytree(self.world.home / folder, self.elsewhere.services.settings.home / folder)
         for place in PLACES:
@@ -310,6 +318,13 @@ class Rollouts:
                 guarded.state = "rolled_back"
         return self.check_reply(epoch, ok(response))
 
+    def maybe_warm(self, draw):
+        chance, here = draw.random(), draw.choice(ARGUMENTS["here"])
+        if chance < 0.1:
+            self.open(here, place := draw.choice(PLACES), next(users_at(place)), self.warm)
+        elif chance < 0.5:
+            self.warm(here, self.pick(draw.choice(ARGUMENTS["pick"])))
+
     def wait(self, here, seconds):
         """Let time pass, so that a step in which the candidate has taken a turn is over."""
         self.world.clock.advance(seconds)
@@ -326,23 +341,63 @@ class Rollouts:
     def review(self, here):
         self.replica(here).run(self.replica(here).services.guarded.review())
 
-    def open(self, here, place, user):
-        """Start a session at this place, with one turn."""
+    def open(self, here, place, user, first=None):
+        """Start a session at this place, with one turn or with another `first` request."""
         replica = self.replica(here)
         while place_of(user, id := replica.session(profile=self.name, user=user)) != place and user is None:
             ok(replica.http.delete(f"/sessions/{id}"), 204)
         self.read_folder(here)
         edition = self.model.first_edition(place)
-        self.model.sessions.append(session := Session(id, place, edition, edition))
-        self.model.answered.add(edition)
-        return session, self.turn(here, session)
+        self.model.sessions.append(session := Session(id, place, edition, edition, cold=True, answered=False))
+        return session, (first or self.turn)(here, session)
+
+    def cross(self, session, notes):
+        """Take the model through the boundary of a turn or a warming."""
+        self.model.reach(
+            "an epoch moves a session that was only warmed", session.due and not session.answered
+        )
+        if session.cold and not session.answered:
+            alone = [move.edition for move in session.due[-1:] if move.epoch.alone]
+            session.start_again(*alone or [self.model.first_edition(session.place)])
+        session.rebuilt |= session.take_turn(notes)
+
+    def warm(self, here, session):
+        prompt = session.prompt if session.answered or session.warmed else None
+        needed = session.cold or session.will_rebuild()
+        answer = self.replica(here).warm(session.id)
+        print("warm", self.model.sessions.index(session), answer["reason"])
+        if answer["reason"] == "too_soon":
+            assert session.warmed and needed
+            return
+        if needed:
+            self.cross(session, notes=False)
+            self.model.reach("a warming takes an epoch", session.rebuilt)
+            session.warmed = True
+        if answer["warmed"]:
+            assert needed and editions(self.world.last)[0] == session.prompt
+            self.check_verdict(session, prompt, answer["cache"], "warm")
+        else:
+            assert (answer["reason"], session.prompt) == ("already_warm", prompt)
+
+    def check_verdict(self, session, prompt, cache, purpose):
+        """A first prompt that is dropped is no break to the ledger."""
+        changed = prompt not in (None, session.prompt)
+        self.world.expect_break(
+            "another edition", int(changed), purpose=purpose, counted=cache["prefix"] != "new"
+        )
+        assert cache["prefix"] == "new" or (cache["prefix"] == "changed") == changed
+        assert cache["rebuilt"] == session.rebuilt
+        session.rebuilt = False
 
     def turn(self, here, session):
-        prompt, rebuilt = session.prompt, session.take_turn()
+        prompt, begins = session.prompt, not session.answered
+        self.cross(session, notes=True)
+        if begins:
+            self.model.answered.add(session.told if session.began_on is None else session.began_on)
+        session.answered, session.warmed = True, False
         turn = self.replica(here).turn(session.id, "Go on")
-        self.world.expect_break("another edition", int(session.prompt != prompt))
+        self.check_verdict(session, prompt, turn["cache"], "turn")
         assert editions(self.world.last) == (session.prompt, session.told)
-        assert turn["cache"]["rebuilt"] == rebuilt
         assert self.versions.setdefault(session.told, turn["version"]) == turn["version"]
         if self.running and self.running.step.edition == session.told:
             self.running.tried = True
@@ -396,5 +451,5 @@ def test_each_session_has_the_text_that_it_must(world, tmp_path, monkeypatch):
     fresh = random.sample(range(10**9), int(os.environ.get("SEQUENCES", 0)))
     for seed in (*SEEDS, *fresh):
         print("seed", seed)
-        Rollouts(world, elsewhere, f"p{seed}", reached).run(random.Random(seed))
+        Rollouts(world, elsewhere, f"p{seed}", reached).run(random.Random(seed), random.Random(~seed))
     assert reached == ROWS
