@@ -5,10 +5,13 @@ A secondary digest (table `hints`) covers less, such as the last reply alone. It
 latest turn, since each turn replaces those of the turn before.
 """
 
+import functools
+
 import msgspec
+from sqlalchemy import Text, bindparam
 from sqlmodel import col, func, select, tuple_
 
-from app.store.orm import as_value
+from app.store.orm import Query, as_value
 from app.store.tables import HistoryIndexRow, SecondaryDigestRow, SessionRow
 from app.store.tx import Tx
 from app.values.base import Value
@@ -115,18 +118,22 @@ def has_secondary_digest(tx: Tx, session_id: str, digest: str) -> bool:
 
 def find_by_secondary_digest(tx: Tx, owner: Owner, digest: str) -> dict[str, TurnRef]:
     """Return, by lineage, the newest turn with this secondary digest: two at most, newest first."""
+    rows = tx.orm.rows(_by_secondary_digest(), {"digest": digest, **owner.columns})
+    return {row["lineage"]: as_value(row, TurnRef) for row in rows}
+
+
+@functools.cache  # building it takes far longer than running it
+def _by_secondary_digest() -> Query:
     having = select(SessionRow.lineage, SecondaryDigestRow.session_id, SecondaryDigestRow.turn_id).join_from(
         SecondaryDigestRow, SessionRow
     )
-    having = having.where(SecondaryDigestRow.digest == digest)
+    having = having.where(SecondaryDigestRow.digest == bindparam("digest"))
     newest = having.with_only_columns(func.max(SecondaryDigestRow.turn_id)).group_by(SessionRow.lineage)
     # As expressions, so that the search goes by the digest and not through all the owner's sessions.
     whose = tuple_(SessionRow.tenant + "", SessionRow.profile + "", func.coalesce(SessionRow.user_id, ""))
-    query = having.where(
-        whose == (owner.tenant, owner.profile, owner.user or ""), col(SecondaryDigestRow.turn_id).in_(newest)
-    )
-    rows = tx.orm.all(query.order_by(col(SecondaryDigestRow.turn_id).desc()).limit(2))
-    return {lineage: TurnRef(session_id, turn_id) for lineage, session_id, turn_id in rows}
+    owner = tuple_(*(bindparam(name, type_=Text) for name in ("tenant", "profile", "user")))
+    query = having.where(whose == owner, col(SecondaryDigestRow.turn_id).in_(newest))
+    return query.order_by(col(SecondaryDigestRow.turn_id).desc()).limit(2)
 
 
 def of_turn(tx: Tx, session_id: str, turn_id: str) -> list[HistoryIndexEntry]:

@@ -1,7 +1,7 @@
 """Runs statements that are built from the SQLModel classes, inside a transaction that is already open."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 import msgspec
@@ -106,11 +106,7 @@ class Orm:
 
     def insert(self, model: type[Table]) -> sqlite.Insert:
         """Start an insert that may have an ON CONFLICT clause, for which each database has a class."""
-        if self._sqlite:
-            return sqlite.insert(model)
-        from sqlalchemy.dialects import postgresql  # slow to import, and SQLite does without it
-
-        return postgresql.insert(model)  # type: ignore[return-value]
+        return _insert(model, self._sqlite)
 
     def add(self, row: Table) -> None:
         self.run(self.insert(type(row)), _fields(row))
@@ -129,10 +125,7 @@ class Orm:
 
     def put(self, row: Table) -> None:
         """Insert the row, or give its fields to the one that has its key."""
-        insert, key = self.insert(type(row)), inspect(type(row), raiseerr=True).primary_key
-        names = _fields(row).keys() - {column.name for column in key}
-        changes = {name: insert.excluded[name] for name in sorted(names)}
-        self.run(insert.on_conflict_do_update(index_elements=key, set_=changes), _fields(row))
+        self.run(_upsert(type(row), frozenset(row.model_fields_set), self._sqlite), _fields(row))
 
     def lock_in_order(self, key: Any, values: list[Any]) -> None:
         """Lock the rows with these keys, in an order that cannot deadlock. SQLite has only one writer."""
@@ -163,6 +156,22 @@ def given(**values: Any) -> dict[str, Any]:
 def as_value(row: object, kind: type[T]) -> T:
     """Build a value from the columns that have its fields' names. Numbers become flags, and text enums."""
     return msgspec.convert(row, kind, strict=False, from_attributes=True)
+
+
+@cache  # this statement and the next take longer to build than to run
+def _insert(model: type[Table], on_sqlite: bool) -> sqlite.Insert:
+    if on_sqlite:
+        return sqlite.insert(model)
+    from sqlalchemy.dialects import postgresql  # slow to import, and SQLite does without it
+
+    return postgresql.insert(model)  # type: ignore[return-value]
+
+
+@cache
+def _upsert(model: type[Table], names: frozenset[str], on_sqlite: bool) -> sqlite.Insert:
+    insert, key = _insert(model, on_sqlite), inspect(model, raiseerr=True).primary_key
+    changes = {name: insert.excluded[name] for name in sorted(names - {column.name for column in key})}
+    return insert.on_conflict_do_update(index_elements=key, set_=changes)
 
 
 def _fields(row: Table) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import msgspec
+from sqlalchemy import Executable, bindparam
 from sqlmodel import col, delete, insert, select, update
 
 from app.store.orm import Query, among
@@ -91,9 +92,26 @@ def release(tx: Tx, roots: Sequence[int]) -> set[tuple[str, int]]:
     return freed
 
 
-@functools.cache  # every page of a fork reads it, and building it takes longer than running it
+@functools.cache  # these four statements run for each level of a tree, and take longer to build than to run
 def _by_id(sqlite: bool) -> Query:
     return select(NodeRow).where(among(NodeRow.id, sqlite, "ids"))
+
+
+@functools.cache
+def _by_digest(sqlite: bool) -> Query:
+    found = select(NodeRow.digest, NodeRow.id).where(among(NodeRow.digest, sqlite, "digests"))
+    return found.order_by(col(NodeRow.id).desc())
+
+
+@functools.cache
+def _adding() -> Executable:
+    return insert(NodeRow).returning(col(NodeRow.digest), col(NodeRow.id))
+
+
+@functools.cache
+def _counting(sqlite: bool) -> Executable:
+    uses = col(NodeRow.uses) + bindparam("amount")
+    return update(NodeRow).where(among(NodeRow.id, sqlite, "ids")).values(uses=uses)
 
 
 def _spans(nodes: dict[int, Row], root: int) -> Iterator[Span]:
@@ -136,8 +154,7 @@ def _stored(tx: Tx, nodes: Sequence[_Leaf | _Branch], uses: Counter[int]) -> lis
     if not nodes:
         return []
     digests = [digest_of(dumps(node)) for node in nodes]
-    stored = select(NodeRow.digest, NodeRow.id).where(tx.orm.among(NodeRow.digest, digests))
-    ids = dict(tx.orm.all(stored.order_by(col(NodeRow.id).desc())))
+    ids = {row["digest"]: row["id"] for row in tx.orm.rows(_by_digest(tx.sqlite), {"digests": digests})}
     new = []
     for digest, node in dict(zip(digests, nodes, strict=True)).items():
         if digest in ids:
@@ -147,8 +164,8 @@ def _stored(tx: Tx, nodes: Sequence[_Leaf | _Branch], uses: Counter[int]) -> lis
         else:
             new.append({"digest": digest, "branch": dumps_text(node)})
             uses.update(node.children)
-    added = tx.orm.rows(insert(NodeRow).returning(col(NodeRow.digest), col(NodeRow.id)), new) if new else []
-    ids |= {row["digest"]: row["id"] for row in added}
+    if new:
+        ids |= {row["digest"]: row["id"] for row in tx.orm.rows(_adding(), new)}
     return [ids[digest] for digest in digests]
 
 
@@ -158,4 +175,4 @@ def _count(tx: Tx, uses: Counter[int], sign: int) -> None:
     for node, amount in uses.items():
         by_amount[sign * amount].append(node)
     for amount, ids in by_amount.items():
-        tx.orm.run(update(NodeRow).where(tx.orm.among(NodeRow.id, ids)).values(uses=NodeRow.uses + amount))
+        tx.orm.run(_counting(tx.sqlite), {"ids": ids, "amount": amount})

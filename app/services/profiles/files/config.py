@@ -5,6 +5,7 @@ import tomllib
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from functools import cache
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -36,6 +37,12 @@ _MAX_VALUE_LINES = 30
 """Each line of a value costs a parse. After a longer value, an error's line number is approximate."""
 
 
+@cache
+def _time_zones() -> tuple[str, ...]:
+    """Return the packaged list and not the system's, so that every replica knows the zone."""
+    return tuple(files("tzdata").joinpath("zones").read_text("ascii").split())
+
+
 def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     try:
         config = ProfileConfig.model_validate(tomllib.loads(text))
@@ -51,8 +58,7 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     except ValueError:
         raise FileError("holds a number with too many digits.") from None
 
-    # The packaged list and not the system's, so that every replica knows the zone.
-    zones = files("tzdata").joinpath("zones").read_text("ascii").split()
+    zones = _time_zones()
     if config.timezone not in zones:
         cities = {zone.rpartition("/")[2]: zone for zone in zones}
         hint = _suggestion(config.timezone, cities | {zone: zone for zone in zones})
