@@ -1,5 +1,6 @@
 """The `warmprefix` command. Each command imports what it needs when it runs, so that all start quickly."""
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -11,6 +12,9 @@ from app.cli import advise, chat, epochs, profiles, push, refresh, rehearse, ser
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.values.base import replace_lone_surrogates
+
+_ALLOCATIONS_PER_COLLECTION = 20_000
+"""Set before a command's imports, whose objects the garbage collector would otherwise walk many times."""
 
 
 def _print_version(asked: bool) -> None:
@@ -50,6 +54,7 @@ def commands() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         if any(replace_lone_surrogates(argument) != argument for argument in sys.argv[1:]):
             raise StartupError("An argument is not valid UTF-8.")

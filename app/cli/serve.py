@@ -1,12 +1,8 @@
 """The commands that listen on a port."""
 
-import gc
 from typing import Annotated
 
 import typer
-
-_ALLOCATIONS_PER_COLLECTION = 20_000
-"""Set before the imports, whose objects the garbage collector would otherwise walk many times."""
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
@@ -14,7 +10,6 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on
 
 def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Start the service. Off loopback it needs keys and a provider."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from app import logs
     from app.cli.server import Server, bind
     from app.main import create_app
@@ -32,7 +27,6 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
 def simulate(host: Host = "127.0.0.1", port: Port = 8100) -> None:
     """Run a stand-in model provider that speaks all three wire formats and keeps a prompt cache."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from app import logs
     from app.cli.server import Server, bind
     from app.simulator import Simulator
