@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 import sys
@@ -138,11 +137,6 @@ def issuer(world):
     issuer.stop()
 
 
-def pytest_collection():
-    """Keep the garbage collector from walking the imported modules, which live for ever."""
-    gc.disable()
-
-
 def pytest_collection_modifyitems(config, items):
     """Run one wire format on PostgreSQL, since the store holds the bytes of all three alike."""
 
@@ -152,9 +146,3 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--database") == "postgresql":
         config.hook.pytest_deselected(items=list(filter(has_another_format, items)))
         items[:] = [item for item in items if not has_another_format(item)]
-
-
-def pytest_collection_finish():
-    gc.freeze()
-    gc.enable()
-    gc.set_threshold(20_000)

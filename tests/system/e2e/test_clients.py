@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import openai
 import pytest
@@ -13,6 +12,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from app.simulator import Call, Fault, Reply
 from tests.support.chat_client import SYSTEM, breaks, tool, user
+from tests.support.process import python_module
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_the_llm_command_line_continues_a_conversation(world, tmp_path):
 
     def llm(*arguments):
         return subprocess.run(
-            [sys.executable, "-m", "llm", *arguments],
+            [*python_module("llm"), *arguments],
             env={"PATH": os.environ["PATH"], "LLM_USER_PATH": str(tmp_path)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -1,10 +1,9 @@
 """The vendors' Python SDKs, unmodified, through the relay. Each runs as a process of its own."""
 
-import sys
-
 import pytest
 
 from tests.support.client_runs import KEY, assert_works_alike
+from tests.support.process import python_program
 
 AGENTS = '''
 import sys
@@ -52,7 +51,7 @@ def read(file):
 def test_the_agents_sdk(world, tmp_path):
     def client(place, prompt, resume):
         variables = {"OPENAI_BASE_URL": f"{place.url}/v1", "OPENAI_API_KEY": KEY}
-        return place.run(sys.executable, "-c", AGENTS, prompt, OPENAI_AGENTS_DISABLE_TRACING="1", **variables)
+        return place.run(*python_program(AGENTS), prompt, OPENAI_AGENTS_DISABLE_TRACING="1", **variables)
 
     assert assert_works_alike(world, tmp_path, "responses", read, client) == []
 
@@ -61,6 +60,6 @@ def test_the_agents_sdk(world, tmp_path):
 def test_the_anthropic_sdks_tool_runner(world, tmp_path, options):
     def client(place, prompt, resume):
         variables = {"ANTHROPIC_BASE_URL": place.url, "ANTHROPIC_API_KEY": KEY}
-        return place.run(sys.executable, "-c", ANTHROPIC, prompt, options, **variables)
+        return place.run(*python_program(ANTHROPIC), prompt, options, **variables)
 
     assert assert_works_alike(world, tmp_path, "messages", read, client) == []
