@@ -15,12 +15,18 @@ from app.values.sessions import DEFAULT
 MARGINS = tuple(GuardIn.model_fields)
 
 
-class ChatForm(BaseModel):
-    message: Annotated[str, Field(pattern=r"\S")]
+class DraftForm(BaseModel):
+    """The chat box while somebody types."""
+
+    message: str = ""
     instructions: str = ""
     profile: Name = DEFAULT
     nonce: Name | None = None
     """A random value, by which a form that is sent twice runs only once."""
+
+
+class ChatForm(DraftForm):
+    message: Annotated[str, Field(pattern=r"\S")] = Field()
 
 
 def _percent(text: str) -> str:

@@ -37,7 +37,7 @@ class Services(Core):
         self.access = Access(self)
         self.attachments = Attachments(self.database, self.turns, self.settings)
         self.warmings = Warmings(self)
-        self.page_chats = PageChats(self, self.attachments)
+        self.page_chats = PageChats(self, self.attachments, self.warmings)
         self.refreshes = Refreshes(self)
         self.guarded = GuardedRollouts(self, self.refreshes)
         self.rehearsals = Rehearsals(self)

@@ -29,6 +29,11 @@ def erase_learning(tx: Tx, tenant: str, user: str) -> None:
     _erase_owned(tx, tenant, owner_key(user))
 
 
+def sessions_of(tx: Tx, tenant: str, user: str, limit: int) -> list[str]:
+    """Return ids of the user's sessions, including those that no list shows."""
+    return tx.orm.all(select(SessionRow.id).filter_by(tenant=tenant, user_id=user).limit(limit))
+
+
 def idle_sessions(tx: Tx, since: float, after: str, limit: int) -> list[str]:
     query = select(SessionRow.id).where(SessionRow.id > after, SessionRow.updated_at < since)
     return tx.orm.all(query.order_by(SessionRow.id).limit(limit))

@@ -6,7 +6,7 @@ import msgspec
 from sqlmodel import col, delete, desc, func, select, tuple_, update
 
 from app.errors import NotFound
-from app.store import learning_erasures
+from app.store import learning_erasures, unused
 from app.store.orm import Query, as_value, given
 from app.store.tables import IS_OPEN, JobRow, RelayedRow, SessionRow
 from app.store.tx import Row, Tx
@@ -22,6 +22,7 @@ COLUMNS = f"""id, tenant, profile, user_id, key, chat_id, lineage, bucket, paren
 BY_ID = "id = :id AND tenant = COALESCE(:tenant, tenant)"
 """The condition that finds a session by its id, in any tenant if `tenant` is None."""
 _SELECT = select(SessionRow, learning_erasures.LATEST.label("latest_erasure"))
+_LISTED = _SELECT.where(~unused.IS_UNUSED)
 _SIZE = func.length(SessionRow.client_metadata) + func.length(SessionRow.state)
 
 decode_state = msgspec.json.Decoder(State).decode
@@ -94,7 +95,7 @@ def by_key(tx: Tx, tenant: str, profile: str, key: str) -> Session | None:
 
 def newest_first(before: str | None, limit: int, **filters: str | None) -> Query:
     """Select the rows that `from_row` takes. `filters` are columns, and None matches any value."""
-    query = _SELECT.filter_by(**given(**filters)).where(before is None or SessionRow.id < before)
+    query = _LISTED.filter_by(**given(**filters)).where(before is None or SessionRow.id < before)
     return query.order_by(col(SessionRow.id).desc()).limit(limit)
 
 
@@ -108,7 +109,7 @@ def page_by_activity(
 ) -> list[Session]:
     """Return a page, latest `updated_at` first. It needs a sort: an index would slow every turn."""
     place = SessionRow.columns("updated_at", "id")
-    query = _SELECT.filter_by(**given(**filters)).where(before is None or tuple_(*place) < before)
+    query = _LISTED.filter_by(**given(**filters)).where(before is None or tuple_(*place) < before)
     return tx.orm.page(query.order_by(*map(desc, place)).limit(limit), _SIZE, from_row)
 
 

@@ -104,6 +104,7 @@ def walk(world, as_browser):
     key = {"idempotency-key": "one"}
     sent = [read("POST", "/turns", {"input": "Hi", "stream": s}, headers=key) for s in (False, False, True)]
     assert sent[0] == sent[1] == sent[2]
+    read("POST", "/warm", {"input": "And"})
     for route in ("", "/turns", "/notices"):
         read("GET", route)
     [attached] = [message["id"] for message in read("GET", "/messages")["data"] if message["attachments"]]
@@ -195,7 +196,7 @@ def test_a_browsers_models_hold_no_other_model_and_no_open_object():
     schemas = DOCUMENT["components"]["schemas"]
     ours = json.dumps([schema for name, schema in schemas.items() if name.startswith("Browser")])
 
-    assert set(re.findall(r"schemas/(?!Browser)(\w+)", ours)) == {"Status"}
+    assert set(re.findall(r"schemas/(?!Browser)(\w+)", ours)) == {"Reason", "Status"}
     assert "additionalProperties" not in ours
 
 

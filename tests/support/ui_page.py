@@ -34,6 +34,9 @@ class Page:
     def get(self, what):
         return self.service.http.get(f"{self._api}/{self.chat}/{what}", **self._options)
 
+    def warm(self, **body):
+        return self.service.http.post(f"{self._api}/{self.chat}/warm", json=body or None, **self._options)
+
     def submit(self, **body):
         """Post the messages and take in the stream. Returns the problem instead if it is refused."""
         response = self.post(**body)

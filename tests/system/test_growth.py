@@ -83,6 +83,17 @@ def turn_by_key(world, text, size):
     return post(world, "/turns", {"key": f"chat-{len(world.sim.requests)}", "input": text})
 
 
+@route("POST /sessions/{session_id}/warm", "POST /warm", "POST /ai-sdk/{profile}/{chat_id}/warm")
+def warmings(world, text, size):
+    session, draft = world.session(), {"input": text}
+    requests = (
+        post(world, f"/sessions/{session}/warm", draft | {"tools": tools(text, size)}),
+        post(world, "/warm", draft | {"key": session, "instructions": text}),
+        post(world, f"/ai-sdk/default/{session}/warm", draft),
+    )
+    return lambda: [request() for request in requests]
+
+
 @route("POST /sessions/{session_id}/turns/{turn_id}/regenerate")
 def regenerated_with_files(world, text, size):
     files = [document(content.encode(), "text/plain") for content in (text, *["Hi"] * (size // 10))]

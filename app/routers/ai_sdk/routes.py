@@ -1,4 +1,4 @@
-"""Sending to a chat, resuming its stream, reading its history and stopping it."""
+"""Sending to a chat, warming it, resuming its stream, reading its history and stopping it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -13,11 +13,14 @@ from app.routers.http.routing import FOR_USERS, ApiRequest, ApiRoute, Handler, a
 from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
 from app.schemas.ai_sdk.chunks import DECISION, Chunk, Chunks, metadata
 from app.schemas.ai_sdk.history import UIMessageOut, history
-from app.schemas.ai_sdk.request import CHAT_ID, UIChatIn, tail_of
+from app.schemas.ai_sdk.request import CHAT_ID, UIChatIn, UIDraftIn, tail_of
+from app.schemas.browser import BrowserWarming
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
+from app.schemas.warming import WarmOut
 from app.services.page_chats.service import Stream
 from app.services.runtime.heavy import off_loop
 from app.values.base import dumps
+from app.values.messages import text_tokens
 from app.values.page_chats import ChatName, Ending
 from app.values.turns import Status
 
@@ -81,6 +84,24 @@ async def list_chat_messages(profile: Id, chat_id: ChatId, http: ApiRequest, use
 async def stop_chat(profile: Id, chat_id: ChatId, http: ApiRequest, user: User = None) -> None:
     """Cancel the turns that are under way, if there are any. Their streams end with the text so far."""
     await http.services.page_chats.stop(http.caller, _name(http, profile, user, chat_id))
+
+
+async def warm_chat(
+    profile: Id, chat_id: ChatId, http: ApiRequest, body: UIDraftIn | None = None, user: User = None
+) -> BrowserWarming:
+    """Have the next message's prompt read now, even before the first. Ask on focus and while typing."""
+    name, size = _name(http, profile, user, chat_id), text_tokens((body and body.input) or "")
+    warmed = await http.services.page_chats.warm(http.caller, name, size)
+    return BrowserWarming.model_validate(WarmOut.of(warmed), from_attributes=True)
+
+
+router.add_api_route(
+    "/ai-sdk/{profile}/{chat_id}/warm",
+    warm_chat,
+    methods=["POST"],
+    openapi_extra=FOR_USERS,
+    route_class_override=ApiRoute,  # its body has no messages to cut
+)
 
 
 def _name(http: ApiRequest, profile: str, user: str | None, chat_id: str) -> ChatName:

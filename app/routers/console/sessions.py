@@ -13,9 +13,9 @@ from app.routers.console.pages import page_router, redirect, render
 from app.routers.http.deps import CallerDep, Cursor, Filter, Id, ServicesDep
 from app.routers.http.downloads import download
 from app.schemas.common import MAX_NAME_LENGTH
-from app.schemas.console import ChatForm
+from app.schemas.console import ChatForm, DraftForm
 from app.services.console.conversations import conversation
-from app.services.console.playground import Playground, is_playground, turn_request
+from app.services.console.playground import Playground, is_playground, next_turn, turn_request
 from app.services.console.timelines import FORKS_SHOWN, timeline
 from app.services.container import Services
 from app.values.pages import split
@@ -99,7 +99,7 @@ async def say(
     try:
         form = checked(ChatForm, typed)
         asked = turn_request(form.message, form.instructions, form.nonce)
-        turn = await Playground(services).say(caller, found, asked)
+        turn = await Playground(services, services.warmings).say(caller, found, asked)
     except Problem as problem:
         return await _session_page(request, services, session_id, typed=typed, problem=problem)
     return await _after(request, services, turn, typed)
@@ -115,10 +115,26 @@ async def begin(request: Request, services: ServicesDep, caller: CallerDep, type
     try:
         form = checked(ChatForm, typed)
         asked = turn_request(form.message, form.instructions, form.nonce)
-        turn = await Playground(services).begin(caller, form.profile, asked)
+        turn = await Playground(services, services.warmings).begin(caller, form.profile, form.nonce, asked)
     except Problem as problem:
         return await _chat_page(request, services, typed, problem)
     return await _after(request, services, turn, typed)
+
+
+@router.post("/console/chat/warm")
+async def warm_new(services: ServicesDep, caller: CallerDep, typed: Typed) -> Response:
+    form = checked(DraftForm, typed)
+    coming = next_turn(form.message, form.instructions)
+    await Playground(services, services.warmings).warm_new(caller, form.profile, form.nonce, coming)
+    return Response(status_code=204)
+
+
+@router.post("/console/sessions/{session_id}/warm")
+async def warm(services: ServicesDep, caller: CallerDep, session_id: Id, typed: Typed) -> Response:
+    found, form = await services.sessions.get(caller, session_id), checked(DraftForm, typed)
+    coming = next_turn(form.message, form.instructions)
+    await Playground(services, services.warmings).warm(caller, found, coming)
+    return Response(status_code=204)
 
 
 async def _after(request: Request, services: Services, turn: Turn, typed: Mapping[str, str]) -> Response:
@@ -130,7 +146,7 @@ async def _after(request: Request, services: Services, turn: Turn, typed: Mappin
 async def _chat_page(
     request: Request, services: Services, typed: Mapping[str, str], problem: Problem | None = None
 ) -> Response:
-    playground = Playground(services)
+    playground = Playground(services, services.warmings)
     profiles, recent = await playground.profiles(), await playground.recent()
     return render(request, "chat.html", problem=problem, profiles=profiles, recent=recent, form=_box(typed))
 
@@ -149,7 +165,9 @@ async def _session_page(
     found = await timeline(services, session_id, until)
     form, shown = None, found.session
     if is_playground(shown) and shown.status == "open":
-        form = _box(typed or {"instructions": await Playground(services).instructions(shown)})
+        form = _box(
+            typed or {"instructions": await Playground(services, services.warmings).instructions(shown)}
+        )
     return render(
         request,
         "session.html",

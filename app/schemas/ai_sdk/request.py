@@ -22,6 +22,14 @@ CHAT_ID = r"^\.*[^\x00-\x1f\x7f/.][^\x00-\x1f\x7f/]*$"
 """A chat's id is one segment of a path. Browsers drop the segments `.` and `..`, so dots alone are no id."""
 
 
+class UIDraftIn(BaseModel):
+    """What a page says of the message that is being typed. Any other field is ignored."""
+
+    input: str | None = Field(
+        default=None, description="The draft so far. Only its size is used, to see whether it must compact."
+    )
+
+
 class UIApprovalIn(BaseModel):
     approved: bool | None = Field(default=None, strict=True)
     reason: str | None = Field(default=None, max_length=10_000)

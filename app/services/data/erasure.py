@@ -40,10 +40,10 @@ class Eraser:
         # Memory is erased before the sessions too, while plugins can still be told what goes.
         await self._memories.erase_user(tenant, user)
         await core.database.write(lambda tx: relay.note_erasure(tx, tenant, user))
-        while found := await core.sessions.page(Caller(tenant), None, _BATCH, user=user):
-            for session in found:
+        while found := await core.database.read(lambda tx: erasure.sessions_of(tx, tenant, user, _BATCH)):
+            for session_id in found:
                 with suppress(NotFound):
-                    await core.sessions.delete(Caller(tenant), session.id, scrub=False)
+                    await core.sessions.delete(Caller(tenant), session_id, scrub=False)
         await core.database.write(lambda tx: erasure.erase_learning(tx, tenant, user))
         await core.database.scrub()
 

@@ -1,7 +1,8 @@
-"""Sends, reads, resumes and stops a page's chat. Every rule about turns is left to the native services."""
+"""Sends, warms, reads, resumes and stops a page's chat. The native services hold the rules about turns."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from app.errors import Conflict, NotFound
 from app.services.core import Core
@@ -15,6 +16,7 @@ from app.services.turns.cuts import Consent
 from app.services.turns.feeds import Feed
 from app.services.turns.request import Idempotency, TurnRequest
 from app.services.turns.service import Create
+from app.services.warming.service import NextTurn, Warmed, Warmings
 from app.store import page_chats, transcript, turns
 from app.store.tx import Tx
 from app.values.attachments import PATH, attachment_url
@@ -24,7 +26,10 @@ from app.values.page_chats import ChatEntry, ChatName, EarlyAnswers, Ending
 from app.values.prefix import Choices
 from app.values.sessions import Caller
 
+T = TypeVar("T")
+
 _ATTEMPTS = 3
+_SETUP_CHANGE = SetupChange(choices=Choices())
 
 
 class Stream(Value):
@@ -37,10 +42,11 @@ class Stream(Value):
 
 
 class PageChats:
-    def __init__(self, core: Core, attachments: Attachments) -> None:
+    def __init__(self, core: Core, attachments: Attachments, warmings: Warmings) -> None:
         self._core = core
         self._database = core.database
         self._attachments = attachments
+        self._warmings = warmings
 
     async def send(self, caller: Caller, name: ChatName, sent: Sent, files: Sequence[str]) -> Stream:
         """Act on the end of a page's messages. `files` names each file's place in the body."""
@@ -48,13 +54,21 @@ class PageChats:
             if sent.asks == "continue":
                 caller.browser.require_approver()
             sent = sent.replace(decisions=())  # a new message leaves the waiting calls undecided
-        for _ in range(_ATTEMPTS):
-            try:
-                return await self._send(caller, name, sent, files)
-            except NotFound as missing:
-                if missing.code != "session_not_found":  # another request made the chat first, or erased it
-                    raise
-        raise Conflict("session_busy", "This chat keeps being replaced. Try again.", retry_after=1)
+        return await _until_found(lambda: self._send(caller, name, sent, files))
+
+    async def warm(self, caller: Caller, name: ChatName, input_tokens: int) -> Warmed:
+        """Warm the chat's session, which is made if the chat has not begun."""
+
+        async def warm() -> Warmed:
+            if entry := await self._find(name):
+                session_id = entry.session_id
+            else:
+                draft = await self._core.sessions.draft(caller, _new(name).replace(for_warming=True))
+                await self._database.write(draft.insert)
+                session_id = draft.session.id
+            return await self._warmings.warm(caller, session_id, NextTurn(_SETUP_CHANGE, input_tokens))
+
+        return await _until_found(warm)
 
     async def history(self, name: ChatName) -> tuple[Chat, dict[str, Ending]] | None:
         """Return the whole chat, and how each turn went. During a turn, count the reader for `resume`."""
@@ -97,8 +111,7 @@ class PageChats:
         if entry := await self._find(name):
             await self._add_resumes_due(entry.session_id, -entry.resumes_due)
             return await self._database.read(lambda tx: _read(tx, entry.session_id, sent)), None
-        draft = await self._core.sessions.draft(caller, NewSession(name.profile, name.user))
-        draft = draft.replace(session=draft.session.replace(chat_id=name.id))
+        draft = await self._core.sessions.draft(caller, _new(name))
         return Chat(draft.session, [], [], None), draft.insert
 
     async def _add_resumes_due(self, session_id: str, change: int) -> None:
@@ -132,10 +145,10 @@ class PageChats:
             key = _first_key(session_id, sent)
         else:  # copies of a request that arrive together have read the same turns
             key = digest((session_id, sent.digest, [turn.id for turn in chat.turns]))
-        given, change = action.input, SetupChange(choices=Choices())
+        given = action.input
         if files and given.parts:
             given = given.replace(parts=await self._database.read(lambda tx: _in_chat(tx, chat, sent)))
-        request = TurnRequest(given, change, stream=True, idempotency=Idempotency(key, sent.digest))
+        request = TurnRequest(given, _SETUP_CHANGE, stream=True, idempotency=Idempotency(key, sent.digest))
 
         async def submit(request: TurnRequest) -> Feed:
             if action.regenerates is None:
@@ -147,6 +160,21 @@ class PageChats:
             caller, session_id, request, files if action.input.parts else (), submit
         )
         return Stream(session_id, action.answer, feed)
+
+
+async def _until_found(act: Callable[[], Awaitable[T]]) -> T:
+    """Act on a chat, and again if another request has made it first, or erased it."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return await act()
+        except NotFound as missing:
+            if missing.code != "session_not_found":
+                raise
+    raise Conflict("session_busy", "This chat keeps being replaced. Try again.", retry_after=1)
+
+
+def _new(name: ChatName) -> NewSession:
+    return NewSession(name.profile, name.user, chat_id=name.id)
 
 
 def _first_key(session_id: str, sent: Sent) -> str:

@@ -21,7 +21,7 @@ from app.services.runtime.leases import Leases
 from app.services.runtime.rates import Rates
 from app.services.sessions.filling import Filling, History
 from app.services.tools.toolsets import check_offered
-from app.store import blocks, chats, erasure, notices, sessions, transcript
+from app.store import blocks, chats, erasure, notices, sessions, transcript, unused
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.attachments import Attached
@@ -49,10 +49,13 @@ class NewSession(Value):
     setup: Setup = Setup()
     metadata: dict[str, Any] = {}
     key: str | None = None
+    chat_id: str | None = None
     history: tuple[Message, ...] = ()
     """Messages to start from, in an order that providers accept. The last may have open calls."""
     title: str | None = None
     affinity: str | None = None
+    for_warming: bool = False
+    """Whether nobody may ever write in it. Until somebody does, it is hidden and due to be erased."""
 
 
 class Draft(Value):
@@ -63,13 +66,16 @@ class Draft(Value):
     history: History
     admit: Callable[[Tx], None] | None = None
     """Counts it against a browser's rate, or raises 429."""
+    for_warming: bool = False
 
     def insert(self, tx: Tx) -> bool:
         """Insert the session without its history. Returns False if its conversation key is taken."""
         session = self.session
         if not sessions.insert(tx, session):
             return False
-        if self.admit is not None:
+        if self.for_warming:  # which has a rate of its own, so that it never keeps a chat from starting
+            unused.mark(tx, session.id, session.created_at)
+        elif self.admit is not None:
             self.admit(tx)
         blocks.put_setup(tx, session.id, self.setup)
         return True
@@ -132,6 +138,7 @@ class Sessions:
             profile=new.profile,
             user=new.user,
             key=new.key,
+            chat_id=new.chat_id,
             lineage=session_id,
             bucket=epochs.bucket_of(caller.own_tenant, new.user, session_id),
             metadata=new.metadata,
@@ -142,7 +149,7 @@ class Sessions:
             title=new.title,
         )
         admit = partial(self.rates.admit_session, session=session, config=config) if caller.browser else None
-        return Draft(session, setup, history, admit)
+        return Draft(session, setup, history, admit, new.for_warming)
 
     async def check_model(self, caller: Caller, profile: str, model: str | None) -> None:
         """Refuse a model that a new session of the profile could not run on."""

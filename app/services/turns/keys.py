@@ -48,7 +48,7 @@ def _with_rules_of(old: Setup, new: NewSession, change: SetupChange, config: Pro
         setup = setup.replace(instructions=instructions.wanted(old))
     if setup.toolsets is None and old.toolsets is not None:
         setup = setup.replace(toolsets=tuple(name for name in old.toolsets if name in config.toolsets))
-    return new.replace(setup=setup)
+    return new.replace(setup=setup, for_warming=False)  # erasing it would lose those
 
 
 @dataclass

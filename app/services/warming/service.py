@@ -1,6 +1,7 @@
 """Warms a session: crosses the boundary that its next turn would, and sends the prompt without an input."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from app.errors import Problem, ShuttingDown, StoreUnavailable
@@ -16,7 +17,8 @@ from app.services.runtime.leases import Cancelled, Lease, Taken
 from app.services.sessions.service import NewSession
 from app.services.turns import checks
 from app.services.warming import rules
-from app.store import session_queue
+from app.store import erasure, session_queue, unused
+from app.store.jobs import Job
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
@@ -44,6 +46,11 @@ class Warmed(Value):
     outcome: LedgerEntry | Reason
 
 
+def _is_untried(session: Session) -> bool:
+    """Return whether it has no history, and no record of a warming that the next one must wait after."""
+    return not session.state.length and session.state.warming is None
+
+
 class Warmings:
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -52,12 +59,22 @@ class Warmings:
         self._results = core.metrics.counter("warmings", "Requests to warm, by what came of them.", "result")
         for result in ("warmed", "failed", *Reason):
             self._results.labels(result)
+        core.jobs.handlers[unused.JOB] = self._expire
 
     async def warm(self, caller: Caller, session_id: str, coming: NextTurn) -> Warmed:
         """Warm the session if that is worth it. Finding that it is not takes no lease and writes nothing."""
         core = self._core
         snapshot = await core.database.read(lambda tx: session_queue.snapshot(tx, session_id, caller.tenant))
         snapshot.session.require_native()
+        try:
+            return await self._warm(caller, snapshot, coming)
+        except Problem:
+            if _is_untried(snapshot.session):
+                await self._erase_unused(session_id, _is_untried)
+            raise
+
+    async def _warm(self, caller: Caller, snapshot: SessionSnapshot, coming: NextTurn) -> Warmed:
+        core, session_id = self._core, snapshot.session.id
         outcome: LedgerEntry | Reason | None = Reason.BUSY
         if not snapshot.fence:
             outcome = await self._why_not(await core.conversations.load(snapshot), coming)
@@ -76,6 +93,7 @@ class Warmings:
         def may_start(old: Session | None) -> bool:
             return old is None or not old.state.awaits_client
 
+        new = new.replace(for_warming=True)
         return await self._core.keys.with_session(caller, new, coming.setup_change, warm, may_start)
 
     async def drain(self) -> None:
@@ -84,6 +102,23 @@ class Warmings:
             for lease in self._leases:
                 lease.stop(ShuttingDown())
             await asyncio.wait(self._tasks, timeout=0.1)
+
+    async def _erase_unused(self, session_id: str, also: Callable[[Session], bool]) -> None:
+        def erase(tx: Tx) -> Session | None:
+            return erasure.erase_if(tx, session_id, lambda now: also(now) and unused.is_unused(tx, now.id))
+
+        if erased := await self._core.database.write(erase):
+            await self._core.sessions.ended(erased)
+
+    async def _expire(self, job: Job) -> None:
+        """Erase a session that no turn has come to. One that is being warmed right now gets another day."""
+
+        def put_off(tx: Tx) -> None:
+            if unused.is_unused(tx, job.session_id):
+                unused.mark(tx, job.session_id, self._core.clock())
+
+        await self._erase_unused(job.session_id, lambda _: True)
+        await self._core.database.write(put_off)
 
     async def _why_not(self, stored: Conversation, coming: NextTurn) -> Reason | None:
         """Say why there is nothing to do, as far as that is known before the boundary. Raise if refused."""

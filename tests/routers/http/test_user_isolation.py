@@ -108,7 +108,9 @@ def test_no_route_gives_a_user_anything_of_anothers_or_lets_them_change_it(locke
     assert held_by(locked, session) == before
     ok(locked.http.get("/ai-sdk/default/chat-1/messages?user=ann", headers=issuer.headers("bob")), 403)
     # The six tokens stand for four people, and none of their prompts has her history or her memory.
-    assert [SECRET.encode() in request.body for request in locked.sim.requests] == [True] * 2 + [False] * 4
+    assert [SECRET.encode() in request.body for request in locked.sim.requests[:2]] == [True] * 2
+    theirs = [(request.purpose, SECRET.encode() in request.body) for request in locked.sim.requests[2:]]
+    assert sorted(theirs) == [("turn", False)] * 4 + [("warm", False)] * 4
 
     # The same requests are good ones when Ann sends them.
     gate.set()

@@ -1,6 +1,7 @@
-// Keeps a page's figures current, and lets Enter send a message. Every page works without this script.
+// Keeps a page's figures current, lets Enter send a message, and warms its prompt. Every page works without this script.
 const PAUSE_MS = 3000;
 const PATIENCE_MS = 20000;
+const WARM_EVERY_MS = 3000;
 
 // Makes a node look like its fresh copy by the smallest changes. A node that stays keeps its focus, its scroll
 // position, its selection and what was typed into it.
@@ -60,5 +61,22 @@ function sendOnEnter(event) {
   event.target.form.requestSubmit();
 }
 
+// The model reads the prompt while the message is typed. Whatever becomes of that, the message can be sent.
+function warmAhead(box) {
+  let askedAt = -Infinity;
+  const warm = () => {
+    if (performance.now() - askedAt < WARM_EVERY_MS) return;
+    askedAt = performance.now();
+    const body = new URLSearchParams(new FormData(box.form));
+    fetch(`${new URL(box.form.action).pathname}/warm`, { method: "POST", body }).catch(() => {});
+  };
+  box.addEventListener("focus", warm);
+  box.addEventListener("input", warm);
+  if (box === document.activeElement) warm();
+}
+
 document.querySelectorAll("[data-live]").forEach(follow);
-document.querySelector("[name=message]")?.addEventListener("keydown", sendOnEnter);
+for (const box of document.querySelectorAll("textarea[name=message]")) {
+  box.addEventListener("keydown", sendOnEnter);
+  warmAhead(box);
+}
