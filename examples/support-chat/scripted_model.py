@@ -38,6 +38,8 @@ OFFERS = cycle(
 def answer(request: Recorded) -> Reply | None:
     """Choose the reply to a request in the Chat Completions format."""
     newest, said = request.messages[-1], request.last_text.rpartition("</turn_context>")[2]
+    if request.purpose == "warm":
+        return None
     if request.purpose == "title":  # given None, the simulator names a chat by its first words
         return Reply("About a file") if "<document" in json.dumps(request.messages[0]) else None
     if newest["role"] == "tool":
@@ -72,9 +74,12 @@ def _say(text: str, reasoning: str | None = None, *calls: Call) -> Reply:
 
 
 def create_model() -> ASGIApp:
-    """Build a simulator that speaks these lines at a model's pace, so that there is time to press Stop."""
-    simulator = Simulator(record=False)
-    simulator.responder = answer
+    """Build a simulator that speaks these lines at a model's pace, so that there is time to press Stop.
+
+    It caches a prompt of any size, as a server of your own does, and prints how much of each it had cached.
+    """
+    simulator = Simulator()
+    simulator.responder, simulator.min_tokens = answer, 0
 
     async def paced(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_slowly(message: Message) -> None:
@@ -82,5 +87,10 @@ def create_model() -> ASGIApp:
             await send(message)
 
         await simulator.app(scope, receive, send_slowly)
+        while simulator.requests and simulator.requests[0].status:
+            sent = simulator.requests.pop(0)
+            print(
+                f"{sent.purpose}: {sent.cached_tokens} of {sent.input_tokens} tokens were cached", flush=True
+            )
 
     return paced

@@ -5,6 +5,8 @@ import { Problem } from "./problems.js";
 import * as service from "./service.js";
 import { applyChunk, chunksOf, textOf } from "./stream.js";
 
+const WARM_EVERY_MS = 3000;
+
 export class Chat {
   messages = [];
   /** "opening", "ready", "sending" until the service has taken a request, or "replying". */
@@ -13,6 +15,7 @@ export class Chat {
   /** The id of the message that is being edited. */
   editing = null;
   #requests = new AbortController();
+  #warmedAt = -Infinity;
 
   constructor(id, { onChange, onReply }) {
     Object.assign(this, { id, draft: new Draft(id), onChange, onReply });
@@ -34,6 +37,13 @@ export class Chat {
 
   refresh() {
     return this.#act(this.status, async () => {});
+  }
+
+  /** Have the model read the chat while the customer types. Nothing waits for this, or minds if it fails. */
+  warm() {
+    if (this.isBusy || performance.now() - this.#warmedAt < WARM_EVERY_MS) return;
+    this.#warmedAt = performance.now();
+    service.warm(this.id, this.draft.text).catch(() => {});
   }
 
   send() {

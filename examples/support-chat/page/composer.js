@@ -15,7 +15,11 @@ export function connectComposer(chat) {
     form.picker.value = "";
   };
   form.text.value = chat.draft.text;
-  form.text.oninput = () => change({ text: form.text.value });
+  form.text.onfocus = () => chat.warm();
+  form.text.oninput = () => {
+    change({ text: form.text.value });
+    chat.warm();
+  };
   form.text.onkeydown = submitOnEnter;
   form.text.onpaste = ({ clipboardData }) =>
     clipboardData.types.includes("text/plain") || attach(clipboardData.files);

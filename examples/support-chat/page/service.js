@@ -34,6 +34,7 @@ export async function resume(id, signal) {
 }
 
 export const messages = (id, signal) => read(`${CHATS}/${id}/messages`, signal);
+export const warm = (id, input) => call("POST", `${CHATS}/${id}/warm`, { json: { input } });
 export const stop = (id) => call("POST", `${CHATS}/${id}/stop`);
 
 /** All of the customer's chats, the most recently used first. */

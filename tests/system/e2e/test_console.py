@@ -74,8 +74,12 @@ def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
     world.expect_break("the refresh")
     sign_in(page, world.url)
     assert page.evaluate("document.cookie") == ""
-    page.get_by_role("link", name="Start a chat").click()
+    with page.expect_response("**/console/chat/warm"):
+        page.get_by_role("link", name="Start a chat").click()
     say(page, "Hello")
+    warming, turn = world.sim.requests
+    assert (warming.purpose, warming.session_id) == ("warm", turn.session_id)
+    assert turn.cached_tokens > 0.8 * warming.input_tokens
     world.write("SOUL.md", SOUL.replace("Rule 3: answer plainly", "Rule 3: answer warmly"))
     say(page, "Still the old prompt?")
     expect(tile(page, "Breaks")).to_have_text("0")
@@ -91,9 +95,11 @@ def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
 
     chat = page.context.new_page()
     chat.goto(f"{world.url}/console/chat")
-    chat.get_by_role("link", name="ses_").click()
+    with chat.expect_response("**/sessions/*/warm"):
+        chat.get_by_role("link", name="ses_").click()
     say(chat, "And now?")
-    assert b"warmly" in world.last.body
+    ours = [sent for sent in world.sim.requests if sent.session_id == turn.session_id]
+    assert [sent.purpose for sent in ours if b"warmly" in sent.body] == ["warm", "turn"]
     expect(chat.locator(".break .key")).to_have_text("system_prompt_rebuild")
     expect(chat.locator(".break del")).to_have_text("plainly")
     expect(chat.locator(".break ins")).to_have_text("warmly")

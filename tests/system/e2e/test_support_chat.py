@@ -42,7 +42,7 @@ LOSE_THE_NEXT_ANSWER = """() => {
     window.answersLost = 0;
     window.fetch = async (url, options) => {
         const response = await send(url, options);
-        if (options?.method !== "POST") return response;
+        if (options?.method !== "POST" || String(url).endsWith("/warm")) return response;
         await response.text();
         window.fetch = send;
         answersLost++;
@@ -50,14 +50,17 @@ LOSE_THE_NEXT_ANSWER = """() => {
     };
 }"""
 
+STOP_WARMING = """async () => { (await import("./chat.js")).Chat.prototype.warm = () => {}; }"""
+
 
 class Demo:
     def __init__(self, folder):
         self.folder, self.ports = folder, ("--port", str(free_port()), "--service-port", str(free_port()))
         lines = runpy.run_path(EXAMPLE / "scripted_model.py")["answer"]
         self.model, self.next_replies = Simulator(), []
+        self.model.min_tokens = 0
         self.model.responder = lambda request: (
-            self.next_replies.pop(0) if self.next_replies and request.purpose != "title" else lines(request)
+            self.next_replies.pop(0) if self.next_replies and request.purpose == "turn" else lines(request)
         )
 
     def start(self, *options):
@@ -189,11 +192,11 @@ def open_browsers(demo):
 
 @pytest.fixture
 def browsers(open_browsers, demo):
-    """Gives Ada a new chat, and fails the test if a page throws or logs an error."""
+    """Gives Ada a new chat, and fails the test if a page throws or logs an error. A warming may fail."""
     open_browsers.ada.open(f"{demo.page}/#{uuid4()}")
     yield open_browsers
     faults, open_browsers.faults[:] = list(open_browsers.faults), []
-    assert faults == []
+    assert [fault for fault in faults if not re.match("Failed to load resource: .*/warm'", str(fault))] == []
 
 
 def test_a_customer_attaches_edits_picks_a_day_approves_and_scores(browsers, demo):
@@ -288,6 +291,21 @@ def test_a_reply_goes_on_through_a_reload_and_a_stop_keeps_what_was_said(browser
     assert ada.page.evaluate("answersLost") == 1
 
 
+def test_a_chat_is_warmed_on_focus_and_listed_only_after_its_first_message(browsers, demo):
+    ada, chat = browsers.ada, browsers.ada.page.url.partition("#")[2]
+    with ada.page.expect_response(f"**/{chat}/warm") as warmed:
+        ada.box.focus()
+    session = warmed.value.json()["session_id"]
+    with demo.client(ada.page.request.post(f"{demo.page}/token").json()["token"]) as client:
+        assert session not in client.get("/sessions").text
+        ada.say("Good morning")
+        assert session in client.get("/sessions").text
+
+    warming, turn, *_ = (sent for sent in demo.model.requests if sent.session_id == session)
+    assert (warming.purpose, turn.purpose) == ("warm", "turn")
+    assert turn.cached_tokens > warming.input_tokens / 2
+
+
 def test_a_stale_tab_removes_nothing(browsers):
     first, stale = browsers.ada, browsers.second
     first.say("One")
@@ -329,9 +347,11 @@ def test_customers_stay_apart_and_an_expired_token_is_renewed_in_place(browsers,
 
     # The cookie becomes Ben's without a word to the page, which finds out when its token expires.
     second.open(address)
+    ada.page.evaluate(STOP_WARMING)  # or a warming would find out before the message
+    ada.box.fill("Not for Ben")
     ada.page.request.put(f"{demo.page}/sign-in", data={"customer": "ben"})
     demo.expire_adas_tokens()
-    ada.send("Not for Ben")
+    ada.press("Send")
     expect(ada.page.locator("#customer")).to_have_text("Ben Okafor")
     ada.settle()
     expect(ada.box).to_be_empty()

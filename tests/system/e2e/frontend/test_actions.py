@@ -69,9 +69,13 @@ def decide(tab, approved, **more):
 
 def test_sending_streams_text_and_reasoning_into_a_chat_that_gets_a_title(world, open_tab, script, oidc):
     script(Reply("Sorry to hear that.", reasoning="A bent spade.", chunks=3), Reply("Three days."))
+    assert ok(open_tab().fetch("POST", "/ai-sdk/support/chat-1/warm", json={"input": "My"}))["warmed"]
     tab = open_tab()
+    assert tab.messages == ok(tab.fetch("GET", "/sessions?profile=support"))["data"] == []
 
     tab.do("sendMessage", {"text": "My spade is bent"})
+    warming, turn = world.sim.requests[:2]
+    assert turn.cached_tokens > 0.8 * warming.input_tokens
     assert part(tab, "reasoning")["text"] == "A bent spade."
     tab = reload(tab, "My spade is bent", "Sorry to hear that.")
     tab.do("sendMessage", {"text": "How long will it take?"})
