@@ -1,0 +1,136 @@
+"""A warming beside turns, limits and failures."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+
+from app.simulator import Fault, Reply
+from tests.support.faults import begin, finished, hold_up, refused
+from tests.support.world import SOUL, ok, until
+
+pytestmark = pytest.mark.store
+
+
+def post(replica, session, headers=None, **body):
+    return replica.http.post(f"/sessions/{session}/warm", json=body, headers=headers)
+
+
+@contextmanager
+def held_up(world, session):
+    """Yield a warming that the provider has begun, and the gate that lets it end."""
+    gate, before = threading.Event(), len(world.sim.requests)
+    world.sim.script(Reply(gate=gate))
+    with ThreadPoolExecutor() as pool:
+        warming = pool.submit(post, world, session)
+        try:
+            until(lambda: len(world.sim.requests) > before and world.last.status)
+            yield warming, gate
+        finally:
+            gate.set()
+
+
+def test_a_turn_waits_for_the_warming_on_any_replica_and_reads_its_cache(world):
+    session, other = world.session(), world.replica()
+    with held_up(world, session) as (warming, gate):
+        assert other.warm(session)["reason"] == "busy"
+        address = begin(other, session, "Hello", on_busy="reject")
+        assert len(world.sim.requests) == 1
+        gate.set()
+        written = ok(warming.result())["usage"]["cache_write_tokens"]
+    assert finished(other, address)["usage"]["cached_tokens"] == written > 1700
+
+    address, gate = hold_up(world, session)
+    assert other.warm(session)["reason"] == "busy"
+    gate.set()
+    finished(world, address)
+
+
+def test_it_goes_on_when_its_caller_hangs_up(world):
+    session, gate = world.session(), threading.Event()
+    world.sim.script(Reply(gate=gate))
+    with suppress(httpx.ReadTimeout):
+        world.http.post(f"/sessions/{session}/warm", timeout=httpx.Timeout(20, read=0.05))
+    until(lambda: world.sim.requests)
+    gate.set()
+    until(lambda: world.metric("warmings_total", result="warmed"))
+    assert world.warm(session)["reason"] == "already_warm"
+
+
+def test_one_that_hangs_gives_way_to_a_turn_a_deletion_and_a_shutdown(world):
+    with held_up(world, session := world.session()) as (warming, _):
+        address = begin(world, session, "Hello")
+        world.clock.advance(61)
+        assert finished(world, address)["status"] == "completed"
+        assert ok(warming.result())["reason"] == "busy"
+
+    with held_up(world, session := world.session()) as (warming, _):
+        ok(world.http.delete(f"/sessions/{session}"), 204)
+        assert not ok(warming.result())["warmed"]
+
+    with held_up(world, world.session()) as (warming, _):
+        world.run(world.services.drain())
+        assert refused(warming.result(), 503) == "shutting_down"
+
+
+def test_its_lease_is_short_so_that_a_dead_replica_keeps_no_turn_waiting(world):
+    with held_up(world, world.session()):
+        [(left,)] = world.sql("SELECT expires_at - NOW() FROM holds")
+        assert left <= 5 < world.services.settings.lease_seconds
+
+
+def test_a_failure_is_not_retried_and_leaves_the_break_to_the_turn(world):
+    world.turn(session := world.session(), "Hello")
+    world.write("SOUL.md", f"Changed.\n{SOUL}")
+    world.refresh()
+    world.sim.script(Fault(529))
+    assert post(world, session).status_code >= 500
+    assert (world.warm(session)["reason"], len(world.sim.requests)) == ("too_soon", 2)
+    assert world.turn(session, "Go on.")["cache"]["cause"] == "system_prompt_rebuild"
+    assert world.metric("cache_breaks_total") == world.metric("warmings_total", result="failed") == 1
+    world.expect_break("the refresh", purpose="warm", counted=False)
+
+
+def test_a_model_that_the_provider_refuses_does_not_stay(world):
+    world.turn(session := world.session(), "Hello")
+    world.sim.script(Fault(404, "There is no such model."))
+    assert post(world, session, model="claude-none").status_code >= 400
+    assert world.turn(session, "Go on.")["cache"]["cause"] is None
+    world.expect_break("the other model", purpose="warm", counted=False)
+
+
+def test_budgets_cover_it_and_it_leaves_the_last_dollars_to_the_turn(world):
+    world.profile(toml="[budget]\nsession_usd = 0.004")
+    session = world.session()
+    assert refused(post(world, session), 429) == "budget_reserved"
+    assert not world.sim.requests
+    world.turn(session, "Hello")
+    world.clock.advance(3600)
+    assert refused(post(world, session), 402) == "budget_exceeded"
+
+
+def test_a_browser_has_a_rate_of_its_own_and_reads_no_figures(world):
+    world.settings["api_keys"] = "shop:key-of-the-shop-0123456789"
+    world.profile(toml="[users]\nturns_per_minute = 2")
+    world.http.headers["Authorization"] = "Bearer key-of-the-shop-0123456789"
+    sessions = [world.session(user="sam") for _ in range(3)]
+    first, second, third = (
+        {"Authorization": "Bearer " + ok(world.http.post(f"/sessions/{each}/tokens"), 201)["token"]}
+        for each in sessions
+    )
+    assert ok(post(world, sessions[0], first, input="Hel")) == {
+        "session_id": sessions[0],
+        "warmed": True,
+        "reason": None,
+    }
+    assert {ok(post(world, sessions[0], first))["reason"] for _ in range(3)} == {"already_warm"}
+    assert refused(post(world, sessions[1], second, model="claude-opus-5-5"), 403) == "token_not_allowed"
+    assert ok(post(world, sessions[1], second))["warmed"]
+    assert ok(post(world, sessions[2], third), 429)["limit"] == "warmings_per_minute"
+    ok(world.post_turn(sessions[2], "Hello", third))
+    assert refused(post(world, sessions[0], third), 401) == "invalid_token"
+
+    ok(world.http.post(f"/sessions/{sessions[1]}/end"))
+    assert refused(post(world, sessions[1]), 409) == "session_ended"
