@@ -43,6 +43,8 @@ class Traits(Value):
     block_tokens: int = 128
     """How far below the previous prompt a full hit may be reported."""
     markers: bool = False
+    whole_requests: bool = False
+    """A request is sure to be read from cache only if it extends the whole of an earlier one."""
     binds_reasoning: bool = False
     """Reasoning is refused once anything before it has changed."""
     system_messages: bool = False
@@ -128,7 +130,7 @@ _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
         (r"gpt-4\.1(-\d|$)", _GPT.replace(**_RETAINED)),
         (r"gpt-4", _GPT),
     ),
-    "deepseek": ((r"", Traits(lifetime=3600.0)),),
+    "deepseek": ((r"", Traits(lifetime=3600.0, whole_requests=True)),),
     "google": ((r"gemini-", Traits(min_tokens=4096)),),
 }
 

@@ -29,9 +29,12 @@ def obstacle(conversation: Conversation, target: Target) -> Reason | None:
     if output > MIN_OUTPUT_TOKENS:
         return Reason.BUYS_REPLY
     is_hosted = host_for(settings.kind).aggregator or (target.rates and target.rates.stated is None)
-    if is_hosted and traits.lifetime is None:
+    sent = to_send(conversation, target)
+    if (is_hosted and traits.lifetime is None) or (traits.whole_requests and not sent.log):
         return Reason.UNKNOWN_CACHE
-    if compaction.prompt_tokens(to_send(conversation, target)) < traits.min_tokens:
+    # A vendor that caches by itself reads only whole blocks.
+    block = traits.block_tokens if traits.lifetime and not traits.markers else 0
+    if compaction.prompt_tokens(sent) < max(traits.min_tokens, block):
         return Reason.TOO_SMALL
     return None
 

@@ -129,6 +129,14 @@ def test_it_says_why_it_does_nothing(world):
         assert reason(world, session) == name
         assert world.metric("warmings_total", result=name) == 3
 
+    world.profile("blocks", kind="openai", model="gpt-5.5")
+    assert reason(world, world.session(profile="blocks")) == "too_small"
+    world.profile("whole", kind="deepseek")
+    assert reason(world, session := world.session(profile="whole")) == "unknown_cache"
+    world.turn(session, "Hello")
+    world.clock.advance(2 * HOUR)
+    assert world.warm(session)["warmed"]
+
     world.sim.script(calling("weather"))
     asked = world.turn(session := world.session(tools=[WEATHER]), "Is it raining?")
     world.write("SOUL.md", f"Changed.\n{SOUL}")
