@@ -132,7 +132,8 @@ def test_it_says_why_it_does_nothing(world):
     world.profile("blocks", kind="openai", model="gpt-5.5")
     assert reason(world, world.session(profile="blocks")) == "too_small"
     world.profile("whole", kind="deepseek")
-    assert reason(world, session := world.session(profile="whole")) == "unknown_cache"
+    session = world.session(profile="whole")
+    assert reason(world, session) == "unknown_cache"
     world.turn(session, "Hello")
     world.clock.advance(2 * HOUR)
     assert world.warm(session)["warmed"]
