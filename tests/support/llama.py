@@ -19,7 +19,7 @@ FAST_CACHE = ("--flash-attn", "off", "--cache-type-k", "q8_0", "--cache-type-v",
 
 
 @contextmanager
-def llama_server(*, thin: bool = False) -> Iterator[str]:
+def llama_server(*options: str, thin: bool = False) -> Iterator[str]:
     """Yield the base URL, without `/v1`. It has one slot, so every request meets the same cache.
 
     The thin model has one layer of the thirty. Use it to count tokens, and never to time a model. It writes
@@ -31,7 +31,7 @@ def llama_server(*, thin: bool = False) -> Iterator[str]:
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
     with (
         tempfile.NamedTemporaryFile(prefix="llama-server-") as log,
-        subprocess.Popen([*command, *FAST_CACHE], stdout=log, stderr=log) as process,
+        subprocess.Popen([*command, *FAST_CACHE, *options], stdout=log, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + START_SECONDS
