@@ -34,7 +34,7 @@ SLOW := $(addprefix --ignore tests/system/,model e2e chaos)
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
 .PHONY: help run example tools test lint lint-docker openapi test-model test-postgres test-e2e test-clients \
-	chaos chaos-short bench bench-cache bench-guard bench-limits bench-promises bench-traces clean
+	chaos chaos-short bench bench-cache bench-guard bench-limits bench-promises bench-traces bench-warm clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -100,6 +100,9 @@ bench-promises: $(call env,test) ## Set promised savings beside the simulator's 
 
 bench-traces: $(call env,test) ## Compare the idle policies on recorded conversations: TRACES=FILE
 	$(call bin,test)/python -m benchmarks.traces "$(or $(TRACES),$(error Give a CSV file as TRACES=FILE))" $(ARGS)
+
+bench-warm: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) $(THIN_MODEL) ## Time the first token on llama.cpp, with and without warming ahead
+	$(call bin,test)/python -m benchmarks.warm $(ARGS)
 
 tools: $(LLAMA_SERVER) $(TEST_MODEL) $(THIN_MODEL) $(TOOLS)/hadolint/bin/hadolint ## Fetch llama.cpp, the test models and hadolint
 
