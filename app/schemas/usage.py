@@ -11,7 +11,7 @@ from app.schemas.common import Page
 from app.schemas.turns import DivergenceOut
 from app.values.insights import Booking
 from app.values.parity import Cause, Excerpt, Run
-from app.values.usage import Dimension, Sums
+from app.values.usage import TIMED_CALLS, Dimension, Sums
 
 
 class SumsOut(BaseModel):
@@ -52,8 +52,29 @@ class GroupOut(SumsOut):
         return cls.model_validate(msgspec.structs.asdict(sums) | sums.group | {"hit_rate": sums.hit_rate})
 
 
+class FirstTokenOut(BaseModel):
+    turns: int = Field(description=f"Streamed turns, among those of the newest {TIMED_CALLS:,} calls.")
+    median_ms: float | None = Field(description="From the turn's arrival, with any wait for a warming.")
+
+
+class WarmingUsageOut(BaseModel):
+    """What warming ahead cost, and the time to the first token with and without it."""
+
+    calls: int
+    followed: int = Field(description="Warmings whose prompt a turn has read.")
+    unpriced_calls: int = Field(description="Warmings that the dollar figures leave out.")
+    followed_cost_usd: float | None = Field(description="Their turns would otherwise have paid most of this.")
+    unfollowed_cost_usd: float | None = Field(description="This is waste, unless a turn still follows.")
+    cold_with_warming: FirstTokenOut = Field(description="Turns whose warming met a first prompt or a break.")
+    cold_without_warming: FirstTokenOut = Field(description="Turns that met one themselves.")
+    already_warm: FirstTokenOut = Field(description="All other turns.")
+
+
 class UsagePage(Page[GroupOut]):
     total: SumsOut
+    warming: WarmingUsageOut | None = Field(
+        description="Null if nothing was warmed. The filters `purpose` and `cause` do not apply to it."
+    )
 
 
 class RunOut(BaseModel):

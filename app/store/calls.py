@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from sqlmodel import col, delete, func, literal_column, select, update
+from sqlmodel import and_, case, col, delete, func, literal_column, or_, select, update
 
 from app.store.tables import CallRow
 from app.store.tx import Tx
@@ -16,6 +16,9 @@ from app.values.turns import LedgerEntry
 FIGURES = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "cost_usd")
 _ESTIMATED = col(CallRow.estimated) == literal_column("1")
 """A partial index serves only a condition that is written out."""
+IS_WARMING = col(CallRow.purpose) == literal_column("'warm'")
+OF_A_TURN = or_(col(CallRow.purpose) == Purpose.TURN.value, and_(IS_WARMING, col(CallRow.followed) == 1))
+"""A warming that a turn followed is a part of that turn: it met the turn's break, and paid for its prompt."""
 
 
 class Detail(Value):
@@ -77,7 +80,21 @@ def book(tx: Tx, call: LedgerEntry, *, touched: bool) -> None:
 
 def credit(tx: Tx, session_id: str, key: int, turn_id: str) -> None:
     """Give the warming with this key the turn that followed it."""
-    tx.orm.run(update(CallRow).filter_by(session_id=session_id, key=key).values(turn_id=turn_id))
+    warming = update(CallRow).filter_by(session_id=session_id, key=key)
+    tx.orm.run(warming.values(turn_id=turn_id, followed=1))
+
+
+def turn_sums(call: Any, counted: Any) -> dict[str, Any]:
+    """Sum the input of a turn's `counted` calls, as if the turn had itself read what its warming did.
+
+    `call` has the ledger's columns. What a warming had to read is not among the turn's cached tokens.
+    """
+    warming = call.purpose == Purpose.WARM.value
+    cached = func.sum(call.cached_tokens - case((warming, call.input_tokens), else_=0)).filter(counted)
+    return {
+        "input_tokens": func.sum(call.input_tokens).filter(counted, ~warming),
+        "cached_tokens": case((cached < 0, 0), else_=cached),
+    }
 
 
 def count_since(tx: Tx, at: float, most: int) -> int:

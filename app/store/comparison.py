@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import Double, Text, and_, case, cast, col, distinct, func, literal, null, or_, select
 
+from app.store.calls import IS_WARMING, OF_A_TURN, turn_sums
 from app.store.orm import as_value, given
 from app.store.tables import CallRow, FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
@@ -17,7 +18,6 @@ from app.values.epochs import Epoch, Mode
 from app.values.guarded import CostBasis, UnitSums
 from app.values.parity import Cause
 from app.values.rollouts import VersionFigures
-from app.values.usage import UPKEEP
 
 CLOCK_SKEW = 60
 """Seconds by which replicas' clocks may differ."""
@@ -25,7 +25,10 @@ ANSWERED = ("completed", "requires_action")
 
 
 def by_version(tx: Tx, epoch: Epoch) -> dict[str, VersionFigures]:
-    """Return each version's figures, with the cost and the latency as they were paid and felt."""
+    """Return each version's figures, with the cost and the latency as they were paid and felt.
+
+    A turn's cost includes its warming, and its latency leaves out the wait for that.
+    """
     turn = _turns_since(epoch).c
     session = func.coalesce(turn.session_id, cast(turn.failure_id, Text))
     totals = sa.select(
@@ -97,7 +100,7 @@ def _turns_since(epoch: Epoch, basis: CostBasis = "base") -> sa.CTE:
         "answered": case((answered, 1), else_=0),
         "failed": case((answered, TurnRow.fell_back), else_=0),
         "score": case((answered, TurnRow.score)),
-        "total_ms": case((answered, TurnRow.total_ms)),
+        "total_ms": case((answered, TurnRow.total_ms - case((calls.warmed > 0, TurnRow.queued_ms), else_=0))),
         "warm_ms": case((and_(by_own_model, calls.cold == 0), col(TurnRow.total_ms) - TurnRow.queued_ms)),
         "compared_usd": case((by_own_model, case((by_note, calls.base_usd), else_=calls.compared_usd))),
         **{name: calls[name] for name in ("cached_tokens", "reported_tokens", "cost_usd", "unpriced")},
@@ -129,15 +132,17 @@ def _turns_since(epoch: Epoch, basis: CostBasis = "base") -> sa.CTE:
 def _calls_by_turn(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
     """Sum each turn's calls. A call is `cold` if it lost cache, or was a first one that found none."""
     call = _calls_since(epoch, basis).c
-    own, cached = call.purpose == Purpose.TURN.value, case((call.estimated == 0, call.cached_tokens))
+    warming, cached = call.purpose == Purpose.WARM.value, case((call.estimated == 0, call.cached_tokens))
+    own, tokens = or_(call.purpose == Purpose.TURN.value, warming), turn_sums(call, cached.is_not(None))
     found_none = and_(call.prefix != "extended", func.coalesce(cached, 0) == 0)
     return (
         sa.select(
             call.turn_id,
             call.session_id,
             func.max(call.version).label("version"),
-            func.sum(cached).label("cached_tokens"),
-            func.sum(call.input_tokens).filter(cached.is_not(None)).label("reported_tokens"),
+            tokens["cached_tokens"].label("cached_tokens"),
+            tokens["input_tokens"].label("reported_tokens"),
+            func.count().filter(warming).label("warmed"),
             func.sum(call.cost_usd).label("cost_usd"),
             func.count().filter(call.cost_usd.is_(None)).label("unpriced"),
             func.sum(call.base_cost_usd).label("base_usd"),
@@ -154,7 +159,8 @@ def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
     """Select the calls that count on this basis, each with its turn and the part of its cost to compare."""
     own = col(CallRow.purpose) == Purpose.TURN.value
     turn_id: Any = CallRow.turn_id
-    purposes, paid_for = [Purpose.TURN], col(CallRow.cause) == Cause.PROVIDER_REPORTED_MISS.value
+    counted, paid_for = OF_A_TURN, col(CallRow.cause) == Cause.PROVIDER_REPORTED_MISS.value
+    is_first = col(CallRow.prefix) == "new"
     if basis == "whole":
         # A summary or a ping counts with the turn before it. What a session's first call on a version lost,
         # and a summary before that call, are the one-time cost of the change.
@@ -162,17 +168,22 @@ def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
             "partition_by": CallRow.columns("session_id", "version"),
             "order_by": CallRow.id,
         }
-        turn_id = case((own, turn_id), else_=func.max(turn_id).filter(own).over(**so_far))
+        turn_id = case((OF_A_TURN, turn_id), else_=func.max(turn_id).filter(own).over(**so_far))
         recurring = col(CallRow.cause).in_([Cause.CACHE_EXPIRED.value, Cause.COMPRESSION.value])
-        paid_for = or_(paid_for, and_(recurring, func.count().filter(own).over(**so_far) > 1))
-        purposes += [Purpose.COMPACTION, *UPKEEP]
+        is_later = func.count().filter(own).over(**so_far) > case((IS_WARMING, 0), else_=1)
+        paid_for = or_(paid_for, and_(recurring, is_later))
+        is_first = or_(is_first, and_(own, func.lag(and_(IS_WARMING, is_first)).over(**so_far)))
+        between = (Purpose.COMPACTION, Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY)
+        counted = or_(counted, col(CallRow.purpose).in_([purpose.value for purpose in between]))
     # A rebuild also writes what the new prompt adds, at the same price as the tokens that it lost.
     lost_usd = col(CallRow.lost_usd)
     unread = func.coalesce(CallRow.prompt_tokens, CallRow.input_tokens) - CallRow.cached_tokens
     rewritten_usd = lost_usd * unread / func.nullif(CallRow.lost_tokens, 0)
     excused = case((col(CallRow.prefix) == "changed", rewritten_usd), else_=lost_usd)
     real = case(
-        (col(CallRow.prefix) == "new", CallRow.base_cost_usd),  # It may have had to write the shared prompt.
+        # The turn pays to read the prompt, so its warming adds only what a miss costs above that.
+        (IS_WARMING, case((paid_for, excused))),
+        (is_first, CallRow.base_cost_usd),  # It may have had to write the shared prompt.
         (paid_for, CallRow.cost_usd),
         else_=col(CallRow.cost_usd) - func.coalesce(excused, 0),
     )
@@ -184,8 +195,7 @@ def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
             *CallRow.columns("input_tokens", "cached_tokens", "cost_usd", "base_cost_usd"),
         )
         .filter_by(profile=epoch.profile, **given(session_id=epoch.session_id))
-        .where(col(CallRow.purpose).in_([purpose.value for purpose in purposes]))
-        .where(col(CallRow.at) >= epoch.created_at - CLOCK_SKEW)
+        .where(counted, col(CallRow.at) >= epoch.created_at - CLOCK_SKEW)
         .subquery()
     )
 

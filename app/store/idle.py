@@ -1,18 +1,19 @@
 """Reads what the ledger says about idle time, and stores the summaries that are made during it."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement
 from sqlmodel import and_, case, col, func, select, true
 
-from app.store.calls import decode_detail, decode_mode, decode_shape
+from app.store.calls import IS_WARMING, decode_detail, decode_mode, decode_shape
 from app.store.orm import as_value
 from app.store.tables import CallRow, HistoryIndexRow, IdleSummaryRow, SessionRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
-from app.values.calls import Mode, Purpose, Usage
+from app.values.calls import COMMITTED, Mode, Purpose, Usage
 from app.values.idle import Pause, Summary
 from app.values.parity import Cause
 from app.values.shapes import ShapedCall
@@ -68,21 +69,29 @@ def sample(tx: Tx, profile: str, now: float, settled_at: float, size: int) -> li
 
 
 def pauses(tx: Tx, sessions: list[str], now: float, shortest: float) -> list[Pause]:
-    """Return these sessions' long pauses, except those after a turn that could get no ping."""
-    following = [
-        func.lead(each).over(partition_by=CallRow.session_id, order_by=CallRow.columns("at", "id"))
-        for each in CallRow.columns("at", "prefix", "cached_tokens", "cause", "detail")
-    ]
-    next_at, prefix, cached, cause, detail = following
+    """Return these sessions' long pauses, except those after a turn that could get no ping.
+
+    Only a turn ends a pause, but a warming that comes before it is what finds the cache warm or cold.
+    """
+    order = CallRow.columns("at", "id")
+    prefix, cached, cause, detail = (
+        func.lead(each).over(partition_by=CallRow.session_id, order_by=order)
+        for each in CallRow.columns("prefix", "cached_tokens", "cause", "detail")
+    )
+    next_at = func.min(case((~IS_WARMING, CallRow.at))).over(
+        partition_by=CallRow.session_id, order_by=[each.desc() for each in order], rows=(None, -1)
+    )
     ended_at = select(SessionRow.ended_at).filter_by(id=CallRow.session_id).scalar_subquery()
     read_most = func.coalesce(2 * cached >= CallRow.input_tokens, true())
     returned = and_(next_at.is_not(None), func.coalesce(prefix, "") != "changed", read_most)
     turns = (
-        select(*CallRow.columns("awaits_tool", "ping_output_tokens"))
+        select(*CallRow.columns("purpose", "awaits_tool", "ping_output_tokens"))
         .add_columns((func.coalesce(next_at, ended_at, now) - CallRow.at).label("seconds"))
         .add_columns(returned.label("returned"))
-        .add_columns(case((cause == Cause.CACHE_EXPIRED.value, detail)).label("expiry"))
-        .where(_of_the_month(tx, sessions, now), CallRow.purpose == "turn")
+        .add_columns(
+            case((and_(cause == Cause.CACHE_EXPIRED.value, next_at.is_not(None)), detail)).label("expiry")
+        )
+        .where(_of_the_month(tx, sessions, now), col(CallRow.purpose).in_([each.value for each in COMMITTED]))
         .subquery()
     )
     long = turns.select().where(turns.c.seconds > shortest, turns.c.ping_output_tokens.is_not(None))
@@ -92,7 +101,7 @@ def pauses(tx: Tx, sessions: list[str], now: float, shortest: float) -> list[Pau
             bool(row["awaits_tool"]),
             _if_warm(row["expiry"]) is None if row["expiry"] else bool(row["returned"]),
         )
-        for row in tx.orm.rows(long)
+        for row in tx.orm.rows(long.where(turns.c.purpose == Purpose.TURN.value))
     ]
 
 
@@ -123,7 +132,10 @@ def is_mirrored(tx: Tx, session_id: str) -> bool:
 
 
 def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
-    """Return the last month's turns, pings and summaries, by session and time. `limit` drops the oldest."""
+    """Return the last month's turns, pings and summaries, by session and time. `limit` drops the oldest.
+
+    Each turn is given as it would have been without the warmings before it.
+    """
     mirrored = select(HistoryIndexRow.digest).filter_by(session_id=CallRow.session_id).exists()
     size = func.coalesce(CallRow.prompt_tokens, CallRow.input_tokens)
     columns: list[Any] = [
@@ -131,7 +143,7 @@ def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
             "id", "session_id", "profile", "client", "purpose", "version", "model", "mode", "at"
         ),
         *CallRow.columns(
-            "cache_write_tokens", "prefix", "cause", "awaits_tool", "ping_output_tokens", "shape"
+            "cache_write_tokens", "prefix", "cause", "awaits_tool", "ping_output_tokens", "shape", "followed"
         ),
         *(
             func.coalesce(each, 0).label(each.key)
@@ -147,11 +159,50 @@ def calls(tx: Tx, sessions: list[str], now: float, limit: int) -> list[Call]:
         select(*columns)
         .join_from(CallRow, SessionRow)
         .where(_of_the_month(tx, sessions, now), size > 0)
-        .where(col(CallRow.purpose).in_(["turn", "keep_warm", "idle_summary", "compaction"]))
+        .where(col(CallRow.purpose).in_(["turn", "warm", "keep_warm", "idle_summary", "compaction"]))
         .order_by(*(each.desc() for each in CallRow.columns("session_id", "at", "id")))
     )
-    rows = tx.orm.rows(query.limit(limit))[::-1]
+    rows = list(_without_warmings(tx.orm.rows(query.limit(limit))[::-1]))
     return [_call(row, before) for before, row in zip((None, *rows), rows, strict=False)]
+
+
+def _without_warmings(rows: list[Row]) -> Iterator[Row]:
+    """Yield the other rows, and give each turn what the warmings since the turn before it had met."""
+    warmings: dict[str, list[Row]] = {}
+    for row in rows:
+        row["if_warm"] = _if_warm(row["expiry"])
+        if row["purpose"] == Purpose.WARM:
+            warmings.setdefault(row["session_id"], []).append(row)
+        elif row["purpose"] == Purpose.TURN and (before := warmings.pop(row["session_id"], None)):
+            yield row | _one_verdict([*before, row]) | _one_usage(before[-1], row)
+        else:
+            yield row
+
+
+def _one_verdict(rows: list[Row]) -> Row:
+    """Return the verdict of a single call that meets all that these calls met."""
+    prefixes, causes = {row["prefix"] for row in rows}, [row["if_warm"] or row["cause"] for row in rows]
+    if "new" in prefixes:
+        return {"prefix": "new", "cause": None, "if_warm": None}
+    change = next((Cause(cause) for cause in causes if cause not in (None, Cause.CACHE_EXPIRED)), None)
+    expired = any(row["cause"] == Cause.CACHE_EXPIRED for row in rows)
+    return {
+        "prefix": "changed" if "changed" in prefixes else rows[-1]["prefix"],
+        "cause": Cause.CACHE_EXPIRED if expired else change,
+        "if_warm": change if expired else None,
+    }
+
+
+def _one_usage(warming: Row, turn: Row) -> Row:
+    """Return the figures that a turn takes over from its warming, if it has read that."""
+    if not warming["followed"]:
+        return {}
+    cached, written = min(warming["cached_tokens"], turn["cached_tokens"]), turn["cache_write_tokens"]
+    return {
+        "cached_tokens": cached,
+        "cache_write_tokens": None if written is None else written + turn["cached_tokens"] - cached,
+        "cost_usd": warming["cost_usd"] + turn["cost_usd"],
+    }
 
 
 def _call(row: Row, before: Row | None) -> Call:
@@ -161,7 +212,6 @@ def _call(row: Row, before: Row | None) -> Call:
         else math.inf,
         "mode": decode_mode(row["mode"]),
         "cached_tokens": min(row["cached_tokens"], row["input_tokens"]),
-        "if_warm": _if_warm(row["expiry"]),
     }
     shaped = as_value(row | {"shape": decode_shape(row["shape"])}, ShapedCall) if row["shape"] else None
     return as_value(row | {"shaped": shaped}, Call)

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
-from sqlmodel import col, func, or_, select, update
+from sqlmodel import col, func, or_, select, true, update
 
+from app.store.calls import IS_WARMING, OF_A_TURN, turn_sums
 from app.store.comparison import ANSWERED
 from app.store.orm import as_value, given
 from app.store.tables import CallRow, JobRow, RehearsalRow, RehearsedTurnRow, SessionRow, TurnRow
@@ -73,11 +74,13 @@ def failure_rate(tx: Tx, profile: str, tenants: Sequence[str] | None, codes: Seq
 
 
 def usage_of(tx: Tx, session_id: str, turn_id: str) -> RehearsedUsageOut:
-    """Return what the ledger has for a real turn's own calls."""
-    sums = [func.sum(each).label(each.name) for each in CallRow.columns(*RehearsedUsageOut.model_fields)]
-    query = (
-        select(*sums).select_from(CallRow).filter_by(session_id=session_id, turn_id=turn_id, purpose="turn")
-    )
+    """Return what the ledger has for a real turn's own calls, with its warming."""
+    sums: dict[str, Any] = turn_sums(CallRow, true()) | {
+        "output_tokens": func.sum(CallRow.output_tokens).filter(~IS_WARMING),
+        "cost_usd": func.sum(CallRow.cost_usd),
+    }
+    query = select(*[each.label(name) for name, each in sums.items()]).select_from(CallRow)
+    query = query.filter_by(session_id=session_id, turn_id=turn_id).where(OF_A_TURN)
     return RehearsedUsageOut(**tx.orm.rows(query)[0])
 
 

@@ -387,6 +387,7 @@ class CallRow(Table, table=True):
         partial("calls_by_break", "at", where="cause IS NOT NULL"),
         partial("calls_by_estimate", "key", where="estimated = 1"),
         partial("estimates_by_time", "at", where="estimated = 1"),
+        partial("warmings_by_time", "at", where="purpose = 'warm'"),
     )
     id: int = Field(sa_type=BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
     session_id: str | None = column(str, foreign_key="sessions.id", index=True)
@@ -423,6 +424,8 @@ class CallRow(Table, table=True):
     key: int | None = column(int)
     base_cost_usd: float | None = column(float)
     """For a stored session's turn, `pricing.base_cost`."""
+    followed: int | None = column(int)
+    """1 for a warming that a turn has read. Unlike `turn_id`, it outlives the session."""
 
 
 class IdleSummaryRow(Table, table=True):

@@ -92,7 +92,7 @@ def estimates(tx: Tx, since: float, length: int) -> dict[int, tuple[int, int]]:
 def breaks(tx: Tx, query: UsageQuery, order: BreakOrder, after: int | None, limit: int) -> list[Booking]:
     """Return a page of the calls that broke the cache. It follows the call with the id `after`."""
     place = [*_BREAK_ORDERS[order], _CALLS.id]
-    found = select(CallRow).where(_BROKE, *_conditions(query))
+    found = select(CallRow).where(_BROKE, *conditions(query))
     if after is not None:
         last = sa.select(*place).where(_CALLS.id == after).filter_by(**given(tenant=query.tenant))
         found = found.where(sa.tuple_(*place) < last.correlate(None).scalar_subquery())
@@ -117,19 +117,20 @@ def _ranked(query: UsageQuery, keys: list[Any], rank: Rank) -> Query:
 def _summed(query: UsageQuery, keys: list[Any]) -> Query:
     """Select the sums of the calls that the query asks for, grouped by `keys`."""
     figures = (figure.label(name) for name, figure in _SUMS.items())
-    return sa.select(*keys, *figures).where(*_conditions(query)).group_by(*keys)
+    return sa.select(*keys, *figures).where(*conditions(query)).group_by(*keys)
 
 
-def _conditions(query: UsageQuery) -> list[Any]:
+def conditions(query: UsageQuery) -> list[Any]:
+    """Return what a row of the ledger must meet to be among the calls that the query asks for."""
     names = ("tenant", "profile", "session_id", "cause", "purpose", "client")
-    conditions = [_CALLS[name] == value for name in names if (value := getattr(query, name)) is not None]
+    found = [_CALLS[name] == value for name in names if (value := getattr(query, name)) is not None]
     if query.since is not None:
-        conditions.append(_CALLS.at >= query.since)
+        found.append(_CALLS.at >= query.since)
     if query.until is not None:
-        conditions.append(_CALLS.at < query.until)
+        found.append(_CALLS.at < query.until)
     if query.user is not None:
-        conditions.append(_CALLS.session_id.in_(select(SessionRow.id).filter_by(user_id=query.user)))
-    return conditions
+        found.append(_CALLS.session_id.in_(select(SessionRow.id).filter_by(user_id=query.user)))
+    return found
 
 
 def _read(tx: Tx, query: Query) -> list[Sums]:

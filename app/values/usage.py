@@ -8,6 +8,8 @@ from app.values.calls import Purpose
 
 UPKEEP = (Purpose.KEEP_WARM, Purpose.WARM, Purpose.IDLE_SUMMARY)
 """Without a cache there would be no such calls, so all that they cost comes off its saving."""
+TIMED_CALLS = 5000
+"""First-token times are those of the turns behind so many of the newest calls."""
 
 
 class Dimension(StrEnum):
@@ -94,6 +96,25 @@ def added_by(dimension: Dimension, parts: Sequence[Sums]) -> dict[str, Sums]:
     return {value: added([part for part in parts if part.group[dimension] == value]) for value in values}
 
 
+class FirstToken(Value):
+    turns: int
+    median_ms: float | None
+
+
+class WarmingReport(Value):
+    """What warming ahead cost and gained. `schemas.usage.WarmingUsageOut` explains the fields."""
+
+    calls: int
+    followed: int
+    unpriced_calls: int
+    followed_cost_usd: float | None
+    unfollowed_cost_usd: float | None
+    cold_with_warming: FirstToken
+    cold_without_warming: FirstToken
+    already_warm: FirstToken
+
+
 class UsageReport(Value):
     rows: list[Sums]
     total: Sums
+    warming: WarmingReport | None

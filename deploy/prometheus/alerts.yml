@@ -2,15 +2,16 @@ groups:
   - name: warmprefix
     rules:
       # Only of models that report cached tokens, so that a silent provider does not look like a miss.
+      # Warmings count, because they meet the misses that their turns would have met.
       - record: profile:warmprefix_input_tokens:rate30m
         expr: |
           sum by (profile) (
-            rate(warmprefix_tokens_total{kind="input", purpose="turn"}[30m])
-            and ignoring (kind) rate(warmprefix_tokens_total{kind="cached", purpose="turn"}[30m])
+            rate(warmprefix_tokens_total{kind="input", purpose=~"turn|warm"}[30m])
+            and ignoring (kind) rate(warmprefix_tokens_total{kind="cached", purpose=~"turn|warm"}[30m])
           )
 
       - record: profile:warmprefix_cached_tokens:rate30m
-        expr: sum by (profile) (rate(warmprefix_tokens_total{kind="cached", purpose="turn"}[30m]))
+        expr: sum by (profile) (rate(warmprefix_tokens_total{kind="cached", purpose=~"turn|warm"}[30m]))
 
       # A profile is compared with its own past, because a good hit rate depends on how long its chats are.
       # The floor of 50 tokens a second, 90,000 in the half hour, keeps a few first turns from firing it.

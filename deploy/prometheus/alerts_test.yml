@@ -6,6 +6,26 @@ rule_files:
 evaluation_interval: 1m
 
 tests:
+  - name: misses that warmings meet lower the hit rate too
+    interval: 1m
+    input_series:
+      - series: warmprefix_tokens_total{profile="warmed", model="a", purpose="turn", kind="input"}
+        values: 0+10000x300
+      - series: warmprefix_tokens_total{profile="warmed", model="a", purpose="turn", kind="cached"}
+        values: 0+9000x300
+      - series: warmprefix_tokens_total{profile="warmed", model="a", purpose="warm", kind="input"}
+        values: 0x180 8000+8000x119
+      - series: warmprefix_tokens_total{profile="warmed", model="a", purpose="warm", kind="cached"}
+        values: 0x300
+    alert_rule_test:
+      - alertname: WarmprefixHitRateFalling
+        eval_time: 240m
+        exp_alerts:
+          - exp_labels: {profile: warmed, severity: warning}
+            exp_annotations:
+              summary: The hit rate of profile warmed has fallen to 50%.
+              description: The console's overview shows which cause is losing the tokens.
+
   - name: only a busy profile whose hit rate falls and stays down fires
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import Query
 
 from app.routers.http.deps import PAGE, CallerDep, Cursor, Limit, ServicesDep, numeric
@@ -28,7 +29,7 @@ async def get_usage(
     grouped, skipped = query.replace(group_by=dimensions(group_by or ["day"])), numeric(cursor) or 0
     report = await services.ledger.report(grouped, skipped, limit + 1)
     page = page_of(report.rows, limit, GroupOut.of, lambda row: skipped + limit)
-    return page | {"total": GroupOut.of(report.total)}
+    return page | {"total": GroupOut.of(report.total), "warming": msgspec.to_builtins(report.warming)}
 
 
 @router.get("/breaks", response_model=Page[BreakOut])

@@ -8,14 +8,15 @@ from cachetools import LRUCache
 
 from app.services.core import Core
 from app.services.relay.savings import MAX_CALLS, Savings
-from app.store import epochs, insights, profiles, sessions, usage
+from app.store import epochs, insights, profiles, sessions, usage, warmings
 from app.store.tx import Tx
 from app.values.base import Value
+from app.values.calls import Purpose
 from app.values.epochs import Epoch
 from app.values.insights import Booking, Period, SessionSums
 from app.values.relay import Saving
 from app.values.sessions import Session
-from app.values.usage import UPKEEP, BreakOrder, Dimension, Rank, Sums, UsageQuery, added, added_by
+from app.values.usage import BreakOrder, Dimension, Rank, Sums, UsageQuery, WarmingReport, added, added_by
 
 _HOUR = 3600
 _SETTLING = _HOUR
@@ -46,6 +47,7 @@ class Overview(Value):
     epochs: list[Epoch]
     clients: list[Sums]
     savings: list[Saving]
+    warming: WarmingReport | None
     most_replayed: int = MAX_CALLS
 
     @property
@@ -65,7 +67,8 @@ class Overview(Value):
     @property
     def kept_warm(self) -> list[str]:
         """The profiles that paid for pings or idle summaries."""
-        upkeep = [sums for sums in self._groups if sums.group[Dimension.PURPOSE] in UPKEEP]
+        idle = (Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY)
+        upkeep = [sums for sums in self._groups if sums.group[Dimension.PURPOSE] in idle]
         return list(added_by(Dimension.PROFILE, upkeep))
 
     @property
@@ -143,6 +146,7 @@ class Insights:
                 [epoch for epoch in recent if epoch.created_at >= first and epoch.session_id is None],
                 usage.breaks_by_client(tx, whole, _CLIENTS_LISTED),
                 savings,
+                warmings.report(tx, whole),
             )
 
         overview = await self._database.read(read)

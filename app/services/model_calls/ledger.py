@@ -13,7 +13,7 @@ from app.services.model_calls.estimates import RecentPrompts
 from app.services.model_calls.reservations import Reservations, end_reservation
 from app.services.model_calls.settle import ModelCall, Settled
 from app.services.runtime.metrics import Metrics
-from app.store import calls, sessions, spending, usage
+from app.store import calls, sessions, spending, usage, warmings
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.insights import Booking
@@ -137,13 +137,16 @@ class Ledger:
                 "unexplained cache break in session %s: %s", entry.session_id, entry.verdict.divergence
             )
 
+    def count_followed(self) -> None:
+        """Show in the metrics that a turn has read a warming."""
+        self._metrics.followed.inc()
+
     async def report(self, query: UsageQuery, offset: int = 0, limit: int = 1000) -> UsageReport:
         """Return a page of the groups, and the total over all of them."""
 
         def read(tx: Tx) -> UsageReport:
-            return UsageReport(
-                usage.sums(tx, query, offset, limit), usage.sums(tx, query.replace(group_by=()))[0]
-            )
+            [total] = usage.sums(tx, query.replace(group_by=()))
+            return UsageReport(usage.sums(tx, query, offset, limit), total, warmings.report(tx, query))
 
         return await self._database.read(read)
 

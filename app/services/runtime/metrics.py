@@ -71,6 +71,7 @@ class Metrics:
             "warm_cache_lookups", "Lookups in the in-memory cache of logs.", "profile", "result"
         )
         self.fallbacks = self.counter("fallbacks", "Moves of a session to its profile's fallback.", "profile")
+        self.followed = self.counter("warmings_followed", "Warmings whose prompt a turn has read.")
         self.store_errors = self.counter("store_errors", "Failed database reads and writes.")
         self.epoch = self.gauge("refresh_epoch", "The profile's newest refresh epoch.", "profile")
         self.automatic_rollbacks = self.counter(

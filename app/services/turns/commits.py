@@ -39,6 +39,8 @@ class Commits:
         self.conversations.remember(stored, saved)
         if progress.call is not None:
             self.ledger.count(progress.call)
+            if _warming_read(stored.state, progress.call.entry) is not None:
+                self.ledger.count_followed()
         return saved, turn
 
     async def save_round(self, lease: Lease, stored: Conversation, progress: Progress) -> Conversation:

@@ -55,6 +55,7 @@ def upgrade() -> None:
     _draw_shares_by_user()
     _number_sources()
     _add_figures_of_versions()
+    _add_warmings()
     op.create_table(
         "erasures",
         sa.Column("tenant", sa.Text, primary_key=True),
@@ -163,6 +164,12 @@ def _add_figures_of_versions() -> None:
     op.create_index(
         "turns_with_feedback", "turns", ["id", "session_id"], sqlite_where=scored, postgresql_where=scored
     )
+
+
+def _add_warmings() -> None:
+    op.add_column("calls", sa.Column("followed", sa.BigInteger))
+    warm = sa.text("purpose = 'warm'")
+    op.create_index("warmings_by_time", "calls", ["at"], sqlite_where=warm, postgresql_where=warm)
 
 
 def _add_rehearsals() -> None:
