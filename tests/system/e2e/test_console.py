@@ -32,6 +32,7 @@ def page(browser):
     faults = []
     with browser.new_context() as context:
         context.clock.install()
+        context.route("**/warm", lambda warming: warming.abort())  # or their number would depend on time
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -71,7 +72,8 @@ def soon(locator):
 
 def test_a_newcomer_chats_edits_refreshes_and_sees_the_break(world, page):
     world.settings["admin_keys"] = "ops:admin-key"
-    world.expect_break("the refresh")
+    world.expect_break("the refresh", purpose="warm")
+    page.context.unroute("**/warm")
     sign_in(page, world.url)
     assert page.evaluate("document.cookie") == ""
     with page.expect_response("**/console/chat/warm"):
