@@ -10,6 +10,7 @@ import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -30,42 +31,50 @@ class Meter:
     """
 
     def __init__(self):
-        self._work = None
+        self._measuring = False
         self._uses = []
-        self._allocated = 0
+        self._lines = self._bytes = self._allocated = 0
+        # While memory is traced, each allocation is slow, and that includes binding a method for each line.
+        self._tracer = self._on_line
 
     def measure(self, action):
-        work = self._work = Counter()
+        self._lines = self._bytes = 0
+        self._measuring = True
         tracemalloc.start()
         try:
             action()
         finally:
-            self._work = None
+            self._measuring = False
             tracemalloc.stop()
         uses, self._uses = self._uses, []
-        work["regex steps"] = sum(steps(pattern, text, anchored=anchored) for pattern, text, anchored in uses)
-        return work
+        regex_steps = sum(steps(pattern, text, anchored=anchored) for pattern, text, anchored in uses)
+        return Counter({"lines": self._lines, "regex steps": regex_steps, "bytes": self._bytes})
 
     def on_regex(self, *use):
-        if self._work is not None:
+        if self._measuring:
             self._uses.append(use)
 
     def on_call(self, frame, event, _):
-        file = frame.f_code.co_filename
-        if self._work is None or not file.startswith(_COUNTED) or "simulator" in file[len(_APP) :]:
+        if not self._measuring or not _is_counted(frame.f_code.co_filename):
             return None
         tracemalloc.reset_peak()
         self._allocated = tracemalloc.get_traced_memory()[0]
-        return self._on_line
+        return self._tracer
 
     def _on_line(self, frame, event, _):
-        if (work := self._work) is not None:
+        if self._measuring:
             allocated, peak = tracemalloc.get_traced_memory()
-            work["lines"] += 1
-            work["bytes"] += max(peak - self._allocated, 0)
+            self._lines += 1
+            if peak > self._allocated:
+                self._bytes += peak - self._allocated
             tracemalloc.reset_peak()
             self._allocated = allocated
-        return self._on_line
+        return self._tracer
+
+
+@cache
+def _is_counted(file):
+    return file.startswith(_COUNTED) and "simulator" not in file[len(_APP) :]
 
 
 @contextmanager
