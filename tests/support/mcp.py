@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.process import python_module
+
 ROOT = Path(__file__).parents[2]
 TIME_SERVER = "mcp-server-time==2026.10.19"
 
@@ -111,7 +113,10 @@ def time_server_command():
     with environment.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (python.exists() and stamp.exists() and stamp.read_text() == TIME_SERVER):
-            subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
-            subprocess.run([python, "-m", "pip", "install", "--quiet", TIME_SERVER], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "venv", "--clear", "--without-pip", environment], check=True
+            )
+            pip = [sys.executable, "-m", "pip", "--python", python]
+            subprocess.run([*pip, "install", "--quiet", TIME_SERVER], check=True)
             stamp.write_text(TIME_SERVER)
-    return [str(python), "-m", "mcp_server_time", "--local-timezone", "UTC"]
+    return [*python_module("mcp_server_time", str(python)), "--local-timezone", "UTC"]

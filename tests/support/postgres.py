@@ -56,7 +56,9 @@ class Postgres:
         """Create a database, empty or as a copy of the one with that URL, and return its URL."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
+            # From version 15 on, a copy goes through the write-ahead log by default, which is slower.
+            strategy = "STRATEGY FILE_COPY" if connection.info.server_version >= 150000 else ""
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]} {strategy}")
         return self._url(name)
 
     def drop_database(self, url: str) -> None:

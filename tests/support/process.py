@@ -18,14 +18,15 @@ _NOT_INHERITED = ("WARMPREFIX_", "OPENAI_", "ANTHROPIC_")
 _FEW_COLLECTIONS = "import atexit, gc; gc.set_threshold(500_000); atexit.register(gc.freeze)\n"
 
 
-def python_program(source):
+def python_program(source, python=sys.executable):
     """Return the command for a program. Collecting garbage would take half the time of importing an SDK."""
-    return sys.executable, "-c", _FEW_COLLECTIONS + source
+    return python, "-c", _FEW_COLLECTIONS + source
 
 
-def python_module(name):
+def python_module(name, python=sys.executable):
     """Return a command like `python -m name`, which collects garbage as seldom as `python_program`."""
-    return python_program(f"import runpy; runpy.run_module({name!r}, run_name='__main__', alter_sys=True)")
+    source = f"import runpy; runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
+    return python_program(source, python)
 
 
 class ServiceProcess:
