@@ -47,7 +47,7 @@ example: $(call env,run) ## Run the support chat on http://127.0.0.1:8080
 
 # A third worker uses the time in which the others wait for a disk or a process.
 test: $(call env,test) ## Run the tests that need only Python
-	$(call bin,test)/python -m pytest -n 3 $(SLOW) $(ARGS)
+	$(call bin,test)/python -m pytest -n 3 --dist worksteal $(SLOW) $(ARGS)
 
 lint: $(call env,lint) ## Check style, types, import layers and the OpenAPI document
 	$(call bin,lint)/ruff check .
@@ -66,11 +66,12 @@ test-model: $(call env,test) $(LLAMA_SERVER) $(TEST_MODEL) $(THIN_MODEL) ## Test
 	$(call bin,test)/python -m pytest tests/system/model $(ARGS)
 
 test-postgres: $(call env,test) ## Run the store and concurrency tests on PostgreSQL
-	$(call bin,test)/python -m pytest -n 3 -m store --database postgresql \
+	$(call bin,test)/python -m pytest -n 3 --dist worksteal -m store --database postgresql \
 		$(SLOW) $(ARGS)
 
 test-e2e: $(call env,e2e) $(FRONTEND) $(GENERATORS) ## Test installs, real and generated clients, Schemathesis, Chromium and Prometheus
-	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile tests/system/e2e $(ARGS)
+	PATH="$(call bin,e2e):$$PATH" $(call bin,e2e)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
+		tests/system/e2e $(ARGS)
 
 # The agents would call home, so they run in a network namespace that has only loopback.
 test-clients: $(call env,e2e) $(AGENTS) ## Run Claude Code, Codex, opencode and the SDKs, direct and relayed
