@@ -33,6 +33,7 @@ def test_the_chat_box_cannot_write_in_a_users_session(world):
     path = f"/console/sessions/{world.session()}"
     assert 'name="message"' not in shown(world.http.get(path))
     assert "only in sessions that it began" in shown(world.http.post(path, data={"message": "Hi"}), 409)
+    assert world.http.post(f"{path}/warm").status_code == 409
     assert world.sim.requests == []
 
 
