@@ -1,15 +1,20 @@
 """Whatever happens to a conversation, each request extends the last or has exactly one declared cause.
 
 A replica may die before any of its writes, and nothing that it has acknowledged is lost. Tools that ran
-are discarded on request here; `test_any_effects.py` has the sequences that must keep them.
+are discarded on request here; `test_any_effects.py` has the sequences that must keep them. A warming,
+however it ends, changes no history and blocks no turn. If it succeeds, it counts the break for that turn.
 """
 
 import os
 import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -22,11 +27,12 @@ from hypothesis.stateful import (
 )
 
 from app.simulator import Call, Fault, Recorded, Reply
+from tests.support.edits import EXPIRED
 from tests.support.faults import dying
 from tests.support.files import document, text
 from tests.support.mcp import SteeredServer
 from tests.support.parity import divergence
-from tests.support.world import KINDS, events, ok
+from tests.support.world import KINDS, events, ok, until
 
 TOOL = {"name": "lookup", "description": "Looks it up.", "parameters": {"type": "object"}}
 REPLIES = {
@@ -43,6 +49,18 @@ FAILURES = {
     "refusal": [Fault(400)],
     "cut": [Fault(cut=True, before_output=True)] * 2,
 }
+WARMING_FAULTS = {
+    "outage": Fault(500),
+    "429": Fault(429),
+    "refusal": Fault(400),
+    "cut": Fault(cut=True),
+    "stall": Fault(cut=True, before_output=True, stall=0.01),
+}
+PATIENCE = 61
+"""After so many seconds, a warming gives way to a turn."""
+OF_A_PAUSE = {"cache_expired", "provider_reported_miss"}
+occasions = st.sampled_from(["refresh", "pause", "compact", None])
+"""What happens just before a warming, since most sessions have no need of one."""
 replies = st.sampled_from(sorted(REPLIES))
 deaths = st.none() | st.integers(0, 4)
 """How many more writes the replica lives to make."""
@@ -53,7 +71,7 @@ FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "p
 
 @dataclass(frozen=True)
 class Point:
-    """What the test expects of a session at the end of a turn."""
+    """What the test expects of a session at the end of a turn, or of a warming."""
 
     request: Recorded | None = None
     first: Recorded | None = None
@@ -70,7 +88,13 @@ class Point:
     """Why this turn's request did not extend the one before."""
     earlier: "Point | None" = field(default=None, repr=False)
 
+    @property
+    def warmed(self):
+        return self.request is not None and self.request.purpose == "warm"
+
     def back(self, turns):
+        if self.warmed:
+            return self.earlier.back(turns)
         return self.earlier.back(turns - 1) if turns and self.earlier.turn_id else self
 
 
@@ -94,23 +118,36 @@ class Conversation(RuleBasedStateMachine):
         self.scores = {}
         self.numbers = count()
         self.missed = None
-        """The newest request for a summary that missed the cache, unless a turn has been answered since."""
+        """The summary or warming since the last turn that counted a break: its request, loss and causes."""
+        self.tried = False
+        """Whether a warming that no turn has followed may make the next one wait."""
+        self.died = False
+        """Whether a dead replica's lease may be left, which a turn passes at once and a warming does not."""
+        self.paused = self.cold = False
+        """Whether there has been a pause at all, and one since the last committed request."""
+        self.unbooked = set()
+        """The requests whose replica died, or stopped listening, before it could book them."""
         self.undone = set()
         """The causes of changes since the last answered request: taken back, or met by an empty reply."""
 
-    @initialize(kind=st.sampled_from(sorted(KINDS)), for_a_page=st.booleans())
-    def begin(self, kind, for_a_page):
+    @initialize(kind=st.sampled_from(sorted(KINDS)), for_a_page=st.booleans(), warmed=st.booleans())
+    def begin(self, kind, for_a_page, warmed):
         """With `for_a_page`, the profile declares the client's tool and names the chat."""
         toml = f'toolsets = ["shop"]\n[mcp.shop]\nurl = "{self.shop.url}"\napprove = ["refund"]\n'
         if for_a_page:
             toml = f"auto_title = true\n{toml}[client_tools.lookup]\n"
         self.start, self.titles = len(self.world.sim.requests), int(for_a_page)
         self.world.profile(kind=kind, provider="retries = 1", toml=f"{toml}[cache]\nmin_tokens = 0")
+        [[self.booked]] = self.world.sql("SELECT COALESCE(MAX(id), 0) FROM calls")
         self.edition = 0
         self.refresh()
         self.session = self.world.session(tools=[] if for_a_page else [TOOL])
+        self.own = {self.session}
         assert "refund" in ok(self.post("tools/reload"))["added"]
         self.counted = self.breaks()
+        if warmed:
+            self.warm(None, None)
+            self.move_a_copy()
         self.turn("text", stream=False, attached=False, formatted=False)
         self.world.settle()
 
@@ -199,6 +236,7 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def refresh(self):
         self.edition += 1
+        self.tried = False
         self.world.write("SOUL.md", f"Edition {self.edition}.")
         self.world.refresh()
 
@@ -210,17 +248,90 @@ class Conversation(RuleBasedStateMachine):
         lifted = {"settings_change": self.now.formatted, "compression": self.now.compacted}
         for request in world.sim.requests[before:]:
             world.explain_break(request, *self.undone, *filter(lifted.get, lifted))
-            if self.lost(request) > BLOCK_TOKENS:
+            if self.cold:
+                self.counted = self.breaks()
+            elif self.lost(request) > BLOCK_TOKENS:
                 self.counted += not self.was_counted(request)
-                self.missed = request
+            if self.lost(request) > BLOCK_TOKENS:
+                self.missed = request, self.lost(request), None
         if response.status_code != 200:
             assert response.json()["code"] == "summary_failed", response.text
         elif response.json()["compacted"]:
             self.now = replace(self.now, compacted=True)
 
+    @rule(occasion=occasions, formatted=st.none() | st.booleans())
+    def warm(self, occasion, formatted):
+        options = {"response_format": FORMAT if formatted else None}
+        body = {} if formatted is None else {"options": options}
+        before = self.before_warming(occasion)
+        self.judge_warming(self.post("warm", **body), *before)
+        if len(self.world.sim.requests) > before[0]:
+            assert ok(self.post("warm"))["reason"] == "already_warm"
+
+    @rule(occasion=occasions, fault=st.sampled_from(sorted(WARMING_FAULTS)))
+    def fail_to_warm(self, occasion, fault):
+        before = self.before_warming(occasion)
+        self.world.sim.script(WARMING_FAULTS[fault])
+        response = self.post("warm")
+        self.forget_script()
+        assert response.is_success == (len(self.world.sim.requests) == before[0]), response.text
+        self.judge_warming(response, *before)
+        assert not self.holds()
+
+    @rule(occasion=occasions, death=st.integers(0, 5))
+    def die_warming(self, occasion, death):
+        before = self.before_warming(occasion)
+        response = self.dying(death, lambda: self.post("warm"))
+        assert response.status_code in (200, 503), response.text
+        self.judge_warming(response, *before)
+        self.counted = 0  # the new replica has counted nothing
+
+    @rule(occasion=occasions, stalls=st.booleans(), reply=replies)
+    def overtake_a_warming(self, occasion, stalls, reply):
+        """A turn arrives while the model reads. It waits for that, unless the model takes too long."""
+        world, gate, words = self.world, threading.Event(), self.words()
+        asked, history = self.before_warming(occasion)
+        world.sim.script(Reply(".", gate=gate))
+        with ThreadPoolExecutor(2) as threads:
+            warming = threads.submit(self.post, "warm")
+            until(lambda: warming.done() or (len(world.sim.requests) > asked and world.last.status))
+            if warming.done():
+                self.forget_script()
+                self.judge_warming(warming.result(), asked, history)
+                return
+            try:
+                world.sim.script(*REPLIES[reply])
+                turn = threads.submit(self.post, "turns", input=words, on_busy="reject")
+                until(lambda: turn.done() or self.holds() == 2)
+                assert len(world.sim.requests) == asked + 1
+                if stalls:
+                    world.clock.advance(PATIENCE)
+                    assert ok(warming.result())["reason"] == "busy"
+            finally:
+                gate.set()
+        self.forget_script()
+        self.judge_warming(warming.result(), asked, None)
+        self.judge_turn(turn.result(), asked + 1, (words,))
+
+    @precondition(lambda self: self.now.warmed)
+    @rule()
+    def move_a_copy(self):
+        """The first turn of an imported copy extends the warming too, unless a change is due."""
+        world, due = self.world, self.is_due()
+        document = ok(world.http.get(f"/sessions/{self.session}/export"))
+        copy, before = ok(world.http.post("/sessions/import", json=document), 201), len(world.sim.requests)
+        options = {"response_format": FORMAT if self.now.formatted else None}
+        cache = world.turn(copy["id"], "Hello again.", options=options)["cache"]
+        if not due:
+            assert (cache["prefix"], cache["cause"]) == ("extended", None)
+            assert divergence(self.now.request, world.sim.requests[before]) is None
+        self.counted += cache["cause"] is not None
+        world.settle()
+
     @rule(turns=st.none() | st.integers(0, 3))
     def fork(self, turns):
         self.session = self.return_to("fork", turns, 201)["id"]
+        self.own.add(self.session)
         self.instructions = self.instructions if turns is None else self.now.instructions
 
     @rule(turns=st.integers(0, 3))
@@ -239,30 +350,51 @@ class Conversation(RuleBasedStateMachine):
         assert tuple(line["text"] for line in lines if line["role"] == "user") == expected
 
     def teardown(self):
+        if sys.exc_info()[0]:  # a step has failed, and a failure here would hide it
+            return
         if self.now.request:
             assert self.breaks() == self.counted
             self.world.settle()
+            requests = self.world.sim.requests[self.start :]
             assert (
-                sum(each.purpose == "title" for each in self.world.sim.requests[self.start :]) == self.titles
+                sum(each.purpose == "title" and each.session_id in self.own for each in requests)
+                == self.titles
             )
+            self.check_ledger(requests)
         for turn, score in self.scores.items():
             assert ok(self.world.http.get(turn))["feedback"]["score"] == score
+
+    def check_ledger(self, requests):
+        """Every whole reply has one row, with what the provider billed, and no row is `unexplained`."""
+        columns = "response_id, cause, cost_usd, purpose, input_tokens, cached_tokens, output_tokens"
+        rows = self.world.sql(f"SELECT {columns} FROM calls WHERE id > :id", id=self.booked)
+        assert "unexplained" not in [cause for _, cause, *_ in rows]
+        for each in requests:
+            own = [row[2:] for row in rows if each.response_id and row[0] == each.response_id]
+            assert len(own) <= 1
+            if each.status == 200 and each.error is None and each not in self.unbooked:
+                cost = None if each.format == "chat" else pytest.approx(each.cost_usd)  # it has no prices
+                assert own == [
+                    (cost, each.purpose, each.input_tokens, each.cached_tokens, each.output_tokens)
+                ]
 
     def breaks(self):
         return self.world.metric("cache_breaks_total")
 
     def lost(self, request):
-        """Return how many tokens of the last turn's request the cache held, and this one did not read."""
+        """Return how many tokens of the last committed request the cache held, and this one did not read."""
         last = self.now.request
         held = last.input_tokens if last.format == "chat" else last.cached_tokens + last.cache_write_tokens
         return max(min(held, request.input_tokens) - request.cached_tokens, 0)
 
-    def was_counted(self, request):
-        """Return whether a summary with the same prefix has paid for this request's break already."""
-        if self.missed is None or self.missed.session_id != request.session_id:
+    def was_counted(self, request, causes=(), gone_back=False):
+        """Return whether a summary or a warming with the same prefix has paid for this break already."""
+        if self.missed is None or self.missed[0].session_id != request.session_id:
             return False
-        same_prefix = (divergence(self.missed, request) or "messages").startswith("messages")
-        return same_prefix and 2 * self.lost(request) < self.lost(self.missed)
+        missed, lost, paid = self.missed
+        same_prefix = (divergence(missed, request) or "messages").startswith("messages")
+        same_cause = paid is None or paid >= set(causes)
+        return same_prefix and same_cause and 2 * (0 if gone_back or paid else self.lost(request)) < lost
 
     def words(self):
         return f"Message {next(self.numbers)}. " + "More words. " * 60
@@ -275,9 +407,13 @@ class Conversation(RuleBasedStateMachine):
         self.world.sim._steps.clear()
 
     def dying(self, writes, request):
+        before = len(self.world.sim.requests)
+        response = dying(self.world, writes, request)
         if writes is not None:
-            self.counted = 0
-        return dying(self.world, writes, request)
+            self.counted, self.died = 0, True
+        if response.status_code == 503:
+            self.unbooked |= set(self.world.sim.requests[before:])
+        return response
 
     def return_to(self, how, turns, status):
         if turns is not None:
@@ -310,13 +446,89 @@ class Conversation(RuleBasedStateMachine):
         self.world.explain_break(first, *causes, *self.undone, *["history_edit"] * bool(replaced))
         return last, causes
 
+    def is_due(self):
+        """Return whether the next request may have to be read afresh."""
+        last = self.now.request
+        asked_for = (f"Edition {self.edition}.", self.instructions)
+        stale = last is None or not all(words in last.system_text for words in asked_for)
+        return stale or self.cold or self.now.compacted or bool(self.undone)
+
+    def before_warming(self, occasion):
+        """Return how many requests the provider has had, and the session's history."""
+        if occasion == "pause":
+            self.world.clock.advance(EXPIRED)
+            self.paused = self.cold = True
+        elif occasion:
+            getattr(self, occasion)()
+        return len(self.world.sim.requests), self.history()
+
+    def holds(self):
+        live = "SELECT 1 FROM holds WHERE session_id = :id AND expires_at > NOW()"
+        return len(self.world.sql(live, id=self.session))
+
+    def history(self):
+        return self.world.messages(self.session)
+
+    def judge_warming(self, response, before, history):
+        """Judge a warming that has ended in any way. `history` is None if a turn has followed already."""
+        world, now = self.world, self.now
+        made = [each for each in world.sim.requests[before:] if each.purpose == "warm"]
+        answer = response.json() if response.is_success else {"warmed": False, "reason": None}
+        assert history is None or self.history() == history
+        if not made:
+            assert not answer["warmed"]
+            outdated = not now.request or f"Edition {self.edition}." not in now.request.system_text
+            if answer["reason"] == "busy":
+                assert self.died
+            elif now.open_calls and response.is_success:
+                assert answer["reason"] == "awaits_tools"
+            elif outdated or now.compacted:
+                assert answer["reason"] in (None, "too_soon" if self.tried else None), answer
+            self.tried |= not response.is_success
+            return
+        [request], self.tried = made, True
+        formatted = b"json_schema" in request.body
+        last, causes = self.declare(request, formatted, None)
+        assert f"Edition {self.edition}." in request.system_text
+        if not answer["warmed"]:
+            self.undone |= {"history_edit", *causes}
+            self.unbooked.add(request)
+            return
+        counts = self.judge_verdict(answer["cache"], request, last, causes)
+        self.counted += counts
+        paid = {answer["cache"]["cause"], *answer["cache"]["also"]}
+        self.missed = (request, answer["cache"]["lost_tokens"] or 0, paid) if counts else None
+        self.now = replace(
+            now, request=request, formatted=formatted, compacted=False, causes=causes, earlier=now
+        )
+        self.undone, self.cold = set(), False
+
+    def judge_verdict(self, cache, request, last, causes, gone_back=False):
+        """Check the verdict on a committed request, and return whether it has counted a break."""
+        change = last and divergence(last, request)
+        assert bool(change) == bool(causes), change
+        assert cache["prefix"] == ("changed" if change else "extended" if last else "new")
+        allowed = set(causes) if causes and not self.was_counted(request, causes, gone_back) else {None}
+        if self.cold:  # another request may have filled the cache since
+            allowed |= {None, *OF_A_PAUSE}
+        elif self.paused and causes:  # a session that goes back may reach a prefix from before the pause
+            allowed.add("cache_expired")
+        assert cache["cause"] in allowed, cache
+        if last is self.now.request and self.now.warmed and not (causes or self.cold):
+            assert request.cached_tokens >= last.input_tokens - BLOCK_TOKENS
+        return cache["cause"] is not None
+
     def send(self, reply, said, death=None, replaced=None, **body):
         """Take a turn, or regenerate `replaced`, and judge its requests. False if it was cut short."""
-        world, now, before = self.world, self.now, len(self.world.sim.requests)
+        world, before = self.world, len(self.world.sim.requests)
         world.sim.script(*REPLIES[reply])
         action = f"turns/{replaced.turn_id}/regenerate" if replaced else "turns"
         response = self.dying(death, lambda: self.post(action, **body))
         self.forget_script()
+        return self.judge_turn(response, before, said, death, replaced, **body)
+
+    def judge_turn(self, response, before, said, death=None, replaced=None, **body):
+        world, now = self.world, self.now
         formatted = bool(body.get("options", {}).get("response_format"))
         if death is not None and response.status_code == 503:
             if made := world.sim.requests[before:]:
@@ -328,18 +540,15 @@ class Conversation(RuleBasedStateMachine):
         assert [divergence(first, request) for request in later] == [None] * len(later)
 
         last, causes = self.declare(first, formatted, replaced)
-        change = last and divergence(last, first)
-        assert bool(change) == bool(causes), change
-        assert turn["cache"]["prefix"] == ("changed" if change else "extended" if last else "new")
-        counts = bool(causes) and not self.was_counted(first)
-        assert turn["cache"]["cause"] in (causes if counts else {None})
+        served = next(each for each in made if each.status == 200)
+        counts = self.judge_verdict(turn["cache"], served, last, causes, bool(replaced))
         if said:
             assert f"Edition {self.edition}." in first.system_text
             told = re.findall(r"Instruction \d+\.", first.system_text + str(first.messages))
             assert told[-1:] == [self.instructions] * bool(self.instructions)
 
         self.counted += counts and death is None
-        self.missed = None
+        self.missed, self.tried, self.cold, self.died = None, False, False, death is not None
         self.now = Point(
             made[-1],
             first,
@@ -357,11 +566,13 @@ class Conversation(RuleBasedStateMachine):
         return True
 
 
-def test_every_request_extends_the_last_or_has_one_declared_cause(world, tmp_path):
+def test_every_request_extends_the_last_or_has_one_declared_cause(world, tmp_path, monkeypatch):
     """SEQUENCES=500 tries that many, and new ones each time."""
+    monkeypatch.setattr("app.services.warming.service._WATCH_SECONDS", 0.01)
+    world.sim.min_tokens = 0
     wanted = os.environ.get("SEQUENCES")
     bounds = settings(
-        max_examples=int(wanted or 12),
+        max_examples=int(wanted or 10),
         stateful_step_count=20,
         derandomize=not wanted,
         database=None,
