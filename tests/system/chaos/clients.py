@@ -32,6 +32,8 @@ class Clients:
         self.acknowledged = []
         self.setbacks = Counter()
         """Attempts that had to be repeated, by error code."""
+        self.warmings = Counter()
+        """Requests to warm, by what came of them."""
         self.started = 0
         self.allowed = 0
         """Turns wait here, so that the faults are spread over the run on a machine of any speed."""
@@ -44,7 +46,8 @@ class Clients:
     async def converse(self):
         """Hold one conversation after another. One turn in ten has a second sent on its heels.
 
-        Some turns have the server or the client run a tool, and a few are followed by a compaction.
+        Some turns have the server or the client run a tool, and a few are followed by a compaction. The first
+        and one in ten follow a warming, and one in ten races one.
         """
         while self.busy:
             session_id, turns = await self.new_session(), 0
@@ -57,12 +60,13 @@ class Clients:
                 self.started += count
                 turns += count
                 wishes = ["", "", "", SERVER_TOOL, CLIENT_TOOL if count == 1 else ""]
-                await asyncio.gather(
-                    *(
-                        self.say(session_id, self.new_text(), self._random.choice(wishes))
-                        for _ in range(count)
-                    )
-                )
+                chance = self._random.random()
+                if turns == count or chance < 0.1:
+                    await self.warm(session_id)
+                requests = [self.warm(session_id)] if chance > 0.9 else []
+                for _ in range(count):
+                    requests.append(self.say(session_id, self.new_text(), self._random.choice(wishes)))
+                await asyncio.gather(*requests)
                 if self._random.random() < 0.03:
                     await self.call("POST", f"/sessions/{session_id}/compact")
 
@@ -85,6 +89,13 @@ class Clients:
             results = [{"id": call["id"], "content": answer} for call in turn["tool_calls"]]
             await self._turn(session_id, answer, {"tool_results": results, "stream": stream}, url)
 
+    async def warm(self, session_id, url=None):
+        """Ask once, as a page does."""
+        address = f"{url or self._random.choice(self._urls)}/sessions/{session_id}/warm"
+        status, answer = await self._try("POST", address, None, None)
+        assert status == 200 or status in WORTH_RETRYING, f"a warming gave {status}: {answer}"
+        self.warmings[answer.get("code") or answer["reason"] or "warmed"] += 1
+
     async def _turn(self, session_id, text, body, url):
         headers = {"Idempotency-Key": text.replace(" ", "-")}
         turn = await self.call("POST", f"/sessions/{session_id}/turns", body, headers=headers, url=url)
@@ -103,12 +114,7 @@ class Clients:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
         while True:
             address = (url or self._random.choice(self._urls)) + path
-            try:
-                status, answer = await self._attempt(method, address, body, headers)
-            except aiohttp.ClientConnectorError:
-                status, answer = 503, {"code": "replica down"}
-            except _BROKEN:
-                status, answer = 503, {"code": "no answer"}
+            status, answer = await self._try(method, address, body, headers)
             if status < 300 or answer.get("committed") or answer["code"] in ("nothing_to_compact", *refusals):
                 return answer
             assert status in WORTH_RETRYING, f"{method} {path} gave {status}: {answer}"
@@ -116,6 +122,14 @@ class Clients:
             self.setbacks[answer["code"]] += 1
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.5)
+
+    async def _try(self, *request):
+        try:
+            return await self._attempt(*request)
+        except aiohttp.ClientConnectorError:
+            return 503, {"code": "replica down"}
+        except _BROKEN:
+            return 503, {"code": "no answer"}
 
     async def _attempt(self, method, address, body, headers):
         async with self._http.request(method, address, json=body, headers=headers) as response:

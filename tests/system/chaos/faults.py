@@ -7,10 +7,11 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from tests.support.postgres import Postgres
 from tests.system.chaos.clients import PATIENCE_SECONDS
+from tests.system.chaos.warmings import Warmings
 
 
 async def until(condition, what):
@@ -24,6 +25,7 @@ class Faults:
     def __init__(self, plan, seed, *, replicas, clients, provider, storage):
         """`storage` is the PostgreSQL server, or SQLite's disk."""
         self.done = Counter()
+        self.warmings = Warmings(clients, provider)
         self._plan = plan
         self._random = random.Random(seed)
         self._replicas = replicas
@@ -41,10 +43,12 @@ class Faults:
             await getattr(self, name)()
             self.done[name] += 1
         clients.allowed = self._plan.turns
+        await self.warmings.finish()
 
     async def kill(self):
         victim = self._random.choice(self._replicas)
-        victim.kill()
+        async with self.warmings.held("kill", victim):
+            victim.kill()
         await asyncio.to_thread(victim.start)
 
     async def pause(self):
@@ -67,7 +71,8 @@ class Faults:
 
     async def restart_database(self):
         """An immediate stop, so the server comes back through crash recovery."""
-        await asyncio.to_thread(self._storage.stop, crash=True)
+        async with self.warmings.held("outage", self._replicas[0]):
+            await asyncio.to_thread(self._storage.stop, crash=True)
         refused = await self._refused_write()
         await asyncio.to_thread(self._storage.start)
         await refused
@@ -80,7 +85,9 @@ class Faults:
 
     async def silence_database(self):
         """Nothing answers for longer than a lease. Every replica must say so, and then recover by itself."""
-        async with self._silent():
+        async with AsyncExitStack() as silence:
+            async with self.warmings.held("outage", self._replicas[0]):
+                await silence.enter_async_context(self._silent())
             refused = await self._refused_write()
             ready = await asyncio.gather(*(self._clients.is_ready(replica.url) for replica in self._replicas))
             assert not any(ready), "a replica said that it was ready while its database was silent"

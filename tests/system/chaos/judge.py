@@ -11,6 +11,21 @@ from tests.support.parity import divergence
 from tests.system.chaos.provider import mentioned
 
 _SAID = re.compile(r"(?:Message|Answer|Reply) \d+\.")
+_COMMITTED = ("turn", "warm")
+"""The purposes of the calls that a session's next request has to extend."""
+
+
+def _is_whole(request):
+    return request.answered or (request.purpose == "warm" and request.status == 200 and not request.error)
+
+
+def _held(request):
+    """The full stop that may stand in for a warming's input is not cached."""
+    return (
+        request.cached_tokens + request.cache_write_tokens
+        if request.purpose == "warm"
+        else request.input_tokens
+    )
 
 
 class Judge:
@@ -22,8 +37,8 @@ class Judge:
         self._transcripts = transcripts
         self._shopped = shopped
         self._tool_calls = tool_calls
-        self._answers = {request.response_id: request for request in requests if request.answered}
-        self._billed = [request for request in requests if request.purpose == "turn" and request.cost_usd]
+        self._answers = {request.response_id: request for request in requests if _is_whole(request)}
+        self._billed = [request for request in requests if request.purpose in _COMMITTED and request.cost_usd]
         engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
         with closing(engine.connect()) as connection:
             rows = connection.exec_driver_sql
@@ -35,8 +50,10 @@ class Judge:
             ).all()
         self._booked = calls
         # A call that failed, or whose commit did, is booked too, but without its reply's id or its verdict.
-        self._calls = [call for call in calls if call.purpose == "turn" and call.response_id and call.prefix]
-        self._summaries = sum(call.purpose != "turn" and bool(call.response_id) for call in calls)
+        self._calls = [
+            call for call in calls if call.purpose in _COMMITTED and call.response_id and call.prefix
+        ]
+        self._summaries = sum(call.purpose not in _COMMITTED and bool(call.response_id) for call in calls)
         engine.dispose()
 
     def weigh(self):
@@ -127,7 +144,7 @@ class Judge:
             previous[call.session_id] = request
             if earlier and request and divergence(earlier, request):
                 changed.add(call.response_id)
-            elif earlier and request and request.cached_tokens < earlier.input_tokens:
+            elif earlier and request and request.cached_tokens < _held(earlier):
                 missed.add(call.response_id)
         counts = self._counts_by_commit(calls)
         counted = {response_id for response_id, count in counts.items() if count}
@@ -143,6 +160,7 @@ class Judge:
         )
         self.figures["breaks in the database"] = len(counted)
         self.figures["breaks in the simulator's record"] = len(changed | missed)
+        self.figures["of them, met by a warming"] = sum(c.purpose == "warm" and bool(c.cause) for c in calls)
         self.figures["causes"] = dict(Counter(call.cause for call in calls if call.cause))
         self._none("breaks that differ", (counted ^ (changed | missed)) | (called_changed ^ changed))
 
@@ -150,7 +168,7 @@ class Judge:
         """Count the breaks of each committed call together with those of the failed attempts before it."""
         ids, waiting, counts = {call.response_id for call in committed}, Counter(), {}
         for call in self._booked:
-            waiting[call.session_id] += call.purpose == "turn" and call.cause is not None
+            waiting[call.session_id] += call.purpose in _COMMITTED and call.cause is not None
             if call.response_id in ids:
                 counts[call.response_id] = waiting.pop(call.session_id)
         return counts

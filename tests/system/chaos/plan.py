@@ -36,5 +36,5 @@ FULL = Plan(
     provider_fault_share=0.05,
 )
 SHORT = Plan(
-    320, kills=2, pauses=1, silences=1, lease_seconds=1, turns_between_refreshes=40, provider_fault_share=0.1
+    300, kills=2, pauses=1, silences=1, lease_seconds=1, turns_between_refreshes=40, provider_fault_share=0.1
 )

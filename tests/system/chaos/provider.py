@@ -36,6 +36,8 @@ def mentioned(request):
 def _answer(request, text):
     if request.purpose == "compaction":
         return Reply(f"Covered: {' '.join(map(str, sorted(mentioned(request))))}.")
+    if request.purpose == "warm":
+        return Reply(".")
     served = [name for name in request.tool_names if name.endswith("echo")]
     if orders := re.findall(r"Order (\d+)\.", request.body.decode()):
         # Like a real model, it pays again if the history does not show that it has.
@@ -56,6 +58,8 @@ class Provider:
         self.faults = Counter()
         self.gates = {}
         """For a user's text, the event that holds back the first reply to it."""
+        self.warmings = {}
+        """For a session, the event that holds back its next warming, and one that says that it has come."""
         self._share = fault_share
         self._random = random.Random(seed)
         self._kinds = itertools.cycle(FAULTS)
@@ -83,6 +87,10 @@ class Provider:
     def _respond(self, request):
         """No two replies have the same text, so a transcript shows which call was committed."""
         text = f"Reply {len(self.simulator.requests)}."
+        if request.purpose == "warm" and request.session_id in self.warmings:
+            gate, arrived = self.warmings.pop(request.session_id)
+            arrived.set()
+            return Reply(".", gate=gate)
         for held in list(self.gates):
             if held.encode() in request.body:
                 return Reply(text, gate=self.gates.pop(held))

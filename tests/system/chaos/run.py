@@ -90,6 +90,11 @@ async def run(plan, database, seed, folder):
         "a refresh broke the cache": judge.figures["causes"].get("system_prompt_rebuild"),
         "a history was compacted": judge.figures["causes"].get("compression"),
         "the server ran a tool": judge.figures["server tool calls run"],
+        "a warming succeeded": clients.warmings["warmed"],
+        **{
+            f"a warming met the {fault} in mid-call": faults.warmings.hit[fault]
+            for fault in ("kill", "outage")
+        },
         "a client answered a call": any(turn.text.startswith("Answer") for turn in clients.acknowledged),
         **{f"a shopper met {outcome!r}": shoppers.outcomes[outcome] for outcome in SHOPPED},
         **{f"the provider's fault {kind!r} struck": provider.faults[kind] for kind in FAULTS},
@@ -105,6 +110,7 @@ async def run(plan, database, seed, folder):
         "provider faults": dict(provider.faults),
         "retries by clients": dict(clients.setbacks),
         "shoppers' requests": dict(sorted(shoppers.outcomes.items())),
+        **faults.warmings.figures,
         "sessions": len(clients.sessions),
         **judge.figures,
         "errors logged": len(errors),
