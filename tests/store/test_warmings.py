@@ -38,6 +38,10 @@ def story(world, profile, *, warmed):
     if warmed:
         world.warm(other)
     world.turn(other, "Hello", stream=True)
+    world.sql(  # as if each turn had queued behind its warming
+        """UPDATE turns SET queued_ms = 9000, total_ms = 9000
+           WHERE id IN (SELECT turn_id FROM calls WHERE purpose = 'warm')"""
+    )
 
     def read(tx):
         now, epoch = world.clock(), epochs.find(tx, report["epoch"])
@@ -79,7 +83,7 @@ def test_every_reader_sees_a_warmed_session_as_it_sees_an_unwarmed_one(world, mo
         assert -1e-9 < ours["cost_usd"] - theirs["cost_usd"] < theirs["input_tokens"] * 0.31e-6
     assert warmed["refresh"]["actual"] == plain["refresh"]["actual"]
     ours, theirs = warmed["refresh"]["comparison"][0], plain["refresh"]["comparison"][0]
-    assert ours["hit_rate"] == theirs["hit_rate"]
+    assert (ours["hit_rate"], ours["latency_p95_ms"]) == (theirs["hit_rate"], theirs["latency_p95_ms"])
     assert 1 < ours["cost_per_turn_usd"] / theirs["cost_per_turn_usd"] < 1.15
     assert warmed["advice"]["policies"] == plain["advice"]["policies"]
 

@@ -77,7 +77,8 @@ def test_every_dashboard_query_and_rule_finds_data_in_a_real_prometheus(world, s
     world.turn(session, "A hit", stream=True)
     world.sim.evict()
     world.turn(session, "A miss", stream=True)
-    until(lambda: query('warmprefix_turns_total{status="completed"} == 4'))
+    world.warm(world.session())
+    until(lambda: query('warmprefix_warmings_total{result="warmed"} == 1'))
 
     dashboard = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())
     found = {}
