@@ -78,6 +78,7 @@ def usage_of(tx: Tx, session_id: str, turn_id: str) -> RehearsedUsageOut:
     sums: dict[str, Any] = turn_sums(CallRow, true()) | {
         "output_tokens": func.sum(CallRow.output_tokens).filter(~IS_WARMING),
         "cost_usd": func.sum(CallRow.cost_usd),
+        "uncached_cost_usd": func.sum(CallRow.uncached_cost_usd).filter(~IS_WARMING),
     }
     query = select(*[each.label(name) for name, each in sums.items()]).select_from(CallRow)
     query = query.filter_by(session_id=session_id, turn_id=turn_id).where(OF_A_TURN)
