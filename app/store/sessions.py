@@ -118,6 +118,10 @@ def set_labels(tx: Tx, session: Session) -> None:
     _set(tx, session.id, title=session.title, title_state=session.title_state, client_metadata=metadata)
 
 
+def set_metadata(tx: Tx, session_id: str, metadata: dict[str, Any]) -> None:
+    _set(tx, session_id, client_metadata=dumps_text(metadata))
+
+
 def lock(tx: Tx, session_id: str) -> int | None:
     """Lock the session's row, as every write for it does first. Return its fence, or None if it is gone."""
     locking = update(SessionRow).filter_by(id=session_id).values(fence=SessionRow.fence)

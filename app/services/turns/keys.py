@@ -15,7 +15,7 @@ from app.services.sessions.service import NewSession, Sessions
 from app.services.turns.feeds import Feed
 from app.services.turns.request import TurnRequest
 from app.services.turns.service import Turns
-from app.store import blocks, profiles, sessions
+from app.store import blocks, profiles, sessions, unused
 from app.store.database import Database
 from app.store.tx import Tx
 from app.values.base import Clock
@@ -111,6 +111,8 @@ class ConversationKeys:
             await self.sessions.check_model(caller, new.profile, change.model)
             draft = await self.sessions.draft(caller, new)
             return draft.session if await self.database.write(draft.insert) else None
+        if not session.state.length and not await self._take_over(caller, session, new):
+            return None
         if new.user not in (None, session.user):
             raise Conflict(
                 "key_has_another_user", "user: this key's session has another user. Use another key."
@@ -121,6 +123,26 @@ class ConversationKeys:
             await self.sessions.check_model(caller, new.profile, change.model)
             return await self._reset(caller, session, new.replace(user=session.user), change, config)
         return session
+
+    async def _take_over(self, caller: Caller, session: Session, new: NewSession) -> bool:
+        """Fit a session that was only warmed to what `new` would have started, or end it and return False."""
+
+        def is_for_another(tx: Tx) -> bool:
+            if not unused.is_unused(tx, session.id):
+                return False
+            given = instructions.wanted(blocks.get_setup(tx, session.state.setup))
+            return new.user != session.user or new.setup.instructions not in ("", given)
+
+        if await self.database.read(is_for_another):
+            async with self.leases.hold(session.id, caller.tenant) as (lease, snapshot):
+                if not await self.database.read(is_for_another):
+                    return False
+                await self.leases.write(lease, lambda tx: sessions.end(tx, session.id, self.clock()))
+            await self.sessions.ended(snapshot.session)
+            return False
+        if session.state.warming is not None and new.metadata not in ({}, session.metadata):
+            await self.database.write(lambda tx: sessions.set_metadata(tx, session.id, new.metadata))
+        return True
 
     async def _reset(
         self, caller: Caller, old: Session, new: NewSession, change: SetupChange, config: ProfileConfig

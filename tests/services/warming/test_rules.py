@@ -224,3 +224,20 @@ def test_a_key_warms_the_session_that_its_next_turn_goes_to(world):
     world.clock.advance(2 * HOUR)
     assert ok(world.http.post("/warm", json={"key": "tools"}))["reason"] == "awaits_tools"
     ok(world.http.post("/turns", json={"key": "tools", "tool_results": results(asked)}))
+
+
+def test_a_keys_first_turn_decides_whose_session_it_is_whatever_was_warmed(world):
+    cases = [
+        ({"user": "sam"}, {"user": "sam", "metadata": {"plan": "free"}}, True),
+        ({}, {"user": "sam"}, False),
+        ({"user": "ann"}, {}, False),
+        ({}, {"instructions": "Call me Sam."}, False),
+    ]
+    for number, (warming, said, is_kept) in enumerate(cases):
+        warmed = ok(world.http.post("/warm", json={"key": f"chat-{number}", **warming}))
+        turn = ok(world.http.post("/turns", json={"key": f"chat-{number}", "input": "Hello", **said}))
+        session = ok(world.http.get(f"/sessions/{turn['session_id']}"))
+        assert (session["id"] == warmed["session_id"]) == is_kept
+        assert (session["user"], session["metadata"]) == (said.get("user"), said.get("metadata", {}))
+    assert "Call me Sam." in world.last.system_text
+    assert len(ok(world.http.get("/sessions"))["data"]) == len(cases)
