@@ -3,13 +3,13 @@
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 import schemathesis
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from app.simulator import Call, Reply
-from tests.support.process import python_module
 from tests.support.scenes import Workshop
 from tests.support.ui_page import Page
 from tests.support.world import events
@@ -72,8 +72,7 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(world, tmp_path):
 
     run = subprocess.run(
         [
-            *python_module("schemathesis.cli"),
-            *("--config-file", config, "--no-color"),
+            *(sys.executable, "-m", "schemathesis.cli", "--config-file", config, "--no-color"),
             *("run", f"{world.url}/openapi.json", "--header", "Authorization: Bearer admin-key"),
             *("--checks", ",".join(CHECKS), "--max-examples", EXAMPLES, "--phases", "coverage,fuzzing"),
             *("--generation-database", "none", "--suppress-health-check", "all", "--request-timeout", "60"),
