@@ -28,7 +28,9 @@ class SumsOut(BaseModel):
     lost_tokens: int | None
     hit_rate: float | None = Field(description="Cached tokens as a share of input tokens, without estimates.")
     cost_usd: float | None
-    uncached_cost_usd: float | None = Field(description="The cost with no cache, and so with no pings.")
+    uncached_cost_usd: float | None = Field(
+        description="The cost with no cache, and so with no pings or warmings."
+    )
     saved_usd: float | None
     lost_usd: float | None = Field(description="What the breaks cost.")
 
@@ -65,6 +67,9 @@ class WarmingUsageOut(BaseModel):
     unpriced_calls: int = Field(description="Warmings that the dollar figures leave out.")
     followed_cost_usd: float | None = Field(description="Their turns would otherwise have paid most of this.")
     unfollowed_cost_usd: float | None = Field(description="This is waste, unless a turn still follows.")
+    hit_rate_without: float | None = Field(
+        description="The hit rate with no warming. `hit_rate` counts a warmed prompt as a miss and a hit."
+    )
     cold_with_warming: FirstTokenOut = Field(description="Turns whose warming met a first prompt or a break.")
     cold_without_warming: FirstTokenOut = Field(description="Turns that met one themselves.")
     already_warm: FirstTokenOut = Field(description="All other turns.")

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlmodel import Integer, case, cast, func, inspect, select, true
 
-from app.store.calls import FIGURES, decode_detail
+from app.store.calls import FIGURES, IS_WARMING, decode_detail, turn_sums
 from app.store.orm import Query, as_value, given
 from app.store.tables import CallRow, SessionRow
 from app.store.tx import Row, Tx
@@ -74,6 +74,13 @@ def by_session(
     """Return the sums by session, with all erased ones under no id. `breaks` sums only cache breaks."""
     ranked = _ranked(query, [_SESSION.label(Dimension.SESSION.value)], rank).having(_HAVING.get(rank, true()))
     return _read(tx, (ranked.where(_BROKE) if breaks else ranked).offset(offset).limit(limit))
+
+
+def hit_rate_without_warming(tx: Tx, query: UsageQuery) -> float | None:
+    """Return the hit rate as if nothing had been warmed, and each turn had read its own prompt."""
+    sums = turn_sums(_CALLS, _REPORTED & (~IS_WARMING | _CALLS.followed.is_not(None)))
+    [(sent, cached)] = tx.orm.all(select(*sums.values()).where(*conditions(query)))
+    return int(cached) / int(sent) if sent else None
 
 
 def breaks_by_client(tx: Tx, query: UsageQuery, limit: int) -> list[Sums]:

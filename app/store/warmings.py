@@ -9,7 +9,7 @@ from app.store.calls import IS_WARMING, OF_A_TURN
 from app.store.orm import as_value
 from app.store.tables import CallRow, TurnRow
 from app.store.tx import Tx
-from app.store.usage import conditions
+from app.store.usage import conditions, hit_rate_without_warming
 from app.values.calls import Purpose
 from app.values.usage import TIMED_CALLS, FirstToken, UsageQuery, WarmingReport
 
@@ -26,7 +26,10 @@ def report(tx: Tx, query: UsageQuery) -> WarmingReport | None:
         func.sum(case((followed.is_(None), cost), else_=0 * cost)).label("unfollowed_cost_usd"),
     )
     [row] = tx.orm.rows(sums.where(IS_WARMING, *conditions(scope)))
-    return as_value(row | _first_tokens(tx, scope), WarmingReport) if row["calls"] else None
+    if not row["calls"]:
+        return None
+    unwarmed = {"hit_rate_without": hit_rate_without_warming(tx, scope)}
+    return as_value(row | unwarmed | _first_tokens(tx, scope), WarmingReport)
 
 
 def _first_tokens(tx: Tx, scope: UsageQuery) -> dict[str, FirstToken]:

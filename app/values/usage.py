@@ -109,6 +109,7 @@ class WarmingReport(Value):
     unpriced_calls: int
     followed_cost_usd: float | None
     unfollowed_cost_usd: float | None
+    hit_rate_without: float | None
     cold_with_warming: FirstToken
     cold_without_warming: FirstToken
     already_warm: FirstToken

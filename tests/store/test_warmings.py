@@ -1,5 +1,7 @@
 """What reads the ledger tells the same story whether or not the sessions were warmed ahead."""
 
+from unittest.mock import ANY
+
 import pytest
 from msgspec.structs import asdict
 
@@ -86,6 +88,9 @@ def test_every_reader_sees_a_warmed_session_as_it_sees_an_unwarmed_one(world, mo
     assert (ours["hit_rate"], ours["latency_p95_ms"]) == (theirs["hit_rate"], theirs["latency_p95_ms"])
     assert 1 < ours["cost_per_turn_usd"] / theirs["cost_per_turn_usd"] < 1.15
     assert warmed["advice"]["policies"] == plain["advice"]["policies"]
+    ours, theirs = (ok(world.http.get("/usage", params={"profile": name})) for name in ("warm", "cold"))
+    without = ours["warming"]["hit_rate_without"]  # short of the warmings' placeholders, a token each
+    assert ours["total"]["hit_rate"] - 0.1 > without == pytest.approx(theirs["total"]["hit_rate"], abs=0.001)
 
 
 def test_usage_and_the_console_show_the_cost_the_turns_that_followed_and_the_first_token(world, monkeypatch):
@@ -109,6 +114,7 @@ def test_usage_and_the_console_show_the_cost_the_turns_that_followed_and_the_fir
         ["Cold, without", "0", "unknown"],
     ]
     assert [row[1] for row in rows(page, "Warmings")] == ["1", "1"]
+    assert "Without warming, the hit rate would be 0.0%" in page
     assert "What pings and idle summaries saved" not in page
 
     turn(followed, 1)
@@ -120,6 +126,7 @@ def test_usage_and_the_console_show_the_cost_the_turns_that_followed_and_the_fir
     costs = {"calls": 2, "followed": 1, "followed_cost_usd": moved, "unfollowed_cost_usd": wasted}
     assert warming(profile="default") == costs | {
         "unpriced_calls": 0,
+        "hit_rate_without": ANY,
         "cold_with_warming": {"turns": 1, "median_ms": 2000},
         "cold_without_warming": {"turns": 2, "median_ms": 25000},
         "already_warm": {"turns": 1, "median_ms": 1000},
