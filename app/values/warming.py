@@ -30,7 +30,7 @@ class Warming(Value):
     """How many there have been."""
     again_at: float
     epoch: int
-    """The newest epoch at the time. After a newer one, the next warming need not wait for `again_at`."""
+    """The newest epoch at the time. A newer one that is due ends the wait until `again_at`."""
     first: bool = False
     """Whether a warming built the session's first prompt."""
     tools_free: bool = False

@@ -51,12 +51,14 @@ def prompt_state(conversation: Conversation) -> PromptState:
     return "present" if prefix.static.strip() and prefix.session.strip() else "empty"
 
 
-def _without_stale_first_prompt(stored: Conversation, now: float) -> Conversation:
-    """Drop a first prompt that a warming built and no cache holds, so that no turn starts out of date."""
+def _without_stale_first_prompt(stored: Conversation, setup_change: SetupChange, now: float) -> Conversation:
+    """Drop a first prompt that a warming built, if no cache holds it or its instructions have changed."""
     warming, last = stored.state.warming, stored.state.baseline
     if warming is None or not warming.first:
         return stored
-    if last is not None and not parity.is_cold(now - last.at, last.lifetime or _FIRST_PROMPT_SECONDS):
+    is_held = last is not None and not parity.is_cold(now - last.at, last.lifetime or _FIRST_PROMPT_SECONDS)
+    setup = setup_changes.applied(stored, setup_change).setup
+    if is_held and instructions.wanted(setup) == setup.instructions:
         return stored
     return stored.replace(prefix=None).with_state(prefix=None, baseline=None)
 
@@ -91,7 +93,7 @@ class Boundaries:
         boundary_kind: BoundaryKind,
     ) -> BoundaryResult:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
-        stored = _without_stale_first_prompt(stored, self.clock())
+        stored = _without_stale_first_prompt(stored, setup_change, self.clock())
         found = prompt_state(stored)
         self.metrics.restores.labels(found).inc()
         if found == "missing":

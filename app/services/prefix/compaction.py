@@ -88,6 +88,8 @@ def is_due(conversation: Conversation, target: Target, incoming: int) -> bool:
     limit, state = threshold(conversation.pinned_version.config, target), conversation.state
     if limit is None or state.length <= state.compact_after or just_compacted(conversation):
         return False
+    if state.warming is not None and state.warming.first:  # a first turn never compacts, warmed or not
+        return False
     return prompt_tokens(conversation) + incoming > limit
 
 

@@ -237,6 +237,11 @@ class Leases:
         for lease in self._leases():
             lease.stop(reason)
 
+    def stop_warmings(self, reason: Problem) -> None:
+        for lease in self._leases():
+            if lease.id.startswith(_WARMING):
+                lease.stop(reason)
+
     async def heartbeat(self) -> None:
         """Renew this replica's holds, hear of cancellations, and clear away dead replicas' holds."""
         async with asyncio.TaskGroup() as tasks:

@@ -61,6 +61,8 @@ class Branches:
             kept = await self.at(snapshot, owner, state.replace(last_message_number=len(lines)))
         else:
             owner, kept = await self.as_after(snapshot, turn_id)
+        if (warming := kept.state.warming) is not None:  # its call is in the parent's ledger
+            kept = kept.with_state(warming=warming.replace(key=None))
         child = kept.replace(
             session=kept.session.replace(
                 id=new_id("ses"),

@@ -53,8 +53,7 @@ class TurnRun:
 
     async def run(self, claim: SessionSnapshot, accepted: Callable[[], None]) -> Turn:
         """Run the turn, whose claim (step 1) gave it the lease. `accepted` is called once it is valid."""
-        self._conversation = loaded = await self._steps.conversations.load(claim)  # 2. Load
-        await self._check()
+        loaded = await self.check(claim)  # 2. Load
         accepted()
         try:
             prepared = await self._cross_boundary()  # 3. Boundary
@@ -74,8 +73,10 @@ class TurnRun:
             raise
         return self.turn
 
-    async def _check(self) -> None:
-        stored, request, targets = self._conversation, self._request, self._steps.targets
+    async def check(self, claim: SessionSnapshot) -> Conversation:
+        """Load and return the conversation, or raise if it cannot take this turn. This stores nothing."""
+        self._conversation = stored = await self._steps.conversations.load(claim)
+        request, targets = self._request, self._steps.targets
         if request.callbacks.guard is not None:
             request.callbacks.guard(stored)
         checks.check_session(stored, request.setup_change.model, targets)
@@ -93,6 +94,7 @@ class TurnRun:
             )
         if request.client.approves_calls and approvals.may_be_stale(self._conversation):
             self._used_ids = await self._steps.turn_records.approval_ids(stored.session.id)
+        return stored
 
     async def _cross_boundary(self) -> PreparedInput:
         steps, request = self._steps, self._request

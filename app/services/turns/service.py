@@ -12,8 +12,8 @@ from cachetools import LRUCache
 
 from app import logs
 from app.errors import Problem, ShuttingDown, StoreUnavailable
-from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, QueuePosition, release
+from app.services.runtime.tasks import Tasks, logged
 from app.services.turns import claims, unanswered
 from app.services.turns.feeds import STORED_IDS, Feed, LiveFeed, StoredFeed
 from app.services.turns.request import Idempotency, TurnRequest
@@ -42,11 +42,14 @@ class Turns:
         self._database = steps.database
         self._leases = steps.leases
         self._settings = steps.settings
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks("turns", steps.settings.max_running_turns)
         self._live: dict[str, LiveFeed] = {}
         self._recent: LRUCache[str, LiveFeed] = LRUCache(_RESUMABLE_BYTES, lambda feed: feed.weight)
         self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
-        self.draining = False
+
+    @property
+    def draining(self) -> bool:
+        return self._tasks.draining
 
     async def submit(
         self, caller: Caller, session_id: str, request: TurnRequest, create: Create | None = None
@@ -55,11 +58,6 @@ class Turns:
 
         `create` inserts the session together with its first turn, so that a refusal leaves none behind.
         """
-        if self.draining:
-            raise ShuttingDown()
-        if len(self._tasks) >= self._settings.max_running_turns:
-            detail = f"This replica is running its limit of {self._settings.max_running_turns} turns."
-            raise Problem(503, "overloaded", detail, retry_after=1)
         turn = Turn(
             new_id("turn"),
             session_id,
@@ -69,10 +67,7 @@ class Turns:
             metadata=request.metadata,
         )
         admitted: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._claim_and_run(caller, turn, request, create, admitted))
-        self._tasks.add(task)
-        keep_body_for(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(partial(self._claim_and_run, caller, turn, request, create, admitted))
         return await admitted
 
     async def check_rate(self, caller: Caller, session_id: str) -> None:
@@ -113,12 +108,7 @@ class Turns:
 
     async def drain(self) -> None:
         """Let running turns finish, and fail those that outlast `drain_seconds`."""
-        self.draining = True
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=self._settings.drain_seconds)
-        while self._tasks:
-            self._leases.stop_all(ShuttingDown())
-            await asyncio.wait(self._tasks, timeout=0.1)
+        await self._tasks.drain(self._settings.drain_seconds, lambda: self._leases.stop_all(ShuttingDown()))
 
     def _feed(self, turn: Turn) -> Feed:
         return self._live.get(turn.id) or self._recent.get(turn.id) or self._stored_feed(turn)
@@ -190,7 +180,13 @@ class Turns:
         run, claim, ours = TurnRun(self._steps, lease, request, feed, stopwatch), position.snapshot, True
         try:
             if position.ahead:
-                _answer(admitted, feed)
+                # Behind a mere warming, a turn is refused as if nothing were ahead. The history stays as it
+                # is, so that can be known at once, except to a guard, which sees the warming's changes too.
+                if position.rivals:
+                    _answer(admitted, feed)
+                elif request.callbacks.guard is None:
+                    await TurnRun(self._steps, lease, request, feed, stopwatch).check(claim)
+                    _answer(admitted, feed)
                 try:
                     claim = await self._leases.wait(lease, claim)
                 finally:
@@ -249,12 +245,7 @@ class Turns:
         if isinstance(error, Cancelled):
             turn = turn.replace(status=Status.CANCELLED)
         else:
-            if isinstance(error, Problem):
-                logger.warning("turn failed (%s)", error.code)
-            else:
-                logger.error("turn failed on a fault in the service", exc_info=error)
-                error = Problem(500, "internal_error", "The service failed. Its log has the cause.")
-            turn = turn.replace(status=Status.FAILED, error=TurnError.of(error))
+            turn = turn.replace(status=Status.FAILED, error=TurnError.of(logged("turn", error)))
 
         def abandon(tx: Tx) -> tuple[Turn, bool]:
             release(tx, lease)

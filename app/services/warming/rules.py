@@ -6,9 +6,10 @@ from app.services.conversation.conversations import Conversation
 from app.services.model_calls.parity import is_cold
 from app.services.model_calls.settle import Settled
 from app.services.model_calls.targets import Target
-from app.services.prefix import compaction
+from app.services.prefix import compaction, setup_changes
 from app.services.prefix.boundary import prompt_state
 from app.services.prefix.plan import tools_are_unpaid
+from app.services.prefix.setup_changes import SetupChange
 from app.values.messages import Role
 from app.values.warming import Reason, Warming
 
@@ -48,9 +49,20 @@ def is_warm(conversation: Conversation, target: Target, now: float) -> bool:
     return not (has_moved or is_cold(now - touched_at, target.traits.lifetime or _PAUSE))
 
 
-def is_too_soon(conversation: Conversation, now: float) -> bool:
-    last = conversation.state.warming
-    return last is not None and now < last.again_at and conversation.newest_epoch <= last.epoch
+def is_too_soon(conversation: Conversation, now: float, *, refreshes: bool, compacts: bool) -> bool:
+    """Return whether the wait after the last warming still runs, and nothing new is due that would end it.
+
+    A refresh ends it once. So does a compaction, which a draft may have made due since the prompt was read.
+    """
+    if (last := conversation.state.warming) is None or now >= last.again_at:
+        return False
+    is_new_refresh = refreshes and conversation.newest_epoch > last.epoch
+    return not (is_new_refresh or (compacts and last.key is not None))
+
+
+def changes(conversation: Conversation, change: SetupChange) -> bool:
+    """Return whether the client asks for another setup than the session has."""
+    return setup_changes.applied(conversation, change) is not conversation
 
 
 def to_send(conversation: Conversation, target: Target) -> Conversation:
@@ -77,6 +89,7 @@ def begun(stored: Conversation, now: float, *, cold: bool) -> Conversation:
         epoch=stored.newest_epoch,
         first=last.first or prompt_state(stored) == "missing",
         tools_free=last.tools_free or cold,
+        key=None,
     )
     return stored.with_state(warming=warming)
 

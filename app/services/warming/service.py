@@ -1,24 +1,26 @@
 """Warms a session: crosses the boundary that its next turn would, and sends the prompt without an input."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from app.errors import Problem, ShuttingDown, StoreUnavailable
+from app.providers import ProviderError
 from app.services.conversation.conversations import Conversation
 from app.services.core import Core
 from app.services.model_calls.settle import Settled
 from app.services.model_calls.targets import Target
-from app.services.prefix import compaction, setup_changes
+from app.services.prefix import compaction
 from app.services.prefix.plan import BoundaryKind
 from app.services.prefix.setup_changes import SetupChange
-from app.services.runtime.in_flight import keep_body_for
 from app.services.runtime.leases import Cancelled, Lease, Taken
+from app.services.runtime.tasks import Tasks, logged
 from app.services.sessions.service import NewSession
 from app.services.turns import checks
 from app.services.warming import rules
-from app.store import erasure, session_queue, unused
-from app.store.jobs import Job
+from app.services.warming.unused import UnusedSessions
+from app.store import session_queue
 from app.store.session_queue import SessionSnapshot
 from app.store.tx import Tx
 from app.values.base import Value
@@ -46,20 +48,14 @@ class Warmed(Value):
     outcome: LedgerEntry | Reason
 
 
-def _is_untried(session: Session) -> bool:
-    """Return whether it has no history, and no record of a warming that the next one must wait after."""
-    return not session.state.length and session.state.warming is None
-
-
 class Warmings:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._tasks: set[asyncio.Task[LedgerEntry | Reason]] = set()
-        self._leases: set[Lease] = set()
+        self._tasks = Tasks("warmings", core.settings.max_running_turns)
+        self._unused = UnusedSessions(core)
         self._results = core.metrics.counter("warmings", "Requests to warm, by what came of them.", "result")
-        for result in ("warmed", "failed", *Reason):
+        for result in ("warmed", "failed", "refused", *Reason):
             self._results.labels(result)
-        core.jobs.handlers[unused.JOB] = self._expire
 
     async def warm(self, caller: Caller, session_id: str, coming: NextTurn) -> Warmed:
         """Warm the session if that is worth it. Finding that it is not takes no lease and writes nothing."""
@@ -67,22 +63,15 @@ class Warmings:
         snapshot = await core.database.read(lambda tx: session_queue.snapshot(tx, session_id, caller.tenant))
         snapshot.session.require_native()
         try:
-            return await self._warm(caller, snapshot, coming)
+            with self._counting_errors():
+                if reason := await self._why_not_yet(snapshot, coming):
+                    self._results.labels(reason).inc()
+                    return Warmed(session_id, reason)
+                task = self._tasks.start(partial(self._run_to_end, caller, session_id, coming))
+            return Warmed(session_id, await asyncio.shield(task))  # it goes on if the caller hangs up
         except Problem:
-            if _is_untried(snapshot.session):
-                await self._erase_unused(session_id, _is_untried)
+            await self._unused.erase_if_untried(snapshot.session)
             raise
-
-    async def _warm(self, caller: Caller, snapshot: SessionSnapshot, coming: NextTurn) -> Warmed:
-        core, session_id = self._core, snapshot.session.id
-        outcome: LedgerEntry | Reason | None = Reason.BUSY
-        if not snapshot.fence:
-            outcome = await self._why_not(await core.conversations.load(snapshot), coming)
-        if outcome is None:
-            outcome = await asyncio.shield(self._start(caller, session_id, coming))
-        else:
-            self._results.labels(outcome).inc()
-        return Warmed(session_id, outcome)
 
     async def warm_key(self, caller: Caller, new: NewSession, coming: NextTurn) -> Warmed:
         """Warm the session that the key's next message will go to, which may have to be started first."""
@@ -98,27 +87,24 @@ class Warmings:
 
     async def drain(self) -> None:
         """Stop at once, since turns may be waiting."""
-        while self._tasks:
-            for lease in self._leases:
-                lease.stop(ShuttingDown())
-            await asyncio.wait(self._tasks, timeout=0.1)
+        await self._tasks.drain(0, lambda: self._core.leases.stop_warmings(ShuttingDown()))
 
-    async def _erase_unused(self, session_id: str, also: Callable[[Session], bool]) -> None:
-        def erase(tx: Tx) -> Session | None:
-            return erasure.erase_if(tx, session_id, lambda now: also(now) and unused.is_unused(tx, now.id))
+    @contextmanager
+    def _counting_errors(self) -> Iterator[None]:
+        """Count a refusal or a failure, and log the latter, since nobody may be waiting for the reply."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, Problem) and error.status < 500 and not isinstance(error, ProviderError):
+                self._results.labels("refused").inc()
+                raise
+            self._results.labels("failed").inc()
+            raise logged("warming", error) from None
 
-        if erased := await self._core.database.write(erase):
-            await self._core.sessions.ended(erased)
-
-    async def _expire(self, job: Job) -> None:
-        """Erase a session that no turn has come to. One that is being warmed right now gets another day."""
-
-        def put_off(tx: Tx) -> None:
-            if unused.is_unused(tx, job.session_id):
-                unused.mark(tx, job.session_id, self._core.clock())
-
-        await self._erase_unused(job.session_id, lambda _: True)
-        await self._core.database.write(put_off)
+    async def _why_not_yet(self, snapshot: SessionSnapshot, coming: NextTurn) -> Reason | None:
+        if snapshot.fence:
+            return Reason.BUSY
+        return await self._why_not(await self._core.conversations.load(snapshot), coming)
 
     async def _why_not(self, stored: Conversation, coming: NextTurn) -> Reason | None:
         """Say why there is nothing to do, as far as that is known before the boundary. Raise if refused."""
@@ -126,38 +112,26 @@ class Warmings:
         checks.check_session(stored, coming.setup_change.model, core.targets)
         if stored.state.awaits_client:
             return Reason.AWAITS_TOOLS
-        if not await core.boundaries.will_change(stored, coming.setup_change):
+        rebuilds, compacts = await core.boundaries.will_change(stored, coming.setup_change), False
+        if not rebuilds:
             target = await core.targets.of(stored)
             if reason := rules.obstacle(stored, target):
                 return reason
             compacts = compaction.is_due(stored, target, coming.input_tokens)
             if not compacts and rules.is_warm(stored, target, now):
                 return Reason.ALREADY_WARM
-        if rules.is_too_soon(stored, now):
+        refreshes = rebuilds and await core.boundaries.pending(stored) is not None
+        if rules.is_too_soon(stored, now, refreshes=refreshes, compacts=compacts):
             return Reason.TOO_SOON
         await core.authoriser.check_unspent(stored.current_version, stored.session, now)
         return None
 
-    def _start(self, caller: Caller, session_id: str, coming: NextTurn) -> asyncio.Task[LedgerEntry | Reason]:
-        """Run the warming in a task of its own, so that it goes on if the caller hangs up."""
-        if self._core.turns.draining:
-            raise ShuttingDown
-        if len(self._tasks) >= (most := self._core.settings.max_running_turns):
-            raise Problem(
-                503, "overloaded", f"This replica is running its limit of {most} warmings.", retry_after=1
-            )
-        task = asyncio.create_task(self._claim_and_run(caller, session_id, coming))
-        self._tasks.add(task)
-        keep_body_for(task)
-        task.add_done_callback(self._ended)
-        return task
-
-    def _ended(self, task: asyncio.Task[LedgerEntry | Reason]) -> None:
-        self._tasks.discard(task)
-        if task.cancelled() or task.exception():
-            self._results.labels("failed").inc()
-        else:
-            self._results.labels(outcome if isinstance(outcome := task.result(), Reason) else "warmed").inc()
+    async def _run_to_end(self, caller: Caller, session_id: str, coming: NextTurn) -> LedgerEntry | Reason:
+        outcome: LedgerEntry | Reason = Reason.BUSY
+        with self._counting_errors(), suppress(Taken, Cancelled):
+            outcome = await self._claim_and_run(caller, session_id, coming)
+        self._results.labels(outcome if isinstance(outcome, Reason) else "warmed").inc()
+        return outcome
 
     async def _claim_and_run(self, caller: Caller, session_id: str, coming: NextTurn) -> LedgerEntry | Reason:
         core = self._core
@@ -166,35 +140,51 @@ class Warmings:
             if caller.browser is not None:
                 core.rates.admit(tx, core.rates.on_warmings(tx, snapshot), hold_id)
 
-        try:
-            async with core.leases.hold_to_warm(session_id, admit) as (lease, snapshot):
-                self._leases.add(lease)
-                try:
-                    stored = await core.conversations.load(snapshot)
-                    return await self._why_not(stored, coming) or await self._run(lease, stored, coming)
-                finally:
-                    self._leases.discard(lease)
-        except (Taken, Cancelled):
-            return Reason.BUSY
+        async with core.leases.hold_to_warm(session_id, admit) as (lease, snapshot):
+            stored = await core.conversations.load(snapshot)
+            return await self._why_not(stored, coming) or await self._run(lease, stored, coming)
 
     async def _run(self, lease: Lease, stored: Conversation, coming: NextTurn) -> LedgerEntry | Reason:
+        """Cross the boundary and send the prompt. A client's changes stay only if the provider reads them."""
         core, change, kind = self._core, coming.setup_change, BoundaryKind.TURN
+        crossed = before = await self._begin(lease, stored, coming)
+        outcome: Settled | Reason | None = None
+        try:
+            boundary = await core.boundaries.before_turn(lease, before, change, coming.input_tokens, kind)
+            crossed = boundary.conversation
+            crossed = await core.fallbacks.at_boundary(lease, crossed, kind)
+            outcome = await self._send_if_worth_it(lease, crossed)
+        finally:
+            if not isinstance(outcome, Settled) and crossed is not before and rules.changes(before, change):
+                await core.conversations.save(
+                    lease, crossed, before.with_state(started=crossed.state.started)
+                )
+        return outcome if isinstance(outcome, Reason) else await self._commit(lease, crossed, outcome)
+
+    async def _begin(self, lease: Lease, stored: Conversation, coming: NextTurn) -> Conversation:
+        """Store what stands whatever comes of the warming: the try, and a compaction that is paid for."""
+        core = self._core
         cold, _ = await core.boundaries.cache_outlook(stored)
         begun = await core.conversations.save(lease, stored, rules.begun(stored, core.clock(), cold=cold))
-        boundary = await core.boundaries.before_turn(lease, begun, change, coming.input_tokens, kind)
-        crossed = await core.fallbacks.at_boundary(lease, boundary.conversation, kind)
-        target = await core.targets.of(crossed)
+        if not rules.changes(begun, coming.setup_change) or not await self._compacts(begun, coming):
+            return begun
+        size, kind = coming.input_tokens, BoundaryKind.TURN
+        return (await core.boundaries.before_turn(lease, begun, SetupChange(), size, kind)).conversation
+
+    async def _compacts(self, stored: Conversation, coming: NextTurn) -> bool:
+        with suppress(Problem):  # its provider is gone, and only a refresh can help
+            if stored.prefix is not None:
+                return compaction.is_due(stored, await self._core.targets.of(stored), coming.input_tokens)
+        return False
+
+    async def _send_if_worth_it(self, lease: Lease, crossed: Conversation) -> Settled | Reason:
+        target = await self._core.targets.of(crossed)
+        compaction.check_fits(crossed, target, 0)
         if reason := rules.obstacle(crossed, target):
             return reason
-        if rules.is_warm(crossed, target, core.clock()):
+        if rules.is_warm(crossed, target, self._core.clock()):
             return Reason.ALREADY_WARM
-        try:
-            settled = await self._send(lease, crossed, target)
-        except Problem:
-            if setup_changes.applied(begun, change) is not begun:  # as a failed turn takes its changes back
-                await core.conversations.save(lease, crossed, begun.with_state(started=True))
-            raise
-        return await self._commit(lease, crossed, settled)
+        return await self._send(lease, crossed, target)
 
     async def _send(self, lease: Lease, conversation: Conversation, target: Target) -> Settled:
         """Call the model once. A retry would only keep a turn waiting, which has retries of its own."""
