@@ -14,7 +14,7 @@ ROUTES = [
 ]
 PROBES = {"/healthz", "/readyz", "/metrics"}
 FOR_TENANTS = re.compile(
-    r"/sessions(?!.*/prompt$).*|/turns|/feedback|/usage|/breaks|/users/.*|/v1/.*|/ai-sdk/.*"
+    r"/sessions(?!.*/prompt$).*|/turns|/warm|/feedback|/usage|/breaks|/users/.*|/v1/.*|/ai-sdk/.*"
 )
 """Every other route is for admins."""
 FOR_TOKENS = {
@@ -24,6 +24,7 @@ FOR_TOKENS = {
     "GET /sessions/{session_id}/notices",
     "GET /sessions/{session_id}/turns",
     "POST /sessions/{session_id}/turns",
+    "POST /sessions/{session_id}/warm",
     "GET /sessions/{session_id}/turns/{turn_id}",
     "GET /sessions/{session_id}/turns/{turn_id}/events",
     "POST /sessions/{session_id}/turns/{turn_id}/cancel",
