@@ -127,3 +127,13 @@ def test_with_tracing_off_a_turn_runs_no_code_of_a_tracer(world):
     assert any(name.endswith("turns/run.py") for name in files)
     tracers = ("opentelemetry/sdk", "opentelemetry/trace/propagation", "traces/spans.py", "http/tracing.py")
     assert [name for name in files if any(part in name for part in tracers)] == []
+
+
+def test_a_warming_joins_its_callers_trace_and_shows_in_the_sessions_timeline(world, collector):
+    session = world.session()
+    warmed = ok(world.http.post(f"/sessions/{session}/warm", headers=TRACEPARENT))
+    world.turn(session, "Hello")
+    assert "Call 1 (warm)" in world.http.get(f"/console/sessions/{session}").text
+    request, call = (span for span in received(world, collector) if span["trace"] == TRACE)
+    assert (request["name"], call["parent_span"]) == ("POST /sessions/{session_id}/warm", request["span"])
+    assert call["gen_ai.usage.input_tokens"] == warmed["usage"]["input_tokens"]

@@ -154,6 +154,12 @@ def test_a_browser_has_a_rate_of_its_own_and_reads_no_figures(world):
     ok(world.post_turn(sessions[2], "Hello", third))
     assert refused(post(world, sessions[0], third), 401) == "invalid_token"
 
+    world.turn(sessions[2], "From the backend.", options={"reasoning_effort": "low"})
+    world.sql("DELETE FROM admissions")
+    assert ok(post(world, sessions[2], third))["warmed"] and "output_config" not in world.last.json
+    world.expect_break("the backend's option")
+    world.expect_break("a browser's turn has none", purpose="warm")
+
     ok(world.http.post(f"/sessions/{sessions[1]}/end"))
     assert refused(post(world, sessions[1]), 409) == "session_ended"
 
