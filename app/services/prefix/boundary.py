@@ -26,6 +26,7 @@ from app.store import epochs as epoch_rows
 from app.store import idle
 from app.store.database import Database
 from app.values.base import Clock, Value
+from app.values.epochs import Head
 from app.values.messages import Tool
 from app.values.parity import Cause
 
@@ -49,18 +50,6 @@ def prompt_state(conversation: Conversation) -> PromptState:
     if prefix is None or state.prefix is None:
         return "missing" if state.baseline is None else "null"
     return "present" if prefix.static.strip() and prefix.session.strip() else "empty"
-
-
-def _without_stale_first_prompt(stored: Conversation, setup_change: SetupChange, now: float) -> Conversation:
-    """Drop a first prompt that a warming built, if no cache holds it or its instructions have changed."""
-    warming, last = stored.state.warming, stored.state.baseline
-    if warming is None or not warming.first:
-        return stored
-    is_held = last is not None and not parity.is_cold(now - last.at, last.lifetime or _FIRST_PROMPT_SECONDS)
-    setup = setup_changes.applied(stored, setup_change).setup
-    if is_held and instructions.wanted(setup) == setup.instructions:
-        return stored
-    return stored.replace(prefix=None).with_state(prefix=None, baseline=None)
 
 
 def _declares_other_tools(before: Conversation, after: Conversation) -> bool:
@@ -93,7 +82,8 @@ class Boundaries:
         boundary_kind: BoundaryKind,
     ) -> BoundaryResult:
         """Apply whatever is due, and store it. `incoming` is the size of the turn's input in tokens."""
-        stored = _without_stale_first_prompt(stored, setup_change, self.clock())
+        if await self._has_stale_first_prompt(stored, setup_change):
+            stored = stored.replace(prefix=None).with_state(prefix=None, baseline=None)
         found = prompt_state(stored)
         self.metrics.restores.labels(found).inc()
         if found == "missing":
@@ -155,9 +145,23 @@ class Boundaries:
         )
         return epochs.pending(since, session)
 
-    async def _first_prompt(
-        self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
-    ) -> Conversation:
+    async def _has_stale_first_prompt(self, stored: Conversation, setup_change: SetupChange) -> bool:
+        """Return whether a warming built a first prompt that has since gone cold or out of date."""
+        warming, last = stored.state.warming, stored.state.baseline
+        if warming is None or not warming.first:
+            return False
+        if last is None or parity.is_cold(self.clock() - last.at, last.lifetime or _FIRST_PROMPT_SECONDS):
+            return True
+        setup = setup_changes.applied(stored, setup_change).setup
+        if instructions.wanted(setup) != setup.instructions:
+            return True
+        if (pending := await self.pending(stored)) and pending.urgent:
+            return False  # that refresh rebuilds it, and counts its break
+        _, version = await self._first_version(stored)
+        return version != stored.state.version
+
+    async def _first_version(self, stored: Conversation) -> tuple[Head, str]:
+        """Return the profile as a new session finds it now, and the version that this one would begin on."""
         session, newest = stored.session, stored.newest_epoch
         head = await self.profiles.head(session.profile)
         since = []
@@ -165,17 +169,21 @@ class Boundaries:
             since = await self.database.read(
                 lambda tx: epoch_rows.between(tx, session.profile, session.id, head.default_epoch, newest)
             )
+        return head, epochs.first_version(head, since, session)
+
+    async def _first_prompt(
+        self, lease: Lease, stored: Conversation, setup_change: SetupChange, incoming: int
+    ) -> Conversation:
+        head, version = await self._first_version(stored)
         conversation = instructions.taken(setup_changes.applied(stored, setup_change)).replace(head=head)
-        conversation = await self._on_version(
-            conversation, epochs.first_version(head, since, session), newest
-        )
+        conversation = await self._on_version(conversation, version, stored.newest_epoch)
         tools = await lease.unless_stopped(current_tools(self.toolsets, conversation, DISCOVERY_SECONDS))
         conversation = await self.prefixes.rebuild(conversation, tools, refreshed=True)
         compaction.check_fits(conversation, await self.targets.of(conversation), incoming)
         saved = await self.conversations.save(
             lease, stored, conversation.with_state(started=True, declared=())
         )
-        if not session.state.started:
+        if not stored.state.started:
             for hook in self.hooks.session_started:
                 await hook(saved.session)
         return saved

@@ -206,6 +206,19 @@ def test_a_first_prompt_that_no_turn_used_lapses_with_its_cache(world):
     world.expect_break("a prompt that nobody used", counted=False)
 
 
+def test_a_first_turn_gets_the_prompt_that_it_would_have_had_unwarmed(world):
+    for mode in ("an edit alone", "new_sessions", "when_cold", "append", "next_turn"):
+        world.warm(session := world.session())
+        world.write("SOUL.md", f"After {mode}.\n{SOUL}")
+        if mode != "an edit alone":
+            world.refresh(mode=mode)
+        cache = world.turn(session, "Hello")["cache"]
+        assert world.last.system_text.startswith(f"After {mode}.")
+        assert cache["prefix"] == ("changed" if mode == "next_turn" else "new")
+        world.expect_break(mode, counted=mode == "next_turn")
+    assert world.metric("warmings_followed_total") == 0
+
+
 def test_a_key_warms_the_session_that_its_next_turn_goes_to(world):
     world.profile(toml='[reset]\nidle = "1h"')
     body = {"key": "chat-7", "instructions": "Call me Sam.", "user": "sam"}

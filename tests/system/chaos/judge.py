@@ -138,10 +138,14 @@ class Judge:
         self._none("unexplained", [call for call in self._calls if call.cause == "unexplained"])
         calls = [call for call in self._calls if call.session_id not in self._shopped]
         self._none("committed but never answered", [c for c in calls if c.response_id not in self._answers])
-        changed, missed, previous = set(), set(), defaultdict(lambda: None)
+        changed, missed, begun, previous = set(), set(), set(), defaultdict(lambda: None)
         for call in calls:
             earlier, request = previous[call.session_id], self._answers.get(call.response_id)
             previous[call.session_id] = request
+            if call.prefix == "new" and call.session_id not in begun:
+                earlier = None  # a first prompt that was only warmed is dropped when the profile changes
+            if call.purpose == "turn":
+                begun.add(call.session_id)
             if earlier and request and divergence(earlier, request):
                 changed.add(call.response_id)
             elif earlier and request and request.cached_tokens < _held(earlier):

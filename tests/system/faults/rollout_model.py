@@ -27,8 +27,6 @@ class Epoch:
     """The epochs that one rollback takes back with it: a candidate's steps, up to 100%."""
     plain: bool = True
     """Whether it is no rollback and leaves the canary as it is. It then rebuilds an up-to-date prompt too."""
-    alone: bool = False
-    """Whether it refreshes one session."""
     moved: int = 0
     applied: int = 0
 
@@ -56,7 +54,9 @@ class Session:
     rebuilt: bool = False
     """Whether its prompt has been rebuilt, and no call has reported that yet."""
     answered: bool = True
-    """False while it has only the first prompt that a warming built, which is dropped once it is cold."""
+    """False while it has only the first prompt that a warming built, which is dropped once it is stale."""
+    alone: int | None = None
+    """The edition that it was refreshed to alone, which a first prompt gets until it is overruled."""
     began_on: int | None = None
     """The edition that it had before it was first refreshed alone."""
     warmed: bool = False
@@ -94,12 +94,14 @@ class Session:
     def is_there(self):
         return self.prompt == self.told == self.due[-1].edition and not any(m.epoch.plain for m in self.due)
 
+    def is_urgent(self):
+        return any(move.epoch.mode == "next_turn" for move in self.due)
+
     def will_rebuild(self):
-        urgent = self.cold or any(move.epoch.mode == "next_turn" for move in self.due)
-        return bool(self.due) and urgent and not self.is_there()
+        return bool(self.due) and (self.cold or self.is_urgent()) and not self.is_there()
 
     def start_again(self, edition):
-        """Replace a first prompt that has gone cold with the one that a new session would get."""
+        """Replace a first prompt that is cold or out of date with the one that a new session would get."""
         for epoch in self.awaited():
             epoch.applied += 1
         self.prompt, self.told, self.due = edition, edition, []
@@ -171,7 +173,7 @@ class Profile:
         return epoch
 
     def refresh_one_session(self, epoch, session):
-        epoch.alone = True
+        session.alone = epoch.edition
         session.began_on = session.told if session.began_on is None else session.began_on
         self.epochs.append(epoch)
         self.move(epoch, [session])
@@ -182,6 +184,12 @@ class Profile:
             return self.recorded_stable
         others = self.answered - {beside} or self.answered or {self.published}
         return min(others) if len(others) == 1 else None
+
+    def publish(self, edition, percent=100):
+        self.published = edition
+        for session in self.sessions:
+            if session.place < percent:
+                session.alone = None
 
     def first_edition(self, place):
         return self.candidate.edition if self.candidate and place < self.candidate.percent else self.published
@@ -202,7 +210,8 @@ class Profile:
         epoch.plain = epoch.plain and before == after
         epoch.steps.append(epoch)
         self.epochs.append(epoch)
-        self.recorded_stable = self.published = stable
+        self.recorded_stable = stable
+        self.publish(stable, epoch.percent)
         self.candidate = candidate
         return {old.edition} if old else set()
 
@@ -216,6 +225,7 @@ class Profile:
         """Call off the moves to these editions, return those that have one to stable, and count them."""
         holders = [session for session in sessions if session.has(editions) and epoch.mode != "new_sessions"]
         for session in sessions:
+            session.alone = None if session.alone in editions else session.alone
             session.due = [m for m in session.due if m.edition not in editions or m.returns or m.told]
             session.redirect(editions, self.stable())
         for session in holders:

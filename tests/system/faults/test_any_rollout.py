@@ -272,7 +272,7 @@ class Rollouts:
             if self.source != self.last_read and self.model.candidate:
                 self.model.reach("an edit waits behind a candidate", True)
             elif self.source != self.last_read:
-                self.model.published = self.source
+                self.model.publish(self.source)
             self.last_read = self.source
 
     def roll_out(self, here, epoch, **body):
@@ -351,14 +351,16 @@ class Rollouts:
         self.model.sessions.append(session := Session(id, place, edition, edition, cold=True, answered=False))
         return session, (first or self.turn)(here, session)
 
-    def cross(self, session, notes):
+    def cross(self, here, session, notes):
         """Take the model through the boundary of a turn or a warming."""
         self.model.reach(
             "an epoch moves a session that was only warmed", session.due and not session.answered
         )
-        if session.cold and not session.answered:
-            alone = [move.edition for move in session.due[-1:] if move.epoch.alone]
-            session.start_again(*alone or [self.model.first_edition(session.place)])
+        if not session.answered and (session.cold or not session.is_urgent()):
+            self.read_folder(here)
+            first = self.model.first_edition(session.place) if session.alone is None else session.alone
+            if session.cold or first != session.prompt:
+                session.start_again(first)
         session.rebuilt |= session.take_turn(notes)
 
     def warm(self, here, session):
@@ -370,7 +372,7 @@ class Rollouts:
             assert session.warmed and needed
             return
         if needed:
-            self.cross(session, notes=False)
+            self.cross(here, session, notes=False)
             self.model.reach("a warming takes an epoch", session.rebuilt)
             session.warmed = True
         if answer["warmed"]:
@@ -391,7 +393,7 @@ class Rollouts:
 
     def turn(self, here, session):
         prompt, begins = session.prompt, not session.answered
-        self.cross(session, notes=True)
+        self.cross(here, session, notes=True)
         if begins:
             self.model.answered.add(session.told if session.began_on is None else session.began_on)
         session.answered, session.warmed = True, False
