@@ -47,10 +47,22 @@ function drawReasoning({ text, state }) {
   );
 }
 
+const fetched = new WeakMap();
+
+/** Fetch a chat's file once. An edit draws its message again just as the old addresses stop working. */
+function fileOf(chat, url) {
+  const files = fetched.get(chat) ?? fetched.set(chat, new Map()).get(chat);
+  if (!files.has(url)) {
+    files.set(url, service.file(url));
+    files.get(url).catch(() => files.delete(url));
+  }
+  return files.get(url);
+}
+
 function drawFile(chat, { url, mediaType, filename }) {
   const name = filename ?? "Photo";
   const report = (problem) => chat.update({ problem });
-  const withAddress = (use) => service.file(url).then((blob) => use(URL.createObjectURL(blob)), report);
+  const withAddress = (use) => fileOf(chat, url).then((blob) => use(URL.createObjectURL(blob)), report);
   const download = (href) => {
     element("a", { href, download: name }).click();
     URL.revokeObjectURL(href);
