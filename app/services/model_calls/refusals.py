@@ -14,6 +14,7 @@ _TOO_DEAR = (
     "daily_usd. Send less, or wait until midnight UTC."
 )
 _RESERVED = "Calls that are under way have reserved what is left of a {} budget. Try again."
+_MIGHT_NOT_FIT = "This call could use up what is left of a {} budget, which is kept for turns."
 
 
 class Balance(Value):
@@ -40,7 +41,8 @@ def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: floa
     needed = usd if purpose in (Purpose.REVIEW, Purpose.TITLE, Purpose.WARM, *REHEARSING) else 0
     full = next((balance.cap for balance in balances if balance.left <= needed), None)
     if cap := full or _crowds_others_out(balances, usd):
-        detail = _RESERVED.format(f"${cap.limit:g}")
+        is_contended = any(balance.reserved for balance in balances)
+        detail = (_RESERVED if is_contended else _MIGHT_NOT_FIT).format(f"${cap.limit:g}")
         return Problem(429, "budget_reserved", detail, retry_after=_RETRY_SECONDS, limit=cap.setting)
     return None
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.simulator import Reply
 from tests.support.parity import divergence
 from tests.support.scenes import WEATHER, calling, filler, results, talk, window
 from tests.support.world import KINDS, SOUL, ok
@@ -254,3 +255,34 @@ def test_a_keys_first_turn_decides_whose_session_it_is_whatever_was_warmed(world
         assert (session["user"], session["metadata"]) == (said.get("user"), said.get("metadata", {}))
     assert "Call me Sam." in world.last.system_text
     assert len(ok(world.http.get("/sessions"))["data"]) == len(cases)
+
+
+def test_a_refresh_counts_once_at_the_sessions_own_endpoint_although_no_usage_is_reported(world):
+    other, other_url = world.provider()
+    world.profile(kind="openai-compatible", url=[f"{world.sim_url}/v1", f"{other_url}/v1"])
+    world.sim.responder = other.responder = lambda _: Reply("Noted.", usage=False)
+    sessions = [world.session() for _ in range(4)]
+    for session in sessions:
+        world.turn(session, "Hello")
+    world.write("SOUL.md", f"Changed.\n{SOUL}")
+    world.refresh()
+    for session in sessions:
+        assert world.warm(session)["cache"]["cause"] == "system_prompt_rebuild"
+        assert world.turn(session, "Go on.")["cache"]["cause"] is None
+    assert world.metric("cache_breaks_total") == len(sessions)
+    here, there = ({each.session_id for each in sim.requests} for sim in (world.sim, other))
+    assert here.isdisjoint(there)
+    world.expect_break("the refresh", len(sessions), purpose="warm")
+
+
+def test_the_reported_saving_is_the_turns_uncached_price_less_the_whole_bill(world):
+    session = world.session()
+    for followed in (True, True, False):
+        assert world.warm(session)["warmed"]
+        talk(world, session, 2 * followed)
+        world.clock.advance(HOUR)
+    bill = sum(each.cost_usd for each in world.sim.requests)
+    turns = [each for each in world.sim.requests if each.purpose == "turn"]
+    uncached = sum(2 * each.input_tokens + 10 * each.output_tokens for each in turns) / 1e6
+    total = ok(world.http.get("/usage"))["total"]
+    assert (total["cost_usd"], total["saved_usd"]) == pytest.approx((bill, uncached - bill))

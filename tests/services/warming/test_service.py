@@ -125,7 +125,7 @@ def test_a_failure_takes_back_the_new_tools_and_keeps_the_summary_that_was_paid_
 def test_budgets_cover_it_and_it_leaves_the_last_dollars_to_the_turn(world):
     world.profile(toml="[budget]\nsession_usd = 0.004")
     session = world.session()
-    assert refused(post(world, session), 429) == "budget_reserved"
+    assert "kept for turns" in ok(post(world, session), 429)["detail"]
     assert not world.sim.requests
     world.turn(session, "Hello")
     world.clock.advance(3600)
