@@ -56,8 +56,8 @@ def is_too_soon(conversation: Conversation, now: float, *, refreshes: bool, comp
     """
     if (last := conversation.state.warming) is None or now >= last.again_at:
         return False
-    is_new_refresh = refreshes and conversation.newest_epoch > last.epoch
-    return not (is_new_refresh or (compacts and last.key is not None))
+    epoch = conversation.newest_epoch if refreshes else conversation.state.applied_epoch
+    return not (epoch > last.epoch or (compacts and last.key is not None))
 
 
 def changes(conversation: Conversation, change: SetupChange) -> bool:

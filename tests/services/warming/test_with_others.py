@@ -2,8 +2,8 @@
 
 from app.simulator import Fault
 from tests.support.edits import EXPIRED, edit, started
-from tests.support.scenes import filler, post, summary_requests, talk, window
-from tests.support.world import ok
+from tests.support.scenes import answer_briefly, filler, post, summary_requests, talk, window
+from tests.support.world import SOUL, ok
 
 
 def test_a_version_that_was_only_warmed_does_not_make_the_stable_one_unknown(world):
@@ -78,3 +78,15 @@ def test_instructions_that_change_after_a_first_warming_are_in_the_first_prompt(
     assert world.turn(session, "Hello")["cache"]["prefix"] == "new"
     assert "Call me Sam." in world.last.system_text and b"Ann" not in world.last.body
     world.expect_break("a prompt that nobody used", counted=False)
+
+
+def test_a_refresh_ends_the_wait_although_a_compaction_has_taken_it(world):
+    answer_briefly(world)
+    talk(world, session := world.session())
+    world.clock.advance(3600)
+    assert world.warm(session)["warmed"]
+    world.write("SOUL.md", f"Changed.\n{SOUL}")
+    world.refresh()
+    assert ok(world.http.post(f"/sessions/{session}/compact"))["compacted"]
+    assert world.warm(session)["cache"]["cause"] == "compression"
+    world.expect_break("the compaction", purpose="warm")

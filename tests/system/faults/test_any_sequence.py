@@ -121,8 +121,6 @@ class Conversation(RuleBasedStateMachine):
         """The summary or warming since the last turn that counted a break: its request, loss and causes."""
         self.tried = False
         """Whether a warming that no turn has followed may make the next one wait."""
-        self.died = False
-        """Whether a dead replica's lease may be left, which a turn passes at once and a warming does not."""
         self.paused = self.cold = False
         """Whether there has been a pause at all, and one since the last committed request."""
         self.unbooked = set()
@@ -198,6 +196,8 @@ class Conversation(RuleBasedStateMachine):
         failed = self.post(action, input="This one fails.", options=options, stream=stream, **consent)
         assert list(events(failed.text))[-1][2]["error"] if stream else failed.json()["turn_id"]
         self.forget_script()
+        if self.cold:  # a stream that was cut may have shown the expiry
+            self.counted = self.breaks()
         first, *later = self.world.sim.requests[before:]
         _, causes = self.declare(first, self.now.formatted, replaced)
         for request in later:
@@ -248,7 +248,7 @@ class Conversation(RuleBasedStateMachine):
         lifted = {"settings_change": self.now.formatted, "compression": self.now.compacted}
         for request in world.sim.requests[before:]:
             world.explain_break(request, *self.undone, *filter(lifted.get, lifted))
-            if self.cold:
+            if self.cold or (self.paused and self.undone):  # it may have gone back to before the pause
                 self.counted = self.breaks()
             elif self.lost(request) > BLOCK_TOKENS:
                 self.counted += not self.was_counted(request)
@@ -410,7 +410,7 @@ class Conversation(RuleBasedStateMachine):
         before = len(self.world.sim.requests)
         response = dying(self.world, writes, request)
         if writes is not None:
-            self.counted, self.died = 0, True
+            self.counted = 0
         if response.status_code == 503:
             self.unbooked |= set(self.world.sim.requests[before:])
         return response
@@ -455,6 +455,8 @@ class Conversation(RuleBasedStateMachine):
 
     def before_warming(self, occasion):
         """Return how many requests the provider has had, and the session's history."""
+        # A dead replica's lease is cleared on a timer, and what a step does must not depend on that.
+        self.world.run(self.world.services.leases._reap(self.session))
         if occasion == "pause":
             self.world.clock.advance(EXPIRED)
             self.paused = self.cold = True
@@ -478,9 +480,8 @@ class Conversation(RuleBasedStateMachine):
         if not made:
             assert not answer["warmed"]
             outdated = not now.request or f"Edition {self.edition}." not in now.request.system_text
-            if answer["reason"] == "busy":
-                assert self.died
-            elif now.open_calls and response.is_success:
+            assert answer["reason"] != "busy"
+            if now.open_calls and response.is_success:
                 assert answer["reason"] == "awaits_tools"
             elif outdated or now.compacted:
                 assert answer["reason"] in (None, "too_soon" if self.tried else None), answer
@@ -548,7 +549,7 @@ class Conversation(RuleBasedStateMachine):
             assert told[-1:] == [self.instructions] * bool(self.instructions)
 
         self.counted += counts and death is None
-        self.missed, self.tried, self.cold, self.died = None, False, False, death is not None
+        self.missed, self.tried, self.cold = None, False, False
         self.now = Point(
             made[-1],
             first,

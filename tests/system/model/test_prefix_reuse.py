@@ -15,9 +15,12 @@ QUESTIONS = (
 )
 
 
-@pytest.fixture(scope="module")
-def llama():
-    """The whole model, so that the history holds replies that a real model wrote."""
+@pytest.fixture
+def llama(llama, kind):
+    """One format gets the whole model, so that its history holds replies that a real model wrote."""
+    if kind != "anthropic":
+        yield llama
+        return
     with llama_server() as url:
         yield url
 
