@@ -112,7 +112,7 @@ def test_relayed_streams_that_are_stopped_cut_or_uncounted_are_booked(world, pro
 
 
 def test_a_call_that_times_out_or_whose_commit_fails_is_booked_once(world, monkeypatch):
-    world.profile("slow", provider="timeout = 0.05\nretries = 0")
+    world.profile("slow", provider="timeout = 1\nretries = 0")  # it must have time to connect
     world.sim.script(never := held_reply())
     assert world.post_turn(world.session(profile="slow"), "Hello").status_code == 504
     assert booked(world, "estimated, output_tokens") == [(1, 0)]
