@@ -9,6 +9,7 @@ from app.errors import ShuttingDown, StoreUnavailable
 from app.services.access import Access
 from app.services.chat import ChatCompletions
 from app.services.console.insights import Insights
+from app.services.console.playground import Playground
 from app.services.core import Core
 from app.services.data.erasure import Eraser
 from app.services.data.imports import Importer
@@ -53,6 +54,7 @@ class Services(Core):
         self.relay = Relay(self, pings)
         self.savings = Savings(self)
         self.insights = Insights(self, self.savings)
+        self.playground = Playground(self, self.warmings)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:

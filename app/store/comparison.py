@@ -18,6 +18,7 @@ from app.values.epochs import Epoch, Mode
 from app.values.guarded import CostBasis, UnitSums
 from app.values.parity import Cause
 from app.values.rollouts import VersionFigures
+from app.values.usage import IDLE
 
 CLOCK_SKEW = 60
 """Seconds by which replicas' clocks may differ."""
@@ -173,7 +174,7 @@ def _calls_since(epoch: Epoch, basis: CostBasis) -> sa.Subquery:
         is_later = func.count().filter(own).over(**so_far) > case((IS_WARMING, 0), else_=1)
         paid_for = or_(paid_for, and_(recurring, is_later))
         is_first = or_(is_first, and_(own, func.lag(and_(IS_WARMING, is_first)).over(**so_far)))
-        between = (Purpose.COMPACTION, Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY)
+        between = (Purpose.COMPACTION, *IDLE)
         counted = or_(counted, col(CallRow.purpose).in_([purpose.value for purpose in between]))
     # A rebuild also writes what the new prompt adds, at the same price as the tokens that it lost.
     lost_usd = col(CallRow.lost_usd)

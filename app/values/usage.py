@@ -6,7 +6,9 @@ from enum import StrEnum
 from app.values.base import Value
 from app.values.calls import Purpose
 
-UPKEEP = (Purpose.KEEP_WARM, Purpose.WARM, Purpose.IDLE_SUMMARY)
+IDLE = frozenset((Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY))
+"""The calls that the service makes by itself during a pause."""
+UPKEEP = (*IDLE, Purpose.WARM)
 """Without a cache there would be no such calls, so all that they cost comes off its saving."""
 TIMED_CALLS = 5000
 """First-token times are those of the turns behind so many of the newest calls."""

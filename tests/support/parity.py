@@ -114,13 +114,13 @@ def breaks(requests, uncommitted=frozenset()):
             found.append((request, reason))
         if reason and not request.answered:
             unanswered_break[session] = (request, reason)
-        if (request.purpose == "turn" and request.answered) or _warmed(request):
+        if (request.purpose == "turn" and request.answered) or has_warmed(request):
             answered[session].append(request)
             unanswered_break.pop(session, None)
     return found
 
 
-def _warmed(request):
+def has_warmed(request):
     return request.purpose == "warm" and request.status == 200 and request.error is None
 
 

@@ -15,7 +15,7 @@ from app.routers.http.downloads import download
 from app.schemas.common import MAX_NAME_LENGTH
 from app.schemas.console import ChatForm, DraftForm
 from app.services.console.conversations import conversation
-from app.services.console.playground import Playground, is_playground, next_turn, turn_request
+from app.services.console.playground import is_playground, next_turn, turn_request
 from app.services.console.timelines import FORKS_SHOWN, timeline
 from app.services.container import Services
 from app.values.pages import split
@@ -99,7 +99,7 @@ async def say(
     try:
         form = checked(ChatForm, typed)
         asked = turn_request(form.message, form.instructions, form.nonce)
-        turn = await Playground(services, services.warmings).say(caller, found, asked)
+        turn = await services.playground.say(caller, found, asked)
     except Problem as problem:
         return await _session_page(request, services, session_id, typed=typed, problem=problem)
     return await _after(request, services, turn, typed)
@@ -115,7 +115,7 @@ async def begin(request: Request, services: ServicesDep, caller: CallerDep, type
     try:
         form = checked(ChatForm, typed)
         asked = turn_request(form.message, form.instructions, form.nonce)
-        turn = await Playground(services, services.warmings).begin(caller, form.profile, form.nonce, asked)
+        turn = await services.playground.begin(caller, form.profile, form.nonce, asked)
     except Problem as problem:
         return await _chat_page(request, services, typed, problem)
     return await _after(request, services, turn, typed)
@@ -125,7 +125,7 @@ async def begin(request: Request, services: ServicesDep, caller: CallerDep, type
 async def warm_new(services: ServicesDep, caller: CallerDep, typed: Typed) -> Response:
     form = checked(DraftForm, typed)
     coming = next_turn(form.message, form.instructions)
-    await Playground(services, services.warmings).warm_new(caller, form.profile, form.nonce, coming)
+    await services.playground.warm_new(caller, form.profile, form.nonce, coming)
     return Response(status_code=204)
 
 
@@ -133,7 +133,7 @@ async def warm_new(services: ServicesDep, caller: CallerDep, typed: Typed) -> Re
 async def warm(services: ServicesDep, caller: CallerDep, session_id: Id, typed: Typed) -> Response:
     found, form = await services.sessions.get(caller, session_id), checked(DraftForm, typed)
     coming = next_turn(form.message, form.instructions)
-    await Playground(services, services.warmings).warm(caller, found, coming)
+    await services.playground.warm(caller, found, coming)
     return Response(status_code=204)
 
 
@@ -146,8 +146,7 @@ async def _after(request: Request, services: Services, turn: Turn, typed: Mappin
 async def _chat_page(
     request: Request, services: Services, typed: Mapping[str, str], problem: Problem | None = None
 ) -> Response:
-    playground = Playground(services, services.warmings)
-    profiles, recent = await playground.profiles(), await playground.recent()
+    profiles, recent = await services.playground.profiles(), await services.playground.recent()
     return render(request, "chat.html", problem=problem, profiles=profiles, recent=recent, form=_box(typed))
 
 
@@ -165,9 +164,7 @@ async def _session_page(
     found = await timeline(services, session_id, until)
     form, shown = None, found.session
     if is_playground(shown) and shown.status == "open":
-        form = _box(
-            typed or {"instructions": await Playground(services, services.warmings).instructions(shown)}
-        )
+        form = _box(typed or {"instructions": await services.playground.instructions(shown)})
     return render(
         request,
         "session.html",

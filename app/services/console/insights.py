@@ -11,12 +11,21 @@ from app.services.relay.savings import MAX_CALLS, Savings
 from app.store import epochs, insights, profiles, sessions, usage, warmings
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.calls import Purpose
 from app.values.epochs import Epoch
 from app.values.insights import Booking, Period, SessionSums
 from app.values.relay import Saving
 from app.values.sessions import Session
-from app.values.usage import BreakOrder, Dimension, Rank, Sums, UsageQuery, WarmingReport, added, added_by
+from app.values.usage import (
+    IDLE,
+    BreakOrder,
+    Dimension,
+    Rank,
+    Sums,
+    UsageQuery,
+    WarmingReport,
+    added,
+    added_by,
+)
 
 _HOUR = 3600
 _SETTLING = _HOUR
@@ -67,8 +76,7 @@ class Overview(Value):
     @property
     def kept_warm(self) -> list[str]:
         """The profiles that paid for pings or idle summaries."""
-        idle = (Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY)
-        upkeep = [sums for sums in self._groups if sums.group[Dimension.PURPOSE] in idle]
+        upkeep = [sums for sums in self._groups if sums.group[Dimension.PURPOSE] in IDLE]
         return list(added_by(Dimension.PROFILE, upkeep))
 
     @property

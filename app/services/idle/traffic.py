@@ -20,8 +20,7 @@ from app.values.idle import AdviceOut, IdleSpendOut, Trace
 from app.values.parity import Cause
 from app.values.profile import ProfileConfig, Repair
 from app.values.shapes import ShapedCall
-
-_IDLE = frozenset((Purpose.KEEP_WARM, Purpose.IDLE_SUMMARY))
+from app.values.usage import IDLE
 
 
 class Model(Value):
@@ -125,7 +124,7 @@ class Traffic:
     def _spend(self, purpose: Purpose) -> IdleSpendOut:
         """Return what the calls of one purpose cost, and how much more the turns would have cost without."""
         costs = [call.cost_usd for call in self._calls if call.purpose is purpose]
-        saved = self._turns_cost(_IDLE - {purpose}) - self._turns_cost(_IDLE) if costs else 0
+        saved = self._turns_cost(IDLE - {purpose}) - self._turns_cost(IDLE) if costs else 0
         return IdleSpendOut(calls=len(costs), cost_usd=sum(costs), saved_usd=round(saved, 12))
 
     def _turns_cost(self, made: Collection[Purpose]) -> float:

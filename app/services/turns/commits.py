@@ -33,14 +33,15 @@ class Commits:
             stored = stored.replaces
             progress = progress.replace(conversation=progress.conversation.replace(replaces=None))
         progress = settled(progress)
+        warming = _warming_read(stored.state, progress.call.entry) if progress.call else None
         saved, turn = await self.database.write(
-            lambda tx: self._write(tx, lease, stored, progress, finishing)
+            lambda tx: self._write(tx, lease, stored, progress, warming, finishing)
         )
         self.conversations.remember(stored, saved)
         if progress.call is not None:
             self.ledger.count(progress.call)
-            if _warming_read(stored.state, progress.call.entry) is not None:
-                self.ledger.count_followed()
+        if warming is not None:
+            self.ledger.count_followed()
         return saved, turn
 
     async def save_round(self, lease: Lease, stored: Conversation, progress: Progress) -> Conversation:
@@ -58,7 +59,13 @@ class Commits:
         return error is not None and error.code == "provider_rejected"
 
     def _write(
-        self, tx: Tx, lease: Lease, stored: Conversation, progress: Progress, finishing: Finishing | None
+        self,
+        tx: Tx,
+        lease: Lease,
+        stored: Conversation,
+        progress: Progress,
+        warming: int | None,
+        finishing: Finishing | None,
     ) -> tuple[Conversation, Turn]:
         turn = progress.turn
         changed = progress.conversation
@@ -78,8 +85,8 @@ class Commits:
             transcript.append(tx, turn.session_id, progress.rows)
         if progress.call is not None:
             self.ledger.write(tx, progress.call)
-            if (warming := _warming_read(stored.state, progress.call.entry)) is not None:
-                calls.credit(tx, turn.session_id, warming, turn.id)
+        if warming is not None:
+            calls.credit(tx, turn.session_id, warming, turn.id)
         if progress.note is not None:
             uptakes.add_note(tx, turn.session_id, saved.state.noted_epoch, progress.note)
         if turn.status.finished:

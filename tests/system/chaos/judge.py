@@ -7,7 +7,7 @@ from contextlib import closing
 
 from sqlalchemy import create_engine
 
-from tests.support.parity import divergence
+from tests.support.parity import divergence, has_warmed
 from tests.system.chaos.provider import mentioned
 
 _SAID = re.compile(r"(?:Message|Answer|Reply) \d+\.")
@@ -16,7 +16,7 @@ _COMMITTED = ("turn", "warm")
 
 
 def _is_whole(request):
-    return request.answered or (request.purpose == "warm" and request.status == 200 and not request.error)
+    return request.answered or has_warmed(request)
 
 
 def _held(request):
