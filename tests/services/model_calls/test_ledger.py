@@ -114,7 +114,7 @@ def test_the_providers_diagnosis_is_asked_for_on_request_and_stored_beside_the_v
 def test_a_tenant_reads_its_own_usage_by_user_and_erasure_leaves_the_money_without_the_name(world):
     world.settings |= {"api_keys": "shop:shop-key,bank:bank-key", "admin_keys": "ops:admin-key"}
     paid = {}
-    for key, user, turns in (("bank-key", "ann", 4), ("shop-key", "ann", 2), ("shop-key", "bob", 1)):
+    for key, user, turns in (("bank-key", "ann", 4), ("shop-key", "ann", 2), ("shop-key", "wesley", 1)):
         world.http.headers["authorization"] = f"Bearer {key}"
         session = world.session(user=user)
         paid[key, user] = sum(world.turn(session, "Hello")["usage"]["cost_usd"] for _ in range(turns))
@@ -122,7 +122,7 @@ def test_a_tenant_reads_its_own_usage_by_user_and_erasure_leaves_the_money_witho
     def calls(**query):
         return [(row["tenant"], row["user"], row["calls"]) for row in usage(world, **query)["data"]]
 
-    assert calls(group_by="tenant,user") == [("shop", "ann", 2), ("shop", "bob", 1)]
+    assert calls(group_by="tenant,user") == [("shop", "ann", 2), ("shop", "wesley", 1)]
     assert usage(world, user="ann")["total"]["cost_usd"] == pytest.approx(paid["shop-key", "ann"])
     assert usage(world, user="nobody")["total"]["calls"] == 0
     assert world.http.get("/usage?tenant=bank").status_code == 404
@@ -130,9 +130,9 @@ def test_a_tenant_reads_its_own_usage_by_user_and_erasure_leaves_the_money_witho
     assert world.http.get("/usage", headers={"authorization": f"Bearer {token}"}).status_code == 401
 
     before = usage(world)["total"]
-    assert world.http.delete("/users/bob").is_success
+    assert world.http.delete("/users/wesley").is_success
     assert calls(group_by="user") == [(None, None, 1), (None, "ann", 2)]
-    assert usage(world)["total"] == before and "bob" not in str(world.sql("SELECT * FROM calls"))
+    assert usage(world)["total"] == before and "wesley" not in str(world.sql("SELECT * FROM calls"))
     world.http.headers["authorization"] = "Bearer admin-key"
     assert calls(group_by="tenant", user="ann") == [("bank", None, 4), ("shop", None, 2)]
 

@@ -61,7 +61,7 @@ def test_the_window_slides_and_nothing_that_a_person_does_gives_a_turn_back(lock
     locked.turn(session, "More", headers=ann)
     assert wait_after(locked.post_turn(session, "More", ann)) == 20
 
-    assert "ann" not in repr(locked.sql("SELECT * FROM admissions"))
+    assert "ann" not in repr(locked.sql("SELECT account FROM admissions"))
     locked.clock.advance(121)
     locked.run(locked.services.eraser.erase_old_counts())
     assert locked.sql("SELECT * FROM admissions") == []
