@@ -246,10 +246,10 @@ class World:
         for _, server in self._providers:
             server.stop()
 
-    def check_parity(self):
-        found = [
-            one for sim, _ in self._providers for one in breaks(sim.requests, uncommitted=self.uncommitted)
-        ]
+    def check_parity(self, requests=None):
+        """Check what every provider has received, or only `requests`."""
+        received = [requests] if requests else [sim.requests for sim, _ in self._providers]
+        found = [one for each in received for one in breaks(each, uncommitted=self.uncommitted)]
         found = unaccounted(found, self._causes)
         check(self._declared, found, self._booked_causes() if found else {})
 

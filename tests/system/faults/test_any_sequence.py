@@ -64,7 +64,7 @@ occasions = st.sampled_from(["refresh", "pause", "compact", None])
 replies = st.sampled_from(sorted(REPLIES))
 deaths = st.none() | st.integers(0, 4)
 """How many more writes the replica lives to make."""
-BLOCK_TOKENS = 128
+BLOCK_TOKENS = {"anthropic": 16, "responses": 128, "chat": 128}
 """A loss of up to this many tokens is no miss."""
 FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "properties": {}}}}
 
@@ -118,7 +118,7 @@ class Conversation(RuleBasedStateMachine):
         self.scores = {}
         self.numbers = count()
         self.missed = None
-        """The summary or warming since the last turn that counted a break: its request, loss and causes."""
+        """The request since the last turn that counted a break, with its loss and causes."""
         self.tried = False
         """Whether a warming that no turn has followed may make the next one wait."""
         self.paused = self.cold = False
@@ -192,13 +192,13 @@ class Conversation(RuleBasedStateMachine):
         action = f"turns/{self.now.turn_id}/regenerate" if again else "turns"
         options = {"response_format": FORMAT if self.now.formatted else None}
         consent = {"discard_effects": True} if again else {}
-        before, replaced = len(self.world.sim.requests), self.now if again else None
+        before, replaced = len(self.world.sim.requests), self.now.back(0) if again else None
         failed = self.post(action, input="This one fails.", options=options, stream=stream, **consent)
         assert list(events(failed.text))[-1][2]["error"] if stream else failed.json()["turn_id"]
         self.forget_script()
-        if self.cold:  # a stream that was cut may have shown the expiry
-            self.counted = self.breaks()
         first, *later = self.world.sim.requests[before:]
+        if (failure, stream, first.format) == ("cut", True, "anthropic"):  # its first event has the usage
+            self.count_a_miss(first)
         _, causes = self.declare(first, self.now.formatted, replaced)
         for request in later:
             if request.purpose != "turn":  # a probe leaves out content, a tool's schema or the format
@@ -248,12 +248,7 @@ class Conversation(RuleBasedStateMachine):
         lifted = {"settings_change": self.now.formatted, "compression": self.now.compacted}
         for request in world.sim.requests[before:]:
             world.explain_break(request, *self.undone, *filter(lifted.get, lifted))
-            if self.cold or (self.paused and self.undone):  # it may have gone back to before the pause
-                self.counted = self.breaks()
-            elif self.lost(request) > BLOCK_TOKENS:
-                self.counted += not self.was_counted(request)
-            if self.lost(request) > BLOCK_TOKENS:
-                self.missed = request, self.lost(request), None
+            self.count_a_miss(request)
         if response.status_code != 200:
             assert response.json()["code"] == "summary_failed", response.text
         elif response.json()["compacted"]:
@@ -361,6 +356,7 @@ class Conversation(RuleBasedStateMachine):
                 == self.titles
             )
             self.check_ledger(requests)
+            self.world.check_parity(requests)  # here, so that a failure shows the sequence
         for turn, score in self.scores.items():
             assert ok(self.world.http.get(turn))["feedback"]["score"] == score
 
@@ -387,8 +383,18 @@ class Conversation(RuleBasedStateMachine):
         held = last.input_tokens if last.format == "chat" else last.cached_tokens + last.cache_write_tokens
         return max(min(held, request.input_tokens) - request.cached_tokens, 0)
 
+    def count_a_miss(self, request):
+        """A request that no turn extends counts a break only if its usage shows one."""
+        missed = self.lost(request) > BLOCK_TOKENS[request.format]
+        if self.cold or (self.paused and self.undone):  # it may have gone back to before the pause
+            self.counted = self.breaks()
+        elif missed:
+            self.counted += not self.was_counted(request)
+        if missed:
+            self.missed = request, self.lost(request), None
+
     def was_counted(self, request, causes=(), gone_back=False):
-        """Return whether a summary or a warming with the same prefix has paid for this break already."""
+        """Return whether an earlier request with the same prefix has paid for this break already."""
         if self.missed is None or self.missed[0].session_id != request.session_id:
             return False
         missed, lost, paid = self.missed
@@ -516,7 +522,7 @@ class Conversation(RuleBasedStateMachine):
             allowed.add("cache_expired")
         assert cache["cause"] in allowed, cache
         if last is self.now.request and self.now.warmed and not (causes or self.cold):
-            assert request.cached_tokens >= last.input_tokens - BLOCK_TOKENS
+            assert request.cached_tokens >= last.input_tokens - BLOCK_TOKENS[request.format]
         return cache["cause"] is not None
 
     def send(self, reply, said, death=None, replaced=None, **body):
