@@ -20,9 +20,11 @@ _SKILLS_SENTENCE = "Load a skill with skill_view before a task that it covers."
 _OWN_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:turn_context|turn_note|prompt_section|conversation_summary))", re.I)
 _FILE_TAGS = re.compile(f"{_OWN_TAGS.pattern}|<(?=/document)", re.I)
 # A section's text has no such tag, so stopping at the next one keeps unclosed tags in instructions cheap.
+# Python before 3.11.5 mismatches a possessive group, and a plain one needs memory for each repeat.
 _SECTION = re.compile(
-    r'<prompt_section name=("(?:[^"\\\n]|\\["\\bfnrt]|\\u00[0-9a-f]{2})*+")>\n'
-    r"((?:[^<]++|<(?!/?prompt_section))*+)</prompt_section>"
+    r'<prompt_section name=("(?:[^"\\\n]++|\\["\\bfnrt]|\\u00[0-9a-f]{2}){0,1000}")>\n'
+    r"(?>(.*?)(?=</?prompt_section))</prompt_section>",
+    re.DOTALL,
 )
 _PIECE = 32 * 1024
 _PLAIN_NAME = re.compile(r"[\w.-]+")
