@@ -26,7 +26,9 @@ class Failure(StrEnum):
     BAD_REPLY = "bad_reply"
     """The provider took the request, and refused what its model made of it."""
     AUTH = "auth"
-    """The key, the quota, the region, the model or the address is wrong: only the operator can help."""
+    """The key, the region, the model or the address is wrong: only the operator can help."""
+    NO_CREDIT = "no_credit"
+    """The account has used up its credit or its quota."""
     RATE_LIMITED = "rate_limited"
     OUTAGE = "outage"
     TIMEOUT = "timeout"
@@ -34,7 +36,7 @@ class Failure(StrEnum):
     @property
     def lasting(self) -> bool:
         """Whether another endpoint or provider is worth trying once retries have not helped."""
-        return self in (Failure.OUTAGE, Failure.TIMEOUT)
+        return self in (Failure.OUTAGE, Failure.TIMEOUT, Failure.RATE_LIMITED, Failure.NO_CREDIT)
 
     @property
     def about_the_request(self) -> bool:
@@ -50,6 +52,7 @@ _ANSWERS = {
     Failure.REJECTED: (400, "provider_rejected"),
     Failure.BAD_REPLY: (400, "provider_rejected"),
     Failure.AUTH: (502, "provider_misconfigured"),
+    Failure.NO_CREDIT: (502, "provider_misconfigured"),
     Failure.RATE_LIMITED: (429, "provider_rate_limited"),
     Failure.OUTAGE: (502, "provider_unavailable"),
     Failure.TIMEOUT: (504, "provider_timeout"),
@@ -88,7 +91,7 @@ class ReportedError(Exception):
 
 
 _Cause = tuple[Failure, str]
-_NO_CREDIT = Failure.AUTH, "The provider account is out of credit or over its spending limit"
+_NO_CREDIT = Failure.NO_CREDIT, "The provider account is out of credit or over its spending limit"
 _WRONG_REGION = Failure.AUTH, "The provider's data residency rules refuse this request; check `base_url`"
 _BAD_KEY = Failure.AUTH, "The provider refused the service's key"
 _NO_MODEL = Failure.AUTH, "The provider has no such model or route; check `model` and `base_url`"
@@ -100,6 +103,8 @@ _REPLY = Failure.BAD_REPLY, "The provider refused its model's reply"
 _REJECTED = Failure.REJECTED, "The provider rejected the request"
 
 _CODES: dict[_Cause, set[str]] = {
+    # This comes first, since no other code beside it may send the conversation to another vendor.
+    _WRONG_REGION: {"data_residency_mismatch"},
     _NO_CREDIT: {
         *("insufficient_quota", "billing_error", "credit_balance_exhausted", "api_key_spend_limit_exceeded"),
         *(
@@ -109,7 +114,6 @@ _CODES: dict[_Cause, set[str]] = {
         ),
         *("contract_spend_limit_reached", "linked_organization_spend_limit_reached"),
     },
-    _WRONG_REGION: {"data_residency_mismatch"},
     _BAD_KEY: {"invalid_api_key", "authentication_error", "API_KEY_INVALID"},
     _NO_MODEL: {"model_not_found", "invalid_model"},
     _TOO_LONG: {
@@ -207,7 +211,7 @@ def refusal(
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         problem.transient = advice == "true"
     if problem.transient or failure in (Failure.RATE_LIMITED, Failure.OUTAGE):
-        problem.retry_after = _retry_after(headers)
+        problem.retry_after = retry_after(headers)
     return problem
 
 
@@ -291,7 +295,8 @@ def _cause_of_status(status: int) -> _Cause:
     return _REJECTED
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds for which a reply's headers ask the caller to wait, if they do."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value := headers.get(name, "")):
             return float(value) / per_second

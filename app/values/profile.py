@@ -251,12 +251,19 @@ class Budget(Section):
     session_usd: Dollars | None = None
     daily_usd: Dollars | None = None
     """The most that all of a tenant's sessions on this profile may cost in one UTC day."""
+    monthly_usd: Dollars | None = None
+    """The same for one UTC month."""
     user_daily_usd: Dollars | None = None
     """The most that one user's sessions on this profile may cost in one UTC day."""
 
     @property
     def has_caps(self) -> bool:
-        return self.session_usd is not None or self.daily_usd is not None or self.user_daily_usd is not None
+        return any(cap is not None for cap in vars(self).values())
+
+
+class Limits(Section):
+    requests_per_minute: int | None = Field(default=None, gt=0, le=1_000_000)
+    """The most turns and relayed calls that one tenant may ask of this profile in any minute."""
 
 
 class Repair(StrEnum):
@@ -330,6 +337,7 @@ class ProfileConfig(Section):
     """The prices of the profile's own `model`."""
     model_prices: dict[Name, Prices] = Field(default_factory=dict)
     budget: Budget = Budget()
+    limits: Limits = Limits()
     relay: RelayConfig | None = None
     users: UsersConfig = UsersConfig()
 

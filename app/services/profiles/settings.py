@@ -17,7 +17,7 @@ _VERSIONED = (
     "client_tools",
 )
 _VERSIONED_OF_PROVIDER = ("kind", "extra", "context_window", "max_output_tokens")
-_ACCESS = ("tenants", "users", "budget")
+_ACCESS = ("tenants", "users", "budget", "limits")
 
 
 def same_to_the_model(one: Version, other: Version) -> bool:
@@ -65,7 +65,7 @@ def rolled_back(old: ProfileConfig, newest: ProfileConfig, since: Sequence[Profi
 
 
 def edited(in_force: ProfileConfig, before: ProfileConfig, after: ProfileConfig) -> ProfileConfig:
-    """Return the settings in force, with what an edit changed, and with the tenants, users and budgets."""
+    """Return the settings in force, with what an edit changed, and with who may use it and how much."""
     base, old, new = (each.model_dump(mode="json", exclude_unset=True) for each in (in_force, before, after))
     try:
         return ProfileConfig.model_validate(_with(_patched(base, old, new), new, _ACCESS))
