@@ -1,5 +1,8 @@
 """The caps that a call counts against. A new kind of cap is one more row in `caps_on`."""
 
+from calendar import monthrange
+from time import gmtime
+
 from app.values.base import Value, digest
 from app.values.profile import Budget
 from app.values.sessions import Session
@@ -88,9 +91,20 @@ def caps_on(
             Account(Scope(tenant, profile), today),
             "Today's budget of {} is spent. It starts again at midnight UTC.",
         ),
+        (
+            "monthly_usd",
+            Account(Scope(tenant, profile), _month_of(midnight)),
+            "This month's budget of {} is spent. It starts again on the first of the month, at midnight UTC.",
+        ),
     )
     return [
         Cap(setting, account, limit, when_spent)
         for setting, account, when_spent in rows
         if account and (limit := getattr(budget, setting)) is not None
     ]
+
+
+def _month_of(midnight: float) -> Period:
+    date = gmtime(midnight)
+    start = midnight - (date.tm_mday - 1) * _DAY
+    return Period(start, start + monthrange(date.tm_year, date.tm_mon)[1] * _DAY)

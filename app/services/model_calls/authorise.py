@@ -9,7 +9,9 @@ from app.services.model_calls.reservations import Reservations
 from app.services.model_calls.settle import Answer, ModelCall, dearest_usage, settle
 from app.services.model_calls.targets import Target, Targets
 from app.services.profiles.service import check_tenant
-from app.values.base import dumps_text
+from app.services.runtime.rates import Rates, on_tenant
+from app.store.database import Database
+from app.values.base import dumps_text, new_id
 from app.values.budgets import caps_on, person_in
 from app.values.profile import Version
 from app.values.sessions import Session
@@ -18,7 +20,11 @@ _MAX_PRICED_MODELS = 32
 
 
 class Authoriser:
-    def __init__(self, targets: Targets, reservations: Reservations) -> None:
+    def __init__(
+        self, targets: Targets, reservations: Reservations, rates: Rates, database: Database
+    ) -> None:
+        self._rates = rates
+        self._database = database
         self._targets = targets
         self._reservations = reservations
 
@@ -41,6 +47,15 @@ class Authoriser:
             check_price(target)
             for model in models[1:]:
                 check_price(await self._targets.describe(config, config, target.provider.kind, model))
+
+    async def admit(self, version: Version, tenant: str) -> None:
+        """Count a relayed request under its tenant's rate, or raise 429.
+
+        A turn is counted by the transaction that claims it, so that one which is refused leaves no trace.
+        """
+        if rates := on_tenant(version.config.limits, tenant, version.profile):
+            request_id = new_id("req")
+            await self._database.write(lambda tx: self._rates.admit(tx, rates, request_id))
 
     async def check_unspent(self, version: Version, session: Session, now: float) -> None:
         """Raise 402 if one of the session's caps is spent, so that a stream need not begin to say so."""

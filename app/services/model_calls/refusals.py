@@ -1,5 +1,6 @@
 """Decides whether the budgets leave room for a call. Pure functions."""
 
+import math
 from collections.abc import Sequence
 
 from app.errors import Problem
@@ -11,7 +12,7 @@ _RETRY_SECONDS = 10
 """The vendors' SDKs try again twice, and the calls under way need time to end before the last try."""
 _TOO_DEAR = (
     "This request could cost far more than is left of this user's {} for today, and take what others need of "
-    "daily_usd. Send less, or wait until midnight UTC."
+    "the tenant's budget. Send less, or wait until midnight UTC."
 )
 _RESERVED = "Calls that are under way have reserved what is left of a {} budget. Try again."
 _MIGHT_NOT_FIT = "This call could use up what is left of a {} budget, which is kept for turns."
@@ -31,8 +32,8 @@ class Balance(Value):
 
 def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: float) -> Problem | None:
     """Return why a call that would reserve `usd` may not begin, or None if it may."""
-    # A cap that never starts again is named first, since waiting for another would not help.
-    for balance in sorted(balances, key=lambda balance: balance.cap.account.period is not None):
+    # The cap that starts again last is named first, since waiting for another would not help.
+    for balance in sorted(balances, key=_starts_again, reverse=True):
         if balance.spent >= balance.cap.limit:
             return _exceeded(balance.cap, balance.cap.when_spent, now)
     if cap := _crowds_others_out([balance.replace(reserved=0) for balance in balances], usd):
@@ -50,10 +51,16 @@ def refusal(balances: Sequence[Balance], usd: float, purpose: Purpose, now: floa
 def _crowds_others_out(balances: Sequence[Balance], usd: float) -> Cap | None:
     """Return a person's cap if the call could pass it by more than it would leave of the tenant's."""
     by_setting = {balance.cap.setting: balance for balance in balances}
-    own, shared = by_setting.get("user_daily_usd"), by_setting.get("daily_usd")
-    if own and shared and usd - own.left > max(shared.left - usd, 0):
+    own = by_setting.get("user_daily_usd")
+    shared = [by_setting[name].left for name in ("daily_usd", "monthly_usd") if name in by_setting]
+    if own and shared and usd - own.left > max(min(shared) - usd, 0):
         return own.cap
     return None
+
+
+def _starts_again(balance: Balance) -> float:
+    period = balance.cap.account.period
+    return period.end if period else math.inf
 
 
 def _exceeded(cap: Cap, detail: str, now: float) -> Problem:

@@ -74,7 +74,7 @@ class Calls:
         purpose: Purpose,
         target: Target,
     ) -> CallResult:
-        """Make one call about the recorded turn. Of the profile's budgets, only `daily_usd` counts it.
+        """Make one call about the recorded turn. Of the profile's budgets, only the tenant's count it.
 
         Raises `ProviderError`, `Skipped`, `Stopped`, or `NotFound` if the turn's session was erased.
         """

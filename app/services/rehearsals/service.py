@@ -124,7 +124,7 @@ class Rehearsals:
         """Return the name of these settings' model, or refuse one whose cost could not be held to a limit."""
         target = await self._core.targets.of_profile(config)
         check_priced(target)
-        if in_force.budget.daily_usd is not None:
+        if (in_force.budget.daily_usd, in_force.budget.monthly_usd) != (None, None):
             check_price(target)
         return target.model
 

@@ -32,8 +32,7 @@ def claim(
                 _repeat(tx, turn.session_id, held)
         turns.hand_over(tx, failed, turn.id)
         carried = failed.input.interrupts if failed.input else ()
-    if caller.browser is not None:
-        rates.admit(tx, rates.on_turns(tx, position.snapshot), turn.id)
+    rates.admit(tx, rates.on_turns(tx, position.snapshot, caller), turn.id)
 
     interrupted = []
     if position.ahead:

@@ -75,10 +75,9 @@ class Turns:
 
         def check(tx: Tx) -> None:
             rates = self._steps.rates
-            rates.check(tx, rates.on_turns(tx, session_queue.snapshot(tx, session_id)))
+            rates.check(tx, rates.on_turns(tx, session_queue.snapshot(tx, session_id), caller))
 
-        if caller.browser is not None:
-            await self._database.read(check)
+        await self._database.read(check)
 
     async def repeated(self, tenant: str, idempotency: Idempotency | None) -> Feed | None:
         """Return the feed of the turn that this key has already, for a caller that knows no session."""
@@ -151,9 +150,7 @@ class Turns:
         if turn.input and turn.input.interrupts:
             request = request.with_callbacks(rewrite=partial(unanswered.carried, self._database, turn.input))
         feed = self._live[turn.id] = LiveFeed(turn)
-        discard = partial(
-            self._discard, lease, counted=caller.browser is not None, created=create is not None
-        )
+        discard = partial(self._discard, lease, created=create is not None)
         profile = position.snapshot.session.profile
         running = self._steps.metrics.running.labels(profile)
         try:
@@ -222,7 +219,7 @@ class Turns:
         lease.stop_if_told(await self._database.write(start))
         lease.check()
 
-    async def _discard(self, lease: Lease, *, counted: bool, created: bool) -> None:
+    async def _discard(self, lease: Lease, *, created: bool) -> None:
         """Undo the claim of a turn that was refused after it, with its session if that came with it."""
 
         def discard(tx: Tx) -> None:
@@ -232,8 +229,7 @@ class Turns:
             erased = created and erasure.erase_if(
                 tx, lease.session_id, lambda session: not session.state.length
             )
-            if counted:
-                admissions.remove(tx, [lease.id, lease.session_id] if erased else [lease.id])
+            admissions.remove(tx, [lease.id, lease.session_id] if erased else [lease.id])
 
         try:
             await self._database.write(discard)

@@ -53,7 +53,7 @@ class Steps:
         )
         reservations = Reservations(database, metrics, settings.lease_seconds)
         self.ledger = ledger = Ledger(database, metrics, reservations)
-        self.authoriser = authoriser = Authoriser(targets, reservations)
+        self.authoriser = authoriser = Authoriser(targets, reservations, self.rates, database)
         self.caller = caller = ModelCaller(
             database, authoriser, self.transport, targets, ledger, metrics, traces, clock
         )

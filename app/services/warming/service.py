@@ -137,8 +137,7 @@ class Warmings:
         core = self._core
 
         def admit(tx: Tx, snapshot: SessionSnapshot, hold_id: str) -> None:
-            if caller.browser is not None:
-                core.rates.admit(tx, core.rates.on_warmings(tx, snapshot), hold_id)
+            core.rates.admit(tx, core.rates.on_warmings(tx, snapshot, caller), hold_id)
 
         async with core.leases.hold_to_warm(session_id, admit) as (lease, snapshot):
             stored = await core.conversations.load(snapshot)

@@ -6,6 +6,7 @@ import threading
 import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 
 import aiohttp
@@ -13,6 +14,7 @@ import pytest
 
 from app.simulator import Fault, Reply
 from tests.services.learning.steps import LEARNS, start_review
+from tests.support.chat_client import Client, user
 from tests.support.idle import VISIT, long_session
 from tests.support.relay import Agent, booked, relay_profile
 from tests.support.world import ok, until
@@ -253,3 +255,40 @@ def test_a_refused_relayed_request_leaves_nothing_behind(world, monkeypatch):
     monkeypatch.setattr(watcher, "_find", None)  # the replica still expects the request, and needs no search
     agent.send()
     assert agent.sessions[0] == agent.sessions[1]
+
+
+@pytest.mark.store
+def test_a_month_is_capped_on_every_way_in_until_its_last_midnight(locked):
+    relay_profile(locked, toml=PRICES)
+    locked.clock.now = datetime(2028, 1, 31, 23, 59, tzinfo=UTC).timestamp()
+    for pause in (60, 27 * 86_400):  # the first belongs to January
+        locked.sim.script(DIME)
+        locked.turn(locked.session(), "Hello")
+        locked.clock.advance(pause)
+    relay_profile(locked, toml=f"{PRICES}\n[budget]\ndaily_usd = 0.15\nmonthly_usd = 0.25")
+    ok(locked.http.post("/refresh", headers={"authorization": "Bearer admin-key"}))
+    locked.sim.script(DIME, DIME)
+    Client(locked).say("Hello")
+    agent = Agent(locked, "messages")
+    agent.say("Hello")
+    ok(locked.http.delete(f"/sessions/{agent.sessions[0]}"), 204)
+    locked.restart()
+    locked.http.headers["authorization"] = "Bearer acme-key"
+
+    session = locked.session()
+    for refused in (
+        locked.post_turn(session, "More"),
+        locked.post_turn(session, "More", stream=True),
+        Client(locked).post(user("More")),
+        agent.post(),
+    ):
+        assert (refused.status_code, refused.headers["retry-after"]) == (402, str(2 * 86_400 - 1))
+        assert "This month's budget of $0.25 is spent" in refused.text
+    assert len(locked.sim.requests) == 4
+    assert locked.metric("limit_refusals_total", limit="monthly_usd") == 4
+    Client(locked, key="rival-key").say("Hello")
+
+    locked.clock.advance(2 * 86_400 - 2)
+    assert ok(locked.post_turn(session, "More"), 402)["limit"] == "monthly_usd"
+    locked.clock.advance(1)
+    locked.turn(session, "More")
