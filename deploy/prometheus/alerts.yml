@@ -63,13 +63,22 @@ groups:
           summary: Every turn of profile {{ $labels.profile }} has failed for five minutes.
           description: Its provider may be down or refusing its key. `warmprefix check --live` tries it.
 
-      # Any client can cause the other 4xx statuses, with a wrong key or a bad request. So a refusal of the profile's
-      # key has its own counter.
+      # Turns succeed on the fallback, so nothing else shows that the first provider's account is spent.
+      - alert: WarmprefixFallingBack
+        expr: sum by (profile) (increase(warmprefix_fallbacks_total[15m])) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: Sessions of profile {{ $labels.profile }} are moving to its fallback.
+          description: The log gives each move's reason, such as no_credit or rate_limited.
+
+      # Any client can cause a 4xx status, with a wrong key, a bad request or too many. So the provider's refusals of
+      # the profile's account have their own counter.
       - record: profile:warmprefix_failed_relays:increase5m
         expr: |
-          sum by (profile) (increase(warmprefix_relay_requests_total{status=~"429|5.."}[5m]))
+          sum by (profile) (increase(warmprefix_relay_requests_total{status=~"5.."}[5m]))
             + sum by (profile) (increase(warmprefix_relay_broken_replies_total[5m]))
-            + sum by (profile) (increase(warmprefix_relay_key_refusals_total[5m]))
+            + sum by (profile) (increase(warmprefix_relay_account_refusals_total[5m]))
 
       # A broken reply began with a success, so it is counted as one too.
       - record: profile:warmprefix_answered_relays:increase5m

@@ -140,15 +140,15 @@ tests:
         values: 0+1x30
       - series: warmprefix_relay_broken_replies_total{profile="flaky"}
         values: 0x30
-      - series: warmprefix_relay_key_refusals_total{profile="flaky"}
-        values: 0x30
+      - series: warmprefix_relay_account_refusals_total{profile="flaky"}
+        values: 0+1x30
       - series: warmprefix_relay_requests_total{profile="down", status="200"}
         values: 0+5x10 50x19
       - series: warmprefix_relay_requests_total{profile="down", status="502"}
         values: 0x10 5+5x19
       - series: warmprefix_relay_broken_replies_total{profile="down"}
         values: 0x30
-      - series: warmprefix_relay_key_refusals_total{profile="down"}
+      - series: warmprefix_relay_account_refusals_total{profile="down"}
         values: 0x30
       - series: warmprefix_relay_requests_total{profile="cut", status="200"}
         values: 0+5x30
@@ -156,7 +156,7 @@ tests:
         values: 0x30
       - series: warmprefix_relay_broken_replies_total{profile="cut"}
         values: 0x10 5+5x19
-      - series: warmprefix_relay_key_refusals_total{profile="cut"}
+      - series: warmprefix_relay_account_refusals_total{profile="cut"}
         values: 0x30
       - series: warmprefix_relay_requests_total{profile="revoked", status="200"}
         values: 0+5x10 50x19
@@ -164,7 +164,7 @@ tests:
         values: 0x30
       - series: warmprefix_relay_broken_replies_total{profile="revoked"}
         values: 0x30
-      - series: warmprefix_relay_key_refusals_total{profile="revoked"}
+      - series: warmprefix_relay_account_refusals_total{profile="revoked"}
         values: 0x10 5+5x19
       - series: warmprefix_relay_requests_total{profile="mistaken", status="200"}
         values: 0x30
@@ -172,9 +172,11 @@ tests:
         values: 0x30
       - series: warmprefix_relay_requests_total{profile="mistaken", status="401"}
         values: 0+9x30
+      - series: warmprefix_relay_requests_total{profile="mistaken", status="429"}
+        values: 0+9x30
       - series: warmprefix_relay_broken_replies_total{profile="mistaken"}
         values: 0x30
-      - series: warmprefix_relay_key_refusals_total{profile="mistaken"}
+      - series: warmprefix_relay_account_refusals_total{profile="mistaken"}
         values: 0x30
       - series: warmprefix_relay_requests_total{profile="busy", status="200"}
         values: 0+100x30
@@ -182,7 +184,7 @@ tests:
         values: 0+1x30
       - series: warmprefix_relay_broken_replies_total{profile="busy"}
         values: 0x30
-      - series: warmprefix_relay_key_refusals_total{profile="busy"}
+      - series: warmprefix_relay_account_refusals_total{profile="busy"}
         values: 0x30
     alert_rule_test:
       - alertname: WarmprefixRelayFailing
@@ -209,6 +211,22 @@ tests:
             exp_annotations:
               summary: Every relayed request of profile revoked has failed for five minutes.
               description: Its provider may be down or refusing its key. `warmprefix check --live` tries it.
+
+  - name: several moves to the fallback fire, and one does not
+    interval: 1m
+    input_series:
+      - series: warmprefix_fallbacks_total{profile="spent"}
+        values: 0x10 1+1x9
+      - series: warmprefix_fallbacks_total{profile="unlucky"}
+        values: 0x10 1x9
+    alert_rule_test:
+      - alertname: WarmprefixFallingBack
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {profile: spent, severity: warning}
+            exp_annotations:
+              summary: Sessions of profile spent are moving to its fallback.
+              description: The log gives each move's reason, such as no_credit or rate_limited.
 
   - name: a replica that stays down fires, and a restart does not
     interval: 1m

@@ -1,10 +1,10 @@
-"""Moves a session to its profile's fallback when its provider is down, and back at a free moment."""
+"""Moves a session to its profile's fallback when its provider cannot serve it, and back at a free moment."""
 
 import logging
 from dataclasses import dataclass
 
 from app.errors import Invalid
-from app.providers import ProviderError
+from app.providers import Failure, ProviderError
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.model_calls import parity
 from app.services.model_calls.caller import ModelCaller
@@ -30,9 +30,9 @@ class Fallbacks:
 
     async def after(self, error: ProviderError, lease: Lease, stored: Conversation) -> Conversation | None:
         """Move to the fallback if the call failed with every retry and at every endpoint, or return None."""
-        return (
-            await self._fall_back(lease, stored) if error.failure.lasting and not error.output_began else None
-        )
+        if not error.failure.lasting or error.output_began:
+            return None
+        return await self._fall_back(lease, stored, error.failure)
 
     async def at_boundary(self, lease: Lease, stored: Conversation, kind: BoundaryKind) -> Conversation:
         """Move to the fallback or back, if that is due.
@@ -45,7 +45,7 @@ class Fallbacks:
             elif kind is BoundaryKind.TURN and await self._cache_is_lost(stored):
                 stored = await self._move(lease, _with_true_claims(stored), Timing.WAITED, on_fallback=False)
         if _can_fall_back(stored) and self.caller.cuts_every_stream(stored, await self.targets.of(stored)):
-            return await self._fall_back(lease, stored) or stored
+            return await self._fall_back(lease, stored, Failure.OUTAGE) or stored
         return stored
 
     def is_offered(self, conversation: Conversation) -> bool:
@@ -59,7 +59,7 @@ class Fallbacks:
             kind, model or self.targets.model(current), settings.model
         )
 
-    async def _fall_back(self, lease: Lease, stored: Conversation) -> Conversation | None:
+    async def _fall_back(self, lease: Lease, stored: Conversation, why: Failure) -> Conversation | None:
         if not _can_fall_back(stored):
             return None
         try:
@@ -67,7 +67,9 @@ class Fallbacks:
         except Invalid as problem:
             logger.warning("the fallback cannot take session %s (%s)", stored.session.id, problem.code)
             return None
-        logger.warning("the provider is down, so session %s moves to the fallback", stored.session.id)
+        logger.warning(
+            "the provider failed (%s), so session %s moves to the fallback", why, stored.session.id
+        )
         self.metrics.fallbacks.labels(stored.session.profile).inc()
         return moved
 

@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from cachetools import LRUCache
-
 from app.errors import Problem, ShuttingDown
 from app.providers import ProviderError
 from app.providers.exchange import Delivery, Outgoing, Response
@@ -15,10 +13,8 @@ from app.providers.forwarding import forward
 from app.services.core import Core
 from app.services.idle.pings import Pings
 from app.services.model_calls.settle import settle
-from app.services.model_calls.targets import Target
 from app.services.relay import headers
 from app.services.relay.background import BackgroundCalls, key_of
-from app.services.relay.body import Body
 from app.services.relay.bounded_wait import BoundedWait
 from app.services.relay.items import ItemCache
 from app.services.relay.ownership import Ownership
@@ -29,6 +25,7 @@ from app.services.relay.references import References
 from app.services.relay.repairs import in_force, repair
 from app.services.relay.replies import RelayedAnswer, ReplyTap, answer_of
 from app.services.relay.request import Incoming, Prepared, Watch
+from app.services.relay.routing import Routing
 from app.services.relay.watcher import Watcher
 from app.services.runtime.heavy import off_loop
 from app.services.runtime.traces import UNTRACED
@@ -36,9 +33,8 @@ from app.values.calls import Mode, Purpose
 
 logger = logging.getLogger(__name__)
 
-_AVOIDED_SECONDS = 30
-_KEY_REFUSALS = (401, 402)
-"""A provider's statuses for a key that is wrong or out of credit. A client's request can cause a 403."""
+_ACCOUNT_REFUSALS = (401, 402, 429)
+"""A provider's statuses for a wrong key, no credit and a rate limit. A client's request can cause a 403."""
 
 
 class Relay:
@@ -51,7 +47,7 @@ class Relay:
         self.profiles = RelayProfiles(core, self._waiter)
         self.watcher = Watcher(core, self.profiles, pings)
         self._background = BackgroundCalls(core, self.profiles)
-        self._failed_at: LRUCache[str, float] = LRUCache(256)
+        self._routing = Routing(core.clock)
         self._open = 0
         self._idle = asyncio.Event()
         self._draining = False
@@ -106,7 +102,7 @@ class Relay:
         repairs = in_force(incoming.version.config)
         if repairs and body and body.watchable and operation.purpose is Purpose.TURN:
             repaired = await off_loop(body.weight, repair, body, repairs, target)
-        endpoint = self._endpoint(incoming, body, target)
+        endpoint = self._routing.choose(incoming, body, target)
         sent = headers.for_provider(incoming.headers, target.provider, own_account=own_account)
         outgoing = Outgoing(
             endpoint=target.endpoints[endpoint],
@@ -126,7 +122,7 @@ class Relay:
         return Prepared(incoming, body, repaired, model, target, endpoint, outgoing, shared, now, span)
 
     async def _permit(self, request: Prepared) -> None:
-        """Check the models that the request names and, on a shared account, its ids."""
+        """Check the models that the request names, its ids on a shared account, and the tenant's rate."""
         incoming, body, config = request.incoming, request.body, request.incoming.version.config
         billed = incoming.operation.purpose is not None
         by_model = config.models is not None or (billed and config.budget.has_caps)
@@ -142,17 +138,8 @@ class Relay:
             await self._ownership.check(incoming.tenant, references)
         elif request.shared and (response_id := incoming.operation.response_id):
             await self._ownership.check_own(incoming.tenant, response_id)
-
-    def _endpoint(self, incoming: Incoming, body: Body | None, target: Target) -> str:
-        """Choose an endpoint. A conversation keeps to one, but avoids any that has just failed."""
-        if len(target.endpoints) == 1:
-            return next(iter(target.endpoints))
-        name: object = headers.conversation_name(incoming.headers) or None
-        # A background call has to go where the fetch of its result will, and that has no messages.
-        if not name and body and body.watchable and not body.value("background"):
-            name = tuple(first.item.digest for first in body.history[body.messages_start :][:1])
-        since = self._core.clock() - _AVOIDED_SECONDS
-        return min(target.route(str(name), None), key=lambda one: (self._failed_at.get(one) or 0) > since)
+        if billed:
+            await self._core.authoriser.admit(incoming.version, incoming.tenant)
 
     @asynccontextmanager
     async def _call(self, request: Prepared) -> AsyncIterator[Response]:
@@ -172,7 +159,7 @@ class Relay:
             ) as response:
                 returned = headers.for_client(response.headers)
                 if response.status >= 300:
-                    self._refused(request, response.status)
+                    self._refused(request, response)
                 elif watching or incoming.operation.response_id:
                     on_ids = partial(self._record_ids, request) if request.shared else None
                     tap = ReplyTap(response, incoming.operation, core.settings, on_ids)
@@ -186,7 +173,7 @@ class Relay:
         except ProviderError as error:
             request.span.failed(error.code)
             cut = True
-            self._failed_at[request.endpoint] = core.clock()
+            self._routing.unreachable(request)
             raise
         finally:
             request.span.answered()
@@ -194,6 +181,7 @@ class Relay:
             if watching and tap and (cut or tap.failed):
                 core.metrics.relay_broken.labels(incoming.version.profile).inc()
                 if not cut:
+                    self._routing.busy(request, response)
                     logger.warning("a relayed reply held the provider's error")
             if watching:
                 booking = self._book(request, watching, answer)
@@ -204,11 +192,13 @@ class Relay:
             await self._waiter.wait_for(booking)
         await self._ownership.flush()
 
-    def _refused(self, request: Prepared, status: int) -> None:
-        request.span.failed(str(status))
-        if status in _KEY_REFUSALS and request.outgoing.with_key:
-            self._core.metrics.key_refusals.labels(request.incoming.version.profile).inc()
-            logger.warning("the provider refused the profile's key (%d)", status)
+    def _refused(self, request: Prepared, response: Response) -> None:
+        request.span.failed(str(status := response.status))
+        if status == 429 or status >= 500:
+            self._routing.busy(request, response)
+        if status in _ACCOUNT_REFUSALS and request.outgoing.with_key:
+            self._core.metrics.account_refusals.labels(request.incoming.version.profile).inc()
+            logger.warning("the provider refused the profile's account (%d)", status)
 
     def _record_ids(self, request: Prepared, reply_ids: list[str], others: list[str]) -> None:
         """Record the ids in a reply as the tenant's."""

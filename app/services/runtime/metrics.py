@@ -11,8 +11,8 @@ _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
 _USUAL_STATUSES = (200, 502)
 _LIMITS = (
-    *("turns_per_minute", "sessions_per_minute", "warmings_per_minute"),
-    *("session_usd", "user_daily_usd", "daily_usd"),
+    *("turns_per_minute", "sessions_per_minute", "warmings_per_minute", "requests_per_minute"),
+    *("session_usd", "user_daily_usd", "daily_usd", "monthly_usd"),
 )
 _FIRST_TOKEN_BUCKETS = (0.05, 0.25, 1, 2.5, 10, 60)
 _OVERHEAD_BUCKETS = (0.002, 0.005, 0.01, 0.05, 0.25, 1)
@@ -41,9 +41,9 @@ class Metrics:
         self.relay_broken = self.counter(
             "relay_broken_replies", "Relayed replies that failed after a successful status.", "profile"
         )
-        self.key_refusals = self.counter(
-            "relay_key_refusals",
-            "Relayed requests for which the provider refused the profile's key.",
+        self.account_refusals = self.counter(
+            "relay_account_refusals",
+            "Relayed requests that the provider refused for the profile's key, credit or rate.",
             "profile",
         )
         self.turns = self.counter("turns", "Turns that have ended.", "profile", "status")
@@ -106,12 +106,13 @@ class Metrics:
             return
         self._profiles.add(profile)
         counters = (self.cost, self.overestimated, self.saved, self.invested, self.rebuilds, self.absorbed)
-        of_the_relay = (self.relay_broken, self.key_refusals)
+        of_the_relay = (self.relay_broken, self.account_refusals)
         of_the_guard = (self.automatic_rollbacks, self.last_automatic_rollback)
         for metric in (
             *counters,
             *of_the_relay,
             *of_the_guard,
+            self.fallbacks,
             self.running,
             self.first_token,
             self.overhead,

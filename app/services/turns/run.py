@@ -46,6 +46,8 @@ class TurnRun:
         self._rewrite: Rewrite | None = None
         self._used_ids: frozenset[str] = frozenset()
         self._failed_rounds = 0
+        self._was_refused = False
+        """Whether the provider refused this step's request, whatever the probes and repairs then met."""
         self._announced = 0
         """The highest message number that a stream has been given."""
         self.turn = feed.turn.replace(status=Status.RUNNING)
@@ -135,12 +137,15 @@ class TurnRun:
                 await self._commit(sent, prepared, call_result, last_step=last_step)  # 7. Commit
 
     async def _ask(self, prepared: PreparedInput) -> tuple[Conversation, CallResult]:
-        """Ask the session's provider, or its fallback if it is down. The move is undone if that fails too."""
+        """Ask the session's provider, and then its fallback. The move is undone if that fails too."""
         try:
             return await self._ask_provider(prepared)
         except ProviderError as error:
             outage, before = error.detached(), self._conversation
-            if (moved := await self._steps.fallbacks.after(error, self._lease, before)) is None:
+            moved = (
+                None if self._was_refused else await self._steps.fallbacks.after(error, self._lease, before)
+            )
+            if moved is None:
                 raise
         self._conversation = moved
         try:
@@ -161,6 +166,7 @@ class TurnRun:
         try:
             return stored, await self._call(stored, prepared, Purpose.TURN, call_options)
         except ProviderError as error:
+            self._was_refused = not error.failure.lasting
             recovery = Recovery(self._steps, self._lease, self._request, self.turn, self._call, stored)
             try:
                 return await recovery.reply(error, prepared, call_options)

@@ -67,4 +67,4 @@ def test_a_refusal_of_the_profiles_key_is_told_from_a_clients_own(provider, worl
     ):
         provider.reply = Canned([b"{}"], status)
         assert world.http.post(f"/relay/{profile}/v1/messages", json={"model": "m"}).status_code == status
-        assert world.metric("relay_key_refusals_total") == total
+        assert world.metric("relay_account_refusals_total") == total

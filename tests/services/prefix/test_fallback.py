@@ -1,4 +1,4 @@
-"""A session whose provider is down goes to the fallback once, stays there, and returns at a free moment."""
+"""A session that its provider cannot serve goes to the fallback once, and returns at a free moment."""
 
 import pytest
 
@@ -66,13 +66,63 @@ def test_a_fallback_can_be_another_model_of_the_same_provider(world):
 
 
 @pytest.mark.parametrize(
-    ("faults", "status"),
-    [([Fault(529)] * 2, 200), ([Fault(429)] * 3, 429), ([Fault(401)], 502), ([Fault(400)], 400)],
+    ("first", "fault", "attempts"),
+    [
+        ("openai", Fault(429, code="insufficient_quota"), 1),
+        ("openai", Fault(code="insufficient_quota", in_stream=True, before_output=True), 1),
+        ("openai-compatible", Fault(402, "Insufficient Balance"), 1),
+        ("anthropic", Fault(400, "Your credit balance is too low to access the Anthropic API."), 1),
+        ("anthropic", Fault(429), 3),
+        ("anthropic", Fault(429, headers={"retry-after": "600"}), 1),
+    ],
 )
-def test_nothing_but_a_lasting_outage_moves_a_session(world, faults, status):
+def test_a_spent_account_or_a_lasting_rate_limit_moves_the_session_once(world, first, fault, attempts):
+    spare, url = world.provider()
+    table = (
+        f'[fallback]\nmodel = "local"\n[fallback.provider]\nkind = "openai-compatible"\nbase_url = "{url}/v1"'
+    )
+    world.profile(kind=first, toml=table)
+    session = world.session()
+    world.turn(session, "Hello.")
+    world.sim.responder = lambda request: fault
+
+    turns = [world.turn(session, text, stream=True) for text in ("Still there?", "Go on.")]
+    assert [(turn["model"], turn["cache"]["cause"]) for turn in turns] == [
+        ("local", "model_switch"),
+        ("local", None),
+    ]
+    assert (len(world.sim.requests), len(spare.requests)) == (1 + attempts, 2)
+    assert b"Hello." in spare.requests[0].body
+    assert world.metric("fallbacks_total") == world.metric("cache_breaks_total") == 1
+
+
+@pytest.mark.parametrize(
+    ("faults", "status"),
+    [
+        ([Fault(529), Fault(429)], 200),
+        ([Fault(401)], 502),
+        ([Fault(400)], 400),
+        ([Fault(400, "messages.0: 'Your credit balance is too low' is no role")], 400),
+        ([Fault(403, "Country, region, or territory not supported")], 502),
+        ([Fault(451)], 400),
+        *(([Fault(status, code="data_residency_mismatch")], 502) for status in (400, 402, 429)),
+        ([Fault(402, type="billing_error", code="data_residency_mismatch")], 502),
+    ],
+)
+def test_a_passing_fault_or_a_refusal_moves_nothing(world, faults, status):
     spare, session = with_fallback(world), world.session()
     world.sim.script(*faults)
     assert (world.post_turn(session, "Hello.").status_code, spare.requests) == (status, [])
+
+
+@pytest.mark.parametrize("then", [Fault(429), Fault(529), Fault(402)])
+def test_a_refused_request_stays_whatever_the_search_for_its_cause_meets(world, then):
+    spare, session = with_fallback(world), world.session()
+    world.turn(session, "A history that is long enough to be searched. " * 100)
+    world.sim.script(Fault(400))
+    world.sim.responder = lambda request: then
+    assert world.post_turn(session, "Go on.").status_code >= 400
+    assert (len(world.sim.requests) > 2, spare.requests) == (True, [])
 
 
 def test_the_providers_other_endpoints_come_before_the_fallback(world):
