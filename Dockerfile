@@ -1,12 +1,15 @@
-FROM python:3.13-slim AS build
+# Any image with Python 3.11 or later, its venv module and useradd will do.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
 
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY app app
 RUN python -m venv /opt/warmprefix \
-    && /opt/warmprefix/bin/pip install --no-cache-dir --constraint constraints.txt ".[otel]"
+    && /opt/warmprefix/bin/pip install --no-cache-dir --constraint constraints.txt ".[bedrock,otel,vertex]"
 
-FROM python:3.13-slim
+FROM ${BASE}
 
 RUN useradd --uid 10001 --no-create-home --home-dir /data --shell /usr/sbin/nologin warmprefix \
     && install --directory --owner warmprefix --group warmprefix /data

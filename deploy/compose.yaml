@@ -24,8 +24,8 @@ x-replica: &replica
   volumes:
     - home:/data
   restart: unless-stopped
-  # Time for running turns to finish after SIGTERM.
-  stop_grace_period: 1m
+  # More than the service takes to stop at its default settings. An idle replica stops much sooner.
+  stop_grace_period: 630s
 
 services:
   postgres:

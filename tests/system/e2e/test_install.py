@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -117,15 +116,4 @@ def test_a_built_wheel_serves(repository, programs, tmp_path):
 
 def test_an_install_from_a_git_url_serves(repository, programs, tmp_path):
     run(programs / "pip", "install", "--quiet", f"git+{repository.as_uri()}", cwd=tmp_path)
-    assert_serves(programs / "warmprefix", "serve", "--port", "0", cwd=tmp_path)
-
-
-def test_the_dockerfiles_install_step_serves(programs, tmp_path):
-    dockerfile, source = (ROOT / "Dockerfile").read_text(), tmp_path / "src"
-    source.mkdir()
-    for names in re.findall(r"^COPY (?!--from)(.+) \S+$", dockerfile, re.M):
-        copy(names.split(), source)
-    (arguments,) = re.findall(r"/bin/pip (install .+)", dockerfile)
-    run(programs / "pip", *shlex.split(arguments), "--quiet", cwd=source)
-    shutil.rmtree(source)
     assert_serves(programs / "warmprefix", "serve", "--port", "0", cwd=tmp_path)
