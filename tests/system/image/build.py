@@ -29,6 +29,10 @@ def debian_base(folder):
     output("mmdebstrap", "--quiet", "--variant=extract", f"--include={_PACKAGES}", suite, root, mirror)
     for name in ("passwd", "group"):
         shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
+    # A new environment gets today's pip, as on the real base. Debian's takes over twice as long to resolve.
+    wheels = root / "usr/share/python-wheels"
+    next(wheels.glob("pip-*.whl")).unlink()
+    output(sys.executable, "-m", "pip", "download", "--quiet", "--quiet", "--dest", wheels, "pip")
     # mmdebstrap wrote this machine's mirror, name and resolver there.
     shutil.rmtree(root / "etc/apt")
     for name in ("hostname", "resolv.conf"):

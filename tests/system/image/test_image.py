@@ -20,17 +20,20 @@ AS_TENANT = {"authorization": "Bearer web-key"}
 AS_ADMIN = {"authorization": "Bearer admin-key"}
 
 
-@pytest.fixture
-def container(tmp_path):
-    made = []
-
-    def make():
-        made.append(Container(tmp_path / f"{len(made)}.log"))
-        return made[-1]
-
-    yield make
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    """Two containers for all tests, since each is a whole copy of the image."""
+    made = [Container(tmp_path_factory.mktemp("container") / "log") for _ in range(2)]
+    yield made
     for each in made:
         each.remove()
+
+
+@pytest.fixture
+def containers(copies):
+    for each in copies:
+        each.volumes, each.environ = [], {}
+    return copies
 
 
 def turn(http, text):
@@ -38,8 +41,8 @@ def turn(http, text):
     return ok(http.post("/turns", json=body, headers=AS_TENANT))
 
 
-def test_it_has_the_extras_and_nothing_of_the_build_and_does_not_start_without_keys(container):
-    fresh = container()
+def test_it_has_the_extras_and_nothing_of_the_build_and_does_not_start_without_keys(containers):
+    fresh = containers[0]
     mounted = (fresh.root / path[1:] for path in (PIP_CONFIG, PIP_CERTIFICATES))
     assert [file for file in mounted if file.exists() and file.read_bytes()] == []
     assert not (fresh.root / "src").exists()
@@ -54,8 +57,8 @@ def test_it_has_the_extras_and_nothing_of_the_build_and_does_not_start_without_k
     assert not fresh.is_healthy()
 
 
-def test_a_reply_outlives_sigterm_and_the_next_container_goes_on_from_the_volume(world, container, tmp_path):
-    first, second = container(), container()
+def test_a_reply_outlives_sigterm_and_the_next_container_goes_on_from_the_volume(world, containers, tmp_path):
+    first, second = containers
     # A new volume starts as a copy of the image's folder, with its owner.
     (path,) = first.config["Volumes"]
     output("cp", "--archive", first.root / path[1:], volume := tmp_path / "volume")
@@ -90,8 +93,8 @@ def test_a_reply_outlives_sigterm_and_the_next_container_goes_on_from_the_volume
     assert again["usage"]["cached_tokens"] > 0.9 * running.result()["usage"]["input_tokens"]
 
 
-def test_it_serves_with_the_mounts_and_variables_of_the_manifests_pod(world, container, tmp_path):
-    pod, sources = container(), {volume["name"]: volume for volume in kubernetes.POD["volumes"]}
+def test_it_serves_with_the_mounts_and_variables_of_the_manifests_pod(world, containers, tmp_path):
+    pod, sources = containers[0], {volume["name"]: volume for volume in kubernetes.POD["volumes"]}
     files = dict(kubernetes.OBJECTS["ConfigMap"]["data"])
     files["profile.toml"] += f'base_url = "{world.sim_url}"\n'
     for mount in kubernetes.CONTAINER["volumeMounts"]:
