@@ -12,15 +12,14 @@ from app.cli.terminal import say
 def migrate() -> None:
     """Create the database, or bring it to this release's schema. `serve` does the same when it starts."""
     from app.settings import Settings
-    from app.store import schema
     from app.store.database import Database
 
     settings = Settings.from_environment()
     if settings.database_url is None:
         settings.home.mkdir(parents=True, exist_ok=True)
     with closing(Database(settings)) as database:
-        database.open()
-    say(f"The database has schema {schema.HEAD}.")
+        revision = database.open()
+    say(f"The database has schema {revision}.")
 
 
 def backup(destination: Annotated[Path, typer.Argument(help="A file that does not exist yet.")]) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import Any, cast
 
 from sqlalchemy import Engine
 
@@ -48,6 +49,7 @@ def _dump_postgresql(engine: Engine, file: Path) -> None:
         raise StartupError("Backing up PostgreSQL needs pg_dump on the PATH. Install PostgreSQL's client.")
     from psycopg.conninfo import make_conninfo
 
+    _refuse_a_pooler(engine)
     # As the service connects. Written as a URL again, a space would reach libpq as "+".
     _, parameters = engine.dialect.create_connect_args(engine.url)
     # Arguments are visible to every user of the machine, so the password goes by the environment.
@@ -64,3 +66,23 @@ def _dump_postgresql(engine: Engine, file: Path) -> None:
     )
     if done.returncode:
         raise StartupError(f"pg_dump failed: {' '.join(done.stderr.split())}")
+
+
+def _refuse_a_pooler(engine: Engine) -> None:
+    """Keep pg_dump off a pooler's connections. It empties their `search_path`, which hides every table."""
+    from psycopg import Error
+
+    from app.store.postgresql import is_pooled
+
+    try:
+        with closing(engine.raw_connection()) as connection:
+            pooled = is_pooled(cast(Any, connection.driver_connection))
+    except Error as fault:
+        raise StartupError(f"The database could not be opened: {' '.join(str(fault).split())}") from None
+    finally:
+        engine.dispose()
+    if pooled:
+        raise StartupError(
+            "WARMPREFIX_DATABASE_URL leads to a connection pooler, where pg_dump would break other clients. "
+            "For a backup, set it to the address of PostgreSQL itself."
+        )

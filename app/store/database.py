@@ -19,7 +19,7 @@ from app.errors import StartupError, StoreUnavailable
 from app.settings import Settings
 from app.store import schema
 from app.store.deadlines import Attempt, Overdue
-from app.store.engines import open_engine
+from app.store.engines import begin, open_engine
 from app.store.tables import CounterRow
 from app.store.tx import Tx
 from app.store.writer import Writer
@@ -66,10 +66,10 @@ class Database:
         event.listen(self.engine, "connect", self._watch, insert=True)
         event.listen(self.engine, "handle_error", _keep_driver_error)
 
-    def open(self) -> None:
-        """Bring the schema up to date and get ready to write."""
+    def open(self) -> str:
+        """Bring the schema up to date and get ready to write. Return the database's schema."""
         try:
-            schema.migrate(self.engine)
+            revision = schema.migrate(self.engine)
             if self.sqlite:
                 self._writing = self.engine.raw_connection()
                 writing = cast(sqlite3.Connection, self._writing.driver_connection)
@@ -79,6 +79,7 @@ class Database:
                 self._loop_reader.execute("PRAGMA busy_timeout = 0").fetchall()
         except self._faults as fault:
             raise StartupError(f"The database could not be opened: {_headline(fault)}") from None
+        return revision
 
     def close(self) -> None:
         """Close every connection, without waiting for a database that does not answer."""
@@ -176,11 +177,9 @@ class Database:
                 pooled = self.engine.raw_connection()
                 connection: Any = pooled.driver_connection
                 attempt.watch(connection)
-                if self.sqlite:
-                    connection.execute("BEGIN")
-                elif connection.autocommit != reads:
-                    # Each statement has its own snapshot anyway, so a read is spared two round trips.
-                    connection.autocommit = reads
+                # On PostgreSQL each statement has its own snapshot anyway, so a read saves two round trips.
+                if self.sqlite or not reads:
+                    begin(pooled)
                 result = work(Tx(self.engine, pooled))
                 committing = True
                 connection.commit()

@@ -4,14 +4,16 @@ import sqlite3
 import time
 from typing import Any
 
-from sqlalchemy import Engine, create_engine, event, make_url
+from sqlalchemy import Engine, PoolProxiedConnection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from app.errors import StartupError
 
 _PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "temp_store = MEMORY")
 _BUSY_SECONDS = 5
 _UNLESS_GIVEN: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
+_BEGIN = "begin"
 _SETTING = "WARMPREFIX_DATABASE_URL"
 
 
@@ -45,19 +47,17 @@ def open_engine(address: str, *, connections: int, lease_seconds: float, timeout
     )
 
     @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: object) -> None:
-        # A replica that freezes inside a transaction must lose its row locks along with its leases.
-        lease = int(max(lease_seconds, 1) * 1000)
-        connection.execute(f"SET idle_in_transaction_session_timeout = {lease}")
-        connection.execute(f"SET lock_timeout = {max(2 * lease, _BUSY_SECONDS * 1000)}")
-        # The server would go on with a statement whose connection was cut at its deadline.
-        connection.execute(
-            f"""SELECT set_config('statement_timeout', '{int(timeout * 1000)}', false)
-                WHERE current_setting('statement_timeout') = '0'"""
-        )
-        connection.commit()
+    def prepare(connection: Any, entry: ConnectionPoolEntry) -> None:
+        from app.store import postgresql  # psycopg is slow to import, and SQLite does without it
+
+        entry.info[_BEGIN] = postgresql.set_up(connection, lease_seconds=lease_seconds, timeout=timeout)
 
     return engine
+
+
+def begin(pooled: PoolProxiedConnection) -> None:
+    """Begin a transaction. Without one, each statement commits by itself, on both databases."""
+    pooled.cursor().execute(pooled.info.get(_BEGIN, "BEGIN"))
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -16,7 +16,7 @@ _IS_FREE = and_(
 )
 _DUE = (
     select(JobRow.session_id, JobRow.kind)
-    .where(_IS_FREE)
+    .where(_IS_FREE, col(JobRow.kind).in_(bindparam("kinds", expanding=True)))
     .order_by(col(JobRow.due_at))
     .limit(bindparam("limit"))
 )
@@ -59,9 +59,9 @@ def withdraw(tx: Tx, session_id: str, job_id: str) -> bool:
     return bool(tx.orm.run(delete(JobRow).filter_by(session_id=session_id, id=job_id)))
 
 
-def due(tx: Tx, now: float, limit: int, kind: str | None) -> list[tuple[str, str]]:
-    query = _DUE if kind is None else _DUE.filter_by(kind=kind)
-    return [(row["session_id"], row["kind"]) for row in tx.orm.rows(query, {"now": now, "limit": limit})]
+def due(tx: Tx, now: float, limit: int, kinds: list[str]) -> list[tuple[str, str]]:
+    rows = tx.orm.rows(_DUE, {"now": now, "limit": limit, "kinds": kinds})
+    return [(row["session_id"], row["kind"]) for row in rows]
 
 
 def claim(tx: Tx, session_id: str, kind: str, now: float, seconds: float) -> Job | None:

@@ -1,8 +1,10 @@
 """Profile versions, and which one each profile gives to new sessions."""
 
+import logging
 from typing import Any
 
 import msgspec
+from pydantic import ValidationError
 from sqlmodel import col, select, update
 
 from app.errors import NotFound
@@ -12,6 +14,8 @@ from app.store.tx import Row, Tx
 from app.values.base import Value, dumps, dumps_text
 from app.values.epochs import Candidate, Head, Standing
 from app.values.profile import ProfileConfig, Skill, Version
+
+logger = logging.getLogger(__name__)
 
 HEAD_COLUMNS = Head.__struct_fields__
 _HEAD = ", ".join(HEAD_COLUMNS)
@@ -25,6 +29,17 @@ class _Content(Value):
 
 def _content(config: ProfileConfig, static: str, skills: tuple[Skill, ...]) -> bytes:
     return dumps(_Content(config.model_dump(mode="json", exclude_unset=True), static, skills))
+
+
+def stored_config(stored: dict[str, Any]) -> ProfileConfig:
+    """Read stored settings, and leave out with a warning those that only a later release knows."""
+    try:
+        return ProfileConfig.model_validate(stored)
+    except ValidationError as invalid:
+        config = ProfileConfig.model_validate(stored, extra="ignore")
+        names = ", ".join(".".join(map(str, error["loc"])) for error in invalid.errors())
+        logger.warning("this release does not know a profile's stored settings, and ignores them: %s", names)
+        return config
 
 
 def version_of(
@@ -45,8 +60,7 @@ def find_version(tx: Tx, profile: str, version_id: str) -> Version | None:
     if (row := tx.orm.first(select(VersionRow).filter_by(profile=profile, id=version_id))) is None:
         return None
     content = msgspec.json.decode(row.content, type=_Content)
-    config = ProfileConfig.model_validate(content.config)
-    return Version(profile, version_id, config, content.static, content.skills)
+    return Version(profile, version_id, stored_config(content.config), content.static, content.skills)
 
 
 def get_version(tx: Tx, profile: str, version_id: str) -> Version:

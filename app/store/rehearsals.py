@@ -10,10 +10,11 @@ from sqlmodel import col, func, or_, select, true, update
 from app.store.calls import IS_WARMING, OF_A_TURN, turn_sums
 from app.store.comparison import ANSWERED
 from app.store.orm import as_value, given
+from app.store.profiles import stored_config
 from app.store.tables import CallRow, JobRow, RehearsalRow, RehearsedTurnRow, SessionRow, TurnRow
 from app.store.tx import Tx
 from app.values.base import Value
-from app.values.profile import ProfileConfig, Version
+from app.values.profile import Version
 from app.values.rehearsals import PairOut, RehearsalOut, RehearsedUsageOut
 
 RECENT_SESSIONS = 2000
@@ -98,9 +99,7 @@ def insert(tx: Tx, report: RehearsalOut, tried: Tried, turns: Sequence[Sampled])
 
 def tried(tx: Tx, rehearsal_id: str) -> Tried:
     [stored] = tx.orm.all(select(RehearsalRow.version).filter_by(id=rehearsal_id))
-    return msgspec.json.decode(
-        stored, type=Tried, dec_hook=lambda _, data: ProfileConfig.model_validate(data)
-    )
+    return msgspec.json.decode(stored, type=Tried, dec_hook=lambda _, data: stored_config(data))
 
 
 def page(

@@ -7,10 +7,11 @@ from sqlmodel import col, select, update
 
 from app.store.blocks import block_id
 from app.store.orm import as_value
+from app.store.profiles import stored_config
 from app.store.tables import SourceRow
 from app.store.tx import Tx
 from app.values.base import Value, dumps
-from app.values.profile import ProfileConfig, ProfileFiles, Skill
+from app.values.profile import ProfileFiles, Skill
 from app.values.sources import Source
 
 
@@ -40,9 +41,7 @@ def files(tx: Tx, profile: str) -> ProfileFiles:
     """Return the files of the profile's current source, which must exist."""
     [stored] = tx.orm.values(select(SourceRow.files).filter_by(profile=profile, current=1))
     content = msgspec.json.decode(stored, type=_Content)
-    return ProfileFiles(
-        ProfileConfig.model_validate(content.config), content.soul, content.context, content.skills
-    )
+    return ProfileFiles(stored_config(content.config), content.soul, content.context, content.skills)
 
 
 def newest(tx: Tx, profile: str, **columns: str) -> Source | None:

@@ -170,9 +170,12 @@ def test_a_backup_holds_the_conversation_and_replaces_no_file(warmprefix, sessio
     assert "You said: Hello" in warmprefix("sessions", "show", session).ok
 
 
-def test_migrate_makes_the_database_and_refuses_a_newer_one(warmprefix, home):
+def test_migrate_makes_the_database_and_refuses_one_that_is_too_new(warmprefix, home):
     assert warmprefix("migrate").ok == warmprefix("migrate").ok
     assert warmprefix("sessions", "list").ok == "No sessions.\n"
     with closing(sqlite3.connect(home / "warmprefix.db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
+    assert warmprefix("migrate").ok == "The database has schema 9999.\n"
+    with closing(sqlite3.connect(home / "warmprefix.db")) as database, database:
+        database.execute("UPDATE counters SET value = 9998 WHERE name = 'oldest_schema'")
     assert "schema 9999, which is newer" in warmprefix("migrate").error

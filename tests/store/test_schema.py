@@ -13,6 +13,7 @@ from app.errors import StartupError
 from app.settings import Settings
 from app.store import schema, tables
 from app.store.database import Database
+from tests.support.migrations import UNUSED
 from tests.support.process import ROOT
 
 pytestmark = pytest.mark.store
@@ -52,6 +53,10 @@ def layout(connection):
     }
 
 
+def is_in_use(name, kind, parents):
+    return (f"{parents['table_name']}.{name}" if kind == "column" else name) not in UNUSED
+
+
 def test_head_names_the_newest_migration():
     assert ScriptDirectory(str(Path(schema.__file__).with_name("migrations"))).get_heads() == [schema.HEAD]
 
@@ -62,7 +67,8 @@ def test_the_migrations_build_the_tables_as_they_are_declared(new_url):
         migrated.open()
         tables.Table.metadata.create_all(declared.engine)
         with migrated.engine.connect() as one, declared.engine.connect() as other:
-            context = MigrationContext.configure(one, opts={"compare_server_default": True})
+            options = {"compare_server_default": True, "include_name": is_in_use}
+            context = MigrationContext.configure(one, opts=options)
             assert compare_metadata(context, tables.Table.metadata) == []
             assert layout(one) == layout(other)
 
@@ -82,8 +88,14 @@ def test_replicas_that_start_together_on_an_empty_database_all_succeed(new_url):
         assert connection.exec_driver_sql("SELECT * FROM alembic_version").all() == [(schema.HEAD,)]
 
 
-def test_a_database_newer_than_the_program_is_refused_and_left_alone(world):
+def test_a_database_that_needs_a_later_release_is_refused_and_left_alone(world):
+    assert world.sql("SELECT value FROM counters WHERE name = 'oldest_schema'") == [(int(schema.OLDEST),)]
     world.sql("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(StartupError, match=f"schema 9999, which is newer than this program's {schema.HEAD}"):
+    world.sql("UPDATE counters SET value = 998 WHERE name = 'oldest_schema'")
+    newer = f"schema 9999, which is newer than this program's {schema.HEAD} and needs a release with schema"
+    with pytest.raises(StartupError, match=f"{newer} 0998 or later"):
+        world.replica()
+    world.sql("DELETE FROM counters")
+    with pytest.raises(StartupError, match=f"{newer} 9999 or later"):
         world.replica()
     assert world.sql("SELECT version_num FROM alembic_version") == [("9999",)]

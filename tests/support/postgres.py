@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL server on a free loopback port."""
+"""A throwaway PostgreSQL server, and a PgBouncer in front of it, each on a free loopback port."""
 
 import os
 import pwd
@@ -87,11 +87,7 @@ class Postgres:
                 stderr=log,
                 **self._account,
             )
-        deadline = time.monotonic() + START_SECONDS
-        while not self._accepts_connections():
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"PostgreSQL did not start:\n{log_path.read_text()}")
-            time.sleep(0.05)
+        _await_connections(self._process, self._url("postgres"), log_path)
 
     def stop(self, *, crash: bool = False) -> None:
         """Drop every connection and stop. After `crash`, the next start recovers from the write-ahead log."""
@@ -131,15 +127,62 @@ class Postgres:
         if done.returncode:
             raise RuntimeError(f"initdb failed:\n{done.stderr}")
 
-    def _accepts_connections(self) -> bool:
-        try:
-            psycopg.connect(self._url("postgres"), connect_timeout=2).close()
-        except psycopg.OperationalError:
-            return False
-        return True
-
     def _url(self, database: str) -> str:
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+
+class PgBouncer:
+    """Pools in transaction mode, with `size` connections to each of the server's databases."""
+
+    def __init__(self, server: Postgres, size: int, **settings: object) -> None:
+        self._server = server
+        self._settings = {"pool_mode": "transaction", "default_pool_size": size, **settings}
+
+    def __enter__(self) -> Self:
+        # Debian keeps it in /usr/sbin, which only root has on PATH.
+        if (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")) is None:
+            raise RuntimeError("pgbouncer was not found: install it, or put it on PATH")
+        self.port = free_port()
+        self._directory = Path(tempfile.mkdtemp(prefix="warmprefix-pgbouncer-"))
+        self._directory.chmod(0o755)
+        settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        lines = [
+            f"[databases]\n* = host=127.0.0.1 port={self._server.port} user=postgres",
+            "[pgbouncer]\nauth_type = any",
+            *(f"{name} = {value}" for name, value in (settings | self._settings).items()),
+        ]
+        configuration, log_path = self._directory / "pgbouncer.ini", self._directory / "pgbouncer.log"
+        configuration.write_text("\n".join(lines) + "\n")
+        configuration.chmod(0o644)
+        with log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                [program, configuration], stdout=log, stderr=log, **_unprivileged_account()
+            )
+        try:
+            _await_connections(self._process, self.url("postgres"), log_path)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._directory)
+
+    def url(self, database: str) -> str:
+        """Return the pooled URL of the database with this name or URL."""
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database.rpartition('/')[2]}"
+
+
+def _await_connections(process: subprocess.Popen[bytes], url: str, log_path: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while True:
+        with suppress(psycopg.OperationalError):
+            return psycopg.connect(url, connect_timeout=2).close()
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"The server did not start:\n{log_path.read_text()}")
+        time.sleep(0.05)
 
 
 def _signal_all(pids: list[int], number: int) -> None:

@@ -51,7 +51,9 @@ class Jobs:
         while len(self._timed) < MAX_AT_ONCE and (due := self.timers.take_due(now)):
             self._timed.add(task := asyncio.create_task(_run_timer(*due)))
             task.add_done_callback(self._timed.discard)
-        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE, self.only_kind)):
+        # A kind without a handler is a later release's, and is left to its replicas.
+        kinds = [self.only_kind] if self.only_kind else list(self.handlers)
+        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE, kinds)):
             if key not in self._running and len(self._running) < MAX_AT_ONCE:
                 self._running[key] = asyncio.create_task(self._claim_and_run(*key))
 

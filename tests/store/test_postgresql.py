@@ -1,0 +1,115 @@
+"""Behind PgBouncer in transaction mode, the service works as it does on a connection of its own."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from app.errors import StartupError, StoreUnavailable
+from app.settings import Settings
+from app.store.backup import backup
+from tests.support.chat_client import Client
+from tests.support.faults import said
+from tests.support.postgres import PgBouncer
+from tests.support.world import until
+
+pytestmark = pytest.mark.store
+
+LIMITS = """SELECT current_setting('idle_in_transaction_session_timeout') AS idle,
+    current_setting('lock_timeout') AS lock, current_setting('statement_timeout') AS statement"""
+
+
+@pytest.fixture
+def server(request):
+    if request.config.getoption("--database") != "postgresql":
+        pytest.skip("needs --database postgresql")
+    return request.getfixturevalue("postgres")
+
+
+@pytest.fixture
+def pooled(server, world, database_url):
+    """The world's database is behind two connections, which are lent in turn."""
+    with PgBouncer(server, 2, server_round_robin=1) as pooler:
+        world.settings["database_url"] = pooler.url(database_url)
+        yield pooler
+        world.close()
+    world.settings["database_url"] = database_url
+
+
+@pytest.fixture(params=["direct", "pooled"])
+def either(request, server):
+    if request.param == "pooled":
+        request.getfixturevalue("pooled")
+
+
+def test_replicas_migrate_and_serve_on_shared_connections_and_leave_nothing_on_them(world, server, pooled):
+    url = pooled.url(server.new_database())
+    replicas = [world.replica(database_url=url) for _ in range(2)]
+
+    def converse(number):
+        session, client = replicas[0].session(), Client(replicas[number % 2])
+        for turn in range(6):
+            replicas[turn % 2].turn(session, str(turn))
+            client.say(f"{number}, {turn}")
+        return said(replicas[0], session)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(converse, range(4))) == [list("012345")] * 4
+    for replica in replicas:
+        assert replica.metric("store_errors_total") == 0
+        replica.stop()
+    with psycopg.connect(url) as one, psycopg.connect(url) as other:
+        for stranger in (one, other):  # each keeps its connection, since it does not commit
+            assert stranger.execute(LIMITS).fetchone() == ("0", "0", "0")
+            assert stranger.execute("SELECT name FROM pg_prepared_statements").fetchall() == []
+            assert stranger.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchall() == []
+
+
+def test_every_read_and_write_has_the_time_limits(world, either):
+    database, limits = world.services.database, {"idle": "30s", "lock": "1min", "statement": "10s"}
+    for run in (database.read, database.write) * 2:
+        assert world.run(run(lambda tx: [tx.one(LIMITS), tx.one(LIMITS)])) == [limits] * 2
+
+
+@pytest.mark.parametrize("action", ["read", "write"])
+def test_the_server_ends_a_statement_whose_connection_was_cut(world, either, database_url, action):
+    run = getattr(world.replica(database_timeout=1).services.database, action)
+    with pytest.raises(StoreUnavailable):
+        world.run(run(lambda tx: tx.value("SELECT pg_sleep(3600)")))
+    with psycopg.connect(database_url, autocommit=True) as watcher:
+        sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+        until(lambda: not watcher.execute(sleeping).fetchall())
+
+
+def test_a_replica_that_freezes_in_a_transaction_loses_its_row_locks(world, either):
+    session, thawed, locked = world.session(), threading.Event(), threading.Event()
+    frozen = world.replica(lease_seconds=1, database_timeout=600)
+
+    def freeze(tx):
+        if not locked.is_set():
+            tx.run("UPDATE sessions SET title = 'Frozen'")
+            locked.set()
+            thawed.wait()
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(frozen.run, frozen.services.database.write(freeze))
+        try:
+            until(locked.is_set)
+            world.turn(session, "Hello")
+        finally:
+            thawed.set()
+    assert isinstance(writing.exception(), StoreUnavailable)
+    assert world.sql("SELECT id FROM sessions WHERE title = 'Frozen'") == []
+
+
+def test_a_direct_connection_keeps_its_prepared_statements(world, server):
+    world.settings["database_connections"] = 1
+    prepared = "SELECT count(*) FROM pg_prepared_statements"
+    assert world.run(world.services.database.read(lambda tx: [tx.value(prepared) for _ in range(8)]))[-1] > 0
+
+
+def test_a_backup_through_the_pooler_is_refused(world, pooled, tmp_path):
+    with pytest.raises(StartupError, match="set it to the address of PostgreSQL itself"):
+        backup(Settings(**world.settings), tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
