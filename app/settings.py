@@ -50,7 +50,8 @@ class Settings(BaseSettings):
     allowed_hosts: Names = ()
 
     lease_seconds: float = Field(default=30, gt=0)
-    drain_seconds: float = Field(default=25, ge=0)
+    shutdown_delay_seconds: float = Field(default=15, ge=0, le=86_400)
+    drain_seconds: float = Field(default=600, ge=0)
     retention: Seconds | None = None
     warm_cache_bytes: int = Field(default=128 * MIB, ge=0)
     request_cache_bytes: int = Field(default=128 * MIB, ge=0)

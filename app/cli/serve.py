@@ -20,9 +20,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     logs.configure(settings.log_level)
     with bind(host, port) as listener:
         service = create_app(settings, public=not is_loopback(host))
-        Server(service, drain=service.state.services.drain, drain_seconds=settings.drain_seconds).run(
-            [listener]
-        )
+        Server(service, service.state.services).run([listener])
 
 
 def simulate(host: Host = "127.0.0.1", port: Port = 8100) -> None:
@@ -33,4 +31,4 @@ def simulate(host: Host = "127.0.0.1", port: Port = 8100) -> None:
 
     logs.configure("INFO")
     with bind(host, port) as listener:
-        Server(Simulator(record=False).app, lifespan="off").run([listener])
+        Server(Simulator(record=False).app).run([listener])

@@ -1,21 +1,27 @@
-"""Sets uvicorn up for many long connections, and to stop without cutting a turn short."""
+"""Sets uvicorn up for many long connections, and to stop without failing a request."""
 
+import asyncio
 import ctypes
 import gc
 import logging
 import os
+import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
 from app.errors import StartupError
 from app.settings import MIB
+
+if TYPE_CHECKING:
+    from app.services.container import Services
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +33,7 @@ _THREAD_SLICE_SECONDS = 0.001
 """A turn gives up the interpreter's lock at each statement, and waits this long behind any busy thread."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLUSH_SECONDS = 3
-"""How long clients get to read their last bytes once every turn has ended."""
+"""The least time that clients get to read their last bytes once every turn has ended."""
 _GRACE_SECONDS = 5
 """How long after the drain the process ends, whatever it still waits for."""
 
@@ -46,20 +52,14 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(
-        self,
-        application: Callable[..., Any],
-        *,
-        drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
-        drain_seconds: float = 0,
-        lifespan: Literal["on", "off"] = "on",
-    ) -> None:
+    def __init__(self, application: Callable[..., Any], services: "Services | None" = None) -> None:
+        """`services` are those behind the application, which are drained first. The simulator has none."""
         config = uvicorn.Config(
             application,
             loop="auto",  # uvloop, wherever it exists
             http="httptools",
             ws="none",
-            lifespan=lifespan,
+            lifespan="on" if services else "off",
             log_config=None,
             access_log=False,
             server_header=False,
@@ -68,9 +68,10 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_FLUSH_SECONDS,
         )
         super().__init__(config)
-        self._drain = drain
-        self._exit_timer = threading.Timer(drain_seconds + _GRACE_SECONDS, _give_up)
-        self._exit_timer.daemon = True
+        self._services = services
+        self._signalled = False
+        self._delay = 0.0
+        self._stopping: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         _allow_more_open_files()
@@ -84,17 +85,39 @@ class Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Begin to stop, or exit at once on a second signal. Unlike uvicorn, never raise it again."""
-        if self.should_exit:
+        if self._signalled:
             os._exit(0)  # like a kill, this loses nothing that was acknowledged
-        self.should_exit = True
-        self._exit_timer.start()
+        self._signalled, drain = True, 0.0
+        if self._services is not None:
+            self._services.fail_readiness()
+            drain = self._services.settings.drain_seconds
+            if sig == signal.SIGTERM:  # whoever presses Ctrl-C has no load balancer to wait for
+                self._delay = self._services.settings.shutdown_delay_seconds
+        timer = threading.Timer(self._delay + drain + _GRACE_SECONDS, _give_up)
+        timer.daemon = True
+        timer.start()
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Drain while still listening, so that a client can follow or cancel its turn until it ends."""
-        if self._drain is not None:
-            logger.info("stopping once running turns have finished")
-            await self._drain()
-        await super().shutdown(sockets)
+    async def on_tick(self, counter: int) -> bool:
+        """Tell uvicorn's main loop whether to end. It goes on listening until the drain is over."""
+        if self._signalled and self._stopping is None:
+            # A client that is told so closes its connection itself, and no request can cross our closing it.
+            self.config.encoded_headers.append((b"connection", b"close"))
+            self._stopping = asyncio.create_task(self._stop())
+            counter = 0  # which makes uvicorn renew its headers now
+        await super().on_tick(counter)
+        return self._stopping is not None and self._stopping.done()
+
+    async def _stop(self) -> None:
+        if self._services is None:
+            return
+        if self._delay:
+            logger.info("no longer ready; serving for %g s more, until load balancers notice", self._delay)
+            await asyncio.sleep(self._delay)
+        logger.info("stopping once running turns have finished; a second signal stops at once")
+        deadline = time.monotonic() + self._services.settings.drain_seconds
+        await self._services.drain()
+        # Any other request, such as a compaction or an export, has the rest of the time.
+        self.config.timeout_graceful_shutdown = max(int(deadline - time.monotonic()), _FLUSH_SECONDS)
 
 
 def _give_up() -> None:

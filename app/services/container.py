@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 class Services(Core):
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._stopping = False
         self.access = Access(self)
         self.attachments = Attachments(self.database, self.turns, self.settings)
         self.warmings = Warmings(self)
@@ -80,11 +81,17 @@ class Services(Core):
             await asyncio.gather(*tasks, return_exceptions=True)
             await self.ledger.flush()
 
+    def fail_readiness(self) -> None:
+        """Tell load balancers to turn away. All other requests are still served."""
+        self._stopping = True
+
     async def drain(self) -> None:
+        """Take no new turns or relayed requests, and wait for those under way."""
+        self.fail_readiness()
         await asyncio.gather(self.turns.drain(), self.warmings.drain(), self.relay.drain())
 
     async def check_ready(self) -> None:
-        if self.turns.draining:
+        if self._stopping:
             raise ShuttingDown
         await self.database.probe()
 

@@ -80,6 +80,7 @@ def service(home: Path, stub: Server) -> Iterator[Server]:
         (folder / "SOUL.md").write_text("Be brief.")
     env = {
         "WARMPREFIX_HOME": str(home),
+        "WARMPREFIX_SHUTDOWN_DELAY_SECONDS": "0",
         "WARMPREFIX_API_KEYS": f"loud:{LOUD},quiet:{QUIET}",
         "WARMPREFIX_ADMIN_KEYS": f"admin:{ADMIN}",
         "ANTHROPIC_API_KEY": "dummy",

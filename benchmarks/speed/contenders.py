@@ -79,7 +79,7 @@ def warmprefix(
     (profile / "profile.toml").write_text(settings.format(model=MODEL, provider=stub.url))
     (profile / "SOUL.md").write_text(soul)
     command = [sys.executable, "-m", "app", "serve"]
-    settings = {"WARMPREFIX_HOME": str(folder), **(env or {})}
+    settings = {"WARMPREFIX_HOME": str(folder), "WARMPREFIX_SHUTDOWN_DELAY_SECONDS": "0", **(env or {})}
     with serve(command, ready="/readyz", folder=folder, env=settings) as server:
         yield Deployment([server], Native)
 

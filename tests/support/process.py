@@ -33,6 +33,8 @@ class ServiceProcess:
     """Keeps its port and its log across starts. `settings` are those of `app.settings`, by name."""
 
     def __init__(self, home, log, **settings):
+        self.root = ROOT
+        """The folder with the package `app` that the next start runs."""
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = Path(log)
@@ -41,7 +43,7 @@ class ServiceProcess:
             **{name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)},
             **{
                 f"WARMPREFIX_{name.upper()}": str(value)
-                for name, value in {"home": home, **settings}.items()
+                for name, value in {"home": home, "shutdown_delay_seconds": 0, **settings}.items()
                 if value is not None
             },
         }
@@ -66,7 +68,7 @@ class ServiceProcess:
         """Return once it is ready for turns."""
         command = [sys.executable, "-m", "app", "serve", "--port", str(self.port)]
         with self._log.open("ab") as log:
-            self._process = subprocess.Popen(command, cwd=ROOT, env=self.environ, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, cwd=self.root, env=self.environ, stdout=log, stderr=log)
         deadline = time.monotonic() + START_SECONDS
         with httpx.Client(trust_env=False, verify=False) as client:
             while not self._is_ready(client):
@@ -82,6 +84,9 @@ class ServiceProcess:
 
     def terminate(self):
         self._process.terminate()
+
+    def interrupt(self):
+        self._process.send_signal(signal.SIGINT)
 
     def wait(self, seconds=60):
         """Its exit status."""

@@ -1,5 +1,9 @@
 """Signals, sent to the service as a process of its own."""
 
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -7,7 +11,10 @@ from app.simulator import Call, Reply
 from tests.support.faults import begin, finished, hold_up, key, refused, said
 from tests.support.mcp import SteeredServer
 from tests.support.process import ServiceProcess
+from tests.support.relay import relay_profile
 from tests.support.world import events, ok, until
+
+ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 @pytest.fixture
@@ -82,7 +89,47 @@ def test_after_kill_9_in_a_tool_an_approval_stands_and_a_regeneration_is_on_reco
         assert len(tools.calls) == 2
 
 
-def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, process):
+def test_after_sigterm_only_readiness_fails_and_kept_connections_are_told_to_close(world, process):
+    process.environ["WARMPREFIX_SHUTDOWN_DELAY_SECONDS"] = "3600"
+    relay_profile(world)
+    process.start()
+    session = world.session()
+    assert "connection" not in process.http.get("/healthz").headers
+    process.terminate()
+    until(lambda: any("no longer ready" in record["message"] for record in process.records))
+
+    said_hello = {"model": "default", "messages": [{"role": "user", "content": "Hello"}]}
+    relayed = said_hello | {"model": "claude-sonnet-5-5", "max_tokens": 100}
+    for response in (
+        process.http.post(f"/sessions/{session}/turns", json={"input": "Hello"}),
+        process.http.post("/v1/chat/completions", json=said_hello),
+        process.http.post("/relay/default/v1/messages", json=relayed, headers=ANTHROPIC_VERSION),
+        process.http.get("/healthz"),
+    ):
+        assert (response.status_code, response.headers["connection"]) == (200, "close"), response.text
+    assert refused(process.http.get("/readyz"), 503) == "shutting_down"
+
+
+def test_ctrl_c_waits_for_no_balancer_and_the_drain_ends_with_the_last_request(world, process):
+    process.environ |= {"WARMPREFIX_SHUTDOWN_DELAY_SECONDS": "3600", "WARMPREFIX_DRAIN_SECONDS": "3600"}
+    process.start()
+    session, gate = world.session(), threading.Event()
+    for text in ("one", "two", "three"):
+        world.turn(session, text)
+    world.sim.script(Reply("A summary.", gate=gate))
+    with ThreadPoolExecutor() as pool:
+        compaction = pool.submit(process.http.post, f"/sessions/{session}/compact")
+        until(lambda: world.last.purpose == "compaction")
+        process.interrupt()
+        # Nothing but time shows that a request is not cut off with the three seconds for the last bytes.
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(4)
+        gate.set()
+        ok(compaction.result())
+    assert process.wait() == 0
+
+
+def test_the_drain_finishes_running_and_queued_turns_and_takes_no_new_ones(world, process):
     process.start()
     session = world.session()
     running, gate = hold_up(world, session, on=process)
@@ -91,7 +138,8 @@ def test_sigterm_finishes_running_and_queued_turns_and_takes_no_new_ones(world, 
     queued = events(process.http.send(request, stream=True).iter_lines())
     next(queued)
     process.terminate()
-    until(lambda: process.http.get("/readyz").status_code == 503)
+    until(lambda: any("stopping" in record["message"] for record in process.records))
+    assert refused(process.http.get("/readyz"), 503) == "shutting_down"
     late = process.http.post(f"/sessions/{session}/turns", json={"input": "late"})
     assert (refused(late, 503), late.headers["retry-after"]) == ("shutting_down", "1")
 
