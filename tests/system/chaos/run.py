@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 
 from tests.support.mcp import SteeredServer
-from tests.support.postgres import Postgres
+from tests.support.postgres import PgBouncer, Postgres
 from tests.support.process import ServiceProcess
 from tests.system.chaos.clients import Clients
 from tests.system.chaos.disk import Disk
@@ -34,6 +34,8 @@ context_window = 1800
 [cache]
 min_tokens = 0
 """
+POOL_SIZE = 6
+"""PgBouncer's connections to the server, for the 22 that two replicas open to it."""
 SHOPPED = ("order: cancelled", "regenerate: completed", "edit: turn_has_effects")
 
 
@@ -48,9 +50,12 @@ async def run(plan, database, seed, folder):
         (profile / "profile.toml").write_text(PROFILE.format(timeout=TIMEOUT_SECONDS, **addresses))
         (profile / "SOUL.md").write_text("You are terse.\n")
 
-        if database == "postgresql":
+        if database != "sqlite":
             storage = stack.enter_context(Postgres(fsync=True))
             url, count = storage.new_database(), 2
+            if database == "pgbouncer":
+                # By default it would wait 15 s before it tried a restarted server again.
+                url = stack.enter_context(PgBouncer(storage, POOL_SIZE, server_login_retry=1)).url(url)
         else:
             storage = stack.enter_context(Disk(folder / "disk"))
             url, count = f"sqlite:///{storage.folder}/warmprefix.db", 1
