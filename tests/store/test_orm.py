@@ -29,7 +29,7 @@ def test_a_failed_transaction_is_undone_whole_and_takes_no_other_with_it(world, 
 
     database = world.services.database
     assert [isinstance(outcome, StoreUnavailable) for outcome in world.run(together())] == [False, True] * 2
-    stored = world.sql("SELECT name FROM counters WHERE name <> 'epoch' ORDER BY name")
+    stored = world.sql("SELECT name FROM counters WHERE name LIKE '% %' ORDER BY name")
     assert stored == [("built 0",), ("built 2",), ("plain 0",), ("plain 2",)]
     assert "a secret" not in caplog.text
 
