@@ -9,6 +9,7 @@ from hypothesis.internal.constants_ast import Constants
 from app.services import plugins
 from app.settings import Settings
 from app.store.database import Database
+from tests.support.default_credentials import forbid_default_credentials
 from tests.support.issuer import Issuer
 from tests.support.postgres import Postgres
 from tests.support.servers import Loop
@@ -26,6 +27,13 @@ def _no_settings_from_outside():
         for name in list(os.environ):
             if name.startswith(("WARMPREFIX_", "OPENAI_", "ANTHROPIC_")):
                 patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_default_cloud_credentials(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        forbid_default_credentials(patch, tmp_path_factory.mktemp("no-credentials"))
         yield
 
 

@@ -76,6 +76,10 @@ async def _passes(services: "Services", name: str, *, strict: bool, live: bool) 
     except Problem as problem:
         complain(f"error: {problem.detail}")
         return False
+    for error in found.errors:
+        complain(f"error: {error}")
+    if found.errors:
+        return False
     say(f"{name}: valid; {found.model} on {found.provider}; a prompt of about {found.static_tokens:,} tokens")
     for warning in found.warnings:
         say(f"warning: {warning}", "yellow")

@@ -90,11 +90,18 @@ class ReportedError(Exception):
         self.document = document
 
 
+NOT_AT_THE_CLOUD = "model_not_available"
+"""The code that an error gets if a cloud does not let this identity use this model in this region."""
+
 _Cause = tuple[Failure, str]
 _NO_CREDIT = Failure.NO_CREDIT, "The provider account is out of credit or over its spending limit"
 _WRONG_REGION = Failure.AUTH, "The provider's data residency rules refuse this request; check `base_url`"
 _BAD_KEY = Failure.AUTH, "The provider refused the service's key"
 _NO_MODEL = Failure.AUTH, "The provider has no such model or route; check `model` and `base_url`"
+_NOT_THERE = (
+    Failure.AUTH,
+    "The cloud refuses this model; check `model`, `region` and the service's permissions",
+)
 _TOO_LONG = Failure.OVERFLOW, "The conversation is too long for the model"
 _REASONING = Failure.BAD_REASONING, "The provider refused earlier reasoning"
 _ATTACHMENT = Failure.BAD_ATTACHMENT, "The provider refused an attachment"
@@ -116,6 +123,7 @@ _CODES: dict[_Cause, set[str]] = {
     },
     _BAD_KEY: {"invalid_api_key", "authentication_error", "API_KEY_INVALID"},
     _NO_MODEL: {"model_not_found", "invalid_model"},
+    _NOT_THERE: {NOT_AT_THE_CLOUD},
     _TOO_LONG: {
         *("context_length_exceeded", "request_too_large"),
         *("exceed_context_size_error", "too_many_prompt_tokens"),
@@ -139,9 +147,13 @@ _SENTENCES: dict[_Cause, tuple[str, ...]] = {
     _NO_MODEL: (
         r"Model Not Exist",  # DeepSeek
         r"The supported API model names are ",
-        r"The provided model identifier is invalid",  # Bedrock
         r"Invalid model: ",  # Mistral
         r"\S+ is not a valid model ID",  # OpenRouter
+    ),
+    _NOT_THERE: (  # Bedrock
+        r"The provided model identifier is invalid",
+        r"Invocation of model ID \S+ with on-demand throughput isn.t supported",
+        r"Access to Anthropic models is not allowed from unsupported countries",
     ),
     _TOO_LONG: (
         r"prompt is too long",  # Anthropic
@@ -195,7 +207,7 @@ def refusal(
     status: int | None, document: Any, headers: Mapping[str, str], private: tuple[str, ...]
 ) -> ProviderError:
     """Return the error that a body reports, never quoting `private`. `status` is None inside a stream."""
-    error = _innermost(document)
+    error = innermost(document)
     original = _upstream(error) or error
     codes, (param, sentence) = _codes(error) | _codes(original), _param_and_sentence(original)
     meant = status or _implied_status(error, codes)
@@ -215,7 +227,8 @@ def refusal(
     return problem
 
 
-def _innermost(document: Any) -> dict[str, Any]:
+def innermost(document: Any) -> dict[str, Any]:
+    """Return the object that describes the error, whichever way a host has wrapped it."""
     if isinstance(document, list) and document:  # Gemini
         document = document[0]
     if not isinstance(document, dict):
@@ -230,7 +243,7 @@ def _upstream(error: dict[str, Any]) -> dict[str, Any]:
     """Return the vendor's own error, which OpenRouter passes on as JSON or as text."""
     raw = member(error, "metadata", "raw")
     try:
-        return _innermost(loads(raw) if isinstance(raw, str) else raw)
+        return innermost(loads(raw) if isinstance(raw, str) else raw)
     except (ValueError, RecursionError):
         return {"message": raw}
 

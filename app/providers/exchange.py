@@ -2,13 +2,17 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from app.providers.errors import Failure, ProviderError
-from app.values.base import Value
+from app.values.base import Value, loads
+from app.values.compression import Damaged, decoder
 
 _STALE_SECONDS = 1.0
 """A connection that breaks this soon, with no reply, had been closed while it was idle."""
+_MAX_DOCUMENT_BYTES = 1024 * 1024
+"""Some servers quote the whole input in an error, and its code is readable only if all of it is read."""
 
 
 class Outgoing(Value):
@@ -37,6 +41,59 @@ class Response(Value):
     def header(self, name: bytes) -> bytes | None:
         """Return the last value of the header whose name, in lower case, is `name`."""
         return next((value for given, value in reversed(self.headers) if given.lower() == name), None)
+
+    @classmethod
+    def of_json(cls, status: int, body: bytes) -> "Response":
+        return cls(status, [(b"content-type", b"application/json")], _reader_of(body), "")
+
+    def with_json(self, body: bytes) -> "Response":
+        return self.with_body(b"application/json", _reader_of(body))
+
+    def with_body(self, content_type: bytes, read: Callable[[], Awaitable[bytes]]) -> "Response":
+        """Return the response with another body, and without the headers that describe its own."""
+        kept = [(name, value) for name, value in self.headers if not name.lower().startswith(b"content-")]
+        return self.replace(headers=[*kept, (b"content-type", content_type)], read=read)
+
+    def uncompressed(self) -> "Response":
+        """Undo the compression that some gateways apply although they were asked not to."""
+        coding = self.header(b"content-encoding")
+        if coding is None or (decode := decoder(coding)) is None:
+            return self
+        pieces: Iterator[bytes] = iter(())
+
+        async def read() -> bytes:
+            nonlocal pieces
+            try:
+                while not (piece := next(pieces, b"")) and (chunk := await self.read()):
+                    pieces = decode(chunk)
+            except Damaged:
+                raise ProviderError(Failure.OUTAGE, "The provider's compressed reply is damaged.") from None
+            return piece
+
+        headers = [pair for pair in self.headers if pair[0].lower() != b"content-encoding"]
+        return self.replace(headers=headers, read=read)
+
+    async def document(self) -> Any:
+        """Read a short body, such as an error's, as far as it comes. Plain text is given as a `message`."""
+        body = b""
+        with suppress(ProviderError), connection_faults():  # the status alone still says enough
+            while chunk := await self.read():
+                body += chunk
+                if len(body) > _MAX_DOCUMENT_BYTES:
+                    break
+        try:
+            return loads(body)
+        except (ValueError, RecursionError):
+            return None if b"<" in body else {"message": body.decode(errors="replace")}
+
+
+def _reader_of(body: bytes) -> Callable[[], Awaitable[bytes]]:
+    chunks = iter((body,))
+
+    async def read() -> bytes:
+        return next(chunks, b"")
+
+    return read
 
 
 class Delivery:

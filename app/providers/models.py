@@ -55,6 +55,8 @@ class Traits(Value):
     """The lifetime that is asked for the static system block, if that is longer than `lifetime`."""
     reports_writes: bool = False
     """The provider reports cache writes, so a reply with no reads and no writes cached nothing."""
+    takes_no_output: bool = True
+    """In the Messages format, a model that reports writes accepts `max_tokens: 0`."""
     forced_tools: bool = True
     takes_effort: bool = True
     """In the Messages format, `output_config.effort` is accepted."""
@@ -93,6 +95,8 @@ _GPT_REASONING = _GPT.replace(encrypts_reasoning=True)
 _GPT_MARKED = _GPT_REASONING.replace(lifetime=GPT_LIFETIME, markers=True, reports_writes=True)
 _GPT_6 = _GPT_MARKED.replace(takes_updates=True)
 _RETAINED = {"lifetime": RETAINED_LIFETIME, "retained": True, "extended_retention": True}
+_AT_A_CLOUD = {"system_messages": False, "takes_updates": False, "takes_no_output": False}
+"""What Anthropic does not promise for Bedrock's InvokeModel and Vertex's rawPredict."""
 
 # By vendor; the first pattern that matches the start of the normalised name wins.
 _TABLE: dict[str, tuple[tuple[str, Traits], ...]] = {
@@ -167,7 +171,10 @@ def _static_lifetime(kind: Kind, known: Traits) -> float | None:
 def known_traits(kind: Kind, model: str) -> Traits:
     host = host_for(kind)
     if host.vendor:
-        return _look_up(host.vendor, vendors_name(model))
+        known = _look_up(host.vendor, vendors_name(model))
+        if (kind is Kind.BEDROCK or bedrock_id(model)) and vendors_name(model).startswith("claude-opus-4-7"):
+            known = known.replace(min_tokens=4096)
+        return known.replace(**_AT_A_CLOUD) if host.cloud else known
     if not host.aggregator:
         return Traits()
     vendor = model.strip().lower().lstrip("~").partition("/")[0]

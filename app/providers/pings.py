@@ -50,7 +50,7 @@ def output_limit(wire: WireName, fields: Fields, traits: Traits) -> int:
         )
     budget = _count(fields("thinking", "budget_tokens"))
     forced = fields("tool_choice", "type") in ("any", "tool") or fields("output_config", "format")
-    return budget + 1 if budget or forced or not traits.reports_writes else 0
+    return budget + 1 if budget or forced or not (traits.reports_writes and traits.takes_no_output) else 0
 
 
 def most_output(wire: WireName, fields: Fields, traits: Traits, tools: ServerTools) -> int | None:

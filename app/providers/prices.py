@@ -23,6 +23,9 @@ _CLAUDE_VERSION = re.compile(r"(.*claude-[a-z]+-\d[-.])(\d)")
 _PRICED_BY_REGION = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9])\b")
 _US_FACTOR = 1.1
 """What Claude's tokens cost with `inference_geo = "us"`, from version 4.6. The price data lacks it."""
+_DEARER_IN_A_REGION = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])\b")
+_REGIONAL_FACTOR = 1.1
+"""What Claude's tokens cost at a cloud's endpoints other than the global one, from version 4.5."""
 _SHORT_WRITE_FACTOR = 1.25
 
 
@@ -65,6 +68,8 @@ class Rates(Value):
     long_lived: bool = False
     assumed_from: str | None = None
     """The model whose prices these are, where the model itself is not listed."""
+    regional: bool = False
+    """Whether a cloud's regional endpoint serves it, and the listed prices are the global ones."""
 
     def under(self, mode: Mode) -> Rates:
         """Return the rates of a call that is served in this mode."""
@@ -137,6 +142,7 @@ class Rates(Value):
         assert self.listing is not None
         served = {"speed": mode.speed or "", "service_tier": mode.service_tier or "", "inference_geo": ""}
         factor = _US_FACTOR if self.by_region and mode.inference_geo == "us" else 1
+        factor *= _REGIONAL_FACTOR if self.regional else 1
         return {
             name: _at_size(price, prompt_tokens) * (factor if name.endswith("_mtok") else 1)
             for name, price in vars(self.listing.get_prices(datetime.now(UTC), self.extra | served)).items()
@@ -174,7 +180,7 @@ def rates(
     vendor, extra = vendor_of(name), dict(provider.extra) if provider else {}
     usual, factor = GPT_LIFETIME if vendor == "openai" else CLAUDE_LIFETIME, _long_write_factor(kind)
     stated = _stated(override, factor, long_lived=(lifetime or 0) > usual) if override else None
-    listing, assumed = None, False
+    listing, assumed, at_a_cloud = None, False, host_for(kind).cloud
     if normalise_model(kind, model) == SIMULATOR_MODEL:
         stated = stated or _SIMULATOR_PRICES
     else:
@@ -190,9 +196,22 @@ def rates(
         Mode.of(extra.get),
         usual_lifetime=usual,
         long_factor=factor if host_for(kind).wire == "responses" or vendor == "anthropic" else None,
-        by_region=bool(_PRICED_BY_REGION.match(vendors_name(name))) and not bedrock_id(name),
+        by_region=bool(_PRICED_BY_REGION.match(vendors_name(name))) and not (at_a_cloud or bedrock_id(name)),
         assumed_from=listing.id if listing and assumed and not stated else None,
+        regional=bool(
+            listing and _is_regional(kind, model, name, provider) and "regional." not in listing.id
+        ),
     ).lasting(lifetime)
+
+
+def _is_regional(kind: Kind, model: str, base: str, provider: ProviderConfig | None) -> bool:
+    """Whether a cloud charges more for the model than at its global endpoint."""
+    if not _DEARER_IN_A_REGION.match(vendors_name(base)):
+        return False
+    if kind is Kind.VERTEX:
+        return provider is not None and provider.region != "global"
+    cloud_id = bedrock_id(model) or bedrock_id(base)
+    return not cloud_id.startswith("global.") if cloud_id else kind is Kind.BEDROCK
 
 
 def longer_lifetime(kind: Kind, traits: Traits, now: Rates) -> tuple[float, Rates] | None:

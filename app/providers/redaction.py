@@ -22,11 +22,16 @@ _PRIVATE = re.compile(
 
 def safe_quote(message: str, private: Iterable[str]) -> str:
     """Shorten a provider's message, and hide `private` and whatever looks like a key or an address."""
+    shown = _PRIVATE.sub(_HIDDEN.decode(), " ".join(hidden(message, private)[:2000].split()))
+    return shown[:MAX_QUOTE] + "…" if len(shown) > MAX_QUOTE else shown
+
+
+def hidden(message: str, private: Iterable[str]) -> str:
+    """Return the message with each of the `private` texts hidden."""
     data = replace_lone_surrogates(message).encode()
     for text in filter(None, private):
         data = Secret(text).hide(data)
-    shown = _PRIVATE.sub(_HIDDEN.decode(), " ".join(data.decode()[:2000].split()))
-    return shown[:MAX_QUOTE] + "…" if len(shown) > MAX_QUOTE else shown
+    return data.decode()
 
 
 class Secret:

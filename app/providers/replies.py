@@ -3,17 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from app.providers.errors import Failure, ProviderError, ReportedError, refusal
 from app.providers.exchange import Delivery, Response, connection_faults
 from app.providers.wires.reader import Reader
 from app.providers.wires.sse import EventParser
-from app.values.base import loads
 from app.values.calls import Delta, Reply
-
-_MAX_ERROR_BYTES = 1024 * 1024
-"""Some servers quote the whole input in an error, and its code is readable only if all of it is read."""
 
 
 class Attempt:
@@ -38,7 +33,7 @@ class Attempt:
             headers = {
                 name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers
             }
-            raise refusal(response.status, await _error(response), headers, private)
+            raise refusal(response.status, await response.document(), headers, private)
         try:
             if streamed and not (response.header(b"content-type") or b"").startswith(b"application/json"):
                 return await self._read_stream(response)
@@ -81,16 +76,3 @@ class Attempt:
         error = ProviderError(Failure.OUTAGE, f"The provider's reply is larger than {self._limit} bytes.")
         error.transient = False
         return error
-
-
-async def _error(response: Response) -> Any:
-    body = b""
-    with suppress(ProviderError), connection_faults():  # the status alone still says enough
-        while chunk := await response.read():
-            body += chunk
-            if len(body) > _MAX_ERROR_BYTES:
-                break
-    try:
-        return loads(body)
-    except (ValueError, RecursionError):
-        return None if b"<" in body else {"message": body.decode(errors="replace")}

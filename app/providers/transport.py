@@ -18,6 +18,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 from cachetools import LRUCache
 from starlette.types import ASGIApp
 
+from app.providers.clouds.service import Clouds
 from app.providers.errors import Failure, ProviderError
 from app.providers.exchange import Delivery, Outgoing, Response, connection_faults
 from app.providers.hosts.auth import add_credentials
@@ -49,6 +50,7 @@ class Transport:
         simulator: Callable[[], ASGIApp],
         sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
     ) -> None:
+        self.clouds = Clouds(environ)
         self._environ = environ
         self._max_reply_bytes = max_reply_bytes
         self._simulator = simulator
@@ -71,6 +73,11 @@ class Transport:
         Leaving the block before the body has ended closes the connection, which ends the provider's call.
         A failure of the connection, or a silence of `provider.timeout`, raises `ProviderError`.
         """
+        adapted = await self.clouds.request(provider, outgoing) if host_for(provider.kind).cloud else None
+        if isinstance(adapted, Response):
+            yield adapted
+            return
+        outgoing = adapted.outgoing if adapted else outgoing
         url, pool = await self._route(outgoing.endpoint, wire_for(provider.kind).relative_path(outgoing.path))
         connect = min(provider.timeout, _CONNECT_SECONDS)
         timeouts = {"connect": connect, "read": provider.timeout}
@@ -83,10 +90,11 @@ class Transport:
                     response = await pool.handle_async_request(request)
                 delivery.answered(response.status_code)
                 body = cast("httpx.AsyncByteStream", response.stream)
+                reply = Response(
+                    response.status_code, response.headers.raw, partial(anext, aiter(body), b""), key
+                )
                 try:
-                    yield Response(
-                        response.status_code, response.headers.raw, partial(anext, aiter(body), b""), key
-                    )
+                    yield await self.clouds.response(provider, adapted, reply) if adapted else reply
                 finally:
                     await body.aclose()
         except ProviderError as error:

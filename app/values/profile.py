@@ -84,7 +84,16 @@ class Kind(StrEnum):
     OPENAI_COMPATIBLE = "openai-compatible"
     OPENROUTER = "openrouter"
     DEEPSEEK = "deepseek"
+    BEDROCK = "bedrock"
+    VERTEX = "vertex"
     SIMULATOR = "simulator"
+
+
+_CLOUD_VARIABLES = {
+    Kind.BEDROCK: ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY"),
+    Kind.VERTEX: ("GOOGLE_APPLICATION_CREDENTIALS",),
+}
+"""The variables in which each cloud finds the service's credentials, if the profile names none."""
 
 
 class Section(BaseModel):
@@ -102,6 +111,8 @@ class Section(BaseModel):
 class ProviderConfig(Section):
     kind: Kind
     base_url: Annotated[tuple[BaseUrl, ...], BeforeValidator(_listed)] = ()
+    region: Annotated[str, AfterValidator(checks.region)] | None = None
+    project: Annotated[str, AfterValidator(checks.project)] | None = None
     api_key_env: Variable | None = None
     key_header: Annotated[str, AfterValidator(checks.key_header)] | None = None
     """The header that carries the key, in place of the host's usual one."""
@@ -128,6 +139,28 @@ class ProviderConfig(Section):
         if self.kind is Kind.OPENAI_COMPATIBLE and not self.base_url:
             raise ValueError('needs a base_url, such as "http://localhost:8080/v1", for this kind')
         return self
+
+    @model_validator(mode="after")
+    def _has_its_place_in_the_cloud(self) -> Self:
+        is_cloud, is_vertex = self.kind in _CLOUD_VARIABLES, self.kind is Kind.VERTEX
+        if is_cloud and self.region is None:
+            raise ValueError(f'needs a region, such as "{"global" if is_vertex else "us-east-1"}"')
+        if is_vertex and self.project is None:
+            raise ValueError("needs a project: the id of the Google Cloud project that pays")
+        if self.region and not is_cloud:
+            raise ValueError('has a region, which goes with the kinds "bedrock" and "vertex"')
+        if self.project and not is_vertex:
+            raise ValueError('has a project, which goes with the kind "vertex"')
+        if is_cloud and self.key_header:
+            raise ValueError("has a key_header, but the clouds take a key only as a bearer token")
+        if is_cloud and not self.api_key_env and not all(map(checks.is_secure, self.base_url)):
+            raise ValueError("needs an https base_url, since the service's cloud credentials would go there")
+        return self
+
+    @property
+    def secret_variables(self) -> tuple[str, ...]:
+        """The variables that hold the provider's credentials, other than a vendor's usual one."""
+        return (self.api_key_env,) if self.api_key_env else _CLOUD_VARIABLES.get(self.kind, ())
 
 
 class CacheConfig(Section):
@@ -367,7 +400,7 @@ class ProfileConfig(Section):
     def _keeps_provider_keys(cls, mcp: dict[str, McpConfig], info: ValidationInfo) -> dict[str, McpConfig]:
         others = [info.data.get(table) for table in ("review", "judge", "fallback")]
         providers = (info.data.get("provider"), *(other.provider for other in others if other))
-        keys = {provider.api_key_env for provider in providers if provider and provider.api_key_env}
+        keys = {name for provider in providers if provider for name in provider.secret_variables}
         if any(keys & {*server.pass_env, server.token_env} for server in mcp.values()):
             raise ValueError(checks.NOT_FOR_SERVERS)
         return mcp

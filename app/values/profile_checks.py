@@ -58,12 +58,30 @@ def base_url(value: str) -> str:
     return value
 
 
+def region(value: str) -> str:
+    """Check a cloud's region, which becomes a part of a host name and of a path."""
+    if not re.fullmatch(r"[a-z]{2,20}(-[a-z0-9]{1,20}){0,4}", value):
+        raise ValueError('must be a region, such as "us-east-1" on Bedrock or "us-east5" on Vertex')
+    return value
+
+
+def project(value: str) -> str:
+    """Check a Google Cloud project, which becomes a part of a path."""
+    if not re.fullmatch(r"([a-z][a-z0-9.-]{1,62}:)?[a-z][a-z0-9-]{4,28}[a-z0-9]|[0-9]{1,20}", value):
+        raise ValueError('must be a project\'s id or number, such as "my-project-123", and not its name')
+    return value
+
+
 def secure_url(value: str) -> str:
     """Check an address that signing keys come from. Whoever can alter its reply can sign in as anyone."""
-    url = urlsplit(http_url(value))
-    if url.scheme != "https" and not is_loopback(url.hostname or ""):
+    if not is_secure(http_url(value)):
         raise ValueError("must be an https URL; http is only for localhost")
     return value
+
+
+def is_secure(address: str) -> bool:
+    url = urlsplit(address)
+    return url.scheme == "https" or is_loopback(url.hostname or "")
 
 
 def key_header(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Adds a host's credentials to a finished request."""
+"""Adds a host's key to a finished request."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -12,11 +12,7 @@ if TYPE_CHECKING:
 
 
 def add_credentials(request: "httpx.Request", provider: ProviderConfig, environ: Mapping[str, str]) -> str:
-    """Add the provider's key to the request, and return the key so that it can be hidden in the reply.
-
-    This runs before each attempt, when the method, URL, headers and body are final. So a host that
-    signs its requests would sign them here.
-    """
+    """Add the provider's key to the request, and return the key so that it can be hidden in the reply."""
     if key := api_key(provider, environ):
         header = _key_header(provider)
         request.headers[header] = f"Bearer {key}" if header == "authorization" else key
@@ -24,12 +20,13 @@ def add_credentials(request: "httpx.Request", provider: ProviderConfig, environ:
 
 
 def api_key(provider: ProviderConfig, environ: Mapping[str, str]) -> str:
-    """Return the provider's key, which is empty for an operator's own server that has been given none."""
-    variable = provider.api_key_env or host_for(provider.kind).key_variable
+    """Return the provider's key. It is empty if none is given for a cloud or for an operator's own server."""
+    host = host_for(provider.kind)
+    variable = provider.api_key_env or host.key_variable
     if variable is None:
         return ""
     key = environ.get(variable, "").strip()
-    if not key and (provider.api_key_env or not provider.base_url):
+    if not key and (provider.api_key_env or not (provider.base_url or host.cloud)):
         # An operator who pasted the key itself into `api_key_env` must not see it sent to clients.
         name = variable if variable.isidentifier() and variable.isupper() else "that `api_key_env` names"
         raise ProviderError(Failure.AUTH, f"The service's environment variable {name} is not set.")

@@ -9,8 +9,18 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 from app.providers.hosts.known import host_for
 from app.values.profile import Kind, ProviderConfig
 
+_VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+
 
 def endpoints(provider: ProviderConfig) -> tuple[str, ...]:
+    """Return the base URLs. Each has a cache of its own, so Vertex's include the project and the region."""
+    region = provider.region or ""
+    if provider.kind is Kind.BEDROCK:
+        return provider.base_url or (f"https://bedrock-runtime.{region}.amazonaws.com",)
+    if provider.kind is Kind.VERTEX:
+        own = f"https://{_VERTEX_HOSTS.get(region, f'{region}-aiplatform')}.googleapis.com/v1"
+        place = f"/projects/{provider.project}/locations/{region}"
+        return tuple(base.rstrip("/") + place for base in provider.base_url or (own,))
     return provider.base_url or (host_for(provider.kind).address or "",)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from app.values.base import Value
+from app.values.messages import Attachment, Image
 
 WireName = Literal["anthropic", "responses", "chat"]
 PORTABLE_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -47,7 +48,16 @@ class Host(Value):
     """The ids of tool calls that it takes."""
     fetches_documents: bool = False
     """It takes a document as a link, for which Chat Completions itself has no field."""
+    fetches_images: bool = True
     chat: ChatQuirks = ChatQuirks()
+    cloud: bool = False
+    """It wraps the Messages format in an API of its own, and lacks some of Anthropic's features."""
+    betas: dict[str, str] = {}
+    """The betas that a cloud takes from a relayed client, each with the cloud's name for it."""
+
+    def fetches(self, link: Attachment) -> bool:
+        """Whether it takes this kind of attachment as a link."""
+        return self.fetches_images if isinstance(link, Image) else self.fetches_documents
 
     def owns(self, address: str) -> bool:
         """Whether `address` is the host's own, or one of its regional ones."""

@@ -1,5 +1,6 @@
 """The host behind each `kind` that a profile can name."""
 
+from app.providers.hosts import betas
 from app.providers.hosts.host import PRINTABLE_IDS, ChatQuirks, Host
 from app.values.profile import Kind
 
@@ -17,8 +18,15 @@ _ANTHROPIC = Host(
     price_list="anthropic",
     fetches_documents=True,
 )
+_CLOUD = Host(wire="anthropic", default_model="", vendor="anthropic", fetches_images=False, cloud=True)
 _HOSTS = {
     Kind.ANTHROPIC: _ANTHROPIC,
+    Kind.BEDROCK: _CLOUD.replace(
+        default_model="anthropic.claude-sonnet-5-5",  # with a prefix, it would leave the profile's region
+        key_variable="AWS_BEARER_TOKEN_BEDROCK",
+        betas=betas.BEDROCK,
+    ),
+    Kind.VERTEX: _CLOUD.replace(default_model="claude-sonnet-5-5", price_list="google", betas=betas.VERTEX),
     Kind.OPENAI: Host(
         wire="responses",
         default_model="gpt-6.2-sol",

@@ -1,10 +1,11 @@
-"""Finds what is wrong with a profile's files, or will cost too much. Nothing is stored or sent."""
+"""Finds what is wrong with a profile's files, or will cost too much. It stores nothing and calls no model."""
 
 from collections.abc import Iterator, Mapping
 
-from app.providers import ProviderError, base_model, hosts_spelling, vendor_of, wire_for
+from app.providers import ProviderError, base_model, host_for, hosts_spelling, vendor_of, wire_for
 from app.providers.hosts.auth import api_key
 from app.services import prompt
+from app.services.checkup.clouds import cloud_errors
 from app.services.checkup.users import about_users
 from app.services.conversation import updates
 from app.services.core import Core
@@ -23,6 +24,8 @@ class Checkup(Value):
     static_tokens: int
     """The estimated size of the static block."""
     warnings: tuple[str, ...]
+    errors: tuple[str, ...]
+    """What would make calls fail, although the files are valid."""
     target: Target
     users: UsersConfig
 
@@ -61,7 +64,8 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
         *(f"{folder}/{finding}" for finding in lint(files)),
         *(f"{folder}: {text}" for text in advice),
     )
-    return Checkup(provider.kind.value, model, tokens, warnings, target, config.users)
+    errors = tuple(f"{folder}: {text}" for text in await cloud_errors(core, config))
+    return Checkup(provider.kind.value, model, tokens, warnings, errors, target, config.users)
 
 
 async def _unpriced(targets: Targets, config: ProfileConfig, *others: str) -> list[str]:
@@ -79,10 +83,13 @@ def _about_the_model(
     config: ProfileConfig, target: Target, model: str, environ: Mapping[str, str]
 ) -> Iterator[str]:
     provider, traits, stated = target.provider, target.traits, config.cache.lifetime
-    try:
-        api_key(provider, environ)
-    except ProviderError as error:
-        yield f"has no usable key here. {error}"
+    if not host_for(provider.kind).cloud:
+        try:
+            api_key(provider, environ)
+        except ProviderError as error:
+            yield f"has no usable key here. {error}"
+    elif config.cache.diagnostics:
+        yield "asks for cache diagnostics, which the clouds do not give."
     claude = vendor_of(base_model(provider, model) or model) == "anthropic"
     if claude and not traits.markers and "cache_control" not in provider.extra:
         yield f"sends no cache markers, so {model} caches nothing. Set markers = true under [cache]."

@@ -153,6 +153,11 @@ class Targets:
             self.provider_of_kind(kind, current_version, pinned_version),
             self.provider_of_kind(kind, pinned_version, current_version),
         )
+        if connection.region:
+            # The live region sets the price, and a session may still use an ARN that only its version names.
+            pinned = pinned.model_copy(update={"region": connection.region})
+            named = connection.base_models | pinned.base_models
+            connection = connection.model_copy(update={"base_models": named})
         traits = providers.traits(kind, model, pinned_version.cache, pinned)
         prices = self._prices(current_version, kind, model)
         if prices is None and (current_version.model, self.provider(current_version).kind) != (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from app.errors import Problem
-from app.providers import Failure
+from app.providers import Failure, endpoints
 from app.services.conversation.conversations import Conversation, Conversations
 from app.services.conversation.hooks import Hooks
 from app.services.model_calls import parity
@@ -265,7 +265,7 @@ class Boundaries:
             return False
         wanted = await self.profiles.version(conversation.session.profile, pending.version)
         old, new = (self.targets.provider(each.config) for each in (conversation.pinned_version, wanted))
-        return (old.kind, old.base_url) != (new.kind, new.base_url)
+        return (old.kind, endpoints(old)) != (new.kind, endpoints(new))
 
     async def _survey(
         self,

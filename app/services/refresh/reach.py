@@ -6,7 +6,7 @@ from typing import Any
 from app.services.profiles.settings import approvals_of
 from app.values.profile import Kind, McpConfig, ProfileConfig, ProviderConfig, Section
 
-_OF_A_PROVIDER = ("base_url", "api_key_env")
+_OF_A_PROVIDER = ("base_url", "region", "project", "api_key_env")
 _OF_A_SERVER = ("command", "url", "env", "pass_env", "token_env")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from app.providers import Host, host_for
 from app.values.base import loads
 from app.values.profile import ProviderConfig
 
@@ -47,6 +48,15 @@ _OF_SUBAGENTS = (_SUBAGENT, b"x-parent-session-id", b"x-openai-subagent")
 _CLASS = b"x-claude-code-request-class"
 MAX_CLIENT_LENGTH = 64
 
+_FOR_A_CLOUD = (
+    *(b"accept", b"anthropic-", b"content-type", b"content-encoding", b"user-agent", b"traceparent"),
+    *(b"x-claude-code-", b"x-client-request-id", b"x-stainless-", b"authorization", b"x-api-key"),
+    *_NAMES,
+    *_OF_SUBAGENTS,
+)
+"""How a header must begin to reach a cloud, whose own headers choose the payer, tier and guardrail."""
+_BETA = b"anthropic-beta"
+
 
 def for_provider(headers: Headers, provider: ProviderConfig, *, own_account: bool) -> Headers:
     """Return the headers to send. The profile's headers fill in what the client left out.
@@ -60,7 +70,21 @@ def for_provider(headers: Headers, provider: ProviderConfig, *, own_account: boo
         if name not in dropped and not name.startswith((b"x-warmprefix-", b"x-forwarded-"))
     }
     defaults = {name.lower().encode(): value.encode() for name, value in provider.headers.items()}
+    if (host := host_for(provider.kind)).cloud:
+        passed = _for_a_cloud(passed, host, defaults.get(_BETA, b""))
     return defaults | passed | {b"accept-encoding": b"identity"}
+
+
+def _for_a_cloud(headers: Headers, host: Host, profiles_betas: bytes) -> Headers:
+    """Return the headers that a cloud may get, with the profile's betas and those that it takes."""
+    kept = {name: value for name, value in headers.items() if name.startswith(_FOR_A_CLOUD)}
+    taken = filter(None, map(host.betas.get, _betas(kept.pop(_BETA, b""))))
+    betas = dict.fromkeys([*taken, *_betas(profiles_betas)])
+    return kept | ({_BETA: ",".join(betas).encode()} if betas else {})
+
+
+def _betas(header: bytes) -> list[str]:
+    return header.decode(errors="replace").replace(",", " ").split()
 
 
 def for_client(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:

@@ -59,6 +59,33 @@ def test_azures_dated_api_is_called_as_its_sdk_calls_it(world):
     assert turn["usage"]["cost_usd"] > 0
 
 
+@pytest.mark.parametrize(
+    ("kind", "path", "model"),
+    [("openai", "/openai/v1", "gpt-6.2-sol"), ("anthropic", "/anthropic", "claude-opus-5-5")],
+)
+def test_a_deployment_at_azures_v1_or_foundry_is_called_as_its_sdk_calls_it(world, kind, path, model):
+    url = world.sim_url + path
+    world.profile(kind=kind, model="prod", url=url, provider=f'base_models = {{ prod = "{model}" }}')
+    world.turn(session := world.session(), "One.")
+    turn = world.turn(session, "Two.")
+
+    if kind == "openai":
+        theirs = request_of(
+            lambda http: openai.OpenAI(base_url=url, api_key=KEY, http_client=http),
+            lambda client: client.responses.create(model="prod", input=[]),
+        )
+    else:
+        theirs = request_of(
+            lambda http: anthropic.AnthropicFoundry(base_url=url, api_key=KEY, http_client=http),
+            lambda client: client.messages.create(model="prod", max_tokens=1, messages=[]),
+        )
+        assert world.last.headers["anthropic-version"] == theirs.headers["anthropic-version"]
+        del theirs.headers["api-key"]  # the SDK repeats `x-api-key` in it, for older deployments
+    assert (world.last.path, world.last.json["model"]) == (theirs.url.path, "prod")
+    assert credentials(world.last.headers) == credentials(theirs.headers) != {}
+    assert turn["usage"]["cached_tokens"] > 1000 and turn["usage"]["cost_usd"] > 0
+
+
 def test_bedrock_gets_its_key_as_its_sdk_sends_it(world):
     model, url = "anthropic.claude-sonnet-5-5", f"{world.sim_url}/anthropic"
     world.profile(model=model, url=url, provider='key_header = "Authorization"')

@@ -1,12 +1,10 @@
 """Converts Chat Completions messages and their parts to and from the service's own blocks."""
 
-import json
-import re
-
 import msgspec
 
 from app.providers.wires.base import flagged, is_inline
 from app.providers.wires.chat.pieces import thinking_of, thinking_parts
+from app.providers.wires.links import link_in, note_for
 from app.providers.wires.reader import Json
 from app.values.base import dumps
 from app.values.messages import (
@@ -22,9 +20,6 @@ from app.values.messages import (
 )
 
 WIRE = "chat"
-_UNSENT = "<turn_note>\nThis document is only a link, which you cannot open here: {}\n</turn_note>"
-"""The note that replaces a linked document. Only we can write its tag, so the document can be restored."""
-_UNSENT_LINK = re.compile(_UNSENT.format(r"(\{.*\})"))
 
 
 def encoded(part: Part | Opaque, *, fetches_documents: bool) -> Json | msgspec.Raw:
@@ -35,8 +30,7 @@ def encoded(part: Part | Opaque, *, fetches_documents: bool) -> Json | msgspec.R
             detail = {"detail": part.detail} if part.detail else {}
             return {"type": "image_url", "image_url": {"url": part.url, **detail}}
         case Document() if not (fetches_documents or is_inline(part)):
-            link = json.dumps({"name": part.name, "url": part.url}).replace("<", "\\u003c")
-            return {"type": "text", "text": _UNSENT.format(link)}
+            return {"type": "text", "text": note_for(part)}
         case Document():
             return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
         case Opaque():
@@ -66,10 +60,8 @@ def decoded(message: Json) -> list[Block]:
 
 def _part(part: Json) -> Part | Opaque:
     match part:
-        case {"text": str(text)} if unsent := _UNSENT_LINK.fullmatch(text):
-            return msgspec.json.decode(unsent[1], type=Document)
         case {"text": str(text)}:
-            return Text(text)
+            return link_in(text) or Text(text)
         case {"image_url": {"url": str(url)} as image}:
             return Image(url, image.get("detail", ""))
         case {"file": {"file_data": str(url), "filename": str(name)}}:

@@ -2,7 +2,9 @@
 
 import msgspec
 
+from app.providers.hosts.host import Host
 from app.providers.wires.base import is_inline
+from app.providers.wires.links import link_in, note_for
 from app.providers.wires.messages.reader import THINKING
 from app.providers.wires.reader import Json
 from app.values.messages import (
@@ -35,10 +37,12 @@ def raw_blocks(fragment: bytes) -> list[msgspec.Raw]:
     return msgspec.json.decode(fragment, type=_Message).content
 
 
-def encoded(block: Block) -> Json | msgspec.Raw:
+def encoded(block: Block, host: Host) -> Json | msgspec.Raw:
     match block:
         case Text() | Reasoning():
             return {"type": "text", "text": block.text}
+        case Image() | Document() if not (is_inline(block) or host.fetches(block)):
+            return {"type": "text", "text": note_for(block)}
         case Image():
             return {"type": "image", "source": _source(block)}
         case Document():
@@ -49,7 +53,8 @@ def encoded(block: Block) -> Json | msgspec.Raw:
             arguments = msgspec.Raw(block.arguments.strip())
             return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
         case ToolResult():
-            content = block.content if isinstance(block.content, str) else list(map(encoded, block.content))
+            parts = block.content
+            content = parts if isinstance(parts, str) else [encoded(part, host) for part in parts]
             result = {"type": "tool_result", "tool_use_id": block.id, "content": content}
             return result | {"is_error": True} if block.is_error else result
         case Opaque():
@@ -84,7 +89,7 @@ def _source(attachment: Attachment) -> Json:
 def _part(block: Json) -> Part | None:
     kind, source = block.get("type"), block.get("source")
     if kind == "text":
-        return Text(block.get("text", ""))
+        return link_in(text := block.get("text", "")) or Text(text)
     if kind not in ("image", "document") or not source or source["type"] not in ("url", "base64"):
         return None
     url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"

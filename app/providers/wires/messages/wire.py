@@ -58,7 +58,7 @@ class MessagesWire(Wire):
 
     def _elements(self, message: Message) -> list[Json]:
         role = "user" if message.role is Role.TOOL else message.role
-        return [{"role": role, "content": [content.encoded(block) for block in message.blocks]}]
+        return [{"role": role, "content": [content.encoded(block, self._host) for block in message.blocks]}]
 
     def _strip(self, fragment: bytes) -> bytes | None:
         if b'thinking"' not in fragment:
@@ -129,7 +129,7 @@ class MessagesWire(Wire):
                 call["temperature"] = min(sampling.temperature, 1)
             elif "temperature" not in fields:
                 call["top_p"] = sampling.top_p
-        if options.diagnose:
+        if options.diagnose and not self._host.cloud:
             call["diagnostics"] = {"previous_message_id": options.previous_response_id}
         return call
 

@@ -1,0 +1,48 @@
+"""Writes a cloud's errors in Anthropic's shape, without what they say of the operator's account."""
+
+import re
+from collections.abc import Iterable
+
+from app.providers.clouds.calls import Refusal
+from app.providers.errors import Failure, ProviderError
+from app.providers.redaction import hidden
+from app.values.base import dumps
+
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_LONGEST_MESSAGE = 2000
+_OF_THE_ACCOUNT = re.compile(
+    r"\barn:aws[^\s'\"`]*|\b\d{12}\b|\bA[KS]IA\w{16}\b|\b[0-9a-f]{64}\b"
+    r"|\bprojects?[/=][^\s'\"`]+|\bproject_number:\d+|(?<![\w.-])[\w.-]+@[\w.-]+\.gserviceaccount\.com"
+)
+"""Matches ARNs, accounts, access keys and signatures at AWS, and projects and identities at Google."""
+
+
+def error_body(refusal: Refusal, private: Iterable[str]) -> bytes:
+    """Return the JSON of an error, for a reply's body or for an event of a stream."""
+    # After a wrong signature, AWS goes on to quote the signed headers, and one of them is the session token.
+    message = hidden(refusal.message.partition("\n\n")[0], private)[:_LONGEST_MESSAGE]
+    error = {
+        "type": _TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error"),
+        "message": _OF_THE_ACCOUNT.sub("[hidden]", message),
+    }
+    return dumps({"type": "error", "error": error | ({"code": refusal.code} if refusal.code else {})})
+
+
+def misconfigured(detail: str) -> ProviderError:
+    return ProviderError(Failure.AUTH, detail)
+
+
+def missing_extra(extra: str, library: str) -> ProviderError:
+    return misconfigured(
+        f'kind = "{extra}" needs {library}. '
+        f"In warmprefix's source folder, install it with: pip install '.[{extra}]'"
+    )
