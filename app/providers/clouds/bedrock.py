@@ -12,7 +12,7 @@ from app.providers.clouds.refusals import error_body, misconfigured, missing_ext
 from app.providers.errors import NOT_AT_THE_CLOUD, Failure, ProviderError
 from app.providers.exchange import Outgoing, Response
 from app.providers.names import base_model, bedrock_id, vendor_of, vendors_name
-from app.values.base import dumps, loads
+from app.values.base import dumps, parse_json
 from app.values.json_access import as_array, member
 from app.values.profile import ProviderConfig
 
@@ -170,4 +170,4 @@ def _refusal(exception: str, error: dict[str, object], status: int) -> Refusal:
 
 
 def _value(members: dict[str, Any], name: str) -> object:
-    return loads(bytes(members.get(name, b"null")))
+    return parse_json(bytes(members.get(name, b"null")), forgiving=True)[0]

@@ -34,7 +34,8 @@ def error_body(refusal: Refusal, private: Iterable[str]) -> bytes:
         "type": _TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error"),
         "message": _OF_THE_ACCOUNT.sub("[hidden]", message),
     }
-    return dumps({"type": "error", "error": error | ({"code": refusal.code} if refusal.code else {})})
+    details = {"details": {"error_code": refusal.code}} if refusal.code else {}
+    return dumps({"type": "error", "error": error | details})
 
 
 def misconfigured(detail: str) -> ProviderError:
