@@ -13,6 +13,9 @@ session_id: ContextVar[str | None] = ContextVar("session_id", default=None)
 turn_id: ContextVar[str | None] = ContextVar("turn_id", default=None)
 _KNOWN = (request_id, tenant, profile, session_id, turn_id)
 
+AUDIT = "app.audit"
+"""The logger of admins' actions, which is written at every log level."""
+
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -37,3 +40,4 @@ def configure(level: str) -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None  # as the logging HOWTO advises, where no line says which code wrote it
     logging.getLogger("app").setLevel(level)
+    logging.getLogger(AUDIT).setLevel(logging.INFO)

@@ -24,6 +24,7 @@ from app.routers.http.problems import add_handlers
 from app.routers.http.tracing import RequestSpans
 from app.routers.native import (
     advice,
+    api_keys,
     data,
     learning,
     messages,
@@ -64,6 +65,7 @@ _ROUTERS = (
     rehearsals,
     usage,
     advice,
+    api_keys,
     ops,
     *console.PAGES,
 )
@@ -84,7 +86,8 @@ def create_app(
     if public and not settings.has_keys:
         raise StartupError(
             "Without keys the service is open to anyone, so it listens on loopback only. "
-            "Set WARMPREFIX_API_KEYS and WARMPREFIX_ADMIN_KEYS."
+            "Set WARMPREFIX_API_KEYS and WARMPREFIX_ADMIN_KEYS, or only the second if admins will make "
+            "the tenants' keys."
         )
     export = export_from(environ)
     _ensure_a_profile(settings.home)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import app
-from app.cli import advise, chat, epochs, profiles, push, refresh, rehearse, serve, sessions, storage
+from app.cli import advise, chat, epochs, keys, profiles, push, refresh, rehearse, serve, sessions, storage
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.values.base import replace_lone_surrogates
@@ -50,6 +50,7 @@ def commands() -> typer.Typer:
         root.command()(command)
     root.add_typer(_group("sessions", "Read sessions.", sessions.list_sessions, sessions.show_session))
     root.add_typer(_group("epochs", "Follow refreshes.", epochs.list_epochs, epochs.show_epoch))
+    root.add_typer(keys.group)
     return root
 
 

@@ -28,9 +28,9 @@ def connect(url: str | None, key: str | None, *, rehearses: bool = False) -> Ite
             yield client
         return
 
-    from app.cli.local import LocalApi, local_services, running_rehearsals
+    from app.cli.local import LocalApi, admin_log, local_services, running_rehearsals
 
-    with local_services() as (services, runner):
+    with local_services() as (services, runner), admin_log(services.settings.home):
         api = LocalApi(services, runner)
         with running_rehearsals(services, runner) if rehearses else nullcontext():
             yield Client("http://localhost", None, api, api.pause)

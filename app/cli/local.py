@@ -2,14 +2,18 @@
 
 import asyncio
 import getpass
+import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 from pydantic import SecretStr
 
+from app import logs
 from app.errors import StartupError
 from app.providers import Transport
 from app.services.container import Services
@@ -27,11 +31,13 @@ def local_services() -> Iterator[tuple[Services, asyncio.Runner]]:
     """
     # Whoever can open the database needs no key.
     no_keys = {"api_keys": SecretStr(""), "admin_keys": SecretStr("")}
-    settings = Settings.from_environment().model_copy(update=no_keys)
+    given = Settings.from_environment()
+    settings = given.model_copy(update=no_keys)
     transport = Transport(
         os.environ, max_reply_bytes=settings.max_reply_bytes, simulator=lambda: Simulator().app
     )
     services = Services(settings, os.environ, time.time, transport)
+    services.access.stored.required = given.has_keys
     with asyncio.Runner() as runner:
         try:
             yield services, runner
@@ -51,6 +57,35 @@ def running_rehearsals(services: Services, runner: asyncio.Runner) -> Iterator[N
             task.cancel()
         runner.run(asyncio.wait(tasks))
         runner.run(services.ledger.flush())
+
+
+@contextmanager
+def admin_log(home: Path) -> Iterator[None]:
+    """Log the command's admin actions in the home, since a terminal keeps nothing."""
+    logger, handler = logging.getLogger(logs.AUDIT), _Appender(home / "admin.log")
+    handler.setFormatter(logs.JsonFormatter())
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class _Appender(logging.Handler):
+    """Appends each line to a file or, where the home is missing or read-only, to standard error."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = self.format(record) + "\n"
+        try:
+            with self._path.open("a", encoding="ascii") as file:
+                file.write(line)
+        except OSError:
+            sys.stderr.write(line)
 
 
 def open_database(services: Services) -> None:

@@ -4,9 +4,9 @@ import msgspec
 from sqlmodel import col, func, or_, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
-from app.store import dues
+from app.store import counters, dues
 from app.store.orm import as_value, given
-from app.store.tables import CounterRow, EpochRow, SessionRow, VersionRow
+from app.store.tables import EpochRow, SessionRow, VersionRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.epochs import Epoch
@@ -33,9 +33,7 @@ def _scope_of(profile: str) -> str:
 
 def advance(tx: Tx, by: int) -> int:
     """Lock the epoch counter, which orders all publishing, and return its new value."""
-    counting = tx.orm.insert(CounterRow).values(name="epoch", value=by)
-    counting = counting.on_conflict_do_update(index_elements=["name"], set_={"value": CounterRow.value + by})
-    return int(tx.orm.values(counting.returning(col(CounterRow.value)))[0])
+    return counters.advance(tx, "epoch", by)
 
 
 def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:

@@ -77,7 +77,7 @@ class SourceRow(Table, table=True):
 
 
 class CounterRow(Table, table=True):
-    """The epoch counter. Its row lock makes epochs visible in the order of their numbers."""
+    """Numbers the epochs, or the changes to keys. Its row lock makes them visible in that order."""
 
     __tablename__ = "counters"
     name: str = primary(str)
@@ -644,6 +644,24 @@ class AttemptRow(Table, table=True):
     digest: str = column(str, index=True)
 
 
+class ApiKeyRow(Table, table=True):
+    """A tenant's key that an admin made. Its text is not kept, only the digest of that."""
+
+    __tablename__ = "api_keys"
+    __table_args__ = (Index("api_keys_by_tenant", "tenant", "id"),)
+    id: str = primary(str)
+    digest: str = column(str)
+    tenant: str = column(str)
+    name: str | None = column(str)
+    created_at: float = column(float)
+    created_by: str = column(str)
+    expires_at: float | None = column(float)
+    revoked_at: float | None = column(float)
+    revoked_by: str | None = column(str)
+    revision: int = column(int, index=True)
+    """The number of the change that made it or, once it is revoked, of that one."""
+
+
 class TokenRow(Table, table=True):
     """A short-lived credential, for a user, a session or the console, known by its digest alone."""
 
@@ -655,6 +673,6 @@ class TokenRow(Table, table=True):
     may_approve: int = counter()
     expires_at: float = column(float, index=True)
     issuer: str | None = column(str)
-    """A browser's token's HMAC under the key that asked for it."""
+    """Which key asked for a browser's token: a stored key's id, or the token's HMAC under any other."""
     user_id: str | None = column(str)
     profile: str | None = column(str)

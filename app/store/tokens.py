@@ -13,7 +13,7 @@ class Token(Value):
     tenant: str
     browser: Browser
     issuer: str
-    """The token's HMAC under the key that asked for it. Without the token, it says nothing of the key."""
+    """The id of the stored key that asked for it, or else the token's HMAC under the key that did."""
 
 
 def add(tx: Tx, digest: str, token: Token, now: float, expires_at: float) -> None:

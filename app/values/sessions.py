@@ -50,6 +50,8 @@ class Caller(Value):
     """The admin key's name."""
     browser: Browser | None = None
     """Set if the caller is an end user, and not the application."""
+    key_id: str | None = None
+    """The stored key that the caller sent, or that asked for the caller's token."""
 
     @property
     def own_tenant(self) -> str:

@@ -102,7 +102,8 @@ def test_a_refresh_from_the_wrong_home_publishes_no_starter(
 ):
     monkeypatch.setenv("WARMPREFIX_HOME", str(tmp_path / "wrong"))
     assert session in warmprefix("sessions", "list").ok
-    assert "no profile 'default'" in warmprefix("refresh").error
+    refused = warmprefix("refresh")
+    assert refused.status == 1 and "no profile 'default'" in refused.err.splitlines()[-1]
     assert not (tmp_path / "wrong").exists()
 
 

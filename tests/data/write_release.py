@@ -95,6 +95,15 @@ def relayed(world):
     return {"session": agent.sessions[-1], "path": path, "body": agent.body(), "headers": agent.headers}
 
 
+def stored_keys(world):
+    """Make a key that works and one that is revoked, on a replica that asks for keys."""
+    http = world.replica(admin_keys="ops:admin-key").http
+    http.headers["authorization"] = "Bearer admin-key"
+    kept, revoked = (ok(http.post("/keys", json={"tenant": "default"}), 201) for _ in range(2))
+    ok(http.delete(f"/keys/{revoked['id']}"), 204)
+    return {kept["key"]: 200, revoked["key"]: 401}
+
+
 def resend(world, request):
     """Send a client's whole history, and return the session that it joined."""
     response = world.http.post(request["path"], json=request["body"], headers=request.get("headers"))
@@ -104,6 +113,7 @@ def resend(world, request):
 
 def write(world, folder):
     world.profile(**RELAY)
+    keys = stored_keys(world)
     cases, resent = {}, {"relayed": relayed(world)}
     for kind in KINDS:
         world.profile(kind, kind=kind, soul="You run a café.\n", toml='toolsets = ["memory", "skills"]')
@@ -129,7 +139,7 @@ def write(world, folder):
     for name, request in resent.items():
         assert resend(world, request) == request["session"]
         (folder / f"{name}.request").write_bytes(world.last.body)
-    frozen = {"now": world.clock(), "cases": steps, "resent": resent}
+    frozen = {"now": world.clock(), "cases": steps, "resent": resent, "keys": keys}
     (folder / "cases.json").write_text(json.dumps(frozen, indent=1) + "\n")
 
 

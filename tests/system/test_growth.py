@@ -198,6 +198,12 @@ def rehearsal(world, text, size):
     return partial(rehearse, world, turns=1, judge=text[:4000])
 
 
+@route("POST /keys")
+def key(world, text, size):
+    world.services.access.stored.required = True
+    return lambda: world.http.post("/keys", json={"tenant": text, "name": text, "expires_in": text})
+
+
 @route()
 def console(world, text, size):
     world.turn(session := world.session(), text)

@@ -82,7 +82,10 @@ def test_a_released_database_continues_unchanged(request, world, release, tmp_pa
 
     continue_all(world, release, lambda case: world.messages(case["session"]))
 
-    for name, sent in json.loads((release / "cases.json").read_text()).get("resent", {}).items():
+    frozen = json.loads((release / "cases.json").read_text())
+    for key, status in frozen.get("keys", {}).items():
+        ok(world.http.get("/sessions", headers={"authorization": f"Bearer {key}"}), status)
+    for name, sent in frozen.get("resent", {}).items():
         assert resend(world, sent) == sent["session"], name
         assert world.last.body == (release / f"{name}.request").read_bytes(), name
     assert "Lives in Oslo" in world.http.get("/users/ada/memory?profile=anthropic").text

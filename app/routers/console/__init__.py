@@ -1,5 +1,5 @@
 """The console: pages for admins, rendered on the server."""
 
-from app.routers.console import entrance, overview, profiles, refresh, rehearsals, sessions, usage
+from app.routers.console import api_keys, entrance, overview, profiles, refresh, rehearsals, sessions, usage
 
-PAGES = (overview, sessions, usage, profiles, refresh, rehearsals, entrance)
+PAGES = (overview, sessions, usage, profiles, refresh, rehearsals, api_keys, entrance)

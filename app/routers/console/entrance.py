@@ -23,7 +23,7 @@ from app.services.console.sign_ins import LIFETIME, SignIns
 router = page_router(OpenRoute)
 
 _FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_SECTIONS = r"(sessions|usage|breaks|advice|refresh|rehearsals|chat)[\w/]*|profiles(/[\w%][\w%.-]*)?"
+_SECTIONS = r"(sessions|usage|breaks|advice|refresh|rehearsals|chat|keys)[\w/]*|profiles(/[\w%][\w%.-]*)?"
 _OWN_PAGE = re.compile(rf"/(console/({_SECTIONS}))?(\?[!-~]*)?", re.ASCII)
 
 
@@ -43,9 +43,10 @@ async def sign_in(request: Request, services: ServicesDep, typed: Typed) -> Resp
         return response
     sign_ins = SignIns(services, services.access)
     try:
-        token = await sign_ins.begin(typed.get("key", "").strip())
+        admin, token = await sign_ins.begin(typed.get("key", "").strip())
     except Problem as problem:
         return sign_in_page(request, problem, then, typed)
+    request.state.caller = admin
     if replaced := request.cookies.get(COOKIE):
         await sign_ins.end(replaced)
     # Behind a proxy that ends TLS, only the browser knows the scheme.
@@ -58,7 +59,9 @@ async def sign_in(request: Request, services: ServicesDep, typed: Typed) -> Resp
 @router.post("/console/sign-out")
 async def sign_out(request: Request, services: ServicesDep) -> Response:
     if token := request.cookies.get(COOKIE):
-        await SignIns(services, services.access).end(token)
+        sign_ins = SignIns(services, services.access)
+        request.state.caller = await sign_ins.resume(token)
+        await sign_ins.end(token)
     response = redirect(request, "/")
     response.delete_cookie(COOKIE, root_of(request) or "/")
     return response

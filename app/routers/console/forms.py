@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ValidationError
 
 from app.errors import Invalid
+from app.routers.http import audit
 from app.routers.http.bodies import read_body
 from app.routers.http.deps import ServicesDep
 from app.settings import MIB
@@ -31,8 +32,9 @@ _EXPECTED = {
     "mode": "choose one of the modes on the form.",
     "span": "must be 1h, 24h, 7d or 30d.",
     "since": "must be a date or a time, such as 2026-12-25.",
+    "expires_in": "must be a duration of at most ten years, such as 12h or 90d, or empty.",
     "epoch": "must be a refresh's number.",
-    **dict.fromkeys(("find", "user", "profile", "session_id", "version"), _NAME),
+    **dict.fromkeys(("find", "user", "profile", "session_id", "version", "tenant", "name"), _NAME),
 }
 """The error message for each field that people type. Other fields come from the console's own links."""
 
@@ -43,7 +45,9 @@ async def read_form(request: Request, services: ServicesDep) -> dict[str, str]:
         fields = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:
         raise Invalid("invalid_request", "The body is not one of the console's forms, in UTF-8.") from None
-    return {name: value.replace("\r\n", "\n") for name, value in fields}
+    typed = {name: value.replace("\r\n", "\n") for name, value in fields}
+    audit.note(request.scope, typed)
+    return typed
 
 
 Typed = Annotated[dict[str, str], Depends(read_form)]

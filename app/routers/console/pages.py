@@ -63,6 +63,8 @@ class OpenRoute(APIRoute):
 
 
 class AdminRoute(OpenRoute):
+    for_admins = True
+
     async def admit(self, request: Request) -> None:
         await super().admit(request)
         request.state.caller = acting_as(request, await _admin(request))

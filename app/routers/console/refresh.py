@@ -8,6 +8,7 @@ from app.errors import Conflict, Problem
 from app.routers.console.forms import Typed, checked
 from app.routers.console.pages import page_router, redirect, render
 from app.routers.console.wording import profile_path
+from app.routers.http import audit
 from app.routers.http.deps import CallerDep, ServicesDep
 from app.schemas.console import MARGINS, ConfirmForm, DryRun, RefreshForm, RollbackForm
 from app.services.console.previews import Previews
@@ -44,9 +45,11 @@ async def refresh(request: Request, services: ServicesDep, caller: CallerDep, ty
                 if fields != shown.fields:
                     raise Conflict("preview_outdated", "The form changed after the dry run.")
                 epoch = await previews.confirm(caller, asked, shown.preview())
+                audit.note(request.scope, fields | {"version": shown.version, "epoch": epoch})
                 return _follow(request, asked.profile or DEFAULT, epoch if asked.session_id else None)
             except Conflict as conflict:
                 outdated = Conflict(conflict.code, f"{conflict.detail} Nothing was recorded. Check this one.")
+        audit.note(request.scope, fields | {"dry_run": True})
         report, found = await previews.dry_run(caller, asked)
         plan = plan_of(asked)
         whole = await previews.all_steps(caller, asked) if plan else report

@@ -36,13 +36,13 @@ ServicesDep = Annotated[Services, Depends(_services)]
 CallerDep = Annotated[Caller, Depends(_caller)]
 
 
-async def _admin(caller: CallerDep) -> Caller:
+async def require_admin(caller: CallerDep) -> Caller:
     if caller.admin is None:
         raise Problem(403, "admin_only", "This route needs an admin key.")
     return caller
 
 
-AdminDep = Annotated[Caller, Depends(_admin)]
+AdminDep = Annotated[Caller, Depends(require_admin)]
 
 
 def numeric(cursor: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Gives each request an id and a log line, frees its bytes in flight, and turns a crash into a 500."""
+"""Gives each request an id and its log lines, frees its bytes in flight, and turns a crash into a 500."""
 
 import logging
 import re
@@ -9,8 +9,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.errors import Problem
+from app.routers.http import audit
 from app.routers.http.origins import LocalOnly, allow_listed_origins
 from app.routers.http.problems import problem_response
+from app.routers.http.revocation import WhileKeyWorks
 from app.services.runtime.in_flight import current_hold
 from app.settings import Settings
 from app.values.base import new_id
@@ -23,7 +25,9 @@ PROBES = ("/healthz", "/readyz", "/metrics")
 
 def add_middleware(app: FastAPI, settings: Settings) -> None:
     """Add the middleware that the settings call for, innermost first."""
-    if not settings.has_keys:
+    if settings.has_keys:
+        app.add_middleware(WhileKeyWorks, app.state.services.access.stored.ring)
+    else:
         app.add_middleware(LocalOnly, settings)
     app.add_middleware(RequestLog)
     if settings.cors_origins:
@@ -43,10 +47,10 @@ class RequestLog:
         logs.request_id.set(request_id)
         for inherited in (current_hold, logs.tenant, logs.profile):
             inherited.set(None)  # a connection may pass its last request's context on
-        started, status = time.perf_counter(), 0
+        started, status, whole_reply = time.perf_counter(), 0, b""
 
         async def send_with_id(message: Message) -> None:
-            nonlocal status
+            nonlocal status, whole_reply
             if message["type"] == "http.response.start":
                 status = message["status"]
                 headers = message.get("headers", ())
@@ -54,6 +58,8 @@ class RequestLog:
                     name == b"x-request-id" for name, _ in headers
                 ):  # a relayed reply has the provider's
                     message["headers"] = [*headers, (b"x-request-id", request_id.encode())]
+            elif not message.get("more_body"):
+                whole_reply = message.get("body", b"")
             await send(message)
 
         try:
@@ -68,6 +74,8 @@ class RequestLog:
         finally:
             if hold := current_hold.get():
                 hold.release()
+            if audit.is_action(scope):
+                audit.record(scope, status, whole_reply)
         # The route's template, since a path may hold a user's name.
         route = getattr(scope.get("route"), "path", None)
         fields = {
@@ -76,4 +84,6 @@ class RequestLog:
             "status": status,
             "ms": round((time.perf_counter() - started) * 1000, 1),
         }
+        if key_id := getattr(scope.get("state", {}).get("caller"), "key_id", None):
+            fields["key_id"] = key_id
         logger.log(logging.DEBUG if route in PROBES else logging.INFO, "request", extra={"fields": fields})

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Coroutine, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 from fastapi import APIRouter, Request, Response
@@ -9,8 +10,9 @@ from fastapi.routing import APIRoute
 
 from app import logs
 from app.errors import Invalid, InvalidToken, NotFound
-from app.routers.http import browsers
+from app.routers.http import audit, browsers
 from app.routers.http.bodies import hold_structure, read_body
+from app.routers.http.deps import require_admin
 from app.routers.http.parsing import check_faults, parse_body
 from app.routers.http.queries import QueryNames
 from app.routers.http.views import narrowed_errors, narrowed_reply
@@ -59,6 +61,10 @@ class ApiRoute(APIRoute):
 
     def is_marked(self, mark: dict[str, bool]) -> bool:
         return mark.items() <= (self.openapi_extra or {}).items()
+
+    @cached_property
+    def for_admins(self) -> bool:
+        return any(dependency.call is require_admin for dependency in self.dependant.dependencies)
 
     @property
     def is_narrowed(self) -> bool:
@@ -117,6 +123,7 @@ class ApiRoute(APIRoute):
             browsers.keep_keys_apart(request, state.caller.browser)
             if self.is_narrowed and self.body_field and isinstance(parsed, dict):
                 browsers.check_fields(state.caller.browser, self.body_field.field_info.annotation, parsed)
+        audit.note(request.scope, parsed)
         return ApiRequest(request, request.app.state.services, state.caller, raw, parsed)
 
 

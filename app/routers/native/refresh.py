@@ -66,19 +66,19 @@ async def list_profiles(
 @router.put("/profiles/{name}")
 async def push_profile(name: Id, body: PushIn, services: ServicesDep, admin: AdminDep) -> SourceOut:
     """Make these files the profile's source, on every replica. A refresh then rolls them out."""
-    return await services.refreshes.pushes.push(admin, name, body.files)
+    return await services.refreshes.pushes.push(name, body.files)
 
 
 @router.post("/profiles/{name}/use-folder")
 async def use_folder(name: Id, services: ServicesDep, admin: AdminDep) -> SourceOut:
     """Hand a pushed or retired profile back to its folder on the replica that answers."""
-    return await services.refreshes.pushes.use_folder(admin, name)
+    return await services.refreshes.pushes.use_folder(name)
 
 
 @router.delete("/profiles/{name}", status_code=204)
 async def retire_profile(name: Id, services: ServicesDep, admin: AdminDep) -> None:
     """Retire a profile, so that it starts no session and relays nothing. Its sessions go on, unerased."""
-    await services.refreshes.pushes.retire(admin, name)
+    await services.refreshes.pushes.retire(name)
 
 
 @router.get("/profiles/{name}/versions", response_model=Page[VersionOut])

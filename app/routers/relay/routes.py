@@ -96,8 +96,14 @@ async def _admitted(request: Request, services: Services) -> Incoming:
     for name, value in request.scope["headers"]:
         headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value
     given = {name: _key_in(headers[name]) for name in (_KEY, *CREDENTIALS) if name in headers}
-    ours = {name: key for name, key in given.items() if services.access.is_key(key)}
+    ours = {
+        name: key
+        for name in given
+        for key in map(_key_in, headers[name].split(b","))  # a header may have been sent twice
+        if services.access.is_key(key)
+    }
     caller = await services.access.identify(next(iter((ours or given).values()), None))
+    request.state.caller = caller
     logs.tenant.set(caller.own_tenant)
 
     operation = operation_at(request.method, "/" + request.path_params["path"])
@@ -115,7 +121,7 @@ async def _admitted(request: Request, services: Services) -> Incoming:
     if incoming.settings.credentials == "client" and ours and _KEY not in ours:
         detail = "This profile takes your own key for the provider. Send this service's as X-Warmprefix-Key."
         raise Problem(401, "missing_key", detail)
-    request.state.caller, limit = caller, body_limit(operation.protocol, services.settings)
+    limit = body_limit(operation.protocol, services.settings)
     plain = raw = await read_body(request, services.settings, limit)
     if coding := headers.get(b"content-encoding"):
         plain = await uncompressed(raw, coding, limit, partial(hold_bytes, request))
@@ -123,6 +129,7 @@ async def _admitted(request: Request, services: Services) -> Incoming:
 
 
 def _key_in(value: bytes) -> str:
+    value = value.lstrip()
     return (value[7:] if value[:7].lower() == b"bearer " else value).strip().decode(errors="replace")
 
 

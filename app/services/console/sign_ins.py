@@ -27,14 +27,14 @@ class SignIns:
             raise Problem(403, "admin_only", "This is a tenant's key. The console needs an admin key.")
         return caller
 
-    async def begin(self, key: str) -> str:
-        """Sign in with an admin key, and return the token for the browser."""
-        name = (await self.admin(key)).admin or ""
+    async def begin(self, key: str) -> tuple[Caller, str]:
+        """Sign in with an admin key, and return the admin with the token for the browser."""
+        caller = await self.admin(key)
         token, now = secrets.token_urlsafe(32), self._clock()
         await self._database.write(
-            lambda tx: sign_ins.add(tx, signature(key, token), name, now, now + LIFETIME)
+            lambda tx: sign_ins.add(tx, signature(key, token), caller.admin or "", now, now + LIFETIME)
         )
-        return token
+        return caller, token
 
     async def resume(self, token: str) -> Caller | None:
         keys, now = {signature(key, token): key for key in self._keys}, self._clock()

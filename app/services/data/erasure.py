@@ -10,7 +10,7 @@ from app.services.core import Core
 from app.services.learning.memory import Memories
 from app.services.runtime.rates import MINUTE
 from app.settings import named_keys
-from app.store import admissions, erasure, relay, spending, tokens
+from app.store import admissions, api_keys, erasure, relay, spending, tokens
 from app.store.tx import Tx
 from app.values.sessions import Caller
 
@@ -34,7 +34,7 @@ class Eraser:
         An admin must name the tenant, since one name may be two people in two tenants.
         """
         core, tenant = self._core, caller.own_tenant
-        if caller.tenant is None and named_keys(core.settings.api_keys):
+        if caller.tenant is None and await self._has_tenants():
             raise Invalid("tenant_required", "tenant: say whose user this is, with ?tenant=NAME.")
         await core.database.write(lambda tx: tokens.revoke_for_user(tx, tenant, user))
         # Memory is erased before the sessions too, while plugins can still be told what goes.
@@ -74,6 +74,12 @@ class Eraser:
             spending.drop_ended(tx, ended)
 
         await self._core.database.write(erase)
+
+    async def _has_tenants(self) -> bool:
+        """Whether the environment lists a tenant's key, or an admin has ever made one."""
+        if named_keys(self._core.settings.api_keys):
+            return True
+        return await self._core.database.read(api_keys.newest_revision) > 0
 
     async def _sweep_counts(self) -> None:
         while True:

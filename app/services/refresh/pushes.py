@@ -1,7 +1,6 @@
 """Changes where a profile's files come from: a push, its folder again, or nowhere."""
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
@@ -18,17 +17,14 @@ from app.store import epochs, profiles, sources
 from app.store.tx import Tx
 from app.values.profile import ProfileConfig, ProfileFiles
 from app.values.rollouts import SourceOut
-from app.values.sessions import Caller
 from app.values.sources import Source
-
-logger = logging.getLogger(__name__)
 
 
 class Pushes:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def push(self, caller: Caller, profile: str, texts: Mapping[str, str]) -> SourceOut:
+    async def push(self, profile: str, texts: Mapping[str, str]) -> SourceOut:
         """Make these files the profile's source. Unless it is new, no session sees them before a refresh."""
         files = await asyncio.to_thread(read_pushed, profile, texts, self._core.toolsets.named)
         before = await self._settings(profile)
@@ -44,18 +40,14 @@ class Pushes:
                 f"profile.toml: a push may not add or change {', '.join(keys)}. Leave profile.toml out, "
                 "change it in the server's folder, or start the server with WARMPREFIX_TRUST_PUSHES=true.",
             )
-        report = await self._set_source(profile, files, None)
-        logger.info("%s pushed %s to profile %s", caller.admin or "anonymous", report.version, profile)
-        return report
+        return await self._set_source(profile, files, None)
 
-    async def use_folder(self, caller: Caller, profile: str) -> SourceOut:
+    async def use_folder(self, profile: str) -> SourceOut:
         folders = self._core.profiles.sources.folders
         content = await asyncio.to_thread(folders.read, profile)
-        report = await self._set_source(profile, content.files, folders.id)
-        logger.info("%s handed profile %s back to its folder", caller.admin or "anonymous", profile)
-        return report
+        return await self._set_source(profile, content.files, folders.id)
 
-    async def retire(self, caller: Caller, profile: str) -> None:
+    async def retire(self, profile: str) -> None:
         """Stop a profile from taking new sessions. Those that it has go on, and can be refreshed."""
         await self._core.profiles.head(profile)
 
@@ -64,7 +56,6 @@ class Pushes:
             profiles.set_retired(tx, profile, self._core.clock())
 
         await self._core.database.write(retire)
-        logger.info("%s retired profile %s", caller.admin or "anonymous", profile)
 
     async def _set_source(self, profile: str, files: ProfileFiles, folder: str | None) -> SourceOut:
         core = self._core

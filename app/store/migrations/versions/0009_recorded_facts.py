@@ -56,6 +56,7 @@ def upgrade() -> None:
     _number_sources()
     _add_figures_of_versions()
     _add_warmings()
+    _add_api_keys()
     op.create_table(
         "erasures",
         sa.Column("tenant", sa.Text, primary_key=True),
@@ -200,6 +201,23 @@ def _add_rehearsals() -> None:
     as_postgresql_names_it = {"fk": "%(table_name)s_%(column_0_name)s_fkey"}
     with op.batch_alter_table("jobs", naming_convention=as_postgresql_names_it) as jobs:
         jobs.drop_constraint("jobs_session_id_fkey", type_="foreignkey")
+
+
+def _add_api_keys() -> None:
+    op.create_table(
+        "api_keys",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("tenant", sa.Text, nullable=False),
+        sa.Column("name", sa.Text),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("created_by", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.Double),
+        sa.Column("revoked_at", sa.Double),
+        sa.Column("revoked_by", sa.Text),
+        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Index("api_keys_by_tenant", "tenant", "id"),
+    )
 
 
 def _add_user_tokens() -> None:

@@ -6,12 +6,14 @@ import secrets
 from collections.abc import Callable, Sequence
 
 from app.errors import InvalidField, InvalidToken, NotFound, Problem
+from app.services.access.stored_keys import StoredKeys
 from app.services.core import Core
 from app.services.jwts.service import is_jwt
 from app.settings import named_keys
 from app.store import sessions, tokens
 from app.store.tokens import Token
 from app.store.tx import Tx
+from app.values.api_keys import ID_KIND, PREFIX, digest_of_secret
 from app.values.sessions import DEFAULT, Browser, Caller
 
 _TOKEN_PREFIX = "wpt_"
@@ -23,6 +25,7 @@ class Access:
         self._profiles = core.profiles
         self._jwts = core.jwts
         self._clock = core.clock
+        self.stored = StoredKeys(core)
         self._salt = secrets.token_bytes(32)
         tenants, admins = named_keys(core.settings.api_keys), named_keys(core.settings.admin_keys)
         self._callers = {self._blinded(key): Caller(None, admin=name) for key, name in admins.items()}
@@ -37,19 +40,26 @@ class Access:
             self._keys.setdefault(tenants.get(key), []).append(key)
 
     async def identify(self, credential: str | None) -> Caller:
-        """Return the tenant or admin whose key this is. A user token or a session token is refused."""
+        """Return the tenant or admin whose key this is. A user token or a session token is refused.
+
+        A stored key has only its tenant's rights, even on a service that takes anything else for a key.
+        """
         if credential and self._is_own_token(credential):
             raise InvalidToken
-        if self.open:
+        if self.open and not (credential and self.is_key(credential)):
             return self.keyless_caller
         if not credential:
             raise Problem(401, "missing_key", "Send an API key in the header `Authorization: Bearer KEY`.")
-        if (caller := self._callers.get(self._blinded(credential))) is None:
-            raise Problem(401, "invalid_key", "This API key is not one of the service's keys.")
-        return caller
+        if caller := self._callers.get(self._blinded(credential)):
+            return caller
+        if key := await self.stored.ring.with_text(credential):
+            return Caller(key.tenant, key_id=key.id)
+        detail = "This API key is not one of the service's keys, or it was revoked or has expired."
+        raise Problem(401, "invalid_key", detail)
 
     def is_key(self, credential: str) -> bool:
-        return not self.open and self._blinded(credential) in self._callers
+        """Whether this is meant as a key of this service. A stored key counts even if it no longer works."""
+        return credential.startswith(PREFIX) or (not self.open and self._blinded(credential) in self._callers)
 
     async def is_token(self, credential: str) -> bool:
         """Whether a credential is to be checked as a browser's: a token of the service's own, or a JWT.
@@ -71,11 +81,14 @@ class Access:
                 )
                 for name, users in identity.profiles.items()
             ]
-        digest, now = _digest(token), self._clock()
+        digest, now = digest_of_secret(token), self._clock()
         found = await self._database.read(lambda tx: tokens.find(tx, digest, now))
-        if found is None or not self._key_remains(token, found):
+        if found is None:
             raise InvalidToken
-        return [Caller(found.tenant, browser=found.browser)]
+        key_id = found.issuer if found.issuer.startswith(f"{ID_KIND}_") else None
+        if not (await self.stored.ring.with_id(key_id) if key_id else self._key_remains(token, found)):
+            raise InvalidToken
+        return [Caller(found.tenant, browser=found.browser, key_id=key_id)]
 
     async def owner_among(self, callers: Sequence[Caller], session_id: str) -> Caller:
         """Return the one of a token's `browsers` whose session this is.
@@ -103,14 +116,14 @@ class Access:
             session = sessions.get(tx, session_id, caller.tenant)
             return session.tenant, Browser(session.user, session.profile, session_id, may_approve)
 
-        return await self._issue(key, seconds, holder)
+        return await self._issue(caller, key, seconds, holder)
 
     async def issue_for_user(
         self, caller: Caller, key: str | None, browser: Browser, seconds: float
     ) -> tuple[str, float]:
         """Return a new token for a user, and its expiry. Removing the caller's `key` also ends it."""
         await self._profiles.default(browser.profile, caller.own_tenant, or_retired=True)
-        return await self._issue(key, seconds, lambda _: (caller.own_tenant, browser))
+        return await self._issue(caller, key, seconds, lambda _: (caller.own_tenant, browser))
 
     async def revoke_for_session(self, caller: Caller, session_id: str) -> None:
         await self._database.write(
@@ -121,13 +134,13 @@ class Access:
         await self._database.write(lambda tx: tokens.revoke_for_user(tx, caller.own_tenant, user))
 
     async def _issue(
-        self, key: str | None, seconds: float, holder: Callable[[Tx], tuple[str, Browser]]
+        self, caller: Caller, key: str | None, seconds: float, holder: Callable[[Tx], tuple[str, Browser]]
     ) -> tuple[str, float]:
         """Store a new token. `holder` gives its tenant and its rights, in the same transaction."""
         token, now = _TOKEN_PREFIX + secrets.token_urlsafe(32), self._clock()
-        issuer = signature("" if self.open or key is None else key, token)
+        issuer = caller.key_id or signature("" if self.open or key is None else key, token)
         await self._database.write(
-            lambda tx: tokens.add(tx, _digest(token), Token(*holder(tx), issuer), now, now + seconds)
+            lambda tx: tokens.add(tx, digest_of_secret(token), Token(*holder(tx), issuer), now, now + seconds)
         )
         return token, now + seconds
 
@@ -135,7 +148,7 @@ class Access:
         return credential.startswith(_TOKEN_PREFIX) and not self.is_key(credential)
 
     def _key_remains(self, token: str, found: Token) -> bool:
-        """Whether the key that asked for the token is still a key for its tenant."""
+        """Whether the key that asked for the token is still in the environment, as a key for its tenant."""
         keys = (*self._keys.get(found.tenant, ()), *self._keys[None])
         return any(hmac.compare_digest(signature(key, token), found.issuer) for key in keys)
 
@@ -162,7 +175,3 @@ def on_profile(callers: Sequence[Caller], profile: object) -> Caller:
 def signature(key: str, token: str) -> str:
     """Return a token's HMAC under a key, which ties the token to that key."""
     return hmac.new(key.encode(errors="replace"), token.encode(errors="replace"), "sha256").hexdigest()
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
