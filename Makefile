@@ -37,8 +37,8 @@ OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"'
 .DELETE_ON_ERROR:
 .PRECIOUS: .venv-%/installed
 .PHONY: help run example tools test lint lint-docker lint-kubernetes openapi test-model test-postgres test-e2e \
-	test-clients test-image test-litellm \
-	chaos chaos-short bench bench-cache bench-guard bench-limits bench-promises bench-traces bench-warm clean
+	test-clients test-image test-litellm chaos chaos-short \
+	bench bench-cache bench-guard bench-limits bench-promises bench-traces bench-warm clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile

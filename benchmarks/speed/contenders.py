@@ -17,6 +17,16 @@ from tests.support.postgres import Postgres
 PEERS = Path(__file__).parent / "peers"
 PEER_NAMES = ("litellm", "agno", "smg")
 
+# LiteLLM would otherwise download each of these, and outside production it reads any .env file that it finds.
+_BUNDLED = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+LITELLM_OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _BUNDLED} | {"LITELLM_MODE": "PRODUCTION"}
+
 PROFILE = """\
 model = "{model}"
 
@@ -136,16 +146,7 @@ def litellm(folder: Path, stub: Server) -> Iterator[Deployment]:
     }
     (folder / "litellm.yaml").write_text(json.dumps(config))
     command = [str(ROOT / ".tools/litellm/bin/litellm"), "--config", "litellm.yaml", "--host", "127.0.0.1"]
-    # Each of these would otherwise be downloaded.
-    bundled = (
-        "MODEL_COST_MAP",
-        "ANTHROPIC_BETA_HEADERS",
-        "AUTOROUTER_PRESETS",
-        "BLOG_POSTS",
-        "POLICY_TEMPLATES",
-    )
-    env = {f"LITELLM_LOCAL_{name}": "True" for name in bundled}
-    env |= {"LITELLM_MASTER_KEY": KeyedChat.key, "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+    env = LITELLM_OFFLINE | {"LITELLM_MASTER_KEY": KeyedChat.key, "LITELLM_LOG": "ERROR"}
     with serve(command, ready="/health/readiness", folder=folder, env=env) as server:
         yield Deployment([server], KeyedChat)
 
