@@ -14,6 +14,7 @@ from tests.routers.console.pages import customers, downvote
 from tests.support.browser import chromium
 from tests.support.edits import NEW_RULE, OLD_RULE, PRICES, edit, prompt_after_turn, started
 from tests.support.idle import idle_profile, pause
+from tests.support.keys import status_with
 from tests.support.servers import Server
 from tests.support.world import SOUL, ok, until
 
@@ -213,6 +214,24 @@ def test_the_keyboard_alone_causes_a_break_and_markup_stays_text(world, page):
     expect(page.locator(".break ins")).to_have_text(MARKUP)
     expect(page.get_by_label("Instructions")).to_have_value(MARKUP)
     expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_an_operator_makes_a_key_copies_it_and_revokes_it(locked, page):
+    sign_in(page, f"{locked.url}/console/keys")
+    page.get_by_label("Tenant").fill("t" * 200)
+    page.get_by_label("Name").fill(MARKUP)
+    page.keyboard.press("Enter")
+    page.locator("#secret").click()
+    key = page.evaluate("getSelection().toString()")
+    assert status_with(locked, key) == 200 and fits_a_phone(page)
+
+    for name in ("Back to the keys", "Revoke…"):
+        page.get_by_role("link", name=name).click()
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert fits_a_phone(page), name
+    page.get_by_role("button", name="Revoke it").click()
+    expect(page.get_by_role("heading", name="The key is revoked")).to_be_visible()
+    assert status_with(locked, key) == 401
 
 
 def test_no_page_or_table_is_wider_than_a_phone_and_each_follows_the_colour_scheme(world, page):
