@@ -170,6 +170,13 @@ def test_what_the_clouds_lack_is_not_sent(world, cloud):
     assert b"Be brief." in sent.body
 
 
+@pytest.mark.parametrize("link", ["image", "document"])
+def test_a_link_in_a_turns_input_is_refused_by_name(world, bedrock, link):
+    refused = ok(world.post_turn(world.session(), [{"type": link, "url": "https://shop.example/a"}]), 422)
+    assert refused["code"] == "unsupported_attachment" and link in refused["detail"]
+    assert bedrock.requests == []
+
+
 def test_a_link_is_a_link_again_once_the_session_leaves_the_cloud(world, bedrock):
     world.profile(toml=f'[fallback]\nmodel = "{bedrock.model}"\n{bedrock.table("fallback.provider")}')
     session, source = world.session(), {"type": "url", "url": "https://shop.example/a.png"}
@@ -230,6 +237,15 @@ def test_bedrock_counts_a_request_with_room_for_its_thinking_budget(world, bedro
     assert json.loads(counted)["max_tokens"] == 4001
 
 
+def test_an_odd_member_is_left_for_bedrock_to_judge(world, bedrock):
+    bedrock.profile(toml="[relay]")
+    for odd in (b"1e999", b'["\xff"]', b'"text"', b'{"budget_tokens":"many"}'):
+        bedrock.refuse(400, {"message": "Malformed input request."}, x_amzn_errortype="ValidationException")
+        body = b'{"model":"%b","thinking":%b,"anthropic_beta":%b}' % (bedrock.model.encode(), odd, odd)
+        refused = ok(post(world, body, "/v1/messages/count_tokens", anthropic_beta=BETA), 400)
+        assert refused["error"]["message"] == "Malformed input request."
+
+
 def test_a_client_cannot_steer_the_services_credentials(world, cloud):
     cloud.profile(toml="[relay]", provider='headers = { x-amzn-bedrock-guardrailidentifier = "ours" }')
     for model in ("", "..", f"{cloud.model}/../../x?y#", f"{cloud.model}:predict ", "é", "a" * 3000):
@@ -241,7 +257,14 @@ def test_a_client_cannot_steer_the_services_credentials(world, cloud):
     }
     for model in others[cloud.kind]:
         ok(post(world, {"model": model}), 404)
-    for body in (b"[]", b"{", b'{"model":1}', b'{"model":"a","stream":"yes"}'):
+    for body in (
+        b"[]",
+        b"{",
+        b'{"model":1}',
+        b'{"model":"\\ud800"}',
+        b'{"\xff":1}',
+        b'{"model":"a","stream":"yes"}',
+    ):
         assert ok(post(world, body), 400)["error"]["type"] == "invalid_request_error"
     for path in ("/v1/responses", "/v1/chat/completions", "/v1/embeddings"):
         assert "serves only" in ok(post(world, {"model": cloud.model}, path), 404)["error"]["message"]
