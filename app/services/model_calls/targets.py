@@ -156,8 +156,8 @@ class Targets:
         if connection.region:
             # The live region sets the price, and a session may still use an ARN that only its version names.
             pinned = pinned.model_copy(update={"region": connection.region})
-            named = connection.base_models | pinned.base_models
-            connection = connection.model_copy(update={"base_models": named})
+            bases = connection.base_models | pinned.base_models
+            connection = connection.model_copy(update={"base_models": bases})
         traits = providers.traits(kind, model, pinned_version.cache, pinned)
         prices = self._prices(current_version, kind, model)
         if prices is None and (current_version.model, self.provider(current_version).kind) != (
