@@ -32,6 +32,7 @@ _SPENT = {
         "It starts again at midnight UTC."
     ),
     "daily_usd": "The assistant has reached its limit of use for today. It starts again at midnight UTC.",
+    "monthly_usd": "The assistant has reached its limit of use for this month.",
 }
 _SESSION_SPENT = "This conversation has reached its limit of use."
 _ANY_OTHER = "The assistant could not answer."

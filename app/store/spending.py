@@ -3,12 +3,13 @@
 Whoever changes several accounts does so in the order of their ids, which cannot deadlock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from sqlalchemy import bindparam, tuple_
 from sqlmodel import col, delete, func, or_, select, update
 
+from app.store import counters
 from app.store.orm import NOW, given
 from app.store.tables import CallRow, ReservationRow, SessionRow, SpendingRow
 from app.store.tx import Tx
@@ -16,6 +17,7 @@ from app.values.base import dumps_text
 from app.values.budgets import Account, Scope, ending_at
 from app.values.turns import LedgerEntry
 
+_BUDGET_CHANGES = "budgets"
 _OVERDUE = (
     select(ReservationRow.call_key)
     .where(col(ReservationRow.expires_at) < NOW)
@@ -24,11 +26,30 @@ _OVERDUE = (
 )
 
 
-def add(tx: Tx, account_id: str, usd: float) -> float:
-    """Add to what an account has spent, and return the total. It stays locked until the commit."""
-    sql = """INSERT INTO spending (account, usd) VALUES (:account, :usd)
-             ON CONFLICT (account) DO UPDATE SET usd = spending.usd + excluded.usd RETURNING usd"""
-    return float(tx.value(sql, account=account_id, usd=usd))
+def lock(tx: Tx, account: Account) -> float:
+    """Lock an account until the commit, and return what it has spent.
+
+    A cap that is off charges nothing, so the ledger is summed for a new account or a changed budget.
+    """
+    row = tx.one(
+        """INSERT INTO spending (account, usd) VALUES (:account, 0)
+           ON CONFLICT (account) DO UPDATE SET usd = spending.usd RETURNING usd, counted_at,
+               COALESCE((SELECT value FROM counters WHERE name = :counter), 0) AS changes""",
+        account=account.id,
+        counter=_BUDGET_CHANGES,
+    )
+    assert row is not None
+    usd = float(row["usd"])
+    if row["counted_at"] != row["changes"]:
+        usd = max(usd, _in_ledger(tx, account))
+        sql = "UPDATE spending SET usd = :usd, counted_at = :changes WHERE account = :account"
+        tx.run(sql, account=account.id, usd=usd, changes=row["changes"])
+    return usd
+
+
+def note_budget_change(tx: Tx) -> None:
+    """Have each account checked against the ledger when it is next used."""
+    counters.advance(tx, _BUDGET_CHANGES)
 
 
 def spent(tx: Tx, account_id: str) -> float:
@@ -36,12 +57,14 @@ def spent(tx: Tx, account_id: str) -> float:
 
 
 def charge(tx: Tx, account_ids: Sequence[str], usd: float | None) -> None:
+    sql = """INSERT INTO spending (account, usd) VALUES (:account, :usd)
+             ON CONFLICT (account) DO UPDATE SET usd = spending.usd + excluded.usd"""
     if usd:
         for account_id in sorted(account_ids):
-            add(tx, account_id, usd)
+            tx.run(sql, account=account_id, usd=usd)
 
 
-def in_ledger(tx: Tx, account: Account) -> float:
+def _in_ledger(tx: Tx, account: Account) -> float:
     """Sum an account's calls again. Of a lineage or a person, this misses the sessions that were erased."""
     scope, period = account.scope, account.period
     if scope.is_person and period is not None:
@@ -99,9 +122,9 @@ def take_overdue(tx: Tx, key: int) -> tuple[LedgerEntry, list[str]] | None:
     return msgspec.json.decode(rows[0]["if_lost"], type=LedgerEntry), [row["account"] for row in rows]
 
 
-def drop_unused(tx: Tx, account_ids: Sequence[str]) -> None:
-    """Delete those of the accounts that have spent nothing, since their session may never be stored."""
-    for account_id in sorted(account_ids):
+def drop_unused(tx: Tx, accounts: Iterable[Account]) -> None:
+    """Delete a session's and a person's account if it has spent nothing, since they may never be stored."""
+    for account_id in sorted(one.id for one in accounts if one.scope.lineage or one.scope.is_person):
         tx.orm.run(delete(SpendingRow).filter_by(account=account_id, usd=0))
 
 

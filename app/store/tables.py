@@ -495,6 +495,8 @@ class SpendingRow(Table, table=True):
     __tablename__ = "spending"
     account: str = primary(str)
     usd: float = column(float)
+    counted_at: int | None = column(int)
+    """How often budgets had changed when the account was last checked against the ledger."""
 
 
 class ReservationRow(Table, table=True):

@@ -36,7 +36,6 @@ class Authoriser:
         The first of them is the `target`'s. A stored session names none, since its model was checked when it
         was chosen.
         """
-        self._reservations.follow(version)
         config = version.config
         for model in models:
             self._targets.check_model(config, target.provider.kind, model)
@@ -69,7 +68,6 @@ class Authoriser:
         However this ends, the call must then be given to the `Ledger`, to be booked or released.
         """
         check_tenant(call.version, call.tenant)
-        self._reservations.follow(call.version)
         if not (caps := call.caps):
             return
         check_price(call.target)

@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import NoReturn
 
-from cachetools import LRUCache
-
 from app.errors import Problem
 from app.services.model_calls.refusals import Balance, refusal
 from app.services.model_calls.settle import ModelCall
@@ -15,10 +13,8 @@ from app.store.database import Database
 from app.store.tx import Tx
 from app.values.budgets import Cap
 from app.values.calls import REHEARSING, Purpose
-from app.values.profile import Budget, Version
 from app.values.turns import LedgerEntry
 
-_COUNTED_ACCOUNTS = 100_000
 _OVERDUE_AT_ONCE = 1000
 
 
@@ -34,16 +30,6 @@ class Reservations:
         self._suspects: set[int] = set()
         self._live: dict[int, bool] = {}
         """The calls that may have a reservation, by key, each with whether the database confirmed it."""
-        self._budgets: dict[str, Budget] = {}
-        self._counted: LRUCache[str, bool] = LRUCache(_COUNTED_ACCOUNTS)
-        """The accounts that this replica has checked against the ledger since a budget last changed."""
-
-    def follow(self, version: Version) -> None:
-        """Note the budget in force. A change means a recount, since a cap that is off charges nothing."""
-        budget = version.config.budget
-        if (known := self._budgets.get(version.profile, budget)) is not budget and known != budget:
-            self._counted.clear()
-        self._budgets[version.profile] = budget
 
     async def check_unspent(self, caps: Sequence[Cap], profile: str, now: float) -> None:
         """Raise the refusal that even a free call would get. This reserves nothing."""
@@ -58,21 +44,18 @@ class Reservations:
         by_id = {cap.account.id: cap for cap in caps}
 
         def reserve(tx: Tx) -> Problem | None:
-            balances = []
-            for account_id, cap in sorted(by_id.items()):
-                spent = spending.add(tx, account_id, 0)
-                if account_id not in self._counted and (total := spending.in_ledger(tx, cap.account)) > spent:
-                    spent = spending.add(tx, account_id, total - spent)
-                balances.append(Balance(cap, spent, spending.reserved(tx, account_id)))
+            balances = [
+                Balance(cap, spending.lock(tx, cap.account), spending.reserved(tx, account_id))
+                for account_id, cap in sorted(by_id.items())
+            ]
             if problem := refusal(balances, usd, if_lost.purpose, if_lost.at):
-                spending.drop_unused(tx, list(by_id))
+                spending.drop_unused(tx, [cap.account for cap in caps])
             else:
                 spending.reserve(tx, list(by_id), usd, if_lost, self._seconds)
             return problem
 
         self._live[if_lost.key] = False
         problem = await self._database.write(reserve)
-        self._counted.update(dict.fromkeys(by_id, True))
         if problem is not None:
             del self._live[if_lost.key]
             if if_lost.purpose in REHEARSING:  # no user is turned away, so the metric leaves it out
@@ -104,11 +87,11 @@ class Reservations:
 
 def end_reservation(call: ModelCall, cost: float | None, tx: Tx) -> None:
     """Put a call's cost in the place of its reservation, or of the estimate booked for a lost one."""
-    accounts, usd = [cap.account.id for cap in call.caps], cost or 0
+    accounts, usd = [cap.account for cap in call.caps], cost or 0
     if not spending.end_reservation(tx, call.key) and (lost := calls.find_estimate(tx, ~call.key, lock=True)):
         calls.replace_estimate(tx, lost, None)
         usd -= lost.usage.cost_usd or 0
-    spending.charge(tx, accounts, usd)
+    spending.charge(tx, [account.id for account in accounts], usd)
     if not cost:
         spending.drop_unused(tx, accounts)
 

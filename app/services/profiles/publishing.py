@@ -1,10 +1,10 @@
 """Moves a profile's head for an edit, a refresh or a rollback. Callers hold the epoch counter's lock."""
 
 from app.services.profiles import settings
-from app.store import profiles
+from app.store import profiles, spending
 from app.store.tx import Tx
 from app.values.epochs import Candidate, Epoch, Head
-from app.values.profile import ProfileConfig, Version
+from app.values.profile import Budget, ProfileConfig, Version
 
 
 def rollback_holds(tx: Tx, head: Head, files: Version) -> bool:
@@ -27,7 +27,7 @@ def publish_edit(tx: Tx, head: Head | None, files: Version, newest_epoch: int, n
         new = _with_settings_of(tx, head.replace(trials=()), files, now)
     else:
         new = Head(files.id, newest_epoch, files.id, stable_version=head.stable_version if head else None)
-    profiles.set_head(tx, files.profile, new)
+    _set_head(tx, files.profile, new)
     return new
 
 
@@ -42,7 +42,7 @@ def publish_epoch(tx: Tx, epoch: Epoch, version: Version, in_force: Version, *, 
     if epoch.session_id is not None:
         if from_files and version.id not in (head.default_version, *head.trials):
             head = head.replace(trials=(*head.trials, version.id))
-        profiles.set_head(tx, epoch.profile, head)
+        _set_head(tx, epoch.profile, head)
         return
 
     was_auto = profiles.get_version(tx, epoch.profile, head.current_version).config.publish == "auto"
@@ -73,7 +73,7 @@ def publish_epoch(tx: Tx, epoch: Epoch, version: Version, in_force: Version, *, 
             )
         if from_files and was_auto and standing and not standing.pushed:
             head = _with_settings_of(tx, head, version, now)
-    profiles.set_head(tx, epoch.profile, head)
+    _set_head(tx, epoch.profile, head)
 
 
 def combined(tx: Tx, old: Version, newest: Version) -> Version:
@@ -100,6 +100,17 @@ def unrefreshed_edit(tx: Tx, profile: str, head: Head) -> str | None:
     stable = profiles.get_version(tx, profile, head.stable_version)
     default = profiles.get_version(tx, profile, head.default_version)
     return None if settings.same_to_the_model(stable, default) else default.id
+
+
+def _set_head(tx: Tx, profile: str, new: Head) -> None:
+    def budgets(head: Head) -> set[Budget]:
+        canary = [head.candidate.settings_version] if head.candidate else []
+        in_force = (head.current_version, *head.trials, *canary)
+        return {profiles.get_version(tx, profile, name).config.budget for name in in_force}
+
+    if (old := profiles.head(tx, profile)) and budgets(old) != budgets(new):
+        spending.note_budget_change(tx)
+    profiles.set_head(tx, profile, new)
 
 
 def _with_stable(head: Head, stable: Version, in_force: Version) -> Head:

@@ -13,6 +13,7 @@ import aiohttp
 import pytest
 
 from app.simulator import Fault, Reply
+from app.store import spending
 from tests.services.learning.steps import LEARNS, start_review
 from tests.support.chat_client import Client, user
 from tests.support.idle import VISIT, long_session
@@ -237,7 +238,7 @@ def test_a_refused_relayed_request_leaves_nothing_behind(world, monkeypatch):
     world.sim.script(Fault(429), DIME)
     agent.history.append({"role": "user", "content": "Hello"})
     ok(agent.post(), 429)
-    assert (reservations(world), world.sql("SELECT * FROM spending")) == (0, [])
+    assert (reservations(world), world.sql("SELECT usd FROM spending")) == (0, [(0,)])  # the tenant's
     agent.send()
 
     agent.history.append({"role": "user", "content": "More"})
@@ -292,3 +293,26 @@ def test_a_month_is_capped_on_every_way_in_until_its_last_midnight(locked):
     assert ok(locked.post_turn(session, "More"), 402)["limit"] == "monthly_usd"
     locked.clock.advance(1)
     locked.turn(session, "More")
+
+
+@pytest.mark.store
+def test_a_months_ledger_is_summed_after_a_change_of_budget_and_not_after_a_restart(world, monkeypatch):
+    sums, in_ledger = [], spending._in_ledger
+    monkeypatch.setattr(spending, "_in_ledger", lambda *given: sums.append(1) or in_ledger(*given))
+    session = world.session()
+    for cap, soul, reply, status, summed in (
+        (0.25, "One.", Fault(400), 400, 1),
+        (0.25, "One.", DIME, 200, 1),
+        (0.25, "Two.", DIME, 200, 1),
+        (None, "Two.", DIME, 200, 1),
+        (0.25, "Two.", None, 402, 2),
+    ):
+        world.profile(soul=soul, toml=PRICES + (f"\n[budget]\nmonthly_usd = {cap}" if cap else ""))
+        world.restart()
+        world.refresh(mode="new_sessions")
+        world.sim.script(*[reply] * (reply is not None))
+        assert (world.post_turn(session, "Hello").status_code, len(sums)) == (status, summed)
+
+    browser = {"authorization": f"Bearer {ok(world.http.post(f'/sessions/{session}/tokens'), 201)['token']}"}
+    told = ok(world.post_turn(session, "Hello", browser), 402)["detail"]
+    assert told == "The assistant has reached its limit of use for this month."

@@ -236,6 +236,7 @@ def _add_budget_accounts() -> None:
         "spending",
         sa.Column("account", sa.Text, primary_key=True),
         sa.Column("usd", sa.Double, nullable=False),
+        sa.Column("counted_at", sa.BigInteger),
     )
     op.create_table(
         "reservations",
