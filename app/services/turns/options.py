@@ -10,7 +10,7 @@ from app.services.prefix.setup_changes import SetupChange
 from app.services.turns.request import TurnRequest
 from app.values.calls import CallOptions, Request
 from app.values.json_access import member
-from app.values.messages import Document, Part
+from app.values.messages import Attachment, Document, Part
 from app.values.prefix import Choices
 from app.values.profile import Kind
 
@@ -55,15 +55,14 @@ def check_model(conversation: Conversation, request: TurnRequest, targets: Targe
 
 def check_attachments(conversation: Conversation, parts: Sequence[Part], targets: Targets) -> None:
     """Refuse a link that the model could not read. A fallback gets a note, since no client chose it."""
-    links = [part for part in parts if isinstance(part, Document) and not is_inline(part)]
+    links = [part for part in parts if isinstance(part, Attachment) and not is_inline(part)]
     if not links or conversation.on_fallback:
         return
     config, _ = serving(conversation, on_fallback=False)
     kind = conversation.prefix.settings.kind if conversation.prefix else targets.provider(config).kind
-    if not host_for(kind).fetches_documents:
-        detail = (
-            f"input: this provider takes no link to a document. Send {links[0].filename!r} as a data URL."
-        )
+    if link := next((link for link in links if not host_for(kind).fetches(link)), None):
+        what, name = ("a document", repr(link.filename)) if isinstance(link, Document) else ("an image", "it")
+        detail = f"input: this provider takes no link to {what}. Send {name} as a data URL."
         raise Invalid("unsupported_attachment", detail, param="input")
 
 

@@ -47,10 +47,6 @@ class Turns:
         self._recent: LRUCache[str, LiveFeed] = LRUCache(_RESUMABLE_BYTES, lambda feed: feed.weight)
         self._stored: WeakValueDictionary[str, StoredFeed] = WeakValueDictionary()
 
-    @property
-    def draining(self) -> bool:
-        return self._tasks.draining
-
     async def submit(
         self, caller: Caller, session_id: str, request: TurnRequest, create: Create | None = None
     ) -> Feed:
