@@ -57,7 +57,7 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
         other = with_fallback(config, config.fallback)
         found = _about_the_model(other, await targets.of_profile(other), targets.model(other), environ)
         advice += (f"on its fallback, {text}" for text in (*found, *await _unpriced(targets, other)))
-    advice += about_users(config, core.settings)
+    advice += about_users(config)
 
     warnings = (
         *files.warnings,

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
 from app.services.jwts.fetching import discover, fetch_keys
-from app.settings import Settings, named_keys
 from app.values.profile import ProfileConfig
 
 
-def about_users(config: ProfileConfig, settings: Settings) -> Iterator[str]:
+def about_users(config: ProfileConfig) -> Iterator[str]:
     """Yield the warnings about `[users]` that need no request."""
     users = config.users
     if users.issuer is None:
@@ -19,9 +18,6 @@ def about_users(config: ProfileConfig, settings: Settings) -> Iterator[str]:
         yield "has a document's address as its [users] issuer. Give the `iss` of a token instead."
     if (urlsplit(users.issuer).hostname or "").endswith(".auth0.com") and not users.issuer.endswith("/"):
         yield "has a [users] issuer that no token will match, since Auth0's ends with a slash."
-    tenants = named_keys(settings.api_keys).values()
-    if tenants and users.tenant not in tenants:
-        yield f"puts its users in the tenant {users.tenant!r}, whose sessions no API key here can read."
     if config.budget.user_daily_usd is None:
         yield "lets each user spend without a cap of their own. Set user_daily_usd under [budget]."
 

@@ -1,7 +1,6 @@
 """What `warmprefix check` says of `[users]`."""
 
 from app.services.checkup.users import about_users
-from app.settings import Settings
 from app.values.profile import ProfileConfig
 
 
@@ -22,7 +21,6 @@ def test_a_live_check_tries_the_issuer_before_it_pays_for_a_call(warmprefix, wor
 
 
 def test_a_likely_mistake_gets_one_warning():
-    settings = Settings(api_keys="shop:key")
     sound = {"tenant": "shop", "issuer": "https://shop.eu.auth0.com/", "audience": "chat"}
     for users, expected in (
         (sound, None),
@@ -30,10 +28,9 @@ def test_a_likely_mistake_gets_one_warning():
         ({"approve": True}, "approve but no issuer"),
         (sound | {"issuer": "https://shop.eu.auth0.com"}, "ends with a slash"),
         (sound | {"issuer": "https://id.example/.well-known/jwks.json"}, "a document's address"),
-        (sound | {"tenant": "store"}, "'store', whose sessions no API key"),
     ):
-        found = list(about_users(ProfileConfig(users=users, budget={"user_daily_usd": 1}), settings))
+        found = list(about_users(ProfileConfig(users=users, budget={"user_daily_usd": 1})))
         assert [expected in text for text in found] == ([True] if expected else []), users
     # A new chat starts the first of these caps again, and one user can spend all of the second.
-    [warning] = about_users(ProfileConfig(users=sound, budget={"session_usd": 1, "daily_usd": 9}), settings)
+    [warning] = about_users(ProfileConfig(users=sound, budget={"session_usd": 1, "daily_usd": 9}))
     assert "user_daily_usd" in warning
