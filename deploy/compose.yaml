@@ -23,6 +23,8 @@ x-replica: &replica
   # Shared, so that a refresh publishes the same profile files from either replica.
   volumes:
     - home:/data
+  # This spares the service being process 1, which ignores default signals and inherits orphans.
+  init: true
   restart: unless-stopped
   # More than the service takes to stop at its default settings. An idle replica stops much sooner.
   stop_grace_period: 630s

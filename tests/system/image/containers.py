@@ -64,8 +64,8 @@ class Container:
                 until(listening, SECONDS)
                 yield process, http
             finally:
-                with suppress(OSError):
-                    os.kill(innermost(process), signal.SIGKILL)
+                with suppress(OSError, ValueError):
+                    os.kill(entry_point(process), signal.SIGKILL)
 
     def _inside(self, command):
         options = [f"--volume={volume}" for volume in self.volumes]
@@ -73,11 +73,11 @@ class Container:
         return ["buildah", "run", *options, self._name, "--", *command]
 
 
-def innermost(process):
-    """Return the id of the program that `buildah run` started, below buildah's own helpers."""
+def entry_point(process):
+    """Return the id of the program that `buildah run` started, to which an engine would send its signals."""
     if process.poll() is not None:
         raise ProcessLookupError
     pid = process.pid
-    while children := "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")):
-        pid = int(children.split()[0])
-    return pid
+    while Path(f"/proc/{pid}/cmdline").read_text().startswith("buildah"):
+        (pid,) = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
+    return int(pid)

@@ -13,7 +13,7 @@ from app.simulator import Reply
 from tests.support import kubernetes
 from tests.support.world import SOUL, ok, until
 from tests.system.image.build import PIP_CERTIFICATES, PIP_CONFIG, output
-from tests.system.image.containers import SECONDS, Container, innermost
+from tests.system.image.containers import SECONDS, Container, entry_point
 
 KEYS = {"WARMPREFIX_API_KEYS": "web:web-key", "WARMPREFIX_ADMIN_KEYS": "ops:admin-key"}
 AS_TENANT = {"authorization": "Bearer web-key"}
@@ -67,7 +67,7 @@ def test_a_reply_outlives_sigterm_and_the_next_container_goes_on_from_the_volume
     first.environ = KEYS | provider | {"WARMPREFIX_SHUTDOWN_DELAY_SECONDS": "0"}
 
     with first.serving() as (process, http), ThreadPoolExecutor() as pool:
-        service = innermost(process)
+        service = entry_point(process)
         assert re.search(r"^Uid:(\s+10001){4}$", Path(f"/proc/{service}/status").read_text(), re.M)
         assert first.is_healthy()
         assert http.post("/turns", json={"key": "chat", "input": "Hello"}).status_code == 401
