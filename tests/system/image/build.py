@@ -12,7 +12,7 @@ PIP_CONFIG, PIP_CERTIFICATES = "/etc/pip.conf", "/etc/pip.crt"
 """Where the build sees this machine's settings for pip. They are mounts, which leave only empty files."""
 
 _PACKAGES = "base-files,base-passwd,coreutils,dash,login,netbase,passwd,python-is-python3,python3-venv"
-_PIP_SETTINGS = ("index-url", "proxy", "trusted-host", "default-timeout")
+_PIP_SETTINGS = ("index-url", "proxy", "trusted-host", "default-timeout", "compile")
 
 
 def output(*command):

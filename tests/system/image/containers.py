@@ -18,12 +18,13 @@ SECONDS = 120
 class Container:
     """A fresh copy of the image's files. `volumes` and `environ` apply to every program that it runs."""
 
-    def __init__(self, log):
+    def __init__(self, log, bytecode):
         image = os.environ["TEST_IMAGE"]
         self.config = json.loads(output("buildah", "inspect", "--type=image", image))["Docker"]["config"]
         self._name = output("buildah", "from", "--pull=never", image)
         # buildah would lay a volume of its own over the one that a test mounts.
         output("buildah", "config", *(f"--volume={path}-" for path in self.config["Volumes"]), self._name)
+        self._bytecode = bytecode
         self.root = Path(output("buildah", "mount", self._name))
         self.command = (*self.config["Entrypoint"], *self.config["Cmd"])
         self.volumes, self.environ, self.log = [], {}, log
@@ -68,7 +69,9 @@ class Container:
                     os.kill(entry_point(process), signal.SIGKILL)
 
     def _inside(self, command):
-        options = [f"--volume={volume}" for volume in self.volumes]
+        # Each start would otherwise compile the standard library again.
+        options = [f"--volume={self._bytecode}:/var/tmp", "--env=PYTHONPYCACHEPREFIX=/var/tmp"]
+        options += [f"--volume={volume}" for volume in self.volumes]
         options += [f"--env={name}={value}" for name, value in self.environ.items()]
         return ["buildah", "run", *options, self._name, "--", *command]
 

@@ -23,7 +23,8 @@ AS_ADMIN = {"authorization": "Bearer admin-key"}
 @pytest.fixture(scope="module")
 def copies(tmp_path_factory):
     """Two containers for all tests, since each is a whole copy of the image."""
-    made = [Container(tmp_path_factory.mktemp("container") / "log") for _ in range(2)]
+    (bytecode := tmp_path_factory.mktemp("bytecode")).chmod(0o777)
+    made = [Container(tmp_path_factory.mktemp("container") / "log", bytecode) for _ in range(2)]
     yield made
     for each in made:
         each.remove()
