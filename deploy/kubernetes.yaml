@@ -38,7 +38,7 @@ spec:
     spec:
       # More than the service takes to stop at its default settings. An idle replica stops much sooner.
       terminationGracePeriodSeconds: 630
-      # This spares the service being process 1, which ignores default signals and inherits orphans.
+      # This spares the service being process 1, which inherits the orphans of MCP servers.
       shareProcessNamespace: true
       automountServiceAccountToken: false
       securityContext:

@@ -1,5 +1,7 @@
 """The commands that listen on a port."""
 
+import os
+import signal
 from typing import Annotated
 
 import typer
@@ -10,6 +12,9 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on
 
 def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Start the service. Off loopback it needs keys and a provider."""
+    if os.getpid() == 1:  # a container's first process ignores SIGTERM until the server sets its handler
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
     from app import logs
     from app.cli.server import Server, bind
     from app.main import create_app
