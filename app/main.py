@@ -102,6 +102,7 @@ def create_app(
     if public:
         _refuse_simulator(services)
     services.database.open()
+    services.access.stored.refuse_to_stand_open()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

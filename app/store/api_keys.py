@@ -2,11 +2,11 @@
 
 from msgspec.structs import asdict
 from sqlalchemy import select as select_columns
-from sqlmodel import col, select, update
+from sqlmodel import col, or_, select, update
 
 from app.store import counters
 from app.store.orm import as_value, given
-from app.store.tables import ApiKeyRow, CounterRow
+from app.store.tables import ApiKeyRow
 from app.store.tx import Tx
 from app.values.api_keys import ApiKey, KeyCheck
 
@@ -40,9 +40,19 @@ def page(tx: Tx, tenant: str | None, before: str | None, limit: int, *, revoked:
     ]
 
 
-def newest_revision(tx: Tx) -> int:
-    """Return the number of the last change, which is 0 if no key was ever made."""
-    return next(iter(tx.orm.values(select(CounterRow.value).filter_by(name=_COUNTER))), 0)
+def any_made(tx: Tx) -> bool:
+    return tx.orm.first(select(ApiKeyRow.id).limit(1)) is not None
+
+
+def any_working(tx: Tx, now: float) -> bool:
+    unexpired = or_(col(ApiKeyRow.expires_at).is_(None), col(ApiKeyRow.expires_at) > now)
+    return tx.orm.first(select(ApiKeyRow.id).filter_by(revoked_at=None).where(unexpired).limit(1)) is not None
+
+
+def has_change(tx: Tx, key: KeyCheck) -> bool:
+    """Whether this key's making or revocation is still there. A lost change's number is used again."""
+    query = select(ApiKeyRow.id).filter_by(id=key.id, **given(revoked_at=key.revoked_at))
+    return tx.orm.first(query) is not None
 
 
 def changed_since(tx: Tx, revision: int, limit: int) -> list[KeyCheck]:

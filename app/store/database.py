@@ -97,6 +97,13 @@ class Database:
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self._run("read", work, self._threads, self._timeout)
 
+    def read_now(self, work: Callable[[Tx], T]) -> T:
+        """Read on the calling thread, at start-up, while there is no event loop to hold up."""
+        try:
+            return self._transact(work, Attempt(), 0, reads=True)
+        except self._faults as fault:
+            raise StartupError(f"The database could not be read: {_headline(fault)}") from None
+
     async def read_by_key(self, work: Callable[[Tx], T]) -> T:
         """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
         if self._loop_reader is not None:

@@ -46,7 +46,7 @@ async def read_form(request: Request, services: ServicesDep) -> dict[str, str]:
     except ValueError:
         raise Invalid("invalid_request", "The body is not one of the console's forms, in UTF-8.") from None
     typed = {name: value.replace("\r\n", "\n") for name, value in fields}
-    audit.note(request.scope, typed)
+    audit.note_asked(request.scope, typed, ("tenant", "name", "profile"))
     return typed
 
 

@@ -67,7 +67,8 @@ class AdminRoute(OpenRoute):
 
     async def admit(self, request: Request) -> None:
         await super().admit(request)
-        request.state.caller = acting_as(request, await _admin(request))
+        request.state.caller = admin = await _admin(request)
+        request.state.caller = acting_as(request, admin)
 
 
 def page_router(route_class: type[OpenRoute] = AdminRoute) -> APIRouter:

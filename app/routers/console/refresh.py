@@ -75,6 +75,7 @@ async def roll_back(
     except Conflict as conflict:
         problem = Conflict(conflict.code, f"{conflict.detail} This click changed nothing.")
         return render(request, "rollout.html", problem=problem, view=await rollouts.view(caller, epoch))
+    audit.note(request.scope, {"profile": done.profile, "version": done.version, "epoch": done.epoch})
     return _follow(request, done.profile, done.epoch if done.session_id else None)
 
 

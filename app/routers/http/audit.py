@@ -1,11 +1,11 @@
 """Logs who did what: one line for each request of an admin that can change something, on any route."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
-from starlette.datastructures import QueryParams
 from starlette.types import Scope
 
 from app import logs
@@ -43,6 +43,17 @@ def note(scope: Scope, fields: object) -> None:
         scope["state"].setdefault("target", {}).update(named)
 
 
+def note_asked(scope: Scope, fields: object, read: Container[str]) -> None:
+    """Note those fields of a request that its route `read`. Any other could say what it did not do.
+
+    An `id` that a request brings is a chat's, which may be a user's own text.
+    """
+    if isinstance(fields, Mapping) and is_action(scope):
+        note(
+            scope, {name: fields[name] for name in _SHOWN if name in fields and name in read and name != "id"}
+        )
+
+
 def record(scope: Scope, status: int, reply: bytes) -> None:
     """Write an action's line. `reply` is the body, if that was sent in one piece, and names what was made."""
     answer: dict[str, Any] = {}
@@ -51,12 +62,14 @@ def record(scope: Scope, status: int, reply: bytes) -> None:
             answer = loads(reply)
     caller, access = scope["state"]["caller"], scope["app"].state.services.access
     done = 200 <= status < 400
-    note(scope, QueryParams(scope["query_string"]))
-    note(scope, answer if done else None)
-    target = scope["state"]["target"] | {
-        name: value if name in _SHOWN else f"sha256:{digest_of_secret(value)[:16]}"
-        for name, value in scope["path_params"].items()
-    }
+    note(scope, {"tenant": caller.tenant} | (answer if done else {}))
+    target, path = scope["state"]["target"], scope["path_params"]
+    if "epoch" in path and "epoch" in target:  # a rollback names one epoch and records another
+        target["new_epoch"] = target["epoch"]
+    for name, value in path.items():
+        target[name] = value if name in _SHOWN else f"sha256:{digest_of_secret(value)[:16]}"
+    if re.fullmatch(r"[0-9]{1,18}", path.get("epoch", "")):
+        target["epoch"] = int(path["epoch"])
     fields = {
         "admin": caller.admin,
         "action": f"{scope['method']} {scope['route'].path_format}",

@@ -12,7 +12,7 @@ from app.values.sessions import Caller
 logger = logging.getLogger(__name__)
 
 
-class _KeyEnded(Exception):
+class KeyEnded(Exception):
     """It is no `Problem`, so that it passes the routes' handlers, which would try to answer."""
 
 
@@ -32,7 +32,7 @@ class WhileKeyWorks:
         def check() -> None:
             caller: Caller | None = state.get("caller")
             if caller and caller.key_id and self._keyring.has_ended(caller.key_id):
-                raise _KeyEnded
+                raise KeyEnded
 
         async def receive_checked() -> Message:
             message = await receive()
@@ -48,7 +48,7 @@ class WhileKeyWorks:
 
         try:
             await self._app(scope, receive_checked, send_checked)
-        except _KeyEnded:
+        except KeyEnded:
             logger.info("a request was cut off, since its key was revoked or has expired")
             if not started:  # otherwise the reply is left unfinished, so that it cannot pass for a whole one
                 code = "invalid_token" if state["caller"].browser else "invalid_key"

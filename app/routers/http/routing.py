@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -71,6 +71,12 @@ class ApiRoute(APIRoute):
         """Whether a browser's fields and replies are held to the lists in `browsers` and `views`."""
         return self.is_marked(FOR_USERS) and "profile" not in self.param_convertors
 
+    @cached_property
+    def body_names(self) -> set[str]:
+        """The fields of the body's model, which may be optional."""
+        kind = self.body_field.field_info.annotation if self.body_field else None
+        return {name for model in (kind, *get_args(kind)) for name in getattr(model, "model_fields", ())}
+
     def get_route_handler(self) -> Handler:
         handle, is_narrowed = super().get_route_handler(), self.is_narrowed
         for_users, for_sessions = self.is_marked(FOR_USERS), self.is_marked(FOR_BROWSERS)
@@ -93,11 +99,13 @@ class ApiRoute(APIRoute):
 
         async def answer(request: Request, callers: Sequence[Caller]) -> Response:
             services: Services = request.app.state.services
+            request.state.caller = callers[0]  # an admin's action is logged even if its tenant is refused
             request.state.callers = callers = [acting_as(request, caller) for caller in callers]
             request.state.caller = callers[0]
             logs.tenant.set(callers[0].tenant)
             if self.checks_query and request.scope["query_string"]:
                 query.check(request)
+                audit.note(request.scope, request.query_params)
             if self.body_field is None:
                 return await handle(self._ready(request, b"", None))
             return await self.with_body(handle, request, await read_body(request, services.settings))
@@ -123,7 +131,7 @@ class ApiRoute(APIRoute):
             browsers.keep_keys_apart(request, state.caller.browser)
             if self.is_narrowed and self.body_field and isinstance(parsed, dict):
                 browsers.check_fields(state.caller.browser, self.body_field.field_info.annotation, parsed)
-        audit.note(request.scope, parsed)
+        audit.note_asked(request.scope, parsed, self.body_names)
         return ApiRequest(request, request.app.state.services, state.caller, raw, parsed)
 
 

@@ -13,6 +13,7 @@ from app import logs
 from app.errors import Problem
 from app.routers.http.bodies import hold_bytes, read_body
 from app.routers.http.problems import problem_response
+from app.routers.http.revocation import KeyEnded
 from app.services.container import Services
 from app.services.relay.headers import CREDENTIALS, Headers
 from app.services.relay.parsing import body_limit, uncompressed
@@ -40,14 +41,17 @@ class RelayEndpoint:
                 metrics.count_relayed(scope["path_params"]["profile"], status)
 
         async def send_counted(message: Message) -> None:
+            await send(message)
             if "status" in message:
                 count(message["status"])
-            await send(message)
 
         try:
             await _answer(scope, receive, send_counted)
         except Problem as problem:
             count(problem.status)
+            raise
+        except KeyEnded:
+            count(401)
             raise
         except Exception as error:
             count(_HUNG_UP if isinstance(error, ClientDisconnect) else 500)

@@ -10,6 +10,7 @@ from functools import partial
 from app.errors import StoreUnavailable
 from app.store import api_keys
 from app.store.database import Database
+from app.store.tx import Tx
 from app.values.api_keys import KeyCheck, digest_of_secret, id_in
 from app.values.base import Clock
 
@@ -26,7 +27,8 @@ class Keyring:
         self._database = database
         self._clock = clock
         self._keys: dict[str, KeyCheck] = {}
-        self._revision = 0
+        self._last: KeyCheck | None = None
+        """The last change that the copy has."""
         self._read_at = -math.inf
         self._reading = asyncio.Lock()
         self._quiet_until = 0.0
@@ -77,18 +79,24 @@ class Keyring:
             raise StoreUnavailable
 
     async def _read(self) -> None:
-        now = self._clock()
-        newest = await self._database.read(api_keys.newest_revision)
-        # A database that is behind the copy was restored, or has lost commits in a failover.
-        keys, revision = (self._keys, self._revision) if newest >= self._revision else ({}, 0)
-        while revision < newest:
-            changed = await self._database.read(
-                partial(api_keys.changed_since, revision=revision, limit=_PAGE)
-            )
+        now, keys, last = self._clock(), self._keys, self._last
+        while True:
+            changed = await self._database.read(partial(_changes_after, last))
+            if changed is None:
+                keys, last = {}, None
+                continue
             for key in changed:
                 if key.status_at(now) == "active":
                     keys[key.id] = key
                 else:
                     keys.pop(key.id, None)
-            revision = changed[-1].revision if changed else newest
-        self._keys, self._revision, self._read_at = keys, revision, now
+                last = key
+            if len(changed) < _PAGE:
+                break
+        self._keys, self._last, self._read_at = keys, last, now
+
+
+def _changes_after(last: KeyCheck | None, tx: Tx) -> list[KeyCheck] | None:
+    """Return a page of changes, or None if the database has lost the `last`, in a restore or a failover."""
+    changed = api_keys.changed_since(tx, last.revision if last else 0, _PAGE)
+    return changed if last is None or api_keys.has_change(tx, last) else None

@@ -1,6 +1,6 @@
 """Makes, lists and revokes tenants' keys."""
 
-from app.errors import Conflict, InvalidField, NotFound
+from app.errors import Conflict, InvalidField, NotFound, StartupError
 from app.services.access.keyring import Keyring
 from app.services.core import Core
 from app.store import api_keys
@@ -20,6 +20,14 @@ class StoredKeys:
         if self.required:
             core.background.append(self.ring.follow)
 
+    def refuse_to_stand_open(self) -> None:
+        """Raise if the service has no keys while stored ones work, since it would only seem to be locked."""
+        if not self.required and self._database.read_now(lambda tx: api_keys.any_working(tx, self._clock())):
+            raise StartupError(
+                "The database has tenants' keys, but WARMPREFIX_ADMIN_KEYS is not set, so everyone would be "
+                "let in as an admin. Set it, or first revoke the keys in `warmprefix keys list`."
+            )
+
     async def create(
         self, admin: Caller, tenant: str, name: str | None, seconds: float | None
     ) -> tuple[ApiKey, str]:
@@ -32,6 +40,9 @@ class StoredKeys:
             )
         if admin.tenant not in (None, tenant):
             raise InvalidField("tenant", "differs from the tenant in the query")
+        for field, label in (("tenant", tenant), ("name", name or "")):
+            if PREFIX in label:
+                raise InvalidField(field, "holds a key's secret text, which would be stored and listed")
         now = self._clock()
         key = ApiKey(
             id=new_id(ID_KIND),
@@ -64,7 +75,7 @@ class StoredKeys:
 
 
 def _get(tx: Tx, admin: Caller, key_id: str) -> ApiKey:
-    if key_id.startswith(PREFIX):  # a 404 would quote it
+    if PREFIX in key_id:  # a 404 would quote it
         advice = f"its id is {own}" if (own := id_in(key_id)) else "its id begins with key_"
         raise InvalidField("key_id", f"this is a key's secret text; {advice}")
     if (key := api_keys.find(tx, key_id, admin.tenant)) is None:

@@ -79,7 +79,7 @@ class Eraser:
         """Whether the environment lists a tenant's key, or an admin has ever made one."""
         if named_keys(self._core.settings.api_keys):
             return True
-        return await self._core.database.read(api_keys.newest_revision) > 0
+        return await self._core.database.read(api_keys.any_made)
 
     async def _sweep_counts(self) -> None:
         while True:

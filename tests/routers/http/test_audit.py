@@ -11,6 +11,7 @@ from app import logs
 from tests.routers.console.pages import dry_run, hidden, shown, sign_in
 from tests.routers.http.test_user_isolation import call, routes_of
 from tests.support.keys import ADMIN, make_key, revoke, sending, status_with
+from tests.support.ui_page import said
 from tests.support.world import ok
 
 ENTRANCE = ("/console/sign-in", "/console/sign-out")
@@ -87,7 +88,7 @@ def test_no_text_forges_a_line_and_none_holds_a_key_or_a_users_name(locked, acti
     assert status_with(locked, made["key"]) == 200
     for text in (made["key"], "admin-key"):
         locked.http.delete(f"/keys/{text}", headers=ADMIN)
-        make_key(locked, name=text)
+        locked.http.post("/keys", json={"tenant": "acme", "name": text}, headers=ADMIN)
     locked.http.post("/refresh", json={"profile": forged * 100, "admin": "someone else"}, headers=ADMIN)
     ok(locked.http.delete("/users/Ann Example?tenant=acme", headers=ADMIN), 204)
     locked.http.post("/turns", json={"key": "k", "input": "The secret plan"}, headers=ADMIN)
@@ -101,6 +102,30 @@ def test_no_text_forges_a_line_and_none_holds_a_key_or_a_users_name(locked, acti
     assert f'"key_id": "{made["id"]}"' in whole_log
     for private in (made["key"][-48:], "admin-key", "Ann Example", "secret plan"):
         assert private not in whole_log + str(lines)
+
+
+def test_a_field_that_the_route_does_not_read_changes_no_line(locked, actions):
+    false = {"profile": "other", "dry_run": "true", "epoch": "0", "id": "key_other"}
+    del locked.http.headers["authorization"]
+    sign_in(locked)
+    locked.http.post("/console/refresh", params=false, data=hidden(dry_run(locked, profile="default")))
+    made = shown(locked.http.post("/console/keys", params=false, data={"tenant": "acme", "dry_run": "true"}))
+    chat = {"id": "Ann's own words", "dry_run": True, "messages": [said("Hello")]}
+    locked.http.post("/ai-sdk/default", json=chat, headers=ADMIN)
+    locked.http.delete("/profiles/default?tenant=", headers=ADMIN)
+
+    *_, refreshed, keyed, chatted, refused = [target for _, _, target, _ in told(actions())]
+    assert (refreshed["profile"], refreshed["epoch"], "dry_run" in refreshed) == ("default", 1, False)
+    assert keyed == {"tenant": "acme", "id": re.findall(r"key_\w{20}", made)[0]}
+    assert (chatted, refused) == ({"profile": "default"}, {"name": "default"})
+
+
+def test_a_rollback_names_the_epoch_that_it_undoes_and_the_one_that_it_records(world, actions):
+    world.turn(world.session(), "Hello")
+    world.profile(soul="Answer in French.")
+    undone = world.refresh()["epoch"]
+    recorded = ok(world.http.post(f"/refresh/{undone}/rollback"))["epoch"]
+    assert actions()[-1]["target"].items() >= {"epoch": undone, "new_epoch": recorded}.items()
 
 
 def test_without_keys_only_the_routes_that_need_an_admin_are_logged(world, actions):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -40,8 +41,7 @@ def reads(monkeypatch):
 
     monkeypatch.setattr(keyring.Keyring, "follow", never)
     monkeypatch.setattr(keyring, "GAP_SECONDS", 0)
-    for name in ("newest_revision", "changed_since"):
-        monkeypatch.setattr(api_keys, name, recording(getattr(api_keys, name)))
+    monkeypatch.setattr(api_keys, "changed_since", recording(api_keys.changed_since))
     return seen
 
 
@@ -114,7 +114,7 @@ def test_a_flood_of_unknown_keys_shares_its_reads_and_keeps_them_apart(locked, r
     monkeypatch.setattr(keyring, "GAP_SECONDS", 3600)
     monkeypatch.setattr(keyring, "asyncio", SimpleNamespace(sleep=sleep))
     assert locked.run(flood()) == locked.run(flood()) == [None] * 1000
-    assert reads.made == [1, 1]
+    assert reads.made == [[], []]
     assert [seconds > 3000 for seconds in pauses] == [False, True]
 
 
@@ -128,9 +128,9 @@ def test_a_replica_reads_all_keys_in_pages_once_and_then_only_the_changes(locked
         change()
         locked.clock.advance(5)
         assert status_with(locked, made[-1]["key"]) == 200
-        return [len(found) for found in reads.made[1:]]
+        return [len(found) for found in reads.made]
 
-    assert [rows_read(), rows_read(), rows_read(lambda: revoke(locked, made[0]))] == [[2, 2, 1], [], [1]]
+    assert [rows_read(), rows_read(), rows_read(lambda: revoke(locked, made[0]))] == [[2, 2, 1], [0], [1]]
 
 
 def test_without_the_database_a_stored_key_gets_503_and_the_environments_keys_go_on(locked, reads):
@@ -154,15 +154,20 @@ def test_without_the_database_a_stored_key_gets_503_and_the_environments_keys_go
 
 
 @pytest.mark.store
-def test_a_replica_follows_a_database_that_has_lost_its_last_commits(locked, reads):
-    other, (kept, *lost) = locked.replica(), [make_key(locked) for _ in range(3)]
-    assert status_with(other, lost[0]["key"]) == 200
-    locked.sql("DELETE FROM api_keys WHERE revision > 1")
-    locked.sql("UPDATE counters SET value = 1 WHERE name = 'api_keys'")
-    revoke(locked, kept)
+@pytest.mark.parametrize("lost_changes", [["make"], ["make", "make"], ["revoke"]])
+def test_a_replica_follows_a_database_that_has_lost_its_last_commits(locked, reads, lost_changes):
+    other, keys = locked.replica(), [make_key(locked), make_key(locked)]
+    for change in lost_changes:
+        keys.append(make_key(locked)) if change == "make" else revoke(locked, keys[1])
+    assert status_with(other, keys[0]["key"]) == 200
+    locked.sql("UPDATE api_keys SET revoked_at = NULL, revision = 2 WHERE id = :id", id=keys[1]["id"])
+    locked.sql("DELETE FROM api_keys WHERE revision > 2")
+    locked.sql("UPDATE counters SET value = 2 WHERE name = 'api_keys'")
     locked.clock.advance(5)
+    for made in keys[:2]:  # these changes get the numbers of the lost ones
+        revoke(locked, made)
 
-    assert [status_with(other, made["key"]) for made in (kept, *lost)] == [401] * 3
+    assert {status_with(other, made["key"]) for made in keys} == {401}
 
 
 @pytest.mark.parametrize("way", ["turn", "token", "relay"])
@@ -201,7 +206,7 @@ def test_a_body_that_ends_after_its_key_was_revoked_starts_nothing(locked, reads
 
     def slowly():
         yield b'{"input": '
-        until(lambda: reads.made[1:] and not locked.services.access.stored.ring.has_ended(made["id"]))
+        until(lambda: reads.made and not locked.services.access.stored.ring.has_ended(made["id"]))
         revoke(locked, made)
         yield b'"Hello"}'
 
@@ -209,3 +214,17 @@ def test_a_body_that_ends_after_its_key_was_revoked_starts_nothing(locked, reads
 
     assert "during this request" in ok(response, 401)["detail"]
     assert locked.sim.requests == []
+
+
+def test_a_relayed_request_that_its_keys_end_cuts_off_counts_as_the_401_that_it_got(locked, reads):
+    relay_profile(locked)
+    made, gate = make_key(locked), threading.Event()
+    locked.sim.script(Reply("Too late.", gate=gate))
+    with ThreadPoolExecutor() as pool:
+        headers = VERSION | sending(made["key"])
+        relayed = pool.submit(locked.http.post, "/relay/default/v1/messages", json=HELLO, headers=headers)
+        until(lambda: locked.sim.requests)
+        revoke(locked, made)
+        gate.set()
+    assert relayed.result().status_code == 401
+    assert locked.metric("relay_requests_total", status="401") == locked.metric("relay_requests_total") == 1

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.errors import StartupError
 from tests.support.keys import ADMIN, make_key, revoke, sending, status_with
 from tests.support.relay import RawProvider, relay_profile
 from tests.support.world import ok
@@ -61,8 +62,8 @@ def test_the_list_has_pages_and_keeps_who_revoked_a_key_first(locked):
 def test_a_request_that_makes_no_sense_names_its_cause_and_changes_nothing(locked):
     made = make_key(locked)
     for field, values in {
-        "tenant": (None, "", " ", "a\nb", "a" * 257, 7),
-        "name": ("", "a\0"),
+        "tenant": (None, "", " ", "a\nb", "a" * 257, 7, made["key"]),
+        "name": ("", "a\0", f"Bearer {made['key']}"),
         "expires_in": (0, -1, "soon", "3651d", True),
         "admin": (True,),
     }.items():
@@ -73,6 +74,7 @@ def test_a_request_that_makes_no_sense_names_its_cause_and_changes_nothing(locke
     ok(locked.http.delete(f"/keys/{made['id']}?tenant=rival", headers=ADMIN), 404)
     assert ok(locked.http.delete("/keys/key_absent", headers=ADMIN), 404)["code"] == "key_not_found"
     pasted = ok(locked.http.delete(f"/keys/{made['key']}", headers=ADMIN), 422)["detail"]
+    assert made["key"] not in locked.http.delete(f"/keys/Bearer {made['key']}", headers=ADMIN).text
 
     assert made["id"] in pasted and made["key"] not in pasted
     assert [key["id"] for key in listed(locked)["data"]] == [made["id"]]
@@ -83,6 +85,7 @@ def test_the_relay_sends_no_stored_key_to_a_provider_even_once_it_is_revoked(wor
     provider, maker = RawProvider(loop), world.replica(admin_keys="ops:admin-key")
     world.settings |= settings
     relay_profile(world, url=provider.url, relay='credentials = "client"')
+    world.restart()
     live, dead = make_key(maker), make_key(maker)
     revoke(maker, dead)
 
@@ -106,8 +109,10 @@ def test_a_service_without_keys_makes_none_and_holds_a_stored_one_to_its_tenant(
     made = make_key(world.replica(admin_keys="ops:admin-key"))
 
     assert [status_with(world, key, "/profiles") for key in (made["key"], "anything")] == [403, 200]
+    with pytest.raises(StartupError, match="WARMPREFIX_ADMIN_KEYS is not set"):
+        world.replica()
     ok(world.http.delete(f"/keys/{made['id']}"), 204)
-    assert status_with(world, made["key"]) == 401
+    assert status_with(world.replica(), made["key"]) == 401
 
 
 def test_an_admin_must_say_whose_user_to_erase_once_a_tenant_has_a_stored_key(world):
