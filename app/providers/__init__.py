@@ -8,6 +8,7 @@ from app.providers.models import Traits, default_model, traits
 from app.providers.names import (
     base_model,
     bedrock_id,
+    geography,
     hosts_spelling,
     is_renamed,
     may_be_on_azure,
@@ -33,6 +34,7 @@ __all__ = [
     "context_window",
     "default_model",
     "endpoints",
+    "geography",
     "host_for",
     "hosts_spelling",
     "is_inline",

@@ -34,6 +34,18 @@ def bedrock_id(model: str) -> str | None:
     return name if _BEDROCK.fullmatch(name) else None
 
 
+def geography(provider: ProviderConfig, model: str) -> str:
+    """Return where Bedrock may process a call to the model, such as `eu` or `global`.
+
+    It is empty for a name that stays in the region that is called. An ARN or a name in `base_models` that
+    holds no id could lead anywhere, so each is a geography of its own.
+    """
+    name = normalise_model(Kind.BEDROCK, model)
+    if found := bedrock_id(name):
+        return re.split(r"\.?\b(?:anthropic|openai)\.", found)[0]
+    return name if name.startswith("arn:") or base_model(provider, model) else ""
+
+
 def vendors_name(model: str) -> str:
     """Return the name without what a cloud or a gateway has added to it."""
     name = model.strip().lower().rpartition("/")[2]

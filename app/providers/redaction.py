@@ -14,7 +14,8 @@ _SECRET_LENGTH = 20
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 _ABBREVIATED = re.compile(rb"(?<![\w*-])([\w-]*+)(?:\*{3,}+|\.{3})([\w-]*+)")
 _PRIVATE = re.compile(
-    r"\b[a-z][a-z0-9+]*://\S+|\b(sk|org)-[\w*.-]{6,}|\bbearer \S+|\S*\*{3,}\S*"
+    r"\b[a-z][a-z0-9+]*://\S+|\b(sk|org)-[\w*.-]{6,}|\S*\*{3,}\S*"
+    r"|\bbearer (?!(tokens?|auth|authentication)[.,:]?(\s|$))\S+"
     r"|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?|\b[a-z][\w.-]*:\d{2,5}\b",
     re.IGNORECASE,
 )

@@ -21,6 +21,8 @@ _ONLY_OLDER_VERSION = re.compile(r"claude-(3|[a-z]+-4(-[0-6]\b|-\d{8}|$))")
 """Matches the models before Claude 4.7."""
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9:._/-]{0,2047}")
 _PASSED_ON = "The model returned the following errors: "
+_BAD_API_KEY = re.compile(r"Bearer Token has expired|Authentication failed|Invalid API Key", re.IGNORECASE)
+"""Matches how Bedrock begins to refuse an API key, for which it has no exception but AccessDenied."""
 _STATUSES = {
     **dict.fromkeys(("unrecognizedclient", "invalidsignature", "incompletesignature", "expiredtoken"), 401),
     **dict.fromkeys(("throttling", "servicequotaexceeded", "modelnotready"), 429),
@@ -57,7 +59,8 @@ class Bedrock(Cloud):
         except ImportError:
             raise missing_extra("bedrock", "botocore") from None
         partitions = botocore.loaders.Loader().load_data("partitions")["partitions"]
-        return {region for partition in partitions for region in partition["regions"]}
+        # A name such as "aws-global" stands for the services that have no region, and Bedrock is not one.
+        return {name for one in partitions for name in one["regions"] if not name.endswith("-global")}
 
     def check_model(self, provider: ProviderConfig, model: str) -> None:
         # Any other name could reach another vendor's model, or one of the account's own endpoints.
@@ -165,6 +168,8 @@ def _refusal(exception: str, error: dict[str, object], status: int) -> Refusal:
     name, original = exception.lower().removesuffix("exception"), error.get("originalStatusCode")
     status = original if isinstance(original, int) and 400 <= original < 600 else _STATUSES.get(name, status)
     message = error.get("originalMessage") or error.get("message") or error.get("Message") or exception
+    if name == "accessdenied" and _BAD_API_KEY.match(str(message)):
+        return Refusal(401, str(message))
     code = NOT_AT_THE_CLOUD if name in ("accessdenied", "resourcenotfound") else ""
     return Refusal(status, str(message).removeprefix(_PASSED_ON), code)
 

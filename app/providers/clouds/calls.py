@@ -48,6 +48,8 @@ class Identity(Value):
     """The bearer token, or the session token that goes with the keys. It may be empty."""
     access_key: str = ""
     secret_key: str = ""
+    expires: float = 0
+    """When the token ends, in seconds since 1970, or 0 if that is unknown."""
 
 
 class Cloud(ABC):

@@ -20,8 +20,9 @@ _TYPES = {
 }
 _LONGEST_MESSAGE = 2000
 _OF_THE_ACCOUNT = re.compile(
-    r"\barn:aws[^\s'\"`]*|\b\d{12}\b|\bA[KS]IA\w{16}\b|\b[0-9a-f]{64}\b"
-    r"|\bprojects?[/=][^\s'\"`]+|\bproject_number:\d+|(?<![\w.-])[\w.-]+@[\w.-]+\.gserviceaccount\.com"
+    r"\barn:aws[^\s'\"`]*|\b\d{10,}\b|\bA[KS]IA\w{16}\b|\b[0-9a-f]{64}\b"
+    r"|\bprojects?[/=][^\s'\"`]+|\b[Pp]roject(?:[ _]number)?\W{1,3}\d+\b['\"`]?"
+    r"|(?<![\w.-])[\w.-]+@[\w.-]+\.gserviceaccount\.com"
 )
 """Matches ARNs, accounts, access keys and signatures at AWS, and projects and identities at Google."""
 

@@ -1,6 +1,7 @@
 """Takes a Messages request to a cloud and its response back, with the credentials that each attempt needs."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 
 from app.providers.clouds.bedrock import Bedrock
@@ -16,6 +17,8 @@ from app.values.json_access import member
 from app.values.profile import Kind, ProviderConfig
 
 _CREDENTIALS_SECONDS = 30
+_RENEWAL_SECONDS = 2
+"""How long a call waits for a new token while the last one is still good."""
 
 
 class Adapted(Value):
@@ -32,6 +35,7 @@ class Clouds:
         self._environ = environ
         self._clouds: dict[Kind, Cloud] = {Kind.BEDROCK: Bedrock(environ), Kind.VERTEX: Vertex(environ)}
         self._searches: dict[Kind, asyncio.Task[Identity | ProviderError]] = {}
+        self._last: dict[Kind, Identity] = {}
 
     async def check(self, provider: ProviderConfig, model: str) -> None:
         """Raise the `ProviderError` that a call would end in before it is sent. This may fetch a token."""
@@ -40,7 +44,7 @@ class Clouds:
         try:
             cloud.check_model(provider, model)
         except Refusal as refusal:
-            raise misconfigured(refusal.message) from None
+            raise misconfigured(f"{model}: {refusal.message}") from None
         await self._identity(provider)
 
     async def request(self, provider: ProviderConfig, outgoing: Outgoing) -> Adapted | Response:
@@ -67,14 +71,18 @@ class Clouds:
             refusal = Refusal(response.status, str(error.get("message") or ""), str(code))
         else:
             refusal = cloud.refusal(response, error)
-        if refusal.status == 401 and sent.identity:
+        if refusal.status == 401 and sent.identity and not api_key(provider, self._environ):
             cloud.forget_identity()
+            self._last.pop(provider.kind, None)
+            # New credentials may pass. The transport obeys this header, and so do relayed clients' SDKs.
+            response = response.replace(headers=[*response.headers, (b"x-should-retry", b"true")])
         return response.replace(status=refusal.status).with_json(error_body(refusal, private))
 
     async def _identity(self, provider: ProviderConfig) -> Identity:
         """Return the profile's key, or else the service's own credentials at the cloud.
 
         Calls that come together share one search, so a slow source of credentials holds only one thread.
+        A token is renewed early, so if that fails or is slow, the last one serves until it ends.
         """
         if key := api_key(provider, self._environ):
             return Identity(key)
@@ -82,12 +90,20 @@ class Clouds:
         if search is None or search.done():
             search = asyncio.create_task(asyncio.to_thread(_search, self._clouds[provider.kind]))
             self._searches[provider.kind] = search
-        await asyncio.wait([search], timeout=min(provider.timeout, _CREDENTIALS_SECONDS))
-        if not search.done():
+        seconds = _RENEWAL_SECONDS if self._unexpired(provider.kind) else _CREDENTIALS_SECONDS
+        await asyncio.wait([search], timeout=min(provider.timeout, seconds))
+        if isinstance(found := search.result() if search.done() else None, Identity):
+            self._last[provider.kind] = found
+            return found
+        if last := self._unexpired(provider.kind):
+            return last
+        if found is None:
             raise ProviderError(Failure.TIMEOUT, "The source of the cloud's credentials is silent.")
-        if isinstance(found := search.result(), ProviderError):
-            raise found.detached()
-        return found
+        raise found.detached()
+
+    def _unexpired(self, kind: Kind) -> Identity | None:
+        last = self._last.get(kind)
+        return last if last and last.expires > time.time() else None
 
 
 def _search(cloud: Cloud) -> Identity | ProviderError:

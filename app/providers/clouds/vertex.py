@@ -1,13 +1,17 @@
 """Google Vertex AI's rawPredict API. google-auth finds the credentials and renews their token."""
 
+import json
 import re
 from collections.abc import Mapping
+from datetime import UTC
+from pathlib import Path
 from typing import Any
 
 from app.providers.clouds.calls import Call, Cloud, Identity, Refusal
 from app.providers.clouds.refusals import misconfigured, missing_extra
 from app.providers.errors import NOT_AT_THE_CLOUD, Failure, ProviderError
 from app.providers.exchange import Response
+from app.providers.names import base_model, vendor_of
 from app.values.base import dumps
 from app.values.json_access import as_array, member
 from app.values.profile import ProviderConfig
@@ -15,9 +19,11 @@ from app.values.profile import ProviderConfig
 _OLDER_VERSION = "vertex-2023-10-16"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9@._-]{0,255}")
+_CLAUDE = re.compile(r"claude-[a-z0-9.-]+(?<!-\d{8})(@\w+)?")
+"""Matches Vertex's names for Claude. It writes a date after an @, where Anthropic has a hyphen."""
 _REGION = re.compile(
     r"global|us|eu|(africa|asia|australia|europe|me|(north|south)america|us)"
-    r"-(central|east|west|(north|south)(east|west)?)\d+"
+    r"-(central|east|west|(north|south)(east|west)?)1?\d"
 )
 _NOT_AT_THE_CLOUD = ("PERMISSION_DENIED", "NOT_FOUND", "FAILED_PRECONDITION")
 """The last comes with a 400, for a model that the region lacks or that the organisation's policy forbids."""
@@ -38,7 +44,8 @@ class Vertex(Cloud):
             )
 
     def check_model(self, provider: ProviderConfig, model: str) -> None:
-        if not _MODEL.fullmatch(model):
+        is_claude = _CLAUDE.fullmatch(model) or vendor_of(base_model(provider, model)) == "anthropic"
+        if not (is_claude and _MODEL.fullmatch(model)):
             detail = 'Vertex takes a name such as "claude-sonnet-5-5" or "claude-haiku-4-5@20251001".'
             raise Refusal(404, detail, NOT_AT_THE_CLOUD)
 
@@ -54,7 +61,7 @@ class Vertex(Cloud):
         try:
             if (credentials := self._credentials) is None:
                 found = (
-                    google.auth.load_credentials_from_file(file, _SCOPES)  # type: ignore[no-untyped-call]
+                    google.auth.load_credentials_from_dict(_json_in(file), _SCOPES)  # type: ignore[no-untyped-call]
                     if file
                     else google.auth.default(_SCOPES)
                 )
@@ -83,7 +90,8 @@ class Vertex(Cloud):
                 "`gcloud auth application-default print-access-token` in its environment to see why."
             ) from None
         self._credentials = credentials
-        return Identity(credentials.token)
+        expires = credentials.expiry.replace(tzinfo=UTC).timestamp() if credentials.expiry else 0
+        return Identity(credentials.token, expires=expires)
 
     def forget_identity(self) -> None:
         self._credentials = None
@@ -102,3 +110,11 @@ class Vertex(Cloud):
             return Refusal(402, message)
         code = NOT_AT_THE_CLOUD if error.get("status") in _NOT_AT_THE_CLOUD else ""
         return Refusal(response.status, message, code)
+
+
+def _json_in(file: str) -> object:
+    """Return a file's JSON, in any encoding of Unicode, or None if it cannot be read."""
+    try:
+        return json.loads(Path(file).read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -56,7 +56,8 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     if config.fallback is not None:
         other = with_fallback(config, config.fallback)
         found = _about_the_model(other, await targets.of_profile(other), targets.model(other), environ)
-        advice += (f"on its fallback, {text}" for text in (*found, *await _unpriced(targets, other)))
+        unpriced = await _unpriced(targets, other, table="fallback.prices")
+        advice += (f"on its fallback, {text}" for text in (*found, *unpriced))
     advice += about_users(config)
 
     warnings = (
@@ -68,12 +69,13 @@ async def check_profile(core: Core, name: str, environ: Mapping[str, str]) -> Ch
     return Checkup(provider.kind.value, model, tokens, warnings, errors, target, config.users)
 
 
-async def _unpriced(targets: Targets, config: ProfileConfig, *others: str) -> list[str]:
+async def _unpriced(targets: Targets, config: ProfileConfig, *others: str, table: str = "") -> list[str]:
     """Warn of the profile's model and of any of these `others`, if its budget would refuse them."""
     kind, named = targets.provider(config).kind, (targets.model(config), *others)
     return [
         f"has a [budget], but no price is known for {model}, so its calls are refused. "
-        f"Add [model_prices.{dumps_text(model)}], with input and output in dollars per million tokens."
+        f"Add [{table or f'model_prices.{dumps_text(model)}'}], "
+        "with input and output in dollars per million tokens."
         for model in dict.fromkeys(named)
         if config.budget.has_caps and (await targets.describe(config, config, kind, model)).rates is None
     ]

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 from cachetools import LRUCache
@@ -70,11 +70,16 @@ def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileCo
 def with_fallback(config: ProfileConfig, fallback: FallbackConfig) -> ProfileConfig:
     """Put the fallback in the settings. The profile's cache rules and prices hold only for its own model."""
     model, provider = fallback.model or config.model, fallback.provider or config.provider
-    cache, prices = config.cache, config.prices if model == config.model else None
-    if model != config.model or (provider and provider.kind) != (config.provider and config.provider.kind):
-        cache = CacheConfig(**cache.model_dump(exclude_unset=True, exclude=_OF_A_MODEL))
+    moves = (provider and provider.kind) != (config.provider and config.provider.kind)
+    cache, prices = config.cache, config.prices
+    if moves or model != config.model:
+        cache, prices = CacheConfig(**cache.model_dump(exclude_unset=True, exclude=_OF_A_MODEL)), None
+    # An entry for a model that the profile's own provider serves states that provider's price.
+    void = [config.model, *(config.models or ())] if moves else []
+    names = {name.lower() for name in (*void, fallback.prices and model) if name}
+    listed = {name: price for name, price in config.model_prices.items() if name.lower() not in names}
     changes = {"model": model, "provider": provider, "cache": fallback.cache or cache}
-    return config.model_copy(update=changes | {"prices": fallback.prices or prices})
+    return config.model_copy(update=changes | {"prices": fallback.prices or prices, "model_prices": listed})
 
 
 @lru_cache(maxsize=512)
@@ -115,18 +120,39 @@ class Targets:
             "Configure it again, or refresh the session.",
         )
 
+    def uses(self, config: ProfileConfig) -> Iterator[tuple[str, ProviderConfig, str]]:
+        """Yield each model that the settings name, with its key and each provider that it may go to."""
+        provider = self.provider(config)
+        own = [("model", self.model(config)), *(("models", name) for name in config.models or ())]
+        yield from ((key, provider, model) for key, model in own)
+        tables = {"fallback": config.fallback, "review": config.review, "judge": config.judge}
+        for table, other in tables.items():
+            if other and (other.provider or other.model):
+                for model in [other.model] if other.model else [model for _, model in own]:
+                    yield f"{table}.model", other.provider or provider, model
+
+    def limits_models(self, config: ProfileConfig) -> bool:
+        """Whether there is any model that a client may not name."""
+        return config.models is not None or self.provider(config).kind is Kind.BEDROCK
+
     def offers(self, config: ProfileConfig, kind: Kind, model: str) -> bool:
+        """Whether a client may name the model. On Bedrock, the name decides where the request may go."""
         if config.models is None:
-            return True
+            provider = self.provider(config)
+            if Kind.BEDROCK not in (kind, provider.kind):
+                return True
+            own = providers.geography(provider, self.model(config))
+            return providers.geography(provider, model) in ("", own)
         offered = {providers.normalise_model(kind, name) for name in (self.model(config), *config.models)}
         return providers.normalise_model(kind, model) in offered
 
     def check_model(self, config: ProfileConfig, kind: Kind, model: str) -> None:
         if not self.offers(config, kind, model):
             offered = ", ".join((self.model(config), *(config.models or ())))
-            raise Invalid(
-                "model_not_allowed", f"model: this profile does not offer {model!r}. Use one of: {offered}."
-            )
+            advice = f"Use one of: {offered}."
+            if config.models is None:
+                advice = f"Bedrock could process it outside the geography of {offered}. List it in `models`."
+            raise Invalid("model_not_allowed", f"model: this profile does not offer {model!r}. {advice}")
 
     async def of(self, conversation: Conversation) -> Target:
         """Return the session's target. The address follows the live profile, and the rest its own version."""

@@ -33,6 +33,7 @@ class Pushes:
         check_not_emptied(profile, before, files)
         guards = (reach.extended, reach.unguarded, reach.changed_users)
         keys = [key for guard in guards for key in guard(before, files.config)]
+        keys += reach.left_geography(before, files.config, self._core.targets)
         if keys and not self._core.settings.trust_pushes:
             raise Problem(
                 403,

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from app.providers import geography, host_for
+from app.services.model_calls.targets import Targets
 from app.services.profiles.settings import approvals_of
 from app.values.profile import Kind, McpConfig, ProfileConfig, ProviderConfig, Section
 
 _OF_A_PROVIDER = ("base_url", "region", "project", "api_key_env")
+_OF_A_CLOUD = ("headers", "base_models")
+"""A header can set a guardrail or who pays, and `base_models` says which names the service will sign."""
 _OF_A_SERVER = ("command", "url", "env", "pass_env", "token_env")
 
 
@@ -21,6 +25,21 @@ def extended(before: ProfileConfig, after: ProfileConfig) -> list[str]:
         for key in sorted({*values, *old.get(table, {})})
         if values.get(key) != old.get(table, {}).get(key)
     ]
+
+
+def left_geography(before: ProfileConfig, after: ProfileConfig, targets: Targets) -> list[str]:
+    """Return the keys whose Bedrock model leads where neither that key nor `model` led before."""
+
+    def places(config: ProfileConfig) -> set[tuple[str, str]]:
+        return {
+            (key, place)
+            for key, provider, model in targets.uses(config)
+            if provider.kind is Kind.BEDROCK and (place := geography(provider, model))
+        }
+
+    old = places(before)
+    keys = {key for key, place in places(after) - old if ("model", place) not in old}
+    return [f"the geography of {key}" for key in sorted(keys)]
 
 
 def unguarded(before: ProfileConfig, after: ProfileConfig) -> list[str]:
@@ -58,6 +77,9 @@ def _reach(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dic
     """Yield each provider and MCP server in the settings, at any depth, with the keys that it sets."""
     if isinstance(value, ProviderConfig):
         found = _set(value, _OF_A_PROVIDER)
+        if host_for(value.kind).cloud:
+            found |= _set(value, _OF_A_CLOUD)
+            found |= {f"extra.{k}": v for k, v in value.extra.items() if k.startswith("amazon-bedrock-")}
         if found or value.kind is not Kind.SIMULATOR:
             # A kind stands for its vendor's address and variable.
             yield ".".join(path), found | {"kind": value.kind}

@@ -58,7 +58,8 @@ def settings_of(tried: Tried, in_force: ProfileConfig) -> ProfileConfig:
     for config in (tried.settings.config, in_force):
         for chosen in (config.judge, config.review):
             if chosen and (chosen.model or chosen.provider):
-                return with_fallback(config, FallbackConfig(model=chosen.model, provider=chosen.provider))
+                judge = with_fallback(config, FallbackConfig(model=chosen.model, provider=chosen.provider))
+                return judge.model_copy(update={"model_prices": config.model_prices})  # it has no other
     return in_force
 
 

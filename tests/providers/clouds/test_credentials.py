@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+import anthropic
 import google.auth.exceptions
 import google.oauth2.credentials
+import httpx2
 import pytest
 from botocore.credentials import DeferredRefreshableCredentials
 from botocore.exceptions import ClientError, EndpointConnectionError
@@ -65,9 +67,67 @@ def test_keys_that_aws_refuses_are_looked_for_again(world, bedrock):
     world.turn(session := world.session(), "One.")
     world.environ["AWS_SESSION_TOKEN"] = "the next token\n"
     bedrock.refuse(403, {"message": "The token is expired."}, x_amzn_errortype="ExpiredTokenException")
-    ok(world.post_turn(session, "Two."), 502)
     world.turn(session, "Two.")
     assert bedrock.requests[-1].headers["x-amz-security-token"] == "the next token"
+
+
+def test_a_refused_token_is_replaced_for_the_retry_and_never_leads_to_the_fallback(world, vertex):
+    vertex.profile('[relay]\n[fallback]\nmodel = "claude-haiku-4-5"')
+    refusal = {"error": {"code": 401, "status": "UNAUTHENTICATED", "message": "Not valid."}}
+    vertex.refuse(401, refusal)
+    world.turn(session := world.session(), "One.")
+    assert [one.headers["authorization"] for one in vertex.requests] == [f"Bearer {t}" for t in vertex.tokens]
+
+    vertex.refuse(401, refusal)
+    with anthropic.Anthropic(
+        base_url=f"{world.url}/relay/default", api_key="unused", http_client=httpx2.Client(trust_env=False)
+    ) as client:
+        client.messages.count_tokens(model=vertex.model, messages=[{"role": "user", "content": "One."}])
+
+    vertex.refuse(401, refusal, times=3)
+    assert ok(world.post_turn(session, "Two."), 502)["code"] == "provider_misconfigured"
+    assert [vertex.model in one.target for one in vertex.requests[4:]] == [True] * 3
+
+
+def test_an_expired_bedrock_key_is_named_and_not_tried_again(world, bedrock):
+    world.environ["AWS_BEARER_TOKEN_BEDROCK"] = "dummy-bedrock-key"
+    message = "Bearer Token has expired: Bearer other-secret"
+    bedrock.refuse(403, {"Message": message}, x_amzn_errortype="AccessDeniedException")
+    detail = ok(world.post_turn(world.session(), "Hello."), 502)["detail"]
+    assert detail == "The provider refused the service's key (HTTP 401): Bearer Token has expired: [hidden]"
+    assert len(bedrock.requests) == 1
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(120, 200), (-1, 502)])
+def test_googles_token_serves_until_its_end_if_renewing_it_fails(world, vertex, monkeypatch, seconds, status):
+    monkeypatch.setattr("google.auth._exponential_backoff.ExponentialBackoff", lambda: [1])
+    vertex.token_seconds = seconds
+    world.turn(session := world.session(), "One.")
+    vertex.token_status = 503
+    for text in ("Two.", "Three."):
+        ok(world.post_turn(session, text), status)
+    assert len(vertex.tokens) >= 3
+    assert {one.headers["authorization"] for one in vertex.requests} == {f"Bearer {vertex.tokens[0]}"}
+
+
+def test_googles_token_serves_while_its_renewal_is_silent(world, vertex, monkeypatch):
+    vertex.token_seconds, answered = 120, threading.Event()
+    world.turn(session := world.session(), "One.")
+    monkeypatch.setattr("app.providers.clouds.service._RENEWAL_SECONDS", 0)
+    monkeypatch.setattr("google.oauth2.service_account.Credentials.refresh", lambda *_: answered.wait(20))
+    try:
+        world.turn(session, "Two.")
+    finally:
+        answered.set()
+    assert vertex.requests[1].headers["authorization"] == f"Bearer {vertex.tokens[0]}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_service_accounts_file_is_read_as_windows_saves_it(world, vertex, encoding):
+    file = world.home / "service-account.json"
+    file.write_text(file.read_text() + "\r\n", encoding)
+    world.turn(world.session(), "Hello.")
+    assert vertex.requests[0].headers["authorization"] == f"Bearer {vertex.tokens[0]}"
 
 
 @pytest.mark.parametrize(("seconds", "fetched"), [(3600, 1), (60, 3)])

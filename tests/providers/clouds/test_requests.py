@@ -248,12 +248,16 @@ def test_an_odd_member_is_left_for_bedrock_to_judge(world, bedrock):
 
 def test_a_client_cannot_steer_the_services_credentials(world, cloud):
     cloud.profile(toml="[relay]", provider='headers = { x-amzn-bedrock-guardrailidentifier = "ours" }')
-    for model in ("", "..", f"{cloud.model}/../../x?y#", f"{cloud.model}:predict ", "é", "a" * 3000):
+    # On Bedrock the relay reads the model first, to check its geography.
+    unread, unsigned = (422, 422) if cloud.kind == "bedrock" else (400, 404)
+    for model in ("", ARN):
+        ok(post(world, {"model": model}), unsigned)
+    for model in ("..", f"{cloud.model}/../../x?y#", f"{cloud.model}:predict ", "é", "a" * 3000):
         refused = ok(post(world, {"model": model}), 404)
         assert (refused["type"], refused["error"]["type"]) == ("error", "not_found_error")
     others = {
-        "bedrock": ("amazon.nova-canvas-v1:0", "claude-sonnet-5-5", ARN),
-        "vertex": ("a:predict", "a/b"),
+        "bedrock": ("amazon.nova-canvas-v1:0", "claude-sonnet-5-5"),
+        "vertex": ("a:predict", "a/b", "gemini-2.5-pro"),
     }
     for model in others[cloud.kind]:
         ok(post(world, {"model": model}), 404)
@@ -261,11 +265,11 @@ def test_a_client_cannot_steer_the_services_credentials(world, cloud):
         b"[]",
         b"{",
         b'{"model":1}',
-        b'{"model":"\\ud800"}',
         b'{"\xff":1}',
-        b'{"model":"a","stream":"yes"}',
     ):
-        assert ok(post(world, body), 400)["error"]["type"] == "invalid_request_error"
+        assert ok(post(world, body), unread)["error"]["type"] == "invalid_request_error"
+    for fields in ({"model": "\ud800"}, {"model": cloud.model, "stream": "yes"}):
+        assert ok(post(world, fields), 400)["error"]["type"] == "invalid_request_error"
     for path in ("/v1/responses", "/v1/chat/completions", "/v1/embeddings"):
         assert "serves only" in ok(post(world, {"model": cloud.model}, path), 404)["error"]["message"]
     ok(world.http.get("/relay/default/v1/models"), 404)

@@ -233,6 +233,7 @@ def test_no_error_or_log_shows_the_credentials_or_the_account(world, cloud, capl
         ]
     else:
         private = [cloud.tokens[0], PROJECT, "projects/987654321", "robot@other.iam.gserviceaccount.com"]
+        private += ["98765432109", "9876543210987", "Project `7654321`"]
     message = f"Denied to {' and '.join(private)}.\n\nThe Canonical String was 'signed headers'"
     cloud.refuse(403, {"message": message}, times=2)
 

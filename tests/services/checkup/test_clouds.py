@@ -26,7 +26,9 @@ def test_a_sound_profile_passes_and_only_a_live_check_calls_the_model(warmprefix
 
 def test_a_wrong_region_is_an_error(warmprefix, cloud):
     other_clouds = {"bedrock": "us-east5", "vertex": "us-east-1"}[cloud.kind]
+    nowhere = {"bedrock": "aws-global", "vertex": "us-east99"}[cloud.kind]
     for region, advice in (
+        (nowhere, f'no region "{nowhere}"'),
         (other_clouds, f'no region "{other_clouds}". Set `region` to'),
         ("US East", 'must be a region, such as "us-east-1"'),
         ("x.example/", "must be a region"),
@@ -42,6 +44,17 @@ def test_a_wrong_region_is_an_error(warmprefix, cloud):
         cloud.refuse(400, {"error": {"code": 400, "status": "FAILED_PRECONDITION", "message": message}})
         error = warmprefix("check", "--live").error
         assert "check `model`, `region`" in error and "not servable in region us-central1" in error
+
+
+def test_a_name_that_the_cloud_cannot_have_is_an_error_wherever_it_stands(warmprefix, cloud):
+    wrong = {
+        "bedrock": ("claude-haiku-4-5", "eu.anthropic.claude-opus-5-5"),
+        "vertex": ("us.anthropic.claude-sonnet-5-5", "gemini-2.5-pro", "claude-haiku-4-5-20251001"),
+    }
+    for name in wrong[cloud.kind]:
+        for settings in ({"model": name}, {"toml": f'models = ["{cloud.model}", "{name}"]'}):
+            cloud.profile(**settings)
+            assert f"[provider]: {name}: " in warmprefix("check").error
 
 
 def test_missing_credentials_are_an_error_on_a_fallback_too(warmprefix, world, cloud, monkeypatch):

@@ -44,7 +44,7 @@ def text_of(result: ToolResult) -> Text:
 
 def decoded(message: Json) -> list[Block]:
     content = message.get("content") or []
-    parts = [Text(content)] if isinstance(content, str) else list(map(_part, content))
+    parts = [Text(content)] if isinstance(content, str) else [_part(one, message["role"]) for one in content]
     if message["role"] == "tool":
         text = "\n\n".join(part.text for part in parts if isinstance(part, Text))
         return [ToolResult(message["tool_call_id"], text)]
@@ -58,10 +58,10 @@ def decoded(message: Json) -> list[Block]:
     return [*([Reasoning(reasoning)] if isinstance(reasoning, str) else []), *parts, *calls]
 
 
-def _part(part: Json) -> Part | Opaque:
+def _part(part: Json, role: str) -> Part | Opaque:
     match part:
         case {"text": str(text)}:
-            return link_in(text) or Text(text)
+            return link_in(text, role) or Text(text)
         case {"image_url": {"url": str(url)} as image}:
             return Image(url, image.get("detail", ""))
         case {"file": {"file_data": str(url), "filename": str(name)}}:

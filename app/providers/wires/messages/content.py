@@ -61,7 +61,7 @@ def encoded(block: Block, host: Host) -> Json | msgspec.Raw:
             return msgspec.Raw(block.data)
 
 
-def decoded(raw: msgspec.Raw) -> Block:
+def decoded(raw: msgspec.Raw, role: str) -> Block:
     fields = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
     kind = msgspec.json.decode(fields.get("type", b"null"))
     if kind == "tool_use":  # its input stays as the model wrote it
@@ -73,9 +73,9 @@ def decoded(raw: msgspec.Raw) -> Block:
     if kind == "tool_result":
         content = block["content"]
         if not isinstance(content, str):
-            content = tuple(filter(None, map(_part, content)))
+            content = tuple(filter(None, (_part(one, role) for one in content)))
         return ToolResult(block["tool_use_id"], content, block.get("is_error", False))
-    return _part(block) or Opaque(WIRE, bytes(raw))
+    return _part(block, role) or Opaque(WIRE, bytes(raw))
 
 
 def _source(attachment: Attachment) -> Json:
@@ -86,10 +86,10 @@ def _source(attachment: Attachment) -> Json:
     return {"type": "base64", "media_type": media_type, "data": data}
 
 
-def _part(block: Json) -> Part | None:
+def _part(block: Json, role: str) -> Part | None:
     kind, source = block.get("type"), block.get("source")
     if kind == "text":
-        return link_in(text := block.get("text", "")) or Text(text)
+        return link_in(text := block.get("text", ""), role) or Text(text)
     if kind not in ("image", "document") or not source or source["type"] not in ("url", "base64"):
         return None
     url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"

@@ -37,7 +37,8 @@ class MessagesWire(Wire):
     _per_call = frozenset({"max_tokens", "temperature", "top_p", "stop_sequences", "diagnostics"})
 
     def decode(self, entry: Entry) -> Message:
-        return Message(entry.role, tuple(map(content.decoded, content.raw_blocks(entry.fragment))))
+        blocks = content.raw_blocks(entry.fragment)
+        return Message(entry.role, tuple(content.decoded(raw, entry.role) for raw in blocks))
 
     def reader(self, taken: Callable[[str], bool]) -> Reader:
         return MessagesReader(self._unusable(taken))
@@ -64,7 +65,7 @@ class MessagesWire(Wire):
         if b'thinking"' not in fragment:
             return None
         blocks = content.raw_blocks(fragment)
-        kept = [raw for raw in blocks if not isinstance(content.decoded(raw), Reasoning)]
+        kept = [raw for raw in blocks if not isinstance(content.decoded(raw, Role.ASSISTANT), Reasoning)]
         return None if len(kept) == len(blocks) else dumps({"role": "assistant", "content": kept})
 
     def _tool(self, tool: Tool) -> Json:
