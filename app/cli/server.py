@@ -34,6 +34,8 @@ _THREAD_SLICE_SECONDS = 0.001
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLUSH_SECONDS = 3
 """The least time that clients get to read their last bytes once every turn has ended."""
+_OTHER_REQUESTS_SECONDS = 60
+"""The most time that is then left to a compaction, an export, or a client that has stopped reading."""
 _GRACE_SECONDS = 5
 """How long after the drain the process ends, whatever it still waits for."""
 
@@ -116,8 +118,8 @@ class Server(uvicorn.Server):
         logger.info("stopping once running turns have finished; a second signal stops at once")
         deadline = time.monotonic() + self._services.settings.drain_seconds
         await self._services.drain()
-        # Any other request, such as a compaction or an export, has the rest of the time.
-        self.config.timeout_graceful_shutdown = max(int(deadline - time.monotonic()), _FLUSH_SECONDS)
+        left = min(int(deadline - time.monotonic()), _OTHER_REQUESTS_SECONDS)
+        self.config.timeout_graceful_shutdown = max(left, _FLUSH_SECONDS)
 
 
 def _give_up() -> None:

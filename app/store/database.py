@@ -185,8 +185,7 @@ class Database:
                 connection: Any = pooled.driver_connection
                 attempt.watch(connection)
                 # On PostgreSQL each statement has its own snapshot anyway, so a read saves two round trips.
-                if self.sqlite or not reads:
-                    begin(pooled)
+                begin(pooled, needed=self.sqlite or not reads)
                 result = work(Tx(self.engine, pooled))
                 committing = True
                 connection.commit()

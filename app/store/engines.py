@@ -55,9 +55,13 @@ def open_engine(address: str, *, connections: int, lease_seconds: float, timeout
     return engine
 
 
-def begin(pooled: PoolProxiedConnection) -> None:
-    """Begin a transaction. Without one, each statement commits by itself, on both databases."""
-    pooled.cursor().execute(pooled.info.get(_BEGIN, "BEGIN"))
+def begin(pooled: PoolProxiedConnection, *, needed: bool = True) -> None:
+    """Begin a transaction if it is `needed`, or carries the time limits past a pooler.
+
+    Without one, each statement commits by itself, on both databases.
+    """
+    if (with_limits := pooled.info.get(_BEGIN)) or needed:
+        pooled.cursor().execute(with_limits or "BEGIN")
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -4,10 +4,9 @@ A pooler in transaction mode lends a server's connection for one transaction. Wh
 setting or a prepared statement, reaches other clients and is missing from our next transaction.
 """
 
-from typing import Any, Self
+from typing import Any
 
-from psycopg import Connection, Cursor
-from psycopg.pq import TransactionStatus
+from psycopg import Connection
 
 _LEAST_LOCK_WAIT_MS = 5000
 
@@ -17,31 +16,18 @@ def is_pooled(connection: Connection[Any]) -> bool:
     return connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,)
 
 
-def set_up(connection: Connection[Any], *, lease_seconds: float, timeout: float) -> str:
-    """Put time limits on all that a new connection runs, and return the SQL that begins its transactions.
+def set_up(connection: Connection[Any], *, lease_seconds: float, timeout: float) -> str | None:
+    """Put time limits on a new connection or, behind a pooler, return the SQL that begins each transaction.
 
-    The limits cost no round trip. A statement outside a transaction commits by itself.
+    A pipeline would save a read its BEGIN and COMMIT. But psycopg ends one with a Flush, for which PgBouncer
+    lends a connection that nothing gives back.
     """
     connection.autocommit = True
-    pooled = is_pooled(connection)
-    limits = _limits(lease_seconds, timeout, local=pooled)
-    if not pooled:
-        connection.execute(limits)
-        return "BEGIN"
-
-    class LimitedCursor(Cursor[Any]):
-        def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-            if query == begin or self.connection.info.transaction_status != TransactionStatus.IDLE:
-                return super().execute(query, params, **options)
-            # The statements of a pipeline are one transaction, and one round trip.
-            with self.connection.pipeline():
-                Cursor(self.connection).execute(limits)
-                return super().execute(query, params, **options)
-
-    begin = f"BEGIN; {limits}"
-    connection.prepare_threshold = None
-    connection.cursor_factory = LimitedCursor
-    return begin
+    if is_pooled(connection):
+        connection.prepare_threshold = None
+        return f"BEGIN; {_limits(lease_seconds, timeout, local=True)}"
+    connection.execute(_limits(lease_seconds, timeout, local=False))
+    return None
 
 
 def _limits(lease_seconds: float, timeout: float, *, local: bool) -> str:

@@ -41,6 +41,8 @@ def migrate(engine: Engine) -> str:
         except Exception as fault:
             if getattr(getattr(fault, "orig", fault), "sqlstate", None) not in _TABLE_IN_USE:
                 raise
+        finally:
+            engine.dispose()  # no other work may get the connection, on which SQLite's foreign keys are off
         logger.warning("the migration gave way to a transaction that uses its tables, and will try again")
         pause = min(pause + 0.25, _LONGEST_PAUSE_SECONDS)
         time.sleep(pause)
@@ -49,6 +51,8 @@ def migrate(engine: Engine) -> str:
 def _lock(connection: Connection) -> None:
     """Begin a transaction, and wait until no other replica migrates."""
     if connection.dialect.name == "sqlite":
+        # Altering a table copies and drops it, which would delete the rows that refer to it.
+        connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return
     begin(connection.connection)

@@ -1,6 +1,7 @@
 """Behind PgBouncer in transaction mode, the service works as it does on a connection of its own."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -9,6 +10,7 @@ import pytest
 from app.errors import StartupError, StoreUnavailable
 from app.settings import Settings
 from app.store.backup import backup
+from app.store.database import Database
 from tests.support.chat_client import Client
 from tests.support.faults import said
 from tests.support.postgres import PgBouncer
@@ -64,6 +66,20 @@ def test_replicas_migrate_and_serve_on_shared_connections_and_leave_nothing_on_t
             assert stranger.execute(LIMITS).fetchone() == ("0", "0", "0")
             assert stranger.execute("SELECT name FROM pg_prepared_statements").fetchall() == []
             assert stranger.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchall() == []
+
+
+def test_no_read_keeps_the_pools_only_connection(world, server, database_url, monkeypatch):
+    def late(*given, fetch=psycopg.Pipeline._fetch_gen, **named):
+        time.sleep(0.02)  # a pipeline's last Flush then reaches the pooler after the server's answer
+        return fetch(*given, **named)
+
+    monkeypatch.setattr(psycopg.Pipeline, "_fetch_gen", late)
+    with PgBouncer(server, 1) as pooler:
+        databases = [Database(Settings(database_url=pooler.url(database_url))) for _ in range(2)]
+        for database in databases * 3:
+            assert world.run(database.read(lambda tx: tx.value("SELECT 1"))) == 1
+        for database in databases:
+            database.close()
 
 
 def test_every_read_and_write_has_the_time_limits(world, either):

@@ -9,6 +9,8 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic import op
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 
 from app.store import engines, schema, tables
@@ -32,11 +34,16 @@ def add_to_sessions(*items, **options):
     op.add_column("sessions", sa.Column("mood", sa.Text, *items, **options))
 
 
+def set_default(table, column):
+    with op.batch_alter_table(table) as batch:
+        batch.alter_column(column, server_default="0")
+
+
 HARMLESS = {
     "a table with an index": lambda: notes(of_a_session(ondelete="CASCADE")),
     "an optional column": add_to_sessions,
     "a column with a default": lambda: add_to_sessions(nullable=False, server_default="calm"),
-    "a default": lambda: op.alter_column("sessions", "title", server_default=""),
+    "a default": lambda: set_default("sessions", "title"),
     "dropping what no release uses": lambda: op.drop_column("sessions", "long_unused"),
 }
 BREAKING = {
@@ -73,6 +80,24 @@ def test_the_check_tells_harmless_changes_from_breaking_ones(change):
     unused = {"sessions.long_unused": "0010", "sessions.just_unused": "0011"}
     assert statements
     assert bool(breaking(statements, "0010", unused)) == (change in BREAKING), statements
+
+
+def test_a_table_that_sqlite_copies_to_alter_it_keeps_the_rows_that_refer_to_it(world, monkeypatch):
+    def upgrade(config, _):
+        with Operations.context(MigrationContext.configure(config.attributes["connection"])):
+            set_default("sessions", "title")
+
+    def rows():
+        return {table: world.sql(f"SELECT COUNT(*) FROM {table}") for table in tables.Table.metadata.tables}
+
+    world.turn(session := world.session(), "Hello")
+    before = rows()
+    monkeypatch.setattr("alembic.command.upgrade", upgrade)
+    monkeypatch.setattr(schema, "HEAD", "9999")
+    world.restart()
+    assert rows() == before
+    assert world.turn(session, "Again")["cache"]["prefix"] == "extended"
+    assert world.sql("SELECT * FROM pragma_foreign_keys") == [(1,)]
 
 
 def test_no_statement_takes_whatever_columns_a_table_has():

@@ -9,8 +9,8 @@ from alembic.operations import Operations
 LAST_WITH_DOWNTIME = "0009"
 
 UNUSED = {}
-"""The tables, `table.column`s and indexes that `tables.py` has let go, each with the `HEAD` of the first
-release that does without it. A migration may drop one once `OLDEST` has reached that."""
+"""The tables, `table.column`s and indexes that `tables.py` has let go, each with the migration that the first
+release without it added. A migration may drop one once `OLDEST` has reached that."""
 
 _NAME = r'"?(\w+)"?'
 _CONSTANT = r"DEFAULT (?:'[^']*'|-?[\d.]+)"

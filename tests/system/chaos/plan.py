@@ -50,5 +50,5 @@ SHORT = Plan(
     turns_between_refreshes=40,
     provider_fault_share=0.1,
     shutdown_delay=2,
-    long_reply_seconds=1,
+    long_reply_seconds=4,
 )
