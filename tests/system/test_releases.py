@@ -47,7 +47,11 @@ def restore(request, world, release, file, change=""):
         if request.config.getoption("--database") == "postgresql":
             world.settings["database_url"] = request.getfixturevalue("postgres").new_database()
             copy_to_postgresql(old, release.name, world.settings["database_url"])
-        return [old.execute(sql).fetchall() for sql in CONTENT]
+        content = [old.execute(sql).fetchall() for sql in CONTENT]
+    if "keys" in json.loads((release / "cases.json").read_text()):
+        world.settings["admin_keys"] = "ops:admin-key"
+        world.http.headers["authorization"] = "Bearer admin-key"
+    return content
 
 
 def copy_to_postgresql(old, revision, url):

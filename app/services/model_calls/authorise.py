@@ -81,6 +81,7 @@ def check_price(target: Target, limited: str = "This profile has a budget") -> N
         raise Invalid(
             "model_not_priced",
             f"{limited}, and no price is known for the model {target.model!r}. "
-            f"Add these lines to its profile.toml, with its real prices in dollars per million tokens:\n"
+            "Add these lines to its profile.toml, with its real prices in dollars per million tokens. "
+            "For a fallback, name the table [fallback.prices].\n"
             f"[model_prices.{dumps_text(target.model)}]\ninput = 3.0\noutput = 15.0",
         )

@@ -125,7 +125,7 @@ class Relay:
         """Check the models that the request names, its ids on a shared account, and the tenant's rate."""
         incoming, body, config = request.incoming, request.body, request.incoming.version.config
         billed = incoming.operation.purpose is not None
-        by_model = config.models is not None or (billed and config.budget.has_caps)
+        by_model = self._core.targets.limits_models(config) or (billed and config.budget.has_caps)
         references, models = References(), list[str]()
         if incoming.operation.has_body and (by_model or request.shared):
             references = await off_loop(body.weight, references_in, body) if body else references
