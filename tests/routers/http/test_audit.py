@@ -11,7 +11,6 @@ from app import logs
 from tests.routers.console.pages import dry_run, hidden, shown, sign_in
 from tests.routers.http.test_user_isolation import call, routes_of
 from tests.support.keys import ADMIN, make_key, revoke, sending, status_with
-from tests.support.ui_page import said
 from tests.support.world import ok
 
 ENTRANCE = ("/console/sign-in", "/console/sign-out")
@@ -110,7 +109,7 @@ def test_a_field_that_the_route_does_not_read_changes_no_line(locked, actions):
     sign_in(locked)
     locked.http.post("/console/refresh", params=false, data=hidden(dry_run(locked, profile="default")))
     made = shown(locked.http.post("/console/keys", params=false, data={"tenant": "acme", "dry_run": "true"}))
-    chat = {"id": "Ann's own words", "dry_run": True, "messages": [said("Hello")]}
+    chat = {"id": "Ann's own words", "dry_run": True, "messages": []}
     locked.http.post("/ai-sdk/default", json=chat, headers=ADMIN)
     locked.http.delete("/profiles/default?tenant=", headers=ADMIN)
 

@@ -24,7 +24,10 @@ HELLO = {"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": [{"role": "u
 
 @pytest.fixture
 def reads(monkeypatch):
-    """Turn the polling off, and record the store's reads of keys. They fail while `down` is set."""
+    """Turn the polling off, and record the store's reads of keys. They fail while `down` is set.
+
+    It must come before `locked`, which starts a replica.
+    """
     seen = SimpleNamespace(made=[], down=False)
 
     def recording(read):
@@ -46,7 +49,7 @@ def reads(monkeypatch):
 
 
 @pytest.mark.store
-def test_a_key_and_its_tokens_work_everywhere_at_once_and_stop_within_five_seconds(locked, reads):
+def test_a_key_and_its_tokens_work_everywhere_at_once_and_stop_within_five_seconds(reads, locked):
     other, third, session = locked.replica(), locked.replica(), locked.session(user="ann")
     kept, made = make_key(locked), make_key(locked)
     narrow = ok(other.http.post(f"/sessions/{session}/tokens", headers=sending(made["key"])), 201)["token"]
@@ -66,7 +69,7 @@ def test_a_key_and_its_tokens_work_everywhere_at_once_and_stop_within_five_secon
         assert statuses(replica, staying + ending) == [200] * 3 + [401] * 3
 
 
-def test_a_key_and_its_tokens_stop_at_the_second_when_it_expires(locked, reads):
+def test_a_key_and_its_tokens_stop_at_the_second_when_it_expires(reads, locked):
     key = make_key(locked, expires_in="1m")["key"]
     callers = [sending(key), signed_in(locked, key=key)]
 
@@ -75,7 +78,7 @@ def test_a_key_and_its_tokens_stop_at_the_second_when_it_expires(locked, reads):
         assert [locked.http.get("/sessions", headers=who).status_code for who in callers] == [status] * 2
 
 
-def test_a_turn_runs_the_same_statements_with_a_stored_key_as_with_any_other(locked, reads, monkeypatch):
+def test_a_turn_runs_the_same_statements_with_a_stored_key_as_with_any_other(reads, locked, monkeypatch):
     statements, translate = [], tx._for_sqlite
     monkeypatch.setattr(tx, "_for_sqlite", lambda sql: statements.append(sql) or translate(sql))
     key, session = make_key(locked)["key"], locked.session(user="ann")
@@ -95,7 +98,7 @@ def test_a_turn_runs_the_same_statements_with_a_stored_key_as_with_any_other(loc
     assert statements and reads.made == []
 
 
-def test_a_flood_of_unknown_keys_shares_its_reads_and_keeps_them_apart(locked, reads, monkeypatch):
+def test_a_flood_of_unknown_keys_shares_its_reads_and_keeps_them_apart(reads, locked, monkeypatch):
     known, pauses, real_sleep = make_key(locked)["key"], [], asyncio.sleep
     assert status_with(locked, known) == 200
     reads.made.clear()
@@ -119,7 +122,7 @@ def test_a_flood_of_unknown_keys_shares_its_reads_and_keeps_them_apart(locked, r
 
 
 @pytest.mark.store
-def test_a_replica_reads_all_keys_in_pages_once_and_then_only_the_changes(locked, reads, monkeypatch):
+def test_a_replica_reads_all_keys_in_pages_once_and_then_only_the_changes(reads, locked, monkeypatch):
     monkeypatch.setattr(keyring, "_PAGE", 2)
     made = [make_key(locked) for _ in range(5)]
 
@@ -133,7 +136,7 @@ def test_a_replica_reads_all_keys_in_pages_once_and_then_only_the_changes(locked
     assert [rows_read(), rows_read(), rows_read(lambda: revoke(locked, made[0]))] == [[2, 2, 1], [0], [1]]
 
 
-def test_without_the_database_a_stored_key_gets_503_and_the_environments_keys_go_on(locked, reads):
+def test_without_the_database_a_stored_key_gets_503_and_the_environments_keys_go_on(reads, locked):
     relay_profile(locked)
     key, starting = make_key(locked)["key"], locked.replica()
 
@@ -155,7 +158,7 @@ def test_without_the_database_a_stored_key_gets_503_and_the_environments_keys_go
 
 @pytest.mark.store
 @pytest.mark.parametrize("lost_changes", [["make"], ["make", "make"], ["revoke"]])
-def test_a_replica_follows_a_database_that_has_lost_its_last_commits(locked, reads, lost_changes):
+def test_a_replica_follows_a_database_that_has_lost_its_last_commits(reads, locked, lost_changes):
     other, keys = locked.replica(), [make_key(locked), make_key(locked)]
     for change in lost_changes:
         keys.append(make_key(locked)) if change == "make" else revoke(locked, keys[1])
@@ -201,7 +204,7 @@ def test_an_open_stream_gets_nothing_more_once_another_replica_has_revoked_its_k
         assert until(lambda: locked.messages(session)[1:])[0]["text"] == "first second third"
 
 
-def test_a_body_that_ends_after_its_key_was_revoked_starts_nothing(locked, reads):
+def test_a_body_that_ends_after_its_key_was_revoked_starts_nothing(reads, locked):
     made, session = make_key(locked), locked.session()
 
     def slowly():
@@ -216,7 +219,7 @@ def test_a_body_that_ends_after_its_key_was_revoked_starts_nothing(locked, reads
     assert locked.sim.requests == []
 
 
-def test_a_relayed_request_that_its_keys_end_cuts_off_counts_as_the_401_that_it_got(locked, reads):
+def test_a_relayed_request_that_its_keys_end_cuts_off_counts_as_the_401_that_it_got(reads, locked):
     relay_profile(locked)
     made, gate = make_key(locked), threading.Event()
     locked.sim.script(Reply("Too late.", gate=gate))
