@@ -42,6 +42,10 @@ class Response(Value):
         """Return the last value of the header whose name, in lower case, is `name`."""
         return next((value for given, value in reversed(self.headers) if given.lower() == name), None)
 
+    def text_headers(self) -> dict[str, str]:
+        """Return the last value of each header, by its name in lower case."""
+        return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in self.headers}
+
     @classmethod
     def of_json(cls, status: int, body: bytes) -> "Response":
         return cls(status, [(b"content-type", b"application/json")], _reader_of(body), "")

@@ -30,10 +30,7 @@ class Attempt:
         """Return the reply. An error that quotes the provider shows neither `hostname` nor the key."""
         private = response.key, hostname
         if response.status != 200:
-            headers = {
-                name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers
-            }
-            raise refusal(response.status, await response.document(), headers, private)
+            raise refusal(response.status, await response.document(), response.text_headers(), private)
         try:
             if streamed and not (response.header(b"content-type") or b"").startswith(b"application/json"):
                 return await self._read_stream(response)

@@ -6,26 +6,18 @@ from typing import Annotated, Self
 from msgspec.structs import asdict
 from pydantic import BeforeValidator, Field
 
-from app.schemas.common import Body, Name
+from app.schemas.common import Body, Duration, Name
 from app.values.api_keys import ApiKey, Status
-from app.values.profile import parse_duration
 from app.values.replies import Out
-
-MAX_SECONDS = 3650 * 86400
 
 # As in WARMPREFIX_API_KEYS, a space that was pasted with a name makes no other tenant.
 _Trimmed = Annotated[Name, BeforeValidator(lambda text: text.strip() if isinstance(text, str) else text)]
-_Lifetime = Annotated[
-    float,
-    Field(gt=0, le=MAX_SECONDS, strict=True),
-    BeforeValidator(parse_duration, json_schema_input_type=float | str),
-]
 
 
 class KeyIn(Body):
     tenant: _Trimmed = Field(description="Whose key it is. A new name makes a new tenant.")
     name: _Trimmed | None = Field(default=None, description="A label for admins. It need not be unique.")
-    expires_in: _Lifetime | None = Field(
+    expires_in: Duration | None = Field(
         default=None, description='Seconds, or a duration such as "90d". Without it, the key does not expire.'
     )
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from app.values import pages
+from app.values.profile import parse_duration
 
 T = TypeVar("T")
 Row = TypeVar("Row")
@@ -15,6 +16,12 @@ MAX_NAME_LENGTH = 256
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=PRINTABLE)]
 CallId = Annotated[str, Field(min_length=1, max_length=16_384, pattern=PRINTABLE)]
 """A tool call's id. It may be long, because some gateways keep a reasoning signature in it."""
+Duration = Annotated[
+    float,
+    Field(gt=0, le=3650 * 86_400, strict=True),
+    BeforeValidator(parse_duration, json_schema_input_type=str | float),
+]
+"""Seconds, or a text such as "90d", of at most ten years."""
 
 
 class Body(BaseModel):

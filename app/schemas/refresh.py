@@ -4,18 +4,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from app.schemas.common import Body, Name
+from app.schemas.common import Body, Duration, Name
 from app.services.profiles.files.pushed import MAX_PUSHED_FILES
 from app.values.epochs import Mode
 from app.values.guarded import STEP_TIME, STEP_TURNS, Guard
 from app.values.profile import parse_duration
 from app.values.rollouts import RefreshRequest, RollbackRequest
 
-_Duration = Annotated[
-    float,
-    Field(gt=0, le=3650 * 86_400, strict=True),
-    BeforeValidator(parse_duration, json_schema_input_type=str | float),
-]
 _StepTime = Annotated[
     float,
     Field(ge=0, le=3650 * 86_400, strict=True),
@@ -46,7 +41,7 @@ class RefreshIn(Body):
     profile: Name | None = Field(default=None, description="Default: the session's, or `default`.")
     session_id: Name | None = Field(default=None, description="Refresh this session alone.")
     mode: Mode = Mode.NEXT_TURN
-    deadline: _Duration | None = Field(
+    deadline: Duration | None = Field(
         default=None, description='For `when_cold` and `append`: the longest wait, such as "1h".'
     )
     percent: float = Field(default=100, gt=0, le=100, strict=True, description="The share of sessions.")

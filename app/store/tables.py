@@ -77,7 +77,7 @@ class SourceRow(Table, table=True):
 
 
 class CounterRow(Table, table=True):
-    """Numbers the epochs, or the changes to keys. Its row lock makes them visible in that order."""
+    """Numbers the epochs or the changes to keys or budgets, or names the oldest schema that can serve."""
 
     __tablename__ = "counters"
     name: str = primary(str)

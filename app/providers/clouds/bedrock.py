@@ -1,7 +1,6 @@
 """Amazon Bedrock's InvokeModel API. botocore finds the credentials and signs."""
 
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -38,10 +37,6 @@ _STATUSES = {
 
 class Bedrock(Cloud):
     name = "Bedrock"
-
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        super().__init__(environ)
-        self._credentials: Any = None
 
     def check_region(self, region: str) -> None:
         if region not in self._regions:
@@ -100,9 +95,6 @@ class Bedrock(Cloud):
             )
         # A variable that was filled from a file often ends in a newline.
         return Identity((keys.token or "").strip(), keys.access_key.strip(), keys.secret_key.strip())
-
-    def forget_identity(self) -> None:
-        self._credentials = None
 
     def request(self, provider: ProviderConfig, call: Call) -> tuple[str, dict[bytes, bytes], bytes]:
         members: dict[str, Any] = {k: v for k, v in call.members.items() if k not in ("model", "stream")}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw
@@ -59,6 +59,8 @@ class Cloud(ABC):
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
+        self._credentials: Any = None
+        """What the cloud's library has found, which can renew itself."""
 
     @abstractmethod
     def check_region(self, region: str) -> None:
@@ -72,9 +74,9 @@ class Cloud(ABC):
     def identity(self) -> Identity:
         """Return the service's own credentials, renewed if need be, or raise `ProviderError`."""
 
-    @abstractmethod
     def forget_identity(self) -> None:
         """Have the next call look for the credentials again."""
+        self._credentials = None
 
     @abstractmethod
     def request(self, provider: ProviderConfig, call: Call) -> tuple[str, dict[bytes, bytes], bytes]:

@@ -3,21 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from app.errors import anthropic_type
 from app.providers.clouds.calls import Refusal
 from app.providers.errors import Failure, ProviderError
 from app.providers.redaction import hidden
 from app.values.base import dumps
 
-_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    504: "timeout_error",
-    529: "overloaded_error",
-}
 _LONGEST_MESSAGE = 2000
 _OF_THE_ACCOUNT = re.compile(
     r"\barn:aws[^\s'\"`]*|\b\d{10,}\b|\bA[KS]IA\w{16}\b|\b[0-9a-f]{64}\b"
@@ -32,7 +23,7 @@ def error_body(refusal: Refusal, private: Iterable[str]) -> bytes:
     # After a wrong signature, AWS goes on to quote the signed headers, and one of them is the session token.
     message = hidden(refusal.message.partition("\n\n")[0], private)[:_LONGEST_MESSAGE]
     error = {
-        "type": _TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error"),
+        "type": anthropic_type(refusal.status),
         "message": _OF_THE_ACCOUNT.sub("[hidden]", message),
     }
     details = {"details": {"error_code": refusal.code}} if refusal.code else {}

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -31,10 +30,6 @@ _NOT_AT_THE_CLOUD = ("PERMISSION_DENIED", "NOT_FOUND", "FAILED_PRECONDITION")
 
 class Vertex(Cloud):
     name = "Vertex"
-
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        super().__init__(environ)
-        self._credentials: Any = None
 
     def check_region(self, region: str) -> None:
         if not _REGION.fullmatch(region):
@@ -92,9 +87,6 @@ class Vertex(Cloud):
         self._credentials = credentials
         expires = credentials.expiry.replace(tzinfo=UTC).timestamp() if credentials.expiry else 0
         return Identity(credentials.token, expires=expires)
-
-    def forget_identity(self) -> None:
-        self._credentials = None
 
     def request(self, provider: ProviderConfig, call: Call) -> tuple[str, dict[bytes, bytes], bytes]:
         members: dict[str, Any] = {k: v for k, v in call.members.items() if k != "model" or call.counts}

@@ -13,32 +13,26 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
-from app.errors import Invalid, Problem
+from app.errors import Invalid, Problem, anthropic_type
 from app.values.base import dumps, replace_lone_surrogates
 
 MAX_ERRORS = 10
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_ANTHROPIC_TYPES = _OPENAI_TYPES | {
-    402: "billing_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    503: "overloaded_error",
-    504: "timeout_error",
-}
 
 
 def anthropic_error(problem: Problem) -> dict[str, Any]:
-    error = _vendor_error(problem, _ANTHROPIC_TYPES, "api_error")
+    # Our 503 means what Anthropic's 529 does.
+    error = _vendor_error(problem, anthropic_type(529 if problem.status == 503 else problem.status))
     return {"type": "error", "error": error | {"details": {"error_code": problem.code}}}
 
 
 def openai_error(problem: Problem) -> dict[str, Any]:
-    error = _vendor_error(problem, _OPENAI_TYPES, "server_error")
+    usual = "server_error" if problem.status >= 500 else "invalid_request_error"
+    error = _vendor_error(problem, _OPENAI_TYPES.get(problem.status, usual))
     return {"error": error | {"param": problem.members.get("param"), "code": problem.code}}
 
 
-def _vendor_error(problem: Problem, types: dict[int, str], server_error: str) -> dict[str, Any]:
-    kind = types.get(problem.status, server_error if problem.status >= 500 else "invalid_request_error")
+def _vendor_error(problem: Problem, kind: str) -> dict[str, Any]:
     return {"type": kind, "message": replace_lone_surrogates(problem.detail)}
 
 

@@ -20,7 +20,8 @@ async def cloud_errors(core: Core, config: ProfileConfig) -> list[str]:
         except ProviderError as error:
             errors[table] = error.detail
         else:
-            errors |= {table: fault} if (fault := _in_another_area(provider, model)) else {}
+            if fault := _in_another_area(provider, model):
+                errors[table] = fault
     return [f"[{table}]: {fault}" for table, fault in errors.items()]
 
 

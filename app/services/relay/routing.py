@@ -42,12 +42,9 @@ class Routing:
         The others stay with their caches, since the cause may be this client's own key or request.
         """
         if len(request.target.endpoints) > 1:
-            told = {
-                name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers
-            }
             who = _conversation(request.incoming, _name(request.incoming, request.body))
             self._avoided_until[request.endpoint, who] = (
-                self._clock() + (retry_after(told) or 0) + _AVOIDED_SECONDS
+                self._clock() + (retry_after(response.text_headers()) or 0) + _AVOIDED_SECONDS
             )
 
 
