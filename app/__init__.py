@@ -1,3 +1,3 @@
 """warmprefix holds LLM conversations and keeps their prompt cache warm."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

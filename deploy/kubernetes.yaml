@@ -56,7 +56,7 @@ spec:
               app.kubernetes.io/name: warmprefix
       containers:
         - name: warmprefix
-          image: registry.example.com/warmprefix:0.1.0
+          image: registry.example.com/warmprefix:0.2.0
           ports:
             - name: http
               containerPort: 8000
