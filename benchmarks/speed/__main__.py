@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 import uvloop
 
-from benchmarks.speed import agents, comparison, growth, plot, report
+from benchmarks.speed import agents, comparison, growth, plot, report, stored_bytes
 from benchmarks.speed.contenders import CONTENDERS, PEER_NAMES, PEERS, install_peer
 from benchmarks.speed.load import Bench
 from benchmarks.speed.processes import ROOT, serve
@@ -29,6 +29,7 @@ SCENARIOS = {
     "size": growth.size,
     "streams": growth.streams,
     "sessions": growth.stored_sessions,
+    "storage": stored_bytes.storage,
 }
 
 

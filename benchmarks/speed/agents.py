@@ -44,7 +44,7 @@ async def agent(bench: Bench) -> None:
 
 async def paced(bench: Bench) -> None:
     """CPU for a turn whose 200 chunks come 5 ms apart, as a real provider's do."""
-    for name in _in_turns(bench, "bare", "warmprefix", "warmprefix-relay"):
+    for name in _in_turns(bench, "bare", "warmprefix", "warmprefix-ai-sdk", "warmprefix-relay"):
         with CONTENDERS[name].deploy(bench.new_folder(), bench.stub) as deployment:
             await bench.warm_up(deployment)
             await bench.call("POST", f"{bench.stub.url}/pace?seconds={CHUNK_PAUSE}")

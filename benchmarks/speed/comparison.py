@@ -13,7 +13,7 @@ STREAMED_TURNS = 5
 
 
 async def compare(bench: Bench) -> None:
-    names = list(bench.contenders)
+    names = [name for name in bench.contenders if not CONTENDERS[name].only_streams]
     direct = Deployment([bench.stub], Chat)
     await bench.warm_up(direct)
     for number in range(bench.rounds):

@@ -1,6 +1,7 @@
 """How each contender is installed, configured and started."""
 
 import json
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -8,11 +9,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
-from benchmarks.speed.conversations import Agno, Conversation, KeyedChat, Native, ProfileChat, RelayedChat
+from benchmarks.speed.conversations import (
+    Agno,
+    Conversation,
+    KeyedChat,
+    Native,
+    PageChat,
+    ProfileChat,
+    RelayedChat,
+)
 from benchmarks.speed.processes import ROOT, Server, free_port, serve
 from benchmarks.speed.text import MODEL, SYSTEM_PROMPT
+from tests.support.issuer import Issuer
 from tests.support.postgres import Postgres
+from tests.support.servers import Loop
 
 PEERS = Path(__file__).parent / "peers"
 PEER_NAMES = ("litellm", "agno", "smg")
@@ -60,6 +72,7 @@ class Deployment:
 class Contender:
     title: str
     deploy: Callable[[Path, Server], AbstractContextManager[Deployment]]
+    only_streams: bool = False
 
 
 def install_peer(name: str) -> None:
@@ -112,6 +125,22 @@ def warmprefix_v1(folder: Path, stub: Server) -> Iterator[Deployment]:
     # The client sends the system prompt, as it does to LiteLLM.
     with warmprefix(folder, stub, soul="") as service:
         yield Deployment(service.servers, ProfileChat)
+
+
+@contextmanager
+def warmprefix_ai_sdk(folder: Path, stub: Server) -> Iterator[Deployment]:
+    """The service with keys set. It fetches an issuer's public keys, and checks each request's ES256 JWT."""
+    issuer = Issuer(SimpleNamespace(loop=Loop()))
+
+    class SignedIn(PageChat):
+        sign = staticmethod(issuer.token)
+
+    env = {"WARMPREFIX_API_KEYS": f"acme:{secrets.token_hex(32)}"}
+    try:
+        with warmprefix(folder, stub, env, settings=PROFILE + issuer.users_table()) as service:
+            yield Deployment(service.servers, SignedIn)
+    finally:
+        issuer.stop()
 
 
 @contextmanager
@@ -172,6 +201,9 @@ CONTENDERS = {
     "bare": Contender("Bare FastAPI route", bare),
     "warmprefix": Contender("warmprefix", warmprefix),
     "warmprefix-v1": Contender("warmprefix, through /v1", warmprefix_v1),
+    "warmprefix-ai-sdk": Contender(
+        "warmprefix, through the AI SDK's route, with a JWT", warmprefix_ai_sdk, only_streams=True
+    ),
     "warmprefix-relay": Contender("warmprefix, through the relay", relay),
     "warmprefix-replicas": Contender("warmprefix, 2 replicas and PostgreSQL", warmprefix_replicas),
     "litellm": Contender("LiteLLM proxy (stores nothing)", litellm),

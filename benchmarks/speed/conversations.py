@@ -107,6 +107,43 @@ class Native(Conversation):
         return str(data["text"]) if name == "text.delta" else ""
 
 
+class PageChat(Conversation):
+    """The AI SDK's `useChat`: a signed-in user's page resends all its messages, and always gets a stream."""
+
+    sign: Callable[[str], str]
+    """Returns a JWT for the given user."""
+
+    def __init__(self, http: aiohttp.ClientSession, urls: Sequence[str]) -> None:
+        super().__init__(http, urls)
+        self._headers = {"authorization": f"Bearer {self.sign(self.id)}"}
+        self._answer_ids: list[str] = []
+
+    async def turn(self, *, stream: bool, on_first_token: Callable[[], object] = lambda: None) -> Timing:
+        return await super().turn(stream=True, on_first_token=on_first_token)
+
+    async def request(self, question: str, stream: bool) -> tuple[str, dict[str, Any]]:
+        messages = [
+            {
+                "id": self._answer_ids[number // 2] if number % 2 else f"question-{number}",
+                "role": message["role"],
+                "parts": [{"type": "text", "text": message["content"]}],
+            }
+            for number, message in enumerate([*self.history, self.message(question)])
+        ]
+        body = {"id": self.id, "messages": messages, "trigger": "submit-message"}
+        return "/ai-sdk/default", {"json": body, "headers": self._headers}
+
+    def text_of_reply(self, reply: Any) -> str:
+        raise BadReply("the AI SDK's route only streams")
+
+    def text_of_event(self, name: str, data: Any) -> str:
+        if data["type"] in ("error", "abort"):
+            raise BadReply(f"the stream failed: {data}")
+        if data["type"] == "start":
+            self._answer_ids.append(data["messageId"])
+        return str(data["delta"]) if data["type"] == "text-delta" else ""
+
+
 class Chat(Conversation):
     """OpenAI's Chat Completions: the client resends the system prompt and the whole history."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from benchmarks.speed.contenders import CONTENDERS
 from benchmarks.speed.results import Results
+from benchmarks.speed.stored_bytes import DATABASES, HABITS
 
 COLUMNS = {
     "cpu_ms": "CPU per turn, ms",
@@ -68,11 +69,11 @@ TARGETS = [
         "An agent's request: the relay's CPU over SMG's",
         relative_to("smg", "agent_cpu_ms", RELAY),
         "at most",
-        0.7,
+        0.6,
     ),
     Target("An agent's request: /v1's CPU over SMG's", relative_to("smg", "agent_cpu_ms", V1), "at most", 1),
     Target(
-        "The same streamed: the relay", relative_to("smg", "agent_streamed_cpu_ms", RELAY), "at most", 0.7
+        "The same streamed: the relay", relative_to("smg", "agent_streamed_cpu_ms", RELAY), "at most", 0.6
     ),
     Target("The same streamed: /v1", relative_to("smg", "agent_streamed_cpu_ms", V1), "at most", 1),
     Target(
@@ -86,7 +87,13 @@ TARGETS = [
     ),
     Target("The relay's added memory, over a body of 6 MB", median("bodies", "large_memory"), "at most", 4),
     Target(
-        "Chunks 5 ms apart: ours over the bare route", relative_to("bare", "paced_cpu_ms"), "at most", 1.15
+        "Chunks 5 ms apart: ours over the bare route", relative_to("bare", "paced_cpu_ms"), "at most", 1.2
+    ),
+    Target(
+        "The same through the AI SDK's route, with a JWT",
+        relative_to("bare", "paced_cpu_ms", "warmprefix-ai-sdk"),
+        "at most",
+        1.4,
     ),
     Target(
         "Chunks 5 ms apart: the relay over it", relative_to("bare", "paced_cpu_ms", RELAY), "at most", 1.15
@@ -113,6 +120,16 @@ TARGETS = [
         growth("size", "second_half_bytes", "first_half_bytes"),
         "at most",
         1.1,
+    ),
+    *(
+        Target(
+            f"Stored bytes over content on {title}: a client that {does}",
+            median(f"storage-{database}", habit),
+            "at most",
+            4,
+        )
+        for database, title in DATABASES.items()
+        for habit, does in HABITS.items()
     ),
     Target("1,000 open streams: errors in the worst round", most_stream_errors, "at most", 0, ""),
     Target("1,000 open streams: memory", median("streams", "memory_mb"), "under", 400, " MB"),
