@@ -172,7 +172,7 @@ def _add_to_session(tx: Tx, session_id: str, usage: Usage, touched_at: float | N
         at=touched_at,
         **usage.figures(),
     )
-    return changed > 0
+    return tx.assume(1, changed.count) > 0
 
 
 def newest_verdict(tx: Tx, session_id: str) -> Verdict | None:

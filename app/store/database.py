@@ -19,9 +19,9 @@ from app.errors import StartupError, StoreUnavailable
 from app.settings import Settings
 from app.store import schema
 from app.store.deadlines import Attempt, Overdue
-from app.store.engines import begin, open_engine
+from app.store.engines import open_engine
 from app.store.tables import CounterRow
-from app.store.tx import Tx
+from app.store.tx import Tx, WrongAssumption
 from app.store.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,8 @@ _PROBE_SECONDS = 2
 _RETRY_PAUSES = (0.0, 0.05, 0.25, 0.7, 1.0)
 _RETRY_SECONDS = sum(_RETRY_PAUSES)
 # A deadlock, or a race lost on a unique or foreign key: the next attempt sees what the winner wrote.
-_LOST_RACES = {"40001", "40P01", "23503", "23505"}
+# Or a prepared statement that is gone, which the next attempt prepares again.
+_PASSING_FAULTS = {"40001", "40P01", "23503", "23505", "26000"}
 
 
 class Database:
@@ -176,36 +177,47 @@ class Database:
             attempt.watch(connection)
 
     def _transact(self, work: Callable[[Tx], T], attempt: Attempt, retry_until: float, reads: bool) -> T:
-        pauses = iter(_RETRY_PAUSES)
+        pauses, trusting = iter(_RETRY_PAUSES), True
         while not attempt.aborted and not self._closed:
-            pooled, committing = None, False
+            pooled, tx, committing, pause = None, None, False, 0.0
             self._running[threading.get_ident()] = attempt
             try:
                 pooled = self.engine.raw_connection()
-                connection: Any = pooled.driver_connection
-                attempt.watch(connection)
-                # On PostgreSQL each statement has its own snapshot anyway, so a read saves two round trips.
-                begin(pooled, needed=self.sqlite or not reads)
-                result = work(Tx(self.engine, pooled))
+                attempt.watch(pooled.driver_connection)
+                tx = self._new_tx(pooled, trusting)
+                tx.begin(reads=reads)
+                result = work(tx)
+                tx.prepare_commit()
                 committing = True
-                connection.commit()
+                tx.commit()
                 return result
+            except WrongAssumption:
+                trusting = False
             except self._faults as fault:
                 disconnected = pooled is None or getattr(pooled.driver_connection, "closed", False)
                 # A commit that was cut off may have happened, so it is never repeated.
-                again = not committing and (disconnected or getattr(fault, "sqlstate", None) in _LOST_RACES)
+                again = getattr(fault, "sqlstate", None) in _PASSING_FAULTS or (
+                    disconnected and not committing
+                )
                 given_up = pooled is None and time.monotonic() > retry_until
-                if self.sqlite or not again or given_up or (pause := next(pauses, None)) is None:
+                if self.sqlite or not again or given_up or (pause := next(pauses, -1)) < 0:
                     raise
             finally:
-                self._give_back(pooled, attempt)
+                self._give_back(pooled, tx, attempt)
             time.sleep(pause)
         raise Overdue
 
-    def _give_back(self, pooled: Any, attempt: Attempt) -> None:
-        if pooled is not None:
+    def _new_tx(self, pooled: PoolProxiedConnection, trusting: bool) -> Tx:
+        if self.sqlite:
+            return Tx(self.engine, pooled)
+        from app.store.postgresql import PostgresTx  # psycopg is slow to import, and SQLite does without it
+
+        return PostgresTx(self.engine, pooled, trusting=trusting)
+
+    def _give_back(self, pooled: Any, tx: Tx | None, attempt: Attempt) -> None:
+        if tx is not None:
             with suppress(*self._faults):
-                pooled.driver_connection.rollback()  # while it is watched, for this waits on the server too
+                tx.rollback()  # while the connection is watched, for this waits on the server too
         attempt.unwatch()
         del self._running[threading.get_ident()]
         if pooled is None:

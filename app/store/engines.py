@@ -4,7 +4,7 @@ import sqlite3
 import time
 from typing import Any
 
-from sqlalchemy import Engine, PoolProxiedConnection, create_engine, event, make_url
+from sqlalchemy import Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -13,7 +13,6 @@ from app.errors import StartupError
 _PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "temp_store = MEMORY")
 _BUSY_SECONDS = 5
 _UNLESS_GIVEN: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
-_BEGIN = "begin"
 _SETTING = "WARMPREFIX_DATABASE_URL"
 
 
@@ -50,18 +49,9 @@ def open_engine(address: str, *, connections: int, lease_seconds: float, timeout
     def prepare(connection: Any, entry: ConnectionPoolEntry) -> None:
         from app.store import postgresql  # psycopg is slow to import, and SQLite does without it
 
-        entry.info[_BEGIN] = postgresql.set_up(connection, lease_seconds=lease_seconds, timeout=timeout)
+        entry.info.update(postgresql.set_up(connection, lease_seconds=lease_seconds, timeout=timeout))
 
     return engine
-
-
-def begin(pooled: PoolProxiedConnection, *, needed: bool = True) -> None:
-    """Begin a transaction if it is `needed`, or carries the time limits past a pooler.
-
-    Without one, each statement commits by itself, on both databases.
-    """
-    if (with_limits := pooled.info.get(_BEGIN)) or needed:
-        pooled.cursor().execute(with_limits or "BEGIN")
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

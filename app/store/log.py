@@ -1,6 +1,6 @@
 """A session's log: the fragments that the provider received, by generation, append-only."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 
 from sqlmodel import select
@@ -9,7 +9,7 @@ from app.store.sharing import lists, pieces
 from app.store.sharing.spans import ENTRIES
 from app.store.sharing.trees import digest_of
 from app.store.tables import EntryRow
-from app.store.tx import Row, Tx
+from app.store.tx import Result, Row, Tx
 from app.values.messages import Entry, Role
 
 _ROLES = {role.value: role for role in Role}
@@ -34,7 +34,31 @@ def copy(tx: Tx, source: str, target: str, generation: int, length: int) -> bool
 
 
 def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) -> tuple[Entry, ...]:
-    rows = tx.all(
+    rows = _own_rows(tx, session_id, generation, length, start).rows()
+    if len(rows) < length - start:
+        spans = lists.referred(tx, session_id, generation, start, length)
+        rows += lists.rows_of(tx, ENTRIES, spans, _SHARED)
+    return _as_entries(pieces.put_back(tx, rows, "fragment"))
+
+
+def tail(
+    tx: Tx, session_id: str, generation: int, length: int, start: int
+) -> Callable[[], tuple[Entry, ...]]:
+    """Ask for what `read` returns, at no round trip of its own. Call the result after the commit.
+
+    It is empty if any entry is stored as a reference or in pieces, since those need further queries.
+    """
+    found = _own_rows(tx, session_id, generation, length, start)
+
+    def entries() -> tuple[Entry, ...]:
+        whole = [row for row in found.rows() if not row["pieces"]]
+        return _as_entries(whole) if len(whole) == length - start else ()
+
+    return entries
+
+
+def _own_rows(tx: Tx, session_id: str, generation: int, length: int, start: int) -> Result:
+    return tx.run(
         """SELECT position, role, fragment, tokens, pieces FROM entries
            WHERE session_id = :session_id AND generation = :generation
                AND position >= :start AND position < :length""",
@@ -43,10 +67,9 @@ def read(tx: Tx, session_id: str, generation: int, length: int, start: int = 0) 
         start=start,
         length=length,
     )
-    if len(rows) < length - start:
-        spans = lists.referred(tx, session_id, generation, start, length)
-        rows += lists.rows_of(tx, ENTRIES, spans, _SHARED)
-    rows = pieces.put_back(tx, rows, "fragment")
+
+
+def _as_entries(rows: list[Row]) -> tuple[Entry, ...]:
     rows.sort(key=itemgetter("position"))
     return tuple([Entry(_ROLES[row["role"]], row["fragment"], row["tokens"]) for row in rows])
 

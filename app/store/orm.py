@@ -47,16 +47,22 @@ NOW = _Now()
 class Orm:
     """Each method runs its statement at once. `Database` alone commits and rolls back."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, flush: Callable[[], None]) -> None:
+        """`flush` sends the plain statements that wait, which must run before any of these."""
         # This sends nothing. It keeps SQLAlchemy from ending the transaction, as it would one of its own.
         connection.begin()
-        self._connection = connection
+        self._open, self._flush = connection, flush
         self._sqlite = connection.dialect.name == "sqlite"
+
+    @property
+    def _connection(self) -> Connection:
+        self._flush()
+        return self._open
 
     @cached_property
     def _session(self) -> Session:
         """Made on first use, since only `all` needs one."""
-        return Session(self._connection, autoflush=False)
+        return Session(self._open, autoflush=False)
 
     @overload
     def all(self, query: SelectOfScalar[T]) -> list[T]: ...
@@ -64,6 +70,7 @@ class Orm:
     def all(self, query: Select[*Ts]) -> list[tuple[*Ts]]: ...
     def all(self, query: Any) -> list[Any]:
         """Return the model instances, values or tuples that the query selects."""
+        self._flush()
         try:
             return list(self._session.exec(query))
         finally:

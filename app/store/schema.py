@@ -8,7 +8,6 @@ from sqlalchemy import Connection, Engine, inspect
 from sqlmodel import delete, insert, select
 
 from app.errors import StartupError
-from app.store.engines import begin
 from app.store.tables import CounterRow
 
 logger = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ def _lock(connection: Connection) -> None:
         connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return
-    begin(connection.connection)
+    connection.exec_driver_sql("BEGIN")
     connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
     connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")

@@ -1,5 +1,7 @@
 """A session's queue and lease. Expiry is judged by the database's clock, never a replica's."""
 
+from collections.abc import Callable
+
 from sqlmodel import col, delete, select, tuple_, update
 
 from app.errors import NotFound
@@ -9,6 +11,7 @@ from app.store.tables import HoldRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
 from app.values.epochs import Head
+from app.values.messages import Entry
 from app.values.sessions import Session
 
 _WITH_EXPIRED = select(HoldRow.session_id).where(col(HoldRow.expires_at) < NOW).distinct()
@@ -23,6 +26,8 @@ class SessionSnapshot(Value):
     tickets: int
     newest_epoch: int
     head: Head
+    tail: Callable[[], tuple[Entry, ...]] = tuple
+    """Returns the end of the log, if the claim brought what this replica's cache lacks."""
 
 
 _HEAD = ", ".join(

@@ -57,13 +57,13 @@ def insert(tx: Tx, session: Session) -> bool:
             **msgspec.structs.asdict(session)
             | _state_columns(session.state)
             | {"metadata": dumps_text(session.metadata), "lineage_bucket": bucket(session.lineage)},
-        )
+        ).count()
     )
 
 
 def save(tx: Tx, session: Session, fence: int) -> int | None:
     """Store the state and return the count of unread notices, or None if the lease or revision changed."""
-    unread: int | None = tx.value(
+    saved = tx.run(
         """UPDATE sessions SET state = :state, version = :version, epoch = :epoch, tokens = :tokens,
                noted = :noted, revision = :revision, updated_at = :updated_at
            WHERE id = :id AND fence = :fence AND revision = :revision - 1 RETURNING unread""",
@@ -73,6 +73,7 @@ def save(tx: Tx, session: Session, fence: int) -> int | None:
         updated_at=session.updated_at,
         **_state_columns(session.state),
     )
+    unread: int | None = tx.assume(0, saved.value)
     return unread
 
 

@@ -100,7 +100,7 @@ def reserve(tx: Tx, account_ids: Sequence[str], usd: float, if_lost: LedgerEntry
 
 def end_reservation(tx: Tx, key: int) -> bool:
     """Delete a call's reservation, and return whether it still had one."""
-    return tx.run("DELETE FROM reservations WHERE call_key = :key", key=key) > 0
+    return tx.run("DELETE FROM reservations WHERE call_key = :key", key=key).count() > 0
 
 
 def renew(tx: Tx, keys: list[int], seconds: float) -> None:

@@ -7,18 +7,52 @@
 
 Plain SQL has `:name` parameters and two spellings that are translated: `NOW()` is the database's clock in
 seconds, and `IN :names` takes a list.
+
+Statements run in the order in which they are given. On PostgreSQL, plain ones wait until a result is needed,
+and then travel together: see `pipeline.py`.
 """
 
 import functools
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, PoolProxiedConnection
 
 from app.store.orm import CLOCKS, Orm
 from app.store.orm import Row as Row
 from app.values.base import dumps_text
+
+T = TypeVar("T")
+Outcome = tuple[int, Sequence[str], list[tuple[Any, ...]]]
+"""The number of rows that a statement changed, and the names of the columns and the rows that it returned."""
+
+
+class WrongAssumption(Exception):
+    """A transaction went on with a result that it did not get, so it must be run again without trust."""
+
+
+class Result:
+    """What a statement came to. Asking for it sends the statement, if that is still waiting."""
+
+    def __init__(self, outcome: Callable[[], Outcome]) -> None:
+        self.outcome = outcome
+
+    def count(self) -> int:
+        """Return the number of rows changed."""
+        return self.outcome()[0]
+
+    def rows(self) -> list[Row]:
+        _, names, rows = self.outcome()
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def values(self) -> list[Any]:
+        """Return each row's value, for a query of one column."""
+        return [value for (value,) in self.outcome()[2]]
+
+    def value(self) -> Any:
+        """Return the first row's value, or None."""
+        return next(iter(self.values()), None)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,54 +61,64 @@ def _for_sqlite(sql: str) -> str:
     return re.sub(r"\bIN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
 
 
-@functools.lru_cache(maxsize=1024)
-def _for_postgresql(sql: str) -> str:
-    sql = sql.replace("NOW()", CLOCKS["postgresql"]).replace("%", "%%")
-    return re.sub(r":(\w+)", r"%(\1)s", re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql))
-
-
 class Tx:
+    """A transaction on SQLite, where each statement runs at once. PostgreSQL's is a subclass."""
+
+    sqlite = True
+
     def __init__(self, engine: Engine, pooled: PoolProxiedConnection) -> None:
-        self.sqlite = engine.dialect.name == "sqlite"
         self._engine, self._pooled = engine, pooled
-        self._cursor: Any = pooled.cursor()
-        self._translate = _for_sqlite if self.sqlite else _for_postgresql
+        self._connection: Any = pooled.driver_connection
 
     @functools.cached_property
     def orm(self) -> Orm:
         """The runner of built statements. Made on first use, it costs the hot path nothing."""
-        return Orm(Connection(self._engine, self._pooled))
+        return Orm(Connection(self._engine, self._pooled), self.flush)
 
-    def _execute(self, sql: str, parameters: dict[str, Any]) -> Any:
-        if self.sqlite and "IN :" in sql:
+    def run(self, sql: str, /, **parameters: Any) -> Result:
+        if "IN :" in sql:
             parameters = {k: dumps_text(v) if isinstance(v, list) else v for k, v in parameters.items()}
-        return self._cursor.execute(self._translate(sql), parameters)
+        cursor = self._connection.execute(_for_sqlite(sql), parameters)
+        rows = cursor.fetchall()
+        return Result(lambda: (cursor.rowcount, [column[0] for column in cursor.description or ()], rows))
 
-    def run(self, sql: str, /, **parameters: Any) -> int:
-        """Run a statement and return the number of rows changed."""
-        return int(self._execute(sql, parameters).rowcount)
+    def run_many(self, sql: str, rows: Iterable[Row]) -> Result:
+        """Run a statement that returns nothing, once for each row of parameters."""
+        count = self._connection.executemany(_for_sqlite(sql), rows).rowcount
+        return Result(lambda: (count, (), []))
 
-    def run_many(self, sql: str, rows: Iterable[dict[str, Any]]) -> int:
-        """Run a statement once for each row of parameters, and return the number of rows changed."""
-        if self.sqlite:
-            return int(self._cursor.executemany(self._translate(sql), rows).rowcount)
-        # psycopg's `executemany` opens a pipeline, in which a frozen replica would keep its locks.
-        return sum(self._execute(sql, row).rowcount for row in rows)
+    def assume(self, usual: T, actual: Callable[[], T]) -> T:
+        """Return the `actual` part of a result, such as its count, which is nearly always `usual`.
+
+        PostgreSQL's transaction does not wait for it, and is run again if it turns out otherwise.
+        """
+        return actual()
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
-        cursor = self._execute(sql, parameters)
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        return self.run(sql, **parameters).rows()
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
-        rows = self.all(sql, **parameters)
-        return rows[0] if rows else None
+        return next(iter(self.run(sql, **parameters).rows()), None)
 
     def values(self, sql: str, /, **parameters: Any) -> list[Any]:
-        """Return each row's value, for a query of one column."""
-        return [value for (value,) in self._execute(sql, parameters).fetchall()]
+        return self.run(sql, **parameters).values()
 
     def value(self, sql: str, /, **parameters: Any) -> Any:
-        """Return the first row's value, or None."""
-        values = self.values(sql, **parameters)
-        return values[0] if values else None
+        return self.run(sql, **parameters).value()
+
+    def flush(self) -> None:
+        """Send the statements that wait."""
+
+    # The rest is for `Database` alone.
+
+    def begin(self, *, reads: bool) -> None:
+        self._connection.execute("BEGIN")
+
+    def prepare_commit(self) -> None:
+        """Do all that may be repeated if it fails. A commit that was cut off may not be."""
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def rollback(self) -> None:
+        self._connection.rollback()

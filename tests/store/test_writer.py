@@ -54,7 +54,7 @@ def test_checkpoints_run_on_the_thread_that_commits(world):
 
     database = world.services.database
     event.listen(database.engine, "checkout", lambda connection, *_: connection.set_trace_callback(note))
-    world.run(database.write(lambda tx: tx._cursor.connection.set_trace_callback(note)))
+    world.run(database.write(lambda tx: tx._connection.set_trace_callback(note)))
     ok(world.http.delete(f"/sessions/{session}"), 204)
     assert threads == {"sqlite-writer"}
 
@@ -69,7 +69,7 @@ def test_a_users_erasure_reaches_the_files_without_stopping_the_writer_each_time
 
     monkeypatch.setattr("app.store.writer._SCRUB_EVERY_SECONDS", 600)
     world.run(
-        world.services.database.write(lambda tx: tx._cursor.connection.set_trace_callback(statements.append))
+        world.services.database.write(lambda tx: tx._connection.set_trace_callback(statements.append))
     )
     for session in others:
         ok(world.http.delete(f"/sessions/{session}", headers=ann), 204)

@@ -145,8 +145,8 @@ class Replica:
     def sql(self, statement, **parameters):
         def work(tx):
             returns = statement.lstrip().upper().startswith("SELECT") or "RETURNING" in statement
-            cursor = tx._execute(statement, parameters)
-            return cursor.fetchall() if returns else cursor.rowcount
+            count, _, rows = tx.run(statement, **parameters).outcome()
+            return rows if returns else count
 
         return self.run(self.services.database.write(work))
 

@@ -29,6 +29,8 @@ from app.values.sessions import Session, Setup, State
 logger = logging.getLogger(__name__)
 
 _ENTRY_OVERHEAD = 120
+_LONGEST_TAIL = 64
+"""A longer tail is read after the claim, so that the session's row is not locked meanwhile."""
 
 
 class Conversation(Value):
@@ -118,6 +120,10 @@ class Conversations:
         self._lookups = metrics.lookups
         self._warm: LRUCache[str, _Warm] = LRUCache(warm_bytes, _Warm.size)
 
+    def cached_state(self, session_id: str) -> State | None:
+        warm = self._warm.get(session_id)
+        return None if warm is None else warm.state
+
     async def load(self, snapshot: SessionSnapshot) -> Conversation:
         session = snapshot.session
         warm = self._warm.get(session.id)
@@ -127,7 +133,9 @@ class Conversations:
             self._lookups.labels(session.profile, "miss").inc()
             held = warm and warm.revision
             logger.debug("warm cache miss: held revision %s, stored revision %d", held, session.revision)
-            warm = await self._database.read(lambda tx: _caught_up(tx, session, warm) or _read(tx, session))
+            warm = _caught_up(session, warm, snapshot.tail()) or await self._database.read(
+                lambda tx: _read_missing(tx, session, warm)
+            )
             self._keep(session.id, warm)
         return await self._with_versions(snapshot, warm)
 
@@ -262,21 +270,40 @@ def _size(entries: Sequence[Entry]) -> int:
     return sum([len(entry.fragment) for entry in entries]) + _ENTRY_OVERHEAD * len(entries)
 
 
-def _caught_up(tx: Tx, session: Session, held: _Warm | None) -> _Warm | None:
+def with_tail(tx: Tx, snapshot: SessionSnapshot, cached: State | None) -> SessionSnapshot:
+    """Ask for the entries that another replica has added to the cached log, if they are few."""
+    session, state = snapshot.session, snapshot.session.state
+    if cached is None or not 0 < state.length - cached.length <= _LONGEST_TAIL or not _extends(state, cached):
+        return snapshot
+    return snapshot.replace(tail=log.tail(tx, session.id, state.generation, state.length, cached.length))
+
+
+def _extends(state: State, cached: State) -> bool:
+    """Return whether the stored log may be the cached one with entries added."""
+    return (
+        state.baseline is not None
+        and cached.length <= state.baseline.length <= state.length
+        and (cached.setup, cached.prefix, cached.generation) == (state.setup, state.prefix, state.generation)
+    )
+
+
+def _read_missing(tx: Tx, session: Session, held: _Warm | None) -> _Warm:
+    state = session.state
+    if held is None or not _extends(state, held.state):
+        return _read(tx, session)
+    added = log.read(tx, session.id, state.generation, state.length, start=len(held.log))
+    return _caught_up(session, held, added) or _read(tx, session)
+
+
+def _caught_up(session: Session, held: _Warm | None, added: tuple[Entry, ...]) -> _Warm | None:
     """Return the cached log plus another replica's new turns, if the last request's digest confirms it."""
     state, baseline = session.state, session.state.baseline
-    if held is None or baseline is None or not len(held.log) <= baseline.length <= state.length:
+    if held is None or baseline is None or not _extends(state, held.state):
         return None
-    if (held.state.setup, held.state.prefix, held.state.generation) != (
-        state.setup,
-        state.prefix,
-        state.generation,
-    ):
+    if len(entries := held.log + added) != state.length:
         return None
-    added = log.read(tx, session.id, state.generation, state.length, start=len(held.log))
-    entries = held.log + added
     sent = b",".join([entry.fragment for entry in entries[: baseline.length]])
-    if len(entries) != state.length or xxh3_64_hexdigest(sent) != baseline.fingerprint.messages:
+    if xxh3_64_hexdigest(sent) != baseline.fingerprint.messages:
         return None
     return held.replace(
         revision=session.revision, state=state, log=entries, log_bytes=held.log_bytes + _size(added)

@@ -1,13 +1,14 @@
 """Step 1 of a turn: one transaction that records it and gives it a place in its session's queue."""
 
 from app.errors import Conflict, Invalid
+from app.services.conversation.conversations import with_tail
 from app.services.runtime.leases import Leases, QueuePosition
 from app.services.runtime.rates import Rates
 from app.services.turns import unanswered
 from app.services.turns.request import Idempotency, TurnRequest
 from app.store import turns
 from app.store.tx import Tx
-from app.values.sessions import Caller
+from app.values.sessions import Caller, State
 from app.values.turns import Status, Turn
 
 
@@ -19,9 +20,18 @@ class Repeated(Exception):
 
 
 def claim(
-    tx: Tx, leases: Leases, rates: Rates, turn: Turn, caller: Caller, request: TurnRequest
+    tx: Tx,
+    leases: Leases,
+    rates: Rates,
+    turn: Turn,
+    caller: Caller,
+    request: TurnRequest,
+    cached: State | None,
 ) -> tuple[Turn, QueuePosition, list[str]]:
-    """Record and queue the turn. Returns it, its place in the queue, and the turns that it interrupted."""
+    """Record and queue the turn. Returns it, its place in the queue, and the turns that it interrupted.
+
+    `cached` is the session's state in this replica's cache. The position brings what that log lacks.
+    """
     position = leases.arrive(tx, turn.id, turn.session_id, caller.tenant)
     position.snapshot.session.require_native()
     owner, idempotency = position.snapshot.session.tenant, request.idempotency
@@ -49,7 +59,7 @@ def claim(
         turn = turn.replace(input=request.input.replace(interrupts=(*carried, *interrupted)))
     key, digest = (idempotency.key, idempotency.digest) if idempotency else (None, None)
     turns.insert(tx, turn, position.snapshot.tickets, owner, key, digest)
-    return turn, position, interrupted
+    return turn, position.replace(snapshot=with_tail(tx, position.snapshot, cached)), interrupted
 
 
 def earlier_turn(tx: Tx, tenant: str, idempotency: Idempotency) -> Turn | None:

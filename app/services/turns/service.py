@@ -124,11 +124,12 @@ class Turns:
         stopwatch = Stopwatch()
         logs.session_id.set(turn.session_id)
         logs.turn_id.set(turn.id)
+        cached = self._steps.conversations.cached_state(turn.session_id)
 
         def claim(tx: Tx) -> tuple[Turn, QueuePosition, list[str]]:
             if create is not None:
                 create(tx)
-            return claims.claim(tx, self._leases, self._steps.rates, turn, caller, request)
+            return claims.claim(tx, self._leases, self._steps.rates, turn, caller, request, cached)
 
         try:
             turn, position, interrupted = await self._database.write(claim)

@@ -47,7 +47,7 @@ def append(tx: Tx, session_id: str, generation: int, rows: Sequence[Row]) -> Non
         write(tx, session_id, generation, rows)
         return
     checked = [row | owner | {"as_is": table.size(row) < _WORTH_SHARING} for row in rows]
-    if tx.run_many(_insert(table), checked) < len(rows):
+    if tx.assume(len(rows), tx.run_many(_insert(table), checked).count) < len(rows):
         written = set(_own_places(tx, session_id, generation, rows[0][table.place], END))
         write(tx, session_id, generation, [row for row in rows if row[table.place] not in written])
 
