@@ -52,7 +52,6 @@ Seconds = Annotated[float, Field(gt=0, le=3650 * 86400, allow_inf_nan=False), Be
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(checks.name)]
 Variable = Annotated[str, AfterValidator(checks.variable)]
-SharedVariable = Annotated[str, AfterValidator(checks.shared_variable)]
 Argument = Annotated[str, AfterValidator(checks.argument)]
 BaseUrl = Annotated[str, AfterValidator(checks.base_url)]
 SecureUrl = Annotated[str, AfterValidator(checks.secure_url)]
@@ -90,7 +89,11 @@ class Kind(StrEnum):
 
 
 _CLOUD_VARIABLES = {
-    Kind.BEDROCK: ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY"),
+    Kind.BEDROCK: (
+        *("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        *("AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    ),
     Kind.VERTEX: ("GOOGLE_APPLICATION_CREDENTIALS",),
 }
 """The variables in which each cloud finds the service's credentials, if the profile names none."""
@@ -214,9 +217,9 @@ class McpConfig(Section):
     command: tuple[Argument, ...] = ()
     url: Annotated[str, AfterValidator(checks.http_url)] | None = None
     env: dict[Variable, Argument] = {}
-    pass_env: tuple[SharedVariable, ...] = ()
+    pass_env: tuple[Variable, ...] = ()
     """Variables of the service's environment that the child process gets."""
-    token_env: SharedVariable | None = None
+    token_env: Variable | None = None
     """The variable that holds a bearer token for `url`."""
     timeout: Seconds = 60
     tools: tuple[str, ...] | None = None

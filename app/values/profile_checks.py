@@ -10,7 +10,6 @@ from app.values.addresses import is_loopback
 _ASSEMBLED_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
 _TRANSPORT_HEADERS = ("connection", "content-length", "content-type", "host", "transfer-encoding")
 _CREDENTIAL_HEADERS = ("api-key", "authorization", "cookie", "proxy-authorization", "x-api-key")
-_PROVIDER_KEYS = ("ANTHROPIC_API_KEY", "DEEPSEEK_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY")
 NOT_FOR_SERVERS = "cannot hand a provider's or the service's key to an MCP server; give it a key of its own"
 
 
@@ -23,12 +22,6 @@ def name(value: str) -> str:
 def variable(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
         raise ValueError("must be the name of an environment variable, such as MY_KEY, and not its value")
-    return value
-
-
-def shared_variable(value: str) -> str:
-    if variable(value) in _PROVIDER_KEYS or value.startswith("WARMPREFIX_"):
-        raise ValueError(NOT_FOR_SERVERS)
     return value
 
 

@@ -94,6 +94,7 @@ def test_a_setting_that_cannot_work_is_named(warmprefix, world):
         (f'{bedrock}base_url = "http://gateway.invalid"', "needs an https base_url"),
         (f'{bedrock}{local}api_key_env = "UNSET_KEY"', "UNSET_KEY is not set"),
         (f'{bedrock}[mcp.aws]\ncommand = ["true"]\npass_env = ["AWS_SECRET_ACCESS_KEY"]', "a key of its own"),
+        (f'{bedrock}[mcp.a]\ncommand = ["true"]\npass_env = ["AWS_WEB_IDENTITY_TOKEN_FILE"]', "of its own"),
     ):
         world.write("profile.toml", f"[provider]\n{provider}")
         assert advice in warmprefix("check").error

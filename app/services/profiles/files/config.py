@@ -13,11 +13,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from app.errors import Invalid
-from app.providers import default_model, traits, wire_for
+from app.providers import default_model, host_for, traits, wire_for
 from app.services.profiles.files.text import FileError
 from app.values.json_access import member
 from app.values.prefix import Choices
-from app.values.profile import BUILT_IN_TOOLSETS, CacheConfig, ProfileConfig, ProviderConfig, Section
+from app.values.profile import BUILT_IN_TOOLSETS, CacheConfig, Kind, ProfileConfig, ProviderConfig, Section
+from app.values.profile_checks import NOT_FOR_SERVERS
 
 Key = tuple[str, ...]
 
@@ -75,6 +76,7 @@ def parse_config(text: str, known_toolsets: Collection[str]) -> ProfileConfig:
     for name, tool in config.client_tools.items():
         _check_schema(text, ("client_tools", name, "parameters"), tool.parameters)
 
+    _check_shared_variables(text, config)
     _check_extra(text, config.provider, config.model, config.cache, ())
     if (fallback := config.fallback) is not None:
         provider, own_kind = fallback.provider, config.provider and config.provider.kind
@@ -97,6 +99,19 @@ def _check_schema(text: str, key: Key, schema: dict[str, Any]) -> None:
         raise _key_error(text, place, f"is not valid in a JSON Schema: {error.message[:200]}.") from None
     except RecursionError:
         raise _key_error(text, key, "is nested too deeply.") from None
+
+
+def _check_shared_variables(text: str, config: ProfileConfig) -> None:
+    """Refuse to give an MCP server one of the service's own variables, or any provider's usual key.
+
+    Only files are checked, so that a stored version still opens after a release has added a provider.
+    """
+    keys = {host_for(kind).key_variable for kind in Kind}
+    for name, server in config.mcp.items():
+        for variable in filter(None, (*server.pass_env, server.token_env)):
+            if variable in keys or variable.startswith("WARMPREFIX_"):
+                key = ("mcp", name, "pass_env" if server.command else "token_env")
+                raise _key_error(text, key, f"{NOT_FOR_SERVERS}.")
 
 
 def _check_extra(

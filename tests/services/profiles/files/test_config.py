@@ -5,6 +5,7 @@ import pytest
 
 from app.errors import BrokenProfile
 from app.services.profiles.files.reader import read_profile
+from app.store.profiles import stored_config
 from app.values import profile
 from app.values.profile import ProfileConfig
 
@@ -58,6 +59,9 @@ def config(home, text, *known):
         ('[mcp.a]\nurl = "http://h"\ncommand = ["x"]', 1, "exactly one of command and url"),
         ('[mcp.a]\ncommand = "python x.py"', 2, "must be a list"),
         ('[mcp.a]\ncommand = ["x"]\npass_env = ["OPENAI_API_KEY"]', 3, "a key of its own"),
+        ('[mcp.a]\ncommand = ["x"]\npass_env = ["AWS_BEARER_TOKEN_BEDROCK"]', 3, "a key of its own"),
+        ('[mcp.a]\nurl = "http://h"\ntoken_env = "AWS_BEARER_TOKEN_BEDROCK"', 3, "a key of its own"),
+        ('[mcp.a]\nurl = "http://h"\ntoken_env = "WARMPREFIX_API_KEYS"', 3, "a key of its own"),
         (PROVIDER + 'api_key_env = "K"\n[mcp.a]\ncommand = ["x"]\npass_env = ["K"]', 4, "a key of its own"),
         ('[mcp.client]\ncommand = ["x"]', 1, "built-in"),
         ('[mcp.skill_view]\ncommand = ["x"]', 1, "built-in"),
@@ -69,6 +73,11 @@ def test_a_mistake_is_named_with_its_line_and_without_secrets(tmp_path, text, li
         config(tmp_path, text)
     assert caught.value.members == {"file": "profiles/p/profile.toml", "line": line}
     assert "SECRET" not in caught.value.detail
+
+
+def test_a_version_that_was_stored_before_a_provider_was_added_still_opens():
+    stored = {"mcp": {"a": {"command": ["x"], "pass_env": ["AWS_BEARER_TOKEN_BEDROCK"]}}}
+    assert stored_config(stored).mcp["a"].pass_env == ("AWS_BEARER_TOKEN_BEDROCK",)
 
 
 def test_toolsets_may_come_from_servers_and_plugins(tmp_path):
