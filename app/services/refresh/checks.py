@@ -3,13 +3,15 @@
 from operator import attrgetter
 
 from app.errors import BrokenProfile, Conflict, Invalid
+from app.providers import geography
 from app.services.model_calls.targets import Targets
 from app.services.prefix.compaction import threshold
+from app.services.refresh.reach import left_geography
 from app.store import epochs
 from app.store.tx import Tx
 from app.values.epochs import Epoch, Mode
 from app.values.messages import text_tokens
-from app.values.profile import ProfileConfig, ProfileFiles, Version
+from app.values.profile import Kind, ProfileConfig, ProfileFiles, Version
 from app.values.rollouts import Preview, RefreshRequest
 
 
@@ -46,6 +48,18 @@ async def check_fits(targets: Targets, version: Version) -> None:
             "prompt_too_large",
             f"The prompt alone takes about {size} tokens, and a history is compacted at {limit}, so "
             "every turn would fail. Shorten it, or raise context_window or the compaction threshold.",
+        )
+
+
+def check_geography(targets: Targets, in_force: ProfileConfig, restored: ProfileConfig) -> None:
+    """Refuse a stored version whose model lets Bedrock process requests where the profile no longer does."""
+    provider, model = targets.provider(in_force), targets.model(in_force)
+    is_confined = provider.kind is Kind.BEDROCK and geography(provider, model) != "global"
+    if is_confined and left_geography(in_force, restored, targets):
+        raise Conflict(
+            "leaves_geography",
+            f"That version's model, {targets.model(restored)}, could be processed outside the geography of "
+            f"{model}. If that is meant, name it in the profile's files, and refresh.",
         )
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from app.errors import BrokenProfile, NotFound
 from app.services.core import Core
+from app.services.model_calls.targets import Targets
 from app.services.profiles import publishing
 from app.services.profiles.sources import Reading
 from app.services.refresh import checks
@@ -46,13 +47,15 @@ async def choose(core: Core, profile: str, name: str | None, *, one_session: boo
     return Choice(await core.profiles.version(profile, name))
 
 
-def settings_for(tx: Tx, head: Head | None, choice: Choice) -> Version:
+def settings_for(tx: Tx, targets: Targets, head: Head | None, choice: Choice) -> Version:
     """Return the chosen version with its addresses, guards and budgets: the files', or those in force."""
     version = choice.version
     if choice.reading or head is None:
         return version
     in_force = profiles.get_version(tx, version.profile, head.settings_of(version.id))
-    return publishing.combined(tx, version, in_force)
+    restored = publishing.combined(tx, version, in_force)
+    checks.check_geography(targets, in_force.config, restored.config)
+    return restored
 
 
 def _of_files(reading: Reading) -> Choice:

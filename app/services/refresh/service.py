@@ -116,7 +116,7 @@ class Refreshes:
         def draft(tx: Tx) -> tuple[Epoch, Version]:
             head = profiles.head(tx, profile)
             epoch = complete(tx, head, asked)
-            settings = choices.settings_for(tx, head, choice)
+            settings = choices.settings_for(tx, core.targets, head, choice)
             kept = changes.differing_settings(version.config, settings.config)
             return epoch.replace(kept_settings=kept), settings
 

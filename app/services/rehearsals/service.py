@@ -47,7 +47,7 @@ class Rehearsals:
         core, profile = self._core, request.profile or DEFAULT
         choice = await choices.choose(core, profile, request.version)
         settings = await core.database.read(
-            lambda tx: choices.settings_for(tx, profiles.head(tx, profile), choice)
+            lambda tx: choices.settings_for(tx, core.targets, profiles.head(tx, profile), choice)
         )
         version, tried = choice.version, Tried(choice.version, settings)
         await checks.check_fits(core.targets, version)

@@ -85,6 +85,33 @@ def test_a_push_cannot_change_where_requests_go_or_what_guards_them(world, bedro
     ok(push(f'models = ["us.{SONNET}", "{HAIKU}"]\n{good.replace(SONNET, HAIKU)}'))
 
 
+def test_an_earlier_version_cannot_bring_back_a_geography_that_the_profile_has_left(world, bedrock):
+    def refresh_to(prefix, **request):
+        bedrock.profile(model=f"{prefix}.{SONNET}", region="eu-west-1")
+        return ok(world.http.post("/refresh", json={"mode": "next_turn", **request}))
+
+    def is_in_europe():
+        world.turn(world.session(), "Hello.")
+        return f"/model/eu.{SONNET}/" in bedrock.requests[-1].target
+
+    first = refresh_to("global")
+    tried = refresh_to("eu", percent=10)
+    ok(world.http.post(f"/refresh/{tried['epoch']}/rollback"))  # the stable version never stopped serving
+
+    moved = refresh_to("eu")
+    for refused in (
+        world.http.post(f"/refresh/{moved['epoch']}/rollback"),
+        world.http.post("/refresh", json={"version": first["version"]}),
+        world.http.post("/refresh", json={"version": first["version"], "session_id": world.session()}),
+    ):
+        assert ok(refused, 409)["code"] == "leaves_geography"
+    assert is_in_europe()
+
+    mistake = refresh_to("global")
+    ok(world.http.post(f"/refresh/{mistake['epoch']}/rollback"))
+    assert is_in_europe()
+
+
 def test_a_push_may_still_set_the_headers_and_models_of_another_kind(world):
     world.profile()
     world.session()
