@@ -100,12 +100,16 @@ class IdleSessions:
         if await core.prefixes.shows_erased(conversation):
             return Skip.WILL_BREAK
         # Tool results and approvals are no boundary, so they will read the cache whatever is pending.
-        if not state.awaits_client and await self._is_due_a_rebuild(conversation):
+        if not state.awaits_client and await self._is_due_other_text(conversation):
             return Skip.WILL_BREAK
         has_moved = baseline.endpoint not in (await core.targets.of(conversation)).endpoints
         return Skip.WILL_BREAK if has_moved else None
 
-    async def _is_due_a_rebuild(self, conversation: Conversation) -> bool:
+    async def _is_due_other_text(self, conversation: Conversation) -> bool:
+        """Whether the next turn must take other instructions or another version.
+
+        `Boundaries.will_change` also counts a rebuild of the same version, which usually keeps the cache.
+        """
         if instructions.timing(conversation.setup, free=False) is not None:
             return True
         pending = await self._core.boundaries.pending(conversation)

@@ -96,8 +96,8 @@ class Boundaries:
             boundary_kind = BoundaryKind.TURN
         elif (shortened := await self._with_idle_summary(stored)) is not None:
             conversation, boundary_kind = shortened, BoundaryKind.TURN
-        elif boundary_kind is BoundaryKind.TURN:
-            conversation = await self._compact_if_due(lease, stored, incoming)
+        elif boundary_kind is BoundaryKind.TURN and await self.will_compact(stored, incoming):
+            conversation = await self._try_to_compact(lease, stored)
         return await self._cross(lease, stored, conversation, setup_change, boundary_kind)
 
     async def will_change(self, stored: Conversation, setup_change: SetupChange) -> bool:
@@ -108,6 +108,17 @@ class Boundaries:
         pending = await self.pending(stored)
         decided = plan(situation, pending if pending and pending.needs_rebuild else None, self.clock())
         return bool(decided.declared) or situation.tools_differ
+
+    async def will_compact(self, stored: Conversation, incoming: int) -> bool:
+        """Return whether a turn with an input of so many tokens would begin with a compaction."""
+        if stored.prefix is None:
+            return False
+        try:
+            target = await self.targets.of(stored)
+            compaction.check_fits(stored, target, incoming)
+        except Problem:  # no compaction can help, but a pending refresh or another model may
+            return False
+        return compaction.is_due(stored, target, incoming)
 
     async def compact(
         self,
@@ -212,16 +223,9 @@ class Boundaries:
             return None
         return self.compactor.use_idle_summary(stored, await self.targets.of(stored), summary)
 
-    async def _compact_if_due(self, lease: Lease, stored: Conversation, incoming: int) -> Conversation:
+    async def _try_to_compact(self, lease: Lease, stored: Conversation) -> Conversation:
         try:
-            target = await self.targets.of(stored)
-            compaction.check_fits(stored, target, incoming)
-        except Problem:  # no compaction can help, but a pending refresh or another model may
-            return stored
-        if not compaction.is_due(stored, target, incoming):
-            return stored
-        try:
-            return await self.compactor.compact(lease, stored, target)
+            return await self.compactor.compact(lease, stored, await self.targets.of(stored))
         except (compaction.NothingToCompact, compaction.SummaryFailed) as problem:
             logger.warning("session %s was not compacted (%s)", stored.session.id, problem.code)
             return stored.with_state(compact_after=len(stored.log) + _RETRY_COMPACTION_AFTER)

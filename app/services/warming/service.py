@@ -29,7 +29,7 @@ from app.values.sessions import Caller, Session
 from app.values.turns import LedgerEntry
 from app.values.warming import Reason
 
-_PATIENCE = 60
+_GIVE_WAY_SECONDS = 60
 """After so many seconds, a warming gives way to any request that waits for it."""
 _WATCH_SECONDS = 0.25
 
@@ -117,7 +117,7 @@ class Warmings:
             target = await core.targets.of(stored)
             if reason := rules.obstacle(stored, target):
                 return reason
-            compacts = compaction.is_due(stored, target, coming.input_tokens)
+            compacts = await core.boundaries.will_compact(stored, coming.input_tokens)
             if not compacts and rules.is_warm(stored, target, now):
                 return Reason.ALREADY_WARM
         refreshes = rebuilds and await core.boundaries.pending(stored) is not None
@@ -165,16 +165,10 @@ class Warmings:
         core = self._core
         cold, _ = await core.boundaries.cache_outlook(stored)
         begun = await core.conversations.save(lease, stored, rules.begun(stored, core.clock(), cold=cold))
-        if not rules.changes(begun, coming.setup_change) or not await self._compacts(begun, coming):
-            return begun
         size, kind = coming.input_tokens, BoundaryKind.TURN
-        return (await core.boundaries.before_turn(lease, begun, SetupChange(), size, kind)).conversation
-
-    async def _compacts(self, stored: Conversation, coming: NextTurn) -> bool:
-        with suppress(Problem):  # its provider is gone, and only a refresh can help
-            if stored.prefix is not None:
-                return compaction.is_due(stored, await self._core.targets.of(stored), coming.input_tokens)
-        return False
+        if rules.changes(begun, coming.setup_change) and await core.boundaries.will_compact(begun, size):
+            return (await core.boundaries.before_turn(lease, begun, SetupChange(), size, kind)).conversation
+        return begun
 
     async def _send_if_worth_it(self, lease: Lease, crossed: Conversation) -> Settled | Reason:
         target = await self._core.targets.of(crossed)
@@ -204,7 +198,7 @@ class Warmings:
 
     async def _give_way(self, lease: Lease) -> None:
         core = self._core
-        deadline = core.clock() + _PATIENCE
+        deadline = core.clock() + _GIVE_WAY_SECONDS
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with suppress(StoreUnavailable):
