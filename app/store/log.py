@@ -7,7 +7,7 @@ from sqlmodel import select
 
 from app.store.sharing import lists, pieces
 from app.store.sharing.spans import ENTRIES
-from app.store.sharing.trees import digest_of
+from app.store.sharing.trees import digest_of_entry
 from app.store.tables import EntryRow
 from app.store.tx import Result, Row, Tx
 from app.values.messages import Entry, Role
@@ -81,7 +81,7 @@ def _as_rows(entries: Sequence[Entry], start: int) -> list[Row]:
             "role": entry.role.value,
             "tokens": entry.tokens,
             "fragment": entry.fragment,
-            "digest": digest_of(b"%b %d %b" % (entry.role.encode(), entry.tokens, entry.fragment)),
+            "digest": digest_of_entry(entry),
             "long": _long_stretches(entry.fragment),
             "pieces": None,
         }

@@ -280,6 +280,11 @@ class MessageRow(Table, table=True):
     """The bytes of its inline attachments, one after another."""
     pieces: str | None = column(str)
     """The pieces that were taken out of `attached`."""
+    entry: str | None = column(str)
+    """The digest of the entry that has the message's text, if that was taken out of `said`."""
+    text_start: int | None = column(int)
+    text_size: int | None = column(int)
+    """This and `text_start` locate the text in that entry's fragment, in bytes."""
 
 
 class PieceRow(Table, table=True):

@@ -8,17 +8,17 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, Select, bindparam
-from sqlmodel import col, func, select, update
+from sqlmodel import col, select, update
 
 from app.store.orm import Query
-from app.store.sharing import lists, pieces
+from app.store.sharing import lists, pieces, texts
 from app.store.sharing.spans import END, MESSAGES, TRANSCRIPT
 from app.store.sharing.trees import digest_of
 from app.store.tables import MessageRow, ShareRow
 from app.store.tx import Row, Tx
 from app.values import pages
 from app.values.base import dumps
-from app.values.messages import Role
+from app.values.messages import Entry, Role
 from app.values.sessions import TranscriptMessage, TranscriptRow
 from app.values.turns import Turn
 
@@ -37,14 +37,20 @@ def _own_rows(*columns: Any) -> Query:
 
 
 _FIRST_WINDOW = 32
-_LINES = _own_rows(*MessageRow.columns(*MESSAGES.columns))
-_WHOLE = _own_rows(*MessageRow.columns("said", "attached", "pieces"))
-_SIZES = _own_rows(func.length(MessageRow.said).label("size"))
+_NEWEST_ENTRIES = 4
+"""How many entries are searched for a turn's texts: its tool results, its input, a note and its reply."""
+_NEWEST_LINES = 64
+"""How many messages are searched for. Earlier ones are a client's copy of a history."""
+_LINES = _own_rows(*MessageRow.columns("turn_id", "created_at"), texts.SAID)
+_WHOLE = _own_rows(texts.SAID, *MessageRow.columns("attached", "pieces"))
+_SIZES = _own_rows(texts.SIZE)
 _decode = msgspec.json.Decoder(TranscriptMessage).decode
 
 
-def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
-    lists.append(tx, session_id, TRANSCRIPT, _as_rows(lines))
+def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow], log: Sequence[Entry] = ()) -> None:
+    """Add messages. A text that is at the end of `log`, which must be stored, is not stored again."""
+    earlier, newest = lines[:-_NEWEST_LINES], lines[-_NEWEST_LINES:]
+    lists.append(tx, session_id, TRANSCRIPT, _as_rows(earlier) + _as_rows(newest, log[-_NEWEST_ENTRIES:]))
 
 
 def write(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:
@@ -144,14 +150,14 @@ def _line(row: Row) -> TranscriptRow:
     return TranscriptRow(row["number"], row["turn_id"], row["created_at"], _decode(row["said"]))
 
 
-def _as_rows(lines: Sequence[TranscriptRow]) -> list[Row]:
+def _as_rows(lines: Sequence[TranscriptRow], entries: Sequence[Entry] = ()) -> list[Row]:
     return [
         {
             "number": line.number,
             "turn_id": line.turn_id,
             "created_at": line.created_at,
-            "said": (said := dumps(line.message.without_content())).decode(),
-            "digest": digest_of(said),
+            "digest": digest_of(said := dumps(line.message.without_content())),
+            **texts.columns(said, line.message.text, entries),
             "attached": b"".join([each.content for each in line.message.attachments]) or None,
             "long": _long_files(line.message) if line.message.attachments else (),
             "pieces": None,

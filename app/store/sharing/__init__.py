@@ -7,5 +7,6 @@ the rows that its tenant has already, whichever session wrote them.
 - `trees` stores a list of spans so that a list which differs little costs little.
 - `lists` writes and reads lists.
 - `pieces` stores a file once, however many rows hold it.
+- `texts` stores a message's text once, for both the log and the transcript.
 - `cleanup` removes what only an erased session used.
 """

@@ -5,7 +5,7 @@ import secrets
 from sqlalchemy import ColumnElement
 from sqlmodel import col, delete, select, update
 
-from app.store.sharing import lists, pieces, trees
+from app.store.sharing import lists, pieces, texts, trees
 from app.store.sharing.spans import TRANSCRIPT, table_of
 from app.store.tables import EntryRow, MessageRow, NodeRow, ShareRow
 from app.store.tx import Row, Tx
@@ -22,8 +22,10 @@ def release(tx: Tx, session_id: str) -> None:
     }
 
     used = tx.orm.values(select(NodeRow.generation).filter_by(writer=session_id).distinct())
-    for generation in used:
+    for generation in sorted(used):  # the transcript comes first, while the log still has its texts
         _sweep(tx, session_id, generation)
+        if generation == TRANSCRIPT:
+            texts.put_back(tx, session_id)
     for writer, generation in freed:
         _sweep(tx, writer, generation)
 

@@ -12,7 +12,7 @@ from sqlmodel import JSON, case, cast, col, func, literal, literal_column, selec
 
 from app.store.orm import Query, among
 from app.store.sharing import pieces, trees
-from app.store.sharing.spans import END, TRANSCRIPT, Label, Span, Table, joined, table_of
+from app.store.sharing.spans import END, ENTRIES, TRANSCRIPT, Label, Span, Table, joined, table_of
 from app.store.tables import MessageRow, NodeRow, SessionRow, ShareRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
@@ -200,11 +200,12 @@ def _divide(table: Table, rows: Sequence[Row], found: list[Row]) -> tuple[list[R
         if source is None or sum(table.size(row) for row, _ in stretch) < _WORTH_SHARING:
             new += [row for row, _ in stretch]
             continue
-        label = Label(first[table.place], first.get("turn_id"), first.get("created_at"))
-        places = (place for _, place in stretch if place)
+        places = list(enumerate((place for _, place in stretch if place), first[table.place]))
+        # An entry has no turn or time, so one that keeps its number needs no label.
+        is_unchanged = table is ENTRIES and all(number == at for number, (_, _, at) in places)
+        label = None if is_unchanged else Label(places[0][0], first.get("turn_id"), first.get("created_at"))
         spans += joined(
-            Span(writer, generation, at, at + 1, number, label)
-            for number, (writer, generation, at) in enumerate(places, label.number)
+            Span(writer, generation, at, at + 1, number, label) for number, (writer, generation, at) in places
         )
     return new, spans
 

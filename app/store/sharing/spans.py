@@ -29,6 +29,8 @@ class Table(Value):
     """The column of bytes whose long stretches are kept as pieces."""
     bulk: tuple[str, ...] = ()
     """Columns, often NULL, that are written with the row and read only when asked for."""
+    pointer: tuple[str, ...] = ()
+    """Columns that say where a part of the content is, if the row does not hold it."""
 
     def size(self, row: Row) -> int:
         return len(row[self.content]) + sum([len(row[name] or b"") for name in self.bulk])
@@ -37,7 +39,7 @@ class Table(Value):
     def written(self) -> list[str]:
         """The columns that a new row is given."""
         generation = ["generation"] * (self.model is EntryRow)
-        return ["session_id", *generation, self.place, "digest", *self.columns, *self.bulk]
+        return ["session_id", *generation, self.place, "digest", *self.columns, *self.bulk, *self.pointer]
 
     def in_list(self, writer: Any, generation: Any, alias: Any = None) -> ColumnElement[bool]:
         """Return the condition that a row of this table, or of its `alias`, is in one writer's list."""
@@ -53,6 +55,7 @@ MESSAGES = Table(
     ("turn_id", "created_at", "said"),
     large="attached",
     bulk=("attached", "pieces"),
+    pointer=("entry", "text_start", "text_size"),
 )
 
 

@@ -22,6 +22,7 @@ from app.store.sharing.spans import Label, Span
 from app.store.tables import NodeRow
 from app.store.tx import Row, Tx
 from app.values.base import Value, dumps, dumps_text
+from app.values.messages import Entry
 
 _USUAL_CHILDREN = 12
 _MOST_CHILDREN = 48
@@ -46,6 +47,10 @@ _branch = msgspec.json.Decoder(_Branch).decode
 def digest_of(data: bytes | memoryview) -> str:
     """Return the first 120 bits of SHA-256. Stored rows are found by it, so it cannot change."""
     return base64.b64encode(hashlib.sha256(data).digest()[:15]).decode()
+
+
+def digest_of_entry(entry: Entry) -> str:
+    return digest_of(b"%b %d %b" % (entry.role.encode(), entry.tokens, entry.fragment))
 
 
 def put(tx: Tx, spans: Sequence[Span]) -> int:

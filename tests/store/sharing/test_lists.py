@@ -3,8 +3,10 @@
 import random
 
 import pytest
+from sqlmodel import select
 
 from app.store import erasure, log, sessions, transcript
+from app.store.sharing.texts import SAID
 from app.values.messages import Entry, Role
 from app.values.sessions import Session, State, TranscriptMessage, TranscriptRow
 
@@ -51,7 +53,10 @@ class Copies:
             TranscriptRow(number, turn, float(self.step), TranscriptMessage(Role.ASSISTANT, text))
             for number, text in enumerate(texts, first)
         ]
-        (transcript.append if turn else transcript.write)(tx, name, lines)
+        if turn:
+            transcript.append(tx, name, lines, entries)
+        else:
+            transcript.write(tx, name, lines)
         self.logs[name] += entries
         self.shown[name] += lines
         self.written[name] += lines
@@ -86,7 +91,7 @@ class Copies:
         erasure.erase_session(tx, sessions.get(tx, name, None))
         del self.logs[name], self.shown[name], self.written[name]
         needed = {line.message.text for lines in self.written.values() for line in lines}
-        assert {said.split('"')[-2] for said in tx.values("SELECT said FROM messages")} == needed
+        assert {said.split('"')[-2] for said in tx.orm.values(select(SAID))} == needed
         needed = {entry.fragment for entries in self.logs.values() for entry in entries}
         assert set(tx.values("SELECT fragment FROM entries")) == needed
         turns = {line.turn_id for lines in self.written.values() for line in lines}

@@ -36,6 +36,7 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     _add_pieces()
+    _add_pointers_to_texts()
     _add_chat_ids()
     _add_user_tokens()
     op.add_column("sessions", sa.Column("ended_at", sa.Double))
@@ -314,6 +315,12 @@ def _add_pieces() -> None:
         sa.Column("id", sa.Text, sa.ForeignKey("pieces.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+
+
+def _add_pointers_to_texts() -> None:
+    op.add_column("messages", sa.Column("entry", sa.Text))
+    for name in ("text_start", "text_size"):
+        op.add_column("messages", sa.Column(name, sa.BigInteger))
 
 
 def _name_claude_code_users() -> None:
