@@ -14,13 +14,13 @@ from pydantic import BaseModel, ValidationError
 from app.cli.terminal import complain
 from app.errors import Problem, StartupError
 from app.schemas.common import Page
-from app.values.addresses import is_loopback
+from app.values.addresses import leads_to_this_machine
 
 _TIMEOUT = httpx2.Timeout(60, connect=5)  # an idle stream still sends keep-alive comments
 _PAGE = 1000
 _POLL_SECONDS = (0.2, 0.5, 1.0, 2.0)
 """The pauses between two readings. The last one repeats."""
-_PATIENCE = 600
+_RETRY_SECONDS = 600
 """For how many seconds a command that waits goes on asking a service that does not answer."""
 
 M = TypeVar("M", bound=BaseModel)
@@ -59,7 +59,7 @@ class Client:
             base_url=address,
             headers={"authorization": f"Bearer {key.strip()}"} if key else {},
             timeout=_TIMEOUT,
-            trust_env=not is_loopback(address.host),
+            trust_env=not leads_to_this_machine(address.host),
             transport=transport,
         )
 
@@ -106,8 +106,8 @@ class Client:
                     raise
                 if lost_at is None:
                     lost_at = began
-                    complain(f"warning: {error} Trying again for {_PATIENCE // 60} minutes.")
-                elif began - lost_at >= _PATIENCE:
+                    complain(f"warning: {error} Trying again for {_RETRY_SECONDS // 60} minutes.")
+                elif began - lost_at >= _RETRY_SECONDS:
                     raise
                 self._pause(next(pauses, _POLL_SECONDS[-1]))
                 continue

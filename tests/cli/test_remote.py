@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.edits import NEW_RULE, OLD_RULE, prompt_after_turn, started
+from tests.support.ports import free_port
 from tests.support.world import SOUL, ok
 
 SKILL = "---\nname: tides\ndescription: Read tide tables\n---\nHigh, then low."
@@ -84,6 +85,17 @@ def test_a_refusal_is_one_line_with_its_cause(remote, warmprefix, world, folder)
     assert "not as warmprefix does" in warmprefix("epochs", "list", "--url", world.sim_url).error
     (folder / "profile.toml").write_text("max_steps = 3\nmodel = ")
     assert "profile.toml, line 2" in remote("push", folder).error
+
+
+def test_the_address_that_a_server_prints_is_reached_without_the_proxy(
+    remote, warmprefix, world, monkeypatch
+):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert (
+        warmprefix("sessions", "list", "--json", "--url", world.url.replace("127.0.0.1", "0.0.0.0")).json
+        == []
+    )
 
 
 def test_without_an_address_a_push_goes_to_the_database(warmprefix, world, folder, monkeypatch):

@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from app.providers.hosts.known import host_for
+from app.values.addresses import leads_to_this_machine
 from app.values.profile import Kind, ProviderConfig
 
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
@@ -55,7 +56,7 @@ def proxy_for(scheme: str, host: str, port: int | None, environ: Mapping[str, st
 
     proxy, exempt = setting(scheme) or setting("all"), setting("no")
     place = f"{host}:{port}" if port else host
-    if not proxy or _is_loopback(host):
+    if not proxy or leads_to_this_machine(host):
         return None
     if proxy_bypass_environment(place, {"no": exempt}) or _is_in_a_range(host, exempt):
         return None
@@ -70,11 +71,3 @@ def _is_in_a_range(host: str, listed: str) -> bool:
             if ipaddress.ip_address(host) in network:
                 return True
     return False
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
