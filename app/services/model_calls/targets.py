@@ -67,19 +67,30 @@ def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileCo
     return with_fallback(pinned, current.fallback), with_fallback(current, current.fallback)
 
 
+def with_model(config: ProfileConfig, model: str | None, provider: ProviderConfig | None) -> ProfileConfig:
+    """Put another model or provider in the settings. `[prices]` and the cache's rules do not follow to it."""
+    other = config.model_copy(
+        update={"model": model or config.model, "provider": provider or config.provider}
+    )
+    if (_kind(other), other.model) == (_kind(config), config.model):
+        return other
+    cache = CacheConfig(**config.cache.model_dump(exclude_unset=True, exclude=_OF_A_MODEL))
+    return other.model_copy(update={"cache": cache, "prices": None})
+
+
 def with_fallback(config: ProfileConfig, fallback: FallbackConfig) -> ProfileConfig:
-    """Put the fallback in the settings. The profile's cache rules and prices hold only for its own model."""
-    model, provider = fallback.model or config.model, fallback.provider or config.provider
-    moves = (provider and provider.kind) != (config.provider and config.provider.kind)
-    cache, prices = config.cache, config.prices
-    if moves or model != config.model:
-        cache, prices = CacheConfig(**cache.model_dump(exclude_unset=True, exclude=_OF_A_MODEL)), None
+    """Put the fallback in the settings, with its own cache rules and prices if it states any."""
+    other = with_model(config, fallback.model, fallback.provider)
     # An entry for a model that the profile's own provider serves states that provider's price.
-    void = [config.model, *(config.models or ())] if moves else []
-    names = {name.lower() for name in (*void, fallback.prices and model) if name}
+    void = [config.model, *(config.models or ())] if _kind(other) is not _kind(config) else []
+    names = {name.lower() for name in (*void, fallback.prices and other.model) if name}
     listed = {name: price for name, price in config.model_prices.items() if name.lower() not in names}
-    changes = {"model": model, "provider": provider, "cache": fallback.cache or cache}
-    return config.model_copy(update=changes | {"prices": fallback.prices or prices, "model_prices": listed})
+    stated = {"cache": fallback.cache or other.cache, "prices": fallback.prices or other.prices}
+    return other.model_copy(update=stated | {"model_prices": listed})
+
+
+def _kind(config: ProfileConfig) -> Kind | None:
+    return config.provider.kind if config.provider else None
 
 
 @lru_cache(maxsize=512)

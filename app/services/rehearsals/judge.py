@@ -8,7 +8,7 @@ from app.services import prompt
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.hooks import Hooks
 from app.services.core import Core
-from app.services.model_calls.targets import with_fallback
+from app.services.model_calls.targets import with_model
 from app.services.prefix.builder import Prefixes
 from app.services.profiles.files.skills import render_skill
 from app.services.rehearsals.calls import Calls
@@ -20,7 +20,7 @@ from app.values.base import dumps_text
 from app.values.calls import Purpose, Stop
 from app.values.diff import unified_diff
 from app.values.messages import Message, Role
-from app.values.profile import FallbackConfig, ProfileConfig, Version
+from app.values.profile import ProfileConfig, Version
 from app.values.rehearsals import JudgementOut, PairOut, Preference, RehearsalOut, SideOut
 from app.values.sessions import Setup, State
 
@@ -58,8 +58,7 @@ def settings_of(tried: Tried, in_force: ProfileConfig) -> ProfileConfig:
     for config in (tried.settings.config, in_force):
         for chosen in (config.judge, config.review):
             if chosen and (chosen.model or chosen.provider):
-                judge = with_fallback(config, FallbackConfig(model=chosen.model, provider=chosen.provider))
-                return judge.model_copy(update={"model_prices": config.model_prices})  # it has no other
+                return with_model(config, chosen.model, chosen.provider)
     return in_force
 
 
