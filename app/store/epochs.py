@@ -11,6 +11,8 @@ from app.store.tx import Row, Tx
 from app.values.base import dumps_text
 from app.values.epochs import Epoch
 
+_COUNTER = "epoch"
+
 
 def _from_row(row: EpochRow) -> Epoch:
     decoded = {
@@ -31,9 +33,13 @@ def _scope_of(profile: str) -> str:
     return f"/{profile}"
 
 
-def advance(tx: Tx, by: int) -> int:
-    """Lock the epoch counter, which orders all publishing, and return its new value."""
-    return counters.advance(tx, "epoch", by)
+def lock(tx: Tx) -> int:
+    """Hold the lock that orders all publishing until the commit, and return the newest epoch's number."""
+    return counters.advance(tx, _COUNTER, by=0)
+
+
+def next_number(tx: Tx) -> int:
+    return counters.advance(tx, _COUNTER)
 
 
 def insert(tx: Tx, epoch: Epoch, key: str | None) -> None:

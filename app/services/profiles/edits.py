@@ -86,7 +86,7 @@ class Edits:
 
     def _record(self, tx: Tx, profile: str, held: FolderContent | None, content: FolderContent) -> None:
         """Put an edit ahead of the source, and take back the one that the folder no longer holds."""
-        epochs.advance(tx, by=0)
+        epochs.lock(tx)
         if (current := sources.current(tx, profile)) is None:
             return
         before = sources.newest(tx, profile, digest=held.digest) if held else None

@@ -38,6 +38,8 @@ class Profiles:
         self._metrics = metrics
         self._clock = clock
         self._versions: LRUCache[tuple[str, str], Version] = LRUCache(256)
+        self._faults: dict[str, str] = {}
+        """What was last logged of each profile with broken files, which may be read every second."""
 
     async def version(self, profile: str, version_id: str) -> Version:
         version = self._versions.get((profile, version_id))
@@ -77,11 +79,11 @@ class Profiles:
         except (BrokenProfile, NotFound) as problem:
             why: str | None = problem.detail
         else:
-            if reading.version.id == found.head.files_version and not reading.is_unrecorded:
-                return found
-            if (why := await self._half_saved(reading, current)) is None:
-                return await self._publish(reading, found)
-        logger.warning("profile %s keeps version %s: %s", profile, found.head.default_version, why)
+            is_known = reading.version.id == found.head.files_version and not reading.is_unrecorded
+            if is_known or (why := await self._half_saved(reading, current)) is None:
+                self._faults.pop(profile, None)
+                return found if is_known else await self._publish(reading, found)
+        self._log_once(logging.WARNING, profile, f"keeps version {found.head.default_version}: {why}")
         return found
 
     async def head(self, profile: str) -> Head:
@@ -110,7 +112,7 @@ class Profiles:
             try:
                 found[name] = await self.standing(name)
             except (BrokenProfile, NotFound) as problem:
-                logger.error("profile %s cannot be used: %s", name, problem.detail)
+                self._log_once(logging.ERROR, name, f"cannot be used: {problem.detail}")
         return found
 
     async def defaults(self) -> list[Version]:
@@ -120,6 +122,11 @@ class Profiles:
             for name, found in (await self.standings()).items()
             if not found.retired
         ]
+
+    def _log_once(self, level: int, profile: str, fault: str) -> None:
+        if self._faults.get(profile) != fault:
+            self._faults[profile] = fault
+            logger.log(level, "profile %s %s", profile, fault)
 
     async def _half_saved(self, reading: Reading, current: Version) -> str | None:
         before = ProfileFiles(current.config, "", {}, ())
@@ -132,7 +139,7 @@ class Profiles:
         version = reading.version
 
         def publish(tx: Tx) -> Standing:
-            newest_epoch = epochs.advance(tx, by=0)
+            newest_epoch = epochs.lock(tx)
             now = profiles.standing(tx, version.profile)
             # A refresh, a push or another session may have published while these files were being read.
             if now is not None and (now != found or self.sources.is_outdated(tx, reading)):

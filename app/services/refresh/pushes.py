@@ -53,7 +53,7 @@ class Pushes:
         await self._core.profiles.head(profile)
 
         def retire(tx: Tx) -> None:
-            epochs.advance(tx, by=0)
+            epochs.lock(tx)
             profiles.set_retired(tx, profile, self._core.clock())
 
         await self._core.database.write(retire)
@@ -64,7 +64,7 @@ class Pushes:
         await check_fits(core.targets, version)
 
         def adopt(tx: Tx) -> None:
-            newest_epoch = epochs.advance(tx, by=0)
+            newest_epoch = epochs.lock(tx)
             profiles.put_version(tx, version, core.clock())
             if profiles.head(tx, profile) is None:
                 publishing.publish_edit(tx, None, version, newest_epoch, core.clock())

@@ -132,12 +132,12 @@ class Refreshes:
         def record(tx: Tx) -> Epoch:
             if asked.session_id is not None and sessions.lock(tx, asked.session_id) is None:
                 raise NotFound("session", asked.session_id)
-            epochs.advance(tx, by=0)
+            epochs.lock(tx)
             if key is not None and (earlier := epochs.by_key(tx, key)):
                 checks.check_repeats(request, asked, earlier)
                 return earlier  # whatever the files say by now
             checks.check_preview(tx, request.preview, asked)
-            (epoch, settings), number = draft(tx), epochs.advance(tx, by=1)
+            (epoch, settings), number = draft(tx), epochs.next_number(tx)
             epoch = epoch.replace(number=number, first_epoch=epoch.first_epoch or number, **figures)
             if choice.reading and epoch.session_id is None:
                 core.profiles.sources.record(tx, choice.reading)

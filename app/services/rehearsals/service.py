@@ -131,7 +131,7 @@ class Rehearsals:
 
 def _running_like(tx: Tx, new: RehearsalOut) -> RehearsalOut | None:
     """Return a running rehearsal that was asked the same as `new`. Its lock lasts until the commit."""
-    epochs.advance(tx, by=0)
+    epochs.lock(tx)
     newest = (_as_it_stands(*each) for each in rehearsals.page(tx, _NEWEST, profile=new.profile))
     return next((each for each in newest if each.status == "running" and _ASKED(each) == _ASKED(new)), None)
 

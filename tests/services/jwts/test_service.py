@@ -118,3 +118,22 @@ def test_an_unsafe_or_incomplete_table_is_an_error():
         with pytest.raises(ValidationError, match=expected):
             ProfileConfig.model_validate(config)
     ProfileConfig.model_validate({"users": sound | {"issuer": "http://[::1]:8080"}, "tenants": ["shop"]})
+
+
+def test_broken_files_are_logged_once_and_not_for_each_second_of_tokens(world, issuer, caplog):
+    def faults_after_three_seconds():
+        for _ in range(3):
+            world.clock.advance(1)
+            assert list(accepted(world, issuer.token())) == ["default"]
+        return caplog.text.count("keeps version"), caplog.text.count("cannot be used")
+
+    world.profile(toml=issuer.users_table())
+    assert faults_after_three_seconds() == (0, 0)
+    for name in ("default", "unfinished"):
+        world.write("profile.toml", "modle = 1", profile=name)
+    assert faults_after_three_seconds() == (1, 1)
+
+    world.profile(toml=issuer.users_table())
+    assert faults_after_three_seconds() == (1, 1)
+    world.write("profile.toml", "modle = 1")
+    assert faults_after_three_seconds() == (2, 1)

@@ -108,7 +108,7 @@ class GuardedRollouts:
         """Record why a verdict was not applied, unless the cause is that someone else decided first."""
 
         def note(tx: Tx) -> bool:
-            epochs.advance(tx, by=0)
+            epochs.lock(tx)
             if stands := _stands(tx, seen):
                 guarded.put(tx, seen.replace(obstacle=obstacle))
             return stands
