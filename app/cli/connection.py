@@ -54,7 +54,7 @@ def body_of(schema: type["BaseModel"], **options: object) -> dict[str, object]:
 
 
 @contextmanager
-def leaving(advice: str) -> Iterator[None]:
+def advising_if_cut_short(advice: str) -> Iterator[None]:
     """Surround a wait for work that goes on without the command, and give `advice` if it breaks off."""
     try:
         yield

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.connection import AdminKey, Url, body_of, connect, leaving
+from app.cli.connection import AdminKey, Url, advising_if_cut_short, body_of, connect
 from app.cli.terminal import AsJson, dollars, say, say_json, say_side_by_side, say_table
 from app.errors import StartupError
 
@@ -44,7 +44,7 @@ def rehearse(
             sample = f"{found.turns:,} turn{'s' * (found.turns != 1)} of profile {found.profile}"
             say(f"Rehearsal {found.id} tries {found.version} on {sample}, for at most ${found.max_usd:g}.")
         advice = f"A running service finishes the rehearsal, and shows it at GET /rehearsals/{found.id}."
-        with leaving(advice), _progress(lines=not as_json) as show:
+        with advising_if_cut_short(advice), _progress(lines=not as_json) as show:
             readings = client.watch(RehearsalDetailOut, ["rehearsals", found.id])
             while found.status == "running":
                 show(found := next(readings))

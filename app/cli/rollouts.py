@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.connection import leaving
+from app.cli.connection import advising_if_cut_short
 from app.cli.terminal import moment, say, say_json, say_table
 from app.errors import StartupError
 
@@ -38,7 +38,7 @@ def wait_for(client: "Client", epoch: int, *, as_json: bool) -> None:
     from app.values.rollouts import RolloutDetailOut
 
     log = _Log()
-    with leaving(f"That does not stop the rollout. {how_to_follow(epoch)}"):
+    with advising_if_cut_short(f"That does not stop the rollout. {how_to_follow(epoch)}"):
         for found in client.watch(RolloutDetailOut, ["refresh", str(epoch)]):
             if (rollout := found.rollout) is not None and not as_json:
                 log.add(rollout)

@@ -8,11 +8,10 @@ from app.services.plugins.plugin import BadResult
 from app.services.prompt import Section
 from app.values.base import dumps_text, loads, replace_lone_surrogates
 from app.values.messages import Tool
+from app.values.tool_definitions import TOOL_NAME
 
 MAX_CHARACTERS = 32_000
 """The most characters in one plugin's sections, or in its context for one turn."""
-
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def _as_json(result: object) -> Any:
@@ -53,7 +52,7 @@ def tools(result: object) -> tuple[Tool, ...]:
 def _tool(given: object) -> Tool:
     match {"description": "", "parameters": {}} | given if isinstance(given, dict) else None:
         case {"name": str(name), "description": str(description), "parameters": dict(parameters)} if (
-            _TOOL_NAME.fullmatch(name)
+            re.fullmatch(TOOL_NAME, name)
         ):
             return Tool(name, description, parameters or {"type": "object", "properties": {}})
     raise BadResult("tools as {name, description, parameters}, named with 1 to 64 letters, digits, _ or -")

@@ -70,7 +70,7 @@ class SessionEdits:
         self, stored: Conversation, message: Message
     ) -> tuple[Conversation, tuple[TranscriptRow, ...]]:
         state, now = stored.state, self.clock()
-        if state.awaited or state.approvals:
+        if state.awaits_client:
             detail = "The model waits for tool_results or approvals. Send those, or a turn with input, first."
             raise Conflict("requires_action", detail)
         kind = state.kind or self.targets.provider(stored.pinned_version.config).kind

@@ -63,7 +63,7 @@ class ClaudeCodeLog:
         elif source in self._sent and (usage := _usage(as_object(call.get("came")))):
             asked, setup, conversation = self._sent[source]
             return LoggedCall(
-                own_id, own_id, conversation, Kind.ANTHROPIC, seconds(asked), setup, usage, aside=True
+                own_id, own_id, conversation, Kind.ANTHROPIC, seconds(asked), setup, usage, is_side_call=True
             )
         return None
 
@@ -96,7 +96,7 @@ def _reply(line: dict[str, Any], name: str, agent: _Agent) -> LoggedCall | None:
         awaits_tool=awaits_tool,
         after=last.reply if last else None,
         compacted=agent.compacted,
-        aside=bool(name),
+        is_side_call=bool(name),
         may_be_copy=bool(name),
         thinking_budget=agent.thinking_budget,
     )

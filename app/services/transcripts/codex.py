@@ -94,6 +94,6 @@ class CodexLog:
             awaits_tool=awaits_tool,
             after=after,
             compacted=compacted,
-            aside=self._is_subagent,
+            is_side_call=self._is_subagent,
             may_be_copy=may_be_copy,
         )

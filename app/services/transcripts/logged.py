@@ -43,7 +43,7 @@ class LoggedCall(Value):
     """The `reply` of the call before it in its file, or the `conversation` that it was forked from."""
     compacted: bool = False
     """Whether the history was compacted since that call."""
-    aside: bool = False
+    is_side_call: bool = False
     """Whether it was made for a subagent or for the client itself, so that no person goes on from it."""
     may_be_copy: bool = False
     thinking_budget: int = 0

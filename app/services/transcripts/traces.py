@@ -44,7 +44,7 @@ def traces(calls: Sequence[LoggedCall], models: Mapping[str, Model]) -> list[tup
     factor = cache(lambda name, mode: price_factor(models[name].target.rates, mode))
     for call in calls:
         # A fork, or a session that was resumed into a new file, goes on from another conversation's call.
-        before = newest.get(call.conversation), None if call.aside else newest.get(call.after)
+        before = newest.get(call.conversation), None if call.is_side_call else newest.get(call.after)
         last = max(filter(None, before), key=lambda sent: sent.call.at, default=None)
         model, usage = models[call.setup.model], call.usage.prompt
         long_lived = last is not None and last.long_lived
@@ -126,7 +126,7 @@ def _changes(last: LoggedCall, call: LoggedCall) -> Iterator[str]:
 
 def _ping_output(call: LoggedCall, model: Model) -> int | None:
     """Return what the relay's ping of this request would buy, or None if the relay would send none."""
-    if call.aside and not call.awaits_tool:
+    if call.is_side_call and not call.awaits_tool:
         return None
     fields, traits = (
         partial(member, {"thinking": {"budget_tokens": call.thinking_budget}}),

@@ -19,7 +19,7 @@ _RISK = 0.05
 """The chance of rolling back a candidate that is within the guard, shared out among all steps and tests."""
 _TESTS = 5
 """One for each figure, and `_fails_for_all`."""
-_PATIENCE = 10
+_DOUBT_FACTOR = 10
 """After this many times its turns, a step that is still in doubt looks for more users in the next one."""
 _FLOORS = {"cost": 1e-6, "latency": 200.0}
 """Added to amounts before their ratio is taken, so that zero has a logarithm and jitter is no regression."""
@@ -67,7 +67,7 @@ def decide(plan: Plan, step: int, elapsed: float, units: Sequence[UnitSums]) -> 
         reason = f"The candidate has taken {turns} of the {plan.step_turns} turns that this step needs."
         if turns < sum(taken):
             reason += f" One user or session counts for at most {most}."
-    elif doubts and (last or never_answered or sum(taken) < _PATIENCE * plan.step_turns):
+    elif doubts and (last or never_answered or sum(taken) < _DOUBT_FACTOR * plan.step_turns):
         reason = (
             f"The candidate looks worse, but it takes more users to tell: {doubts}."
             " The step waits for them, or for you to refresh everyone or roll back."
