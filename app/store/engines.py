@@ -41,6 +41,7 @@ def open_engine(address: str, *, connections: int, lease_seconds: float, timeout
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_size=connections + 1,
+        pool_use_lifo=True,  # the last one used is the likeliest to have a statement planned
         connect_args={name: value for name, value in _UNLESS_GIVEN.items() if name not in url.query}
         | {"client_encoding": "utf8"},
     )

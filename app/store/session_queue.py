@@ -1,12 +1,14 @@
 """A session's queue and lease. Expiry is judged by the database's clock, never a replica's."""
 
 from collections.abc import Callable
+from functools import cache
 
+from sqlalchemy import Select, Update, bindparam
 from sqlmodel import col, delete, select, tuple_, update
 
 from app.errors import NotFound
 from app.store import profiles, sessions
-from app.store.orm import NOW
+from app.store.orm import NOW, Query, among
 from app.store.tables import HoldRow
 from app.store.tx import Row, Tx
 from app.values.base import Value
@@ -34,13 +36,13 @@ _HEAD = ", ".join(
     f"(SELECT {column} FROM profiles WHERE name = sessions.profile) AS {column}"
     for column in profiles.HEAD_COLUMNS
 )
-_SNAPSHOT = f"""{sessions.COLUMNS}, fence, tickets,
+SNAPSHOT_COLUMNS = f"""{sessions.COLUMNS}, fence, tickets,
     (SELECT max(number) FROM epochs WHERE scope = '/' || sessions.profile) AS profile_epoch,
     (SELECT max(number) FROM epochs WHERE scope = sessions.id) AS session_epoch,
     {_HEAD}"""
 
 
-def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
+def snapshot_from(row: Row | None, session_id: str) -> SessionSnapshot:
     if row is None:
         raise NotFound("session", session_id)
     newest_epoch = max(row["profile_epoch"] or 0, row["session_epoch"] or 0)
@@ -50,8 +52,8 @@ def _snapshot(row: Row | None, session_id: str) -> SessionSnapshot:
 
 
 def snapshot(tx: Tx, session_id: str, tenant: str | None = None) -> SessionSnapshot:
-    sql = f"SELECT {_SNAPSHOT} FROM sessions WHERE {sessions.BY_ID}"
-    return _snapshot(tx.one(sql, id=session_id, tenant=tenant), session_id)
+    sql = f"SELECT {SNAPSHOT_COLUMNS} FROM sessions WHERE {sessions.BY_ID}"
+    return snapshot_from(tx.one(sql, id=session_id, tenant=tenant), session_id)
 
 
 def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> SessionSnapshot:
@@ -59,11 +61,11 @@ def take_ticket(tx: Tx, session_id: str, tenant: str | None) -> SessionSnapshot:
     row = tx.one(
         f"""UPDATE sessions SET tickets = tickets + 1,
                 fence = CASE fence WHEN 0 THEN tickets + 1 ELSE fence END
-            WHERE {sessions.BY_ID} RETURNING {_SNAPSHOT}""",
+            WHERE {sessions.BY_ID} RETURNING {SNAPSHOT_COLUMNS}""",
         id=session_id,
         tenant=tenant,
     )
-    return _snapshot(row, session_id)
+    return snapshot_from(row, session_id)
 
 
 def insert(tx: Tx, session_id: str, ticket: int, hold_id: str, seconds: float) -> None:
@@ -115,17 +117,26 @@ def sessions_with_expired(tx: Tx) -> list[str]:
 
 def renew(tx: Tx, hold_ids: list[str], seconds: float) -> None:
     """Extend these holds. A locked one is skipped until the next heartbeat, so it delays no other."""
-    key = HoldRow.columns("session_id", "ticket")
-    free = select(*key).where(tx.orm.among(HoldRow.id, hold_ids)).with_for_update(skip_locked=True)
-    tx.orm.run(update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=NOW + seconds))
+    tx.orm.run(_renewal(tx.sqlite), {"ids": hold_ids, "seconds": seconds})
 
 
 def asked_to_stop(tx: Tx, hold_ids: list[str]) -> dict[str, bool]:
     """Return whether each hold was cancelled, leaving out those that no longer exist."""
-    rows = tx.orm.all(select(HoldRow.id, HoldRow.cancelled).where(tx.orm.among(HoldRow.id, hold_ids)))
-    return {hold_id: bool(cancelled) for hold_id, cancelled in rows}
+    return {row["id"]: bool(row["cancelled"]) for row in tx.orm.rows(_of_holds(tx.sqlite), {"ids": hold_ids})}
 
 
 def cancel(tx: Tx, session_id: str, hold_ids: list[str]) -> None:
     holds = update(HoldRow).filter_by(session_id=session_id).where(tx.orm.among(HoldRow.id, hold_ids))
     tx.orm.run(holds.values(cancelled=1))
+
+
+@cache  # every heartbeat runs this statement and the next
+def _renewal(sqlite: bool) -> Update:
+    key = HoldRow.columns("session_id", "ticket")
+    free = select(*key).where(among(HoldRow.id, sqlite, "ids")).with_for_update(skip_locked=True)
+    return update(HoldRow).where(tuple_(*key).in_(free)).values(expires_at=NOW + bindparam("seconds"))
+
+
+@cache
+def _of_holds(sqlite: bool) -> Query:
+    return Select(*HoldRow.columns("id", "cancelled")).where(among(HoldRow.id, sqlite, "ids"))

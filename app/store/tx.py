@@ -68,7 +68,7 @@ class Tx:
 
     def __init__(self, engine: Engine, pooled: PoolProxiedConnection) -> None:
         self._engine, self._pooled = engine, pooled
-        self._connection: Any = pooled.driver_connection
+        self._connection: Any = pooled.dbapi_connection
 
     @functools.cached_property
     def orm(self) -> Orm:

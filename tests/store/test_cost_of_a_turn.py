@@ -29,10 +29,10 @@ def test_a_warm_turn_runs_the_same_statements_at_any_length(world, monkeypatch):
 
 @pytest.mark.store
 def test_a_replica_reads_only_the_turns_that_another_has_added(world, monkeypatch):
-    session, other, read, whole = world.session(), world.replica(), [], log.read
+    session, other, read, as_entries = world.session(), world.replica(), [], log._as_entries
     for replica in (world, other):
         replica.turn(session, "first")
-    monkeypatch.setattr(log, "read", lambda *given, **named: read.append(whole(*given, **named)) or read[-1])
+    monkeypatch.setattr(log, "_as_entries", lambda rows: read.append(rows) or as_entries(rows))
     for replica in (world, other) * 3:
         replica.turn(session, "next")
 

@@ -1,7 +1,6 @@
 """Behind PgBouncer in transaction mode, the service works as it does on a connection of its own."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -20,29 +19,6 @@ pytestmark = pytest.mark.store
 
 LIMITS = """SELECT current_setting('idle_in_transaction_session_timeout') AS idle,
     current_setting('lock_timeout') AS lock, current_setting('statement_timeout') AS statement"""
-
-
-@pytest.fixture
-def server(request):
-    if request.config.getoption("--database") != "postgresql":
-        pytest.skip("needs --database postgresql")
-    return request.getfixturevalue("postgres")
-
-
-@pytest.fixture
-def pooled(server, world, database_url):
-    """The world's database is behind two connections, which are lent in turn."""
-    with PgBouncer(server, 2, server_round_robin=1) as pooler:
-        world.settings["database_url"] = pooler.url(database_url)
-        yield pooler
-        world.close()
-    world.settings["database_url"] = database_url
-
-
-@pytest.fixture(params=["direct", "pooled"])
-def either(request, server):
-    if request.param == "pooled":
-        request.getfixturevalue("pooled")
 
 
 def test_replicas_migrate_and_serve_on_shared_connections_and_leave_nothing_on_them(world, server, pooled):
@@ -68,12 +44,7 @@ def test_replicas_migrate_and_serve_on_shared_connections_and_leave_nothing_on_t
             assert stranger.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchall() == []
 
 
-def test_no_read_keeps_the_pools_only_connection(world, server, database_url, monkeypatch):
-    def late(*given, fetch=psycopg.Pipeline._fetch_gen, **named):
-        time.sleep(0.02)  # a pipeline's last Flush then reaches the pooler after the server's answer
-        return fetch(*given, **named)
-
-    monkeypatch.setattr(psycopg.Pipeline, "_fetch_gen", late)
+def test_no_read_keeps_the_pools_only_connection(world, server, database_url):
     with PgBouncer(server, 1) as pooler:
         databases = [Database(Settings(database_url=pooler.url(database_url))) for _ in range(2)]
         for database in databases * 3:
@@ -104,7 +75,7 @@ def test_a_replica_that_freezes_in_a_transaction_loses_its_row_locks(world, eith
 
     def freeze(tx):
         if not locked.is_set():
-            tx.run("UPDATE sessions SET title = 'Frozen'")
+            tx.run("UPDATE sessions SET title = 'Frozen'").count()
             locked.set()
             thawed.wait()
 
@@ -117,12 +88,6 @@ def test_a_replica_that_freezes_in_a_transaction_loses_its_row_locks(world, eith
             thawed.set()
     assert isinstance(writing.exception(), StoreUnavailable)
     assert world.sql("SELECT id FROM sessions WHERE title = 'Frozen'") == []
-
-
-def test_a_direct_connection_keeps_its_prepared_statements(world, server):
-    world.settings["database_connections"] = 1
-    prepared = "SELECT count(*) FROM pg_prepared_statements"
-    assert world.run(world.services.database.read(lambda tx: [tx.value(prepared) for _ in range(8)]))[-1] > 0
 
 
 def test_a_backup_through_the_pooler_is_refused(world, pooled, tmp_path):

@@ -11,7 +11,7 @@ class Link:
         self._server = loop.run(asyncio.start_server(self._serve, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
         self.silence_at = None
-        """A connection goes silent when these bytes would cross it."""
+        """A connection goes silent in one direction, just before these bytes would cross it."""
 
     def silence(self):
         """What is open stays open and carries nothing more. New connections work."""
@@ -33,7 +33,8 @@ class Link:
     async def _carry(self, reader, writer):
         with suppress(ConnectionError):
             while data := await reader.read(65536):
-                if self.silence_at and self.silence_at in data:
+                if self.silence_at and self.silence_at in data and writer not in self._silent:
+                    writer.write(data.partition(self.silence_at)[0])
                     self._silent.add(writer)
                 if writer not in self._silent:
                     writer.write(data)

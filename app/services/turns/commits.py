@@ -82,7 +82,7 @@ class Commits:
         if progress.replaced:
             turns.mark_replaced(tx, turn.session_id, list(progress.replaced), turn.id)
         if progress.rows:
-            transcript.append(tx, turn.session_id, progress.rows)
+            transcript.append(tx, turn.session_id, progress.rows, saved.log)
         if progress.call is not None:
             self.ledger.write(tx, progress.call)
         if warming is not None:
