@@ -227,6 +227,16 @@ def refusal(
     return problem
 
 
+def blames_the_account(status: int, document: Any) -> bool:
+    """Whether an error is about the key, its credit or its rate. A client's request can cause a 403.
+
+    Anthropic reports a spent account with a 400, and Gemini and xAI a wrong key.
+    """
+    error = innermost(document)
+    cause = _known_cause(status, _codes(error), *_param_and_sentence(error))
+    return status in (401, 402, 429) or (status == 400 and cause in (_NO_CREDIT, _BAD_KEY))
+
+
 def innermost(document: Any) -> dict[str, Any]:
     """Return the object that describes the error, whichever way a host has wrapped it."""
     if isinstance(document, list) and document:  # Gemini

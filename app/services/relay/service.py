@@ -8,6 +8,7 @@ from functools import partial
 
 from app.errors import Problem, ShuttingDown
 from app.providers import ProviderError
+from app.providers.errors import blames_the_account
 from app.providers.exchange import Delivery, Outgoing, Response
 from app.providers.forwarding import forward
 from app.services.core import Core
@@ -22,6 +23,7 @@ from app.services.relay.parsing import parse_body
 from app.services.relay.permissions import MAX_MODEL_LENGTH, claimed_ids, models_in, references_in
 from app.services.relay.profiles import RelayProfiles
 from app.services.relay.references import References
+from app.services.relay.refusals import watching_error
 from app.services.relay.repairs import in_force, repair
 from app.services.relay.replies import RelayedAnswer, ReplyTap, answer_of
 from app.services.relay.request import Incoming, Prepared, Watch
@@ -32,9 +34,6 @@ from app.services.runtime.traces import UNTRACED
 from app.values.calls import Mode, Purpose
 
 logger = logging.getLogger(__name__)
-
-_ACCOUNT_REFUSALS = (401, 402, 429)
-"""A provider's statuses for a wrong key, no credit and a rate limit. A client's request can cause a 403."""
 
 
 class Relay:
@@ -159,7 +158,7 @@ class Relay:
             ) as response:
                 returned = headers.for_client(response.headers)
                 if response.status >= 300:
-                    self._refused(request, response)
+                    response = self._refused(request, response)
                 elif watching or incoming.operation.response_id:
                     on_ids = partial(self._record_ids, request) if request.shared else None
                     tap = ReplyTap(response, incoming.operation, core.settings, on_ids)
@@ -192,13 +191,21 @@ class Relay:
             await self._waiter.wait_for(booking)
         await self._ownership.flush()
 
-    def _refused(self, request: Prepared, response: Response) -> None:
+    def _refused(self, request: Prepared, response: Response) -> Response:
+        """Note a refusal. One of the profile's account is counted, if need be once its body has passed."""
         request.span.failed(str(status := response.status))
         if status == 429 or status >= 500:
             self._routing.busy(request, response)
-        if status in _ACCOUNT_REFUSALS and request.outgoing.with_key:
-            self._core.metrics.account_refusals.labels(request.incoming.version.profile).inc()
-            logger.warning("the provider refused the profile's account (%d)", status)
+
+        def count(document: object) -> None:
+            if request.outgoing.with_key and blames_the_account(status, document):
+                self._core.metrics.account_refusals.labels(request.incoming.version.profile).inc()
+                logger.warning("the provider refused the profile's account (%d)", status)
+
+        if status == 400:
+            return watching_error(response, count)
+        count(None)
+        return response
 
     def _record_ids(self, request: Prepared, reply_ids: list[str], others: list[str]) -> None:
         """Record the ids in a reply as the tenant's."""

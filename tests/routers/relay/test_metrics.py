@@ -68,3 +68,20 @@ def test_a_refusal_of_the_profiles_key_is_told_from_a_clients_own(provider, worl
         provider.reply = Canned([b"{}"], status)
         assert world.http.post(f"/relay/{profile}/v1/messages", json={"model": "m"}).status_code == status
         assert world.metric("relay_account_refusals_total") == total
+
+
+def test_a_400_counts_if_it_says_that_the_profiles_credit_or_key_is_at_fault(provider, world):
+    relay_profile(world, name="own", url=provider.url, relay='credentials = "client"')
+    no_credit = "Your credit balance is too low to access the Anthropic API."
+    for profile, message, total in (
+        ("own", no_credit, 0),
+        ("default", "max_tokens: Field required", 0),
+        ("default", "prompt is too long: 250000 tokens > 200000 maximum", 0),
+        ("default", no_credit, 1),
+        ("default", "API key not valid. Please pass a valid API key.", 2),
+    ):
+        body = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": message}})
+        provider.reply = Canned([body[:40].encode(), body[40:].encode()], 400)
+        reply = world.http.post(f"/relay/{profile}/v1/messages", json={"model": "m"})
+        assert (reply.status_code, reply.text) == (400, body)
+        assert world.metric("relay_account_refusals_total") == total
