@@ -4,6 +4,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, Self
 
+from msgspec.structs import astuple
+
 from app.values.base import Value
 from app.values.tool_definitions import normalised
 
@@ -188,10 +190,12 @@ class Tool(Value):
 
     def __eq__(self, other: object) -> bool:
         """Compare schemas by meaning, so that one which is only written another way breaks no cache."""
-        if not isinstance(other, Tool) or self._without_schema() != other._without_schema():
+        if not isinstance(other, Tool):
             return False
-        ours, theirs = self.parameters, other.parameters
-        return ours == theirs or bool(normalised(ours) == normalised(theirs))
+        return astuple(self) == astuple(other) or (
+            self._without_schema() == other._without_schema()
+            and bool(normalised(self.parameters) == normalised(other.parameters))
+        )
 
     def __ne__(self, other: object) -> bool:
         return not self == other
