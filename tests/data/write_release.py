@@ -88,9 +88,10 @@ def forked(world, profile):
     return fork, {"input": "Go on"}
 
 
-def with_a_large_file(world, profile):
-    """A file of over 32 KiB is stored apart from the rows that hold it."""
+def with_long_content(world, profile):
+    """A long text is stored only in the log, and a file of over 32 KiB apart from the rows that hold it."""
     session = world.session(profile=profile)
+    world.turn(session, 'A "long" question,\non café crème. ' * 20)
     world.turn(session, [document(b"A line of the report.\n" * 1500, "text/plain", "report.txt")])
     return session, {"input": "Sum it up"}
 
@@ -202,7 +203,7 @@ def write(world, folder, shop_url):
         for story in (with_tools, compacted, edited, forked):
             cases[f"{kind}-{story.__name__}"] = story(world, kind)
         resent[f"{kind}-chat"] = chat(world, kind)
-    cases["anthropic-with_a_large_file"] = with_a_large_file(world, "anthropic")
+    cases["anthropic-with_long_content"] = with_long_content(world, "anthropic")
     ok(world.http.put("/profiles/openai", json={"files": {"SOUL.md": "Pushed, and not yet rolled out."}}))
     world.settle()
 

@@ -9,6 +9,7 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, func, select
 
+from app import __version__
 from app.store.engines import open_engine
 from app.store.schema import HEAD
 from app.store.sharing.trees import digest_of
@@ -23,6 +24,7 @@ from tests.data.write_release import (
     shop_profile,
     shop_server,
 )
+from tests.support.kubernetes import CONTAINER
 from tests.support.process import ROOT
 from tests.support.relay import CLAUDE_CODE_USERS
 from tests.support.ui_page import Page
@@ -117,6 +119,11 @@ def approve(world, release, shop, **headers):
     assert world.last.body.startswith(up_to_its_last_message)
 
 
+def test_the_changelog_and_the_manifest_name_this_version():
+    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert CONTAINER["image"].endswith(f":{__version__}")
+
+
 def test_this_schema_has_its_set():
     assert (RELEASES / HEAD / "database.sql").is_file(), "run python -m tests.data.write_release"
 
@@ -128,7 +135,11 @@ def test_a_released_database_continues_unchanged(request, world, release, tmp_pa
     content = restore(request, world, release, tmp_path / "old.db")
     assert [set(world.sql(sql)) for sql in CONTENT] == [set(rows) for rows in content]
 
-    continue_all(world, release, lambda case: world.messages(case["session"]))
+    def read_whole(case):
+        texts = [message["text"] for message in world.messages(case["session"])]
+        assert texts == [message["text"] for message in case["export"]["transcript"]]
+
+    continue_all(world, release, read_whole)
 
     for name, sent in frozen_in(release).get("resent", {}).items():
         assert resend(world, sent) == sent["session"], name
@@ -140,12 +151,12 @@ def test_a_released_database_continues_unchanged(request, world, release, tmp_pa
 @sets_since("0001")
 def test_a_released_database_shares_its_rows_and_erases_them(request, world, release, tmp_path):
     restore(request, world, release, tmp_path / "old.db")
-    whole = "WHERE pieces IS NULL"  # the digest of a row also covers a file that is stored apart
+    whole = "WHERE pieces IS NULL"  # a row's digest also covers a file or a text that is stored apart
     for role, tokens, fragment, digest in world.sql(
         f"SELECT role, tokens, fragment, digest FROM entries {whole}"
     ):
         assert digest == digest_of(f"{role} {tokens} ".encode() + fragment)
-    for said, digest in world.sql(f"SELECT said, digest FROM messages {whole}"):
+    for said, digest in world.sql(f"SELECT said, digest FROM messages {whole} AND entry IS NULL"):
         assert digest == digest_of(said.encode())
 
     def replace_by_a_fork(case):

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from app import __version__
 from tests.support.world import ok, until
 
 ROOT = Path(__file__).parents[3]
@@ -109,7 +110,7 @@ def test_make_run_serves_from_a_fresh_clone(clone):
 
 def test_a_built_wheel_serves(repository, programs, tmp_path):
     run(programs / "pip", "wheel", "--quiet", "--no-deps", repository, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("warmprefix-*.whl")
+    (wheel,) = tmp_path.glob(f"warmprefix-{__version__}-*.whl")
     run(programs / "pip", "install", "--quiet", wheel, cwd=tmp_path)
     assert_serves(programs / "warmprefix", "serve", "--port", "0", cwd=tmp_path)
 
