@@ -17,7 +17,7 @@ from app.values.calls import Delta, Reply, Stop, Usage
 from app.values.messages import Entry, Role, estimate_tokens
 
 Json = dict[str, Any]
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.DecodeError)
+MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
 class Reader(ABC):
@@ -28,7 +28,7 @@ class Reader(ABC):
         """The stream's last event has arrived."""
         self.failed = False
         """The provider reported an error, although its status was 200."""
-        self._events = 0
+        self._began = False
         self._output_bytes = 0
         self._calls = ToolCalls(taken)
         self._surrogates = False
@@ -45,7 +45,7 @@ class Reader(ABC):
                 self.failed = True
                 raise ReportedError(document)
             return self._reply(self._verbatim(document, body))
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             raise _unreadable() from error
 
     def feed(self, data: bytes) -> Sequence[Delta]:
@@ -58,12 +58,12 @@ class Reader(ABC):
             if event.get("error"):
                 raise ReportedError(event)
             deltas = self._event(event)
-            self._events += 1
+            self._began = True
             return deltas
         except ReportedError:
             self.failed = True
             raise
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             raise _unreadable() from error
 
     def finish(self) -> Reply:
@@ -72,13 +72,13 @@ class Reader(ABC):
             if document is None:
                 raise ProviderError(Failure.OUTAGE, "The provider's stream ended before the reply did.")
             return self._reply(mend_strings(document) if self._surrogates else document)
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             raise _unreadable() from error
 
     @property
     def refused(self) -> bool:
         """Whether the provider answered with nothing but an error, which it does not bill."""
-        return self.failed and not (self._events or self._output_bytes or self.usage().input_tokens)
+        return self.failed and not (self._began or self._output_bytes or self.usage().input_tokens)
 
     @property
     def seen_tokens(self) -> int:

@@ -1,6 +1,6 @@
 """Turns native events into the chunks of a UI message stream. The history is made from these chunks too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from app.schemas.ai_sdk.outputs import as_value
@@ -82,7 +82,12 @@ class Chunks:
         for call_id in self._undecided:
             yield from self._ask(call_id)
 
-    def of(self, event: events.Event) -> Iterator[Chunk]:
+    def of(self, event: events.Event) -> Iterable[Chunk]:
+        if isinstance(event, events.TextDelta) and event.message_id == self._step and "text" in self._writing:
+            return (_delta("text", event.text, event.message_id),)  # as nearly every event is
+        return self._of(event)
+
+    def _of(self, event: events.Event) -> Iterator[Chunk]:
         if getattr(event, "message_id", None) in self._replayed:
             return
         match event:
@@ -149,7 +154,7 @@ class Chunks:
             yield from self._close("reasoning")
             self._writing.append(kind)
             yield {"type": f"{kind}-start", "id": f"{step}_{kind}"}
-        yield {"type": f"{kind}-delta", "id": f"{step}_{kind}", "delta": text}
+        yield _delta(kind, text, step)
 
     def _piece(self, piece: events.ToolDelta) -> Iterator[Chunk]:
         yield from self._enter(piece.message_id)
@@ -208,6 +213,10 @@ class Chunks:
         if self._started:
             yield {"type": "message-metadata", "messageMetadata": about}
         yield {"type": "error", "errorText": about["error"]["detail"]} if turn.error else {"type": "abort"}
+
+
+def _delta(kind: str, text: str, step: str) -> Chunk:
+    return {"type": f"{kind}-delta", "id": f"{step}_{kind}", "delta": text}
 
 
 def _input(call_id: str, tool: str, arguments: Any, executed: bool) -> Chunk:

@@ -12,7 +12,8 @@ from app.providers.wires.chat.pieces import (
     thinking_of,
     thinking_parts,
 )
-from app.providers.wires.reader import Json, Reader, ordered, present, text_of, unfinished
+from app.providers.wires.chat.plain_text import plain_text
+from app.providers.wires.reader import MISSHAPEN, Json, Reader, ordered, present, text_of, unfinished
 from app.providers.wires.repair import mend_strings
 from app.providers.wires.stops import stop_of
 from app.providers.wires.usage import openai_usage
@@ -42,6 +43,19 @@ class ChatReader(Reader):
     def usage(self) -> Usage:
         usage = openai_usage(self._document)
         return usage if self._ending or not self._chosen else unfinished(usage)
+
+    def feed(self, data: bytes) -> Sequence[Delta]:
+        """Once the text has begun, take a short way for an event that only adds to it."""
+        if (text := self._pieces.get("content")) and not self.ended:
+            try:
+                event = plain_text(data)
+            except MISSHAPEN:
+                return super().feed(data)
+            known = self._document
+            if event.id == known.get("id") and event.service_tier == known.get("service_tier"):
+                text.append(piece := event.choices[0].delta.content)
+                return self._delta("text", piece)
+        return super().feed(data)
 
     def _event(self, event: Json) -> Sequence[Delta]:
         choices = event.get("choices")
