@@ -1,6 +1,12 @@
+import threading
+
 import pytest
 
-from tests.support.faults import hold_up, key, said
+from app.routers.http import streams
+from app.services.turns import feeds
+from app.simulator import Reply
+from tests.services.turns.test_idle_readers import idle_reader
+from tests.support.faults import begin, hold_up, key, said
 from tests.support.world import events, ok, until
 
 
@@ -65,3 +71,47 @@ def test_a_stream_on_another_replica_ends_properly_when_its_session_is_erased(wo
         ok(world.http.delete(f"/sessions/{session}"), 204)
         *_, (_, name, turn) = events(response.iter_lines())
     assert name == "turn.finished" and turn["status"] in ("cancelled", "failed")
+
+
+def test_a_reader_who_stops_reading_holds_up_neither_the_turn_nor_another_reader(world):
+    gate, session, long = threading.Event(), world.session(), "Zoë said so. " * 400_000
+    world.sim.script(Reply(long, chunks=100, gate=gate))
+    address = begin(world, session, "Go on")
+    with idle_reader(world, f"{address}/events"), world.http.stream("GET", f"{address}/events") as other:
+        gate.set()
+        assert text_of(events(other.iter_lines())) == long
+        assert ok(world.http.get(address))["status"] == "completed"
+
+
+def test_a_fault_in_one_readers_stream_fails_neither_the_turn_nor_another_reader(world, monkeypatch):
+    address, gate = hold_up(world, world.session())
+    data_line, faults = streams.data_line, [RuntimeError("A fault in one stream.")]
+
+    def failing_once(payload):
+        if b"two" in payload and faults:
+            raise faults.pop()
+        return data_line(payload)
+
+    def outcome(response):
+        try:
+            return text_of(events(response.iter_lines()))
+        except Exception as error:
+            return "cut off" if "incomplete chunked read" in str(error) else error
+
+    monkeypatch.setattr(streams, "data_line", failing_once)
+    path = f"{address}/events"
+    with world.http.stream("GET", path) as one, world.http.stream("GET", path) as other:
+        gate.set()
+        assert {outcome(one), outcome(other)} == {"cut off", "one two three"}
+    assert ok(world.http.get(address))["status"] == "completed"
+
+
+def test_a_piece_is_sent_before_the_next_exists_and_a_keep_alive_follows_it(world, monkeypatch):
+    monkeypatch.setattr(feeds, "QUIET_SECONDS", 0.02)
+    address, gate = hold_up(world, world.session())
+    with world.http.stream("GET", f"{address}/events") as response:
+        lines = filter(None, response.iter_lines())
+        assert "event: text.delta" in lines and '"one' in next(lines)
+        assert next(lines) == next(lines) == ": keep-alive"
+        gate.set()
+        assert "event: turn.finished" in list(lines)
