@@ -49,10 +49,10 @@ from app.services.runtime.traces.spans import Spans
 from app.settings import Settings
 from app.values.base import Clock
 
-# Routes are tried in order, so the busiest come first.
+# Routes are tried in order, so the busiest come first. The relay has only one.
 _ROUTERS = (
-    turns,
     relay,
+    turns,
     chat_completions,
     ai_sdk,
     warming,

@@ -1,7 +1,7 @@
 """The base of every API route, which identifies the caller and only then reads the body as JSON."""
 
 import re
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, get_args
 
@@ -13,6 +13,8 @@ from app.errors import Invalid, InvalidToken, NotFound
 from app.routers.http import audit, browsers
 from app.routers.http.bodies import hold_structure, read_body
 from app.routers.http.deps import require_admin
+from app.routers.http.direct import Handler as Handler
+from app.routers.http.direct import direct
 from app.routers.http.parsing import check_faults, parse_body
 from app.routers.http.queries import QueryNames
 from app.routers.http.views import narrowed_errors, narrowed_reply
@@ -21,8 +23,6 @@ from app.services.access import Access, on_profile
 from app.services.container import Services
 from app.services.runtime.in_flight import paced
 from app.values.sessions import Caller
-
-Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 FOR_USERS = {"x-user-token": True}
 """The `openapi_extra` of a route that takes a JWT or a user token. `views` narrows its replies.
@@ -36,7 +36,7 @@ FOR_BROWSERS = FOR_USERS | {"x-session-token": True}
 class ApiRequest(Request):
     """A request whose caller is known, and whose body is parsed already, whatever its Content-Type said.
 
-    The routes that run turns take this directly, since each FastAPI dependency costs them a few percent.
+    The routes that run turns take this in place of dependencies, so that `direct` can call them.
     """
 
     def __init__(self, request: Request, services: Services, caller: Caller, raw: bytes, parsed: Any) -> None:
@@ -78,7 +78,7 @@ class ApiRoute(APIRoute):
         return {name for model in (kind, *get_args(kind)) for name in getattr(model, "model_fields", ())}
 
     def get_route_handler(self) -> Handler:
-        handle, is_narrowed = super().get_route_handler(), self.is_narrowed
+        handle, is_narrowed = direct(self, super().get_route_handler()), self.is_narrowed
         for_users, for_sessions = self.is_marked(FOR_USERS), self.is_marked(FOR_BROWSERS)
         for_event_source = for_users and self.path.endswith("/events")
         query = QueryNames(self, "tenant", *["access_token"] * for_event_source)

@@ -1,11 +1,16 @@
 """Prometheus metrics. No label holds a session, a user or unbounded client text."""
 
+from functools import cache
+from typing import TypeVar
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from app.values.calls import REHEARSING
 from app.values.parity import Cause
 from app.values.turns import LedgerEntry, Status
 from app.values.usage import UPKEEP
+
+M = TypeVar("M", Counter, Gauge, Histogram)
 
 _PROMPT_STATES = ("present", "missing", "null", "empty")
 MAX_MODELS = 50
@@ -91,14 +96,14 @@ class Metrics:
             self.restores.labels(state)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"warmprefix_{name}_total", meaning, labels, registry=self.registry)
+        return _remembering(Counter(f"warmprefix_{name}_total", meaning, labels, registry=self.registry))
 
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"warmprefix_{name}", meaning, labels, registry=self.registry)
+        return _remembering(Gauge(f"warmprefix_{name}", meaning, labels, registry=self.registry))
 
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
         name = f"warmprefix_{name}_seconds"
-        return Histogram(name, meaning, ["profile"], buckets=buckets, registry=self.registry)
+        return _remembering(Histogram(name, meaning, ["profile"], buckets=buckets, registry=self.registry))
 
     def add_profile(self, profile: str) -> None:
         """Start the profile's series at zero, since Prometheus misses the first increase of an absent one."""
@@ -173,6 +178,12 @@ class Metrics:
             self.breaks.labels(cause.value, profile).inc()
             self.lost_tokens.labels(cause.value, profile).inc(call.verdict.lost_tokens or 0)
             self.lost_usd.labels(cause.value, profile).inc(max(call.lost_usd or 0, 0))
+
+
+def _remembering(metric: M) -> M:
+    """Have `labels` check each set of values only once, since a turn asks for nine. No series is removed."""
+    metric.labels = cache(metric.labels)  # type: ignore[method-assign]
+    return metric
 
 
 def _saving(call: LedgerEntry) -> float:
