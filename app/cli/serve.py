@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -14,6 +15,8 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Start the service. Off loopback it needs keys and a provider."""
     if os.getpid() == 1:  # a container's first process ignores SIGTERM until the server sets its handler
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    # httpx does without its command line if that cannot be imported, and so without rich and pygments.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
 
     from app import logs
     from app.cli.server import Server, bind
