@@ -38,12 +38,13 @@ def _decode(element: _Decoded, compiler: SQLCompiler, **options: Any) -> str:
     return template.format(compiler.process(element.clauses, **options))
 
 
+_POINTS = col(MessageRow.entry).is_not(None)
 _STRETCH = func.substr(
     EntryRow.fragment, cast(MessageRow.text_start, Integer) + 1, cast(MessageRow.text_size, Integer)
 )
 _TEXT = (
     select(_Decoded(_STRETCH))
-    .where(EntryRow.digest == MessageRow.entry, EntryRow.tenant == MessageRow.tenant)
+    .where(_POINTS, EntryRow.digest == MessageRow.entry, EntryRow.tenant == MessageRow.tenant)
     .limit(1)
     .correlate(MessageRow)
     .scalar_subquery()
@@ -68,5 +69,5 @@ def columns(said: bytes, text: str, entries: Sequence[Entry]) -> Row:
 
 def put_back(tx: Tx, session_id: str) -> None:
     """Give the session's rows their text, so that they no longer need its log."""
-    pointing = update(MessageRow).filter_by(session_id=session_id).where(col(MessageRow.entry).is_not(None))
+    pointing = update(MessageRow).filter_by(session_id=session_id).where(_POINTS)
     tx.orm.run(pointing.values(said=SAID.element, **_IN_ITS_ROW))

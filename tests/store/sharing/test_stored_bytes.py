@@ -31,8 +31,6 @@ def copies(world, text):
     [(plain, 0), (regenerates, 0), (clears_old_output, 27), (rewrites_its_first_message, 30)],
 )
 def test_an_agent_stores_at_most_four_times_its_distinct_content(world, habit, edits):
-    if habit is not plain and not world.services.database.sqlite:
-        pytest.skip("`python -m benchmarks.storage --database postgresql` reports the misses")
     world.expect_break("the client's edits", edits)
     assert of_an_agent(world, habit, rounds=30) <= MOST_TIMES
 
@@ -53,7 +51,7 @@ def test_a_rewind_a_compaction_and_an_import_store_no_kept_message_again(world):
     export = ok(world.http.get(f"/sessions/{session}/export"))
     imported = ok(world.http.post("/sessions/import", json=export), 201)["id"]
 
-    assert {copies(world, text) for text in texts} == {(1, 1)}
+    assert {copies(world, text) for text in texts} == {(1, 0)}
     assert world.messages(imported) == world.messages(session)
     world.restart()
     world.turn(imported, "Go on.")
