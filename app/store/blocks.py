@@ -25,8 +25,9 @@ def _put(tx: Tx, session_id: str, data: bytes) -> str:
     """Store a block for a session and return its id. Storing a block again mends a damaged copy."""
     block = block_id(data)
     insert = "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING"
-    if not tx.run(insert, block=block, data=data).count():
-        tx.run("UPDATE blocks SET data = :data WHERE id = :block AND data <> :data", block=block, data=data)
+    tx.run(insert, block=block, data=data)
+    # As a part of the insert, this would lock a block that all of a profile's sessions share.
+    tx.run("UPDATE blocks SET data = :data WHERE id = :block AND data <> :data", block=block, data=data)
     tx.run(
         "INSERT INTO block_uses (session_id, block_id) VALUES (:session_id, :block) ON CONFLICT DO NOTHING",
         session_id=session_id,

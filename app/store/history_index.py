@@ -11,7 +11,8 @@ import msgspec
 from sqlalchemy import Text, bindparam
 from sqlmodel import col, func, select, tuple_
 
-from app.store.orm import Query, as_value
+from app.store.orm import Query, among, as_value
+from app.store.session_queue import SNAPSHOT_COLUMNS, SessionSnapshot, snapshot_from
 from app.store.tables import HistoryIndexRow, SecondaryDigestRow, SessionRow
 from app.store.tx import Tx
 from app.values.base import Value
@@ -19,6 +20,9 @@ from app.values.base import Value
 _COLUMNS = "digest, session_id, turn_id, instructions, replayed, wording, extras"
 _MAX_FOUND = 8
 OWNED = "sessions.tenant = :tenant AND sessions.profile = :profile AND COALESCE(user_id, '') = :user"
+# As expressions, so that a search goes by the digest and not through all the owner's sessions.
+_WHOSE = tuple_(SessionRow.tenant + "", SessionRow.profile + "", func.coalesce(SessionRow.user_id, ""))
+_IS_OWNED = tuple_(*(bindparam(name, type_=Text) for name in ("tenant", "profile", "user"))) == _WHOSE
 
 
 class Owner(Value):
@@ -90,11 +94,28 @@ def find(
     return [as_value(row, HistoryIndexEntry) for row in rows]
 
 
+def with_sessions(
+    tx: Tx, owner: Owner, digests: list[str], limit: int
+) -> list[tuple[HistoryIndexEntry, SessionSnapshot]]:
+    """Return some entries with these digests, each with its session. Unsorted, they are found at once."""
+    rows = tx.all(
+        f"""SELECT {_COLUMNS}, {SNAPSHOT_COLUMNS} FROM marks CROSS JOIN sessions
+            WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} LIMIT {limit}""",
+        digests=digests,
+        **owner.columns,
+    )
+    return [(as_value(row, HistoryIndexEntry), snapshot_from(row, row["session_id"])) for row in rows]
+
+
 def in_one_lineage(tx: Tx, owner: Owner, digests: list[str]) -> bool:
     """Return whether exactly one lineage has entries with these digests."""
-    sql = f"""SELECT DISTINCT lineage FROM marks CROSS JOIN sessions
-              WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} LIMIT 2"""
-    return len(tx.all(sql, digests=digests, **owner.columns)) == 1
+    return len(tx.orm.rows(_lineages(tx.sqlite), {"digests": digests, **owner.columns})) == 1
+
+
+@functools.cache  # building it takes far longer than running it
+def _lineages(sqlite: bool) -> Query:
+    query = select(SessionRow.lineage).join_from(HistoryIndexRow, SessionRow)
+    return query.where(among(HistoryIndexRow.digest, sqlite, "digests"), _IS_OWNED).distinct().limit(2)
 
 
 def known_digests(tx: Tx, digests: list[str], lineage: str = "") -> set[str]:
@@ -122,17 +143,14 @@ def find_by_secondary_digest(tx: Tx, owner: Owner, digest: str) -> dict[str, Tur
     return {row["lineage"]: as_value(row, TurnRef) for row in rows}
 
 
-@functools.cache  # building it takes far longer than running it
+@functools.cache
 def _by_secondary_digest() -> Query:
     having = select(SessionRow.lineage, SecondaryDigestRow.session_id, SecondaryDigestRow.turn_id).join_from(
         SecondaryDigestRow, SessionRow
     )
     having = having.where(SecondaryDigestRow.digest == bindparam("digest"))
     newest = having.with_only_columns(func.max(SecondaryDigestRow.turn_id)).group_by(SessionRow.lineage)
-    # As expressions, so that the search goes by the digest and not through all the owner's sessions.
-    whose = tuple_(SessionRow.tenant + "", SessionRow.profile + "", func.coalesce(SessionRow.user_id, ""))
-    owner = tuple_(*(bindparam(name, type_=Text) for name in ("tenant", "profile", "user")))
-    query = having.where(whose == owner, col(SecondaryDigestRow.turn_id).in_(newest))
+    query = having.where(_IS_OWNED, col(SecondaryDigestRow.turn_id).in_(newest))
     return query.order_by(col(SecondaryDigestRow.turn_id).desc()).limit(2)
 
 

@@ -20,6 +20,7 @@ from app.services.chat import no_such_model, problem_of
 from app.services.turns.feeds import Feed, LiveFeed
 from app.values.base import dumps
 from app.values.events import Event, ReasoningDelta, TextDelta, ToolDelta, TurnFinished, TurnStarted
+from app.values.turns import Turn
 
 
 class _ChatRoute(ApiRoute):
@@ -97,21 +98,24 @@ def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[byte
     chunks = Chunks(feed.turn, profile)
     is_live = isinstance(feed, LiveFeed)  # a stored turn's text is sent in one chunk, at its end
 
-    def payloads(event: Event) -> list[bytes]:
+    def encode(event: Event) -> bytes:
         match event:
-            case TurnStarted():
-                return [chunks.delta(role="assistant", content="")]
-            case TextDelta(text, _, separator) if is_live:
-                return [chunks.delta(content=separator + text)]
-            case ReasoningDelta(text):
-                return [chunks.delta(reasoning_content=text)]
+            case TextDelta() if is_live:  # first, as nearly every event is one
+                return data_line(chunks.delta(content=event.separator + event.text))
+            case ReasoningDelta():
+                return data_line(chunks.delta(reasoning_content=event.text))
             case ToolDelta():
-                return [chunks.of_call(event)]
+                return data_line(chunks.of_call(event))
+            case TurnStarted():
+                return data_line(chunks.delta(role="assistant", content=""))
             case TurnFinished(turn):
-                whole = [chunks.delta(content=turn.text)] if turn.text and not is_live else []
-                if problem := problem_of(turn):
-                    return [*whole, dumps(openai_error(problem))]
-                return [*whole, *chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
-        return []
+                return b"".join(map(data_line, ending(turn)))
+        return b""
 
-    return feed_chunks(feed, ("chat", with_usage), lambda event: b"".join(map(data_line, payloads(event))))
+    def ending(turn: Turn) -> list[bytes]:
+        whole = [chunks.delta(content=turn.text)] if turn.text and not is_live else []
+        if problem := problem_of(turn):
+            return [*whole, dumps(openai_error(problem))]
+        return [*whole, *chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
+
+    return feed_chunks(feed, ("chat", with_usage), encode)

@@ -85,6 +85,8 @@ class MessageReader:
     def __init__(self) -> None:
         self.count = 0
         """How many of the client's messages it has read."""
+        self.file_count = 0
+        """How many images and documents those hold."""
         self._instructions: list[str] = []
         self._found: list[Message] = []
         self._open: dict[str, str] = {}
@@ -127,7 +129,9 @@ class MessageReader:
 
     def _user(self, index: int, message: ChatMessage) -> None:
         self._close_round()
-        self._append(Message(Role.USER, _parts(index, message) or (Text(BLANK),), _name(message)))
+        said = Message(Role.USER, _parts(index, message) or (Text(BLANK),), _name(message))
+        self.file_count += len(said.attachments)
+        self._append(said)
 
     def _assistant(self, index: int, message: ChatMessage) -> None:
         if self._results:
@@ -150,8 +154,9 @@ class MessageReader:
         if call_id in self._results:
             raise _invalid(index, f"the tool call {call_id!r} has a result already")
         parts = _parts(index, message)
-        is_text = all(isinstance(part, Text) for part in parts)
-        self._results[call_id] = Message(Role.TOOL, parts).text if is_text else parts
+        result = Message(Role.TOOL, parts)
+        self.file_count += len(files := result.attachments)
+        self._results[call_id] = parts if files else result.text
 
     def finish(self) -> tuple[str, tuple[Message, ...]]:
         """Return the system prompt and the other messages."""

@@ -110,7 +110,7 @@ class ChatCompletionIn(BaseModel):
             k: v for k, v in (self.model_extra or {}).items() if v is not None and k not in _UNSUPPORTED
         }
         request = request.replace(stream=bool(self.stream), idempotency=idempotency, fields=others)
-        return request.replace(chain_cache=chain_cache), beginning
+        return request.replace(file_count=reader.file_count, chain_cache=chain_cache), beginning
 
     def _check_supported(self) -> None:
         for name, value in (self.model_extra or {}).items():

@@ -70,15 +70,30 @@ class Lookup:
     def __init__(self, owner: Owner, request: ChatRequest, chain: Chain, lineage: str) -> None:
         self._owner, self.request, self.chain, self._lineage = owner, request, chain, lineage
         self.named_session: SessionSnapshot | None = None
-        """The session that `X-Session-Id` leads to, once `find` has run."""
+        """The session that `X-Session-Id` leads to, once a search has run."""
 
     def scoped(self, digest: str) -> str:
         """Tie a digest of part of a history to the request's lineage, so that no other lineage matches it."""
         return digest_of(self._lineage + digest)
 
+    def find_ordinary(self, tx: Tx) -> list[Match]:
+        """Return what `find` would, in one statement, if the index has the history just once. Else none."""
+        request, root = self.request, [self.chain.root] if self.request.chat_name else []
+        found = history_index.with_sessions(tx, self._owner, [*self._exact_digests(), *root], limit=3)
+        named = [session for entry, session in found if entry.digest in root]
+        exact = [(entry, session) for entry, session in found if entry.digest not in root]
+        if len(exact) != 1 or len(named) > 1:
+            return []
+        [(entry, session)] = exact
+        if request.by_id and session.session.id != request.named:
+            return []
+        self.named_session = session if request.by_id else next(iter(named), None)
+        return self._exactly_at(entry, session)
+
     def find(self, tx: Tx) -> list[Match]:
         """Return the matches, best first. If there is none, the caller imports the history."""
         request = self.request
+        self.named_session = None
         with suppress(NotFound):  # a session can be erased between two statements
             if request.by_id:
                 self.named_session = snapshot(tx, request.named or "")
@@ -121,17 +136,24 @@ class Lookup:
 
     def _exact(self, tx: Tx, lineage: str = "") -> list[Match]:
         """Match the turns at which this very history ends. Idle sessions that need no fork come first."""
-        digest = self.chain.digest
-        digests = [digest, self.scoped(digest)] if self.request.named else [digest]
-        if not digest or not (lineage or self._in_one_chat(tx, digests)):
+        digests = self._exact_digests()
+        if not self.chain.digest or not (lineage or self._in_one_chat(tx, digests)):
             return []
         named_id = self.named_session.session.id if self.named_session else ""
         matches = []
         for entry in history_index.find(tx, self._owner, digests, lineage, first=named_id):
-            if self._has_same_extras(entry, digest):
-                found = snapshot(tx, entry.session_id)
-                matches += _matches_at(found, entry.turn_id, entry, is_whole=entry.digest == digest)
+            matches += self._exactly_at(entry, snapshot(tx, entry.session_id))
         return sorted(matches, key=lambda match: (match.fork_at is not None, is_busy(match.snapshot)))[:4]
+
+    def _exact_digests(self) -> list[str]:
+        """Return the history's digest, and for a named chat the one under which a trimmed history is kept."""
+        digest = self.chain.digest
+        return [digest, self.scoped(digest)] if self.request.named else [digest]
+
+    def _exactly_at(self, entry: HistoryIndexEntry, found: SessionSnapshot) -> list[Match]:
+        if not self._has_same_extras(entry, self.chain.digest):
+            return []
+        return _matches_at(found, entry.turn_id, entry, is_whole=entry.digest == self.chain.digest)
 
     def _inexact(self, tx: Tx) -> list[Match]:
         """Match a history that the index does not hold, trying the strongest evidence first."""

@@ -28,6 +28,8 @@ class ChatRequest(Value):
     idempotency: Idempotency | None = None
     fields: dict[str, Any] = {}
     """The body's other fields, which `fields.py` passes on or drops."""
+    file_count: int = 0
+    """How many images and documents the messages hold."""
     by_id: bool = False
     """Whether `named` has turned out to be a session's id."""
     chain_cache: ChainCache | None = None

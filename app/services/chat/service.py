@@ -61,7 +61,8 @@ class ChatCompletions:
 
     async def complete(self, caller: Caller, request: ChatRequest) -> Answer:
         """Run the turn, and return when it ends. A stream returns at its first output, or after a wait."""
-        text_files.check_count(request.messages, request.history_length, self._core.settings.max_parts)
+        text_files.check_parts(request.new_messages, self._core.settings.max_parts)
+        text_files.check_files(request.file_count, self._core.settings.max_parts, "messages")
         lineage = ""
         if session := await self._named_session(caller, request):
             caller, lineage = caller.replace(tenant=session.tenant), session.lineage

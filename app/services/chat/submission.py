@@ -69,7 +69,9 @@ class Submission:
     async def start(self) -> Feed:
         """Start the turn on the first match that can take it, or else on an import of the history."""
         request, database = self._request, self._core.database
-        matches = await database.read(self._lookup.find) if request.has_history or request.named else []
+        matches = await database.read_by_key(self._lookup.find_ordinary) if request.has_history else []
+        if not matches and (request.has_history or request.named):
+            matches = await database.read(self._lookup.find)
         best = next(iter(matches), None)
         if best and _leaves_nothing_out(request, best) and (feed := await self._try(matches.pop(0))):
             return feed

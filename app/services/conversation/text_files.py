@@ -64,16 +64,13 @@ async def open_all(parts: Sequence[Part]) -> None:
         await off_loop(work_in(unread), lambda: list(map(opened, unread)))
 
 
-def check_count(messages: Sequence[Message], past: int, most: int) -> None:
-    """Refuse a chat that adds too many parts to its first `past` messages, or has far too many files."""
-    blocks = (block for message in messages[past:] for block in message.blocks)
+def check_parts(new_messages: Sequence[Message], most: int) -> None:
+    """Refuse a chat whose messages after the last reply have too many parts."""
+    blocks = (block for message in new_messages for block in message.blocks)
     count = sum([len(block.parts) if isinstance(block, ToolResult) else 1 for block in blocks])
     if count > most:
         detail = f"The messages after the last reply have {count:,} parts, and the limit is {most:,}."
         raise Invalid("too_many_parts", detail, param="messages")
-    # Every request of a long chat comes this way, so its plain messages are passed over quickly.
-    mixed = (m for m in messages if len(m.blocks) != 1 or not isinstance(m.blocks[0], Text))
-    check_files(sum([len(message.attachments) for message in mixed]), most, "messages")
 
 
 def check_files(count: int, most_parts: int, field: str) -> None:

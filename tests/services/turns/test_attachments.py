@@ -32,6 +32,16 @@ def test_a_chat_has_that_limit_on_what_it_adds(world):
         assert ok(Client(world).post(*messages), 422)["error"]["code"] == "too_many_parts"
 
 
+def test_a_chats_files_count_although_an_earlier_request_brought_them(world):
+    world.restart(max_parts=1)
+    client = Client(world)
+    for _ in range(10):
+        client.send(user([NOTE]))
+
+    assert "11 images and files" in ok(client.post(user([NOTE])), 422)["error"]["message"]
+    client.send(user("And without one?"))
+
+
 def test_an_import_has_a_limit_on_its_files(world):
     world.turn(session := world.session(), [NOTE] * 11)
     export = ok(world.http.get(f"/sessions/{session}/export"))
