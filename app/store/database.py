@@ -106,7 +106,7 @@ class Database:
             raise StartupError(f"The database could not be read: {_headline(fault)}") from None
 
     async def read_by_key(self, work: Callable[[Tx], T]) -> T:
-        """Read one row by its key. SQLite does that on the event loop, for less than a thread costs."""
+        """Read a few rows by an index. SQLite does that on the event loop, for less than a thread costs."""
         if self._loop_reader is not None:
             with suppress(sqlite3.Error):  # it waits for no lock
                 return work(Tx(self.engine, self._loop_reader))

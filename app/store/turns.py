@@ -13,7 +13,7 @@ from app.store.sessions import decode_state
 from app.store.tables import FailureRow, SessionRow, TurnRow
 from app.store.tx import Row, Tx
 from app.values.base import dumps_text
-from app.values.sessions import Session, State
+from app.values.sessions import OpenCall, Session, State
 from app.values.turns import (
     BETWEEN_REPLIES,
     Feedback,
@@ -29,6 +29,8 @@ _TIMING = TurnTiming.__struct_fields__
 _MEASURES = ("version", "newest_epoch", "fell_back", *_TIMING)
 _NAMES = ("id", "session_id", "status", "created_at", "outcome", "error", "input")
 _COLUMNS = TurnRow.columns(*_NAMES, *_MEASURES, "client_metadata", "score", "comment", "replaced_by")
+_BY_ID = select(*_COLUMNS).filter_by(session_id=sa.bindparam("session"), id=sa.bindparam("id"))
+"""Built once, since every message that a page sends reads the turn before it."""
 _SET_MEASURES = ", ".join(f"{name} = :{name}" for name in _MEASURES)
 _UNFINISHED = col(TurnRow.status).in_(["queued", "running"])
 
@@ -59,15 +61,30 @@ def _measures(turn: Turn) -> dict[str, object]:
     } | timing
 
 
-def _packed(state: State) -> str:
+def _packed(state: State, turn: Turn) -> str:
     """Encode a turn's checkpoint, leaving out what its row and the baseline already say."""
     repeated = state.baseline is not None and state.baseline.prefix == state.prefix
-    return dumps_text(state.replace(last_turn=None, prefix=None if repeated else state.prefix))
+    packed = state.replace(
+        last_turn=None,
+        prefix=None if repeated else state.prefix,
+        version=None if turn.status.finished and state.version == turn.version else state.version,
+        round=() if state.round == _left_to_client(turn.outcome) else state.round,
+    )
+    return dumps_text(packed)
 
 
-def _unpacked(stored: str, turn_id: str) -> State:
-    state = decode_state(stored)
-    return state.replace(last_turn=turn_id, prefix=state.prefix or (state.baseline and state.baseline.prefix))
+def _unpacked(row: Row) -> State:
+    state = decode_state(row["checkpoint"])
+    return state.replace(
+        last_turn=row["id"],
+        prefix=state.prefix or (state.baseline and state.baseline.prefix),
+        version=state.version or row["version"],
+        round=state.round or _left_to_client(msgspec.json.decode(row["outcome"], type=Outcome)),
+    )
+
+
+def _left_to_client(outcome: Outcome) -> tuple[OpenCall, ...]:
+    return tuple([OpenCall(call, for_client=True) for call in outcome.tool_calls])
 
 
 def _new_row(turn: Turn, ticket: int) -> Row:
@@ -143,7 +160,7 @@ def update(tx: Tx, turn: Turn, checkpoint: State) -> None:
         id=turn.id,
         status=turn.status.value,
         outcome=dumps_text(turn.outcome),
-        checkpoint=_packed(checkpoint),
+        checkpoint=_packed(checkpoint, turn),
         **_measures(turn),
     )
 
@@ -177,7 +194,7 @@ def discard(tx: Tx, session_id: str, turn_id: str) -> None:
 
 
 def find(tx: Tx, session_id: str, turn_id: str) -> Turn | None:
-    rows = tx.orm.rows(select(*_COLUMNS).filter_by(session_id=session_id, id=turn_id))
+    rows = tx.orm.rows(_BY_ID, {"session": session_id, "id": turn_id})
     return _from_row(tx, rows[0]) if rows else None
 
 
@@ -254,7 +271,8 @@ def page(tx: Tx, session_id: str, after: str | None, limit: int, *, newest_first
 
 def checkpoint(tx: Tx, session_id: str, turn_id: str) -> State | None:
     """Return the session's state when the turn ended, or None if it is unfinished or stored nothing."""
-    stored = tx.orm.first(
-        select(TurnRow.checkpoint).filter_by(session_id=session_id, id=turn_id).where(~_UNFINISHED)
+    query = select(*TurnRow.columns("id", "checkpoint", "version", "outcome")).filter_by(
+        session_id=session_id, id=turn_id
     )
-    return None if stored is None else _unpacked(stored, turn_id)
+    rows = tx.orm.rows(query.where(~_UNFINISHED, col(TurnRow.checkpoint).is_not(None)))
+    return _unpacked(rows[0]) if rows else None

@@ -258,7 +258,7 @@ class Leases:
         while True:
             await asyncio.sleep(self._beat_seconds)
             try:
-                expired = set(await self._database.read(session_queue.sessions_with_expired))
+                expired = set(await self._database.read_by_key(session_queue.sessions_with_expired))
             except StoreUnavailable:
                 expired = set()
             for session_id in expired & suspects:
