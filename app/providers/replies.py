@@ -33,7 +33,8 @@ class Attempt:
             raise refusal(response.status, await response.document(), response.text_headers(), private)
         try:
             if streamed and not (response.header(b"content-type") or b"").startswith(b"application/json"):
-                return await self._read_stream(response)
+                # In a task of its own, a chunk resumes one coroutine and not the turn's dozen.
+                return await asyncio.create_task(self._read_stream(response))
             return await self._read_whole(response, streamed)
         except ReportedError as error:
             raise refusal(None, error.document, {}, private) from None

@@ -1,16 +1,18 @@
 """Sending to a chat, warming it, resuming its stream, reading its history and stopping it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
+from starlette.types import Send
 
 from app.routers.http.bodies import hold_bytes
 from app.routers.http.deps import Id
 from app.routers.http.parsing import check_count
 from app.routers.http.routing import FOR_USERS, ApiRequest, ApiRoute, Handler, api_router
-from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
+from app.routers.http.streams import EVENT_STREAM, EventStream, body_part, data_line, feed_writer
 from app.schemas.ai_sdk.chunks import DECISION, Chunk, Chunks, metadata
 from app.schemas.ai_sdk.history import UIMessageOut, history
 from app.schemas.ai_sdk.request import CHAT_ID, UIChatIn, UIDraftIn, tail_of
@@ -54,7 +56,7 @@ async def send_to_chat(profile: Id, body: UIChatIn, http: ApiRequest, user: User
     name, sent = _name(http, profile, user, body.id), await off_loop(http.state.size, body.sent)
     check_count("message.parts", "parts", len(sent.parts), http.services.settings.max_parts)
     stream = await http.services.page_chats.send(http.caller, name, sent, body.file_fields())
-    return event_stream(_bytes([stream], continues=sent.asks == "continue"), _HEADERS)
+    return EventStream(partial(_write, [stream], continues=sent.asks == "continue"), _HEADERS)
 
 
 @router.get(
@@ -66,7 +68,7 @@ async def send_to_chat(profile: Id, body: UIChatIn, http: ApiRequest, user: User
 async def resume_chat(profile: Id, chat_id: ChatId, http: ApiRequest, user: User = None) -> Response:
     """Stream the answer that is under way, from its start."""
     streams = await http.services.page_chats.resume(http.caller, _name(http, profile, user, chat_id))
-    return event_stream(_bytes(streams), _HEADERS) if streams else Response(status_code=204)
+    return EventStream(partial(_write, streams), _HEADERS) if streams else Response(status_code=204)
 
 
 @router.get(
@@ -111,7 +113,7 @@ def _name(http: ApiRequest, profile: str, user: str | None, chat_id: str) -> Cha
     return ChatName(http.caller.own_tenant, profile, user, chat_id)
 
 
-async def _bytes(streams: Sequence[Stream], *, continues: bool = False) -> AsyncIterator[bytes]:
+async def _write(streams: Sequence[Stream], send: Send, *, continues: bool = False) -> None:
     """Write the streams one after another. If the page `continues` an answer, that is not replayed."""
     for stream in streams:
         answer, feed = stream.answer, stream.feed
@@ -119,14 +121,14 @@ async def _bytes(streams: Sequence[Stream], *, continues: bool = False) -> Async
         chunks = Chunks(stream.session_id, answer.id if answer else turn_id or "", turn_id)
         if answer:
             for chunk in chunks.continued(answer) if continues else chunks.stored(answer):
-                yield _lines([chunk])
+                await send(body_part(_lines([chunk])))
         if feed is None:
             about = metadata(stream.session_id, turn_id, Ending(Status.REQUIRES_ACTION))
-            yield _lines([{"type": "finish", "finishReason": "tool-calls", "messageMetadata": about}])
+            finish = {"type": "finish", "finishReason": "tool-calls", "messageMetadata": about}
+            await send(body_part(_lines([finish])))
             continue
-        async for data in feed_chunks(feed, chunks, lambda event: _lines(chunks.of(event))):  # noqa: B023
-            yield data
-    yield data_line(b"[DONE]")
+        await feed_writer(feed, chunks, lambda event: _lines(chunks.of(event)))(send)  # noqa: B023
+    await send(body_part(data_line(b"[DONE]")))
 
 
 def _lines(chunks: Iterable[Chunk]) -> bytes:

@@ -1,10 +1,12 @@
 """Server-sent events."""
 
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
 from fastapi.responses import StreamingResponse
 from msgspec.structs import asdict
+from starlette.types import Message, Send
 
 from app.schemas.turns import NoticeOut, TurnOut
 from app.services.turns.feeds import Encoded, Feed
@@ -36,8 +38,26 @@ _EVENT = {
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
 
 
-def event_stream(chunks: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> StreamingResponse:
-    return StreamingResponse(chunks, media_type="text/event-stream", headers=_UNBUFFERED | (headers or {}))
+Writer = Callable[[Send], Awaitable[None]]
+"""Sends the body of a stream. A generator of its chunks would cost each of them more CPU."""
+
+
+class EventStream(StreamingResponse):
+    def __init__(self, write: Writer, headers: dict[str, str] | None = None) -> None:
+        super().__init__((), media_type="text/event-stream", headers=_UNBUFFERED | (headers or {}))
+        self._write = write
+
+    async def stream_response(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await self._write(send)
+        await send({"type": "http.response.body"})
+
+
+event_stream = EventStream
+
+
+def body_part(data: bytes) -> Message:
+    return {"type": "http.response.body", "body": data, "more_body": True}
 
 
 def data_line(payload: bytes) -> bytes:
@@ -48,31 +68,48 @@ def data_line(payload: bytes) -> bytes:
     return b"data: %b\n\n" % payload
 
 
-async def feed_chunks(
+def feed_writer(
     feed: Feed, protocol: Hashable, encode: Callable[[Event], bytes], after: int = 0, *, named: bool = False
-) -> AsyncIterator[bytes]:
-    """Yield a feed's events in small chunks, so that a reader who stops reading holds little memory.
+) -> Writer:
+    """Send a feed's events in small chunks, so that a reader who stops reading holds little memory.
 
     The readers of one `protocol` share a large event's bytes, so `encode` is called for only one of them.
     With `named`, each event has its id and its name before it. One that is encoded as nothing is left out.
     """
-    async for batch in feed.events(after):
-        chunk, data = bytearray(), b""
-        for number, event in batch:
-            shared = _shared(feed, protocol, event) if feed.being_sent else None
-            data = shared.data if shared else encode(event)
-            if named and data:
-                chunk += b"id: %d\nevent: %b\n" % (number, event.name.encode())
-            if len(chunk) + len(data) <= MAX_CHUNK:
-                chunk += data
-                continue
-            if len(data) > _WORTH_SHARING:
-                feed.being_sent.add(shared := shared or Encoded(protocol, event, data))
-            for start in range(0, len(data), MAX_CHUNK):
-                yield bytes(chunk) + data[start : start + MAX_CHUNK]
-                chunk.clear()
-        if chunk or not data:
-            yield bytes(chunk) or KEEP_ALIVE
+
+    async def write(send: Send) -> None:
+        number, event = after, None
+        while not isinstance(event, TurnFinished):
+            chunk, data = b"", b""
+            for number, event in await feed.read(number):  # noqa: B020
+                shared = _shared(feed, protocol, event) if feed.being_sent else None
+                data = shared.data if shared else encode(event)
+                if named and data:
+                    chunk += b"id: %d\nevent: %b\n" % (number, event.name.encode())
+                if len(chunk) + len(data) <= MAX_CHUNK:
+                    chunk += data
+                else:
+                    await _send_in_pieces(send, feed, chunk, shared or Encoded(protocol, event, data))
+                    chunk = b""
+            if chunk or not data:
+                await send({"type": "http.response.body", "body": chunk or KEEP_ALIVE, "more_body": True})
+
+    return write
+
+
+feed_chunks = feed_writer
+
+
+async def _send_in_pieces(send: Send, feed: Feed, before: bytes, encoded: Encoded) -> None:
+    """Send `before` and then an event. Until a large event is sent, other readers may use its bytes."""
+    lent = Counter([encoded] if len(encoded.data) > _WORTH_SHARING else [])
+    feed.being_sent += lent
+    try:
+        for start in range(0, len(encoded.data), MAX_CHUNK):
+            await send(body_part(before + encoded.data[start : start + MAX_CHUNK]))
+            before = b""
+    finally:
+        feed.being_sent -= lent
 
 
 def _shared(feed: Feed, protocol: Hashable, event: Event) -> Encoded | None:
@@ -80,9 +117,9 @@ def _shared(feed: Feed, protocol: Hashable, event: Event) -> Encoded | None:
 
 
 def payload_of(event: Event) -> bytes:
+    if isinstance(event, TextDelta):  # all the pieces, joined as they are, make the turn's text
+        return dumps(event.replace(text=event.separator + event.text) if event.separator else event)
     match event:
-        case TextDelta(text, _, separator):  # all the pieces, joined as they are, make the turn's text
-            return dumps(event.replace(text=separator + text) if separator else event)
         case ReasoningDelta() | StepStarted():
             return dumps(event)
         case ToolDelta() | ToolDropped():
@@ -100,7 +137,7 @@ def payload_of(event: Event) -> bytes:
             return dumps(told | decided | {"message_id": message_id})
 
 
-class TurnStream(StreamingResponse):
+class TurnStream(EventStream):
     """Streams a turn's events after number `after`. `payload` gives an event's data, or b"" to hide it."""
 
     def __init__(self, feed: Feed, after: int = 0, payload: Callable[[Event], bytes] = payload_of) -> None:
@@ -108,6 +145,5 @@ class TurnStream(StreamingResponse):
             data = payload(event)
             return data and data_line(data)
 
-        chunks = feed_chunks(feed, payload, encode, after, named=True)
-        super().__init__(chunks, media_type="text/event-stream", headers=_UNBUFFERED)
+        super().__init__(feed_writer(feed, payload, encode, after, named=True))
         self.feed, self.after = feed, after

@@ -1,10 +1,10 @@
 """A turn's events. Readers keep only a position in one shared list, so a slow one costs no memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
-from weakref import WeakSet
 
 from app.errors import NotFound, StoreUnavailable
 from app.services.turns.records import TurnRecords
@@ -36,13 +36,16 @@ class Encoded:
 class Feed(Protocol):
     turn: Turn
     """The turn as this replica last saw it."""
-    being_sent: WeakSet[Encoded]
-    """The large events that some reader is in the middle of, for the other readers to share."""
+    being_sent: Counter[Encoded]
+    """The large events that are being sent, which other readers may share, each with its count of readers."""
 
     async def result(self) -> Turn: ...
 
-    def events(self, after: int = 0) -> AsyncIterator[Batch]:
-        """Yield batches of events, ending with `turn.finished`. An empty batch is a keep-alive."""
+    async def read(self, after: int) -> Batch:
+        """Wait for the events that follow the id `after`, or return none once the turn has long been quiet.
+
+        The last event is `turn.finished`, which a reader who asks for more gets again.
+        """
 
 
 class LiveFeed:
@@ -50,8 +53,9 @@ class LiveFeed:
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self.being_sent: WeakSet[Encoded] = WeakSet()
+        self.being_sent: Counter[Encoded] = Counter()
         self._events: list[Event] = [TurnStarted(turn)]
+        self._loop = asyncio.get_running_loop()
         self._waiting: list[asyncio.Future[None]] = []
         self._quiet_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -79,22 +83,23 @@ class LiveFeed:
         await self._finished.wait()
         return self.turn
 
-    async def events(self, after: int = 0) -> AsyncIterator[Batch]:
-        loop, events, finished = asyncio.get_running_loop(), self._events, self._finished.is_set
+    async def read(self, after: int) -> Batch:
+        events = self._events
+        if after >= len(events):
+            if isinstance(events[-1], TurnFinished):
+                return [(len(events), events[-1])]
+            if not self._waiting:
+                self._quiet_at = self._loop.time() + QUIET_SECONDS
+                self._timer = self._timer or self._loop.call_later(QUIET_SECONDS, self._check_quiet)
+            self._waiting.append(news := self._loop.create_future())
+            await news
+        return list(enumerate(events[after : after + MAX_BATCH], after + 1))
+
+    async def events(self):  # type: ignore[no-untyped-def]  # TEMP
+        after = 0
         while True:
-            if after >= len(events) and not finished():
-                if not self._waiting:
-                    self._quiet_at = loop.time() + QUIET_SECONDS
-                    self._timer = self._timer or loop.call_later(QUIET_SECONDS, self._check_quiet)
-                self._waiting.append(news := loop.create_future())
-                await news
-            if finished():
-                after = min(after, len(events) - 1)
-            batch = events[after : after + MAX_BATCH]
-            yield list(enumerate(batch, after + 1))
-            after += len(batch)
-            if batch and isinstance(batch[-1], TurnFinished):
-                return
+            yield (batch := await self.read(after))
+            after = batch[-1][0] if batch else after
 
     def _wake(self) -> None:
         while self._waiting:
@@ -103,9 +108,9 @@ class LiveFeed:
 
     def _check_quiet(self) -> None:
         """Wake the readers after a silence. All waits share one timer, since one for each costs too much."""
-        loop, self._timer = asyncio.get_running_loop(), None
-        if (left := self._quiet_at - loop.time()) > 0:
-            self._timer = loop.call_later(left, self._check_quiet)
+        self._timer = None
+        if (left := self._quiet_at - self._loop.time()) > 0:
+            self._timer = self._loop.call_later(left, self._check_quiet)
         else:
             self._wake()
 
@@ -115,7 +120,7 @@ class StoredFeed:
 
     def __init__(self, turn: Turn, records: TurnRecords) -> None:
         self.turn = turn
-        self.being_sent: WeakSet[Encoded] = WeakSet()
+        self.being_sent: Counter[Encoded] = Counter()
         self._records = records
         self._replayed: tuple[Turn | None, list[Event]] = None, []
 
@@ -129,20 +134,23 @@ class StoredFeed:
             await self._poll()
         return self.turn
 
-    async def events(self, after: int = 0) -> AsyncIterator[Batch]:
+    async def read(self, after: int) -> Batch:
         if after == 0:
-            yield [(after := 1, TurnStarted(self.turn))]
-        batch: Batch = []
-        while not (batch and isinstance(batch[-1][1], TurnFinished)):
-            after, batch = batch[-1][0] if batch else after, []
-            try:
-                async with asyncio.timeout(QUIET_SECONDS):
-                    batch = await self._next(after)
-            except TimeoutError:
-                pass
-            except StoreUnavailable as outage:  # the turn itself may well outlast it
-                await asyncio.sleep(outage.retry_after or 0)
-            yield batch
+            return [(1, TurnStarted(self.turn))]
+        try:
+            async with asyncio.timeout(QUIET_SECONDS):
+                return await self._next(after)
+        except TimeoutError:
+            pass
+        except StoreUnavailable as outage:  # the turn itself may well outlast it
+            await asyncio.sleep(outage.retry_after or 0)
+        return []
+
+    async def events(self):  # type: ignore[no-untyped-def]  # TEMP
+        after = 0
+        while True:
+            yield (batch := await self.read(after))
+            after = batch[-1][0] if batch else after
 
     async def _next(self, after: int) -> Batch:
         """Wait for the events that follow the id `after`."""
