@@ -22,7 +22,7 @@ _KEPT_VALUE_BYTES = 1024
 """A larger member is not kept parsed, since a body stays in memory and is counted there by its bytes."""
 _PARSED_GROWTH = 32
 """A small member that is kept parsed takes up to this many times its bytes."""
-_BYTES_PER_SLICE = 300
+_BYTES_PER_SLICE = 500
 
 
 class Body(Value):
@@ -41,6 +41,8 @@ class Body(Value):
     """How much work a step on this body can be, in bytes that were never seen before."""
     unread: list[Raw] | None = None
     """The tools and messages of a body that is too long or too damaged to watch. Its lists are empty."""
+    copied: int = 0
+    """The size of a copy of part of the request, which some of the members and slices point into."""
     _values: dict[str, Any] = msgspec.field(default_factory=dict)
 
     def value(self, name: str, *path: str) -> Any:
@@ -62,7 +64,7 @@ class Body(Value):
         """An upper estimate of the memory that it and its outline take, beside the bytes of the request."""
         weights = [part.item.weight for part in self.tools + self.system + self.history]
         small = sum([size for size in map(len, self.fields.values()) if size <= _KEPT_VALUE_BYTES])
-        return _BYTES_PER_SLICE * (sum(weights) + len(self.fields)) + _PARSED_GROWTH * small
+        return self.copied + _BYTES_PER_SLICE * (sum(weights) + len(self.fields)) + _PARSED_GROWTH * small
 
     @property
     def watchable(self) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
 from app.providers.pings import ServerTools, added_by, as_tool
+from app.services.relay.layouts import Layouts
 from app.services.relay.references import References, in_slice, parse_leniently
 from app.values.base import Value, dumps, loads
 from app.values.clock import split_clock
@@ -112,6 +113,7 @@ class ItemCache:
     """What was read from recent slices, by a digest of their bytes. Most of a request repeats the last."""
 
     def __init__(self) -> None:
+        self.layouts = Layouts()
         self._items = _Memo(_item, _REMEMBERED, lambda item: item.weight)
         self._clocks = _Memo(_clock, _REMEMBERED, lambda _: 1)
         self._normalised = _Memo(_normalised, _REMEMBERED_TOOL_BYTES, lambda data: len(data) + _NAME_BYTES)

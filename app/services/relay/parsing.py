@@ -10,6 +10,7 @@ from msgspec import Raw
 from app.errors import Invalid, Problem
 from app.services.relay.body import LISTS, Body, first_byte
 from app.services.relay.items import Item, ItemCache, Slice
+from app.services.relay.layouts import elements, scan
 from app.services.relay.paths import Protocol
 from app.services.runtime.heavy import off_loop
 from app.settings import MIB, Settings
@@ -26,9 +27,6 @@ _UNRESERVED_BYTES = 4 * MIB
 _SPLIT_SPEEDUP = 16
 """Splitting a body, and recognising slices that were read before, is this many times faster than reading."""
 
-_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
-
 
 class _Split(Value):
     """A body whose new slices have not been read yet."""
@@ -39,6 +37,7 @@ class _Split(Value):
     history: list[Raw]
     known: list[Item | None] | None
     """The remembered item for each slice of those three lists in turn; None if the body is not watched."""
+    copied: int
     new_bytes: int = 0
 
 
@@ -92,7 +91,7 @@ async def parse_body(protocol: Protocol, raw: bytes, cache: ItemCache, settings:
     if split.known is None:
         return Body(protocol, split.fields, [], [], [], cache, weight, unread=split.tools + split.history)
     tools, system, history = await off_loop(split.new_bytes, _read, split, split.known, cache)
-    return Body(protocol, split.fields, tools, system, history, cache, weight)
+    return Body(protocol, split.fields, tools, system, history, cache, weight, copied=split.copied)
 
 
 def _read(split: _Split, known: list[Item | None], cache: ItemCache) -> list[list[Slice]]:
@@ -139,25 +138,21 @@ def _split_within_limits(
 
 def _split(protocol: Protocol, raw: bytes, cache: ItemCache | None) -> _Split | None:
     """Find the slices of a JSON object and look them up. Without `cache`, the body is not watched."""
+    *names, history_name = LISTS[protocol]
     try:
-        fields = _fields(raw)
-        tools, system, history = (_listed(fields.get(name) if name else None) for name in LISTS[protocol])
+        parts = cache.layouts.split(raw, history_name) if cache else scan(raw, history_name)
+        fields, history = parts.fields, parts.history
+        tools, system = (elements(fields.get(name) if name else None) for name in names)
     except (ValueError, msgspec.DecodeError):
         return None
     if protocol == "responses" and history and first_byte(fields["input"]) == '"':
         history = [Raw(dumps({"role": "user", "content": history[0]}))]  # a string is one user message
     too_long = sum(map(len, (fields, tools, system, history))) > MAX_SLICES
     known = None if cache is None or too_long else cache.look_up(tools + system + history)
-    return _Split(fields, tools, system, history, known)
+    return _Split(fields, tools, system, history, known, parts.copied)
 
 
 def _split_mended(protocol: Protocol, raw: bytes) -> _Split | None:
     """Split a body with half of a surrogate pair, which stops the parser, by replacing such escapes."""
     mended = raw.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue")
     return None if mended is raw else _split(protocol, mended, None)
-
-
-def _listed(raw: Raw | None) -> list[Raw]:
-    if raw is None or first_byte(raw) == "n":
-        return []
-    return _elements(raw) if first_byte(raw) == "[" else [raw]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from app.services.relay import body, items, parsing
+from app.services.relay import body, items, layouts, parsing
 from tests.support.edits import PRICES
 from tests.support.idle import pause
 from tests.support.relay import Agent, booked, relay_profile
@@ -24,7 +24,7 @@ def parses(monkeypatch):
         monkeypatch.setattr(module, name, lambda data: given.append(bytes(data)) or real(data))
 
     record(parsing, "decoder")
-    record(parsing, "_fields")
+    record(layouts, "_members")
     record(items, "_decode")
     record(body, "parse_leniently")
     return calls
@@ -47,9 +47,25 @@ def test_a_request_and_its_ping_parse_the_body_once_and_only_its_new_messages(wo
 
     assert ping.json["input"] == agent.history
     assert booked(world, "purpose, prefix")[:2] == [("turn", "new"), ("turn", "extended")]
-    assert (parses["decoder"], parses["_fields"]) == ([b"gzip"], [plain])
+    assert (parses["decoder"], parses["_members"]) == ([b"gzip"], [plain])
     assert list(map(json.loads, parses["_decode"])) == agent.history[1:]
     assert Counter(parses["parse_leniently"]) == {b'"gpt-6.1-sol"': 1, b"false": 1}
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses", "chat"])
+def test_a_long_history_is_scanned_only_at_its_end_and_is_pinged_whole(world, parses, protocol):
+    relay_profile(world, protocol, toml=f'[cache]\nlifetime = "5m"\nkeep_warm_pings = 1\n{PRICES}')
+    agent = Agent(world, protocol)
+    for number in range(12):
+        agent.say(f"Part {number} goes on. " * 500)
+    del agent.history[-1:]
+    sent = agent.body()
+    [ping] = pause(world, 300)
+
+    assert len(parses["_members"][-1]) < len(json.dumps(sent)) // 2
+    name = "input" if protocol == "responses" else "messages"
+    assert ping.json[name] == sent[name]
+    assert booked(world, "prefix")[:12] == ["new", *["extended"] * 11]
 
 
 def test_a_compressed_body_that_has_to_wait_for_room_does_not_wait_unpacked(parses):
