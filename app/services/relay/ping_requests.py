@@ -23,10 +23,12 @@ _ONE_SHOT = ("fallback_credit_token", "resumption")
 """The members with a token that the first request has spent."""
 
 
-def output_or_obstacle(seen: Observation, call: ModelCall, answer: Answer, *, aside: bool) -> int | Skip:
+def output_or_obstacle(
+    seen: Observation, call: ModelCall, answer: Answer, *, is_side_call: bool
+) -> int | Skip:
     """Return the most output that a ping of this answered request can buy, or why it gets none."""
     body, settings = seen.outline.body, call.version.config.relay
-    if aside:
+    if is_side_call:
         return Skip.SIDE_REQUEST
     if headers.is_subagent(seen.outgoing.headers) and not answer.awaits_tool:
         return Skip.SUBAGENT_DONE

@@ -58,10 +58,10 @@ class RelayPings:
         self._bookkeeper = bookkeeper
 
     def after_reply(
-        self, call: ModelCall, seen: Observation, answer: RelayedAnswer, size: int, *, aside: bool
+        self, call: ModelCall, seen: Observation, answer: RelayedAnswer, size: int, *, is_side_call: bool
     ) -> ModelCall:
         """Hold the request and set the timer for its first ping. Return the call with its `ping_limit`."""
-        found = output_or_obstacle(seen, call, answer, aside=aside)
+        found = output_or_obstacle(seen, call, answer, is_side_call=is_side_call)
         obstacle, limit = (found, None) if isinstance(found, Skip) else (None, found)
         call = call.replace(ping_limit=limit)
         visit = next_visit(_rules(call.version), call.target.traits.lifetime, call.at)

@@ -75,5 +75,5 @@ class Watch(Value):
     seen: Observation | None
     difference: tuple[Divergence, Excerpt] | None = None
     """Where it differs from the session's last request, if this replica still holds that one."""
-    aside: bool = False
+    is_side_call: bool = False
     """Whether it begins a session only to ask something about another, such as a title."""

@@ -51,7 +51,7 @@ class Watcher:
         await asyncio.sleep(0)  # the request goes out first
         incoming, target = request.incoming, request.target
         user = users.as_sent(incoming.headers, request.body)
-        seen, session_id, aside = None, "", False
+        seen, session_id, is_side_call = None, "", False
         if headers.is_auxiliary(incoming.headers):
             purpose = Purpose.AUXILIARY
         if not incoming.operation.embeds:
@@ -59,7 +59,7 @@ class Watcher:
             # What this replica expects next stays expected after an auxiliary request.
             found = await self._claim(seen, request.at) if seen and purpose is not Purpose.AUXILIARY else None
             if seen and not found:
-                found, aside = await self._find(seen)
+                found, is_side_call = await self._find(seen)
             session_id = found or self.bookkeeper.begin_session(began)
         compacts = headers.asks_for_compaction(incoming.headers) or (
             seen and seen.outline.body.asks_for_compaction
@@ -83,7 +83,7 @@ class Watcher:
             person=Scope(incoming.tenant, incoming.version.profile, user=name) if name else None,
             prompt=prompt_of(request, seen.outline if seen else None),
         )
-        return Watch(self._ledger.begin(call, request.at), seen, aside=aside)
+        return Watch(self._ledger.begin(call, request.at), seen, is_side_call=is_side_call)
 
     async def authorise(self, watch: Watch) -> None:
         """Reserve the call's input cost, as estimated from its session's last request, or refuse it."""
@@ -128,7 +128,7 @@ class Watcher:
                 watch = watch.replace(difference=comparisons.locate(before.outline, seen.outline))
             if call.purpose is Purpose.TURN and not answer.failed:
                 self.accepted(watch, answer)
-                call = self._pings.after_reply(call, seen, answer, size, aside=watch.aside)
+                call = self._pings.after_reply(call, seen, answer, size, is_side_call=watch.is_side_call)
                 watch = watch.replace(call=call)
         return self.bookkeeper.book(watch, answer)
 
