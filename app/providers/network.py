@@ -13,6 +13,7 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 
 from app.providers.connections import KEEP_ALIVE, tls_context
+from app.providers.silence import SilenceLimit
 
 _IDLE_SECONDS = 30
 _FIRST_PIECE = 64 * 1024
@@ -66,6 +67,7 @@ class _Response(aiohttp.ClientResponse):
         if connection.protocol is None or (closed := connection.protocol.closed) is None:
             self._fail_if_unfinished()
         else:
+            SilenceLimit(connection.protocol, self.content)
             closed.remove_done_callback(_ignore_error)  # a connection serves many responses
             closed.add_done_callback(_ignore_error)
             closed.add_done_callback(self._fail_if_unfinished)
