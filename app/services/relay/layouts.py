@@ -22,7 +22,8 @@ from app.values.base import Value
 _LEAST_BYTES = 32 * 1024
 """A history that ends before this offset is scanned as fast as it would be recognised."""
 _MOST_COPIED_BYTES = MIB
-_MOST_MESSAGES = 20_000
+_MOST_MESSAGES = 1000
+"""A longer history is scanned, since each recognised message takes 200 bytes more than a scanned one."""
 _UNSETTLED = 3
 """So many messages at the end are not remembered, since clients move their cache markers among them."""
 _REMEMBERED_BYTES = 8 * MIB
