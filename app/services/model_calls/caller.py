@@ -116,7 +116,7 @@ class ModelCaller:
         ticket = lease.ticket if lease else None
         attempts = Attempts(self._authoriser, self._ledger, comparison, ticket, self._clock)
         try:
-            reply = await self._send(conversation, call, attempts, request, options, on_delta, lease)
+            reply = await self._send(conversation, call, attempts, request, entries, options, on_delta, lease)
         except BaseException:
             await attempts.fail()
             raise
@@ -144,6 +144,7 @@ class ModelCaller:
         call: ModelCall,
         attempts: Attempts,
         request: Request,
+        entries: Sequence[Entry],
         options: CallOptions,
         on_delta: Callable[[Delta], None] | None,
         lease: Lease | None,
@@ -166,7 +167,7 @@ class ModelCaller:
                     options,
                     trace_id=f"{session.id}.{turn_id or '-'}.{purpose.value}",
                     affinity=session.affinity,
-                    taken=lambda name: name in options.used_ids or f'"{name}"'.encode() in request.history,
+                    taken=lambda name: name in options.used_ids or _has_call(entries, name),
                     on_delta=stream.deliver if stream else None,
                     on_attempt=partial(attempts.begin, call.replace(endpoint=endpoint, span=span)),
                 )
@@ -244,6 +245,12 @@ def _prompt(
         for number, entry in enumerate(entries[-LOOKBACK:], max(len(entries) - LOOKBACK, 0) + 1)
     ]
     return with_points(prompt, start, last, markers=traits.markers)
+
+
+def _has_call(entries: Sequence[Entry], call_id: str) -> bool:
+    """Whether a call has this id. Only replies are searched, since tools' results are most of a history."""
+    replies = b"".join([entry.fragment for entry in entries if entry.role is Role.ASSISTANT])
+    return f'"{call_id}"'.encode() in replies
 
 
 def _document_bytes(messages: Sequence[Message]) -> int:

@@ -57,3 +57,14 @@ def test_a_move_to_claude_replaces_the_id_in_call_and_result(world, kind):
 
     assert world.turn(session, "And now?")["cache"]["cause"] == "model_switch"
     assert ODD.encode() not in world.last.body
+
+
+def test_an_id_that_an_earlier_call_has_is_replaced(world):
+    world.profile(kind="openai-compatible")
+    session, turn = open_round(world, "call_0")
+    world.sim.script(Reply(calls=[Call("weather", id="call_0")]))
+    world.turn(session, tool_results=results(world.turn(session, tool_results=results(turn))))
+
+    calls, answered = ids_sent(world.last)
+    assert calls == answered
+    assert calls[0] == "call_0" != calls[1]
