@@ -1,6 +1,5 @@
 """The routes of OpenAI's Chat Completions protocol."""
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from app.routers.http.deps import CallerDep, Id, IdempotencyKey, ServicesDep
 from app.routers.http.parsing import check_count
 from app.routers.http.problems import openai_error, problem_response
 from app.routers.http.routing import ApiRequest, ApiRoute, Handler, api_router
-from app.routers.http.streams import EVENT_STREAM, data_line, event_stream, feed_chunks
+from app.routers.http.streams import EVENT_STREAM, EventStream, Writer, data_line, feed_writer
 from app.schemas.chat_completions.replies import ChatCompletionOut, Chunks, ModelOut, ModelsOut, completion
 from app.schemas.chat_completions.request import ChatCompletionIn
 from app.schemas.common import MAX_NAME_LENGTH, PRINTABLE
@@ -77,7 +76,7 @@ async def create_chat_completion(
         http.app.state.beginnings.keep(answer.session_id, abridged, beginning)
     if request.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return event_stream(_chunks(answer.feed, request.profile, with_usage=with_usage), headers)
+        return EventStream(_chunks(answer.feed, request.profile, with_usage=with_usage), headers)
     return Response(dumps(completion(answer.feed.turn, request.profile)), 200, headers, "application/json")
 
 
@@ -94,7 +93,7 @@ async def get_model(model: Id, services: ServicesDep, caller: CallerDep) -> Mode
     return ModelOut(id=model)
 
 
-def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[bytes]:
+def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> Writer:
     chunks = Chunks(feed.turn, profile)
     is_live = isinstance(feed, LiveFeed)  # a stored turn's text is sent in one chunk, at its end
 
@@ -118,4 +117,4 @@ def _chunks(feed: Feed, profile: str, *, with_usage: bool) -> AsyncIterator[byte
             return [*whole, dumps(openai_error(problem))]
         return [*whole, *chunks.ending(turn, with_usage=with_usage), b"[DONE]"]
 
-    return feed_chunks(feed, ("chat", with_usage), encode)
+    return feed_writer(feed, ("chat", with_usage), encode)

@@ -146,14 +146,14 @@ async def _failure(feed: Feed, *, stream: bool) -> Problem | None:
     """Wait for the turn's failure, if any. A stream waits a while too, as clients retry only HTTP errors."""
     if not stream:
         return problem_of(await feed.result())
-    async for batch in feed.events():
+    after = 0
+    while batch := await feed.read(after):
+        after = batch[-1][0]
         for _, event in batch:
             if isinstance(event, TextDelta | ReasoningDelta | ToolDelta):
                 return None
             if isinstance(event, TurnFinished):
                 return problem_of(event.turn)
-        if not batch:
-            break
     return None
 
 
