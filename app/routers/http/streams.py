@@ -53,9 +53,6 @@ class EventStream(StreamingResponse):
         await send({"type": "http.response.body"})
 
 
-event_stream = EventStream
-
-
 def body_part(data: bytes) -> Message:
     return {"type": "http.response.body", "body": data, "more_body": True}
 
@@ -95,9 +92,6 @@ def feed_writer(
                 await send({"type": "http.response.body", "body": chunk or KEEP_ALIVE, "more_body": True})
 
     return write
-
-
-feed_chunks = feed_writer
 
 
 async def _send_in_pieces(send: Send, feed: Feed, before: bytes, encoded: Encoded) -> None:

@@ -95,12 +95,6 @@ class LiveFeed:
             await news
         return list(enumerate(events[after : after + MAX_BATCH], after + 1))
 
-    async def events(self):  # type: ignore[no-untyped-def]  # TEMP
-        after = 0
-        while True:
-            yield (batch := await self.read(after))
-            after = batch[-1][0] if batch else after
-
     def _wake(self) -> None:
         while self._waiting:
             if not (news := self._waiting.pop()).done():
@@ -145,12 +139,6 @@ class StoredFeed:
         except StoreUnavailable as outage:  # the turn itself may well outlast it
             await asyncio.sleep(outage.retry_after or 0)
         return []
-
-    async def events(self):  # type: ignore[no-untyped-def]  # TEMP
-        after = 0
-        while True:
-            yield (batch := await self.read(after))
-            after = batch[-1][0] if batch else after
 
     async def _next(self, after: int) -> Batch:
         """Wait for the events that follow the id `after`."""
