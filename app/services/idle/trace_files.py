@@ -106,6 +106,9 @@ def _rows(text: str, delimiter: str, start: int, names: list[str]) -> Iterator[_
                 raise FileError(cause, line)
             if not (session := row.get("session", "").lower()):
                 raise FileError("has no session. Name it, or delete the row if it is no request.", line)
+            if session == "session" and list(map(_name, cells)) == names:
+                cause = "repeats the header. Delete it, once no two joined files use one name for a session."
+                raise FileError(cause, line)
             if session.rstrip(":") not in totals:
                 totals.add(f"{session} total")  # as a spreadsheet names a group's subtotal
                 yield line, row

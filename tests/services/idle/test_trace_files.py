@@ -64,7 +64,7 @@ def test_milliseconds_and_a_request_that_equals_a_sum_are_taken_as_they_are(read
     [
         ("May\nsession,seconds\n", "needs one column each for input_tokens, .* but has 'session,seconds'"),
         (TRACE.replace("stop", "seconds"), "needs one column each for seconds,"),
-        (TRACE + HEADER, "line 5, has 'seconds' for seconds"),
+        (TRACE + HEADER, "line 5, repeats the header"),
         (TRACE.replace("400.5", "400,5"), "line 3, has more cells"),
         (TRACE.replace("101000", "101.000"), "line 3, has '101.000' .* like the numbers before it"),
         (SEMICOLONS.replace("400,5", "400,125"), "line 3, has '400,125' for seconds, which may be 400125 or"),
