@@ -1,10 +1,12 @@
 """How each contender is installed, configured and started."""
 
 import json
+import os
 import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -101,6 +103,9 @@ def warmprefix(
     profile.mkdir(parents=True, exist_ok=True)
     (profile / "profile.toml").write_text(settings.format(model=MODEL, provider=stub.url))
     (profile / "SOUL.md").write_text(soul)
+    # For two seconds after an edit, each new session reads the files again, which is not what a turn costs.
+    for path in (profile, *profile.iterdir()):
+        os.utime(path, (time.time() - 60,) * 2)
     command = [sys.executable, "-m", "app", "serve"]
     settings = {"WARMPREFIX_HOME": str(folder), "WARMPREFIX_SHUTDOWN_DELAY_SECONDS": "0", **(env or {})}
     with serve(command, ready="/readyz", folder=folder, env=settings) as server:
