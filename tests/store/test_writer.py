@@ -68,9 +68,7 @@ def test_a_users_erasure_reaches_the_files_without_stopping_the_writer_each_time
     until(lambda: not in_files(world, b"ZEBRA"))
 
     monkeypatch.setattr("app.store.writer._SCRUB_EVERY_SECONDS", 600)
-    world.run(
-        world.services.database.write(lambda tx: tx._connection.set_trace_callback(statements.append))
-    )
+    world.run(world.services.database.write(lambda tx: tx._connection.set_trace_callback(statements.append)))
     for session in others:
         ok(world.http.delete(f"/sessions/{session}", headers=ann), 204)
     assert "DELETE FROM sessions" in str(statements) and "wal_checkpoint" not in str(statements)

@@ -104,7 +104,7 @@ class PageChats:
             await self._cancel(caller, entry.session_id, list(latest))
 
     async def _find(self, name: ChatName) -> ChatEntry | None:
-        return await self._database.read(lambda tx: page_chats.find(tx, name))
+        return await self._database.read_by_key(lambda tx: page_chats.find(tx, name))
 
     async def _open(self, caller: Caller, name: ChatName, sent: Sent) -> tuple[Chat, Create | None]:
         """Read the chat for `sent`. A new one comes with the step that stores it with its first turn."""

@@ -53,7 +53,7 @@ class Jobs:
             task.add_done_callback(self._timed.discard)
         # A kind without a handler is a later release's, and is left to its replicas.
         kinds = [self.only_kind] if self.only_kind else list(self.handlers)
-        for key in await self._database.read(lambda tx: jobs.due(tx, now, MAX_AT_ONCE, kinds)):
+        for key in await self._database.read_by_key(lambda tx: jobs.due(tx, now, MAX_AT_ONCE, kinds)):
             if key not in self._running and len(self._running) < MAX_AT_ONCE:
                 self._running[key] = asyncio.create_task(self._claim_and_run(*key))
 

@@ -62,7 +62,7 @@ class Watch:
             while True:
                 await _pause(self._woken, _POLL_SECONDS)
                 with suppress(StoreUnavailable):
-                    for profile in await self._database.read(guarded.running_profiles):
+                    for profile in await self._database.read_by_key(guarded.running_profiles):
                         if profile not in self._paces:
                             self._paces[profile] = pace = _Pace()
                             tasks.create_task(self._follow(profile, pace))
