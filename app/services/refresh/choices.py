@@ -54,7 +54,10 @@ def settings_for(tx: Tx, targets: Targets, head: Head | None, choice: Choice) ->
         return version
     in_force = profiles.get_version(tx, version.profile, head.settings_of(version.id))
     restored = publishing.combined(tx, version, in_force)
-    checks.check_geography(targets, in_force.config, restored.config)
+    if version.id not in (head.default_version, head.candidate and head.candidate.version):
+        # Sessions take the version's own model, which `restored` lacks if the two could not be combined.
+        as_served = restored.config.model_copy(update={"model": version.config.model})
+        checks.check_geography(targets, in_force.config, as_served)
     return restored
 
 

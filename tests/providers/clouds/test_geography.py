@@ -112,6 +112,33 @@ def test_an_earlier_version_cannot_bring_back_a_geography_that_the_profile_has_l
     assert is_in_europe()
 
 
+def test_the_geography_holds_where_the_newest_settings_do_not_fit_the_earlier_version(world, bedrock):
+    def refresh_to(prefix, settings, **request):
+        bedrock.profile(settings, model=f"{prefix}.{SONNET}", region="eu-west-1")
+        world.session()  # which publishes the edit
+        return ok(world.http.post("/refresh", json={"mode": "next_turn", **request}))["epoch"]
+
+    reviewed = 'toolsets = ["memory"]\n[review]'
+    refresh_to("global", "toolsets = []")
+    ok(world.http.post(f"/refresh/{refresh_to('eu', reviewed, percent=10)}/rollback"))
+
+    moved = refresh_to("eu", f"max_steps = 5\n{reviewed}")
+    refused = world.http.post(f"/refresh/{moved}/rollback")
+    world.turn(world.session(), "Hello.")
+    assert f"/model/eu.{SONNET}/" in bedrock.requests[-1].target
+    assert ok(refused, 409)["code"] == "leaves_geography"
+
+
+def test_a_canary_can_be_rolled_back_after_an_edit_that_only_fits_the_candidate(world, bedrock):
+    bedrock.profile("toolsets = []", model=f"global.{SONNET}", region="eu-west-1")
+    ok(world.http.post("/refresh", json={"mode": "next_turn"}))
+    bedrock.profile('toolsets = ["memory"]', model=f"eu.{SONNET}", region="eu-west-1")
+    canary = ok(world.http.post("/refresh", json={"mode": "next_turn", "percent": 10}))
+    bedrock.profile('toolsets = ["memory"]\n[review]', model=f"eu.{SONNET}", region="eu-west-1")
+    world.session()
+    ok(world.http.post(f"/refresh/{canary['epoch']}/rollback"))
+
+
 def test_a_push_may_still_set_the_headers_and_models_of_another_kind(world):
     world.profile()
     world.session()
