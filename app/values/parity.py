@@ -85,6 +85,12 @@ class Baseline(Value, array_like=True):
     measure: Measure | None = None
     """What the next request's usage is estimated from, if the provider does not report it."""
 
+    def cut_back(self, fingerprint: Fingerprint, length: int) -> "Baseline":
+        """Return the baseline of a log that was cut to `length`, for which the provider reported nothing."""
+        return self.replace(
+            fingerprint=fingerprint, length=length, input_tokens=None, held_tokens=0, response_id=None
+        )
+
 
 class Divergence(Value):
     segment: Segment

@@ -179,6 +179,5 @@ def _with_log(conversation: Conversation, entries: tuple[Entry, ...]) -> Convers
         return changed.declaring(Declared(Cause.HISTORY_EDIT)).with_state(cached_length=same)
     if same < baseline.length:  # messages were only taken back, so the baseline shrinks with the log
         now = parity.compare(changed.wire.assemble(changed.pinned, entries, 0), None).fingerprint
-        shorter = baseline.fingerprint.replace(messages=now.messages, size=now.size)
-        baseline = baseline.replace(fingerprint=shorter, length=same, input_tokens=None, held_tokens=0)
+        baseline = baseline.cut_back(baseline.fingerprint.replace(messages=now.messages, size=now.size), same)
     return changed.with_state(baseline=baseline.replace(generation=changed.state.generation))

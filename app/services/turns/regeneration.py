@@ -117,13 +117,8 @@ def _after_calls(conversation: Conversation, calls: Sequence[OpenCall]) -> Start
 def cut_back(after: Conversation, start: Start) -> Conversation:
     """Cut the log back to a turn's start, and make the request before that the parity baseline."""
     sent = after.wire.assemble(after.pinned, after.log[: start.sent], 0)
-    baseline = after.state.baseline and after.state.baseline.replace(
-        fingerprint=parity.compare(sent, None).fingerprint,
-        length=start.sent,
-        input_tokens=None,
-        held_tokens=0,
-        response_id=None,
-    )
+    last = after.state.baseline
+    baseline = last and last.cut_back(parity.compare(sent, None).fingerprint, start.sent)
     before = after.replace(log=after.log[: start.length]).with_state(baseline=baseline, declared=())
     if (notes := start.notes) is None:
         return before

@@ -278,3 +278,16 @@ def test_every_regeneration_after_an_edit_sends_what_the_edit_sent(world, name):
         chat.copy().say("three")
         assert len(world.last.messages) == len(edited)
     assert breaks(world) == 1
+
+
+def test_the_provider_is_not_asked_to_compare_a_request_with_one_that_was_taken_back(world):
+    world.profile(toml="[cache]\ndiagnostics = true")
+    chat = Client(world, name="chat-17")
+    chat.history += user("One"), assistant("First."), user("Two"), assistant("Second.")
+    chat.say("Three")
+    taken_back = world.last.response_id
+
+    del chat.history[-4:]
+    chat.say("Another")
+    assert b"First." in world.last.body and b"Second." not in world.last.body
+    assert taken_back.encode() not in world.last.body
