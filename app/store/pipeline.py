@@ -20,6 +20,8 @@ from psycopg.types.numeric import Int8BinaryDumper
 from app.store.tx import Outcome
 
 _MOST_PREPARED = 256
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+"""Unlike the default selector, these hold no file descriptor, which would outlive the connection."""
 _Signature = tuple[bytes, tuple[int, ...]]
 """A statement's SQL, and the types of its parameters."""
 
@@ -44,8 +46,8 @@ class Pipeline:
         adapters = AdaptersMap(connection.adapters)
         adapters.register_dumper(int, Int8BinaryDumper)  # or a number's size would change the signature
         self._types = Transformer(adapters)
-        self._socket = selectors.DefaultSelector()
-        self._socket.register(self._libpq.socket, selectors.EVENT_READ)
+        self._selector = _Selector()
+        self._selector.register(self._libpq.socket, selectors.EVENT_READ)
 
     def statement(self, sql: bytes, parameters: Sequence[Any] = ()) -> Statement:
         values = self._types.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
@@ -68,7 +70,9 @@ class Pipeline:
         """Add a statement to the pipeline, and return whether it is being prepared with this."""
         libpq, signature, binary = self._libpq, statement.signature, pq.Format.BINARY
         sql, types = signature
-        if is_new := signature not in self._prepared and len(self._prepared) < self._most_prepared:
+        # A prepared BEGIN fails once it has been dropped, and each statement behind it would commit alone.
+        may_prepare = sql != b"BEGIN" and len(self._prepared) < self._most_prepared
+        if is_new := may_prepare and signature not in self._prepared:
             self._prepared[signature] = b"warmprefix_%d" % next(self._numbers)
             libpq.send_prepare(self._prepared[signature], sql, types)
         if name := self._prepared.get(signature):
@@ -81,9 +85,9 @@ class Pipeline:
     def _write(self) -> None:
         """Write what the socket had no room for. The server may need its answers read before it reads on."""
         while self._libpq.flush():
-            self._socket.modify(self._libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            self._socket.select()
-            self._socket.modify(self._libpq.socket, selectors.EVENT_READ)
+            self._selector.modify(self._libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            self._selector.select()
+            self._selector.modify(self._libpq.socket, selectors.EVENT_READ)
             self._libpq.consume_input()
 
     def _outcome(self, statement: Statement, is_new: bool) -> Outcome | Error:
@@ -92,17 +96,17 @@ class Pipeline:
         if failed is None:
             return self._read(results[-1])
         error = errors.error_from_result(failed)
-        if isinstance(error, errors.InvalidSqlStatementName):  # psycopg drops them all after its own rollback
-            self._prepared.clear()
-        elif is_new and failed is results[0]:
+        if is_new and failed is results[0]:  # it could not be prepared
             self._prepared.pop(statement.signature, None)
+        elif isinstance(error, errors.InvalidSqlStatementName) and statement.signature in self._prepared:
+            self._prepared.clear()  # psycopg drops them all after its own rollback
         return error
 
     def _next_result(self) -> PGresult | None:
         """Wait for the next result, and return None at a statement's Sync."""
         while self._libpq.status == pq.ConnStatus.OK:
             if self._libpq.is_busy():
-                self._socket.select()
+                self._selector.select()
                 self._libpq.consume_input()
             elif (result := self._libpq.get_result()) is not None:
                 return None if result.status == pq.ExecStatus.PIPELINE_SYNC else result

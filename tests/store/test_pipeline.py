@@ -1,5 +1,7 @@
 """Statements that travel to PostgreSQL together behave as if each had been sent alone."""
 
+import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -169,3 +171,44 @@ def test_statements_are_prepared_again_once_they_have_been_dropped(world, server
 
     assert write(world, work) == 1
     assert attempts == [1, 1]
+
+
+def test_a_transaction_is_still_one_once_the_prepared_statements_have_been_dropped(world, server):
+    def work(tx):
+        tx.run("INSERT INTO counters (name, value) VALUES ('our only', 1)")  # new, so it was not dropped
+
+    write(world, lambda tx: tx.value("SELECT 1"))
+    world.run(world.services.database.read(lambda tx: tx.run("DEALLOCATE ALL")))
+    write(world, work)
+    assert world.sql(OURS) == [("our only", 1)]
+
+
+def test_a_connection_that_was_lost_leaves_no_file_open(world, server):
+    def lose_one():
+        with pytest.raises(StoreUnavailable):
+            write(
+                world,
+                lambda tx: (tx.value("SELECT 1"), tx.run("SELECT pg_terminate_backend(pg_backend_pid())")),
+            )
+
+    lose_one()
+    gc.disable()  # a server collects seldom
+    try:
+        before = len(os.listdir("/dev/fd"))
+        for _ in range(10):
+            lose_one()
+        assert len(os.listdir("/dev/fd")) < before + 5
+    finally:
+        gc.enable()
+
+
+def test_a_failed_transaction_leaves_no_statement_prepared_twice(world, server):
+    def work(tx):
+        tx.run(ADD, name="our null", value=None)
+        tx.run_many("SELECT :number", [{"number": 1}, {"number": 2}])
+
+    for _ in range(3):
+        with pytest.raises(StoreUnavailable):
+            write(world, work)
+    twice = "SELECT statement FROM pg_prepared_statements WHERE statement LIKE 'INSERT INTO counters%$2)'"
+    assert len(world.sql(twice)) == 1
