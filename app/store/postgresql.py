@@ -13,6 +13,7 @@ from psycopg import Connection, Error
 from psycopg.pq import TransactionStatus
 from sqlalchemy import Engine, PoolProxiedConnection
 
+from app.errors import StartupError
 from app.store.orm import CLOCKS
 from app.store.pipeline import Pipeline, Statement
 from app.store.tx import Outcome, Result, Row, Tx, WrongAssumption
@@ -31,6 +32,12 @@ def set_up(connection: Connection[Any], *, lease_seconds: float, timeout: float)
 
     The time limits are put on the connection or, behind a pooler, on each transaction.
     """
+    # SQL_ASCII stores whatever bytes it is given.
+    if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+        raise StartupError(
+            f"The database has the encoding {encoding}, which cannot hold every character. Create one with "
+            "ENCODING 'UTF8', and move any data there with pg_dump."
+        )
     connection.autocommit = True
     pooled = is_pooled(connection)
     limits = _limits(lease_seconds, timeout, local=pooled)

@@ -94,3 +94,16 @@ def test_a_backup_through_the_pooler_is_refused(world, pooled, tmp_path):
     with pytest.raises(StartupError, match="set it to the address of PostgreSQL itself"):
         backup(Settings(**world.settings), tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
+
+
+@pytest.mark.parametrize("through_pooler", [False, True])
+def test_a_database_that_cannot_hold_every_character_is_refused(server, database_url, through_pooler):
+    url = f"{database_url}_latin"
+    with psycopg.connect(database_url, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {url.rpartition('/')[2]} TEMPLATE template0 ENCODING 'LATIN1'")
+    with PgBouncer(server, 1) as pooler:
+        database = Database(Settings(database_url=pooler.url(url) if through_pooler else url))
+        with pytest.raises(StartupError, match="has the encoding LATIN1"):
+            database.open()
+        database.close()
+    server.drop_database(url)
