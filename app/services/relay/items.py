@@ -89,6 +89,11 @@ class Clock(Value, gc=False):
     """The digest and the size of the text before the first of them, and of that before the last."""
 
 
+def _key(raw: Raw) -> int:
+    """Return Python's keyed hash of a slice. Permissions rest on it, and a client can make XXH3 collide."""
+    return hash(bytes(raw))
+
+
 class _Memo(Generic[T]):
     """Remembers what `read` made of recent slices. Threads may share it: a race only reads one twice."""
 
@@ -98,7 +103,7 @@ class _Memo(Generic[T]):
         self._read, self._capacity, self._weigh, self._weight = read, capacity, weigh, 0
 
     def get(self, raw: Raw) -> T:
-        if (found := self.recent.get(key := digest(raw))) is None:
+        if (found := self.recent.get(key := _key(raw))) is None:
             if (found := self._older.get(key)) is None:
                 found = self._read(raw)
             if self._weight >= self._capacity:
@@ -120,7 +125,7 @@ class ItemCache:
 
     def look_up(self, raws: Sequence[Raw]) -> list[Item | None]:
         """Return the item of each slice that was read recently, and None for the others."""
-        return list(map(self._items.recent.get, map(digest, raws)))
+        return list(map(self._items.recent.get, map(_key, raws)))
 
     def read(self, raw: Raw) -> Slice:
         """Parse one tool, system block or message, unless an earlier request had the same bytes."""

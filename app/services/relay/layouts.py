@@ -10,11 +10,12 @@ import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import repeat
 
 import msgspec
 from cachetools import LRUCache
 from msgspec import Raw
-from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
+from xxhash import xxh3_64_intdigest
 
 from app.settings import MIB
 from app.values.base import Value
@@ -42,6 +43,8 @@ class Parts(Value):
     history: list[Raw]
     copied: int = 0
     """The size of the copy that some of them point into. The others point into the body."""
+    recognised: int = 0
+    """How many messages at the start were not scanned. Each may be any bytes, if a client forged a digest."""
 
 
 class _Layout(Value):
@@ -77,7 +80,7 @@ class Layouts:
         """No client can write it, so it begins the parsed history only if the cut was made there."""
 
     def split(self, raw: bytes, name: str) -> Parts:
-        """Return the members and messages that `scan` would."""
+        """Return what `scan` would, provided that each `recognised` message is one JSON value."""
         layout = self._find(raw)
         if layout is None or (parts := self._around(layout, raw, name)) is None:
             layout, parts = None, scan(raw, name)
@@ -97,6 +100,8 @@ class Layouts:
     def _around(self, layout: _Layout, raw: bytes, name: str) -> Parts | None:
         """Scan what lies around the known messages. Return None unless they begin the history."""
         view, start, end = memoryview(raw), layout.starts[0], layout.ends[-1]
+        if not all(map(_COMMA.fullmatch, repeat(raw), layout.ends, layout.starts[1:])):
+            return None
         rest = b"".join((view[:start], self._placeholder, view[end:]))
         with suppress(ValueError, msgspec.DecodeError):
             parts = scan(rest, name)
@@ -104,7 +109,7 @@ class Layouts:
             if found and opening.rstrip() == b"[":
                 whole = Raw(view[start - len(opening) : end + len(closing)])
                 known = [Raw(view[a:b]) for a, b in zip(layout.starts, layout.ends, strict=True)]
-                return Parts(parts.fields | {name: whole}, known + parts.history[1:], len(rest))
+                return Parts(parts.fields | {name: whole}, known + parts.history[1:], len(rest), len(known))
         return None
 
     def _remember(self, raw: bytes, messages: list[Raw], known: _Layout | None) -> None:
@@ -137,4 +142,4 @@ def _keys(raw: bytes, end: int) -> Iterator[int]:
 
 
 def _digest(raw: bytes, start: int, end: int) -> int:
-    return xxh3_128_intdigest(memoryview(raw)[start:end])
+    return xxh3_64_intdigest(memoryview(raw)[start:end])

@@ -10,7 +10,7 @@ from msgspec import Raw
 from app.errors import Invalid, Problem
 from app.services.relay.body import LISTS, Body, first_byte
 from app.services.relay.items import Item, ItemCache, Slice
-from app.services.relay.layouts import elements, scan
+from app.services.relay.layouts import Parts, elements, scan
 from app.services.relay.paths import Protocol
 from app.services.runtime.heavy import off_loop
 from app.settings import MIB, Settings
@@ -110,7 +110,7 @@ def _split_within_limits(
     if checked := len(raw) > 2 * values and raw.count(b",") > values // 2:  # splitting takes much memory
         check_nesting(raw, depth, values)
     try:
-        split = _split(protocol, raw, cache) or _split_mended(protocol, raw)
+        split = _split(protocol, raw, cache, cache.layouts.split) or _split_mended(protocol, raw)
     except RecursionError:
         raise too_deep(depth) from None
     if split is None:
@@ -136,11 +136,13 @@ def _split_within_limits(
     return split
 
 
-def _split(protocol: Protocol, raw: bytes, cache: ItemCache | None) -> _Split | None:
+def _split(
+    protocol: Protocol, raw: bytes, cache: ItemCache | None, divide: Callable[[bytes, str], Parts] = scan
+) -> _Split | None:
     """Find the slices of a JSON object and look them up. Without `cache`, the body is not watched."""
     *names, history_name = LISTS[protocol]
     try:
-        parts = cache.layouts.split(raw, history_name) if cache else scan(raw, history_name)
+        parts = divide(raw, history_name)
         fields, history = parts.fields, parts.history
         tools, system = (elements(fields.get(name) if name else None) for name in names)
     except (ValueError, msgspec.DecodeError):
@@ -149,6 +151,8 @@ def _split(protocol: Protocol, raw: bytes, cache: ItemCache | None) -> _Split | 
         history = [Raw(dumps({"role": "user", "content": history[0]}))]  # a string is one user message
     too_long = sum(map(len, (fields, tools, system, history))) > MAX_SLICES
     known = None if cache is None or too_long else cache.look_up(tools + system + history)
+    if parts.recognised and not (known and all(known[-len(history) :][: parts.recognised])):
+        return _split(protocol, raw, cache)  # only a remembered item proves that a message is one JSON value
     return _Split(fields, tools, system, history, known, parts.copied)
 
 

@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from xxhash import xxh3_64_intdigest
 
 from tests.support.relay import Canned, relay_profile, sse
 from tests.support.world import ok, until
@@ -106,6 +107,41 @@ def test_a_thread_and_a_container_are_guarded_while_their_reply_is_under_way(wor
         until(lambda: len(world.sql("SELECT tenant FROM given_ids")) == 2)
         for naming in ({"thread": {"previous_message_id": "msg_1"}}, {"container": "container_1"}):
             assert post(other, "zeta", naming, MESSAGES).status_code == 404
+
+
+def test_a_message_with_the_digest_of_an_earlier_one_is_still_checked(world, provider, tenants):
+    def message(file_id, digit):
+        file = {"type": "input_file", "filename": "a" * 46, "file_id": file_id}
+        text = {"type": "input_text", "text": f"{'.' * 407}?hm={digit}".ljust(900, ".")}
+        return {"role": "user", "content": [file, text]}
+
+    harmless, foreign = message("cfile_0", 1), message("cfile_1", 0)
+    assert xxh3_64_intdigest(json.dumps(harmless).encode()) == xxh3_64_intdigest(json.dumps(foreign).encode())
+    provider.reply = Canned([json.dumps(REPLY).encode()])
+    ok(post(world, "acme", {}))
+    provider.reply = Canned([b"{}"])
+    ok(post(world, "zeta", {"input": [harmless]}))
+    assert post(world, "zeta", {"input": [foreign]}).status_code == 404
+
+
+@pytest.mark.parametrize("hidden_in", ["a message", "the space between two"])
+def test_a_history_with_the_digest_of_an_earlier_one_hides_no_member(
+    world, provider, tenants, monkeypatch, hidden_in
+):
+    monkeypatch.setattr("app.services.relay.layouts._digest", lambda *_: 0)
+    member = b'],"previous_response_id":"resp_1","other":['
+    long = json.dumps({"role": "user", "content": "Hello. " * 6000}).encode()
+    harmless = b'{"role":"user","content":"%b"}' % (b"a" * 50)
+    foreign = (b"{}%b{}" % member).ljust(len(harmless)) + b"," + b" " * 50
+    if hidden_in != "a message":
+        foreign = harmless + member.ljust(51)
+    body = b'{"model":"m","input":[%b' + b",".join([long] * 4) + b"]}"
+
+    provider.reply = Canned([json.dumps(REPLY).encode()])
+    ok(post(world, "acme", {}))
+    provider.reply = Canned([b"{}"])
+    ok(post(world, "zeta", body % (harmless + b",".ljust(51))))
+    assert post(world, "zeta", body % foreign).status_code == 404
 
 
 def test_a_body_that_cannot_be_watched_is_still_checked(world, provider, tenants):
