@@ -19,7 +19,8 @@ _ABSENT = object()
 def direct(route: APIRoute, solver: Handler) -> Handler:
     """Return a handler that validates the route's parameters and calls it, or else FastAPI's own, `solver`.
 
-    That takes a function which asks only for the request and its parts, and which builds its own response.
+    The route must ask only for the request and its parts, and be annotated to return a `Response`. One with
+    a dependency, such as the check for an admin, goes to `solver`, and so does any request with a query.
     """
     needs, signature = route.dependant, inspect.signature(route.endpoint)
     fields = [

@@ -43,6 +43,8 @@ Writer = Callable[[Send], Awaitable[None]]
 
 
 class EventStream(StreamingResponse):
+    """A response of server-sent events, whose body `write` sends."""
+
     def __init__(self, write: Writer, headers: dict[str, str] | None = None) -> None:
         super().__init__((), media_type="text/event-stream", headers=_UNBUFFERED | (headers or {}))
         self._write = write
@@ -54,6 +56,7 @@ class EventStream(StreamingResponse):
 
 
 def body_part(data: bytes) -> Message:
+    """Return the ASGI message for a piece of a body that goes on."""
     return {"type": "http.response.body", "body": data, "more_body": True}
 
 
@@ -68,7 +71,7 @@ def data_line(payload: bytes) -> bytes:
 def feed_writer(
     feed: Feed, protocol: Hashable, encode: Callable[[Event], bytes], after: int = 0, *, named: bool = False
 ) -> Writer:
-    """Send a feed's events in small chunks, so that a reader who stops reading holds little memory.
+    """Return a writer of a feed's events. Its chunks are small, so a stalled reader holds little memory.
 
     The readers of one `protocol` share a large event's bytes, so `encode` is called for only one of them.
     With `named`, each event has its id and its name before it. One that is encoded as nothing is left out.
@@ -89,7 +92,7 @@ def feed_writer(
                     await _send_in_pieces(send, feed, chunk, shared or Encoded(protocol, event, data))
                     chunk = b""
             if chunk or not data:
-                await send({"type": "http.response.body", "body": chunk or KEEP_ALIVE, "more_body": True})
+                await send(body_part(chunk or KEEP_ALIVE))
 
     return write
 

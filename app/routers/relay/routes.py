@@ -14,6 +14,7 @@ from app.errors import Problem
 from app.routers.http.bodies import hold_bytes, read_body
 from app.routers.http.problems import problem_response
 from app.routers.http.revocation import KeyEnded
+from app.routers.http.streams import body_part
 from app.services.container import Services
 from app.services.relay.headers import CREDENTIALS, Headers
 from app.services.relay.parsing import body_limit, uncompressed
@@ -144,7 +145,7 @@ async def _pass_on(services: Services, incoming: Incoming, send: Send) -> None:
             await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
             started = True
             while chunk := await reply.read():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                await send(body_part(chunk))
     except Problem as problem:
         if not started:
             if problem.status >= 500:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from app.services.relay.items import ItemCache, Slice
+from app.services.relay.layouts import first_byte
 from app.services.relay.paths import Protocol
 from app.services.relay.references import parse_leniently
 from app.values.base import Value
@@ -119,8 +120,3 @@ class Body(Value):
             else:
                 members[name] = new[0].raw if first_byte(new[0].raw) == '"' else [part.raw for part in new]
         return members
-
-
-def first_byte(raw: Raw) -> str:
-    """Return a JSON value's first character, which tells its type."""
-    return chr(memoryview(raw)[0])

@@ -1,7 +1,8 @@
 """Splits a body into its members and messages, without scanning the messages that an earlier body had.
 
 Nearly all of an agent's request is the one before it, and scanning that again would be the relay's largest
-cost. The known messages are swapped for a placeholder, and the parser gets what is left.
+cost. The known messages are swapped for a placeholder, and the parser gets what is left. A client can forge
+the digest that recognises them, so the caller must confirm that it has parsed each of them before.
 """
 
 import re
@@ -44,7 +45,7 @@ class Parts(Value):
     copied: int = 0
     """The size of the copy that some of them point into. The others point into the body."""
     recognised: int = 0
-    """How many messages at the start were not scanned. Each may be any bytes, if a client forged a digest."""
+    """How many messages at the start of the history were not scanned."""
 
 
 class _Layout(Value):
@@ -55,9 +56,14 @@ class _Layout(Value):
     digest: int
 
 
+def first_byte(raw: Raw) -> str:
+    """Return a JSON value's first character, which tells its type."""
+    return chr(memoryview(raw)[0])
+
+
 def elements(member: Raw | None) -> list[Raw]:
     """Return the elements of an array. Null has none, and any other value is its own only element."""
-    if member is None or (first := chr(memoryview(member)[0])) == "n":
+    if member is None or (first := first_byte(member)) == "n":
         return []
     return _elements(member) if first == "[" else [member]
 

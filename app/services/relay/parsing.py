@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Raw
 
 from app.errors import Invalid, Problem
-from app.services.relay.body import LISTS, Body, first_byte
+from app.services.relay.body import LISTS, Body
 from app.services.relay.items import Item, ItemCache, Slice
-from app.services.relay.layouts import Parts, elements, scan
+from app.services.relay.layouts import Parts, elements, first_byte, scan
 from app.services.relay.paths import Protocol
 from app.services.runtime.heavy import off_loop
 from app.settings import MIB, Settings
