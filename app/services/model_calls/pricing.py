@@ -3,6 +3,8 @@
 from app.providers import Rates
 from app.services.model_calls.targets import Target
 from app.values.calls import Mode, Usage
+from app.values.messages import text_tokens
+from app.values.rollouts import Cost
 
 
 def as_served(target: Target, usage: Usage) -> Target:
@@ -49,6 +51,13 @@ def lost_cost(lost: int, prompt: Usage, served: Target) -> float | None:
     written = min(lost, prompt.cache_write_tokens or 0)
     paid = tier.writing(written, prompt.long_write_tokens) + (lost - written) * tier.input
     return (paid - lost * tier.cached) / 1e6
+
+
+def note_cost(target: Target, note: str) -> Cost:
+    """Estimate what the note of an `append` refresh costs, since a provider counts only whole requests."""
+    tokens = text_tokens(note)
+    written = Usage(tokens, 0, tokens if target.traits.markers else 0, 0)
+    return Cost(tokens, target.rates.cost(written) if target.rates else None)
 
 
 def _costs(usage: Usage, target: Target, served: Rates) -> tuple[float, float] | None:

@@ -9,10 +9,10 @@ from app.services.cache_model.replay import replay
 from app.services.cache_model.terms import Terms
 from app.services.core import Core
 from app.services.model_calls.parity import EXPIRY_MARGIN, is_cold
+from app.services.model_calls.pricing import note_cost
 from app.services.model_calls.targets import Target
 from app.services.profiles.epochs import cohort_size
 from app.services.refresh import changes
-from app.services.turns.notes import note_cost
 from app.store import openings, rollouts
 from app.store.openings import Opening
 from app.store.rollouts import Group, Scope

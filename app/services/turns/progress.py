@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from app.services.conversation.conversations import Conversation
 from app.services.conversation.messages import numbered
+from app.services.model_calls.pricing import note_cost
 from app.services.model_calls.result import CallResult
 from app.services.model_calls.settle import Settled
 from app.services.prefix import instructions
 from app.services.tools import rounds
 from app.services.turns import endings
-from app.services.turns.notes import note_cost
 from app.services.turns.prepared_input import PreparedInput
 from app.services.turns.request import ClientKind, Rewrite
 from app.values.base import Value
