@@ -35,23 +35,29 @@ Call = Callable[[Conversation, PreparedInput, Purpose, CallOptions], Awaitable[C
 
 class Recovery:
     def __init__(
-        self, steps: Steps, lease: Lease, request: TurnRequest, turn: Turn, call: Call, stored: Conversation
+        self,
+        steps: Steps,
+        lease: Lease,
+        request: TurnRequest,
+        turn: Turn,
+        call: Call,
+        stored: Conversation,
+        prepared: PreparedInput,
     ) -> None:
         self._steps = steps
         self._request = request
         self._turn = turn
         self._call = call
+        self._prepared = prepared
         self._overflow = Overflow(lease, steps.conversations, steps.boundaries)
         self._probe_sampling = request.sampling.replace(max_output_tokens=PROBE_TOKENS)
         self._sent_again = False
         self.stored = stored
         """The conversation as it is stored, which a compaction changes."""
 
-    async def reply(
-        self, error: ProviderError, prepared: PreparedInput, options: CallOptions
-    ) -> tuple[Conversation, CallResult]:
+    async def reply(self, error: ProviderError, options: CallOptions) -> tuple[Conversation, CallResult]:
         """Call again until the model replies. Returns the conversation that it took, and its reply."""
-        self._prepared = prepared
+        prepared = self._prepared
         binds_reasoning = (await self._steps.targets.of(self.stored)).traits.binds_reasoning
         probe = partial(self._send, prepared=prepared, sampling=self._probe_sampling)
         search = RefusalSearch(probe, binds_reasoning=binds_reasoning)
@@ -88,6 +94,7 @@ class Recovery:
         return await self._shorter(draft, error) if found is Finding.TOO_LONG else None
 
     async def _is_suspect(self, draft: Draft, error: ProviderError) -> bool:
+        """Return whether earlier content could have caused the refusal, so that it is worth a search."""
         conversation = draft.conversation
         if refusals.named_option(error, self._request):
             return False
@@ -97,7 +104,7 @@ class Recovery:
         return (
             error.failure is not Failure.REJECTED
             or bool(draft.unanswered)
-            or log_parts.tokens(conversation.log) >= _SUSPECT_TOKENS  # which any attachment makes it
+            or _is_long(draft)
             or any(one is other for one, other in pairwise(roles))
             or any(opened.result for opened in conversation.state.round)
             or conversation.pinned.pin.listed is not None  # the model may take no appended tools
@@ -111,7 +118,7 @@ class Recovery:
         """
         if error.ambiguous:
             return None
-        is_long = log_parts.tokens(draft.conversation.log) >= _SUSPECT_TOKENS
+        is_long = _is_long(draft)
         if not self._sent_again:
             self._sent_again = True
             recurs = is_long and await self._steps.commits.follows_a_refusal(self._turn)
@@ -119,12 +126,8 @@ class Recovery:
         sampling = self._request.sampling
         if not is_long or await self._accepts(draft, self._prepared, sampling):
             return None
-        shortest = draft.replace(conversation=repairs.without_history(draft.conversation))
-        return (
-            await self._shorter(draft, error)
-            if await self._accepts(shortest, self._prepared, sampling)
-            else None
-        )
+        fits_alone = await self._accepts(_without_history(draft), self._prepared, sampling)
+        return await self._shorter(draft, error) if fits_alone else None
 
     async def _without_huge_files(
         self, search: RefusalSearch, draft: Draft, error: ProviderError
@@ -132,9 +135,7 @@ class Recovery:
         """Leave out the unanswered files that are too large by themselves, where no compaction helps."""
         if not any(message.attachments for message in draft.unanswered):
             return None
-        found = await search.run(
-            draft.replace(conversation=repairs.without_history(draft.conversation)), error
-        )
+        found = await search.run(_without_history(draft), error)
         if isinstance(found, Draft) and found.unanswered != draft.unanswered:
             return draft.replace(unanswered=found.unanswered)
         return None
@@ -197,3 +198,12 @@ class Recovery:
             return prepared.replace(earlier=draft.unanswered)
         given = prepared.input.replace(results=draft.unanswered[0].results)
         return prepared.replace(input=given, earlier=draft.unanswered[1:])
+
+
+def _is_long(draft: Draft) -> bool:
+    """Return whether the history has `_SUSPECT_TOKENS`, as any that holds an attachment does."""
+    return log_parts.tokens(draft.conversation.log) >= _SUSPECT_TOKENS
+
+
+def _without_history(draft: Draft) -> Draft:
+    return draft.replace(conversation=repairs.without_history(draft.conversation))

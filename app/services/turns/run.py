@@ -47,7 +47,7 @@ class TurnRun:
         self._used_ids: frozenset[str] = frozenset()
         self._failed_rounds = 0
         self._was_refused = False
-        """Whether the provider refused this step's request, whatever the probes and repairs then met."""
+        """Whether the step's first error was a refusal, and no outage. Only an outage moves to a fallback."""
         self._announced = 0
         """The highest message number that a stream has been given."""
         self.turn = feed.turn.replace(status=Status.RUNNING)
@@ -167,9 +167,11 @@ class TurnRun:
             return stored, await self._call(stored, prepared, Purpose.TURN, call_options)
         except ProviderError as error:
             self._was_refused = not error.failure.lasting
-            recovery = Recovery(self._steps, self._lease, self._request, self.turn, self._call, stored)
+            recovery = Recovery(
+                self._steps, self._lease, self._request, self.turn, self._call, stored, prepared
+            )
             try:
-                return await recovery.reply(error, prepared, call_options)
+                return await recovery.reply(error, call_options)
             finally:
                 self._conversation = recovery.stored
 
