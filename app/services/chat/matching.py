@@ -77,7 +77,7 @@ class Lookup:
         return digest_of(self._lineage + digest)
 
     def find_ordinary(self, tx: Tx) -> list[Match]:
-        """Return what `find` would, in one statement, if the index has the history just once. Else none."""
+        """Do `find` in one statement if the index has the history just once, and else return nothing."""
         request, root = self.request, [self.chain.root] if self.request.chat_name else []
         found = history_index.with_sessions(tx, self._owner, [*self._exact_digests(), *root], limit=3)
         named = [session for entry, session in found if entry.digest in root]
@@ -249,7 +249,7 @@ class Lookup:
         return bool(self.request.chat_name) or history_index.in_one_lineage(tx, self._owner, digests)
 
     def _known_beginnings(self, tx: Tx, lineage: str) -> list[tuple[int, HistoryIndexEntry]]:
-        """Return the entries of the history's longest indexed beginnings, each after its length."""
+        """Return the history's longest indexed beginnings, each as its length and its entry."""
         ends = self.chain.ends
         known = history_index.known_digests(tx, list(ends), lineage)
         return [

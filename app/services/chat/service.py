@@ -42,7 +42,7 @@ class Answer(Value):
 
 
 def problem_of(turn: Turn) -> Problem | None:
-    """Return a turn's failure. Unlike a native turn's, it can be retried after a commit, as that forks."""
+    """Return the error with which `/v1` reports a failed or cancelled turn, or None for any other."""
     if turn.status is Status.CANCELLED:
         return Conflict("turn_cancelled", "This turn was cancelled before it finished.")
     return turn.error.problem(turn.id) if turn.error else None

@@ -41,8 +41,8 @@ def no_such_model(name: str) -> Problem:
     return Problem(404, "model_not_found", detail, param="model")
 
 
-def _leaves_nothing_out(request: ChatRequest, match: Match) -> bool:
-    """Return whether the request simply continues a session, so that no other turn's effects matter."""
+def _simply_continues(request: ChatRequest, match: Match) -> bool:
+    """Return whether the request follows the session's last turn, so no other turn's effects matter."""
     if match.fork_at or match.edit_base:
         return False
     is_fork = match.snapshot.session.parent_id is not None
@@ -62,7 +62,9 @@ class Submission:
         """A session made for this request that a retry would not find."""
         self._imported = False
         self.absorbs = False
+        """Whether a note carries a change of the system prompt, so that the cache is kept."""
         self.dropped: set[str] = set()
+        """The request's fields that the provider did not get."""
         self.optional: set[str] = set()
         """The fields that were passed on although the profile does not list them."""
 
@@ -73,7 +75,7 @@ class Submission:
         if not matches and (request.has_history or request.named):
             matches = await database.read(self._lookup.find)
         best = next(iter(matches), None)
-        if best and _leaves_nothing_out(request, best) and (feed := await self._try(matches.pop(0))):
+        if best and _simply_continues(request, best) and (feed := await self._try(matches.pop(0))):
             return feed
 
         while (earlier := await database.read(partial(self._earlier, best))).running:

@@ -18,7 +18,7 @@ _MAX_TRIES = 3
 
 
 class Backlog:
-    """Work that is kept must be safe to repeat, since a commit that was cut off may have gone through."""
+    """Retries failed writes. Each must be safe to repeat, since a cut-off commit may have gone through."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

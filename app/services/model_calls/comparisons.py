@@ -14,7 +14,7 @@ from app.values.parity import Divergence, Segment
 def compare(
     conversation: Conversation, request: Request, length: int, purpose: Purpose, now: float
 ) -> Comparison:
-    """`length` is the number of log entries that the request holds."""
+    """Compare the request, which holds `length` log entries, with the session's baseline."""
     state, last = conversation.state, conversation.state.baseline
     return parity.compare(request, last.fingerprint if last else None).replace(
         length=length,

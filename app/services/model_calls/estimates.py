@@ -11,7 +11,7 @@ from app.values.calls import Usage
 from app.values.parity import Measure
 
 Point = tuple[int, int]
-"""A place in a prompt: a digest that stands for all before it, and the tokens of that."""
+"""A place in a prompt, as a digest of the prefix that ends there and that prefix's tokens."""
 
 LOOKBACK = 12
 """How many of a request's last messages may end a part that is cached."""
@@ -30,8 +30,8 @@ class Prompt(Value):
     """The part that other sessions may begin with too: the tools and the system prompt."""
     reads: tuple[Point, ...] = ()
     """The points up to which it could be read from cache, longest first. Empty if nothing is cached."""
-    leaves: tuple[Point, ...] = ()
-    """Those of them that it writes or renews."""
+    writes: tuple[Point, ...] = ()
+    """The points at which it writes to the cache, or renews it."""
     warm_tokens: int = 0
     """How much of it this replica has lately sent to the same cache."""
     continues: bool = False
@@ -54,14 +54,14 @@ def with_points(
     `markers` keeps only the request's end, the marked messages, and the shared part if the prompt `shares`.
     """
     reads: list[Point] = []
-    leaves, tokens = [], prompt.tokens
+    writes, tokens = [], prompt.tokens
     for digest, size, marked in reversed(messages):
         reads.append(point := (hash((start, digest, tokens)), tokens))
         if marked or len(reads) <= (1 if markers else _ENDS_KEPT):
-            leaves.append(point)
+            writes.append(point)
         tokens -= size
     shared = (start, prompt.shared_tokens)
-    return prompt.replace(reads=(*reads, shared), leaves=(*leaves, *[shared] * (shares or not markers)))
+    return prompt.replace(reads=(*reads, shared), writes=(*writes, *[shared] * (shares or not markers)))
 
 
 class RecentPrompts:
@@ -71,13 +71,13 @@ class RecentPrompts:
         self._sent_at: LRUCache[tuple[str, int], float] = LRUCache(_REMEMBERED)
 
     def note(self, prompt: Prompt, endpoint: str, at: float) -> None:
-        for digest, _ in prompt.leaves:
+        for digest, _ in prompt.writes:
             self._sent_at[endpoint, digest] = at
 
     def with_warmth(self, prompt: Prompt, endpoint: str, lifetime: float | None, now: float) -> Prompt:
         for digest, tokens in prompt.reads:
             if (at := self._sent_at.get((endpoint, digest))) is not None and not is_cold(now - at, lifetime):
-                return prompt.replace(warm_tokens=tokens, leaves=(*prompt.leaves, (digest, tokens)))
+                return prompt.replace(warm_tokens=tokens, writes=(*prompt.writes, (digest, tokens)))
         return prompt
 
 

@@ -1,4 +1,4 @@
-"""What differs between two pieces of JSON text, word by word, in a size that the ledger can keep."""
+"""Quotes what differs between two pieces of JSON text, word by word, in a size that the ledger can keep."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from app.values.diff import LineMatcher
 from app.values.parity import Excerpt, Run
 
 MAX_COMPARED = 128 * 1024
-"""Bytes of each side, from the first difference on."""
+"""At most this many bytes of each side are compared, from the first difference on."""
 MAX_REWORDED = 20_000
 """Where more characters than this differ in every sentence, they count as replaced."""
 
@@ -23,7 +23,7 @@ _Stretch = tuple[str, str]
 
 
 def shared_start(one: bytes, other: bytes) -> int:
-    """How many bytes both begin with."""
+    """Return how many bytes both begin with."""
     low, high = 0, min(len(one), len(other))
     while low < high:
         middle = (low + high + 1) // 2
@@ -32,7 +32,7 @@ def shared_start(one: bytes, other: bytes) -> int:
 
 
 def excerpt(before: bytes, after: bytes, size: int) -> Excerpt:
-    """About `size` characters at most: each change in order, with a little of the text around it."""
+    """Quote each change in order, with a little of the text around it, in about `size` characters."""
     start = max(shared_start(before, after) - _MARGIN, 0)
     before, after = before[start:], after[start:]
     end = max(shared_start(before[::-1], after[::-1]) - 2 * _MARGIN, 0)
@@ -59,7 +59,7 @@ def excerpt(before: bytes, after: bytes, size: int) -> Excerpt:
 
 
 def _sentences(data: bytes) -> list[str]:
-    """With the commonest escapes undone. JSON text has no control character, so those can be marks."""
+    """Split JSON text into sentences, with common escapes undone. It has no raw control characters."""
     text = data.decode(errors="ignore").replace("\\\\", "\1")
     for escape, character in (("\\n", "\n"), ("\\t", "\t"), ('\\"', '"'), ("\1", "\\")):
         text = text.replace(escape, character)
@@ -84,7 +84,7 @@ def _by_word(stretches: list[_Stretch]) -> Iterator[_Stretch]:
 
 
 def _joined(stretches: Iterator[_Stretch]) -> Iterator[_Stretch]:
-    """Unchanged and changed stretches by turns. Changes with next to nothing between them become one."""
+    """Yield unchanged and changed stretches alternately, joining changes that are close together."""
     removed = added = same = ""
     for old, new in stretches:
         if old == new:
@@ -98,7 +98,7 @@ def _joined(stretches: Iterator[_Stretch]) -> Iterator[_Stretch]:
 
 
 def _shortened(text: str, start: int, end: int | None = None) -> str:
-    """Its first `start` and last `end` characters; as many of each if no `end` is given."""
+    """Keep the text's first `start` and last `end` characters. By default, `end` equals `start`."""
     end = start if end is None else end
     if len(text) <= start + end + 3:
         return text

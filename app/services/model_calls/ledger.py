@@ -138,7 +138,7 @@ class Ledger:
             )
 
     def count_followed(self) -> None:
-        """Show in the metrics that a turn has read a warming."""
+        """Count in the metrics a turn that read the cache which a warming wrote."""
         self._metrics.followed.inc()
 
     async def report(self, query: UsageQuery, offset: int = 0, limit: int = 1000) -> UsageReport:

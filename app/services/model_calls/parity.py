@@ -21,11 +21,11 @@ from app.values.parity import (
 )
 
 EXPIRY_MARGIN = 0.02
-"""Of the lifetime. Our clock starts a little before the provider's, and neither is exact."""
+"""A share of the cache's lifetime. Our clock starts a little before the provider's, and neither is exact."""
 
 _PROMPT_EXCERPT = 4000
 _MESSAGE_EXCERPT = 400
-"""Characters. A relayed conversation's text is not ours to keep, so little of a message is."""
+"""An excerpt of a message has only this many characters, since a relayed client's text is not ours."""
 
 PLAIN_CAUSES = {
     Segment.MODEL: Cause.MODEL_SWITCH,

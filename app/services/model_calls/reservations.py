@@ -27,7 +27,7 @@ class Reservations:
         self._seconds = lease_seconds
         self.beat_seconds = lease_seconds / 4
         """How often `renew` has to run."""
-        self._suspects: set[int] = set()
+        self._seen_overdue: set[int] = set()
         self._live: dict[int, bool] = {}
         """The calls that may have a reservation, by key, each with whether the database confirmed it."""
 
@@ -75,7 +75,7 @@ class Reservations:
         """Book an estimate for each call whose replica has stopped renewing it, and yield what was booked."""
         # A reservation has to be seen overdue twice: after an outage, live replicas need time to renew.
         overdue = await self._database.read(lambda tx: spending.overdue(tx, _OVERDUE_AT_ONCE))
-        lost, self._suspects = overdue & self._suspects, overdue
+        lost, self._seen_overdue = overdue & self._seen_overdue, overdue
         for key in lost:
             if entry := await self._database.write(partial(_book_lost, key)):
                 yield entry

@@ -1,4 +1,4 @@
-"""What one call of a stored session came to."""
+"""The result of a stored session's model call: the reply, its ledger row and what joins the log."""
 
 from app.services.model_calls.settle import Settled
 from app.values.base import Value

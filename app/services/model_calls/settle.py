@@ -37,7 +37,7 @@ class ModelCall(Value):
     """The person whose budget it counts against, even if their session is erased meanwhile."""
     prompt: Prompt
     key: int = 0
-    """Tells it from every other call. `Ledger.begin` gives it."""
+    """A random number that identifies the call. `Ledger.begin` sets it."""
     turn_id: str | None = None
     prompt_version: str | None = None
     epoch: int = 0

@@ -52,11 +52,11 @@ class Target(Value):
             return self
         return self.replace(rates=self.rates.under(mode))
 
-    def route(self, lineage: str, current: str | None) -> list[str]:
+    def route(self, affinity: str, current: str | None) -> list[str]:
         """List the endpoints in the order to try them. Removing one moves only its own sessions."""
         if len(self.endpoints) == 1:
             return list(self.endpoints)
-        return sorted(self.endpoints, key=lambda endpoint: (endpoint != current, _digest(lineage + endpoint)))
+        return sorted(self.endpoints, key=lambda each: (each != current, _digest(affinity + each)))
 
 
 def serving(conversation: Conversation, *, on_fallback: bool) -> tuple[ProfileConfig, ProfileConfig]:
@@ -167,12 +167,9 @@ class Targets:
 
     async def of(self, conversation: Conversation) -> Target:
         """Return the session's target. The address follows the live profile, and the rest its own version."""
-        pinned_version, current_version, settings = (
-            conversation.pinned_version,
-            conversation.current_version,
-            conversation.pinned.settings,
-        )
-        key = (pinned_version.id, current_version.id, settings.kind, settings.model, settings.on_fallback)
+        pinned, current = conversation.pinned_version, conversation.current_version
+        settings = conversation.pinned.settings
+        key = (pinned.id, current.id, settings.kind, settings.model, settings.on_fallback)
         if (target := self._known.get(key)) is None:
             configs = serving(conversation, on_fallback=settings.on_fallback)
             target = await self.describe(*configs, settings.kind, settings.model)
@@ -183,48 +180,38 @@ class Targets:
         """Return the target that a new session would get, on the profile's own model."""
         return await self.describe(config, config, self.provider(config).kind, self.model(config))
 
-    async def describe(
-        self, pinned_version: ProfileConfig, current_version: ProfileConfig, kind: Kind, model: str
-    ) -> Target:
-        connection, pinned = (
-            self.provider_of_kind(kind, current_version, pinned_version),
-            self.provider_of_kind(kind, pinned_version, current_version),
-        )
+    async def describe(self, pinned: ProfileConfig, current: ProfileConfig, kind: Kind, model: str) -> Target:
+        """Build a model's target: the address and prices from `current`, and the rest from `pinned`."""
+        connection = self.provider_of_kind(kind, current, pinned)
+        provider = self.provider_of_kind(kind, pinned, current)
         if connection.region:
             # The live region sets the price, and a session may still use an ARN that only its version names.
-            pinned = pinned.model_copy(update={"region": connection.region})
-            bases = connection.base_models | pinned.base_models
+            provider = provider.model_copy(update={"region": connection.region})
+            bases = connection.base_models | provider.base_models
             connection = connection.model_copy(update={"base_models": bases})
-        traits = providers.traits(kind, model, pinned_version.cache, pinned)
-        prices = self._prices(current_version, kind, model)
-        if prices is None and (current_version.model, self.provider(current_version).kind) != (
-            pinned_version.model,
-            kind,
-        ):
-            prices = self._prices(pinned_version, kind, model)
+        traits = providers.traits(kind, model, pinned.cache, provider)
+        prices = self._prices(current, kind, model)
+        if prices is None and (current.model, self.provider(current).kind) != (pinned.model, kind):
+            prices = self._prices(pinned, kind, model)
         # The first lookup loads the price list, which would stall the event loop.
-        listed_window = await asyncio.to_thread(providers.context_window, kind, model, pinned)
-        rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime, pinned)
-        if rates is None and current_version.budget.has_caps and current_version.prices:
+        listed_window = await asyncio.to_thread(providers.context_window, kind, model, provider)
+        rates = await asyncio.to_thread(providers.rates, kind, model, prices, traits.lifetime, provider)
+        if rates is None and current.budget.has_caps and current.prices:
             # Or a client could escape the budget by naming a model that has no price.
-            rates = providers.rates(kind, model, current_version.prices, None)
-        window = pinned.context_window or listed_window
-        max_output = pinned.max_output_tokens
+            rates = providers.rates(kind, model, current.prices, None)
+        window = provider.context_window or listed_window
+        max_output = provider.max_output_tokens
         if (
             window is not None
             and max_output >= window // 2
-            and "max_output_tokens" not in pinned.model_fields_set
+            and "max_output_tokens" not in provider.model_fields_set
         ):
             max_output = max(window // 4, 1)
-        named = self.offers(
-            pinned_version.model_copy(update={"models": pinned_version.models or ()}), kind, model
-        )
+        named = self.offers(pinned.model_copy(update={"models": pinned.models or ()}), kind, model)
 
         @lru_cache(maxsize=16)
         def rates_of(other: str) -> Rates | None:
-            return providers.rates(
-                kind, other, self._prices(current_version, kind, other), traits.lifetime, pinned
-            )
+            return providers.rates(kind, other, self._prices(current, kind, other), traits.lifetime, provider)
 
         return Target(
             provider=connection,

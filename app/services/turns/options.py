@@ -14,7 +14,7 @@ from app.values.messages import Attachment, Document, Part
 from app.values.prefix import Choices
 from app.values.profile import Kind
 
-_PROBES: dict[str, tuple[object, object]] = {
+_TWO_VALUES: dict[str, tuple[object, object]] = {
     "temperature": (0.25, 0.75),
     "top_p": (0.25, 0.75),
     "seed": (1, 2),
@@ -48,8 +48,8 @@ def check_model(conversation: Conversation, request: TurnRequest, targets: Targe
 
     empty = Request(settings, b"", (), b"")
     for option in request.options if kind is not Kind.SIMULATOR else ():
-        probes = [CallOptions(request.sampling.replace(**{option: v})) for v in _PROBES.get(option, ())]
-        if probes and wire.body(empty, probes[0]) == wire.body(empty, probes[1]):
+        pair = [CallOptions(request.sampling.replace(**{option: v})) for v in _TWO_VALUES.get(option, ())]
+        if pair and wire.body(empty, pair[0]) == wire.body(empty, pair[1]):
             raise refused(option, f"{model} does not take this option with its other settings. Leave it out.")
 
 

@@ -41,10 +41,10 @@ def events_of(rows: Iterable[TranscriptRow]) -> Iterator[Event]:
 
 
 def announced(rows: Sequence[TranscriptRow], turn: Turn) -> list[TranscriptRow]:
-    """Return those of a turn's rows that its own stream tells of.
+    """Return the rows for which the turn's stream has events.
 
-    Before the first reply, those are its input and the results of the calls that it decided. The rest there
-    is what the client sent, or what stands in for it.
+    Before the first reply, those are the user's messages and the results of calls that were approved or
+    denied. Other results there came from the client, or stand in for ones that it did not send.
     """
     replies = turn.outcome.message_range
     return [

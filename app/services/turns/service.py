@@ -156,9 +156,9 @@ class Turns:
         finally:
             del self._live[turn.id]
             self._leases.forget(lease)
-        # What a turn that lost the database came to is known only to the database.
-        known = feed.turn.error != TurnError.of(StoreUnavailable())
-        if request.stream and known and feed.weight <= _RESUMABLE_BYTES:
+        # If the database failed, the last commit may still have gone through, so the feed could be wrong.
+        is_reliable = feed.turn.error != TurnError.of(StoreUnavailable())
+        if request.stream and is_reliable and feed.weight <= _RESUMABLE_BYTES:
             self._recent[turn.id] = feed
 
     async def _run_to_end(
@@ -171,11 +171,12 @@ class Turns:
         discard: Callable[[], Awaitable[None]],
         stopwatch: Stopwatch,
     ) -> None:
-        run, claim, ours = TurnRun(self._steps, lease, request, feed, stopwatch), position.snapshot, True
+        run, claim = TurnRun(self._steps, lease, request, feed, stopwatch), position.snapshot
+        ended_here = True
         try:
             if position.ahead:
-                # Behind a mere warming, a turn is refused as if nothing were ahead. The history stays as it
-                # is, so that can be known at once, except to a guard, which sees the warming's changes too.
+                # A warming adds nothing to the history, so a turn that waits only for one is checked at once.
+                # A guard has to wait, since it must see what the warming changes.
                 if position.rivals:
                     _answer(admitted, feed)
                 elif request.callbacks.guard is None:
@@ -196,8 +197,8 @@ class Turns:
                 feed.finish(run.turn.replace(status=Status.FAILED, error=TurnError.of(error)))
                 return
             _answer(admitted, feed)
-            turn, ours = await self._abandon(lease, run.turn.replace(timing=stopwatch.read()), error)
-        if ours:
+            turn, ended_here = await self._abandon(lease, run.turn.replace(timing=stopwatch.read()), error)
+        if ended_here:
             self._steps.metrics.turns.labels(claim.session.profile, turn.status.value).inc()
             for hook in self._steps.hooks.turn_ended:
                 hook(claim, turn)
