@@ -26,7 +26,7 @@ def _put(tx: Tx, session_id: str, data: bytes) -> str:
     block = block_id(data)
     insert = "INSERT INTO blocks (id, data) VALUES (:block, :data) ON CONFLICT DO NOTHING"
     tx.run(insert, block=block, data=data)
-    # As a part of the insert, this would lock a block that all of a profile's sessions share.
+    # ON CONFLICT DO UPDATE would lock even a sound block, which all of a profile's sessions share.
     tx.run("UPDATE blocks SET data = :data WHERE id = :block AND data <> :data", block=block, data=data)
     tx.run(
         "INSERT INTO block_uses (session_id, block_id) VALUES (:session_id, :block) ON CONFLICT DO NOTHING",

@@ -97,7 +97,7 @@ def find(
 def with_sessions(
     tx: Tx, owner: Owner, digests: list[str], limit: int
 ) -> list[tuple[HistoryIndexEntry, SessionSnapshot]]:
-    """Return some entries with these digests, each with its session. Unsorted, they are found at once."""
+    """Return up to `limit` entries with these digests, each with its session, in no particular order."""
     rows = tx.all(
         f"""SELECT {_COLUMNS}, {SNAPSHOT_COLUMNS} FROM marks CROSS JOIN sessions
             WHERE digest IN :digests AND sessions.id = session_id AND {OWNED} LIMIT {limit}""",

@@ -100,7 +100,10 @@ class PostgresTx(Tx):
             self.run(limits)
 
     def prepare_commit(self) -> None:
-        """Check the assumptions. And never let the COMMIT be what finds out that a connection had died."""
+        """Send the waiting statements ahead of the COMMIT, if they hold an assumption or are the first.
+
+        A pooled connection may have died while it was idle, and a COMMIT that fails on it cannot be repeated.
+        """
         if self._assumed or not self._is_open:
             self.flush()
 

@@ -29,7 +29,7 @@ Outcome = tuple[int, Sequence[str], list[tuple[Any, ...]]]
 
 
 class WrongAssumption(Exception):
-    """A transaction went on with a result that it did not get, so it must be run again without trust."""
+    """A result was not what `Tx.assume` expected, so the transaction runs again and waits for each result."""
 
 
 class Result:
@@ -88,9 +88,9 @@ class Tx:
         return Result(lambda: (count, (), []))
 
     def assume(self, usual: T, actual: Callable[[], T]) -> T:
-        """Return the `actual` part of a result, such as its count, which is nearly always `usual`.
+        """Return `actual()`, a part of a result such as its count, which is nearly always `usual`.
 
-        PostgreSQL's transaction does not wait for it, and is run again if it turns out otherwise.
+        PostgreSQL returns `usual` without waiting, and runs the transaction again if that proves wrong.
         """
         return actual()
 
@@ -115,7 +115,7 @@ class Tx:
         self._connection.execute("BEGIN")
 
     def prepare_commit(self) -> None:
-        """Do all that may be repeated if it fails. A commit that was cut off may not be."""
+        """Finish whatever may be retried after a lost connection, which the commit itself may not."""
 
     def commit(self) -> None:
         self._connection.commit()

@@ -1,7 +1,7 @@
 """Stores a message's text once: in the log, to which the transcript's row then points.
 
 A row points only to an entry that its session's log has, and a log loses nothing until its session is erased.
-The rows that outlast that, because other sessions share them, are given their text back first.
+An erasure first copies the text back into the rows that stay because other sessions share them.
 """
 
 from collections.abc import Sequence
