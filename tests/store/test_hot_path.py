@@ -7,6 +7,7 @@ from pathlib import Path
 import app
 from app.simulator import Call, Reply
 from app.store import orm, tx
+from app.store.postgresql import PostgresTx
 from tests.support.chat_client import Client, result, tool, user
 from tests.support.relay import Agent, relay_profile
 from tests.support.world import ok
@@ -77,7 +78,7 @@ def test_ordinary_requests_run_all_the_plain_sql_and_nothing_else(world, monkeyp
     token = ok(world.http.post(f"/sessions/{session}/tokens"), 201)["token"]
     ordinary_requests(world, other, "first", session, token)  # each replica reads the profile
 
-    plain = record_callers(monkeypatch, tx.Tx, PLAIN)
+    plain = record_callers(monkeypatch, tx.Tx if world.services.database.sqlite else PostgresTx, PLAIN)
     built = record_callers(monkeypatch, orm.Orm, [name for name in vars(orm.Orm) if name[0] != "_"])
     ordinary_requests(world, other, "second", session, token)
 
