@@ -85,13 +85,14 @@ def last_request(tx: Tx, session_id: str) -> LastRequest | None:
     return None if stored is None else _decode(stored)
 
 
-def candidates(tx: Tx, probes: dict[str, list[int]]) -> dict[str, LastRequest]:
+def candidates(tx: Tx, tenant: str, probes: dict[str, list[int]]) -> dict[str, LastRequest]:
     """Return the newest conversations with any of these keys, by session. `probes` has fields of `Keys`."""
     found = {}
     for name, keys in probes.items():
         sql = f"""SELECT session_id, last_request FROM relayed WHERE {name}_key IN :keys
+                      AND (SELECT tenant FROM sessions WHERE id = session_id) = :tenant
                   ORDER BY at DESC LIMIT :limit"""
-        for row in tx.all(sql, keys=keys, limit=MAX_CANDIDATES) if keys else ():
+        for row in tx.all(sql, keys=keys, tenant=tenant, limit=MAX_CANDIDATES) if keys else ():
             found[row["session_id"]] = _decode(row["last_request"])
     return found
 

@@ -33,6 +33,8 @@ class Link(IntEnum):
 class Scope(Value):
     """Whom a request belongs to. Only requests in one scope can be of one conversation."""
 
+    tenant: str
+    """Compared as it is, since a client can forge the digests."""
     seed: int
     """A digest of the tenant, the profile, the protocol, the user, and the client's name for it."""
     named: bool

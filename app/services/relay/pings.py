@@ -157,7 +157,7 @@ def _waiting(tx: Tx, answered: _Answered) -> tuple[Session, Baseline] | Skip | N
         return answered.obstacle or Skip.WILL_BREAK
     if answered.name is not None and not last.had_replies:
         # A client may ask for a title before it sends the conversation's first request.
-        others = relay.candidates(tx, {"origin": [answered.name]}).values()
+        others = relay.candidates(tx, session.tenant, {"origin": [answered.name]}).values()
         if any(stands_beside(other.head, last.head) for other in others):
             return Skip.SIDE_REQUEST
     return (session, last.baseline) if last.baseline.held_tokens else Skip.NOT_CACHED

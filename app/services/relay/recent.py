@@ -12,6 +12,8 @@ from app.values.relay import Head
 _KEYS = 50_000
 _SESSIONS_PER_KEY = 16
 _ACTIVE_SECONDS = 300
+_Key = tuple[str, int]
+"""A tenant, and a key of its conversations."""
 
 
 @dataclass(slots=True)
@@ -26,21 +28,23 @@ class _End:
 
 class Recent:
     def __init__(self) -> None:
-        self._ends: LRUCache[int, list[_End]] = LRUCache(_KEYS)
-        self._claimed: LRUCache[str, tuple[int, _End]] = LRUCache(_KEYS)
+        self._ends: LRUCache[_Key, list[_End]] = LRUCache(_KEYS)
+        self._claimed: LRUCache[str, tuple[_Key, _End]] = LRUCache(_KEYS)
         self._began_at: LRUCache[str, float] = LRUCache(_KEYS)
         self._closed: LRUCache[str, float] = LRUCache(_KEYS)
 
-    def expect(self, key: int, call: ModelCall, head: Head, reply: int | None = None) -> None:
-        """Note that the session's next request should lead to `key`."""
+    def expect(self, digest: int, call: ModelCall, head: Head, reply: int | None = None) -> None:
+        """Note that the session's next request should lead to `digest`."""
+        key = call.tenant, digest
         others = [end for end in self._ends.get(key) or () if end.session_id != call.session_id]
         self._ends[key] = [*others[1 - _SESSIONS_PER_KEY :], _End(call.session_id, call.at, head, reply)]
 
     def claim(self, seen: Observation, now: float) -> str | None:
         """Return the session that the request plainly extends. No other request can then claim it there."""
         request = seen.outline
-        if (key := matching.expected_key(request, seen.scope)) is None:
+        if (digest := matching.expected_key(request, seen.scope)) is None:
             return None
+        key = seen.scope.tenant, digest
         ends = self._ends.get(key) or []
         ends[:] = [end for end in ends if not self._closed.get(end.session_id)]
         if not (fitting := [end for end in ends if not matching.is_side_request(end.head, request)]):

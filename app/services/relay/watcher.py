@@ -155,7 +155,9 @@ class Watcher:
         if search_keys := matching.search_keys(seen.outline, seen.scope):
             await self.bookkeeper.flush()
             with suppress(StoreUnavailable):
-                candidates = await self._database.read(lambda tx: relay.candidates(tx, search_keys))
+                candidates = await self._database.read(
+                    lambda tx: relay.candidates(tx, seen.scope.tenant, search_keys)
+                )
                 if found := matching.best(candidates, seen.outline, seen.scope):
                     return found, False
                 return None, any(
@@ -179,6 +181,7 @@ def _observe(request: Prepared, user: str) -> Observation | None:
     return Observation(
         outline=outline(repaired.cached) if repaired else written,
         scope=matching.Scope(
+            incoming.tenant,
             xxh3_64_intdigest(owner + name),
             bool(name),
             headers.has_unique_name(incoming.headers),

@@ -7,7 +7,7 @@ import threading
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from tests.support.relay import Canned, relay_profile, sse
+from tests.support.relay import Agent, Canned, relay_profile, sse
 from tests.support.world import ok, until
 
 RESPONSES, MESSAGES = "/relay/default/v1/responses", "/relay/default/v1/messages"
@@ -142,6 +142,25 @@ def test_a_history_with_the_digest_of_an_earlier_one_hides_no_member(
     provider.reply = Canned([b"{}"])
     ok(post(world, "zeta", body % (harmless + b",".ljust(51))))
     assert post(world, "zeta", body % foreign).status_code == 404
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_forged_digest_finds_no_conversation_of_another_tenant(world, monkeypatch, restart):
+    monkeypatch.setattr("app.services.relay.watcher.xxh3_64_intdigest", lambda _: 0)
+    world.settings["api_keys"] = "acme:key-of-acme,zeta:key-of-zeta"
+    relay_profile(world)
+    agent = Agent(world, "messages", name="known")
+    agent.headers["x-api-key"] = "key-of-acme"
+    agent.say("One")
+    for tenant in ("zeta", "acme"):
+        if restart:
+            world.restart()
+        agent.headers["x-api-key"], agent.history = f"key-of-{tenant}", agent.history[:2]
+        agent.say("Two")
+
+    first, foreign, own = agent.sessions
+    assert first == own != foreign
 
 
 def test_a_body_that_cannot_be_watched_is_still_checked(world, provider, tenants):
