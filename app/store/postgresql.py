@@ -13,13 +13,13 @@ from psycopg import Connection, Error
 from psycopg.pq import TransactionStatus
 from sqlalchemy import Engine, PoolProxiedConnection
 
-from app.errors import StartupError
 from app.store.orm import CLOCKS
 from app.store.pipeline import Pipeline, Statement
 from app.store.tx import Outcome, Result, Row, Tx, WrongAssumption
 
 T = TypeVar("T")
 _LEAST_LOCK_WAIT_MS = 5000
+_UNICODE = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
 
 
 def is_pooled(connection: Connection[Any]) -> bool:
@@ -32,12 +32,6 @@ def set_up(connection: Connection[Any], *, lease_seconds: float, timeout: float)
 
     The time limits are put on the connection or, behind a pooler, on each transaction.
     """
-    # SQL_ASCII stores whatever bytes it is given.
-    if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-        raise StartupError(
-            f"The database has the encoding {encoding}, which cannot hold every character. Create one with "
-            "ENCODING 'UTF8', and move any data there with pg_dump."
-        )
     connection.autocommit = True
     pooled = is_pooled(connection)
     limits = _limits(lease_seconds, timeout, local=pooled)
@@ -45,7 +39,11 @@ def set_up(connection: Connection[Any], *, lease_seconds: float, timeout: float)
         connection.prepare_threshold = None
     else:
         connection.execute(limits)
-    return {"pipeline": Pipeline(connection, prepares=not pooled), "limits": limits if pooled else None}
+    return {
+        "pipeline": Pipeline(connection, prepares=not pooled),
+        "limits": limits if pooled else None,
+        "holds_unicode": connection.info.parameter_status("server_encoding") in _UNICODE,
+    }
 
 
 class PostgresTx(Tx):
@@ -56,6 +54,7 @@ class PostgresTx(Tx):
     def __init__(self, engine: Engine, pooled: PoolProxiedConnection, *, trusting: bool) -> None:
         super().__init__(engine, pooled)
         self._pipeline: Pipeline = pooled.info["pipeline"]
+        self.holds_unicode = pooled.info["holds_unicode"]
         self._trusting = trusting
         self._waiting: list[Statement] = []
         self._assumed: list[tuple[object, Callable[[], object]]] = []

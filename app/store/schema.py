@@ -78,6 +78,8 @@ def _upgrade(connection: Connection) -> str:
 def _fitting_revision(connection: Connection) -> str | None:
     """Return the database's schema, or None if it needs a migration. Raise if this release is too old."""
     if not inspect(connection).has_table("alembic_version"):
+        if not connection.info.get("holds_unicode", True):
+            raise StartupError("The database cannot hold every character. Create it with ENCODING 'UTF8'.")
         return None
     revision: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if revision is None or revision < HEAD:

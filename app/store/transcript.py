@@ -50,7 +50,8 @@ _decode = msgspec.json.Decoder(TranscriptMessage).decode
 def append(tx: Tx, session_id: str, lines: Sequence[TranscriptRow], log: Sequence[Entry] = ()) -> None:
     """Add messages. A text that is at the end of `log`, which must be stored, is not stored again."""
     earlier, newest = lines[:-_NEWEST_LINES], lines[-_NEWEST_LINES:]
-    lists.append(tx, session_id, TRANSCRIPT, _as_rows(earlier) + _as_rows(newest, log[-_NEWEST_ENTRIES:]))
+    entries = log[-_NEWEST_ENTRIES:] if tx.holds_unicode else ()  # or the text could not be read back
+    lists.append(tx, session_id, TRANSCRIPT, _as_rows(earlier) + _as_rows(newest, entries))
 
 
 def write(tx: Tx, session_id: str, lines: Sequence[TranscriptRow]) -> None:

@@ -65,6 +65,8 @@ class Tx:
     """A transaction on SQLite, where each statement runs at once. PostgreSQL's is a subclass."""
 
     sqlite = True
+    holds_unicode = True
+    """Whether the database's encoding has every character."""
 
     def __init__(self, engine: Engine, pooled: PoolProxiedConnection) -> None:
         self._engine, self._pooled = engine, pooled

@@ -8,6 +8,7 @@ import pytest
 
 from app.errors import StartupError, StoreUnavailable
 from app.settings import Settings
+from app.simulator import Reply
 from app.store.backup import backup
 from app.store.database import Database
 from tests.support.chat_client import Client
@@ -96,14 +97,33 @@ def test_a_backup_through_the_pooler_is_refused(world, pooled, tmp_path):
     assert not (tmp_path / "copy").exists()
 
 
-@pytest.mark.parametrize("through_pooler", [False, True])
-def test_a_database_that_cannot_hold_every_character_is_refused(server, database_url, through_pooler):
+@pytest.fixture
+def latin(server, database_url):
+    """The URL of an empty database in LATIN1."""
     url = f"{database_url}_latin"
     with psycopg.connect(database_url, autocommit=True) as admin:
         admin.execute(f"CREATE DATABASE {url.rpartition('/')[2]} TEMPLATE template0 ENCODING 'LATIN1'")
+    yield url
+    server.drop_database(url)
+
+
+@pytest.mark.parametrize("through_pooler", [False, True])
+def test_a_new_database_that_cannot_hold_every_character_is_refused(server, latin, through_pooler):
     with PgBouncer(server, 1) as pooler:
-        database = Database(Settings(database_url=pooler.url(url) if through_pooler else url))
-        with pytest.raises(StartupError, match="has the encoding LATIN1"):
+        database = Database(Settings(database_url=pooler.url(latin) if through_pooler else latin))
+        with pytest.raises(StartupError, match="Create it with ENCODING 'UTF8'"):
             database.open()
         database.close()
-    server.drop_database(url)
+
+
+def test_such_a_database_that_is_in_use_stays_readable(world, latin):
+    with psycopg.connect(latin) as earlier:
+        earlier.execute("CREATE TABLE alembic_version (version_num varchar(32) PRIMARY KEY)")
+    replica = world.replica(database_url=latin)
+    session = replica.session()
+    world.sim.script(Reply("Café " * 50), Reply("Well — " * 50))
+    replica.turn(session, "One")
+
+    assert replica.post_turn(session, "Two").json()["status"] != "completed"
+    assert [message["text"] for message in replica.messages(session)] == ["One", "Café " * 50]
+    replica.stop()
