@@ -20,7 +20,8 @@ class Attempts:
         self._clock = clock
         self._authoriser = authoriser
         self._ledger = ledger
-        self._comparison = comparison
+        self.comparison = comparison
+        """How the newest attempt compares with the session's last request."""
         self._open: tuple[ModelCall, Attempt] | None = None
 
     @property
@@ -35,7 +36,7 @@ class Attempts:
             await self.fail()
         call = self._ledger.begin(call, self._clock())
         self._open = call, attempt
-        await self._authoriser.authorise(call, self._comparison)
+        await self._authoriser.authorise(call, self.comparison)
 
     async def fail(self) -> None:
         """Book the last attempt if the provider may bill it, and otherwise free what it had reserved."""
@@ -44,6 +45,9 @@ class Attempts:
         (call, attempt), self._open = self._open, None
         if attempt.billable:
             answer = Answer(attempt.reader.usage(), seen_tokens=attempt.reader.seen_tokens, failed=True)
-            await self._ledger.book(settle(call, answer, self._comparison), self._ticket)
+            settled = settle(call, answer, self.comparison)
+            if settled.renewed_cache:  # so the next attempt does not meet the same expiry
+                self.comparison = self.comparison.replace(idle=0)
+            await self._ledger.book(settled, self._ticket)
         else:
             await self._ledger.release(call)

@@ -121,7 +121,7 @@ class ModelCaller:
             await attempts.fail()
             raise
 
-        call, attempt = attempts.last
+        (call, attempt), comparison = attempts.last, attempts.comparison
         answer = Answer(
             reply.usage, bool(reply.calls), reply.response_id, reply.diagnostics, attempt.reader.seen_tokens
         )

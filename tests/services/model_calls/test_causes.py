@@ -351,6 +351,23 @@ def test_a_call_that_is_cut_counts_the_expiry_that_it_met(world, started):
     assert booked(world, "cause, lost_tokens")[2:] == [("cache_expired", lost), (None, 0)]
 
 
+@pytest.mark.parametrize("retried_by", ["the client", "the service"])
+def test_an_expiry_that_comes_with_a_refresh_is_not_counted_again_by_a_retry(world, started, retried_by):
+    world.profile(provider=f"retries = {int(retried_by == 'the service')}")
+    session, before = started()
+    world.clock.advance(400)
+    edit(world)
+    world.refresh(mode="next_turn")
+    world.sim.script(Fault(cut=True, before_output=True))
+    world.post_turn(session, "three", stream=True)
+    if retried_by == "the client":
+        world.turn(session, "three")
+    world.expect_break("the refresh")
+
+    lost = before["usage"]["input_tokens"]
+    assert booked(world, "cause, lost_tokens")[2:] == [("cache_expired", lost), (None, 0)]
+
+
 @pytest.mark.parametrize("delay", ["the database is away", "the lease is lost"])
 def test_a_cut_call_that_is_booked_after_its_retry_does_not_count_their_break_again(world, started, delay):
     session, _ = started()

@@ -46,7 +46,7 @@ class Judge:
             self._holds = rows("SELECT session_id FROM holds").all()
             self._fenced = rows("SELECT id FROM sessions WHERE fence <> 0").all()
             calls = rows(
-                "SELECT session_id, response_id, purpose, prefix, cause FROM calls ORDER BY id"
+                "SELECT session_id, response_id, purpose, prefix, cause, at FROM calls ORDER BY id"
             ).all()
         self._booked = calls
         # A call that failed, or whose commit did, is booked too, but without its reply's id or its verdict.
@@ -150,10 +150,12 @@ class Judge:
                 changed.add(call.response_id)
             elif earlier and request and request.cached_tokens < _held(earlier):
                 missed.add(call.response_id)
-        counts = self._counts_by_commit(calls)
-        counted = {response_id for response_id, count in counts.items() if count}
-        prompts = self._prompts_by_commit(counts)
-        self._none("breaks counted twice", [one for one, count in counts.items() if count > prompts[one]])
+        breaks = self._breaks_by_commit(calls)
+        counted = {response_id for response_id, found in breaks.items() if found}
+        prompts = self._prompts_by_commit(breaks)
+        self._none(
+            "breaks counted twice", [found for one, found in breaks.items() if len(found) > prompts[one]]
+        )
         replies = Counter(call.response_id for call in self._booked if call.response_id)
         self._none("calls booked twice", [response_id for response_id, count in replies.items() if count > 1])
         called_changed = {call.response_id for call in calls if call.prefix == "changed"}
@@ -168,14 +170,15 @@ class Judge:
         self.figures["causes"] = dict(Counter(call.cause for call in calls if call.cause))
         self._none("breaks that differ", (counted ^ (changed | missed)) | (called_changed ^ changed))
 
-    def _counts_by_commit(self, committed):
-        """Count the breaks of each committed call together with those of the failed attempts before it."""
-        ids, waiting, counts = {call.response_id for call in committed}, Counter(), {}
+    def _breaks_by_commit(self, committed):
+        """List the break of each committed call together with those of the failed attempts before it."""
+        ids, waiting, breaks = {call.response_id for call in committed}, defaultdict(list), {}
         for call in self._booked:
-            waiting[call.session_id] += call.purpose in _COMMITTED and call.cause is not None
+            if call.purpose in _COMMITTED and call.cause is not None:
+                waiting[call.session_id].append(call)
             if call.response_id in ids:
-                counts[call.response_id] = waiting.pop(call.session_id)
-        return counts
+                breaks[call.response_id] = waiting.pop(call.session_id, [])
+        return breaks
 
     def _prompts_by_commit(self, committed):
         """Count the system prompts that were paid for up to each commit. A retry may meet another refresh."""
