@@ -88,7 +88,7 @@ class Lookup:
         if request.by_id and session.session.id != request.named:
             return []
         self.named_session = session if request.by_id else next(iter(named), None)
-        return self._exactly_at(entry, session)
+        return self._exactly_at(entry, session) if self._has_same_extras(entry, self.chain.digest) else []
 
     def find(self, tx: Tx) -> list[Match]:
         """Return the matches, best first. If there is none, the caller imports the history."""
@@ -142,7 +142,8 @@ class Lookup:
         named_id = self.named_session.session.id if self.named_session else ""
         matches = []
         for entry in history_index.find(tx, self._owner, digests, lineage, first=named_id):
-            matches += self._exactly_at(entry, snapshot(tx, entry.session_id))
+            if self._has_same_extras(entry, self.chain.digest):
+                matches += self._exactly_at(entry, snapshot(tx, entry.session_id))
         return sorted(matches, key=lambda match: (match.fork_at is not None, is_busy(match.snapshot)))[:4]
 
     def _exact_digests(self) -> list[str]:
@@ -151,8 +152,6 @@ class Lookup:
         return [digest, self.scoped(digest)] if self.request.named else [digest]
 
     def _exactly_at(self, entry: HistoryIndexEntry, found: SessionSnapshot) -> list[Match]:
-        if not self._has_same_extras(entry, self.chain.digest):
-            return []
         return _matches_at(found, entry.turn_id, entry, is_whole=entry.digest == self.chain.digest)
 
     def _inexact(self, tx: Tx) -> list[Match]:
