@@ -78,17 +78,22 @@ class Response(Value):
         return self.replace(headers=headers, read=read)
 
     async def document(self) -> Any:
-        """Read a short body, such as an error's, as far as it comes. Plain text is given as a `message`."""
+        """Read a short body, such as an error's, as far as it comes, and parse it."""
         body = b""
         with suppress(ProviderError), connection_faults():  # the status alone still says enough
             while chunk := await self.read():
                 body += chunk
                 if len(body) > _MAX_DOCUMENT_BYTES:
                     break
-        try:
-            return loads(body)
-        except (ValueError, RecursionError):
-            return None if b"<" in body else {"message": body.decode(errors="replace")}
+        return parse_document(body)
+
+
+def parse_document(body: bytes) -> Any:
+    """Parse a short body, such as an error's. Plain text is given as a `message`."""
+    try:
+        return loads(body)
+    except (ValueError, RecursionError):
+        return None if b"<" in body else {"message": body.decode(errors="replace")}
 
 
 def _reader_of(body: bytes) -> Callable[[], Awaitable[bytes]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from app.providers.exchange import Response
+from app.providers.exchange import Response, parse_document
 from app.providers.redaction import MAX_ERROR_BYTES
 
 
@@ -14,7 +14,7 @@ def watching_error(response: Response, on_end: Callable[[object], None]) -> Resp
         if chunk := await response.read():
             kept.extend(chunk[: MAX_ERROR_BYTES - len(kept)])
         else:
-            on_end(await response.with_json(bytes(kept)).document())
+            on_end(parse_document(bytes(kept)))
         return chunk
 
     return response.replace(read=read)

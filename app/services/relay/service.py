@@ -196,9 +196,11 @@ class Relay:
         request.span.failed(str(status := response.status))
         if status == 429 or status >= 500:
             self._routing.busy(request, response)
+        if not request.outgoing.with_key:
+            return response
 
         def count(document: object) -> None:
-            if request.outgoing.with_key and blames_the_account(status, document):
+            if blames_the_account(status, document):
                 self._core.metrics.account_refusals.labels(request.incoming.version.profile).inc()
                 logger.warning("the provider refused the profile's account (%d)", status)
 
