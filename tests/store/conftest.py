@@ -1,7 +1,9 @@
 """PostgreSQL, reached directly or through PgBouncer."""
 
+import psycopg
 import pytest
 
+from app.store.pipeline import Pipeline
 from tests.support.postgres import PgBouncer
 
 
@@ -26,3 +28,20 @@ def pooled(server, world, database_url):
 def either(request, server):
     if request.param == "pooled":
         request.getfixturevalue("pooled")
+
+
+@pytest.fixture
+def round_trips(monkeypatch):
+    """Fills with one item for each time that a connection waits for the server."""
+    waits = []
+    send, wait = Pipeline.send, psycopg.Connection.wait
+
+    def counted_wait(connection, task, *given, **named):
+        # The pool rolls back each idle connection that it gets, which sends nothing.
+        if getattr(task, "__name__", "") != "_rollback_gen" or connection.info.transaction_status:
+            waits.append(task)
+        return wait(connection, task, *given, **named)
+
+    monkeypatch.setattr(Pipeline, "send", lambda *given: waits.append(given) or send(*given))
+    monkeypatch.setattr(psycopg.Connection, "wait", counted_wait)
+    return waits

@@ -3,14 +3,13 @@
 import pytest
 
 from app.simulator import Call, Reply
-from tests.store.test_pipeline import round_trips  # noqa: F401
 from tests.support.chat_client import Client, result, tool, user
 
 pytestmark = pytest.mark.store
 
 
 @pytest.mark.parametrize("named", ["not at all", "by a name", "by its id"])
-def test_an_agents_request_takes_five_round_trips(world, server, round_trips, named):  # noqa: F811
+def test_an_agents_request_takes_five_round_trips(world, server, round_trips, named):
     world.sim.responder = lambda request: Reply(calls=[Call("read")])
     client = Client(world, name="job" if named == "by a name" else None, tools=[tool("read")])
     client.send(user("Fix the build."))

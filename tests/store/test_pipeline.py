@@ -10,7 +10,6 @@ import pytest
 from sqlmodel import select
 
 from app.errors import StoreUnavailable
-from app.store.pipeline import Pipeline
 from app.store.tables import CounterRow
 from tests.support.faults import key
 from tests.support.link import Link
@@ -24,23 +23,6 @@ OURS = "SELECT name, value FROM counters WHERE name LIKE 'our %' ORDER BY name"
 
 def write(replica, work):
     return replica.run(replica.services.database.write(work))
-
-
-@pytest.fixture
-def round_trips(monkeypatch):
-    """Fills with one item for each time that a connection waits for the server."""
-    waits = []
-    send, wait = Pipeline.send, psycopg.Connection.wait
-
-    def counted_wait(connection, task, *given, **named):
-        # The pool rolls back each idle connection that it gets, which sends nothing.
-        if getattr(task, "__name__", "") != "_rollback_gen" or connection.info.transaction_status:
-            waits.append(task)
-        return wait(connection, task, *given, **named)
-
-    monkeypatch.setattr(Pipeline, "send", lambda *given: waits.append(given) or send(*given))
-    monkeypatch.setattr(psycopg.Connection, "wait", counted_wait)
-    return waits
 
 
 @pytest.mark.parametrize("stream", [False, True])
